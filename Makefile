@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# End-to-end tests mostly wait for Nomad, so more of them than cores run at once.
+WORKERS ?= 4
+
+.PHONY: setup lint test test-ui demo lock
+
+.venv/installed: pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+setup: .venv/installed
+	$(BIN)/python -m devcluster.binaries
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: setup lint
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
+
+test-ui: setup
+	$(BIN)/pytest tests/ui
+
+demo: setup
+	@exec $(BIN)/python -m devcluster.demo
+
+# Needs uv.
+lock:
+	uv pip compile --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.txt
+	uv pip compile --universal --python-version 3.11 --no-header --no-annotate --extra dev -c requirements.txt pyproject.toml -o requirements-dev.txt

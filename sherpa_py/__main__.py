@@ -1,0 +1,3 @@
+from sherpa_py.cli.main import main
+
+main()

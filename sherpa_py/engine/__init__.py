@@ -1,0 +1,1 @@
+"""Collecting, deciding and acting for a whole fleet."""

@@ -1,0 +1,1 @@
+"""Talking to Nomad. Its wire shapes stay in here."""

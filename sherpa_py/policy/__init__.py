@@ -1,0 +1,1 @@
+"""The policy model, and reading it from meta and JSON."""

@@ -1,0 +1,102 @@
+"""External checks: a Prometheus query, compared with a value."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from sherpa_py.support import values
+from sherpa_py.support.text import did_you_mean, quoted
+
+
+class ExternalCheck(Struct, frozen=True):
+    name: str
+    enabled: bool
+    query: str
+    greater: bool
+    value: float
+    scales_out: bool
+
+    def holds(self, reading: float) -> bool:
+        return reading > self.value if self.greater else reading < self.value
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "Enabled": self.enabled,
+            "Provider": "prometheus",
+            "Query": self.query,
+            "ComparisonOperator": "greater-than" if self.greater else "less-than",
+            "ComparisonValue": whole(self.value),
+            "Action": "scale-out" if self.scales_out else "scale-in",
+        }
+
+
+def whole(value: float) -> float:
+    """Sherpa 0.4.2's client decodes integers, and fails on `70.0`."""
+    return int(value) if value == int(value) and abs(value) < 2**53 else value
+
+
+def _one_of(choices: tuple[str, ...], raw: object) -> str:
+    word = str(raw).strip().lower().replace("_", "-").replace(" ", "-")
+    if word not in choices:
+        raise ValueError(f"write {' or '.join(choices)}")
+    return word
+
+
+def _query(raw: object) -> str:
+    if not raw or not (query := values.text(raw)):
+        raise ValueError("write a PromQL query")
+    return query
+
+
+# Each field's reader, and what stands for it when it is left out.
+_FIELDS: dict[str, tuple[Callable[[object], Any], object]] = {
+    "Enabled": (values.boolean, False),
+    "Provider": (partial(_one_of, ("prometheus",)), "prometheus"),
+    "Query": (_query, ""),
+    "ComparisonOperator": (partial(_one_of, ("greater-than", "less-than")), ""),
+    "ComparisonValue": (values.number, ""),
+    "Action": (partial(_one_of, ("scale-in", "scale-out")), ""),
+}
+
+
+def read_checks(raw: object) -> tuple[ExternalCheck, ...]:
+    document = values.json_document(raw) if isinstance(raw, str) else raw
+    if isinstance(document, dict) and list(values.folded(document)) == ["externalchecks"]:
+        inner = next(iter(document.values())) or {}
+        # A lone check may itself be called "ExternalChecks".
+        if not isinstance(inner, dict) or not isinstance(values.folded(inner).get("query"), str):
+            document = inner
+    if not isinstance(document, dict):
+        raise ValueError("write a JSON object that maps names to checks")
+    faults: list[str] = []
+    checks = [_read_check(name, document[name], faults) for name in sorted(document)]
+    if faults:
+        raise ValueError("; ".join(faults))
+    return tuple(check for check in checks if check)
+
+
+def _read_check(name: str, document: object, faults: list[str]) -> ExternalCheck | None:
+    where = f"check {quoted(name)}"
+    if not isinstance(document, dict):
+        faults.append(f"{where} must be an object with {', '.join(_FIELDS)}")
+        return None
+    given, read = values.folded(document), {}
+    for field, (reader, default) in _FIELDS.items():
+        raw = given.pop(field.lower(), None)
+        try:
+            read[field] = reader(default if raw is None else raw)
+        except ValueError as error:
+            faults.append(f"{where}: {field} is {'missing' if raw is None else quoted(raw)}: {error}")
+    faults += [f"{where}: {quoted(field)} is unknown{did_you_mean(field, _FIELDS)}" for field in given]
+    if len(read) < len(_FIELDS):
+        return None
+    return ExternalCheck(
+        name,
+        read["Enabled"],
+        read["Query"],
+        read["ComparisonOperator"] == "greater-than",
+        read["ComparisonValue"],
+        read["Action"] == "scale-out",
+    )

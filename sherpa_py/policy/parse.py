@@ -1,0 +1,226 @@
+"""Reading a policy from group meta or JSON, and writing it as JSON."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from sherpa_py.policy.checks import whole
+from sherpa_py.policy.model import DEFAULT_COOLDOWN, KEYS, TARGET_SCALE_IN_DELAY, Key, Policy
+from sherpa_py.policy.schedule import read_schedule
+from sherpa_py.support import values
+from sherpa_py.support.text import did_you_mean, quoted
+
+_PREFIX = "sherpa_"
+_SCHEDULE = "sherpa_schedule_"
+_BY_NAME = {key.name: key for key in KEYS}
+_IN_META = {key.in_meta: key for key in KEYS}
+_IN_JSON = {key.in_json.lower(): key for key in KEYS}
+# Sherpa 0.4.2's client sends 0 for each of these that a file leaves out.
+_ZERO_MEANS_DEFAULT = ("cooldown", "min_count", "max_count", "scale_out_count", "scale_in_count")
+
+
+class Fault(Struct, frozen=True):
+    key: str
+    message: str
+
+
+class Parsed(Struct, frozen=True):
+    """A policy, or the faults that make it invalid. With neither, the group has no policy."""
+
+    policy: Policy | None = None
+    faults: tuple[Fault, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def present(self) -> bool:
+        return bool(self.policy or self.faults)
+
+    @property
+    def problem(self) -> str:
+        return "; ".join(fault.message for fault in self.faults)
+
+
+class _Reader:
+    """Gathers one policy's values and every fault in them."""
+
+    def __init__(self, spell: Callable[[Key], str]) -> None:
+        self.spell = spell
+        self.given: dict[str, Any] = {}
+        self.schedules: dict[str, Any] = {}
+        self.unreadable: set[str] = set()
+        self.faults: list[Fault] = []
+        self.warnings: list[str] = []
+
+    def read(
+        self, into: dict[str, Any], name: str, typed: str, raw: object, reader: Callable[..., Any]
+    ) -> None:
+        try:
+            value = reader(raw)
+            if into.setdefault(name, value) != value:
+                raise ValueError("the key is given twice, in different letter case; keep one")
+        except ValueError as error:
+            self.unreadable.add(name)
+            self.faults.append(Fault(typed, f"{typed} = {quoted(raw)}: {error}"))
+
+    def finish(self) -> Parsed:
+        policy = Policy(**self.given, schedules=tuple(s for _, s in sorted(self.schedules.items())))
+        if "cooldown" not in self.given:
+            policy = replace(policy, cooldown=_default_cooldown(policy))
+        if policy.has_targets and "scale_in_delay" not in self.given:
+            policy = replace(policy, scale_in_delay=TARGET_SCALE_IN_DELAY)
+        for names, fix in _conflicts(policy):
+            if not self.unreadable.intersection(names):
+                shown = " and ".join(self._show(policy, name) for name in names)
+                self.faults.append(Fault(self.spell(_BY_NAME[names[0]]), f"{shown}: {fix}"))
+        if not self.unreadable & {"min_count", "max_count"}:
+            self.faults += _schedule_conflicts(policy)
+        if self.faults:
+            return Parsed(None, tuple(self.faults), tuple(self.warnings))
+        return Parsed(policy, (), (*self.warnings, *self._doubts(policy)))
+
+    def _show(self, policy: Policy, name: str) -> str:
+        value, spelled = getattr(policy, name), self.spell(_BY_NAME[name])
+        if value is None:
+            return f"no {spelled}"
+        shown = quoted(value) if isinstance(value, str) else whole(value)
+        return f"{spelled} = {shown}{'' if name in self.given else ' (the default)'}"
+
+    def _doubts(self, policy: Policy) -> Iterator[str]:
+        for key in KEYS:
+            value = getattr(policy, key.name)
+            if "percentage" in key.name and value and value < 1:
+                yield f"{self.spell(key)} = {value:g} is under one percent; {value:.0%} is {value * 100:g}"
+        if not policy.can_scale_in and any(s.max_count is None for s in policy.schedules):
+            yield "no check or target scales in, so the count stays up when a schedule ends"
+
+
+def _default_cooldown(policy: Policy) -> int:
+    targets_alone = policy.has_targets and not policy.has_thresholds and not policy.enabled_checks
+    return 0 if targets_alone else DEFAULT_COOLDOWN
+
+
+def _conflicts(policy: Policy) -> Iterator[tuple[tuple[str, str], str]]:
+    if policy.min_count > policy.max_count:
+        yield ("min_count", "max_count"), "the min is above the max; lower it or raise the max"
+    for resource in ("cpu", "memory"):
+        names = (f"scale_in_{resource}_percentage_threshold", f"scale_out_{resource}_percentage_threshold")
+        low, high = (getattr(policy, name) for name in names)
+        if low and high and low >= high:
+            yield names, "the scale-in threshold must be below the scale-out threshold"
+    if bool(policy.target_query) != bool(policy.target_query_value):
+        yield ("target_query", "target_query_value"), "set both or neither"
+    if policy.overflow_job and not policy.overflow_group:
+        yield ("overflow_job", "overflow_group"), "name the group too"
+
+
+def _schedule_conflicts(policy: Policy) -> Iterator[Fault]:
+    for schedule in policy.schedules:
+        low = policy.min_count if schedule.min_count is None else schedule.min_count
+        high = policy.max_count if schedule.max_count is None else schedule.max_count
+        if low > high and policy.min_count <= policy.max_count:
+            yield Fault(
+                _SCHEDULE + schedule.name,
+                f"schedule {quoted(schedule.name)} = {quoted(schedule.source)}: it would put min {low} "
+                f"above max {high}; give it a min and a max that fit",
+            )
+
+
+def sherpa_keys(meta: Mapping[str, str] | None) -> list[str]:
+    return sorted(name for name in meta or () if name.strip().lower().startswith(_PREFIX))
+
+
+def from_meta(meta: Mapping[str, str]) -> Parsed:
+    reader = _Reader(lambda key: key.in_meta)
+    names = {typed: typed.strip().lower() for typed in sherpa_keys(meta)}
+    for typed, name in names.items():
+        if key := _IN_META.get(name):
+            reader.read(reader.given, key.name, key.in_meta, meta[typed], key.read)
+        elif name.startswith(_SCHEDULE) and (label := name.removeprefix(_SCHEDULE)):
+            reader.read(reader.schedules, label, name, meta[typed], partial(read_schedule, label))
+        else:
+            known = [*_IN_META, f"{_SCHEDULE}<name>"]
+            reader.warnings.append(f"{quoted(typed)} is not a policy key{did_you_mean(name, known, 0)}")
+    if "sherpa_enabled" in names.values():
+        return reader.finish()
+    if names:
+        reader.warnings.append('the group has sherpa_ keys but no policy; add sherpa_enabled = "true"')
+    return Parsed(warnings=tuple(reader.warnings))
+
+
+def from_json(document: object) -> Parsed:
+    if not isinstance(document, dict):
+        return Parsed(faults=(Fault("policy", "a policy must be a JSON object"),))
+    reader = _Reader(lambda key: key.in_json)
+    extras: dict[str, Any] = {}
+    for typed, raw in document.items():
+        name = typed.strip().lower()
+        key = _IN_JSON.get(name)
+        if raw is None or (key and key.name in _ZERO_MEANS_DEFAULT and str(raw).strip() in ("0", "0.0")):
+            continue
+        if key:
+            reader.read(reader.given, key.name, key.in_json, raw, key.read)
+        elif name == "scaletozero":
+            reader.read(extras, name, "ScaleToZero", raw, values.boolean)
+        elif name == "schedules" and isinstance(raw, dict):
+            for label, source in raw.items():
+                where = f"Schedules[{quoted(label)}]"
+                reader.read(reader.schedules, label, where, source, partial(read_schedule, label))
+        elif name == "schedules":
+            reader.faults.append(Fault("Schedules", "Schedules must be an object that maps names to text"))
+        else:
+            known = [*(key.in_json for key in KEYS), "ScaleToZero", "Schedules"]
+            reader.warnings.append(f"{quoted(typed)} is not a policy field{did_you_mean(typed, known, 0)}")
+    if extras.get("scaletozero"):
+        reader.given.setdefault("min_count", 0)
+    if not (reader.given or reader.schedules or reader.faults):
+        reader.faults.append(Fault("policy", "; ".join(["the policy is empty", *reader.warnings])))
+    return reader.finish()
+
+
+def holds_groups(document: object) -> bool:
+    """Whether a JSON document maps group names to policies, as opposed to being one policy."""
+    if not isinstance(document, dict) or not document:
+        return False
+    fields = values.folded(document)
+    return all(isinstance(value, dict) for value in fields.values()) and not (
+        fields.keys() <= {"externalchecks", "schedules"}
+    )
+
+
+def to_json(policy: Policy) -> dict[str, Any]:
+    """The fields that Sherpa 0.4.2 always writes, and any other that differs from its default."""
+    document: dict[str, Any] = {}
+    defaults = {"scale_in_delay": TARGET_SCALE_IN_DELAY} if policy.has_targets else {}
+    for key in KEYS:
+        value = getattr(policy, key.name)
+        if key.name in ("enabled", *_ZERO_MEANS_DEFAULT) or value != defaults.get(key.name, key.default):
+            document[key.in_json] = whole(value) if isinstance(value, float) else value
+    if policy.external_checks:
+        document["ExternalChecks"] = {check.name: check.to_json() for check in policy.external_checks}
+    if policy.schedules:
+        document["Schedules"] = {schedule.name: schedule.source for schedule in policy.schedules}
+    # A 0 in these two fields would read back as the default.
+    if policy.min_count == 0:
+        document["ScaleToZero"] = True
+    if policy.cooldown == 0 and _default_cooldown(policy):
+        document.setdefault("ScaleOutCooldown", 0)
+        document.setdefault("ScaleInCooldown", 0)
+    return document
+
+
+def fitted(parsed: Parsed, tasks: Collection[str], ports: Collection[str]) -> Parsed:
+    """The same result, made invalid if the policy names a task or port that its group lacks."""
+    if not parsed.policy:
+        return parsed
+    faults = [
+        Fault(key, f"{key} = {quoted(name)}: the group has no such {kind}{did_you_mean(name, known, 0)}")
+        for key, name, kind, known in (
+            ("sherpa_task", parsed.policy.task, "task", tasks),
+            ("sherpa_drain_port", parsed.policy.drain_port, "port label", ports),
+        )
+        if name and name not in known
+    ]
+    return Parsed(None, tuple(faults), parsed.warnings) if faults else parsed

@@ -1,0 +1,119 @@
+"""Values as people type them. A reader raises ValueError with the fix."""
+
+import json
+import math
+import re
+from typing import Any
+
+MAX_COUNT = 1_000_000
+MAX_SECONDS = 10 * 365 * 86400
+MAX_JSON_DEPTH = 32
+
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_UNITS |= {"day": 86400, "hour": 3600, "hr": 3600, "minute": 60, "min": 60, "second": 1, "sec": 1}
+_DURATION_PART = re.compile(r"(\d[\d.,]*)\s*([a-z]+)\s*")
+_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromkeys(
+    ("false", "f", "no", "n", "off", "0"), False
+)
+
+
+def boolean(raw: object) -> bool:
+    value = _BOOLEANS.get(str(raw).strip().lower())
+    if value is None:
+        raise ValueError("write true or false")
+    return value
+
+
+def number(raw: object, fix: str = "write a number, such as 100 or 0.5") -> float:
+    typed = str(raw).strip()
+    if _THOUSANDS.fullmatch(typed):
+        raise ValueError("the comma could mark thousands or decimals; leave it out or write a point")
+    if not _NUMBER.fullmatch(typed) or not math.isfinite(value := float(typed.replace(",", "."))):
+        raise ValueError(fix)
+    return value
+
+
+def count(raw: object, least: int = 0) -> int:
+    fix = f"write a whole number from {least} to {MAX_COUNT}"
+    if re.fullmatch(r"[1-9]\d{0,2}\.000", str(raw).strip()):
+        raise ValueError("the point could mark thousands or decimals; leave it out")
+    value = number(raw, fix)
+    if not value.is_integer() or not least <= value <= MAX_COUNT:
+        raise ValueError(fix)
+    return int(value)
+
+
+def percentage(raw: object) -> float:
+    fix = "write a percentage, such as 70"
+    value = number(str(raw).strip().removesuffix("%"), fix)
+    if not 0 <= value <= MAX_COUNT:
+        raise ValueError(fix)
+    return value
+
+
+def seconds(raw: object) -> float:
+    fix = "write seconds, or a duration such as 90s, 3m or 1h30m"
+    typed = str(raw).strip().lower()
+    if len(typed) > 100:
+        raise ValueError(fix)
+    if typed and not _DURATION_PART.sub("", typed) and not _NUMBER.fullmatch(typed):
+        value = 0.0
+        for amount, unit in _DURATION_PART.findall(typed):
+            size = _UNITS.get(unit) or _UNITS.get(unit.removesuffix("s"))
+            if size is None:
+                raise ValueError(fix)
+            value += number(amount, fix) * size
+    else:
+        value = number(typed, fix)
+    if not 0 <= value <= MAX_SECONDS:
+        raise ValueError(f"{fix}, from 0 to ten years")
+    return value
+
+
+def text(raw: object) -> str:
+    if isinstance(raw, bool) or not isinstance(raw, str | int):
+        raise ValueError("write text")
+    return str(raw).strip()
+
+
+def json_document(raw: bytes | str) -> Any:
+    """Parse JSON in any Unicode encoding, with or without a byte order mark."""
+    too_deep = f"the JSON is nested more than {MAX_JSON_DEPTH} levels deep"
+    try:
+        document = json.loads(raw, object_pairs_hook=_without_conflicts)
+    except RecursionError:
+        raise ValueError(too_deep) from None
+    except UnicodeDecodeError:
+        raise ValueError("the JSON is not UTF-8 or UTF-16 text; save it as UTF-8") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"invalid JSON at line {error.lineno}, column {error.colno}: {error.msg}") from None
+    level = [document]
+    for _ in range(MAX_JSON_DEPTH + 1):
+        if any(isinstance(item, str) and re.search("[\ud800-\udfff]", item) for item in level):
+            raise ValueError("the JSON holds half of a Unicode surrogate pair")
+        level = [child for item in level for child in _children(item)]
+    if level:
+        raise ValueError(too_deep)
+    return document
+
+
+def folded(document: dict[str, Any]) -> dict[str, Any]:
+    """The same object, for looking fields up in any letter case."""
+    return {name.strip().lower(): value for name, value in document.items()}
+
+
+def _children(item: object) -> list[Any]:
+    if isinstance(item, dict):
+        return [*item, *item.values()]
+    return item if isinstance(item, list) else []
+
+
+def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    document: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in document and document[name] != value:
+            raise ValueError(f"the JSON field {name[:80]!r} is given twice; keep one")
+        document[name] = value
+    return document
