@@ -1,0 +1,130 @@
+"""The one decision function, shared by the daemon and the simulator."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from sherpa_py.decide.bounds import bounds_of, raised_floors
+from sherpa_py.decide.census import Usage
+from sherpa_py.decide.direction import Wish, asks_for_more, downward, lowest_count, upward, why_still
+from sherpa_py.decide.graceful import descend, is_graceful, would_stop
+from sherpa_py.decide.model import MEMORY, Bounds, Capacity, Check, Decision, Memory, Snapshot
+from sherpa_py.decide.observe import blindness, observe, since
+from sherpa_py.decide.reasons import ACTIONS, Reason
+from sherpa_py.decide.targets import target_checks
+from sherpa_py.decide.thresholds import threshold_checks
+from sherpa_py.policy.model import Policy
+
+
+def decide(policy: Policy, snapshot: Snapshot, memory: Memory, now: float) -> tuple[Decision, Memory]:
+    """What an enabled policy makes of a group now, and the memory to pass in next time."""
+    count = snapshot.count
+    capacity, memory = observe(policy, snapshot, memory, now)
+    targets, demand = target_checks(policy, snapshot, capacity, memory.demand, now)
+    checks = (*threshold_checks(policy, snapshot, capacity), *targets)
+
+    blind = blindness(count, checks)
+    unknown_since = since(memory.unknown_since, blind, now)
+    if unknown_since is None or now - unknown_since < policy.fallback_after:
+        blind = None
+    raised = raised_floors(policy, snapshot, memory.kept.lowered_from, memory.kept.overflow_base, blind)
+    bounds = bounds_of(policy, now, snapshot.pin, snapshot.native_bounds, raised)
+
+    lowest = memory.lowest.add(lowest_count(policy, count, checks, bounds), now, policy.scale_in_delay)
+    memory = replace(memory, lowest=lowest, demand=demand, unknown_since=unknown_since)
+
+    wish = _gated(
+        policy, snapshot, _wish(policy, snapshot, capacity, checks, bounds, memory, now), bounds, now
+    )
+    to = wish.wanted if wish.reason in ACTIONS else count
+    decision = Decision(to, wish.reason, count, wish.wanted, bounds, checks, wish.until)
+    if memory.kept.waiting or (to < count and is_graceful(policy)):
+        decision, memory = _gracefully(policy, snapshot, decision, memory, now)
+    return decision, _after(policy, snapshot, capacity, decision, bounds, memory)
+
+
+def _wish(
+    policy: Policy,
+    snapshot: Snapshot,
+    capacity: Capacity,
+    checks: Sequence[Check],
+    bounds: Bounds,
+    memory: Memory,
+    now: float,
+) -> Wish:
+    count = snapshot.count
+    if count < bounds.floor:
+        return Wish(Reason.BELOW_FLOOR, bounds.floor)
+    if count > bounds.ceiling and bounds.forced:
+        return Wish(Reason.ABOVE_CEILING, bounds.ceiling)
+    wish = upward(policy, snapshot, capacity, checks, bounds, memory) or downward(
+        policy, snapshot, capacity, bounds, memory
+    )
+    if snapshot.shortage and not (wish and wish.reason in ACTIONS):
+        if memory.retry_at is not None and now >= memory.retry_at and count <= bounds.ceiling:
+            return Wish(Reason.RETRY_PLACEMENT, count)
+        return Wish(Reason.UNPLACED, count, memory.retry_at)
+    return wish or Wish(why_still(snapshot, capacity, checks, bounds), count)
+
+
+def _gated(policy: Policy, snapshot: Snapshot, wish: Wish, bounds: Bounds, now: float) -> Wish:
+    """The wish, unless something outside the load stands in its way."""
+    if snapshot.pause:
+        return Wish(Reason.PAUSED, wish.wanted, snapshot.pause.until)
+    if snapshot.failed_release:
+        return Wish(Reason.FAILED_RELEASE, wish.wanted)
+    if wish.reason not in ACTIONS:
+        return wish
+    urgent = wish.reason is Reason.BELOW_FLOOR or (wish.reason is Reason.ABOVE_CEILING and bounds.forced)
+    until = cooldown_ends(policy, snapshot, wish.wanted >= snapshot.count, now)
+    if until and not urgent:
+        return Wish(Reason.COOLDOWN, wish.wanted, until)
+    if snapshot.deploying:
+        return Wish(Reason.UNPLACED if snapshot.shortage else Reason.DEPLOYING, wish.wanted)
+    return wish
+
+
+def cooldown_ends(policy: Policy, snapshot: Snapshot, scale_out: bool, now: float) -> float | None:
+    cooldown = policy.cooldown_before(scale_out)
+    last = snapshot.last_scaled
+    if snapshot.last_scaling:
+        last = max(last, snapshot.last_scaling.time)
+    return last + cooldown if cooldown and now < last + cooldown else None
+
+
+def _gracefully(
+    policy: Policy, snapshot: Snapshot, decision: Decision, memory: Memory, now: float
+) -> tuple[Decision, Memory]:
+    waiting = memory.kept.waiting
+    if not is_graceful(policy) or decision.reason in (Reason.PAUSED, Reason.FAILED_RELEASE):
+        waiting = {}
+    elif decision.count < snapshot.count:
+        descent = descend(policy, snapshot, decision.count, waiting, now)
+        waiting = descent.waiting
+        decision = replace(decision, count=descent.count, timed_out=descent.timed_out)
+        if descent.count == snapshot.count and descent.waiting_for:
+            until = waiting[descent.waiting_for.id] + policy.drain_timeout
+            decision = replace(decision, reason=Reason.DRAINING, waiting_for=descent.waiting_for, until=until)
+    else:
+        # Only an approved scale-in starts a drain, but it lasts through waits while the load stays low.
+        going = would_stop(snapshot.census.allocations, min(decision.wanted, snapshot.count))
+        waiting = {a.id: waiting[a.id] for a in going if a.id in waiting}
+    return decision, replace(memory, kept=replace(memory.kept, waiting=waiting))
+
+
+def _after(
+    policy: Policy, snapshot: Snapshot, capacity: Capacity, decision: Decision, bounds: Bounds, memory: Memory
+) -> Memory:
+    """Note what this step is for. `observe` forgets a note whose step did not happen."""
+    count, census = snapshot.count, snapshot.census
+    restore_to = memory.kept.lowered_from if policy.restore_count else None
+    if restore_to and count >= bounds.ceiling and not snapshot.deploying:
+        memory = replace(memory, kept=replace(memory.kept, lowered_from=None, lowered_at=0))
+    if decision.reason is not Reason.SCALE_OUT:
+        return memory
+    for_memory = any(c.name == MEMORY and not c.external and asks_for_more(c, count) for c in decision.checks)
+    steps: tuple[tuple[int, float], ...] = ()
+    if for_memory and isinstance(census.memory, Usage):
+        steps = (*memory.memory_steps[-2:], (count, census.memory.percent))
+    made_up = (count, capacity.failing, census.serving) if capacity.failing else None
+    return replace(memory, memory_steps=steps, made_up=made_up)

@@ -1,0 +1,60 @@
+"""Which allocations a scale-in would stop, and how far it can go without cutting work short."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from sherpa_py.decide.census import Allocation, Phase
+from sherpa_py.decide.model import Snapshot
+from sherpa_py.policy.model import Policy
+
+
+class Descent(Struct, frozen=True):
+    count: int
+    waiting: dict[str, float]
+    waiting_for: Allocation | None = None
+    timed_out: bool = False
+
+
+def would_stop(allocations: Sequence[Allocation], count: int) -> list[Allocation]:
+    """The allocations that Nomad stops on the way to `count`, in its order.
+
+    Migrating ones go first, then the highest name indexes. Nomad picks at random among allocations that
+    share an index, so all of those are listed.
+    """
+    surplus = len(allocations) - count
+    ordered = sorted(allocations, key=lambda allocation: -allocation.index)
+    leaving = [a for a in ordered if a.phase is Phase.MIGRATING][: max(surplus, 0)]
+    staying = [a for a in ordered if a.phase is not Phase.MIGRATING]
+    indexes = set(sorted({a.index for a in staying}, reverse=True)[: max(surplus - len(leaving), 0)])
+    return leaving + [a for a in staying if a.index in indexes]
+
+
+def is_graceful(policy: Policy) -> bool:
+    return bool(policy.busy_cpu_percentage or (policy.drain_port and not policy.dry_run))
+
+
+def descend(
+    policy: Policy, snapshot: Snapshot, wanted: int, waiting: Mapping[str, float], now: float
+) -> Descent:
+    """Go from the top down towards `wanted`, and stop at the first allocation that is still busy."""
+    allocations = snapshot.census.allocations
+    waiting = {a.id: waiting.get(a.id, now) for a in would_stop(allocations, wanted)}
+    count, timed_out = snapshot.count, False
+    while count > wanted:
+        busy = [a for a in would_stop(allocations, count - 1) if _busy(policy, snapshot, a)]
+        for allocation in busy:
+            if now - waiting[allocation.id] < policy.drain_timeout:
+                return Descent(count, dict(waiting), allocation, timed_out)
+        count, timed_out = count - 1, bool(busy)
+    return Descent(count, dict(waiting), None, timed_out)
+
+
+def _busy(policy: Policy, snapshot: Snapshot, allocation: Allocation) -> bool:
+    if allocation.phase in (Phase.FAILED, Phase.MIGRATING):
+        return False
+    if policy.busy_cpu_percentage:
+        cpu = snapshot.census.cpu_by_allocation.get(allocation.id)
+        if cpu is None or cpu > policy.busy_cpu_percentage:
+            return True
+    return bool(policy.drain_port) and not policy.dry_run and allocation.id not in snapshot.drained
