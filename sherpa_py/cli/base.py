@@ -1,0 +1,77 @@
+"""What every command shares: the global options, value types and exit codes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import click
+
+from sherpa_py.support import values
+from sherpa_py.support.text import quoted
+
+EXIT_FAULTS, EXIT_USAGE, EXIT_FAILED = 1, 64, 70
+
+GLOBAL_OPTIONS = {
+    "addr": "The Sherpa server's address (SHERPA_ADDR; default http://127.0.0.1:8000).",
+    "client-ca-path": "A CA file to verify that server with.",
+    "client-cert-path": "A client certificate to show it.",
+    "client-cert-key-path": "That certificate's key.",
+}
+
+
+class Failure(click.ClickException):
+    """The command was understood, but could not be carried out."""
+
+    exit_code = EXIT_FAILED
+
+
+class Typed(click.ParamType[Any]):
+    """An option value, read by one of the readers that policies use."""
+
+    def __init__(self, name: str, read: Callable[[Any], Any]) -> None:
+        self.name = name
+        self._read = read
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._read(value)
+        except ValueError as error:
+            self.fail(f"{quoted(value)}: {error}", param, ctx)
+
+
+BOOLEAN = Typed("true|false", values.boolean)
+COUNT = Typed("number", values.count)
+DURATION = Typed("duration", values.seconds)
+
+format_option = click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "json"], case_sensitive=False),
+    default="text",
+    help="Print text or JSON.",
+)
+
+
+def _remember(ctx: click.Context, param: click.Parameter, value: str | None) -> None:
+    if value is not None:
+        ctx.meta[f"sherpa.{param.name}"] = value
+
+
+class Command(click.Command):
+    """Takes the global options, wherever they stand, and ends its help with examples."""
+
+    def __init__(self, *args: Any, examples: Sequence[str] = (), **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.examples = examples
+        self.params += [
+            click.Option([f"--{name}"], help=meaning, expose_value=False, callback=_remember)
+            for name, meaning in GLOBAL_OPTIONS.items()
+        ]
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Examples"):
+            for example in self.examples:
+                formatter.write(f"  {example}\n")
+
+
+class Group(Command, click.Group):
+    command_class: ClassVar[type[click.Command]] = Command  # type: ignore[misc]

@@ -1,0 +1,60 @@
+"""The entry point. Commands load on demand, so that a call to the API imports none of the server."""
+
+import sys
+from importlib import import_module
+
+import click
+
+from sherpa_py import __version__
+from sherpa_py.cli.base import EXIT_USAGE, Group
+from sherpa_py.support.text import printable
+
+_MODULES = {
+    "completion": "completion",
+    "doctor": "doctor",
+    "explain": "status",
+    "pause": "overrides",
+    "pin": "overrides",
+    "policy": "policy",
+    "resume": "overrides",
+    "scale": "scale",
+    "server": "server",
+    "simulate": "simulate",
+    "status": "status",
+    "system": "system",
+}
+
+
+class _Lazy(Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        command: click.Command = getattr(import_module(f"sherpa_py.cli.{_MODULES[cmd_name]}"), cmd_name)
+        return command
+
+
+@click.group(
+    cls=_Lazy,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    examples=["sherpa server", "sherpa status", "sherpa explain shop"],
+)
+@click.version_option(__version__, prog_name="sherpa")
+def sherpa() -> None:
+    """A horizontal autoscaler for HashiCorp Nomad."""
+
+
+def main() -> None:
+    try:
+        code = sherpa.main(prog_name="sherpa", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        code = EXIT_USAGE
+    except click.ClickException as error:
+        click.echo(f"Error: {printable(' '.join(error.format_message().splitlines()))}", err=True)
+        code = EXIT_USAGE if isinstance(error, click.UsageError) else error.exit_code
+    except click.Abort:
+        code = 130
+    sys.exit(code or 0)
