@@ -1,0 +1,1 @@
+"""Replaying a load history through the decision function, with no server."""

@@ -1,0 +1,169 @@
+"""Times and amounts as exports spell them. A column is read as a whole, so that its clear cells settle
+the doubtful ones."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from sherpa_py.support.text import quoted
+
+Cell = tuple[int, str]  # its line, and its text
+
+_LARGEST = 1e18
+_LAST_TIME = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
+_GAPS = frozenset(
+    ("", "-", "\N{EN DASH}", "\N{EM DASH}", "null", "none", "nan", "na", "n/a", "#n/a", "undefined")
+)
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MULTIPLES = {"": 1, "k": 1e3, "K": 1e3, "M": 1e6, "Mil": 1e6, "Bil": 1e9}
+
+_BARE = re.compile(r"\d{1,20}([.,]\d+)?([eE]\+?\d\d?)?")
+_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?")
+_CLOCK = re.compile(
+    r"(\d\d?):(\d\d)(?::(\d\d)([.,]\d+)?)?\s*(?:([ap])\.?m\.?)?\s*(?:utc|gmt)?\s*(z|[+-][\d:]+)?"
+)
+_DATE = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    r"(\d{1,4}|[a-z]{3,9})([-/. ]) ?(\d\d?|[a-z]{3,9})[-/.,]? ?(?<=\D)(\d{1,4})(?:(?:t|,? +(?:at )?|:)(.+))?"
+)
+_AMOUNT = re.compile(r"([+-]?[.,]?\d[\d.,]*(?:[eE][+-]?\d+)?) ?(Mil|Bil|[kKM](?![a-zA-Z]))? ?([a-zA-Z/]*|%)")
+_GROUPING = re.compile(r"(?<=\d)[\s'\N{RIGHT SINGLE QUOTATION MARK}_](?=\d{3}(?!\d))")
+_GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{2,3}})*\{mark}\d{{3}}") for mark in ".,"}
+
+
+def fault(cell: Cell, problem: str) -> ValueError:
+    return ValueError(f"line {cell[0]}: {quoted(cell[1])} {problem}")
+
+
+def is_gap(text: str) -> bool:
+    return text.lower() in _GAPS
+
+
+def is_amount(text: str) -> bool:
+    return bool(_AMOUNT.fullmatch(_GROUPING.sub("", text)))
+
+
+def is_clock(text: str) -> bool:
+    return bool(_CLOCK.fullmatch(text.lower()))
+
+
+def is_date(text: str) -> bool:
+    return bool(_DATE.fullmatch(text.lower()) or re.fullmatch(r"\d{8}T[\dZ.+-]+", text))
+
+
+def is_time(text: str) -> bool:
+    return bool(_BARE.fullmatch(text)) or is_date(text) or is_clock(text)
+
+
+def read_times(cells: Sequence[Cell], day_first: bool | None) -> list[float]:
+    """Seconds since the epoch. A time without an offset is UTC."""
+    if all(_COMPACT.fullmatch(text) for _, text in cells):
+        cells = [(line, f"{text[:8]}T{text[8:] or '00'}") for line, text in cells]
+    bare = [cell for cell in cells if _BARE.fullmatch(cell[1])]
+    if len(bare) == len(cells):
+        return _numbered(cells)
+    if day_first is None:
+        day_first = _day_first(cells)
+    return [_numbered([cell])[0] if _BARE.fullmatch(cell[1]) else _dated(cell, day_first) for cell in cells]
+
+
+def _numbered(cells: Sequence[Cell]) -> list[float]:
+    numbers = [float(text.replace(",", ".")) for _, text in cells]
+    if all(30_000 < number < 60_000 for number in numbers) and not all(map(float.is_integer, numbers)):
+        raise fault(cells[0], "could be seconds or a spreadsheet's day number; format the column as dates")
+    # Milli-, micro- and nanoseconds since the epoch each have three more digits.
+    times = [n / next((u for u in (1e9, 1e6, 1e3) if n >= 1e8 * u), 1) for n in numbers]
+    for cell, time in zip(cells, times, strict=True):
+        if time > _LAST_TIME:
+            raise fault(cell, "is too large for a time since the epoch")
+    return times
+
+
+def _day_first(cells: Sequence[Cell]) -> bool:
+    """The order in dates such as 01/02/2024."""
+    doubtful = None
+    for cell in cells:
+        match = _DATE.fullmatch(cell[1].lower())
+        if match and len(match[1]) <= 2 and match[3].isdigit():
+            first, second = int(match[1]), int(match[3])
+            if match[2] == "." or max(first, second) > 12:
+                return second <= 12
+            doubtful = doubtful or (cell if first != second else None)
+    if doubtful:
+        raise fault(doubtful, "could have the day or the month first; give --dates day-first or month-first")
+    return True
+
+
+def _dated(cell: Cell, day_first: bool) -> float:
+    try:
+        try:
+            moment = datetime.fromisoformat(cell[1])
+        except ValueError:
+            moment = datetime.fromisoformat(_as_iso(cell[1].lower(), day_first))
+        time = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        raise fault(cell, "is not a time; write 2024-01-31 08:00:00, or seconds since the epoch") from None
+    if not -86400 < time < _LAST_TIME:
+        raise fault(cell, "is out of range; check its year")
+    return time
+
+
+def _as_iso(text: str, day_first: bool) -> str:
+    year, month, day, time = "1970", "1", "1", text
+    if date := _DATE.fullmatch(text):
+        first, _, second, third, time = date.groups("0:00")
+        if len(first) == 4 and first.isdigit():
+            year, month, day = first, second, third
+        elif second.isalpha() or (day_first and first.isdigit()):
+            day, month, year = first, second, third
+        else:
+            month, day, year = first, second, third
+    if not (clock := _CLOCK.fullmatch(time)):
+        raise ValueError(text)
+    hour, minute, second, fraction, half, offset = clock.groups("")
+    hours = int(hour) % 12 + 12 * (half == "p") if half else int(hour)
+    months = int(month) if month.isdigit() else _MONTHS.index(month[:3]) + 1
+    if len(year) == 2:
+        year = ("19" if year >= "70" else "20") + year
+    return f"{year}-{months:02}-{day:0>2}T{hours:02}:{minute}:{second:0>2}{fraction}{offset.upper()}"
+
+
+def read_amounts(cells: Sequence[Cell], delimiter: str) -> list[float]:
+    parts = []
+    for cell in cells:
+        if not (match := _AMOUNT.fullmatch(_GROUPING.sub("", cell[1]))):
+            raise fault(cell, "is not a number; write one such as 120.5, or leave the cell empty")
+        parts.append(match.groups(""))
+    decimal = _decimal_mark(cells, [digits for digits, _, _ in parts], delimiter)
+    thousands = "," if decimal == "." else "."
+    amounts = []
+    for cell, (digits, multiple, unit) in zip(cells, parts, strict=True):
+        whole, mark, fraction = digits.partition(decimal)
+        if _GROUPED[thousands].fullmatch(whole):
+            whole = whole.replace(thousands, "")
+        if thousands in whole + fraction or decimal in fraction:
+            raise fault(cell, f"does not fit a column whose decimal mark is {quoted(decimal)}; use one style")
+        if unit != parts[0][2]:
+            raise fault(cell, f"has another unit than line {cells[0][0]}; export plain numbers")
+        amount = float(f"{whole}{'.' if mark else ''}{fraction}") * _MULTIPLES[multiple]
+        if not 0 <= amount <= _LARGEST:
+            raise fault(cell, f"can't be a load; write a number from 0 to {_LARGEST:g}")
+        amounts.append(amount)
+    return amounts
+
+
+def _decimal_mark(cells: Sequence[Cell], numbers: Sequence[str], delimiter: str) -> str:
+    doubtful = None
+    for cell, number in zip(cells, numbers, strict=True):
+        marks = [mark for mark in number if mark in ".,"]
+        if len(marks) > 1 and len(set(marks)) == 1:
+            return "," if marks[0] == "." else "."
+        if marks and not _GROUPED[marks[-1]].fullmatch(number):
+            return marks[-1]
+        # Semicolons are the sign of a locale in which a point marks thousands.
+        if marks == [","] or (marks and delimiter == ";"):
+            doubtful = doubtful or cell
+    if doubtful:
+        fix = "save the file with commas between columns, decimal points and no thousands marks"
+        raise fault(doubtful, f"could mark thousands or decimals; {fix}")
+    return "."

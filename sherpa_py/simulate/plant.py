@@ -1,0 +1,146 @@
+"""A model of one task group under load, and the loop that lets a rule scale it."""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from math import inf
+
+from msgspec import Struct
+
+DEPLOYMENT_TAIL = 10  # Nomad's default `min_healthy_time`
+_PROGRESS_EVERY = 2000
+
+Steps = list[tuple[float, int]]  # (from when, how many)
+
+
+class Trace(Struct, frozen=True):
+    """Demand at two or more rising times, and linear between them."""
+
+    times: tuple[float, ...]
+    values: tuple[float, ...]
+
+    @property
+    def seconds(self) -> float:
+        return self.times[-1] - self.times[0]
+
+    def every(self, interval: float) -> Iterator[tuple[float, float]]:
+        start = now = self.times[0]
+        tick = 0
+        for (begin, first), (end, last) in pairwise(zip(self.times, self.values, strict=True)):
+            while now < end:
+                yield now, first + (last - first) * (now - begin) / (end - begin)
+                tick += 1
+                now = start + tick * interval
+
+
+class Plant:
+    def __init__(self, count: int, per_allocation: float, startup: float, start: float) -> None:
+        self.per_allocation = per_allocation
+        self.startup = startup
+        self.count = self.serving = count
+        self.now = start
+        self.demand = 0.0
+        self.last_scaled = self._locked_until = -inf
+        self.counts: Steps = [(start, count)]
+        self.servings: Steps = [(start, count)]
+
+    @property
+    def locked(self) -> bool:
+        return self.now < self._locked_until
+
+    @property
+    def cpu(self) -> float:
+        """In percent. Only serving allocations have any."""
+        return 100 * min(self.demand / (self.serving * self.per_allocation), 1) if self.serving else 0
+
+    def serving_for(self, seconds: float) -> int:
+        """How many allocations have served at least this long. A scale-in stops the newest."""
+        least = self.serving
+        for since, serving in reversed(self.servings):
+            least = min(least, serving)
+            if since <= self.now - seconds:
+                break
+        return least
+
+    def advance(self, now: float, demand: float) -> None:
+        self.now, self.demand = now, demand
+        # The lock lasts through a start-up, so at most one order is ever on the way.
+        if self.serving < self.count and now >= (ready := self.last_scaled + self.startup):
+            self.serving = self.count
+            self.servings.append((ready, self.count))
+
+    def scale(self, count: int) -> None:
+        """As on Nomad, a locked job refuses."""
+        if count == self.count or self.locked:
+            return
+        self._locked_until = self.now + DEPLOYMENT_TAIL + (self.startup if count > self.count else 0)
+        self.count, self.last_scaled = count, self.now
+        self.counts.append((self.now, count))
+        if count < self.serving:
+            self.serving = count
+            self.servings.append((self.now, count))
+
+
+Rule = Callable[[Plant], int]  # the count that a controller wants now
+
+
+class Outcome(Struct, frozen=True):
+    unserved_percent: float
+    cost_ratio: float | None  # None when there was no demand
+    counts: Steps
+    servings: Steps
+    shortfalls: list[tuple[float, float]]  # the periods with demand above capacity
+
+    @property
+    def actions(self) -> int:
+        return len(self.counts) - 1
+
+
+def replay(
+    trace: Trace, plant: Plant, rule: Rule, interval: float, progress: Callable[[float], None] | None = None
+) -> Outcome:
+    """Ask the rule every `interval` seconds. `progress` is told how many seconds are done."""
+    start, end = trace.times[0], trace.times[-1]
+    for tick, (now, demand) in enumerate(trace.every(interval)):
+        plant.advance(now, demand)
+        plant.scale(rule(plant))
+        if progress and not tick % _PROGRESS_EVERY:
+            progress(now - start)
+    plant.advance(end, trace.values[-1])
+
+    demanded = unserved = 0.0
+    shortfalls: list[tuple[float, float]] = []
+    for begin, until, first, last, serving in _pieces(trace, plant.servings):
+        demanded += (first + last) / 2 * (until - begin)
+        first, last = first - serving * plant.per_allocation, last - serving * plant.per_allocation
+        if max(first, last) <= 0:
+            continue
+        if min(first, last) < 0:
+            crossing = begin + (until - begin) * first / (first - last)
+            begin, until = (crossing, until) if first < 0 else (begin, crossing)
+        unserved += (max(first, 0) + max(last, 0)) / 2 * (until - begin)
+        if shortfalls and shortfalls[-1][1] == begin:
+            begin = shortfalls.pop()[0]
+        shortfalls.append((begin, until))
+
+    paid = sum(count * (until - since) for (since, count), (until, _) in pairwise([*plant.counts, (end, 0)]))
+    return Outcome(
+        100 * unserved / demanded if demanded else 0,
+        paid * plant.per_allocation / demanded if demanded else None,
+        plant.counts,
+        plant.servings,
+        shortfalls,
+    )
+
+
+def _pieces(trace: Trace, servings: Steps) -> Iterator[tuple[float, float, float, float, int]]:
+    """Periods of linear demand and one capacity: their ends, the demand at each, and how many serve."""
+    changes = iter(servings)
+    serving = next(changes)[1]
+    change, upcoming = next(changes, (inf, 0))
+    for (begin, first), (end, last) in pairwise(zip(trace.times, trace.values, strict=True)):
+        while change < end:
+            between = first + (last - first) * (change - begin) / (end - begin)
+            yield begin, change, first, between, serving
+            begin, first, serving = change, between, upcoming
+            change, upcoming = next(changes, (inf, 0))
+        yield begin, end, first, last, serving
