@@ -8,6 +8,7 @@ from msgspec import Struct
 from sherpa_py.decide.census import Unknown, Usage
 from sherpa_py.decide.model import CPU, MEMORY, Bounds, Capacity, Check, Memory, Role, Snapshot
 from sherpa_py.decide.reasons import Reason
+from sherpa_py.decide.targets import smallest_step_in
 from sherpa_py.policy.model import Policy
 
 
@@ -80,15 +81,17 @@ def downward(
 ) -> Wish | None:
     """The scale-in that recent readings allow, or what delays it. None when the latest allow none."""
     count, window = snapshot.count, memory.lowest
-    if window.latest >= count:
+    # The dead band holds for the highest recent need too, or a falling load would be followed in ones.
+    still = count + 1 - smallest_step_in(policy, count) if count <= bounds.ceiling else count
+    if window.latest >= still:
         return None
     if count <= bounds.floor:
         return Wish(Reason.AT_MIN, count)
     least = max(bounds.floor, count - (policy.max_scale_in_step or count))
     if capacity.coming:
         return Wish(Reason.STARTING, max(int(window.latest), least))
-    if window.highest >= count:
-        until = window.last_at(count) + policy.scale_in_delay
+    if window.highest >= still:
+        until = window.last_at(still) + policy.scale_in_delay
         return Wish(Reason.SCALE_IN_DELAY, max(int(window.latest), least), until)
     wanted = max(int(window.highest), least)
     return Wish(Reason.ABOVE_CEILING if count > bounds.ceiling else Reason.SCALE_IN, wanted)
