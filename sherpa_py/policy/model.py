@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from types import UnionType
+from typing import Any, NamedTuple, TypeVar, get_args
 
 from sherpa_py.policy.checks import ExternalCheck, read_checks
 from sherpa_py.policy.schedule import Schedule
@@ -183,6 +184,7 @@ class Policy:
 
 class Key(NamedTuple):
     name: str
+    kind: str  # bool, int, float, str or tuple
     default: Any
     read: Callable[[object], Any]
     meaning: str
@@ -197,4 +199,8 @@ class Key(NamedTuple):
         return "".join("CPU" if word == "cpu" else word.title() for word in self.name.split("_"))
 
 
-KEYS = tuple(Key(f.name, f.default, **f.metadata) for f in fields(Policy) if f.metadata)
+def _kind(annotation: Any) -> str:
+    return str((get_args(annotation)[0] if isinstance(annotation, UnionType) else annotation).__name__)
+
+
+KEYS = tuple(Key(f.name, _kind(f.type), f.default, **f.metadata) for f in fields(Policy) if f.metadata)

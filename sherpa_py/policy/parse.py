@@ -165,7 +165,7 @@ def from_json(document: object) -> Parsed:
         elif name == "scaletozero":
             reader.read(extras, name, "ScaleToZero", raw, values.boolean)
         elif name == "schedules" and isinstance(raw, dict):
-            for label, source in raw.items():
+            for label, source in ((label, source) for label, source in raw.items() if source is not None):
                 where = f"Schedules[{quoted(label)}]"
                 reader.read(reader.schedules, label, where, source, partial(read_schedule, label))
         elif name == "schedules":
@@ -178,6 +178,26 @@ def from_json(document: object) -> Parsed:
     if not (reader.given or reader.schedules or reader.faults):
         reader.faults.append(Fault("policy", "; ".join(["the policy is empty", *reader.warnings])))
     return reader.finish()
+
+
+def from_request(document: object, group: str | None) -> dict[str, Parsed]:
+    """Valid policies by group, from one group's policy or a job's. Raises ValueError with every fault."""
+    if not document:
+        raise ValueError("the policy is empty")
+    if group and holds_groups(document):
+        raise ValueError("this maps group names to policies; write it for the job, without naming a group")
+    documents = {group: document} if group else document
+    if not isinstance(documents, dict) or not (group or any(isinstance(d, dict) for d in documents.values())):
+        raise ValueError("a job's policies must map group names to policies; for one policy, name its group")
+    policies, faults = {name: from_json(one) for name, one in documents.items()}, []
+    for name, parsed in policies.items():
+        # Sherpa 0.4.2's client sends an empty file as false and zeros.
+        problem = parsed.problem or ("" if any(documents[name].values()) else "the policy is empty")
+        if problem:
+            faults.append(problem if group else f"group {quoted(name)}: {problem}")
+    if faults:
+        raise ValueError("; ".join(faults))
+    return policies
 
 
 def holds_groups(document: object) -> bool:

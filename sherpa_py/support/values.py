@@ -88,7 +88,12 @@ def json_document(raw: bytes | str) -> Any:
     except UnicodeDecodeError:
         raise ValueError("the JSON is not UTF-8 or UTF-16 text; save it as UTF-8") from None
     except json.JSONDecodeError as error:
-        raise ValueError(f"invalid JSON at line {error.lineno}, column {error.colno}: {error.msg}") from None
+        cause, rest = error.msg, error.doc[error.pos :]
+        if rest.startswith(("//", "/*", "#")):
+            cause = "JSON has no comments; remove it"
+        elif rest.startswith(("}", "]")) and error.doc[: error.pos].rstrip().endswith(","):
+            cause = "remove the comma before this"
+        raise ValueError(f"invalid JSON at line {error.lineno}, column {error.colno}: {cause}") from None
     level = [document]
     for _ in range(MAX_JSON_DEPTH + 1):
         if any(isinstance(item, str) and re.search("[\ud800-\udfff]", item) for item in level):

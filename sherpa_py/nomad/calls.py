@@ -1,0 +1,240 @@
+"""Reads and the scale call, through python-nomad in worker threads."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import msgspec
+import requests
+from nomad import api
+from nomad.api.exceptions import BaseNomadException
+
+from sherpa_py.decide.model import Scaling
+from sherpa_py.nomad import wire
+from sherpa_py.nomad.model import Deployment, Job, JobSeen, NomadError, Placement, Release
+from sherpa_py.nomad.settings import NomadSettings
+from sherpa_py.policy.model import GroupKey, JobKey
+from sherpa_py.support.sessions import blocking_session
+from sherpa_py.support.tasks import in_thread
+
+T = TypeVar("T")
+Observer = Callable[[str, float], None]  # told each call's name and seconds
+
+CALL_TIMEOUT = 10
+PAGE = 500
+
+
+class NomadCalls:
+    def __init__(
+        self, settings: NomadSettings, connections: int = 2, observe: Observer | None = None
+    ) -> None:
+        self.settings = settings
+        self.connections = connections
+        self._observe = observe
+        self._slots = asyncio.Semaphore(connections)
+        self._session = blocking_session(settings.endpoint, connections)
+        shared = {
+            "address": settings.endpoint.url,
+            "region": settings.region,
+            "timeout": CALL_TIMEOUT,
+            "verify": True,
+            "session": self._session,
+        }
+        # Not through `nomad.Nomad`, which would read the environment behind our back.
+        self._job, self._jobs = api.Job(**shared), api.Jobs(**shared)
+        self._allocations, self._deployments = api.Allocations(**shared), api.Deployments(**shared)
+        self._status, self._agent = api.Status(**shared), api.Agent(**shared)
+
+    def close(self) -> None:
+        self._session.close()
+
+    async def jobs(self) -> list[JobSeen]:
+        stubs = await self._pages("jobs", self._jobs, list[wire.JobStub], lambda stub: stub)
+        # Dispatched and periodic children are never scaled, and can number thousands.
+        return [JobSeen(stub.key, stub.JobModifyIndex) for stub in stubs if not stub.ParentID]
+
+    async def allocations(self) -> list[Placement]:
+        params = {"resources": "true", "filter": 'ClientStatus != "complete"'}
+        return await self._pages("allocations", self._allocations, list[wire.Alloc], wire.Alloc.ours, params)
+
+    async def deployments(self) -> list[Deployment]:
+        return await self._pages(
+            "deployments", self._deployments, list[wire.Deployment], wire.Deployment.ours
+        )
+
+    async def job(self, key: JobKey) -> Job | None:
+        try:
+            job = await self._of_job("job", key, wire.Job)
+        except NomadError as error:
+            if error.status == 404:
+                return None
+            raise
+        # Nomad takes an ID that ends in, say, "/summary" for another job's route.
+        return job.ours() if job.key == key and not job.ParentID else None
+
+    async def deployment(self, key: JobKey) -> Deployment | None:
+        shape: Any = wire.Deployment | None
+        latest: wire.Deployment | None = await self._of_job("deployment", key, shape, "deployment")
+        return latest.ours() if latest else None
+
+    async def scalings(self, key: JobKey) -> dict[str, list[Scaling]]:
+        return (await self._of_job("scale_status", key, wire.ScaleStatus, "scale")).ours()
+
+    async def job_versions_of_allocations(self, key: JobKey) -> dict[str, int | None]:
+        stubs = await self._of_job("job_allocations", key, list[wire.Alloc], "allocations")
+        return {stub.ID: stub.JobVersion for stub in stubs}
+
+    async def placement_failures(self, key: JobKey) -> tuple[bool, dict[str, str]]:
+        """Whether Nomad is still waiting for room, and why each group last failed to get it."""
+        evaluations = await self._of_job("evaluations", key, list[wire.Evaluation], "evaluations")
+        evaluations.sort(key=lambda evaluation: evaluation.ModifyIndex)
+        why = {name: m.why() for e in evaluations for name, m in (e.FailedTGAllocs or {}).items()}
+        return any(evaluation.Status == "blocked" for evaluation in evaluations), why
+
+    async def scale(
+        self,
+        key: GroupKey,
+        count: int,
+        modify_index: int,
+        event_id: str,
+        message: str,
+        meta: Mapping[str, str],
+        guard: Callable[[], None],
+    ) -> str:
+        """Returns the evaluation's ID. `guard` runs last thing before the call, and may raise."""
+        body = {
+            "Count": count,
+            "Target": {"Group": key.group},
+            "JobModifyIndex": modify_index,
+            "Message": message,
+            "Meta": {**meta, wire.EVENT_ID: event_id},
+        }
+        params = {"namespace": key.namespace}
+
+        def send() -> Any:
+            guard()
+            return self._job.request(
+                quote(key.job, safe=""), "scale", method="post", params=params, json=body
+            )
+
+        return (await self._call("scale", send, wire.ScaleReply))[0].EvalID
+
+    async def releases(self, key: JobKey) -> list[Release]:
+        """The job's history, newest first."""
+        reply = await self._of_job("versions", key, dict[str, Any], "versions", {"diffs": "true"})
+        diffs = reply.get("Diffs") or []
+        return [
+            Release(job["Version"], bool(job.get("VersionTag")), at < len(diffs) and _counts_alone(diffs[at]))
+            for at, job in enumerate(reply.get("Versions") or [])
+        ]
+
+    async def parse(self, hcl: str) -> Job:
+        body = {"JobHCL": hcl, "Canonicalize": True}
+        params = {"namespace": self.settings.home}
+        job, _ = await self._call(
+            "parse", lambda: self._jobs.request("parse", method="post", params=params, json=body), wire.Job
+        )
+        return job.ours()
+
+    async def leader(self) -> str:
+        return (await self._call("leader", lambda: self._status.request("leader", method="get"), str))[0]
+
+    async def version(self) -> str:
+        """Needs `agent` read rights, which scaling does not."""
+        reply, _ = await self._call(
+            "agent", lambda: self._agent.request("self", method="get"), dict[str, Any]
+        )
+        return str(reply["member"]["Tags"].get("build") or reply["config"]["Version"]["Version"])
+
+    async def may_scale(self, namespace: str) -> bool:
+        """Asks for a scaling with no target. Nomad checks the token first, then rejects the request."""
+        params = {"namespace": namespace}
+        try:
+            await self._call(
+                "scale_probe",
+                lambda: self._job.request("sherpa-doctor", "scale", method="post", params=params, json={}),
+                dict[str, Any],
+            )
+        except NomadError as error:
+            if error.status is None:
+                raise
+            return error.status != 403
+        return True
+
+    async def _of_job(
+        self, name: str, key: JobKey, shape: type[T], route: str = "", params: dict[str, str] | None = None
+    ) -> T:
+        path = filter(None, (quote(key.job, safe=""), route))
+        query = {"namespace": key.namespace, **(params or {})}
+        return (await self._call(name, lambda: self._job.request(*path, method="get", params=query), shape))[
+            0
+        ]
+
+    async def _pages(
+        self,
+        name: str,
+        route: Any,
+        shape: type[list[Any]],
+        convert: Callable[[Any], T],
+        params: dict[str, str] | None = None,
+    ) -> list[T]:
+        query = {"namespace": self.settings.namespace, "per_page": str(PAGE), **(params or {})}
+        items: list[T] = []
+        tokens = set()
+        while True:
+            page, token = await self._call(name, lambda: route.request(method="get", params=query), shape)
+            items += map(convert, page)
+            if not token:
+                return items
+            if token in tokens:
+                # Before Nomad 1.10.2, pages could repeat for ever.
+                query["per_page"], query["next_token"], items = "0", "", []
+            else:
+                tokens.add(token)
+                query["next_token"] = token
+
+    async def _call(self, name: str, send: Callable[[], Any], shape: type[T]) -> tuple[T, str]:
+        endpoint = self.settings.endpoint
+
+        def call() -> tuple[T, str]:
+            try:
+                response = send()
+                reply = msgspec.json.decode(response.content, type=shape)
+            except BaseNomadException as error:
+                answer = error.nomad_resp
+                if not isinstance(answer, requests.Response):
+                    raise NomadError(f"Nomad: {endpoint.unreachable(answer)}") from None
+                raise refusal(self.settings, answer.status_code, answer.text) from None
+            except msgspec.DecodeError as error:
+                raise NomadError(f"the reply from {endpoint.url} is not Nomad's: {error}") from None
+            return reply, response.headers.get("X-Nomad-NextToken", "")
+
+        async with self._slots:
+            began = time.perf_counter()
+            try:
+                return await in_thread(call)
+            finally:
+                if self._observe:
+                    self._observe(name, time.perf_counter() - began)
+
+
+def refusal(settings: NomadSettings, status: int, text: str) -> NomadError:
+    hint = "; NOMAD_TOKEN needs list-jobs, read-job and scale-job" if status == 403 else ""
+    return NomadError(f"Nomad answered {status}: {settings.endpoint.scrub(text)}{hint}", status)
+
+
+def read_job(document: object) -> Job:
+    """A job from a file in Nomad's JSON form. Raises ValueError."""
+    try:
+        return msgspec.convert(document, wire.Job).ours()
+    except msgspec.ValidationError as error:
+        raise ValueError(f"this is not a Nomad job: {error}") from None
+
+
+def _counts_alone(diff: dict[str, Any]) -> bool:
+    groups = diff.get("TaskGroups") or []
+    tasks = [task for group in groups for task in group.get("Tasks") or []]
+    parts = [p for d in (diff, *groups, *tasks) for p in (d.get("Fields") or []) + (d.get("Objects") or [])]
+    return all(part["Name"] == "Count" for part in parts if part["Type"] != "None")

@@ -1,0 +1,119 @@
+"""The two busy paths, allocation stats and the event stream, through aiohttp."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Iterator
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from sherpa_py.decide.census import TaskSample, Unknown
+from sherpa_py.nomad import wire
+from sherpa_py.nomad.calls import Observer, refusal
+from sherpa_py.nomad.model import Change, JobSeen, NomadError
+from sherpa_py.nomad.settings import NomadSettings
+from sherpa_py.support.sessions import async_session
+
+# Nomad sends a heartbeat every 30 s.
+STREAM_SILENCE = 45
+
+NO_STATS = Unknown(
+    "its Nomad client collects no stats; "
+    "set telemetry { publish_allocation_metrics = true } in that client's configuration"
+)
+_NO_TICKS = Unknown("its Nomad client has not detected the CPU's speed; set cpu_total_compute there")
+_NOT_MEASURED = Unknown("its task driver reported no figure")
+
+_STATS = msgspec.json.Decoder(wire.Stats)
+_FRAME = msgspec.json.Decoder(wire.Frame)
+
+
+class NomadFeeds:
+    def __init__(
+        self, settings: NomadSettings, connections: int = 2, observe: Observer | None = None
+    ) -> None:
+        self.connections = connections  # for stats; the stream has one more
+        self._settings = settings
+        self._observe = observe
+        self._session = async_session(settings.endpoint, connections + 1)
+        self._base = URL(settings.endpoint.url).with_query(
+            {"region": settings.region} if settings.region else {}
+        )
+        self._prefix = self._base.raw_path.rstrip("/")
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def _get(
+        self, path: str, query: list[tuple[str, str]] | None = None
+    ) -> aiohttp.client._RequestContextManager:
+        url = self._base.with_path(self._prefix + path, encoded=True, keep_query=True)
+        name = self._settings.endpoint.server_name
+        return self._session.get(url, params=query, server_hostname=name, allow_redirects=False)
+
+    async def stats(self, allocation_id: str) -> dict[str, TaskSample]:
+        """Each task's latest sample, however old. The caller sets the time limit."""
+        began = time.perf_counter()
+        try:
+            async with self._get(f"/v1/client/allocation/{allocation_id}/stats") as response:
+                body = await response.read()
+            if response.status != 200:
+                raise refusal(self._settings, response.status, body.decode(errors="replace"))
+            tasks = _STATS.decode(body).Tasks or {}
+        except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
+            raise NomadError(self._settings.endpoint.unreachable(error)) from None
+        finally:
+            if self._observe:
+                self._observe("stats", time.perf_counter() - began)
+        return {name: _sample(task) for name, task in tasks.items() if task and task.Timestamp}
+
+    async def changes(self) -> AsyncGenerator[list[Change]]:
+        """One list for each frame, empty for a heartbeat. It only ever ends by raising NomadError."""
+        query = [("namespace", self._settings.namespace)]
+        query += [("topic", topic) for topic in ("Job", "Deployment", "Allocation")]
+        try:
+            async with asyncio.timeout(STREAM_SILENCE):
+                response = await self._get("/v1/event/stream", query)
+            async with response:
+                unfinished = bytearray()
+                while True:
+                    async with asyncio.timeout(STREAM_SILENCE):
+                        chunk = await response.content.readany()
+                    if response.status != 200:
+                        raise refusal(self._settings, response.status, chunk.decode(errors="replace"))
+                    if not chunk:
+                        raise NomadError("Nomad closed the event stream")
+                    unfinished += chunk
+                    if b"\n" in chunk:
+                        *lines, unfinished = unfinished.split(b"\n")
+                        for line in filter(None, lines):
+                            yield list(_changes(_FRAME.decode(line)))
+        except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
+            raise NomadError(self._settings.endpoint.unreachable(error)) from None
+
+
+def _sample(task: wire.TaskStats) -> TaskSample:
+    use = task.ResourceUsage
+    cpu: float | Unknown = _NOT_MEASURED
+    memory: float | Unknown = _NOT_MEASURED
+    if use and use.CpuStats:
+        cpu = _NO_TICKS if use.CpuStats.Percent > 0 >= use.CpuStats.TotalTicks else use.CpuStats.TotalTicks
+    if use and (held := use.MemoryStats) and (held.RSS or held.Usage):
+        # Some drivers report no RSS, and others no Usage. Page cache is not the task's to give back.
+        memory = held.RSS or max(held.Usage - held.Cache, 0)
+    return TaskSample(cpu, memory, task.Timestamp / 1e9)
+
+
+def _changes(frame: wire.Frame) -> Iterator[Change]:
+    for event in frame.Events or ():
+        payload = event.Payload.get(event.Topic)
+        if payload is None:
+            continue
+        if event.Topic == "Allocation":
+            yield msgspec.json.decode(payload, type=wire.Alloc).ours()
+        elif event.Topic == "Deployment":
+            yield msgspec.json.decode(payload, type=wire.Deployment).ours()
+        elif event.Topic == "Job" and not (job := msgspec.json.decode(payload, type=wire.JobStub)).ParentID:
+            # A purge carries the job as it was, with an index that we already know.
+            yield JobSeen(job.key, None if "Deregistered" in event.Type else job.JobModifyIndex)

@@ -1,0 +1,108 @@
+"""What the rest of Sherpa knows of Nomad's objects."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from sherpa_py.decide.census import Allocation
+from sherpa_py.policy.model import GroupKey, JobKey
+from sherpa_py.policy.parse import Parsed, fitted, from_meta
+from sherpa_py.support.text import did_you_mean, quoted
+
+
+class NomadError(Exception):
+    """With a status, Nomad answered; without one, the call may or may not have arrived."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def conflict(self) -> bool:
+        return "job modify index" in str(self)
+
+    @property
+    def deploying(self) -> bool:
+        return "active deployment" in str(self)
+
+    @property
+    def refused(self) -> bool:
+        """Whether it is certain that the call changed nothing."""
+        return self.conflict or self.deploying or (self.status is not None and 400 <= self.status < 500)
+
+
+class Group(Struct, frozen=True):
+    count: int
+    meta: Mapping[str, str]  # its `sherpa_` keys
+    tasks: tuple[str, ...] = ()
+    ports: tuple[str, ...] = ()
+    native_bounds: tuple[int, int] | None = None
+    misplaced: tuple[str, ...] = ()  # a warning for each `sherpa_` key in its tasks' meta
+
+
+class Job(Struct, frozen=True):
+    key: JobKey
+    type: str
+    stopped: bool
+    version: int
+    create_index: int
+    modify_index: int
+    submitted_at: float
+    groups: Mapping[str, Group]
+    uses_deployments: bool = True
+    misplaced: tuple[str, ...] = ()  # the same for the job's own meta
+
+    def policies(self) -> dict[str, Parsed]:
+        """Of the groups that have `sherpa_` keys."""
+        return {n: fitted(from_meta(g.meta), g.tasks, g.ports) for n, g in self.groups.items() if g.meta}
+
+
+def unscalable(job: Job | None, key: GroupKey) -> str | None:
+    """Why the group can't be scaled, whatever its policy."""
+    if not job:
+        return f"Nomad has no job {quoted(key.job)} in the namespace {quoted(key.namespace)}"
+    if key.group not in job.groups:
+        return f"the job has no group {quoted(key.group)}{did_you_mean(key.group, job.groups)}"
+    if job.stopped:
+        return "the job is stopped"
+    return None if job.type == "service" else f"it is a {job.type} job, and only services scale"
+
+
+class JobSeen(Struct, frozen=True):
+    """Enough to tell whether a job must be fetched again. A purged job has no index."""
+
+    key: JobKey
+    modify_index: int | None
+
+
+class Deployment(Struct, frozen=True):
+    key: JobKey
+    job_create_index: int
+    job_version: int
+    status: str
+    order: tuple[int, int]  # its create and modify indexes
+
+    @property
+    def active(self) -> bool:
+        return self.status not in ("successful", "failed", "cancelled")
+
+
+class Placement(Struct, frozen=True, gc=False):
+    """An allocation's latest state; `allocation` is None once it holds no place in its group."""
+
+    key: GroupKey
+    id: str
+    modify_index: int
+    allocation: Allocation | None
+    node_left: bool = False
+
+
+class Release(Struct, frozen=True):
+    """One version in a job's history."""
+
+    version: int
+    tagged: bool
+    scaled: bool  # it differs from the version before it in counts alone
+
+
+Change = JobSeen | Deployment | Placement

@@ -1,0 +1,110 @@
+"""Instant queries against Prometheus, or anything with its query API."""
+
+import asyncio
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import aiohttp
+import msgspec
+
+from sherpa_py.decide.census import Unknown
+from sherpa_py.support.endpoint import Endpoint, address, client_tls, flag_setting, secret, variable
+from sherpa_py.support.sessions import async_session, read_at_most
+from sherpa_py.support.tasks import monotonic
+
+QUERY_TIMEOUT = 5
+CONNECTIONS = 32
+SLOW_QUERY = 1
+SLOW_CONNECTIONS = 8
+LARGEST_REPLY = 2**20
+
+NOT_CONFIGURED = Unknown("no Prometheus is configured; set --metric-provider-prometheus-addr")
+
+
+def prometheus_endpoint(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Endpoint | None:
+    addr, token_file, ca = (
+        flag_setting(flags, f"metric-provider-prometheus-{name}")
+        for name in ("addr", "token-file", "ca-path")
+    )
+    if not addr.value:
+        return None
+    url, headers = address(addr)
+    if token := secret(variable(environ, "SHERPA_METRIC_PROVIDER_PROMETHEUS_TOKEN"), token_file):
+        headers = {"Authorization": f"Bearer {token}"}
+    return Endpoint(url, headers, client_tls(url, ca))
+
+
+class Prometheus:
+    """Groups that share a query share its answer for `fresh_for` seconds."""
+
+    def __init__(self, endpoint: Endpoint, fresh_for: float, observe: Callable[[bool], None]) -> None:
+        self._endpoint = endpoint
+        self._fresh_for = fresh_for
+        self._observe = observe
+        self._session = async_session(endpoint, CONNECTIONS)
+        self._answers: dict[str, asyncio.Task[float | Unknown]] = {}
+        # Queries that were slow last time share a few connections, and leave the rest to the others.
+        self._slow: dict[str, float] = {}
+        self._lanes = {
+            False: asyncio.Semaphore(CONNECTIONS - SLOW_CONNECTIONS),
+            True: asyncio.Semaphore(SLOW_CONNECTIONS),
+        }
+
+    async def close(self) -> None:
+        for answer in self._answers.values():
+            answer.cancel()
+        await self._session.close()
+
+    async def query(self, query: str) -> float | Unknown:
+        if query not in self._answers:
+            self._answers[query] = asyncio.create_task(self._shared(query), name="prometheus query")
+        return await asyncio.shield(self._answers[query])
+
+    async def _shared(self, query: str) -> float | Unknown:
+        began = sent = monotonic()
+        try:
+            async with asyncio.timeout(QUERY_TIMEOUT), self._lanes[query in self._slow]:
+                sent = monotonic()
+                answer = await self._ask(query)
+                self._slow.pop(query, None)
+        except TimeoutError:
+            answer = Unknown(f"Prometheus gave no answer within {QUERY_TIMEOUT} s")
+        finally:
+            loop = asyncio.get_running_loop()
+            loop.call_at(began + self._fresh_for, self._answers.pop, query)
+        if (now := monotonic()) - sent > SLOW_QUERY:
+            self._slow = {q: at for q, at in self._slow.items() if now - at < 3600} | {query: now}
+        self._observe(not isinstance(answer, Unknown))
+        return answer
+
+    async def _ask(self, query: str) -> float | Unknown:
+        url, params = f"{self._endpoint.url}/api/v1/query", {"query": query, "timeout": str(QUERY_TIMEOUT)}
+        try:
+            async with self._session.get(url, params=params, allow_redirects=False) as response:
+                body = await read_at_most(response, LARGEST_REPLY)
+        except (aiohttp.ClientError, OSError) as error:
+            return Unknown(f"Prometheus: {self._endpoint.unreachable(error)}")
+        if body is None:
+            return Unknown("the query's result is over 1 MiB; aggregate it to one series")
+        try:
+            reply = msgspec.json.decode(body)
+            if reply["status"] == "success":
+                return _value(reply["data"]["resultType"], reply["data"]["result"])
+            said = str(reply["error"])
+        except (msgspec.DecodeError, LookupError, TypeError, ValueError):
+            said = body.decode(errors="replace")
+        return Unknown(f"Prometheus answered {response.status}: {self._endpoint.scrub(said)}")
+
+
+def _value(kind: str, result: Any) -> float | Unknown:
+    if kind not in ("scalar", "vector"):
+        return Unknown("the query's result is not a scalar or an instant vector")
+    if not result:
+        return Unknown("the query's result is empty")
+    if kind == "vector" and len(result) > 1:
+        return Unknown(f"the query gave {len(result)} series; aggregate them, for instance with sum()")
+    value = float((result[0]["value"] if kind == "vector" else result)[1])
+    if not math.isfinite(value):
+        return Unknown(f"the query's result is {'NaN' if math.isnan(value) else 'infinite'}")
+    return value

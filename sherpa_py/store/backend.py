@@ -1,0 +1,74 @@
+"""The small interface that every store offers: keys and values, and the right to write them."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Protocol
+
+from msgspec import Struct
+
+Changes = Mapping[str, bytes | None]  # None deletes the key
+
+
+class StoreError(Exception):
+    """The store can't be used now. A write that raised this may still have happened."""
+
+
+class NotLeaderError(StoreError):
+    def __init__(self) -> None:
+        super().__init__("this server is not the leader")
+
+
+class Member(Struct, frozen=True):
+    ID: str
+    Addr: str
+    AdvertiseAddr: str
+
+
+class Backend(Protocol):
+    name: str
+    shared: bool  # whether other servers may lead it
+    leader: Member | None
+    missed_renewals: int
+
+    async def elect(self) -> None:
+        """Return once this server leads. Raises StoreError while the store is out of reach."""
+
+    async def hold(self) -> None:
+        """Keep the lead, and return when it is lost."""
+
+    def leads(self) -> bool:
+        """Whether the lease holds at this instant. Safe to call from any thread."""
+
+    async def resign(self) -> None: ...
+
+    async def read(self, prefix: str = "") -> dict[str, bytes]: ...
+
+    async def write(self, changes: Changes) -> None:
+        """All or nothing, and only while this server leads. At most `LARGEST_WRITE` keys."""
+
+    def close(self) -> None: ...
+
+
+LARGEST_WRITE = 60
+
+
+class Private:
+    """Leadership of a store that no other server can open."""
+
+    shared = False
+    missed_renewals = 0
+
+    def __init__(self, member: Member) -> None:
+        self.leader: Member | None = member
+
+    async def elect(self) -> None:
+        """There is nobody to compete with."""
+
+    async def hold(self) -> None:
+        await asyncio.Event().wait()
+
+    def leads(self) -> bool:
+        return True
+
+    async def resign(self) -> None:
+        """There is nobody to hand over to."""

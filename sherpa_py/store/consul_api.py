@@ -1,0 +1,141 @@
+"""Consul's variables and the few calls that we make. The only module that imports py-consul."""
+
+import base64
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import requests
+from consul.std import HTTPClient
+
+from sherpa_py.store.backend import StoreError
+from sherpa_py.support.endpoint import Endpoint, address, basic_auth, client_tls, flag, secret, variable
+from sherpa_py.support.sessions import blocking_session
+from sherpa_py.support.tasks import in_thread
+
+CALL_TIMEOUT = 3
+SESSION_TTL = 10
+WATCH_FOR = 60
+
+
+def consul_endpoint(environ: Mapping[str, str]) -> Endpoint:
+    get = partial(variable, environ)
+    url, headers = address(get("CONSUL_HTTP_ADDR"), "127.0.0.1:8500")
+    if flag(get("CONSUL_HTTP_SSL"), False):
+        url = url.replace("http://", "https://", 1)
+    headers |= basic_auth(get("CONSUL_HTTP_AUTH").value)
+    if token := secret(get("CONSUL_HTTP_TOKEN"), get("CONSUL_HTTP_TOKEN_FILE")):
+        headers["X-Consul-Token"] = token
+    tls = client_tls(
+        url,
+        get("CONSUL_CACERT"),
+        get("CONSUL_CAPATH"),
+        (get("CONSUL_CLIENT_CERT"), get("CONSUL_CLIENT_KEY")),
+        verify=flag(get("CONSUL_HTTP_SSL_VERIFY"), True),
+    )
+    return Endpoint(url, headers, tls, get("CONSUL_TLS_SERVER_NAME").value if tls else None)
+
+
+class RolledBackError(StoreError):
+    """Consul refused a transaction, and applied none of it."""
+
+
+class Entry(NamedTuple):
+    value: bytes
+    session: str
+
+
+def operation(verb: str, key: str, value: bytes | None = None, **fields: Any) -> dict[str, Any]:
+    encoded = {} if value is None else {"Value": base64.b64encode(value).decode()}
+    return {"KV": {"Verb": verb, "Key": key, **encoded, **fields}}
+
+
+class ConsulApi:
+    """Built on py-consul's HTTP client alone.
+
+    Its `Consul` class misreads the TLS variables and sends no token with transactions, so the token
+    travels in the session's headers instead.
+    """
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self._http = HTTPClient(scheme=urlsplit(endpoint.url).scheme, connections_timeout=CALL_TIMEOUT)
+        self._http.base_uri = endpoint.url
+        self._http.session = blocking_session(endpoint, 8)
+
+    def close(self) -> None:
+        self._http.session.close()
+
+    async def tree(self, prefix: str) -> dict[str, bytes]:
+        found, _ = await self._call(self._http.get, f"/v1/kv/{prefix}", [("recurse", ""), ("consistent", "")])
+        return {item["Key"]: _entry(item).value for item in found or ()}
+
+    async def watch(self, key: str, index: int = 0) -> tuple[Entry | None, int]:
+        """The key and its index; with an index, once it has changed or a minute has passed."""
+        params = [("index", str(index)), ("wait", f"{WATCH_FOR}s")] if index else []
+        found, index = await self._call(self._http.get, f"/v1/kv/{key}", params)
+        return _entry(found[0]) if found else None, max(index, 1)
+
+    async def transact(self, operations: list[dict[str, Any]]) -> None:
+        await self._call(self._http.put, "/v1/txn", data=json.dumps(operations))
+
+    async def create_session(self) -> str:
+        # No node checks: the TTL alone ends the session, so that the lease can be counted from it.
+        body = {"Name": "Sherpa Lock", "TTL": f"{SESSION_TTL}s", "LockDelay": "1ms", "Checks": []}
+        reply, _ = await self._call(self._http.put, "/v1/session/create", data=json.dumps(body))
+        if not isinstance(reply, dict):
+            raise StoreError(f"the reply from {self.endpoint.url} is not Consul's")
+        return str(reply["ID"])
+
+    async def renew_session(self, session: str) -> bool:
+        return bool((await self._call(self._http.put, f"/v1/session/renew/{session}"))[0])
+
+    async def destroy_session(self, session: str) -> None:
+        await self._call(self._http.put, f"/v1/session/destroy/{session}")
+
+    async def may_write(self, key: str) -> bool:
+        """Consul checks the token, and then rolls this back: a key can't both exist and not."""
+        impossible = [operation("check-not-exists", key), operation("get", key), operation("set", key, b"")]
+        return await _permitted(self.transact(impossible))
+
+    async def may_create_sessions(self) -> bool:
+        """Consul checks the token, and then rejects a TTL this short."""
+        return await _permitted(self._call(self._http.put, "/v1/session/create", data='{"TTL": "1ns"}'))
+
+    async def get(self, path: str) -> Any:
+        return (await self._call(self._http.get, path))[0]
+
+    async def _call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, int]:
+        try:
+            response = await in_thread(lambda: method(lambda reply: reply, *args, **kwargs))
+        except (requests.RequestException, OSError) as error:
+            raise StoreError(f"Consul: {self.endpoint.unreachable(error)}") from None
+        if response.code not in (200, 404):
+            hint = "; check CONSUL_HTTP_TOKEN's rights" if "ermission denied" in response.body else ""
+            message = f"Consul answered {response.code}: {self.endpoint.scrub(response.body)}{hint}"
+            raise (RolledBackError if response.code == 409 else StoreError)(message)
+        try:
+            index = int(response.headers.get("X-Consul-Index", 0))
+            return json.loads(response.body) if response.code == 200 else None, index
+        except ValueError:
+            raise StoreError(f"the reply from {self.endpoint.url} is not Consul's") from None
+
+
+async def _permitted(doomed: Awaitable[object]) -> bool:
+    try:
+        await doomed
+    except StoreError as error:
+        if not isinstance(error, RolledBackError) and "TTL" not in str(error) and not is_denial(error):
+            raise
+        return not is_denial(error)
+    return True
+
+
+def is_denial(error: StoreError) -> bool:
+    return "permission denied" in str(error).lower()
+
+
+def _entry(item: dict[str, Any]) -> Entry:
+    return Entry(base64.b64decode(item.get("Value") or ""), item.get("Session") or "")

@@ -1,0 +1,119 @@
+"""Stores for a single server: a SQLite file, and memory for a dry run."""
+
+import fcntl
+import sqlite3
+import threading
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import TypeVar
+
+import platformdirs
+
+from sherpa_py.store.backend import Changes, Member, Private, StoreError
+from sherpa_py.support.endpoint import SettingError
+from sherpa_py.support.tasks import in_thread
+
+T = TypeVar("T")
+_FLAG = "--storage-path"
+
+
+def default_path(environ: Mapping[str, str]) -> Path:
+    # systemd joins several state directories with colons.
+    folder = environ.get("STATE_DIRECTORY", "").partition(":")[0]
+    return Path(folder or platformdirs.user_state_dir("sherpa")) / "sherpa.db"
+
+
+class FileBackend(Private):
+    name = "SQLite"
+
+    def __init__(self, path: Path, member: Member) -> None:
+        super().__init__(member)
+        self._path = path
+        self._turn = threading.Lock()
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._claim = Path(f"{path.resolve()}.lock").open("w")  # noqa: SIM115
+            fcntl.flock(self._claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._database = sqlite3.connect(path, check_same_thread=False)
+            self._database.execute(
+                "CREATE TABLE IF NOT EXISTS kv (key TEXT PRIMARY KEY, value BLOB NOT NULL)"
+            )
+        except BlockingIOError:
+            raise SettingError(
+                f"another Sherpa server is already using the state file {path}; stop it, give this one "
+                f"its own {_FLAG}, or share state with --storage-consul-enabled"
+            ) from None
+        except (OSError, sqlite3.Error) as error:
+            raise SettingError(f"can't use the state file {path}: {error}; move it with {_FLAG}") from None
+
+    async def read(self, prefix: str = "") -> dict[str, bytes]:
+        return await self._use(lambda: _rows(self._database, prefix))
+
+    async def write(self, changes: Changes) -> None:
+        def write() -> None:
+            with self._database:
+                for key, value in changes.items():
+                    if value is None:
+                        self._database.execute("DELETE FROM kv WHERE key = ?", (key,))
+                    else:
+                        self._database.execute("REPLACE INTO kv VALUES (?, ?)", (key, value))
+
+        await self._use(write)
+
+    async def _use(self, call: Callable[[], T]) -> T:
+        def in_turn() -> T:
+            try:
+                with self._turn:
+                    return call()
+            except sqlite3.Error as error:
+                raise StoreError(f"the state file {self._path}: {error}") from None
+
+        return await in_thread(in_turn)
+
+    def close(self) -> None:
+        with self._turn:
+            self._database.close()
+        self._claim.close()
+
+
+def _rows(database: sqlite3.Connection, prefix: str) -> dict[str, bytes]:
+    query = "SELECT key, CAST(value AS BLOB) FROM kv WHERE substr(key, 1, ?) = ?"
+    return dict(database.execute(query, (len(prefix), prefix)))
+
+
+async def copy_of_file(path: Path) -> dict[str, bytes]:
+    """The file's contents, read without claiming or changing it."""
+    if not path.exists():
+        return {}
+    try:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+            return _rows(database, "")
+    except sqlite3.Error as error:
+        raise StoreError(f"the state file {path}: {error}") from None
+
+
+class MemoryBackend(Private):
+    """Starts as a copy of the real store, so that a dry run sees its policies and cooldowns."""
+
+    name = "In Memory"
+
+    def __init__(self, member: Member, seed: Callable[[], Awaitable[dict[str, bytes]]] | None = None) -> None:
+        super().__init__(member)
+        self._seed = seed
+        self.values: dict[str, bytes] = {}
+
+    async def read(self, prefix: str = "") -> dict[str, bytes]:
+        if self._seed:
+            self.values, self._seed = await self._seed(), None
+        return {key: value for key, value in self.values.items() if key.startswith(prefix)}
+
+    async def write(self, changes: Changes) -> None:
+        for key, value in changes.items():
+            if value is None:
+                self.values.pop(key, None)
+            else:
+                self.values[key] = value
+
+    def close(self) -> None:
+        """Nothing is held open."""

@@ -1,0 +1,101 @@
+"""What is stored, and under which keys. docs/storage.md describes this format; keep the two in step."""
+
+from typing import Any
+from urllib.parse import quote, unquote
+
+from msgspec import Struct
+
+from sherpa_py.decide.model import Kept
+from sherpa_py.policy.model import GroupKey
+
+FORMAT_VERSION = 1
+FORMAT_KEY = "ext/format"
+CLUSTER_KEY = "cluster/info"
+
+COMPLETED, FAILED = "Completed", "Failed"
+FROM_API, FROM_AUTOSCALER = "API", "InternalAutoscaler"
+
+
+class Cluster(Struct, frozen=True):
+    ID: str
+    Name: str
+
+
+class EventDetails(Struct, frozen=True):
+    Count: int
+    Direction: str
+
+
+class Event(Struct, frozen=True):
+    ID: str
+    EvalID: str
+    Source: str
+    Time: int  # Unix nanoseconds
+    Status: str
+    Details: EventDetails
+    Meta: dict[str, str] | None = None
+
+    @property
+    def seconds(self) -> float:
+        return self.Time / 1e9
+
+
+class Intent(Struct, frozen=True, rename="pascal"):
+    """A scale call that may have been sent, and whose outcome is not recorded yet."""
+
+    time: float
+    previous: int
+    count: int
+    job_modify_index: int
+    job_version: int
+    source: str
+    meta: dict[str, str]
+
+
+class GroupRecord(Struct, frozen=True, rename="pascal", omit_defaults=True):
+    policy: dict[str, Any] | None = None  # the meta policy in force
+    kept: Kept = Kept()
+    drain_at: tuple[str, str] | None = None  # the port label and path of drains under way
+    gone_since: float | None = None  # when its job was purged
+
+
+Name = tuple[str, ...]  # namespace, job and group; for events and intents, then an ID
+
+
+class Layout:
+    """Sherpa 0.4.2's keys for what it can read there, and `ext/<table>/…` for everything else."""
+
+    def __init__(self, home: str) -> None:
+        self._home = home
+
+    def key(self, table: str, name: Name) -> str:
+        namespace, job, group, *rest = name
+        if namespace == self._home and "/" not in job + group:
+            if table == "policies":
+                return f"policies/{job}/{group}"
+            if table == "events" and ":" not in group:
+                return f"state/events/{rest[0]}/{job}:{group}"
+            if table == "latest-events" and ":" not in group:
+                return f"state/latest-events/{job}:{group}"
+        # The marker stands for "every job" or "every group", and keeps a key from ending in a slash.
+        return "/".join(["ext", table, *(quote(part, safe="") or "*" for part in name)])
+
+    def parse(self, key: str) -> tuple[str, Name] | None:
+        area, _, rest = key.partition("/")
+        table, _, tail = rest.partition("/")
+        if key.endswith("/") or not tail:
+            return None
+        if area == "ext":
+            return table, tuple("" if part == "*" else unquote(part) for part in tail.split("/"))
+        if area == "policies":
+            return area, (self._home, *rest.rsplit("/", 1))
+        if area == "state" and table == "latest-events":
+            return table, (self._home, *tail.rsplit(":", 1))
+        if area == "state" and table == "events":
+            event_id, _, label = tail.partition("/")
+            return table, (self._home, *label.rsplit(":", 1), event_id)
+        return None
+
+
+def group_of(name: Name) -> GroupKey:
+    return GroupKey(*name[:3])

@@ -1,0 +1,90 @@
+"""The store's values as typed tables."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from sherpa_py.decide.model import Override
+from sherpa_py.policy import parse
+from sherpa_py.store.records import Event, GroupRecord, Intent, Layout, Name
+from sherpa_py.support.values import json_document
+
+T = TypeVar("T")
+
+
+class Table(dict[Name, T], Generic[T]):
+    """Read it as a dict; change it by passing `put` and `drop` to `State.write`."""
+
+    def __init__(
+        self,
+        name: str,
+        decode: Callable[[bytes], T],
+        encode: Callable[[T], bytes] = msgspec.json.encode,
+        parts: int = 3,
+    ) -> None:
+        super().__init__()
+        self.name, self.decode, self.encode, self.parts = name, decode, encode, parts
+
+    def put(self, name: Name, value: T) -> "Edit":
+        return Edit(self, name, value)
+
+    def drop(self, name: Name) -> "Edit":
+        return Edit(self, name, None)
+
+
+class Edit(NamedTuple):
+    table: Table[Any]
+    name: Name
+    value: Any
+
+
+def _of(shape: type[T]) -> Callable[[bytes], T]:
+    return msgspec.json.Decoder(shape).decode
+
+
+def _read_policy(raw: bytes) -> parse.Parsed:
+    """An unreadable policy is an invalid one, so that its group is reported and left alone."""
+    try:
+        return parse.from_json(json_document(raw))
+    except ValueError as error:
+        return parse.Parsed(faults=(parse.Fault("policy", f"the stored policy can't be read: {error}"),))
+
+
+def _write_policy(parsed: parse.Parsed) -> bytes:
+    assert parsed.policy
+    return msgspec.json.encode(parse.to_json(parsed.policy))
+
+
+class Tables:
+    def __init__(self, home: str) -> None:
+        self.policies = Table("policies", _read_policy, _write_policy)
+        self.events = Table("events", _of(Event), parts=4)
+        self.latest = Table("latest-events", _of(Event))
+        self.intents = Table("intents", _of(Intent), parts=4)
+        self.groups = Table("groups", _of(GroupRecord))
+        self.pauses = Table("pauses", _of(Override))
+        self.pins = Table("pins", _of(Override))
+        self.unreadable: dict[str, str] = {}  # by key, why
+        self.layout = Layout(home)
+        self.found_at: dict[
+            tuple[str, Name], str
+        ] = {}  # values under a key other than the one we would write
+
+    def load(self, values: Mapping[str, bytes]) -> None:
+        tables = {table.name: table for table in vars(self).values() if isinstance(table, Table)}
+        # `ext/` last: where both places hold a value, that one is ours and the newer.
+        for key in sorted(values, key=lambda key: key.startswith("ext/")):
+            if (place := self.layout.parse(key)) and place[0] in tables:
+                self._load(tables[place[0]], place[1], key, values[key])
+
+    def _load(self, table: Table[Any], name: Name, key: str, raw: bytes) -> None:
+        try:
+            if len(name) != table.parts:
+                raise ValueError("the key has the wrong form")
+            table[name] = table.decode(raw)
+        except (ValueError, RecursionError, msgspec.DecodeError) as error:
+            self.unreadable[key] = str(error)
+            return
+        if key != self.layout.key(table.name, name):
+            self.found_at[table.name, name] = key

@@ -1,0 +1,58 @@
+"""Blocking calls, retries and waits, for code on the event loop."""
+
+import asyncio
+import contextlib
+import random
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Clock = Callable[[], float]  # seconds since the epoch
+
+
+async def in_thread(call: Callable[[], T]) -> T:
+    """Unlike `asyncio.to_thread`, a call that hangs can't hold up the exit or use up a shared pool."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(call())
+            except BaseException as error:
+                result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(result)
+
+
+def backoff(failures: int, longest: float, first: float = 1) -> float:
+    """The pause after so many failures in a row. Jitter keeps servers from retrying in step."""
+    return min(first * 2.0 ** min(failures - 1, 20), longest) * random.uniform(0.8, 1)
+
+
+async def wait_for(event: asyncio.Event, seconds: float) -> bool:
+    """Whether the event is set within that time."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
+
+
+async def first_of(**jobs: Coroutine[Any, Any, object]) -> str:
+    """Run named tasks until one ends, stop the others, and return its name or raise its error."""
+    tasks = [asyncio.create_task(job, name=name) for name, job in jobs.items()]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    ended = done.pop()
+    ended.result()
+    return ended.get_name()
+
+
+def monotonic() -> float:
+    return asyncio.get_running_loop().time()
