@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from sherpa_py.decide.census import Allocation, Census, Unknown
 from sherpa_py.decide.reasons import ACTIONS, Reason
+from sherpa_py.policy.model import Policy
 
 
 class Override(Struct, frozen=True, rename="pascal"):
@@ -96,7 +97,7 @@ class Window(Struct, frozen=True):
 class Memory(Struct, frozen=True):
     kept: Kept = Kept()
     lowest: Window = Window()  # the lowest count that each evaluation would have accepted
-    demand: Mapping[str, tuple[tuple[float, float], ...]] = {}  # for each target: (time, demand)
+    demand: Mapping[str, tuple[tuple[float, float], ...]] = {}  # what targets.py remembers
     unknown_since: float | None = None
     missing_since: float | None = None
     memory_steps: tuple[tuple[int, float], ...] = ()  # (count, memory use) at each scale-out for memory
@@ -157,3 +158,13 @@ class Decision(Struct, frozen=True):
     @property
     def acts(self) -> bool:
         return self.reason in ACTIONS
+
+
+class Evaluation(Struct, frozen=True):
+    """A decision with what it rested on. A group that is left alone has no snapshot."""
+
+    time: float
+    decision: Decision
+    memory: Memory = Memory()
+    policy: Policy | None = None
+    snapshot: Snapshot | None = None

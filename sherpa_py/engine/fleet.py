@@ -1,0 +1,218 @@
+"""Nomad's jobs, allocations and deployments, in memory. The stream is a hint; re-listing is the truth."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing
+from itertools import count
+from math import inf
+
+import structlog
+
+from sherpa_py.engine.jobs import JobView
+from sherpa_py.nomad.calls import NomadCalls
+from sherpa_py.nomad.feeds import NomadFeeds
+from sherpa_py.nomad.model import Change, Deployment, JobSeen, NomadError, Placement
+from sherpa_py.policy.model import GroupKey, JobKey
+from sherpa_py.support.tasks import backoff, monotonic, wait_for
+
+log = structlog.get_logger()
+
+RELIST_EVERY = 60
+
+
+class Fleet:
+    def __init__(self, nomad: NomadCalls, feeds: NomadFeeds, interval: float) -> None:
+        self.jobs: dict[JobKey, JobView] = {}
+        self.placements: dict[GroupKey, dict[str, Placement]] = {}
+        self.deployments: dict[JobKey, Deployment] = {}
+        self.loaded = False  # every job has been fetched once
+        self.streaming = False
+        self.failure: str | None = None
+        self.failing_since = inf
+        self.on_change: Callable[[JobKey | None], None] = lambda key: None  # None: every job
+        self.nomad = nomad
+        self._feeds = feeds
+        self._poll_every = min(max(interval, 2), 10)
+        self._listed: set[JobKey] = set()
+        self._listed_at = -inf
+        self._relist = asyncio.Event()
+        self._journal: list[Change] | None = None
+        self._wanted: set[JobKey] = set()
+        self._unloaded: set[JobKey] = set()
+        self._to_fetch: asyncio.Queue[JobKey] = asyncio.Queue()
+        self._tickets = count()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._follow_stream(), name="event stream")
+            tasks.create_task(self._keep_listing(), name="re-list")
+            for _ in range(self.nomad.connections):
+                tasks.create_task(self._fetch_jobs(), name="job fetcher")
+
+    def want(self, key: JobKey) -> None:
+        """Have the job fetched again soon."""
+        if key not in self._wanted:
+            self._wanted.add(key)
+            self._to_fetch.put_nowait(key)
+
+    def doubt(self) -> None:
+        """Other calls to Nomad are failing, so find out soon whether it is there at all."""
+        if not self.failure and monotonic() - self._listed_at > self._poll_every:
+            self._relist.set()
+
+    async def refresh(self, key: JobKey) -> JobView | None:
+        """Read everything that a scale call rests on. The job comes first: its index vouches for the rest."""
+        await self._fetch(key)
+        if view := self.jobs.get(key):
+            await view.read_scalings(self.nomad)
+            if deployment := await self.nomad.deployment(key):
+                self._apply(deployment)
+        return view
+
+    def deployment(self, view: JobView) -> Deployment | None:
+        """The job's latest, unless that belongs to a purged job of the same name."""
+        latest = self.deployments.get(view.job.key)
+        return latest if latest and latest.job_create_index == view.job.create_index else None
+
+    async def _fetch(self, key: JobKey) -> None:
+        ticket = next(self._tickets)
+        job = await self.nomad.job(key)
+        if not job:
+            self._listed.discard(key)
+        known = self.jobs.get(key)
+        if (known and (known.ticket > ticket or known.job == job)) or not (known or job):
+            return
+        if job:
+            self.jobs[key] = JobView(job, ticket, new=self.loaded)
+        else:
+            del self.jobs[key]
+        self.on_change(key)
+
+    async def _fetch_jobs(self) -> None:
+        failures = 0
+        while True:
+            key = await self._to_fetch.get()
+            self._wanted.discard(key)
+            try:
+                await self._fetch(key)
+                failures = 0
+            except NomadError as error:
+                if not self.failure:
+                    log.warning("can't read a job", namespace=key.namespace, job=key.job, error=str(error))
+                if error.status in (None, 429) or error.status >= 500:
+                    failures += 1
+                    await asyncio.sleep(backoff(failures, 10))
+                    # Beyond that, the next re-list asks again.
+                    if failures < 3:
+                        self.want(key)
+                        continue
+            self._unloaded.discard(key)
+            self._note_if_loaded()
+
+    def _note_if_loaded(self) -> None:
+        if not self.loaded and not self._unloaded and self._listed_at > -inf:
+            self.loaded = True
+            log.info("read the fleet", jobs=len(self.jobs))
+            self.on_change(None)
+
+    def has_unread(self, key: JobKey) -> bool:
+        """Whether the job may exist although it is not among `jobs`."""
+        return key not in self.jobs and (not self.loaded or key in self._listed)
+
+    async def _keep_listing(self) -> None:
+        # Listing after the stream has opened leaves no gap between the two.
+        await wait_for(self._relist, 1)
+        failures = 0
+        while True:
+            self._relist.clear()
+            try:
+                await self._list()
+            except NomadError as error:
+                failures += 1
+                if not self.failure:
+                    log.error("can't list Nomad's jobs; retrying", error=str(error))
+                self.failure, self.failing_since = str(error), min(self.failing_since, monotonic())
+                await asyncio.sleep(backoff(failures, 10))
+                continue
+            if self.failure:
+                log.info("Nomad answers again")
+            failures, self.failure, self.failing_since = 0, None, inf
+            await wait_for(self._relist, RELIST_EVERY if self.streaming else self._poll_every)
+
+    async def _list(self) -> None:
+        journal: list[Change] = []
+        self._journal = journal
+        try:
+            jobs = await self.nomad.jobs()
+            placements = await self.nomad.allocations()
+            deployments = await self.nomad.deployments()
+        finally:
+            self._journal = None
+        before = self.deployments
+        self.placements, self.deployments = {}, {}
+        self._listed = {job.key for job in jobs}
+        purged = [JobSeen(key, None) for key in self.jobs.keys() - self._listed]
+        # Events that came during the listing may be newer than it.
+        changes: list[Change] = [*placements, *deployments, *jobs, *purged, *journal]
+        for change in changes:
+            self._record(change)
+        for key, deployment in self.deployments.items():
+            if key in before and before[key].active and not deployment.active:
+                self.on_change(key)
+        if self._listed_at == -inf:
+            self._unloaded = set(self._wanted)
+        self._listed_at = monotonic()
+        self._note_if_loaded()
+
+    async def _follow_stream(self) -> None:
+        failures = 0
+        while True:
+            opened = monotonic()
+            try:
+                async with aclosing(self._feeds.changes()) as frames:
+                    async for changes in frames:
+                        if not self.streaming:
+                            self.streaming = True
+                            self._relist.set()
+                        for change in changes:
+                            self._apply(change)
+            except NomadError as error:
+                failures = 1 if self.streaming and monotonic() - opened > 5 else failures + 1
+                if failures == 1:
+                    log.warning("no event stream from Nomad; polling instead", error=str(error))
+                if self.streaming or self._listed_at == -inf:
+                    self.streaming = False
+                    self._relist.set()
+                await asyncio.sleep(backoff(failures, RELIST_EVERY))
+
+    def _apply(self, change: Change) -> None:
+        if self._journal is not None:
+            self._journal.append(change)
+        if self._listed_at == -inf:
+            return  # a job must not be judged before its allocations are known
+        if urgent := self._record(change):
+            self.on_change(urgent)
+
+    def _record(self, change: Change) -> JobKey | None:
+        """Returns the job if it should be evaluated at once."""
+        if isinstance(change, JobSeen):
+            known = self.jobs.get(change.key)
+            if (known.job.modify_index if known else None) != change.modify_index:
+                self.want(change.key)
+            return None
+        if isinstance(change, Deployment):
+            latest = self.deployments.get(change.key)
+            if latest and latest.order >= change.order:
+                return None
+            self.deployments[change.key] = change
+            return None if change.active else change.key
+        group = self.placements.setdefault(change.key, {})
+        held = group.get(change.id)
+        if not held or held.modify_index < change.modify_index:
+            if change.allocation:
+                group[change.id] = change
+            elif held:
+                del group[change.id]
+        if not group:
+            del self.placements[change.key]
+        return change.key.job_key if held and change.node_left and not held.node_left else None

@@ -1,0 +1,81 @@
+"""One version of a job, with the further facts that are fetched only when a decision needs them."""
+
+import asyncio
+from collections.abc import Sequence
+from math import inf
+
+from sherpa_py.decide.census import STARTING_LIMIT, Allocation, Phase
+from sherpa_py.decide.model import Scaling, Shortage
+from sherpa_py.nomad.calls import NomadCalls
+from sherpa_py.nomad.model import Deployment, Job
+from sherpa_py.support.tasks import monotonic
+
+# A new version's deployment and its scaling event both appear a moment after the version itself.
+SETTLES_IN = 2
+SHORTAGE_FRESH_FOR = 15
+
+
+class JobView:
+    def __init__(self, job: Job, ticket: int, new: bool) -> None:
+        self.job = job
+        self.ticket = ticket  # orders fetches that overlap
+        self.meta_policies = {} if job.stopped else job.policies()
+        self.scalings: dict[str, list[Scaling]] | None = None
+        self._seen_at = monotonic() if new else -inf
+        self._versions: dict[str, int | None] = {}
+        self._shortages: dict[str, tuple[object, float, Shortage | None]] = {}
+
+    @property
+    def _just_made(self) -> bool:
+        return monotonic() - self._seen_at < SETTLES_IN
+
+    async def read_scalings(self, nomad: NomadCalls) -> None:
+        scalings = await nomad.scalings(self.job.key)
+        if self._just_made and not self.made_by_scaling(scalings):
+            await asyncio.sleep(0.5)
+            scalings = await nomad.scalings(self.job.key)
+        self.scalings = scalings
+
+    def made_by_scaling(self, scalings: dict[str, list[Scaling]]) -> bool:
+        return any(events and events[0].time >= self.job.submitted_at for events in scalings.values())
+
+    def last_scaling(self, group: str) -> Scaling | None:
+        return next(iter((self.scalings or {}).get(group, ())), None)
+
+    def deploying(self, deployment: Deployment | None) -> bool:
+        if deployment and (deployment.active or deployment.job_version >= self.job.version):
+            return deployment.active
+        return self.job.uses_deployments and self._just_made
+
+    async def failed_release(
+        self, nomad: NomadCalls, deployment: Deployment | None, allocations: Sequence[Allocation], now: float
+    ) -> bool:
+        """Whether a rollout stopped half way, so that any scale call would restart it."""
+        running = [a for a in allocations if a.phase is Phase.RUNNING]
+        if deployment is None:
+            # Nomad forgets a failed deployment after a while; the older allocations remain.
+            old = any(a.job_version is not None and a.job_version < self.job.version for a in running)
+            return old and self.job.uses_deployments and now - self.job.submitted_at > STARTING_LIMIT
+        if any(allocation.id not in self._versions for allocation in running):
+            versions = await nomad.job_versions_of_allocations(self.job.key)
+            self._versions = dict.fromkeys(a.id for a in running) | versions
+        known = (self._versions.get(allocation.id) for allocation in running)
+        return any(version is not None and version < deployment.job_version for version in known)
+
+    async def shortage(
+        self, nomad: NomadCalls, deployment: Deployment | None, group: str, missing: int
+    ) -> Shortage | None:
+        """Whether the group's missing allocations lack room, as opposed to being about to be placed."""
+        situation = (missing, deployment)
+        asked_about, expires, shortage = self._shortages.get(group, (None, 0, None))
+        if asked_about != situation or monotonic() > expires:
+            blocked, why = await nomad.placement_failures(self.job.key)
+            failed = (
+                deployment and deployment.status == "failed" and deployment.job_version == self.job.version
+            )
+            shortage = None
+            if failed or (blocked and group in why):
+                shortage = Shortage(missing, why.get(group, "the deployment failed before they were placed"))
+            fresh_for = SHORTAGE_FRESH_FOR if shortage else 0
+            self._shortages[group] = (situation, monotonic() + fresh_for, shortage)
+        return shortage

@@ -1,0 +1,71 @@
+"""Posts notifications to a webhook, in JSON that Slack accepts too. A slow receiver delays nothing else."""
+
+import asyncio
+import html
+
+import aiohttp
+import structlog
+
+from sherpa_py.policy.model import GroupKey
+from sherpa_py.support.tasks import Clock, backoff
+from sherpa_py.support.text import printable
+
+log = structlog.get_logger()
+
+QUEUE_LENGTH = 500
+ATTEMPTS = 3
+TIMEOUT = 10
+
+
+class Notifier:
+    """The URL is often the receiver's only secret, so it is never logged."""
+
+    def __init__(self, session: aiohttp.ClientSession, url: str | None, now: Clock) -> None:
+        self.dropped = 0
+        self._session = session
+        self._url = url
+        self._now = now
+        self._queue: asyncio.Queue[dict[str, object]] = asyncio.Queue(QUEUE_LENGTH)
+
+    def send(self, kind: str, sentence: str, key: GroupKey | None = None, reason: str | None = None) -> None:
+        if not self._url:
+            return
+        text = printable(f"{key.label} in {key.namespace}: {sentence}" if key else sentence)
+        # Slack reads <…> as a mention or a link.
+        message: dict[str, object] = {
+            "text": html.escape(text, quote=False),
+            "kind": kind,
+            "time": self._now(),
+        }
+        if key:
+            message |= {**key._asdict(), "reason": reason}
+        try:
+            self._queue.put_nowait(message)
+        except asyncio.QueueFull:
+            self.dropped += 1
+
+    async def run(self) -> None:
+        while True:
+            message = await self._queue.get()
+            for attempt in range(1, ATTEMPTS + 1):
+                problem, worth_retrying = await self._post(message)
+                if not worth_retrying or attempt == ATTEMPTS:
+                    break
+                await asyncio.sleep(backoff(attempt, 10))
+            if problem:
+                self.dropped += 1
+                log.warning("a notification was not delivered", error=problem)
+
+    async def _post(self, message: dict[str, object]) -> tuple[str | None, bool]:
+        assert self._url
+        try:
+            async with (
+                asyncio.timeout(TIMEOUT),
+                self._session.post(self._url, json=message, allow_redirects=False) as response,
+            ):
+                status = response.status
+        except TimeoutError:
+            return "no answer in time", False  # it may have arrived, and must not arrive twice
+        except (aiohttp.ClientError, OSError) as error:
+            return type(error).__name__, True
+        return None if status < 300 else f"the receiver answered {status}", status == 429 or status >= 500

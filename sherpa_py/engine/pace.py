@@ -1,0 +1,59 @@
+"""When evaluations are due, and whether they keep up."""
+
+from math import floor
+
+import structlog
+
+from sherpa_py.support.tasks import monotonic
+
+log = structlog.get_logger()
+
+STRETCHED = 1.2
+
+
+class Pace:
+    """A group that finishes late starts again at once and skips the ticks it missed, so nothing piles up."""
+
+    def __init__(self, interval: float) -> None:
+        self.interval = interval
+        self.period = interval  # the mean time between a group's evaluations, of late
+        self._origin = self._progress_at = monotonic()
+        self._periods = 0.0
+        self._starts = 0
+        self._warned = False
+
+    def next_tick(self, phase: float, after: float) -> float:
+        ticks = floor((after - self._origin) / self.interval - phase + 1e-6) + 1
+        return self._origin + (ticks + phase) * self.interval
+
+    def note_period(self, seconds: float) -> None:
+        self._periods += seconds
+        self._starts += 1
+
+    def note_progress(self) -> None:
+        self._progress_at = monotonic()
+
+    @property
+    def stalled_for(self) -> float | None:
+        """Every call has a time limit, so even in an outage some evaluation finishes sooner than this."""
+        idle = monotonic() - self._progress_at
+        return idle if idle > 3 * self.interval + 45 else None
+
+    def is_gap(self, seconds: float) -> bool:
+        return seconds > 3 * self.period + 30
+
+    def review(self) -> None:
+        if not self._starts:
+            return
+        self.period, self._periods, self._starts = self._periods / self._starts, 0, 0
+        stretched = self.period > STRETCHED * self.interval
+        if stretched and not self._warned:
+            log.warning(
+                "evaluations can't keep their interval and are stretched; "
+                "raise --nomad-max-connections or the interval, or split the fleet",
+                interval=self.interval,
+                period=round(self.period, 1),
+            )
+        elif self._warned and not stretched:
+            log.info("evaluations keep their interval again")
+        self._warned = stretched

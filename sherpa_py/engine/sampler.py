@@ -1,0 +1,136 @@
+"""Fetches allocations' stats within a fixed number of connections, and tells fresh from stale."""
+
+import asyncio
+import random
+from collections.abc import Callable, Sequence
+from math import inf
+from weakref import WeakValueDictionary
+
+from sherpa_py.decide.census import Allocation, Phase, Sample, TaskSample, Unknown
+from sherpa_py.nomad.feeds import NO_STATS, NomadFeeds
+from sherpa_py.nomad.model import NomadError
+from sherpa_py.support.tasks import backoff, monotonic
+
+PATIENCE = 1  # seconds for an ordinary call, unless answers have been slower of late
+PROBE_PATIENCE = 5
+LONGEST_REST = 30
+# Clients collect once a second, so two reads this close together may rightly see the same sample.
+SAME_SAMPLE_FOR = 2
+
+_HUNG = Unknown("its node did not answer in time")
+_THROTTLED = Unknown("Nomad answered 429, so stats calls are paused")
+_FROZEN = Unknown("its sample's timestamp has not advanced")
+
+
+class _Node:
+    __slots__ = ("__weakref__", "latency", "slots", "strikes")
+
+    def __init__(self, connections: int) -> None:
+        self.slots = asyncio.Semaphore(connections)
+        self.strikes = 0  # allocations that have newly hung since its last answer
+        self.latency = 0.0
+
+
+class Track:
+    """What the sampler remembers of one allocation. Its group holds it, so that it goes with the group."""
+
+    __slots__ = ("cause", "failures", "hung", "node", "rest_until", "stamps")
+
+    def __init__(self, node: _Node) -> None:
+        self.node = node
+        self.stamps: dict[str, tuple[float, float]] = {}  # task: its last timestamp, and when we first saw it
+        self.failures = 0
+        self.hung = False
+        self.rest_until = -inf
+        self.cause = _HUNG
+
+
+class Sampler:
+    """Calls that may hang again are probes: they share a few connections, and never wait for one."""
+
+    def __init__(self, feeds: NomadFeeds, on_silence: Callable[[], None]) -> None:
+        self._feeds = feeds
+        self._on_silence = on_silence
+        self._slots = asyncio.Semaphore(feeds.connections)
+        self._share = max(feeds.connections // 8, 1)
+        self._probes = 0
+        self._nodes: WeakValueDictionary[str, _Node] = WeakValueDictionary()
+        self._answered_at = -inf
+        self._throttles = 0
+        self._throttled_until = -inf
+
+    async def sample(
+        self, allocations: Sequence[Allocation], tracks: dict[str, Track]
+    ) -> dict[str, Sample | Unknown]:
+        running = {a.id: a for a in allocations if a.phase is Phase.RUNNING}
+        for gone in tracks.keys() - running.keys():
+            del tracks[gone]
+        for new in running.keys() - tracks.keys():
+            tracks[new] = Track(self._nodes.setdefault(running[new].node, _Node(self._share)))
+        samples = await asyncio.gather(*(self._one(name, tracks[name]) for name in running))
+        return dict(zip(running, samples, strict=True))
+
+    async def _one(self, allocation_id: str, track: Track) -> Sample | Unknown:
+        node = track.node
+        if monotonic() < track.rest_until:
+            return track.cause
+        if not track.hung:
+            async with node.slots:
+                if node.strikes < 2:
+                    async with self._slots:
+                        patience = min(max(PATIENCE, 3 * node.latency), PROBE_PATIENCE)
+                        return await self._ask(allocation_id, track, patience)
+        if self._probes >= self._share:
+            return _HUNG
+        self._probes += 1
+        try:
+            async with self._slots:
+                # Jitter keeps the same few allocations from getting every probe.
+                return await self._ask(allocation_id, track, PROBE_PATIENCE * random.uniform(0.8, 1))
+        finally:
+            self._probes -= 1
+
+    async def _ask(self, allocation_id: str, track: Track, patience: float) -> Sample | Unknown:
+        began = monotonic()
+        if began < self._throttled_until:
+            return _THROTTLED
+        try:
+            async with asyncio.timeout(patience):
+                tasks = await self._feeds.stats(allocation_id)
+        except TimeoutError:
+            track.node.strikes += not track.hung
+            track.hung = True
+            return self._failed(track, _HUNG)
+        except NomadError as error:
+            if error.status != 429:
+                return self._failed(track, Unknown(f"its stats call failed: {error}"))
+            if monotonic() >= self._throttled_until:
+                self._throttles += 1
+                self._throttled_until = monotonic() + backoff(self._throttles, LONGEST_REST)
+            return _THROTTLED
+        self._answered_at = now = monotonic()
+        if now >= self._throttled_until:
+            self._throttles = 0
+        track.failures, track.hung, track.node.strikes = 0, False, 0
+        track.node.latency = max(now - began, track.node.latency * 0.9)
+        return _fresh(tasks, track, now)
+
+    def _failed(self, track: Track, cause: Unknown) -> Unknown:
+        track.failures += 1
+        track.cause, track.rest_until = cause, monotonic() + backoff(track.failures, LONGEST_REST)
+        if monotonic() - self._answered_at > PROBE_PATIENCE:
+            self._on_silence()
+        return cause
+
+
+def _fresh(tasks: dict[str, TaskSample], track: Track, now: float) -> Sample | Unknown:
+    if not tasks:
+        return NO_STATS
+    fresh = {}
+    for name, task in tasks.items():
+        stamp, first_seen = track.stamps.get(name, (-inf, -inf))
+        if task.taken_at != stamp:
+            track.stamps[name] = (task.taken_at, now if task.taken_at > stamp else -inf)
+        if task.taken_at > stamp or (task.taken_at == stamp and now - first_seen < SAME_SAMPLE_FOR):
+            fresh[name] = task
+    return Sample(fresh) if fresh else _FROZEN

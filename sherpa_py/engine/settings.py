@@ -1,0 +1,14 @@
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    interval: float = 10
+    autoscale: bool = True
+    jobs_at_once: int = 3
+    meta_policies: bool = True
+    api_policies: bool = True
+    strict: bool = True
+    dry_run: bool = False
+    retention: float = 24 * 3600
+    cluster_name: str | None = None
