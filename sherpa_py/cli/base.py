@@ -53,7 +53,7 @@ format_option = click.option(
 
 def _remember(ctx: click.Context, param: click.Parameter, value: str | None) -> None:
     if value is not None:
-        ctx.meta[f"sherpa.{param.name}"] = value
+        ctx.meta[param.opts[0].removeprefix("--")] = value
 
 
 class Command(click.Command):

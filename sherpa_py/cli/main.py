@@ -7,6 +7,7 @@ import click
 
 from sherpa_py import __version__
 from sherpa_py.cli.base import EXIT_USAGE, Group
+from sherpa_py.support.endpoint import SettingError
 from sherpa_py.support.text import printable
 
 _MODULES = {
@@ -55,6 +56,9 @@ def main() -> None:
     except click.ClickException as error:
         click.echo(f"Error: {printable(' '.join(error.format_message().splitlines()))}", err=True)
         code = EXIT_USAGE if isinstance(error, click.UsageError) else error.exit_code
+    except SettingError as error:
+        click.echo(f"Error: {printable(str(error))}", err=True)
+        code = EXIT_USAGE
     except click.Abort:
         code = 130
     sys.exit(code or 0)

@@ -16,11 +16,14 @@ def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2))
 
 
-def print_columns(rows: Iterable[Sequence[object]], between: str = "  ") -> None:
+def columns(rows: Iterable[Sequence[object]], between: str = "  ") -> list[str]:
     cells = [[_cell(value) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        click.echo(between.join(cell.ljust(w) for cell, w in zip(row, widths, strict=True)).rstrip())
+    return [between.join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def print_columns(rows: Iterable[Sequence[object]], between: str = "  ") -> None:
+    click.echo("\n".join(columns(rows, between)))
 
 
 def print_pairs(pairs: Iterable[tuple[str, object]]) -> None:

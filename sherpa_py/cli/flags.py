@@ -1,0 +1,110 @@
+"""The server's flags. Each is also a variable: `--bind-addr` is `SHERPA_BIND_ADDR`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import click
+
+from sherpa_py.cli.base import BOOLEAN, Typed
+from sherpa_py.support import values
+from sherpa_py.support.endpoint import variable_of
+
+
+def _at_least(least: float, raw: object) -> float:
+    if (seconds := values.seconds(raw)) < least:
+        raise ValueError(f"write at least {least:g} seconds")
+    return seconds
+
+
+def _port(raw: object) -> int:
+    if not str(raw).strip().isdecimal() or not 0 < (port := values.count(raw)) < 65536:
+        raise ValueError("write a port from 1 to 65535")
+    return port
+
+
+def _consul_path(raw: object) -> str:
+    if not (path := str(raw).strip().strip("/")):
+        raise ValueError("write a path such as sherpa/")
+    return f"{path}/"
+
+
+def _choice(*words: str) -> click.Choice[str]:
+    return click.Choice(words, case_sensitive=False)
+
+
+def _flag(name: str, default: Any, meaning: str, kind: click.ParamType[Any] | None = None) -> click.Option:
+    # A boolean takes `--flag`, `--flag=true` and `--flag=false`.
+    boolean: dict[str, Any] = {"type": BOOLEAN, "is_flag": False, "flag_value": "true"}
+    return click.Option(
+        [f"--{name}"],
+        default=str(default).lower() if isinstance(default, bool) else default,
+        envvar=variable_of(name),
+        show_envvar=True,
+        show_default=True,
+        help=meaning,
+        **(boolean if isinstance(default, bool) else {"type": kind}),
+    )
+
+
+def _seconds(least: float) -> Typed:
+    return Typed("duration", partial(_at_least, least))
+
+
+def _count(least: int) -> Typed:
+    read: Callable[[object], int] = partial(values.count, least=least)
+    return Typed("number", read)
+
+
+# What `doctor` needs in order to reach the same services as the server.
+SERVICE_FLAGS = [
+    _flag("storage-consul-enabled", False, "Keep state in Consul, and elect a leader there."),
+    _flag("storage-consul-path", "sherpa/", "The prefix of its keys.", Typed("path", _consul_path)),
+    _flag("storage-path", None, "The SQLite file for state without Consul."),
+    _flag(
+        "metric-provider-prometheus-addr", None, "Prometheus's URL, with any path prefix or user:password@."
+    ),
+    _flag("metric-provider-prometheus-token-file", None, "A file that holds a bearer token for it."),
+    _flag("metric-provider-prometheus-ca-path", None, "A CA file to verify it with."),
+]
+
+SERVER_FLAGS = [
+    _flag("autoscaler-enabled", True, "Evaluate policies. Without it, only requests scale."),
+    _flag("autoscaler-evaluation-interval", "10", "Seconds between a group's evaluations.", _seconds(0.1)),
+    _flag("autoscaler-num-threads", 3, "How many jobs are acted on at once.", _count(1)),
+    _flag("dry-run", False, "Decide and report, but change nothing in Nomad or the store."),
+    _flag("nomad-max-connections", 32, "The most connections to Nomad, in all.", _count(4)),
+    _flag("policy-engine-nomad-meta-enabled", True, "Read policies from task groups' meta."),
+    _flag("policy-engine-api-enabled", True, "Take policies through the API."),
+    _flag(
+        "policy-engine-strict-checking-enabled", True, "Hold scale requests to an enabled policy's bounds."
+    ),
+    _flag("bind-addr", "127.0.0.1", "The address to listen on."),
+    _flag("bind-port", 8000, "The port to listen on.", Typed("port", _port)),
+    _flag("tls-cert-path", None, "A certificate, to serve HTTPS."),
+    _flag("tls-cert-key-path", None, "Its key."),
+    _flag(
+        "api-token-file", None, "A file that holds the token that writes need, in place of SHERPA_API_TOKEN."
+    ),
+    _flag("api-allow-anonymous-writes", False, "With no token set, accept writes from beyond loopback."),
+    _flag("api-protect-reads", False, "Ask for the token on reads too, health apart."),
+    _flag("cluster-advertise-addr", None, "The URL at which standbys' clients reach this server."),
+    _flag("cluster-name", None, "Refuse to start on a store that has another name."),
+    *SERVICE_FLAGS,
+    _flag("storage-event-retention", "24h", "How long scaling events are kept.", _seconds(1)),
+    _flag("notify-webhook-url", None, "Post notifications here."),
+    _flag("telemetry-prometheus", False, "No effect: Prometheus metrics are always served."),
+    _flag("telemetry-statsd-address", None, "Send metrics to this host:port over UDP."),
+    _flag("telemetry-statsite-address", None, "Send metrics to this host:port over TCP."),
+    _flag(
+        "log-level",
+        "info",
+        "The least severe level to log.",
+        _choice("trace", "debug", "info", "warn", "warning", "error", "fatal", "panic"),
+    ),
+    _flag("log-format", "auto", "auto is JSON off a terminal.", _choice("auto", "json", "zerolog", "human")),
+    _flag("log-use-color", False, "Colour the human format."),
+    _flag("log-enable-dev", False, "Add the source file and line to each log line."),
+    _flag("ui", False, "Serve the web UI at /ui."),
+    _flag("debug-enabled", False, "Serve task and thread stacks at /debug/pprof/."),
+]

@@ -1,0 +1,91 @@
+"""`sherpa scale`."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from sherpa_py.cli.base import BOOLEAN, COUNT, Group, Typed, format_option
+from sherpa_py.cli.client import call, namespace_option, route
+from sherpa_py.cli.output import print_columns, print_json, print_pairs, say
+
+
+@click.group(cls=Group, examples=["sherpa scale out shop --group-name web", "sherpa scale status --latest"])
+def scale() -> None:
+    """Scale a group by hand, and list scaling events."""
+
+
+def _pairs(raw: str) -> dict[str, str]:
+    """`k=v:k2=v2`. A part with no `=` belongs to the value before it, as in a URL or a time."""
+    pairs: dict[str, str] = {}
+    name = ""
+    for part in raw.split(":"):
+        if "=" in part.lstrip("="):
+            name, _, pairs[name] = part.partition("=")
+        elif name:
+            pairs[name] += f":{part}"
+        else:
+            raise ValueError("write name=value pairs, separated by colons")
+    return pairs
+
+
+def _add_command(direction: str) -> None:
+    @scale.command(
+        direction,
+        help=f"Scale a group {direction}, within its policy's bounds and cooldown.",
+        examples=[f"sherpa scale {direction} shop --group-name web --count 2 --meta reason=sale"],
+    )
+    @click.argument("job")
+    @click.option("--group-name", required=True, help="The task group to scale.")
+    @click.option("--count", type=COUNT, help="By how many; by default, the policy's step.")
+    @click.option("--meta", type=Typed("k=v:k2=v2", _pairs), help="Notes to keep with the event.")
+    @namespace_option
+    def command(job: str, group_name: str, count: int | None, meta: Any, namespace: str | None) -> None:
+        path = route("scale", direction, job, group_name)
+        reply = call("POST", path, {"Meta": meta or {}}, count=count, namespace=namespace)
+        print_pairs([("ID", reply["ID"]), ("EvalID", reply["EvaluationID"])])
+
+
+_add_command("in")
+_add_command("out")
+
+
+@scale.command(examples=["sherpa scale status", "sherpa scale status --latest"])
+@click.argument("event_id", metavar="[ID]", required=False)
+@click.option(
+    "--latest", type=BOOLEAN, is_flag=False, flag_value="true", help="List each group's latest event alone."
+)
+@namespace_option
+@format_option
+def status(event_id: str | None, latest: bool | None, namespace: str | None, form: str) -> None:
+    """List scaling events, newest first, or show one."""
+    path = route("scale", "status", event_id)
+    reply = call("GET", path, latest="true" if latest else None, namespace=namespace) or {}
+    if form == "json":
+        print_json(reply)
+    elif event_id:
+        _print_event(reply)
+    else:
+        events = [pair for groups in ([reply] if latest else reply.values()) for pair in groups.items()]
+        events.sort(key=lambda pair: -pair[1]["Time"])
+        rows = ((event["ID"], label, event["Status"], _time(event)) for label, event in events)
+        print_columns([("ID", "Job:Group", "Status", "Time"), *rows])
+
+
+def _print_event(groups: dict[str, Any]) -> None:
+    first = next(iter(groups.values()))
+    print_pairs(
+        [*((name, first[name]) for name in ("ID", "EvalID", "Status", "Source")), ("Time", _time(first))]
+    )
+    say()
+    rows = [("Job:Group", "ChangeCount", "Direction", "Meta")]
+    for label, event in sorted(groups.items()):
+        meta = ",".join(f"{name}={value}" for name, value in sorted((event["Meta"] or {}).items()))
+        rows.append((label, event["Details"]["Count"], event["Details"]["Direction"], meta))
+    print_columns(rows)
+
+
+def _time(event: dict[str, Any]) -> str:
+    """In the form that Sherpa 0.4.2 prints, for scripts that read it."""
+    moment = datetime.fromtimestamp(event["Time"] / 1e9, UTC)
+    return f"{moment:%Y-%m-%d %H:%M:%S}.{moment.microsecond // 10000:02} +0000 UTC"

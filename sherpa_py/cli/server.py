@@ -1,0 +1,41 @@
+"""`sherpa server`."""
+
+import os
+from typing import Any
+
+import click
+
+from sherpa_py.cli.base import GLOBAL_OPTIONS, Command
+from sherpa_py.cli.flags import SERVER_FLAGS
+from sherpa_py.support.endpoint import variable_of
+from sherpa_py.support.text import did_you_mean
+
+_KNOWN_VARIABLES = {
+    *(str(option.envvar) for option in SERVER_FLAGS),
+    *map(variable_of, (*GLOBAL_OPTIONS, "api-token", "metric-provider-prometheus-token")),
+}
+
+
+@click.command(
+    cls=Command,
+    params=list(SERVER_FLAGS),
+    examples=["sherpa server --ui", "sherpa server --storage-consul-enabled", "sherpa server --dry-run"],
+)
+def server(**flags: Any) -> None:
+    """Run the autoscaler.
+
+    It finds Nomad and Consul through their own variables, such as NOMAD_ADDR and CONSUL_HTTP_ADDR.
+    """
+    # Imported here, so that `sherpa --help` and shell completion stay quick.
+    import structlog
+
+    from sherpa_py.server.logs import configure_logs
+    from sherpa_py.server.run import run
+    from sherpa_py.server.settings import server_settings
+
+    settings = server_settings(flags, os.environ)
+    configure_logs(flags["log_level"], flags["log_format"], flags["log_use_color"], flags["log_enable_dev"])
+    for name in sorted(os.environ.keys() - _KNOWN_VARIABLES):
+        if name.startswith("SHERPA_"):
+            structlog.get_logger().warning(f"{name} is not a setting{did_you_mean(name, _KNOWN_VARIABLES)}")
+    run(settings, os.environ)

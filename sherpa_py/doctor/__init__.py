@@ -1,0 +1,1 @@
+"""Checks that need no server: of a cluster, and of files."""

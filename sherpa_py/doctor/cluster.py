@@ -1,0 +1,163 @@
+"""Checks of Nomad, and of the policies against the jobs that it runs."""
+
+import asyncio
+import re
+from collections.abc import Iterator, Mapping
+
+from sherpa_py.decide.census import Allocation, Phase
+from sherpa_py.decide.wording import sentence
+from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
+from sherpa_py.nomad.calls import NomadCalls
+from sherpa_py.nomad.feeds import NO_STATS, NomadFeeds
+from sherpa_py.nomad.model import Job, NomadError, unscalable
+from sherpa_py.nomad.settings import NomadSettings
+from sherpa_py.policy.model import GroupKey, JobKey, Policy
+from sherpa_py.policy.parse import Parsed, fitted
+from sherpa_py.store.records import Name, group_of
+from sherpa_py.support.text import plural
+
+CONNECTIONS = 8
+STATS_TIMEOUT = 5
+STATS_TRIES = 4  # a task that has just started has no sample yet
+_RIGHTS = "Give NOMAD_TOKEN the capabilities list-jobs, read-job and scale-job in that namespace."
+
+
+async def check_nomad(
+    settings: NomadSettings, stored: Mapping[Name, Parsed]
+) -> tuple[list[Result], dict[GroupKey, Policy]]:
+    """Also returns the policies that would run."""
+    nomad, feeds = NomadCalls(settings, CONNECTIONS), NomadFeeds(settings, CONNECTIONS)
+    results: list[Result] = []
+    running: dict[GroupKey, Policy] = {}
+    try:
+        await nomad.leader()
+        results.append(await _version(nomad))
+        fetched = await asyncio.gather(*(nomad.job(seen.key) for seen in await nomad.jobs()))
+        jobs = {job.key: job for job in fetched if job}
+        of_policies = list(_policies(settings, jobs, stored, running))
+        for namespace in sorted({key.namespace for key in running} or {settings.home}):
+            allowed = await nomad.may_scale(namespace)
+            finding = f"the token may {'' if allowed else 'not '}scale jobs in the namespace {namespace}"
+            results.append(Result(OK if allowed else FAULT, "Nomad ACL", finding, "" if allowed else _RIGHTS))
+        results += of_policies
+        results += await _stats(nomad, feeds, running)
+        histories = await asyncio.gather(
+            *(_history(nomad, key) for key in sorted({k.job_key for k in running}))
+        )
+        results += filter(None, histories)
+    except NomadError as error:
+        denied = error.status == 403
+        fix = _RIGHTS if denied else "Check NOMAD_ADDR and the TLS variables, and that Nomad has a leader."
+        results.append(Result(FAULT, "Nomad ACL" if denied else "Nomad", str(error), fix))
+    finally:
+        nomad.close()
+        await feeds.close()
+    return results, running
+
+
+async def _version(nomad: NomadCalls) -> Result:
+    answers = f"{nomad.settings.endpoint.url} answers"
+    try:
+        version = await nomad.version()
+    except NomadError:
+        return Result(OK, "Nomad", f"{answers}; its version is not shown to this token")
+    if tuple(map(int, re.findall(r"\d+", version)[:3])) < (1, 8, 2):
+        finding = (
+            f"{answers}; version {version} ignores the job's modify index, so a scale call can race a release"
+        )
+        return Result(WARNING, "Nomad", finding, "Upgrade to Nomad 1.8.2 or later.")
+    return Result(OK, "Nomad", f"{answers}; version {version}")
+
+
+def _policies(
+    settings: NomadSettings,
+    jobs: Mapping[JobKey, Job],
+    stored: Mapping[Name, Parsed],
+    running: dict[GroupKey, Policy],
+) -> Iterator[Result]:
+    """Fills `running` as it goes."""
+    policies: dict[GroupKey, Parsed] = {}
+    job: Job | None
+    for job in (job for job in jobs.values() if not job.stopped):
+        policies |= {job.key.group(name): parsed for name, parsed in job.policies().items()}
+        for warning in (*job.misplaced, *(w for group in job.groups.values() for w in group.misplaced)):
+            yield Result(WARNING, job.key.job, warning, "Move the key, and run the job again.")
+    policies |= {group_of(name): parsed for name, parsed in stored.items() if settings.watches(name[0])}
+
+    for key, parsed in sorted(policies.items()):
+        job = jobs.get(key.job_key)
+        if job and (group := job.groups.get(key.group)):
+            parsed = fitted(parsed, group.tasks, group.ports)
+        fix = (
+            "Correct it and write the policy again." if key in stored else "Correct it and run the job again."
+        )
+        yield from (Result(FAULT, key.label, fault.message, fix) for fault in parsed.faults)
+        yield from (Result(WARNING, key.label, warning, fix) for warning in parsed.warnings)
+        if parsed.policy and (why := unscalable(job, key)):
+            remove = "delete it with `sherpa policy delete`" if key in stored else "remove it"
+            yield Result(
+                WARNING, key.label, f"it has a policy, but {why}", sentence(f"run the job, or {remove}")
+            )
+        elif parsed.policy and parsed.policy.enabled:
+            running[key] = parsed.policy
+
+    for key, policy in running.items():
+        target = GroupKey(key.namespace, policy.overflow_job or key.job, policy.overflow_group or "")
+        if target.group and (target == key or target not in running):
+            finding = f"its overflow group {target.label} is not another running group with an enabled policy"
+            yield Result(FAULT, key.label, finding, "Correct sherpa_overflow_group or sherpa_overflow_job.")
+    if running:
+        yield Result(OK, "Policies", f"{plural(len(running), 'group')} with a valid, enabled policy")
+    else:
+        fix = 'Add sherpa_enabled = "true" to a task group\'s meta, or check NOMAD_NAMESPACE.'
+        yield Result(WARNING, "Policies", "no group has a valid, enabled policy", fix)
+
+
+async def _stats(nomad: NomadCalls, feeds: NomadFeeds, running: Mapping[GroupKey, Policy]) -> list[Result]:
+    """Asks each client about one allocation. Only a client that a policy depends on can be at fault."""
+    by_node: dict[str, tuple[bool, Allocation]] = {}
+    for placement in await nomad.allocations():
+        allocation = placement.allocation
+        if (
+            allocation
+            and allocation.phase is Phase.RUNNING
+            and any(task.running for task in allocation.tasks)
+        ):
+            needed = placement.key in running and running[placement.key].needs_stats
+            if allocation.node not in by_node or needed > by_node[allocation.node][0]:
+                by_node[allocation.node] = (needed, allocation)
+    slots = asyncio.Semaphore(CONNECTIONS)
+
+    async def check(needed: bool, allocation: Allocation) -> Result | None:
+        level, subject = FAULT if needed else WARNING, f"Client {allocation.node}"
+        for _ in range(STATS_TRIES):
+            try:
+                async with slots, asyncio.timeout(STATS_TIMEOUT):
+                    if await feeds.stats(allocation.id):
+                        return None
+            except (NomadError, TimeoutError) as error:
+                finding = f"its stats can't be fetched: {error or 'no answer in time'}"
+                return Result(level, subject, finding, "Check that the node is up and reaches the servers.")
+            await asyncio.sleep(1)
+        fix = NO_STATS.cause.partition("; ")[2]
+        return Result(level, subject, "it collects no allocation stats", sentence(f"{fix}, and restart it"))
+
+    problems = list(filter(None, await asyncio.gather(*(check(*entry) for entry in by_node.values()))))
+    if problems or not by_node:
+        return problems
+    return [Result(OK, "Stats", f"{plural(len(by_node), 'client')} with running allocations, all collecting")]
+
+
+async def _history(nomad: NomadCalls, key: JobKey) -> Result | None:
+    releases = await nomad.releases(key)
+    # The oldest version has none before it to differ from.
+    lost_some = releases and releases[-1].version > 0
+    if not lost_some or any(r.tagged for r in releases) or not all(r.scaled for r in releases[:-1]):
+        return None
+    return Result(
+        WARNING,
+        key.job,
+        "scaling has pushed every earlier release out of Nomad's history, so there is none to revert to",
+        "Raise job_tracked_versions on the Nomad servers, or keep releases with version tags "
+        "(`nomad job tag apply`).",
+    )

@@ -1,0 +1,1 @@
+"""The daemon as a process: its settings, logs, signals and systemd."""

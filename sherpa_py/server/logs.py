@@ -1,0 +1,63 @@
+"""structlog's set-up: JSON lines for machines, or aligned text for a terminal."""
+
+import logging
+import sys
+from typing import Any
+
+import structlog
+from structlog.processors import CallsiteParameter, CallsiteParameterAdder
+from structlog.typing import EventDict, Processor
+
+from sherpa_py.support.text import printable
+
+LEVELS = {
+    "trace": 10,
+    "debug": 10,
+    "info": 20,
+    "warn": 30,
+    "warning": 30,
+    "error": 40,
+    "fatal": 50,
+    "panic": 50,
+}
+
+
+def configure_logs(level: str, form: str, colour: bool, callers: bool) -> None:
+    processors: list[Processor] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper("iso", key="time"),
+        structlog.processors.format_exc_info,
+    ]
+    if callers:
+        processors.append(CallsiteParameterAdder([CallsiteParameter.FILENAME, CallsiteParameter.LINENO]))
+    if form == "human" or (form == "auto" and sys.stderr.isatty()):
+        processors += [_for_a_terminal, structlog.dev.ConsoleRenderer(colors=colour, timestamp_key="time")]
+    else:
+        processors += [_as_zerolog, structlog.processors.JSONRenderer()]
+    structlog.configure(
+        processors,
+        wrapper_class=structlog.make_filtering_bound_logger(LEVELS[level]),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+    logging.basicConfig(level=logging.WARNING, handlers=[_Forwarder()], force=True)
+
+
+def _as_zerolog(logger: Any, method: str, line: EventDict) -> EventDict:
+    level = line.pop("level").replace("warning", "warn").replace("exception", "error")
+    return {"level": level, "time": line.pop("time"), "message": line.pop("event"), **line}
+
+
+def _for_a_terminal(logger: Any, method: str, line: EventDict) -> EventDict:
+    return {k: printable(v) if isinstance(v, str) and k != "exception" else v for k, v in line.items()}
+
+
+class _Forwarder(logging.Handler):
+    """Libraries' records, without their exceptions' text, which may quote a request's headers."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[0].__name__ if record.exc_info and record.exc_info[0] else None
+        level = logging.WARNING if record.name == "asyncio" else logging.DEBUG
+        structlog.get_logger().log(
+            level, record.getMessage().partition("\n")[0], source=record.name, error=error
+        )

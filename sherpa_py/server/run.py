@@ -1,0 +1,139 @@
+"""Builds the daemon from its settings, runs it, and takes it down in one place."""
+
+import asyncio
+import gc
+import signal
+import time
+import uuid
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from functools import partial
+
+import structlog
+import uvloop
+from aiohttp import web
+
+from sherpa_py import __version__
+from sherpa_py.engine.engine import Engine
+from sherpa_py.engine.fleet import Fleet
+from sherpa_py.engine.metrics import EngineCollector
+from sherpa_py.engine.notifier import Notifier
+from sherpa_py.engine.sampler import Sampler
+from sherpa_py.engine.statsd import StatsdSink
+from sherpa_py.engine.telemetry import Telemetry
+from sherpa_py.engine.term import Tools
+from sherpa_py.nomad.calls import NomadCalls
+from sherpa_py.nomad.feeds import NomadFeeds
+from sherpa_py.prometheus import Prometheus
+from sherpa_py.server.settings import ServerSettings, host_and_port
+from sherpa_py.server.systemd import Systemd
+from sherpa_py.store.backend import Backend, Member
+from sherpa_py.store.consul import ConsulBackend
+from sherpa_py.store.consul_api import ConsulApi
+from sherpa_py.store.local import FileBackend, MemoryBackend, copy_of_file
+from sherpa_py.support.endpoint import SettingError
+from sherpa_py.support.sessions import async_session
+from sherpa_py.support.tasks import first_of
+from sherpa_py.web.access import LOOPBACK_ONLY, is_loopback
+from sherpa_py.web.app import build_app
+
+log = structlog.get_logger()
+
+DRAIN_CONNECTIONS = 256
+
+
+def run(settings: ServerSettings, environ: Mapping[str, str]) -> None:
+    """Returns after SIGTERM or SIGINT. Raises SettingError."""
+    # What the imports made lives for good, so the collector need not look at it again and again.
+    gc.freeze()
+    uvloop.run(_serve(settings, Systemd(environ)))
+
+
+async def _serve(settings: ServerSettings, systemd: Systemd) -> None:
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+
+    async with AsyncExitStack() as stack:
+        engine = _build(settings, stack)
+        await _listen(engine, settings, stack)
+        systemd.notify("READY=1")
+
+        async def stop() -> None:
+            await stopping.wait()
+            log.info("stopping")
+            systemd.notify("STOPPING=1")
+            await engine.finish()
+
+        registry, every = engine.tools.telemetry.registry, min(settings.engine.interval, 10)
+        sinks = {
+            name: StatsdSink(registry, address, stream=name == "statsite").run(every)
+            for name, address in (("statsd", settings.statsd), ("statsite", settings.statsite))
+            if address
+        }
+        watchdog = systemd.feed_watchdog(lambda: engine.stuck)
+        ended = await first_of(stop=stop(), engine=engine.run(), watchdog=watchdog, **sinks)
+        if ended != "stop":
+            raise RuntimeError(f"the task {ended} ended, and it never should")
+
+
+def _build(settings: ServerSettings, stack: AsyncExitStack) -> Engine:
+    backend = _backend(settings, stack)
+    stack.callback(backend.close)
+    telemetry, interval = Telemetry(), settings.engine.interval
+    # One connection is the event stream's, an eighth of them serve other calls, and the rest fetch stats.
+    for_calls = max(settings.nomad_connections // 8, 1)
+    calls = NomadCalls(settings.nomad, for_calls, telemetry.nomad_call)
+    stack.callback(calls.close)
+    feeds = NomadFeeds(settings.nomad, settings.nomad_connections - for_calls - 1, telemetry.nomad_call)
+    stack.push_async_callback(feeds.close)
+    prometheus = None
+    if settings.prometheus:
+        prometheus = Prometheus(settings.prometheus, 0.9 * interval, partial(telemetry.count, "prometheus"))
+        stack.push_async_callback(prometheus.close)
+    # This session carries no credentials.
+    outside = async_session(None, DRAIN_CONNECTIONS)
+    stack.push_async_callback(outside.close)
+
+    fleet = Fleet(calls, feeds, interval)
+    notifier = Notifier(outside, settings.webhook, time.time)
+    tools = Tools(backend, Sampler(feeds, fleet.doubt), prometheus, outside, notifier, telemetry)
+    engine = Engine(settings.engine, fleet, tools, time.time)
+    telemetry.registry.register(EngineCollector(engine))
+    return engine
+
+
+def _backend(settings: ServerSettings, stack: AsyncExitStack) -> Backend:
+    member = Member(str(uuid.uuid4()), host_and_port(*settings.bind), settings.web.advertise)
+    if not settings.consul:
+        if settings.engine.dry_run:
+            return MemoryBackend(member, partial(copy_of_file, settings.state_file))
+        return FileBackend(settings.state_file, member)
+    consul = ConsulBackend(ConsulApi(settings.consul), settings.consul_path, member)
+    if settings.engine.dry_run:
+        stack.callback(consul.close)
+        return MemoryBackend(member, consul.read)
+    return consul
+
+
+async def _listen(engine: Engine, settings: ServerSettings, stack: AsyncExitStack) -> None:
+    runner = web.AppRunner(build_app(engine, settings.web), access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    stack.push_async_callback(runner.cleanup)
+    host, port = settings.bind
+    address = host_and_port(host, port)
+    try:
+        await web.TCPSite(runner, host, port, ssl_context=settings.tls).start()
+    except (OSError, UnicodeError) as error:
+        raise SettingError(f"can't listen on {address} (--bind-addr, --bind-port): {error}") from None
+    nomad = settings.nomad
+    log.info(
+        "started",
+        version=__version__,
+        address=address,
+        nomad=nomad.endpoint.url,
+        namespace=nomad.namespace,
+        dry_run=settings.engine.dry_run,
+    )
+    if not (is_loopback(host) or settings.web.token or settings.web.anonymous_writes):
+        log.warning(f"listening beyond loopback, but {LOOPBACK_ONLY}")

@@ -1,0 +1,122 @@
+"""The server's flags and variables, checked once and turned into frozen settings."""
+
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from sherpa_py.engine.settings import EngineSettings
+from sherpa_py.nomad.settings import NomadSettings, nomad_settings
+from sherpa_py.prometheus import prometheus_endpoint
+from sherpa_py.store.consul_api import consul_endpoint
+from sherpa_py.store.local import default_path
+from sherpa_py.support import endpoint
+from sherpa_py.support.endpoint import Endpoint, Setting, SettingError, flag_setting
+from sherpa_py.support.text import quoted
+from sherpa_py.web.context import WebSettings
+
+Flags = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class ServerSettings:
+    engine: EngineSettings
+    web: WebSettings
+    nomad: NomadSettings
+    nomad_connections: int
+    consul: Endpoint | None
+    consul_path: str
+    state_file: Path
+    prometheus: Endpoint | None
+    bind: tuple[str, int]
+    tls: ssl.SSLContext | None
+    statsd: tuple[str, int] | None
+    statsite: tuple[str, int] | None
+    webhook: str | None = field(repr=False)
+
+
+def server_settings(flags: Flags, environ: Mapping[str, str]) -> ServerSettings:
+    """Raises SettingError."""
+    tls = _listener_tls(flags)
+    return ServerSettings(
+        engine=EngineSettings(
+            interval=flags["autoscaler_evaluation_interval"],
+            autoscale=flags["autoscaler_enabled"],
+            jobs_at_once=flags["autoscaler_num_threads"],
+            meta_policies=flags["policy_engine_nomad_meta_enabled"],
+            api_policies=flags["policy_engine_api_enabled"],
+            strict=flags["policy_engine_strict_checking_enabled"],
+            dry_run=flags["dry_run"],
+            retention=flags["storage_event_retention"],
+            cluster_name=flags["cluster_name"],
+        ),
+        web=_web(flags, environ, "https" if tls else "http"),
+        nomad=nomad_settings(environ),
+        nomad_connections=flags["nomad_max_connections"],
+        consul=consul_endpoint(environ) if flags["storage_consul_enabled"] else None,
+        consul_path=flags["storage_consul_path"],
+        state_file=Path(flags["storage_path"] or default_path(environ)),
+        prometheus=prometheus_endpoint(flags, environ),
+        bind=(flags["bind_addr"], flags["bind_port"]),
+        tls=tls,
+        statsd=_host_and_port(flag_setting(flags, "telemetry-statsd-address")),
+        statsite=_host_and_port(flag_setting(flags, "telemetry-statsite-address")),
+        webhook=_webhook(flag_setting(flags, "notify-webhook-url")),
+    )
+
+
+def host_and_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _web(flags: Flags, environ: Mapping[str, str], scheme: str) -> WebSettings:
+    host = "127.0.0.1" if flags["bind_addr"] in ("0.0.0.0", "::", "") else flags["bind_addr"]
+    own = host_and_port(host, flags["bind_port"])
+    advertise, _ = endpoint.address(flag_setting(flags, "cluster-advertise-addr"), own, scheme)
+    token = endpoint.secret(
+        endpoint.variable(environ, "SHERPA_API_TOKEN"), flag_setting(flags, "api-token-file")
+    )
+    if flags["api_protect_reads"] and not token:
+        raise SettingError("--api-protect-reads needs a token; set SHERPA_API_TOKEN or --api-token-file")
+    return WebSettings(
+        advertise,
+        token,
+        flags["api_allow_anonymous_writes"],
+        flags["api_protect_reads"],
+        flags["ui"],
+        flags["debug_enabled"],
+    )
+
+
+def _listener_tls(flags: Flags) -> ssl.SSLContext | None:
+    cert, key = flag_setting(flags, "tls-cert-path"), flag_setting(flags, "tls-cert-key-path")
+    if not cert.value and not key.value:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    endpoint.load_identity(context, cert, key)
+    return context
+
+
+def _host_and_port(setting: Setting) -> tuple[str, int] | None:
+    if not setting.value:
+        return None
+    try:
+        parts = urlsplit(f"//{setting.value}")
+        if parts.port:
+            (parts.hostname or "").encode("idna")
+            return parts.hostname or "127.0.0.1", parts.port
+    except ValueError:
+        pass
+    raise SettingError(f"{setting.name} is {quoted(setting.value)}; write host:port, such as 127.0.0.1:8125")
+
+
+def _webhook(setting: Setting) -> str | None:
+    if setting.value:
+        try:
+            endpoint.address(Setting(setting.name, setting.value.partition("?")[0]), scheme="")
+        except SettingError:
+            # The URL may be a secret, so it is not repeated.
+            raise SettingError(f"{setting.name} must be an http or https URL") from None
+    return setting.value

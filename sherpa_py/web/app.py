@@ -1,0 +1,58 @@
+"""Puts the routes together behind access control and one way of reporting errors."""
+
+import structlog
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from sherpa_py.engine.commands import Refusal, RefusedError
+from sherpa_py.engine.engine import Engine
+from sherpa_py.store.backend import StoreError
+from sherpa_py.web import openapi, operating, policies, scaling, system
+from sherpa_py.web.access import check_access
+from sherpa_py.web.context import ENGINE, LARGEST_BODY, NOT_FOUND, SETTINGS, ReplyError, WebSettings
+
+log = structlog.get_logger()
+
+_STATUSES = {
+    Refusal.BAD_REQUEST: 400,
+    Refusal.FORBIDDEN: 403,
+    Refusal.NOT_FOUND: 404,
+    Refusal.CONFLICT: 409,
+    Refusal.UNAVAILABLE: 503,
+}
+
+
+def build_app(engine: Engine, settings: WebSettings) -> web.Application:
+    app = web.Application(middlewares=[_guard], client_max_size=LARGEST_BODY + 1)
+    app[ENGINE], app[SETTINGS] = engine, settings
+    for module in (system, policies, scaling, operating, openapi):
+        app.add_routes(module.routes)
+    if settings.debug:
+        app.router.add_get("/debug/pprof{profile:(/.*)?}", system.stacks)
+    return app
+
+
+@web.middleware
+async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    response = await _answer(request, handler)
+    response.headers["X-Content-Type-Options"] = "nosniff"
+    return response
+
+
+async def _answer(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        check_access(request)
+        return await handler(request)
+    except ReplyError as error:
+        return error.response()
+    except RefusedError as error:
+        return ReplyError(_STATUSES[error.refusal], str(error)).response()
+    except StoreError as error:
+        return ReplyError(503, f"the change can't be stored: {error}").response()
+    except web.HTTPNotFound:
+        return ReplyError(404, NOT_FOUND).response()
+    except web.HTTPMethodNotAllowed as error:
+        return ReplyError(405, "method not allowed", {"Allow": error.headers["Allow"]}).response()
+    except Exception:
+        log.exception("a request failed", method=request.method, path=request.path)
+        return ReplyError(500, "internal error; the server's log has the details").response()

@@ -1,0 +1,131 @@
+"""What handlers share: the engine, the request's parts, and replies."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from sherpa_py.engine.engine import Engine
+from sherpa_py.engine.term import Term
+from sherpa_py.policy.model import GroupKey, JobKey
+from sherpa_py.support import values
+from sherpa_py.support.text import printable, quoted
+
+LARGEST_BODY = 2**20
+LARGEST_VALUE = 2**16  # of anything that we store, well inside Consul's limit
+LONGEST_NAME = 512
+BODY_TIMEOUT = 10
+NOT_FOUND = "404 page not found"
+
+
+@dataclass(frozen=True)
+class WebSettings:
+    advertise: str
+    token: str | None = field(default=None, repr=False)
+    anonymous_writes: bool = False
+    protect_reads: bool = False
+    ui: bool = False
+    debug: bool = False
+
+
+ENGINE = web.AppKey("engine", Engine)
+SETTINGS = web.AppKey("settings", WebSettings)
+
+
+class ReplyError(Exception):
+    """Ends a request with a line of plain text."""
+
+    def __init__(self, status: int, text: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(text)
+        self.status = status
+        self.headers = headers
+
+    def response(self) -> web.Response:
+        return web.Response(status=self.status, text=f"{printable(str(self))}\n", headers=self.headers)
+
+
+def json_reply(document: object, status: int = 200) -> web.Response:
+    return web.Response(status=status, body=msgspec.json.encode(document), content_type="application/json")
+
+
+async def leading(request: web.Request) -> Term:
+    """The leader's term. On a standby, the request is sent on to the leader instead."""
+    engine = request.app[ENGINE]
+    if not engine.term and (not engine.backend.leader or engine.backend.leads()):
+        await engine.await_term(1)  # an election may be about to end
+    if engine.term:
+        return engine.term
+    leader = engine.backend.leader
+    if not leader or engine.backend.leads():
+        raise ReplyError(503, "no cluster leader found")
+    if leader.AdvertiseAddr == request.app[SETTINGS].advertise:
+        raise ReplyError(503, "no cluster leader found: the lock's holder advertises this server's address")
+    location = printable(leader.AdvertiseAddr.rstrip("/")) + request.rel_url.raw_path_qs
+    raise ReplyError(307, "the leader is another server", {"Location": location})
+
+
+def namespace(request: web.Request) -> str:
+    settings = request.app[ENGINE].fleet.nomad.settings
+    name = checked_name(request.query.get("namespace") or settings.home, "namespace")
+    if name == "*":
+        raise ReplyError(400, "this route takes one namespace, not *")
+    if not settings.watches(name):
+        raise ReplyError(
+            400, f"this server watches the namespace {quoted(settings.namespace)}, not {quoted(name)}"
+        )
+    return name
+
+
+def checked_name(name: str, what: str) -> str:
+    unusable = any(c == "\0" or "\ud800" <= c <= "\udfff" for c in name[:LONGEST_NAME])
+    if not 0 < len(name) <= LONGEST_NAME or unusable:
+        raise ReplyError(400, f"the {what} must be 1 to {LONGEST_NAME} characters of UTF-8, without NUL")
+    return name
+
+
+def job_key(request: web.Request) -> JobKey:
+    return JobKey(namespace(request), checked_name(request.match_info["job"], "job ID"))
+
+
+def group_name(request: web.Request) -> str | None:
+    name = request.match_info.get("group")
+    return checked_name(name, "group name") if name else None
+
+
+def group_key(request: web.Request) -> GroupKey:
+    return job_key(request).group(group_name(request) or "")
+
+
+async def json_body(request: web.Request, unreadable: int = 400) -> Any:
+    """Whatever the content type says; None for an empty body."""
+    too_large = ReplyError(413, "the request body is over 1 MiB")
+    if (request.content_length or 0) > LARGEST_BODY:
+        raise too_large
+    try:
+        async with asyncio.timeout(BODY_TIMEOUT):
+            raw = await request.read()
+    except web.HTTPRequestEntityTooLarge:
+        raise too_large from None
+    except TimeoutError:
+        raise ReplyError(408, "the request body did not arrive in time") from None
+    except (web.RequestPayloadError, ConnectionError):
+        raise ReplyError(400, "the request body can't be decoded") from None
+    try:
+        return values.json_document(raw) if raw.strip() else None
+    except ValueError as error:
+        raise ReplyError(unreadable, str(error)) from None
+
+
+async def json_fields(request: web.Request) -> dict[str, Any]:
+    """An optional JSON object, with its field names in lower case."""
+    document = await json_body(request)
+    if not isinstance(document, dict | None):
+        raise ReplyError(400, "the request body must be a JSON object")
+    return values.folded(document or {})
+
+
+def check_size(document: object, what: str) -> None:
+    if len(msgspec.json.encode(document)) > LARGEST_VALUE:
+        raise ReplyError(413, f"{what} is over 64 KiB, which is more than can be stored")

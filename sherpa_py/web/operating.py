@@ -1,0 +1,106 @@
+"""Status and explanations, pauses and pins."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from aiohttp import web
+
+from sherpa_py.decide.model import Override
+from sherpa_py.engine import commands, status
+from sherpa_py.engine.facts import EVERYTHING
+from sherpa_py.engine.term import Term
+from sherpa_py.policy.model import GroupKey
+from sherpa_py.support import values
+from sherpa_py.support.text import did_you_mean, quoted
+from sherpa_py.web import context
+from sherpa_py.web.context import ReplyError, json_reply
+
+T = TypeVar("T")
+routes = web.RouteTableDef()
+JOB, GROUP = "/{job:[^/]+}", "/{job:[^/]+}/{group:[^/]+}"
+LONGEST_REASON = 500
+
+
+async def fleet_rows(term: Term, namespace: str | None = None) -> list[dict[str, Any]]:
+    rows = []
+    for number, (key, watched) in enumerate(list(term.groups.items())):
+        if namespace in (None, key.namespace):
+            rows.append(status.row(term, watched.report))
+        if number % 100 == 99:
+            await asyncio.sleep(0)  # thousands of rows must not hold up a health check
+    return sorted(rows, key=status.trouble_first)
+
+
+@routes.get("/v1/status")
+async def fleet_status(request: web.Request) -> web.Response:
+    term = await context.leading(request)
+    namespace = None if request.query.get("namespace", "") in ("", "*") else context.namespace(request)
+    rows = await fleet_rows(term, namespace)
+    return json_reply(
+        {"Groups": rows, "Problems": status.problems(term), "DryRun": term.facts.settings.dry_run}
+    )
+
+
+@routes.get(f"/v1/explain{JOB}")
+@routes.get(f"/v1/explain{GROUP}")
+async def explain(request: web.Request) -> web.Response:
+    term, job = await context.leading(request), context.job_key(request)
+    names = commands.known_groups(term, job, context.group_name(request))
+    return json_reply({"Groups": [status.explanation(term, job.group(name)) for name in names]})
+
+
+def _scope(request: web.Request) -> GroupKey:
+    return context.group_key(request) if "job" in request.match_info else EVERYTHING
+
+
+async def _override(request: web.Request, now: float, known: tuple[str, ...]) -> Override:
+    fields = await context.json_fields(request)
+
+    def read(name: str, reader: Callable[[object], T]) -> T | None:
+        raw = fields.pop(name.lower(), None) if name in known else None
+        try:
+            return None if raw is None else reader(raw)
+        except ValueError as error:
+            raise ReplyError(400, f"{name} is {quoted(raw)}; {error}") from None
+
+    lasts, reason = read("For", values.seconds), read("Reason", values.text) or ""
+    low, high = read("Min", values.count), read("Max", values.count)
+    for unknown in fields:
+        raise ReplyError(400, f"the field {quoted(unknown)} is unknown{did_you_mean(unknown, known, 0)}")
+    if lasts == 0:
+        raise ReplyError(400, "For must be above 0; leave it out for no end")
+    if len(reason) > LONGEST_REASON:
+        raise ReplyError(400, f"Reason is over {LONGEST_REASON} characters")
+    if low is not None and high is not None and low > high:
+        raise ReplyError(400, f"Min {low} is above Max {high}")
+    return Override(now, lasts and now + lasts, reason, low, high)
+
+
+@routes.post("/v1/pause")
+@routes.post(f"/v1/pause{JOB}")
+@routes.post(f"/v1/pause{GROUP}")
+async def pause(request: web.Request) -> web.Response:
+    term = await context.leading(request)
+    override = await _override(request, term.facts.now(), ("For", "Reason"))
+    await commands.set_override(term, _scope(request), override)
+    return json_reply(override, 201)
+
+
+@routes.post(f"/v1/pin{GROUP}")
+async def pin(request: web.Request) -> web.Response:
+    term = await context.leading(request)
+    override = await _override(request, term.facts.now(), ("For", "Reason", "Min", "Max"))
+    if override.min is None and override.max is None:
+        raise ReplyError(400, "a pin needs Min, Max or both")
+    await commands.set_override(term, _scope(request), override)
+    return json_reply(override, 201)
+
+
+@routes.post("/v1/resume")
+@routes.post(f"/v1/resume{JOB}")
+@routes.post(f"/v1/resume{GROUP}")
+async def resume(request: web.Request) -> web.Response:
+    term, scope = await context.leading(request), _scope(request)
+    ended = await commands.resume(term, scope)
+    return json_reply({"Ended": ended, "StillPaused": term.facts.pause(scope) is not None})

@@ -1,0 +1,73 @@
+"""Reading policies, and writing them with the API engine."""
+
+from typing import Any
+
+from aiohttp import web
+
+from sherpa_py.engine import commands
+from sherpa_py.engine.term import Term
+from sherpa_py.policy import parse
+from sherpa_py.support.text import quoted
+from sherpa_py.web import context
+from sherpa_py.web.context import NOT_FOUND, ReplyError, json_reply
+
+routes = web.RouteTableDef()
+JOB, GROUP = "/v1/policy/{job:[^/]+}", "/v1/policy/{job:[^/]+}/{group:[^/]+}"
+
+
+def _valid(term: Term, namespace: str, job: str | None = None) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    for key in sorted(term.groups):
+        asked_for = key.namespace == namespace and job in (None, key.job)
+        if asked_for and (policy := term.facts.source(key).parsed.policy):
+            found.setdefault(key.job, {})[key.group] = parse.to_json(policy)
+    return found
+
+
+@routes.get("/v1/policies")
+async def list_policies(request: web.Request) -> web.Response:
+    return json_reply(_valid(await context.leading(request), context.namespace(request)))
+
+
+@routes.get(JOB)
+@routes.get(GROUP)
+async def read_policy(request: web.Request) -> web.Response:
+    term = await context.leading(request)
+    job, group = context.job_key(request), context.group_name(request)
+    policies = _valid(term, *job).get(job.job, {})
+    if found := policies.get(group) if group else policies:
+        return json_reply(found)
+    raise ReplyError(404, NOT_FOUND)
+
+
+async def _writable(request: web.Request) -> Term:
+    term = await context.leading(request)
+    if not term.facts.settings.api_policies:
+        text = "the API policy engine is off; edit the job's meta, or set --policy-engine-api-enabled"
+        raise ReplyError(405, text, {"Allow": "GET"})
+    return term
+
+
+@routes.post(JOB)
+@routes.post(GROUP)
+async def write_policy(request: web.Request) -> web.Response:
+    term = await _writable(request)
+    job, group = context.job_key(request), context.group_name(request)
+    try:
+        policies = parse.from_request(await context.json_body(request, unreadable=422), group)
+    except ValueError as error:
+        raise ReplyError(422, str(error)) from None
+    for name, parsed in policies.items():
+        context.checked_name(name, "group name")
+        assert parsed.policy
+        context.check_size(parse.to_json(parsed.policy), f"the policy of {quoted(name)}")
+    await commands.write_policies(term, job, policies)
+    return web.Response(status=201)
+
+
+@routes.delete(JOB)
+@routes.delete(GROUP)
+async def delete_policy(request: web.Request) -> web.Response:
+    term = await _writable(request)
+    await commands.delete_policies(term, context.job_key(request), context.group_name(request))
+    return web.Response(status=204)

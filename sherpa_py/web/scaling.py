@@ -1,0 +1,67 @@
+"""Scale requests, and the record of events."""
+
+from typing import Any
+
+from aiohttp import web
+
+from sherpa_py.engine import commands
+from sherpa_py.store.records import Event, group_of
+from sherpa_py.support import values
+from sherpa_py.support.text import quoted
+from sherpa_py.web import context
+from sherpa_py.web.context import NOT_FOUND, ReplyError, json_reply
+
+routes = web.RouteTableDef()
+SCALE = "/v1/scale/{direction:in|out}/{job:[^/]+}/{group:[^/]+}"
+
+
+@routes.post(SCALE)
+@routes.put(SCALE)
+async def scale(request: web.Request) -> web.Response:
+    term = await context.leading(request)
+    key, given = context.group_key(request), set(request.query.getall("count", ["0"]))
+    if len(given) > 1:
+        raise ReplyError(400, "count is given more than once")
+    try:
+        by = values.count(raw := given.pop())
+    except ValueError as error:
+        raise ReplyError(400, f"count is {quoted(raw)}; {error}") from None
+    meta = _meta((await context.json_fields(request)).get("meta"))
+    event = await commands.scale(term, key, request.match_info["direction"], by, meta)
+    return json_reply({"ID": event.ID, "EvaluationID": event.EvalID}, 201)
+
+
+def _meta(raw: Any) -> dict[str, str]:
+    if not isinstance(raw, dict | None) or any(isinstance(v, dict | list) for v in (raw or {}).values()):
+        raise ReplyError(400, "Meta must be an object that maps names to text")
+    meta = {name: str(value) for name, value in (raw or {}).items() if value is not None}
+    context.check_size(meta, "Meta")
+    return meta
+
+
+@routes.get("/v1/scale/status")
+async def list_events(request: web.Request) -> web.Response:
+    state, namespace = (await context.leading(request)).facts.state, context.namespace(request)
+    try:
+        latest = values.boolean(raw := request.query.get("latest") or "false")
+    except ValueError as error:
+        raise ReplyError(400, f"latest is {quoted(raw)}; {error}") from None
+    if latest:
+        return json_reply(
+            {group_of(n).label: event for n, event in state.latest.items() if n[0] == namespace}
+        )
+    events: dict[str, dict[str, Event]] = {}
+    for name, event in state.events.items():
+        if name[0] == namespace:
+            events.setdefault(name[3], {})[group_of(name).label] = event
+    return json_reply(events)
+
+
+@routes.get("/v1/scale/status/{id:[^/]+}")
+async def read_event(request: web.Request) -> web.Response:
+    """An ID is unique, so it is found in whichever namespace it is."""
+    state, wanted = (await context.leading(request)).facts.state, request.match_info["id"].lower()
+    known = (*state.latest.items(), *state.events.items())
+    if found := {group_of(name).label: event for name, event in known if wanted == event.ID}:
+        return json_reply(found)
+    raise ReplyError(404, NOT_FOUND)

@@ -1,0 +1,106 @@
+"""Health, information, leadership, metrics and stacks."""
+
+import asyncio
+import io
+import sys
+import threading
+import traceback
+from typing import Any
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry, generate_latest
+
+from sherpa_py import __version__
+from sherpa_py.engine.statsd import dotted
+from sherpa_py.support.tasks import in_thread
+from sherpa_py.support.text import moment
+from sherpa_py.web.context import ENGINE, ReplyError, json_reply
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/v1/system/health")
+async def health(request: web.Request) -> web.Response:
+    if cause := request.app[ENGINE].unhealthy():
+        raise ReplyError(503, f"unhealthy: {cause}")
+    return json_reply({"status": "ok"})
+
+
+@routes.get("/v1/system/info")
+async def info(request: web.Request) -> web.Response:
+    engine = request.app[ENGINE]
+    settings, nomad = engine.settings, engine.fleet.nomad.settings
+    engines = {"Sherpa API": settings.api_policies, "Nomad Job Group Meta": settings.meta_policies}
+    enabled = [name for name, on in engines.items() if on]
+    return json_reply(
+        {
+            "NomadAddress": nomad.endpoint.url,
+            "PolicyEngine": enabled[0] if enabled else "Disabled",
+            "StorageBackend": engine.backend.name,
+            "InternalAutoScalingEngine": settings.autoscale,
+            "StrictPolicyChecking": settings.strict,
+            "PolicyEngines": enabled,
+            "Namespace": nomad.namespace,
+            "DryRun": settings.dry_run,
+            "Version": __version__,
+        }
+    )
+
+
+@routes.get("/v1/system/leader")
+async def leader(request: web.Request) -> web.Response:
+    backend = request.app[ENGINE].backend
+    member = backend.leader
+    return json_reply(
+        {
+            "IsSelf": backend.leads(),
+            "HAEnabled": backend.shared,
+            "LeaderAddress": member.Addr if member else "",
+            "LeaderClusterAddress": member.AdvertiseAddr if member else "",
+        }
+    )
+
+
+@routes.get("/v1/system/metrics")
+async def metrics(request: web.Request) -> web.Response:
+    engine = request.app[ENGINE]
+    registry = engine.tools.telemetry.registry
+    # In a thread: at thousands of groups this takes long enough to delay a health check.
+    if request.query.get("format") == "prometheus":
+        body = await in_thread(lambda: generate_latest(registry))
+        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+    return json_reply({"Timestamp": moment(engine.now()), **await in_thread(lambda: _summary(registry))})
+
+
+def _summary(registry: CollectorRegistry) -> dict[str, list[dict[str, Any]]]:
+    gauges, counters, samples = [], [], []
+    for family in registry.collect():
+        count = 0.0
+        for name, labels, value, *_ in family.samples:
+            if family.type == "gauge":
+                gauges.append({"Name": dotted(name, {}), "Value": value, "Labels": labels})
+            elif family.type != "histogram":
+                counters.append(
+                    {"Name": dotted(name, {}), "Count": int(value), "Sum": value, "Labels": labels}
+                )
+            elif name.endswith("_count"):
+                count = value
+            elif name.endswith("_sum"):
+                figures = {"Count": int(count), "Sum": value, "Mean": value / count if count else 0}
+                samples.append({"Name": dotted(family.name, {}), **figures, "Labels": labels})
+    return {"Gauges": gauges, "Points": [], "Counters": counters, "Samples": samples}
+
+
+async def stacks(request: web.Request) -> web.Response:
+    text = io.StringIO()
+    for task in sorted(asyncio.all_tasks(), key=asyncio.Task.get_name):
+        print(f"Task {task.get_name()}", file=text)
+        step: Any = task.get_coro()
+        while frame := getattr(step, "cr_frame", None):
+            print(f"  {frame.f_code.co_filename}:{frame.f_lineno} in {frame.f_code.co_name}", file=text)
+            step = step.cr_await
+    names = {thread.ident: thread.name for thread in threading.enumerate()}
+    for ident, frame in sys._current_frames().items():
+        print(f"Thread {names.get(ident)}", file=text)
+        traceback.print_stack(frame, file=text)
+    return web.Response(text=text.getvalue())
