@@ -44,7 +44,10 @@ class Backend(Protocol):
     async def read(self, prefix: str = "") -> dict[str, bytes]: ...
 
     async def write(self, changes: Changes) -> None:
-        """All or nothing, and only while this server leads. At most `LARGEST_WRITE` keys."""
+        """All or nothing, and only while this server leads. At most `LARGEST_WRITE` keys.
+
+        Calls must not overlap. One that failed may still land, but never after a later one that succeeded.
+        """
 
     def close(self) -> None: ...
 

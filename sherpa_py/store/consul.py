@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import time
+from itertools import count
+from typing import Any
 
 import msgspec
 import structlog
@@ -35,6 +37,9 @@ class ConsulBackend:
         self._api = api
         self._path = path
         self._member = member
+        self._member_key = path + LEADERS + member.ID
+        self._stamp: int | None = None  # that key's modify index; None after a write that failed
+        self._stampings = count()
         self._session: str | None = None
         self._deadline = 0.0
         self._lost = asyncio.Event()
@@ -74,13 +79,11 @@ class ConsulBackend:
         self._session = await self._api.create_session()
         lock = (self._path + LOCK, self._member.ID.encode())
         try:
-            await self._api.transact(
+            indexes = await self._api.transact(
                 [
                     operation("lock", *lock, Session=self._session, Flags=LOCK_FLAGS),
                     operation("delete-tree", self._path + LEADERS),
-                    operation(
-                        "set", self._path + LEADERS + self._member.ID, msgspec.json.encode(self._member)
-                    ),
+                    self._describe_self(),
                 ]
             )
         except RolledBackError as error:
@@ -88,9 +91,15 @@ class ConsulBackend:
             if is_denial(error):
                 raise
             return False
-        self._deadline, self.leader = asked + LEASE, self._member
+        self._deadline, self.leader, self._stamp = asked + LEASE, self._member, indexes[self._member_key]
         self._lost.clear()
         return True
+
+    def _describe_self(self) -> dict[str, Any]:
+        # Consul keeps the index of a key that is set to what it holds, so the flags differ each time.
+        return operation(
+            "set", self._member_key, msgspec.json.encode(self._member), Flags=next(self._stampings)
+        )
 
     async def hold(self) -> None:
         helpers = [asyncio.create_task(job(), name=job.__name__) for job in (self._renew, self._watch_lock)]
@@ -144,7 +153,7 @@ class ConsulBackend:
                 await self._api.transact(
                     [
                         operation("unlock", *lock, Session=self._session, Flags=LOCK_FLAGS),
-                        operation("delete", self._path + LEADERS + self._member.ID),
+                        operation("delete", self._member_key),
                     ]
                 )
             await self._drop_session()
@@ -162,11 +171,17 @@ class ConsulBackend:
         if not self.leads():
             raise NotLeaderError
         fence = operation("check-session", self._path + LOCK, Session=self._session)
+        # A write that timed out may still be on its way, and its session is as good as ours. So each
+        # write names the index of our member key, and a failure has that index moved before the next.
+        stamp, self._stamp = self._stamp, None
+        if stamp is None:
+            stamp = (await self._api.transact([fence, self._describe_self()]))[self._member_key]
         writes = [
             operation("delete" if value is None else "set", self._path + key, value)
             for key, value in changes.items()
         ]
-        await self._api.transact([fence, *writes])
+        await self._api.transact([fence, operation("check-index", self._member_key, Index=stamp), *writes])
+        self._stamp = stamp
 
     def close(self) -> None:
         self._api.close()

@@ -17,7 +17,7 @@ from sherpa_py.support.tasks import in_thread
 
 CALL_TIMEOUT = 3
 SESSION_TTL = 10
-WATCH_FOR = 60
+WATCH_FOR = 15  # so that a watch whose connection died in silence ends sooner than a dead leader's session
 
 
 def consul_endpoint(environ: Mapping[str, str]) -> Endpoint:
@@ -73,13 +73,17 @@ class ConsulApi:
         return {item["Key"]: _entry(item).value for item in found or ()}
 
     async def watch(self, key: str, index: int = 0) -> tuple[Entry | None, int]:
-        """The key and its index; with an index, once it has changed or a minute has passed."""
+        """The key and its index; with an index, once it has changed or `WATCH_FOR` has passed."""
         params = [("index", str(index)), ("wait", f"{WATCH_FOR}s")] if index else []
         found, index = await self._call(self._http.get, f"/v1/kv/{key}", params)
         return _entry(found[0]) if found else None, max(index, 1)
 
-    async def transact(self, operations: list[dict[str, Any]]) -> None:
-        await self._call(self._http.put, "/v1/txn", data=json.dumps(operations))
+    async def transact(self, operations: list[dict[str, Any]]) -> dict[str, int]:
+        """Returns the modify index of each key that it wrote or checked."""
+        reply, _ = await self._call(self._http.put, "/v1/txn", data=json.dumps(operations))
+        if not isinstance(reply, dict):
+            raise StoreError(f"the reply from {self.endpoint.url} is not Consul's")
+        return {result["KV"]["Key"]: result["KV"]["ModifyIndex"] for result in reply.get("Results") or ()}
 
     async def create_session(self) -> str:
         # No node checks: the TTL alone ends the session, so that the lease can be counted from it.
