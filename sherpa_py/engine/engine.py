@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from math import inf
 
 import structlog
 
@@ -19,6 +20,7 @@ log = structlog.get_logger()
 
 LEADERLESS_LIMIT = 60
 OUT_OF_REACH_INTERVALS = 3
+SAME_OUTAGE = 30  # failures of the store that are closer together than this are logged once
 
 
 class Engine:
@@ -97,7 +99,7 @@ class Engine:
             told = leaderless
 
     async def _stand(self) -> None:
-        failures = 0
+        failures, failed_at = 0, -inf
         while True:
             try:
                 identity = await self.backend.read(CLUSTER_KEY) | await self.backend.read(FORMAT_KEY)
@@ -105,10 +107,12 @@ class Engine:
                 await self.backend.elect()
                 await first_of(lease=self.backend.hold(), term=self._serve())
                 log.warning("lost the lead; standing by")
-                failures = 0
+                failed_at = -inf
             except StoreError as error:
-                failures += 1
-                if not self._store_failure or failures == 1:
+                # A standby has no moment of success to count from: it waits in `elect` for good.
+                failures = failures + 1 if monotonic() - failed_at < SAME_OUTAGE else 1
+                failed_at = monotonic()
+                if failures == 1:
                     log.error("can't use the store; retrying", error=str(error))
                 self._store_failure = str(error)
                 await asyncio.sleep(backoff(failures, 3, first=0.25))

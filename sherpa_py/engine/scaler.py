@@ -157,10 +157,20 @@ class Scaler:
                 await self._record(name, intent, COMPLETED, landed.time, landed.eval_id)
             elif view and view.job.modify_index == intent.job_modify_index:
                 continue
-            elif view and _applied_without_event(view, name[2], intent):
+            elif view and await self._applied_without_event(view, name[2], intent):
                 await self._record(name, intent, COMPLETED, view.job.submitted_at)
             else:
                 await self._record(name, intent, FAILED, intent.time, error="the call never reached Nomad")
+
+    async def _applied_without_event(self, view: JobView, group: str, intent: Intent) -> bool:
+        """Nomad writes the job and then the event, and can be stopped in between."""
+        job, now = view.job, view.job.groups.get(group)
+        if job.version != intent.job_version + 1 or not now or now.count != intent.count:
+            return False
+        if view.made_by_scaling(view.scalings or {}):
+            return False
+        # A release can happen to carry the same count.
+        return any(r.version == job.version and r.scaled for r in await self._fleet.nomad.releases(job.key))
 
     async def _record(
         self, name: Name, intent: Intent, status: str, time: float, eval_id: str = "", error: str = ""
@@ -175,15 +185,6 @@ class Scaler:
             edits.append(state.latest.put(key, event))
         await state.write(*edits)
         self._on_event(key, event, intent, before)
-
-
-def _applied_without_event(view: JobView, group: str, intent: Intent) -> bool:
-    """Nomad writes the job and then the event, and can be stopped in between."""
-    now = view.job.groups.get(group)
-    next_version = view.job.version == intent.job_version + 1
-    return bool(next_version and now and now.count == intent.count) and not view.made_by_scaling(
-        view.scalings or {}
-    )
 
 
 def _event(name: Name, intent: Intent, status: str, time: float, eval_id: str) -> Event:
