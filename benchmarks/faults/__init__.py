@@ -1,0 +1,1 @@
+"""Injects faults into clusters of Sherpa servers, and judges the outcome by Nomad's own records."""

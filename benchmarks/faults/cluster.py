@@ -1,0 +1,95 @@
+"""Sherpa servers that share a store, each behind wires of its own."""
+
+import json
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import requests
+
+from benchmarks.faults.wires import Step, Trap, Wire
+from devcluster.consul import Consul
+from devcluster.nomad import Nomad
+from devcluster.process import wait_until
+from devcluster.sherpa import Sherpa
+
+
+@dataclass(frozen=True)
+class Replica:
+    sherpa: Sherpa
+    nomad: Wire
+    consul: Wire
+
+    def in_office(self) -> bool:
+        """It holds the lock, has loaded the store, and serves the leader's routes."""
+        try:
+            return self.sherpa.leads() and self.sherpa.request("GET", "/v1/status", allow_redirects=False).ok
+        except requests.ConnectionError:
+            return False
+
+    def known_leader(self) -> str:
+        return str(self.sherpa.get("/v1/system/leader")["LeaderClusterAddress"])
+
+
+class Cluster:
+    def __init__(
+        self,
+        stack: ExitStack,
+        launch: Callable[[dict[str, str]], Sherpa],
+        nomad: Nomad,
+        consul: Consul,
+        namespace: str = "default",
+        consul_path: str = "sherpa/",
+    ) -> None:
+        self.nomad, self.consul = nomad, consul
+        self.namespace, self.consul_path = namespace, consul_path
+        self.replicas: list[Replica] = []
+        # Before 2.0.1, Nomad checks a job's index and writes the job in two steps. No client can close
+        # that gap, so scale calls and releases enter Nomad one at a time.
+        self.job_writes = threading.Lock()
+        self._stack = stack
+        self._launch = launch
+        self._trap: Trap | None = None
+
+    def add(self, **env: str) -> Replica:
+        nomad, consul = (
+            self._stack.enter_context(Wire(agent.url, self.consul_path, lambda: self._trap, self.job_writes))
+            for agent in (self.nomad, self.consul)
+        )
+        shared = {
+            "NOMAD_ADDR": nomad.url,
+            "NOMAD_NAMESPACE": self.namespace,
+            "CONSUL_HTTP_ADDR": consul.url,
+            "SHERPA_STORAGE_CONSUL_ENABLED": "true",
+            "SHERPA_STORAGE_CONSUL_PATH": self.consul_path,
+        }
+        self.replicas.append(Replica(self._launch(shared | env), nomad, consul))
+        for wire in (nomad, consul):
+            self._stack.callback(wire.mend)
+        return self.replicas[-1]
+
+    def leader(self, besides: Replica | None = None) -> Replica:
+        others = [replica for replica in self.replicas if replica is not besides]
+        return wait_until(lambda: next(filter(Replica.in_office, others), None), "a leader", every=0.05)
+
+    def set_trap(self, step: Step, job: str) -> Trap:
+        self._trap = trap = Trap(step, job)
+        self._stack.callback(trap.drop)
+        return trap
+
+    def caught_by(self, trap: Trap, timeout: float = 90) -> Replica:
+        step, job = trap.moment
+        wire = wait_until(lambda: trap.wire, f"an action on {job} to reach {step}", timeout, every=0.02)
+        return next(replica for replica in self.replicas if wire in (replica.nomad, replica.consul))
+
+    def stored(self, prefix: str) -> dict[str, Any]:
+        """Read from Consul itself, by the rest of each key."""
+        return {key: json.loads(raw) for key, raw in self.consul.tree(self.consul_path + prefix).items()}
+
+    def intents(self) -> dict[str, Any]:
+        return self.stored("ext/intents/")
+
+    def events(self) -> dict[str, Any]:
+        return self.stored("state/events/")

@@ -1,0 +1,43 @@
+"""Runs `sherpa` with a safeguard taken out, to show that the harness notices: sabotage.py WHAT ARGS..."""
+
+import sys
+from typing import Any
+from unittest.mock import patch
+
+from sherpa_py.cli.main import main
+from sherpa_py.engine.gate import Gate
+from sherpa_py.nomad.calls import NomadCalls
+from sherpa_py.store.consul_api import ConsulApi
+from sherpa_py.store.state import State
+from sherpa_py.store.tables import Edit
+
+
+def without_fencing() -> None:
+    """No lease check or modify index for Nomad, and no conditions on a write to Consul."""
+    scale, transact = NomadCalls.scale, ConsulApi.transact
+
+    async def any_index(self: NomadCalls, key: Any, count: int, index: int, *rest: Any) -> str:
+        return await scale(self, key, count, 0, *rest)
+
+    async def unconditional(self: ConsulApi, operations: list[dict[str, Any]]) -> Any:
+        return await transact(self, [op for op in operations if not op["KV"]["Verb"].startswith("check-")])
+
+    patch.object(Gate, "check_lease", lambda self: None).start()
+    patch.object(NomadCalls, "scale", any_index).start()
+    patch.object(ConsulApi, "transact", unconditional).start()
+
+
+def without_intent() -> None:
+    write = State.write
+
+    async def all_but_intents(self: State, *edits: Edit) -> None:
+        await write(self, *(edit for edit in edits if edit.table is not self.intents))
+
+    patch.object(State, "write", all_but_intents).start()
+
+
+SABOTAGES = {"fencing": without_fencing, "intent": without_intent}
+
+if __name__ == "__main__":
+    SABOTAGES[sys.argv.pop(1)]()
+    main()

@@ -1,0 +1,139 @@
+"""Keeps a cluster's groups moving, registers releases, and copies Nomad's records before it drops them."""
+
+import contextlib
+import random
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import requests
+
+from benchmarks.faults.checks import Completed, History, Rules, Scaling, Version, changes
+from benchmarks.faults.cluster import Cluster
+from benchmarks.faults.load import HIGH, LOW, Gauges, gauged_job
+from devcluster.nomad import RunningJob
+from devcluster.process import wait_until
+
+FLOOR, CEILING = 1, 4
+STEP = 2  # so that every other step must be shortened to a bound
+RELEASE_EVERY = 25
+
+
+@dataclass(frozen=True)
+class Service:
+    groups: tuple[str, ...]
+    cooldown: int
+    deploys: bool
+
+
+SERVICES = {
+    "pair": Service(("web", "worker"), cooldown=6, deploys=True),
+    # With no deployment in its way, only the index stops a late call.
+    "bare": Service(("web",), cooldown=3, deploys=False),
+    # Its cooldown outlasts a takeover.
+    "slow": Service(("web",), cooldown=25, deploys=True),
+}
+QUICK = ("pair", "bare")
+
+
+class Traffic:
+    def __init__(self, cluster: Cluster, gauges: Gauges, seed: str) -> None:
+        self.histories = {job: History(job, Rules(FLOOR, CEILING, s.cooldown)) for job, s in SERVICES.items()}
+        self._cluster = cluster
+        self._gauges = gauges
+        self._random = random.Random(seed)
+        self._releases = 0
+        self._turn_at: dict[str, float] = {}
+        self._calm = threading.Event()
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """On leaving, the load goes steady. Nomad's records are still gathered by calling `gather`."""
+        for job in SERVICES:
+            self.release(job)
+        thread = threading.Thread(target=self._run, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._calm.set()
+            thread.join()
+            self._gauges.levels.clear()
+
+    def release(self, job: str) -> None:
+        service = SERVICES[job]
+        with self._cluster.job_writes:
+            self._releases += 1
+            spec = gauged_job(
+                job,
+                {name: self._random.randint(FLOOR, CEILING) for name in service.groups},
+                self._releases,
+                service.deploys,
+                min_count=FLOOR,
+                max_count=CEILING,
+                cooldown=service.cooldown,
+                scale_out_count=STEP,
+                scale_in_count=STEP,
+            )
+            self._cluster.nomad.run(spec, self._cluster.namespace)
+            self.histories[job].releases.append(self._releases)
+
+    def gather(self) -> None:
+        """Nomad keeps six versions of a job, and twenty scaling events of a group."""
+        for job, history in self.histories.items():
+            running = RunningJob(self._cluster.nomad, self._cluster.namespace, job)
+            history.versions = history.versions | {
+                version["Version"]: Version(
+                    version["SubmitTime"],
+                    int(version["Meta"]["release"]),
+                    {group["Name"]: group["Count"] for group in version["TaskGroups"]},
+                )
+                for version in running.get("/versions")["Versions"]
+            }
+            history.scalings = history.scalings | {
+                event["Time"]: Scaling(name, event["Meta"]["sherpa_event_id"])
+                for name, group in running.get("/scale")["TaskGroups"].items()
+                for event in group["Events"] or ()
+            }
+
+    def wait_for_steps(self, *jobs: str, every_group: bool = False, timeout: float) -> None:
+        since = time.time_ns()
+
+        def stepped(job: str) -> bool:
+            groups = {change.group for change in changes(self.histories[job]) if change.time > since}
+            return groups >= set(SERVICES[job].groups) if every_group else bool(groups)
+
+        for job in jobs:
+            wait_until(lambda job=job: stepped(job), f"{job} to be scaled again", timeout)  # type: ignore[misc]
+
+    def completed(self, job: str) -> list[Completed]:
+        found = []
+        for key, event in self._cluster.events().items():
+            of_job, _, group = key.partition("/")[2].partition(":")
+            size, direction = event["Details"]["Count"], event["Details"]["Direction"]
+            if of_job == job and event["Status"] == "Completed":
+                found.append(
+                    Completed(event["ID"], group, event["Time"], size if direction == "out" else -size)
+                )
+        return found
+
+    def _run(self) -> None:
+        while not self._calm.wait(1):
+            with contextlib.suppress(requests.RequestException):  # Nomad is restarted now and then
+                self.gather()
+                self._move_the_load()
+                if self._random.random() < 1 / RELEASE_EVERY:
+                    self.release(self._random.choice(list(SERVICES)))
+
+    def _move_the_load(self) -> None:
+        """The load pushes a group to a bound, and often leans on it past the cooldown before it turns."""
+        levels, now = self._gauges.levels, time.monotonic()
+        for job, history in self.histories.items():
+            for group, count in history.versions[max(history.versions)].counts.items():
+                name = f"{job}:{group}"
+                high = levels.setdefault(name, self._random.choice((LOW, HIGH))) == HIGH
+                if count < CEILING if high else count > FLOOR:
+                    self._turn_at.pop(name, None)
+                elif now >= self._turn_at.setdefault(name, now + self._random.uniform(0, 6)):
+                    levels[name] = LOW if high else HIGH
