@@ -18,7 +18,7 @@ from sherpa_py.policy.model import Policy
 
 def decide(policy: Policy, snapshot: Snapshot, memory: Memory, now: float) -> tuple[Decision, Memory]:
     """What an enabled policy makes of a group now, and the memory to pass in next time."""
-    count = snapshot.count
+    count, lowered_before = snapshot.count, memory.kept.lowered_from
     capacity, memory = observe(policy, snapshot, memory, now)
     targets, demand = target_checks(policy, snapshot, capacity, memory.demand, now)
     checks = (*threshold_checks(policy, snapshot, capacity), *targets)
@@ -40,7 +40,10 @@ def decide(policy: Policy, snapshot: Snapshot, memory: Memory, now: float) -> tu
     decision = Decision(to, wish.reason, count, wish.wanted, bounds, checks, wish.until)
     if memory.kept.waiting or (to < count and is_graceful(policy)):
         decision, memory = _gracefully(policy, snapshot, decision, memory, now)
-    return decision, _after(policy, snapshot, capacity, decision, bounds, memory)
+    # The ceiling ends a restore, though not before the lowered count has been reported once.
+    if policy.restore_count and lowered_before and count >= bounds.ceiling and not snapshot.deploying:
+        memory = replace(memory, kept=replace(memory.kept, lowered_from=None, lowered_at=0))
+    return decision, _after(snapshot, capacity, decision, memory)
 
 
 def _wish(
@@ -96,7 +99,7 @@ def _gracefully(
     policy: Policy, snapshot: Snapshot, decision: Decision, memory: Memory, now: float
 ) -> tuple[Decision, Memory]:
     waiting = memory.kept.waiting
-    if not is_graceful(policy) or decision.reason in (Reason.PAUSED, Reason.FAILED_RELEASE):
+    if not is_graceful(policy):
         waiting = {}
     elif decision.count < snapshot.count:
         descent = descend(policy, snapshot, decision.count, waiting, now)
@@ -107,19 +110,17 @@ def _gracefully(
             decision = replace(decision, reason=Reason.DRAINING, waiting_for=descent.waiting_for, until=until)
     else:
         # Only an approved scale-in starts a drain, but it lasts through waits while the load stays low.
-        going = would_stop(snapshot.census.allocations, min(decision.wanted, snapshot.count))
+        # A hold with no end in sight calls it off, except for allocations that Nomad is about to stop.
+        off = decision.reason in (Reason.PAUSED, Reason.FAILED_RELEASE)
+        heading_for = snapshot.count if off else min(decision.wanted, snapshot.count)
+        going = would_stop(snapshot.census.allocations, heading_for)
         waiting = {a.id: waiting[a.id] for a in going if a.id in waiting}
     return decision, replace(memory, kept=replace(memory.kept, waiting=waiting))
 
 
-def _after(
-    policy: Policy, snapshot: Snapshot, capacity: Capacity, decision: Decision, bounds: Bounds, memory: Memory
-) -> Memory:
+def _after(snapshot: Snapshot, capacity: Capacity, decision: Decision, memory: Memory) -> Memory:
     """Note what this step is for. `observe` forgets a note whose step did not happen."""
     count, census = snapshot.count, snapshot.census
-    restore_to = memory.kept.lowered_from if policy.restore_count else None
-    if restore_to and count >= bounds.ceiling and not snapshot.deploying:
-        memory = replace(memory, kept=replace(memory.kept, lowered_from=None, lowered_at=0))
     if decision.reason is not Reason.SCALE_OUT:
         return memory
     for_memory = any(c.name == MEMORY and not c.external and asks_for_more(c, count) for c in decision.checks)

@@ -40,8 +40,7 @@ def observe(policy: Policy, snapshot: Snapshot, memory: Memory, now: float) -> t
         steps = ()
 
     retries, retry_at = (memory.retries if unplaced or missing else 0), None
-    scaling = snapshot.last_scaling
-    if unplaced and snapshot.deployment_failed and scaling and scaling.event_id and scaling.count == count:
+    if unplaced and snapshot.deployment_failed:
         retry_at = memory.retry_at
         if retry_at is None:
             retry_at = now + min(FIRST_RETRY * 2 ** min(retries, 10), LONGEST_RETRY)
@@ -67,7 +66,8 @@ def _keep(policy: Policy, snapshot: Snapshot, kept: Kept, unplaced: int, now: fl
         or (not policy.restore_count and now - lowered_at > LOWERED_REPORTED_FOR)
     ):
         lowered_from, lowered_at = None, 0
-    if kept.count is not None and snapshot.submitted_at != kept.submitted_at:
+    # An automatic revert brings back an older version with its older time, and is no redeploy.
+    if kept.count is not None and snapshot.submitted_at > kept.submitted_at:
         # Scale calls leave an event, so a fall that no event explains came from a job file.
         before = scaling.count if scaling and scaling.time > kept.submitted_at else kept.count
         if count < before:

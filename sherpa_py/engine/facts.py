@@ -14,7 +14,7 @@ from sherpa_py.engine.settings import EngineSettings
 from sherpa_py.nomad.model import unscalable
 from sherpa_py.policy.model import GroupKey, Policy
 from sherpa_py.policy.parse import Parsed, fitted
-from sherpa_py.store.records import COMPLETED
+from sherpa_py.store.records import COMPLETED, GroupRecord
 from sherpa_py.store.state import State
 from sherpa_py.support.tasks import Clock
 
@@ -92,14 +92,15 @@ class Facts:
         """Asks Nomad only when something is amiss. Raises NomadError."""
         nomad, group = self.fleet.nomad, view.job.groups[key.group]
         deployment = self.fleet.deployment(view)
-        failed = deployment is not None and deployment.status == "failed"
+        failed = view.failed(deployment)
         failed_release = False
         if failed or deployment is None:
             whole_job = [a for name in view.job.groups for a in self.allocations(key.job_key.group(name))]
             failed_release = await view.failed_release(nomad, deployment, whole_job, self.now())
         shortage = None
         if (missing := group.count - len(census.allocations)) > 0:
-            shortage = await view.shortage(nomad, deployment, key.group, missing)
+            was_short = bool(self.state.groups.get(key, GroupRecord()).kept.unplaced)
+            shortage = await view.shortage(nomad, deployment, key.group, missing, was_short)
         if shortage and view.scalings is None:
             await view.read_scalings(nomad)
         return Snapshot(
@@ -110,7 +111,7 @@ class Facts:
             last_scaling=view.last_scaling(key.group),
             submitted_at=view.job.submitted_at,
             deploying=view.deploying(deployment),
-            deployment_failed=failed and not view.deploying(deployment),
+            deployment_failed=failed and view.made_by_us,
             failed_release=failed_release,
             shortage=shortage,
             native_bounds=group.native_bounds,

@@ -228,6 +228,8 @@ class Evaluator:
                 # No drain starts that a successor would not know of. The next evaluation tries again.
                 waiting = {name: kept.waiting[name] for name in continuing}
                 self._record = replace(before, kept=replace(before.kept, waiting=waiting))
+                # Nor does the timeout run for an allocation that has not been asked.
+                self.memory = replace(self.memory, kept=replace(kept, waiting=waiting))
                 return
         self._record, self._stored_policy = record, in_force
         if drain_at:

@@ -28,7 +28,22 @@ class Overflow:
             self._sources.setdefault(target, set()).add(key)
 
     def problem(self, key: GroupKey) -> str | None:
-        """Why the group's overflow can't work."""
+        """Why the group's overflow can't work, or is held up."""
+        return self._fault(key) or self._held_up(key)
+
+    def _held_up(self, key: GroupKey) -> str | None:
+        target, fleet = self._targets.get(key), self._facts.fleet
+        view = fleet.jobs.get(key.job_key)
+        if not (target and view and target.job_key == key.job_key and self._kept(key).unplaced):
+            return None
+        if not view.deploying(fleet.deployment(view)):
+            return None
+        return (
+            f"the overflow group {quoted(target.label)} can't be scaled while the job's deployment waits "
+            "for the unplaced allocations; move it to a job of its own"
+        )
+
+    def _fault(self, key: GroupKey) -> str | None:
         if not (target := self._targets.get(key)) or not self._facts.fleet.loaded:
             return None
         path = [key]
@@ -52,7 +67,7 @@ class Overflow:
         shares = []
         for source in self._sources[key]:
             kept, policy = self._kept(source), self._facts.source(source).parsed.policy
-            if policy and not policy.dry_run and kept.unplaced_since is not None and not self.problem(source):
+            if policy and not policy.dry_run and kept.unplaced_since is not None and not self._fault(source):
                 due = self._facts.now() - kept.unplaced_since >= policy.overflow_after
                 shares.append(kept.unplaced if due else 0)
         return tuple(shares)

@@ -1,0 +1,115 @@
+import pytest
+
+from sherpa_py.decide.census import Phase
+from sherpa_py.decide.graceful import would_stop
+from sherpa_py.decide.model import Override
+from tests.support.timeline import QUERY, THRESHOLDS, Timeline, allocation
+
+
+def draining(**keys):
+    return Timeline(drain_port="drain", **QUERY | keys)
+
+
+def stopping(allocations, count):
+    return [a.id for a in would_stop(allocations, count)]
+
+
+def test_migrating_allocations_stop_first_and_then_the_highest_indexes():
+    allocations = [allocation(2), allocation(0, Phase.MIGRATING), allocation(10), allocation(1)]
+    assert [stopping(allocations, count) for count in (5, 4, 3, 2)] == [[], [], ["a0"], ["a0", "a10"]]
+
+
+def test_both_allocations_that_share_the_top_index_must_be_idle():
+    twins, group = [allocation(0), allocation(1), allocation(1, name="twin")], draining()
+    assert group.step(3, need=2, allocations=twins, drained={"a1"}) == (3, "draining")
+    assert group.step(3, need=2, allocations=twins, drained={"a1", "twin"}) == (2, "scale_in")
+
+
+def test_it_removes_only_as_many_as_are_idle_from_the_top_down():
+    group = draining()
+    assert group.step(5, need=1) == (5, "draining")
+    assert group.draining == {"a1", "a2", "a3", "a4"}
+    assert group.step(5, need=1, drained={"a1", "a2", "a3"}) == (5, "draining")
+    assert "a4 (index 4) has been busy since" in group.summary
+    assert group.step(5, need=1, drained={"a1", "a3", "a4"}) == (3, "scale_in")
+    assert not group.decision.timed_out
+
+
+@pytest.mark.parametrize(("top", "count"), [(5, 2), (21, 3), (None, 3)])
+def test_high_or_unknown_cpu_is_busy(top, count):
+    assert Timeline(busy_cpu_percentage=20, **QUERY).step(3, cpu=[90, 90, top], need=1)[0] == count
+
+
+def test_with_both_keys_an_allocation_must_be_idle_by_both():
+    group = draining(busy_cpu_percentage=20)
+    assert group.step(2, cpu=[0, 0], need=1) == (2, "draining")
+    assert group.step(2, cpu=[0, 50], need=1, drained={"a1"}) == (2, "draining")
+    assert group.step(2, cpu=[0, 0], need=1, drained={"a1"}) == (1, "scale_in")
+
+
+def test_a_failed_allocation_is_not_waited_for():
+    allocations = [allocation(0), allocation(1), allocation(2), allocation(3, Phase.FAILED)]
+    assert draining().step(4, need=1, allocations=allocations) == (3, "scale_in")
+
+
+def test_the_timeout_counts_from_each_allocations_own_start_and_outlasts_a_leader():
+    group = draining(drain_timeout=100, scale_in_delay=10)
+    assert group.step(3, need=2) == (3, "scale_in_delay")
+    assert not group.draining
+    group.step(3, need=2)
+    group.step(3, need=1, after=30)
+    group.step(3, need=1)
+    group.change_leader()
+    assert group.step(3, need=1) == (3, "scale_in_delay")
+    assert group.memory.kept.waiting == {"a2": 20, "a1": 60}
+    assert group.step(3, need=1, after=49) == (3, "draining")
+    assert group.step(3, need=1, after=1) == (2, "scale_in")
+    assert group.decision.timed_out
+
+
+@pytest.mark.parametrize(
+    "change", [{"need": 3}, {"need": None}, {"pause": Override(0)}, {"failed_release": True}]
+)
+def test_a_drain_is_called_off_and_the_next_one_starts_afresh(change):
+    group = draining()
+    group.step(3, need=1)
+    group.step(3, **{"need": 1} | change)
+    assert not group.draining
+    group.step(3, need=1)
+    assert group.memory.kept.waiting == {"a1": 30, "a2": 30}
+
+
+def test_load_that_partly_returns_frees_the_lowest_allocations():
+    group = draining()
+    group.step(4, need=1)
+    group.step(4, need=3)
+    assert group.draining == {"a3"}
+
+
+def test_a_drain_lasts_through_the_deployment_of_its_first_step():
+    group = draining()
+    assert group.step(3, need=1, drained={"a2"}) == (2, "scale_in")
+    assert group.step(2, need=1, deploying=True) == (2, "deploying")
+    assert group.memory.kept.waiting == {"a1": 10}
+
+
+@pytest.mark.parametrize("change", [{"need": 3}, {"need": 1, "pause": Override(0)}])
+def test_an_allocation_that_nomad_is_about_to_stop_is_not_sent_back_to_work(change):
+    group = draining()
+    assert group.step(3, need=1, drained={"a2"}) == (2, "scale_in")
+    group.step(2, allocations=[allocation(index) for index in range(3)], deploying=True, **change)
+    assert group.draining == {"a2"}
+
+
+@pytest.mark.parametrize("keys", [THRESHOLDS, {"target_cpu_percentage": 60}])
+def test_load_that_moves_off_a_draining_allocation_does_not_call_the_drain_off(keys):
+    group = Timeline(drain_port="drain", **keys)
+    assert group.step(2, cpu=[25, 25]) == (2, "draining")
+    assert group.step(2, cpu=[50, 0]) == (2, "draining")
+    assert group.step(2, cpu=[50, 0], drained={"a1"}) == (1, "scale_in")
+
+
+def test_a_dry_run_waits_for_no_drain():
+    group = draining(dry_run=True)
+    assert group.step(3, need=1) == (1, "scale_in")
+    assert not group.draining
