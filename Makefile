@@ -21,12 +21,13 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 test: setup lint
-	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m "not alone"
+	$(BIN)/pytest tests/e2e -m alone
 
 test-ui: setup
 	$(BIN)/pytest tests/ui
 
-demo: setup
+demo: .venv/installed
 	@exec $(BIN)/python -m devcluster.demo
 
 # Needs uv.

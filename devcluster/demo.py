@@ -1,0 +1,82 @@
+"""`make demo`: Sherpa follows a real load on a real Nomad, until Ctrl-C."""
+
+import itertools
+import signal
+import socket
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from devcluster.jobs import WARMUP, Load, group, job, policy
+from devcluster.nomad import Nomad
+from devcluster.process import free_port
+from devcluster.sherpa import Sherpa
+
+# (seconds, demand in whole allocations)
+WAVE = ((15, 0.4), (35, 2.6), (40, 0.4))
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def _say(text: str) -> None:
+    print(time.strftime("%H:%M:%S"), text, flush=True)
+
+
+def _stop(*_: object) -> None:
+    # A second Ctrl-C must not cut the clean-up short.
+    for number in _SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+def _port() -> int:
+    """Sherpa's usual port if it is free, so that the CLI needs no --addr."""
+    try:
+        socket.create_server(("127.0.0.1", 8000)).close()
+    except OSError:
+        return free_port()
+    return 8000
+
+
+def _show(stack: ExitStack) -> None:
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sherpa-demo-"))).resolve()
+    folder.chmod(0o755)
+    _say("Starting Nomad on loopback")
+    nomad = stack.enter_context(Nomad(folder / "nomad"))
+    load = Load(folder / "load", reservation=0.1)
+    meta = policy(min_count=1, max_count=6, target_cpu_percentage=70, warmup=WARMUP, scale_in_delay="10s")
+    nomad.run(job("shop", group("web", 1, meta, [load.task()])))
+    settings = {"SHERPA_BIND_PORT": str(_port()), "SHERPA_AUTOSCALER_EVALUATION_INTERVAL": "2"}
+    sherpa = stack.enter_context(Sherpa(folder / "sherpa", nomad.client_env | settings, "--ui"))
+    _say(f"Web UI: {sherpa.url}/ui")
+    _say(f"In another terminal: .venv/bin/sherpa explain shop --addr {sherpa.url}")
+    _say(f"Nomad is at {nomad.url}. Ctrl-C stops everything.")
+
+    shown = 0
+    for seconds, demand in itertools.cycle(WAVE):
+        load.set(demand)
+        _say(f"--- The load is now {demand:.0%} of one allocation")
+        for _ in range(seconds):
+            time.sleep(1)
+            lines = sherpa.log_lines()
+            for line in lines[shown:]:
+                if "group" in line:
+                    _say(line["message"])
+            shown = len(lines)
+
+
+def main() -> None:
+    for number in _SIGNALS:
+        signal.signal(number, _stop)
+    try:
+        with ExitStack() as stack:
+            _show(stack)
+    except KeyboardInterrupt:
+        print("\nStopped; nothing is left running.")
+    except FileNotFoundError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()
