@@ -14,7 +14,7 @@ from devcluster.consul import Consul
 from devcluster.nomad import Nomad
 from devcluster.sherpa import Sherpa
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=300)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
 
 

@@ -39,7 +39,7 @@ _SENTENCES = {
     ),
     Reason.NO_DATA: "Staying at {count} for lack of data: {unknown}.",
     Reason.MEMORY_NOT_FALLING: "Staying at {count}: two scale-outs in a row have not lowered memory use.",
-    Reason.FAILING: "Staying at {count}: allocations are failing, and more of them would not help.",
+    Reason.FAILING: "Staying at {count}: some allocations are failing.",
     Reason.UNPLACED: "Staying at {count}: {shortage}{retry}.",
     Reason.FAILED_RELEASE: (
         "Leaving the job alone: a release failed with older allocations still running, "

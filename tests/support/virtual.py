@@ -1,0 +1,109 @@
+"""The whole engine in virtual time, on a fake Nomad and a store in memory."""
+
+import asyncio
+import contextlib
+
+from devcluster.jobs import group, job, policy
+from sherpa_py.decide.census import Unknown
+from sherpa_py.decide.wording import summary
+from sherpa_py.engine.engine import Engine
+from sherpa_py.engine.fleet import Fleet
+from sherpa_py.engine.metrics import EngineCollector
+from sherpa_py.engine.sampler import Sampler
+from sherpa_py.engine.settings import EngineSettings
+from sherpa_py.engine.telemetry import Telemetry
+from sherpa_py.engine.term import Tools
+from sherpa_py.policy.model import GroupKey
+from sherpa_py.store.backend import Member
+from sherpa_py.store.local import MemoryBackend
+from tests.support.fake_nomad import FakeNomad
+
+EPOCH = 1_800_000_000  # Friday 15 January 2027, 08:00 UTC
+WEB = GroupKey("default", "shop", "web")
+THRESHOLDS = {
+    f"scale_{direction}_{resource}_percentage_threshold": percent
+    for direction, percent in (("out", 70), ("in", 30))
+    for resource in ("cpu", "memory")
+}
+
+
+def standard(**keys):
+    """Min 1, max 5, step 1; out above 70% and in below 30%, for CPU and memory."""
+    return policy(**{"min_count": 1, "max_count": 5, **THRESHOLDS, **keys})
+
+
+class Notes:
+    dropped = 0
+
+    def __init__(self):
+        self.sent = []
+
+    def send(self, kind, sentence, key=None, reason=None):
+        self.sent.append((kind, reason, sentence))
+
+    async def run(self):
+        await asyncio.Event().wait()
+
+
+class Queries(dict):
+    async def query(self, query):
+        return self.get(query, Unknown("the query's result is empty"))
+
+
+class World:
+    def __init__(self, logs):
+        self.logs = logs
+        self.epoch = EPOCH
+        self.nomad = FakeNomad(self.now)
+        self.backend = MemoryBackend(Member("id", "127.0.0.1:8000", "http://127.0.0.1:8000"))
+        self.notes, self.queries = Notes(), Queries()
+        self.engine = self._running = None
+
+    def now(self):
+        return self.epoch + asyncio.get_running_loop().time()
+
+    def shop(self, count, meta=None, **more):
+        return self.nomad.run(job("shop", group("web", count, meta or standard(), **more)))
+
+    async def start(self, **settings):
+        settings = EngineSettings(**settings)
+        fleet, telemetry = Fleet(self.nomad, self.nomad, settings.interval), Telemetry()
+        tools = Tools(
+            self.backend, Sampler(self.nomad, fleet.doubt), self.queries, None, self.notes, telemetry
+        )
+        self.engine = Engine(settings, fleet, tools, self.now)
+        telemetry.registry.register(EngineCollector(self.engine))
+        self._running = asyncio.create_task(self.engine.run())
+        await asyncio.sleep(0.5)
+
+    async def stop(self):
+        if self._running:
+            self._running.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await self._running
+            self._running = None
+
+    async def run_for(self, seconds, **settings):
+        if not self._running:
+            await self.start(**settings)
+        await asyncio.sleep(seconds)
+
+    @property
+    def term(self):
+        return self.engine.term
+
+    def reason(self, key=WEB):
+        return self.term.report(key).evaluation.decision.reason
+
+    def sentence(self, key=WEB):
+        return summary(self.term.report(key).evaluation)
+
+    def findings(self, key=WEB):
+        return {finding.kind: finding.sentence for finding in self.term.report(key).findings}
+
+    def series(self):
+        families = self.engine.tools.telemetry.registry.collect()
+        return [sample for family in families for sample in family.samples]
+
+    def said(self, text):
+        return [line for line in self.logs if text in line["event"]]

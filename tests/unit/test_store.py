@@ -1,0 +1,142 @@
+import base64
+import json
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sherpa_py.decide.model import Kept, Override
+from sherpa_py.policy.parse import from_json, to_json
+from sherpa_py.store.backend import Member, StoreError
+from sherpa_py.store.local import FileBackend, MemoryBackend, copy_of_file, default_path
+from sherpa_py.store.records import GroupRecord, Intent, Layout
+from sherpa_py.store.state import State
+from sherpa_py.support.endpoint import SettingError
+
+DATA = Path(__file__).parent.parent / "data"
+MEMBER = Member("id", "127.0.0.1:8000", "http://127.0.0.1:8000")
+WEB = ("default", "shop", "web")
+
+
+async def opened(values, cluster_name=None):
+    backend = MemoryBackend(MEMBER)
+    backend.values = values
+    state = State(backend, "default")
+    await state.open(cluster_name)
+    return state
+
+
+def old_store():
+    entries = json.loads((DATA / "sherpa-0.4.2-consul-export.json").read_text())
+    return {entry["key"].removeprefix("sherpa/"): base64.b64decode(entry["value"]) for entry in entries}
+
+
+async def test_sherpa_042s_store_opens_whole_and_is_not_rewritten():
+    values = old_store()
+    state = await opened(values, "prod-main")
+    assert (len(state.policies), len(state.events), len(state.latest), state.unreadable) == (3, 2, 2, {})
+    zeros = to_json(state.policies["default", "reports", "render"].policy)
+    assert (zeros["MinCount"], zeros["MaxCount"], zeros["Cooldown"]) == (2, 4, 180)
+    assert values == old_store() | {"ext/format": b"1"}
+
+
+async def test_format_1_opens_whole():
+    """The file is what a release stored. Never change it; add another for a new format."""
+    stored = json.loads((DATA / "store-format-1.json").read_text())
+    state = await opened({key: json.dumps(value).encode() for key, value in stored.items()})
+    odd = ("staging", "team/api:v2", "web:a")
+    assert not state.unreadable
+    assert state.policies[odd].policy.target_cpu_percentage == 70
+    assert state.policies[odd].policy.min_count == 0
+    assert state.latest[odd] == state.events[*odd, "e1"]
+    assert state.latest[odd].Details.Count == 2
+    assert state.intents[*WEB, "i1"] == Intent(1800000000.5, 2, 3, 41, 7, "API", {"reason": "sale"})
+    kept = Kept(3, 1799990000, 5, 1799990000, 1, 1799999000, 2, {"a1": 1799999900})
+    assert state.groups[WEB] == GroupRecord({"Enabled": True}, kept, ("http", "/drain"))
+    assert state.groups["default", "old", "web"].gone_since == 1799000000
+    assert state.pauses == {("", "", ""): Override(1800000000), (*WEB[:2], ""): Override(1, 2, "why")}
+    assert state.pins[WEB] == Override(1800000000, None, "launch", 4, 8)
+
+
+@pytest.mark.parametrize(
+    ("values", "name", "message"),
+    [({"ext/format": b"2"}, None, "run a later release"), (old_store(), "staging", '"prod-main"')],
+)
+async def test_a_store_that_is_not_ours_is_refused(values, name, message):
+    with pytest.raises(SettingError, match=message):
+        await opened(dict(values), name)
+
+
+async def test_an_unreadable_value_is_reported_left_in_place_and_blocks_nothing_else():
+    broken = {"state/latest-events/shop:web": b"{", "state/events/x/y": b"{}", "policies/shop/web": b"\xff"}
+    values = old_store() | broken
+    state = await opened(values)
+    assert state.unreadable.keys() == broken.keys() - {"policies/shop/web"}
+    assert "can't be read" in state.policies[WEB].problem
+    assert state.policies["default", "shop", "worker"].policy
+    assert broken.items() <= values.items()
+
+
+async def test_a_policy_that_042_stored_under_a_slashed_job_can_be_replaced_and_deleted():
+    values, name = {"policies/team/api/web": b'{"Enabled": true}'}, ("default", "team/api", "web")
+    state = await opened(values)
+    await state.write(state.policies.put(name, from_json({"MaxCount": 7})))
+    assert (await opened(values)).policies[name].policy.max_count == 7
+    await state.write(state.policies.drop(name))
+    assert not (await opened(values)).policies
+
+
+NAME = st.text(st.sampled_from("a:/%*2F .é?#"), min_size=1, max_size=5)
+
+
+@given(
+    st.sampled_from(["policies", "latest-events", "events", "pins"]), st.just("default") | NAME, NAME, NAME
+)
+def test_every_name_survives_its_key_and_042_sees_only_keys_that_it_can_read(table, namespace, job, group):
+    layout = Layout("default")
+    name = (namespace, job, group, "id")[: 4 if table == "events" else 3]
+    key = layout.key(table, name)
+    assert layout.parse(key) == (table, name)
+    assert key.startswith("ext/") or (namespace == "default" and key.count("/") == 2 + (table == "events"))
+
+
+async def test_a_write_that_failed_but_landed_is_put_right():
+    backend = MemoryBackend(MEMBER)
+    state, write = State(backend, "default"), backend.write
+
+    async def land_and_fail(changes):
+        await write(changes)
+        raise StoreError("no answer in time")
+
+    backend.write = land_and_fail
+    with pytest.raises(StoreError):
+        await state.write(state.pins.put(WEB, Override(0, min=3)))
+    backend.write = write
+    assert backend.values and not state.pins
+    await state.repair()
+    assert not backend.values
+
+
+async def test_the_file_keeps_values_and_takes_one_server_at_a_time(tmp_path):
+    path = tmp_path / "new folder" / "state.db"
+    with closing(FileBackend(path, MEMBER)) as first:
+        await first.write({"a/1": b"x", "a/2": b"y", "b": b"z"})
+        await first.write({"a/2": None})
+        assert await copy_of_file(path) == {"a/1": b"x", "b": b"z"}
+        with pytest.raises(SettingError, match="another Sherpa server"):
+            FileBackend(path, MEMBER)
+    with closing(FileBackend(path, MEMBER)) as second:
+        assert await second.read("a/") == {"a/1": b"x"}
+
+
+def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
+    (path := tmp_path / "notes.txt").write_text("my notes\n" * 100)
+    with pytest.raises(SettingError, match="--storage-path"):
+        FileBackend(path, MEMBER)
+    assert path.read_text() == "my notes\n" * 100
+
+
+def test_the_file_is_in_systemds_first_state_directory():
+    assert default_path({"STATE_DIRECTORY": "/var/lib/a:/var/lib/b"}) == Path("/var/lib/a/sherpa.db")
