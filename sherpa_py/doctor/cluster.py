@@ -30,9 +30,9 @@ async def check_nomad(
     results: list[Result] = []
     running: dict[GroupKey, Policy] = {}
     try:
-        await nomad.leader()
+        listed = await nomad.jobs()
         results.append(await _version(nomad))
-        fetched = await asyncio.gather(*(nomad.job(seen.key) for seen in await nomad.jobs()))
+        fetched = await asyncio.gather(*(nomad.job(seen.key) for seen in listed))
         jobs = {job.key: job for job in fetched if job}
         of_policies = list(_policies(settings, jobs, stored, running))
         for namespace in sorted({key.namespace for key in running} or {settings.home}):

@@ -43,7 +43,10 @@ def check_file(file: str) -> Checked:
     except ValueError as error:
         checked.faults.append(str(error))
     except NomadError as error:
-        checked.faults.append(f"the Nomad at NOMAD_ADDR did not parse it as HCL: {error}")
+        # Nomad's servers can't read local files or be given variables; its own command can.
+        local = "filesystem function" in str(error) or "ariable" in str(error)
+        hint = "; try `nomad job run -output FILE | sherpa policy validate -`" if local else ""
+        checked.faults.append(f"the Nomad at NOMAD_ADDR did not parse it as HCL: {error}{hint}")
     return checked
 
 

@@ -64,11 +64,15 @@ class StatsdSink:
             for sample in family.samples:
                 name = dotted(sample.name, sample.labels)
                 if family.type == "gauge":
-                    yield f"{name}:{sample.value:f}|g"
+                    yield f"{name}:{_plain(sample.value)}|g"
                 elif not sample.name.endswith(("_bucket", "_created")):
                     totals[name] = sample.value
                     if (increase := sample.value - self._totals.get(name, 0)) > 0:
-                        yield f"{name}:{increase:f}|c"
+                        yield f"{name}:{_plain(increase)}|c"
+
+
+def _plain(value: float) -> str:
+    return f"{value:f}".rstrip("0").rstrip(".")
 
 
 def _packed(lines: list[bytes]) -> Iterator[bytes]:

@@ -1,0 +1,109 @@
+import socket
+import ssl
+from unittest.mock import Mock
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import make_mocked_request
+
+from devcluster.process import free_port, wait_until
+from devcluster.proxy import Reply, Server
+from devcluster.sherpa import Sherpa, run_cli
+from devcluster.tls import Certificates
+from sherpa_py.web.access import check_access
+from sherpa_py.web.context import SETTINGS, ReplyError, WebSettings
+
+TOKEN = "s3cret-t0ken"
+BEARER = {"Authorization": f"Bearer {TOKEN}"}
+REMOTE = "192.0.2.7"  # only ever a mocked request's peer
+
+
+@pytest.mark.parametrize(
+    ("peer", "headers", "settings", "status"),
+    [
+        ("127.0.0.1", {}, {}, None),
+        ("::1", {}, {}, None),
+        ("::ffff:127.0.0.1", {}, {}, None),
+        (REMOTE, {}, {}, 403),
+        (REMOTE, {"X-Forwarded-For": "127.0.0.1"}, {}, 403),
+        ("127.0.0.1", {"X-Forwarded-For": REMOTE}, {}, 403),
+        (REMOTE, {}, {"anonymous_writes": True}, None),
+        (REMOTE, BEARER, {"token": TOKEN}, None),
+        ("127.0.0.1", {}, {"token": TOKEN, "anonymous_writes": True}, 401),
+        ("127.0.0.1", {"Authorization": "Bearer wröng"}, {"token": TOKEN}, 401),
+        ("127.0.0.1", {"Host": "localhost:8000", "Origin": "http://localhost:8000"}, {}, None),
+        ("127.0.0.1", {"Host": "localhost:8000", "Origin": "http://localhost:3000"}, {}, 403),
+        ("127.0.0.1", {"Host": "site.test", "Origin": "http://site.test"}, {}, 403),
+        ("127.0.0.1", {"Host": "localhost", "Origin": "null"}, {"anonymous_writes": True}, 403),
+        ("127.0.0.1", {"Sec-Fetch-Site": "cross-site", **BEARER}, {"token": TOKEN}, 403),
+    ],
+)
+def test_who_may_write(peer, headers, settings, status):
+    app = web.Application()
+    app[SETTINGS] = WebSettings("", **settings)
+    transport = Mock(get_extra_info={"peername": (peer, 1)}.get)
+    request = make_mocked_request("POST", "/v1/pause", headers, app=app, transport=transport).clone(
+        remote=peer
+    )
+    try:
+        check_access(request)
+        refusal = None
+    except ReplyError as error:
+        refusal = error.status
+    assert refusal == status
+
+
+def test_listening_beyond_loopback_without_a_token_warns_and_the_refusal_names_both_options(serve):
+    sherpa = serve("--bind-addr", "0.0.0.0")
+    refusal = sherpa.request("POST", "/v1/pause", headers={"X-Forwarded-For": REMOTE})
+    for text in (sherpa.log, refusal.text):
+        assert "SHERPA_API_TOKEN" in text and "--api-allow-anonymous-writes" in text
+
+
+def test_a_token_guards_writes_and_reads_and_the_cli_takes_it_to_the_leader(serve, in_consul, tmp_path):
+    (token_file := tmp_path / "token").write_text(f"{TOKEN}\r\n")
+    leader = serve("--api-token-file", str(token_file), "--log-level=debug", **in_consul)
+    wait_until(leader.leads, "the lead")
+    standby = serve("--api-protect-reads", SHERPA_API_TOKEN=TOKEN, **in_consul)
+
+    assert leader.request("GET", "/v1/status").status_code == 200
+    assert leader.request("POST", "/v1/pause").status_code == 401
+    assert leader.request("POST", "/v1/pause", auth=("", TOKEN)).status_code == 401
+    assert standby.request("GET", "/v1/system/info").status_code == 401
+    assert standby.request("GET", "/v1/system/info", auth=("", TOKEN)).status_code == 200
+    assert standby.get("/v1/system/health") == {"status": "ok"}
+    refused = standby.cli("pause", "--all")
+    assert (refused.returncode, "SHERPA_API_TOKEN" in refused.stderr) == (70, True)
+    assert standby.cli("pause", "--all", SHERPA_API_TOKEN=TOKEN).returncode == 0
+    assert leader.request("POST", "/v1/resume", headers=BEARER).json()["Ended"] == 1
+
+    with socket.create_connection(("127.0.0.1", int(leader.env["SHERPA_BIND_PORT"]))) as raw:
+        raw.sendall(f"GET / HTTP/1.1\r\nAuthorization : Bearer {TOKEN}\r\n\r\n".encode())
+        assert b" 400 " in raw.recv(100)
+    assert TOKEN not in leader.log + standby.log
+
+
+def test_the_cli_never_takes_the_token_from_https_to_http(tmp_path):
+    certificates, context = Certificates(tmp_path), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*certificates.server)
+    plain = Server(lambda request: Reply(401, b"no token"))
+    secure = Server(lambda request: Reply(307, headers={"Location": plain.url + request.target}))
+    secure.listener.socket = context.wrap_socket(secure.listener.socket, server_side=True)
+    with plain, secure:
+        flags = ("--addr", secure.url.replace("http", "https"), "--client-ca-path", certificates.ca)
+        done = run_cli(*flags, "pause", "--all", env={"SHERPA_API_TOKEN": TOKEN})
+    assert secure.requests[0].headers["Authorization"] == BEARER["Authorization"]
+    assert "Authorization" not in plain.requests[0].headers
+    assert "the token was not sent" in done.stderr
+
+
+def test_the_listener_serves_tls_and_the_cli_verifies_it(stack, tmp_path):
+    certificates = Certificates(tmp_path / "tls")
+    flags = ("--tls-cert-path", certificates.server[0], "--tls-cert-key-path", certificates.server[1])
+    sherpa = Sherpa(
+        tmp_path / "sherpa", {"NOMAD_ADDR": f"http://127.0.0.1:{free_port()}"}, *flags, scheme="https"
+    )
+    sherpa.http.verify = certificates.ca
+    stack.enter_context(sherpa)
+    assert sherpa.url in sherpa.cli("system", "leader", "--client-ca-path", certificates.ca).stdout
+    assert "certificate verify failed" in sherpa.cli("system", "leader").stderr
