@@ -1,0 +1,1 @@
+"""What the daemon costs Nomad, Consul and its own host. docs/performance.md gives the method."""

@@ -1,0 +1,132 @@
+"""python -m benchmarks.cost real | stand-in"""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from math import ceil
+from pathlib import Path
+
+from benchmarks.cost import measure
+from benchmarks.cost.cluster import GROUP_SIZE, nodes_for, places
+from benchmarks.cost.measure import Subject
+from benchmarks.cost.recording import measured_job
+from benchmarks.cost.relay import Relay
+from benchmarks.cost.stand_in import StandIn
+from benchmarks.cost.tally import Meter
+from devcluster.consul import Consul
+from devcluster.jobs import Load
+from devcluster.nomad import Nomad
+from devcluster.sherpa import COMMAND, Sherpa
+from sherpa_py.cli.output import print_columns
+
+REAL_JOBS, REAL_COUNT = 20, 3
+LOAD_STEPS = 10
+
+
+class Bench:
+    def __init__(self, stack: ExitStack) -> None:
+        self.stack = stack
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sherpa-"))).resolve()
+        self.folder.chmod(0o755)
+        self._consul = stack.enter_context(Consul(self.folder / "consul"))
+
+    def subject(
+        self, name: str, nomad: Meter, jobs: Mapping[str, str], command: Sequence[object] = COMMAND
+    ) -> Subject:
+        self.stack.enter_context(nomad)
+        consul = self.stack.enter_context(Relay(self.folder / f"{name}-consul", self._consul.url))
+        daemon = Sherpa(self.folder / name, measure.daemon_settings(nomad, consul, name), command=command)
+        self.stack.callback(daemon.close)
+        return Subject(name, daemon, nomad, consul, jobs)
+
+
+def side_by_side(runs: Sequence[Callable[[], None]]) -> None:
+    with ThreadPoolExecutor(len(runs)) as threads:
+        for running in [threads.submit(run) for run in runs]:
+            running.result()
+
+
+def real(bench: Bench, peer: Path | None) -> list[Subject]:
+    nomad = bench.stack.enter_context(Nomad(bench.folder / "nomad"))
+    load = Load(bench.folder / "load")
+    jobs = [nomad.run(measured_job(n, REAL_COUNT, None if n else [load.task()])) for n in range(REAL_JOBS)]
+    allocations = {a["ID"]: job.id for job in jobs for a in job.wait_until_settled().running()}
+    commands: dict[str, Sequence[object]] = {"sherpa": COMMAND} | ({"peer": [peer]} if peer else {})
+    own, *peers = subjects = [
+        bench.subject(name, Relay(bench.folder / f"{name}-nomad", nomad.url), allocations, command)
+        for name, command in commands.items()
+    ]
+    side_by_side([partial(measure.start, subject, own=subject is own) for subject in subjects])
+    side_by_side([partial(measure.quiet_window, subject) for subject in subjects])
+    for other in peers:
+        other.daemon.stop()  # or both would answer the load step
+    measure.busy_window(own, {jobs[0].id: partial(load.set, 1.2 * REAL_COUNT)})
+    load.set(0)
+    measure.time_the_command(own)
+    return subjects
+
+
+def stand_in(bench: Bench, sizes: Sequence[int], hanging: float) -> list[Subject]:
+    def run(subject: Subject, nomad: StandIn, size: int) -> None:
+        measure.start(subject)
+        # They start to hang only now, so that the window holds the worst moment.
+        nomad.hang(nodes := range(ceil(hanging * nodes_for(size))))
+        subject.hanging = {place.id for place in places(size) if place.node in nodes}
+        measure.quiet_window(subject)
+        others = sorted(set(subject.jobs.values()) - {subject.jobs[name] for name in subject.hanging})
+        measure.busy_window(subject, {job: partial(nomad.heat, job) for job in others[:LOAD_STEPS]})
+
+    subjects, runs = [], []
+    for size in sizes:
+        nomad = StandIn(bench.folder / f"{size}-nomad", size)
+        subjects.append(bench.subject(str(size), nomad, {place.id: place.job for place in places(size)}))
+        runs.append(partial(run, subjects[-1], nomad, size))
+    side_by_side(runs)
+    for subject in subjects:
+        measure.time_the_command(subject)
+    return subjects
+
+
+def fleet_size(text: str) -> int:
+    if int(text) <= 0 or int(text) % GROUP_SIZE:
+        raise argparse.ArgumentTypeError(f"write a positive multiple of {GROUP_SIZE}, the size of a group")
+    return int(text)
+
+
+def percentage(text: str) -> float:
+    if not 0 <= (percent := float(text.removesuffix("%"))) <= 25:
+        raise argparse.ArgumentTypeError("write 0% to 25%, so that some groups are on no hung node")
+    return percent / 100
+
+
+def binary(text: str) -> Path:
+    if not Path(text).is_file():
+        raise argparse.ArgumentTypeError(f"there is no file {text}")
+    return Path(text).resolve()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.cost", description="Measure the daemon's cost.")
+    modes = parser.add_subparsers(dest="mode", required=True)
+    on_real = modes.add_parser("real", help=f"on real Nomad, with {REAL_JOBS} jobs of {REAL_COUNT}")
+    on_real.add_argument("--peer", type=binary, metavar="BINARY", help="a Sherpa 0.4.2 to run beside it")
+    on_stand_in = modes.add_parser("stand-in", help="on a stand-in Nomad; the sizes run side by side")
+    on_stand_in.add_argument("--allocations", type=fleet_size, nargs="+", default=[100, 1000, 10000])
+    on_stand_in.add_argument("--hanging", type=percentage, default=0, help="the share of nodes that hang")
+    options = parser.parse_args()
+    print("This takes about three minutes.", file=sys.stderr)
+    with ExitStack() as stack:
+        if options.mode == "real":
+            subjects = real(Bench(stack), options.peer)
+        else:
+            subjects = stand_in(Bench(stack), sorted(set(options.allocations)), options.hanging)
+    rows = [(title, *(s.figures.get(title, "-") for s in subjects)) for title in subjects[0].figures]
+    print_columns([("* for each allocation and evaluation", *(s.name for s in subjects)), *rows])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""The stand-in's jobs and allocations: the recorded replies, with names, counts and loads filled in."""
+
+import json
+import random
+import time
+import uuid
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from msgspec.json import encode
+
+from benchmarks.cost.recording import FILE, job_id, measured_job
+
+GROUP_SIZE = 5
+NODE_SIZE = 20
+CALM, HOT = 50, 95  # percent of the reserved CPU
+Json = dict[str, Any]
+
+
+class Place(NamedTuple):
+    id: str
+    job: str
+    node: int
+
+
+def nodes_for(allocations: int) -> int:
+    """At least 20, so that 5% of them is a whole node."""
+    return max(allocations // NODE_SIZE, 20)
+
+
+def places(allocations: int) -> list[Place]:
+    """The same on every call, so that the benchmark knows what the stand-in holds."""
+    chance = random.Random(0)
+    nodes = [at % nodes_for(allocations) for at in range(allocations)]
+    chance.shuffle(nodes)
+    return [
+        Place(str(uuid.UUID(int=chance.getrandbits(128))), job_id(at // GROUP_SIZE), node)
+        for at, node in enumerate(nodes)
+    ]
+
+
+class Cluster:
+    def __init__(self, allocations: int) -> None:
+        self.hot: set[str] = set()  # jobs
+        self.places: dict[str, Place] = {}
+        self.jobs: dict[str, Json] = {}
+        self.deployments: dict[str, Json] = {}
+        # Encoded once, since a listing must cost the stand-in next to nothing.
+        self.lists: dict[str, dict[str, bytes]] = {"jobs": {}, "allocations": {}, "deployments": {}}
+        self.publish: Callable[[bytes], None] = lambda frame: None
+        self._real: dict[str, Json] = json.loads(FILE.read_text())
+        self._index = 100
+        self._scalings: dict[str, list[Json]] = {}
+        self._stats = {percent: self._stats_at(percent) for percent in (CALM, HOT)}
+        for at, place in enumerate(places(allocations)):
+            self._place(place, at % GROUP_SIZE)
+            if at % GROUP_SIZE == GROUP_SIZE - 1:
+                self._register(place.job, GROUP_SIZE, version=0)
+
+    def _stats_at(self, percent: int) -> list[bytes]:
+        """The reply, cut where the timestamps go."""
+        stats = json.loads(json.dumps(self._real["stats"]))
+        reserved = self._real["job"]["TaskGroups"][0]["Tasks"][0]["Resources"]
+        for part in (stats, *stats["Tasks"].values()):
+            part["Timestamp"] = "NOW"
+            part["ResourceUsage"]["CpuStats"]["TotalTicks"] = reserved["CPU"] * percent / 100
+            part["ResourceUsage"]["MemoryStats"]["RSS"] = reserved["MemoryMB"] * 2**20 // 2
+        return encode(stats).split(b'"NOW"')
+
+    def stats(self, place: Place) -> bytes:
+        return (b"%d" % time.time_ns()).join(self._stats[HOT if place.job in self.hot else CALM])
+
+    def _place(self, place: Place, index: int) -> Json:
+        self.places[place.id] = place
+        own = {
+            "ID": place.id,
+            "JobID": place.job,
+            "Name": f"{place.job}.web[{index}]",
+            "NodeID": str(uuid.uuid5(uuid.NAMESPACE_OID, str(place.node))),
+            "NodeName": f"node-{place.node:04}",
+            "ModifyIndex": self._index,
+        }
+        # The recording may be from the future of a machine whose clock is wrong, and so still warming up.
+        states = self._real["allocation_stub"]["TaskStates"]
+        own["TaskStates"] = {"app": states["app"] | {"StartedAt": "2020-01-01T00:00:00.123456789Z"}}
+        self.lists["allocations"][place.id] = encode(self._real["allocation_stub"] | own)
+        return own
+
+    def _register(self, name: str, count: int, version: int) -> None:
+        real, index = self._real, self._index
+        meta = measured_job(0, GROUP_SIZE)["TaskGroups"][0]["Meta"]
+        group = real["job"]["TaskGroups"][0] | {"Count": count, "Meta": meta}
+        own = {"ID": name, "Name": name, "JobModifyIndex": index, "SubmitTime": time.time_ns()}
+        self.jobs[name] = real["job"] | own | {"Version": version, "TaskGroups": [group]}
+        self.deployments[name] = real["deployment"] | {
+            "ID": str(uuid.uuid4()),
+            "JobID": name,
+            "JobVersion": version,
+            "CreateIndex": index,
+            "ModifyIndex": index,
+        }
+        self.lists["jobs"][name] = encode(real["job_stub"] | own)
+        self.lists["deployments"][self.deployments[name]["ID"]] = encode(self.deployments[name])
+
+    def scale_status(self, name: str) -> Json:
+        status = self._real["scale_status"]
+        group = status["TaskGroups"]["web"] | {"Events": self._scalings.get(name)}
+        return status | {"JobID": name, "TaskGroups": {"web": group}}
+
+    def scale_out(self, name: str, order: Json) -> Json:
+        """The new allocations run at once, and bring the load back down."""
+        self._index += 1
+        self.hot.discard(name)
+        before, count = self.jobs[name]["TaskGroups"][0]["Count"], order["Count"]
+        self._register(name, count, self.jobs[name]["Version"] + 1)
+        scaling = {"Count": count, "PreviousCount": before, "Time": time.time_ns()}
+        scaling |= {"Message": order["Message"], "Meta": order["Meta"]}
+        recorded = self._real["scale_status"]["TaskGroups"]["web"]["Events"][0]
+        self._scalings.setdefault(name, []).insert(0, recorded | scaling)
+        self._announce("Job", self.jobs[name])
+        for index in range(before, count):
+            self._announce("Allocation", self._place(Place(str(uuid.uuid4()), name, index), index))
+        self._announce("Deployment", self.deployments[name])
+        return self._real["scale"]
+
+    def _announce(self, topic: str, own: Json) -> None:
+        event = self._real[f"{topic.lower()}_event"]
+        event = event | {"Key": own["ID"], "Payload": {topic: event["Payload"][topic] | own}}
+        self.publish(encode({"Events": [event], "Index": self._index}) + b"\n")
