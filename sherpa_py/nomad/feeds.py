@@ -1,8 +1,9 @@
-"""The two busy paths, allocation stats and the event stream, through aiohttp."""
+"""The two busy paths: allocation stats and the event stream."""
 
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Iterator
+from urllib.parse import quote
 
 import aiohttp
 import msgspec
@@ -13,6 +14,7 @@ from sherpa_py.nomad import wire
 from sherpa_py.nomad.calls import Observer, refusal
 from sherpa_py.nomad.model import Change, JobSeen, NomadError
 from sherpa_py.nomad.settings import NomadSettings
+from sherpa_py.support.pool import Pool
 from sherpa_py.support.sessions import async_session
 
 # Nomad sends a heartbeat every 30 s.
@@ -36,32 +38,28 @@ class NomadFeeds:
         self.connections = connections  # for stats; the stream has one more
         self._settings = settings
         self._observe = observe
-        self._session = async_session(settings.endpoint, connections + 1)
+        self._session = async_session(settings.endpoint, 1)
+        self._pool = Pool(settings.endpoint)
         self._base = URL(settings.endpoint.url).with_query(
             {"region": settings.region} if settings.region else {}
         )
         self._prefix = self._base.raw_path.rstrip("/")
+        self._query = f"?{self._base.raw_query_string}".removesuffix("?")
 
     async def close(self) -> None:
+        self._pool.close()
         await self._session.close()
 
-    def _get(
-        self, path: str, query: list[tuple[str, str]] | None = None
-    ) -> aiohttp.client._RequestContextManager:
-        url = self._base.with_path(self._prefix + path, encoded=True, keep_query=True)
-        name = self._settings.endpoint.server_name
-        return self._session.get(url, params=query, server_hostname=name, allow_redirects=False)
-
     async def stats(self, allocation_id: str) -> dict[str, TaskSample]:
-        """Each task's latest sample, however old. The caller sets the time limit."""
+        """Each task's latest sample, however old. The caller limits the time, and the calls at once."""
         began = time.perf_counter()
         try:
-            async with self._get(f"/v1/client/allocation/{allocation_id}/stats") as response:
-                body = await response.read()
-            if response.status != 200:
-                raise refusal(self._settings, response.status, body.decode(errors="replace"))
+            path = f"{self._prefix}/v1/client/allocation/{quote(allocation_id, safe='')}/stats"
+            status, body = await self._pool.get(path + self._query)
+            if status != 200:
+                raise refusal(self._settings, status, body.decode(errors="replace"))
             tasks = _STATS.decode(body).Tasks or {}
-        except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
+        except (OSError, msgspec.DecodeError) as error:
             raise NomadError(self._settings.endpoint.unreachable(error)) from None
         finally:
             if self._observe:
@@ -72,9 +70,13 @@ class NomadFeeds:
         """One list for each frame, empty for a heartbeat. It only ever ends by raising NomadError."""
         query = [("namespace", self._settings.namespace)]
         query += [("topic", topic) for topic in ("Job", "Deployment", "Allocation")]
+        url = self._base.with_path(f"{self._prefix}/v1/event/stream", encoded=True, keep_query=True)
+        name = self._settings.endpoint.server_name
         try:
             async with asyncio.timeout(STREAM_SILENCE):
-                response = await self._get("/v1/event/stream", query)
+                response = await self._session.get(
+                    url, params=query, server_hostname=name, allow_redirects=False
+                )
             async with response:
                 unfinished = bytearray()
                 while True:

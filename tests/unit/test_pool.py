@@ -1,0 +1,115 @@
+import asyncio
+import ssl
+
+import pytest
+
+from devcluster.proxy import Reply, Server
+from devcluster.tls import Certificates
+from sherpa_py.support.endpoint import Endpoint
+from sherpa_py.support.pool import Pool
+
+OK = b"HTTP/1.1 200 OK\r\n"
+HELLO = OK + b"Content-Length: 5\r\n\r\nhello"
+
+
+class Script:
+    """Answers each request with the next of its replies, a byte at a time. None hangs."""
+
+    def __init__(self, *replies, hang_up=False):
+        self.replies, self.hang_up = list(replies), hang_up
+        self.requests, self.connections = [], 0
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        self.host = f"127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        self._pool = Pool(Endpoint(f"http://{self.host}", {"X-Nomad-Token": "secret"}))
+        return self._pool
+
+    async def __aexit__(self, *error):
+        self._pool.close()
+        self._server.close()
+
+    async def _serve(self, reader, writer):
+        self.connections += 1
+        try:
+            while True:
+                self.requests.append(await reader.readuntil(b"\r\n\r\n"))
+                for byte in self.replies.pop(0) or b"":
+                    writer.write(bytes([byte]))
+                    await writer.drain()
+                    await asyncio.sleep(0)
+                if self.hang_up:
+                    break
+        except (EOFError, OSError):
+            pass
+        finally:
+            writer.close()
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        HELLO,
+        OK + b"content-LENGTH:5\r\n\r\nhello",
+        OK + b"Transfer-Encoding: chunked\r\n\r\n2\r\nhe\r\n3;x=y\r\nllo\r\n0\r\n\r\n",
+        OK + b"Transfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n0\r\nTrailer: x\r\n\r\n",
+    ],
+)
+async def test_calls_share_a_connection_however_the_reply_is_framed(reply):
+    async with (script := Script(reply, reply)) as pool:
+        assert [await pool.get("/a?b=c") for _ in range(2)] == [(200, b"hello")] * 2
+    assert script.connections == 1
+    assert script.requests[0].startswith(f"GET /a?b=c HTTP/1.1\r\nHost: {script.host}\r\n".encode())
+    assert b"\r\nX-Nomad-Token: secret\r\n" in script.requests[0]
+
+
+@pytest.mark.parametrize("reply", [HELLO, OK + b"\r\nhello", HELLO.replace(b"1.1", b"1.0")])
+async def test_a_connection_that_the_server_closed_is_replaced(reply):
+    async with (script := Script(reply, reply, hang_up=True)) as pool:
+        assert [await pool.get("/") for _ in range(2)] == [(200, b"hello")] * 2
+    assert script.connections == 2
+
+
+async def test_a_connection_whose_call_timed_out_is_never_used_again():
+    async with (script := Script(HELLO, None, HELLO)) as pool:
+        await pool.get("/")
+        call = asyncio.create_task(pool.get("/"))
+        while len(script.requests) < 2:
+            await asyncio.sleep(0)
+        call.cancel()
+        await asyncio.wait([call])
+        assert await pool.get("/") == (200, b"hello")
+    assert script.connections == 2
+
+
+@pytest.mark.parametrize(
+    ("reply", "problem"),
+    [
+        (b"", "closed before"),
+        (HELLO[:-1], "closed before"),
+        (OK + b"Transfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n", "closed before"),
+        (b"SSH-2.0\r\n\r\n", "not HTTP"),
+        (OK + b"Content-Length: five\r\n\r\n", "not HTTP"),
+        (OK + b"Content-Length: -1\r\n\r\n", "not HTTP"),
+        (OK + b"Content-Length: 99999999999\r\n\r\n", "too large"),
+    ],
+)
+async def test_a_broken_reply_is_an_error_and_never_a_short_body(reply, problem):
+    async with Script(reply, hang_up=True) as pool:
+        with pytest.raises(ConnectionError, match=problem):
+            await pool.get("/")
+
+
+async def test_the_certificate_must_have_the_server_name(tmp_path):
+    certificates = Certificates(tmp_path, ("server.global.nomad",))
+    server = Server(lambda request: Reply(404, b"no"))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*certificates.server)
+    server.listener.socket = context.wrap_socket(server.listener.socket, server_side=True)
+    url, trust = server.url.replace("http", "https"), ssl.create_default_context(cafile=certificates.ca)
+    with server:
+        named = Pool(Endpoint(url, tls=trust, server_name="server.global.nomad"))
+        assert await named.get("/") == (404, b"no")
+        named.close()
+        with pytest.raises(ssl.SSLCertVerificationError):
+            await Pool(Endpoint(url, tls=trust)).get("/")
