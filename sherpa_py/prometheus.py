@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import aiohttp
@@ -16,10 +17,12 @@ from sherpa_py.support.tasks import monotonic
 QUERY_TIMEOUT = 5
 CONNECTIONS = 32
 SLOW_QUERY = 1
+SLOW_FOR = 120
 SLOW_CONNECTIONS = 8
 LARGEST_REPLY = 2**20
 
 NOT_CONFIGURED = Unknown("no Prometheus is configured; set --metric-provider-prometheus-addr")
+_CROWDED = Unknown(f"the query took over {SLOW_QUERY} s, and {SLOW_CONNECTIONS} other slow ones were running")
 
 
 def prometheus_endpoint(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Endpoint | None:
@@ -45,7 +48,7 @@ class Prometheus:
         self._session = async_session(endpoint, CONNECTIONS)
         self._answers: dict[str, asyncio.Task[float | Unknown]] = {}
         # Queries that were slow last time share a few connections, and leave the rest to the others.
-        self._slow: dict[str, float] = {}
+        self._slow: set[str] = set()
         self._lanes = {
             False: asyncio.Semaphore(CONNECTIONS - SLOW_CONNECTIONS),
             True: asyncio.Semaphore(SLOW_CONNECTIONS),
@@ -62,21 +65,36 @@ class Prometheus:
         return await asyncio.shield(self._answers[query])
 
     async def _shared(self, query: str) -> float | Unknown:
-        began = sent = monotonic()
+        began = monotonic()
         try:
-            async with asyncio.timeout(QUERY_TIMEOUT), self._lanes[query in self._slow]:
-                sent = monotonic()
-                answer = await self._ask(query)
-                self._slow.pop(query, None)
+            async with asyncio.timeout(QUERY_TIMEOUT):
+                answer = await self._in_its_lane(query)
         except TimeoutError:
             answer = Unknown(f"Prometheus gave no answer within {QUERY_TIMEOUT} s")
         finally:
-            loop = asyncio.get_running_loop()
-            loop.call_at(began + self._fresh_for, self._answers.pop, query)
-        if (now := monotonic()) - sent > SLOW_QUERY:
-            self._slow = {q: at for q, at in self._slow.items() if now - at < 3600} | {query: now}
+            asyncio.get_running_loop().call_at(began + self._fresh_for, self._answers.pop, query)
         self._observe(not isinstance(answer, Unknown))
         return answer
+
+    async def _in_its_lane(self, query: str) -> float | Unknown:
+        """A query that turns out to be slow moves over to the slow lane, or is dropped if that is full."""
+        slow = query in self._slow
+        with ExitStack() as at_end:
+            async with self._lanes[slow]:
+                asking = asyncio.create_task(self._ask(query), name="prometheus call")
+                at_end.callback(asking.cancel)
+                await asyncio.wait([asking], timeout=SLOW_QUERY)
+                if asking.done():
+                    self._slow.discard(query)
+                if asking.done() or slow:
+                    return await asking
+            self._slow.add(query)
+            # Or one that has become quick could wait behind the slow ones for good.
+            asyncio.get_running_loop().call_later(SLOW_FOR, self._slow.discard, query)
+            if self._lanes[True].locked():
+                return _CROWDED
+            async with self._lanes[True]:
+                return await asking
 
     async def _ask(self, query: str) -> float | Unknown:
         url, params = f"{self._endpoint.url}/api/v1/query", {"query": query, "timeout": str(QUERY_TIMEOUT)}

@@ -1,0 +1,92 @@
+"""Slow queries, in virtual time. test_queries.py has how answers are read."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+
+from sherpa_py.decide.census import Unknown
+from sherpa_py.prometheus import CONNECTIONS, QUERY_TIMEOUT, SLOW_CONNECTIONS, SLOW_FOR, Prometheus
+from sherpa_py.support.endpoint import Endpoint
+from sherpa_py.support.tasks import monotonic
+
+pytestmark = pytest.mark.looptime
+
+
+class Slow(Prometheus):
+    """In place of the HTTP call, each query takes its time in `takes`."""
+
+    def __init__(self):
+        super().__init__(Endpoint("http://prometheus.invalid"), 9, lambda worked: None)
+        self.takes = {}
+        self.asked = Counter()
+        self.open = self.most_open = 0
+
+    async def _ask(self, query):
+        self.asked[query] += 1
+        self.open += 1
+        self.most_open = max(self.most_open, self.open)
+        try:
+            await asyncio.sleep(self.takes.get(query, 0.01))
+            return 1.0
+        finally:
+            self.open -= 1
+
+    async def round(self, *queries):
+        """Asks all at once, and waits out the interval. Gives each one's answer and seconds."""
+        began = monotonic()
+
+        async def timed(query):
+            return await self.query(query), round(monotonic() - began, 2)
+
+        answers = await asyncio.gather(*map(timed, queries))
+        await asyncio.sleep(began + 10 - monotonic())
+        return dict(zip(queries, answers, strict=True))
+
+
+@pytest.fixture
+async def prometheus():
+    made = Slow()
+    yield made
+    await made.close()
+
+
+async def test_a_slow_query_holds_up_only_those_that_share_it_and_recovers(prometheus):
+    prometheus.takes["slow"] = 60
+    answers = await prometheus.round("slow", "slow", "quick")
+    assert answers == {"slow": (Unknown("Prometheus gave no answer within 5 s"), 5), "quick": (1, 0.01)}
+    assert prometheus.asked == {"slow": 1, "quick": 1}
+
+    prometheus.takes.clear()
+    assert await prometheus.round("slow") == {"slow": (1, 0.01)}
+
+
+async def test_many_slow_queries_leave_most_connections_to_the_others(prometheus):
+    slow = prometheus.takes = {f"slow {number}": 60 for number in range(2 * CONNECTIONS)}
+    first = await prometheus.round(*slow, "quick")
+    assert first["quick"][0] == 1
+    assert prometheus.most_open <= CONNECTIONS
+
+    prometheus.most_open = 0
+    later = await prometheus.round(*slow, "quick")
+    assert later["quick"] == (1, 0.01)
+    assert prometheus.most_open == SLOW_CONNECTIONS + 1
+    assert max(seconds for _, seconds in later.values()) <= QUERY_TIMEOUT
+
+    prometheus.takes = {}
+    assert {answer for answer, _ in (await prometheus.round(*slow)).values()} == {1}
+
+
+async def test_a_query_that_has_become_quick_is_read_again_behind_slow_ones(prometheus):
+    queries = [f"slow {number}" for number in range(2 * SLOW_CONNECTIONS)]
+    prometheus.takes = dict.fromkeys(queries, 60)
+    await prometheus.round(*queries)
+    del prometheus.takes[queries[-1]]
+    await asyncio.sleep(SLOW_FOR)
+
+    assert [(await prometheus.round(*queries))[queries[-1]][0] for _ in range(2)] == [1, 1]
+
+
+async def test_a_query_that_is_slow_but_answers_is_read_every_time(prometheus):
+    prometheus.takes["slow"] = 4
+    assert [(await prometheus.round("slow"))["slow"][0] for _ in range(3)] == [1] * 3
