@@ -125,6 +125,7 @@ class Fleet:
         failures = 0
         while True:
             self._relist.clear()
+            began = monotonic()
             try:
                 await self._list()
             except NomadError as error:
@@ -137,7 +138,8 @@ class Fleet:
             if self.failure:
                 log.info("Nomad answers again")
             failures, self.failure, self.failing_since = 0, None, inf
-            await wait_for(self._relist, RELIST_EVERY if self.streaming else self._poll_every)
+            left = began + RELIST_EVERY - monotonic() if self.streaming else 0
+            await wait_for(self._relist, max(left, self._poll_every))
 
     async def _list(self) -> None:
         journal: list[Change] = []
@@ -186,12 +188,19 @@ class Fleet:
                 await asyncio.sleep(backoff(failures, RELIST_EVERY))
 
     def _apply(self, change: Change) -> None:
+        if isinstance(change, JobSeen) and self._is_past(change):
+            return
         if self._journal is not None:
             self._journal.append(change)
         if self._listed_at == -inf:
             return  # a job must not be judged before its allocations are known
         if urgent := self._record(change):
             self.on_change(urgent)
+
+    def _is_past(self, seen: JobSeen) -> bool:
+        """A new stream replays old events. Only a listing can show that an index really went back."""
+        known = self.jobs.get(seen.key)
+        return bool(known and seen.modify_index and seen.modify_index < known.job.modify_index)
 
     def _record(self, change: Change) -> JobKey | None:
         """Returns the job if it should be evaluated at once."""

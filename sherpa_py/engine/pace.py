@@ -9,6 +9,10 @@ from sherpa_py.support.tasks import monotonic
 log = structlog.get_logger()
 
 STRETCHED = 1.2
+# Small jobs are due together, about this many allocations at a time: waking for each costs far more CPU.
+BUNCH = 30
+# Multiples of this, modulo 1, stay evenly spread however many there are.
+_GOLDEN = 0.6180339887498949
 
 
 class Pace:
@@ -21,6 +25,14 @@ class Pace:
         self._periods = 0.0
         self._starts = 0
         self._warned = False
+        self._bunches = self._in_bunch = 0
+
+    def new_phase(self, allocations: int) -> float:
+        """A place in the interval, from 0 to 1, for one more job."""
+        if self._in_bunch >= BUNCH:
+            self._bunches, self._in_bunch = self._bunches + 1, 0
+        self._in_bunch += max(allocations, 1)
+        return self._bunches * _GOLDEN % 1
 
     def next_tick(self, phase: float, after: float) -> float:
         ticks = floor((after - self._origin) / self.interval - phase + 1e-6) + 1

@@ -3,6 +3,8 @@
 import asyncio
 import random
 from collections.abc import Callable, Sequence
+from heapq import heappop, heappush
+from itertools import count
 from math import inf
 from weakref import WeakValueDictionary
 
@@ -20,6 +22,40 @@ SAME_SAMPLE_FOR = 2
 _HUNG = Unknown("its node did not answer in time")
 _THROTTLED = Unknown("Nomad answered 429, so stats calls are paused")
 _FROZEN = Unknown("its sample's timestamp has not advanced")
+
+
+class _Connections:
+    """A semaphore that serves the oldest evaluation first.
+
+    In order of arrival, a call that had waited for its node would go to the back again, and in an overload
+    the groups on crowded nodes would fall ever further behind the rest.
+    """
+
+    def __init__(self, number: int) -> None:
+        self._free = number
+        self._waiting: list[tuple[float, int, asyncio.Future[None]]] = []
+        self._arrivals = count()
+
+    async def acquire(self, since: float) -> None:
+        if self._free:
+            self._free -= 1
+            return
+        turn = asyncio.get_running_loop().create_future()
+        heappush(self._waiting, (since, next(self._arrivals), turn))
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():  # it was given a connection in the same moment
+                self.release()
+            raise
+
+    def release(self) -> None:
+        while self._waiting:
+            turn = heappop(self._waiting)[2]
+            if not turn.cancelled():
+                return turn.set_result(None)
+        self._free += 1
+        return None
 
 
 class _Node:
@@ -46,14 +82,15 @@ class Track:
 
 
 class Sampler:
-    """Calls that may hang again are probes: they share a few connections, and never wait for one."""
+    """Calls that may hang again are probes: they share a few connections, and wait only briefly for one."""
 
     def __init__(self, feeds: NomadFeeds, on_silence: Callable[[], None]) -> None:
         self._feeds = feeds
         self._on_silence = on_silence
-        self._slots = asyncio.Semaphore(feeds.connections)
+        self._slots = _Connections(feeds.connections)
         self._share = max(feeds.connections // 8, 1)
-        self._probes = 0
+        # Silent nodes keep their lane full, so the allocations of a node that answers again have another.
+        self._probes = {silent: asyncio.Semaphore(self._share) for silent in (True, False)}
         self._nodes: WeakValueDictionary[str, _Node] = WeakValueDictionary()
         self._answered_at = -inf
         self._throttles = 0
@@ -67,28 +104,39 @@ class Sampler:
             del tracks[gone]
         for new in running.keys() - tracks.keys():
             tracks[new] = Track(self._nodes.setdefault(running[new].node, _Node(self._share)))
-        samples = await asyncio.gather(*(self._one(name, tracks[name]) for name in running))
+        since = monotonic()
+        samples = await asyncio.gather(*(self._one(name, tracks[name], since) for name in running))
         return dict(zip(running, samples, strict=True))
 
-    async def _one(self, allocation_id: str, track: Track) -> Sample | Unknown:
+    async def _one(self, allocation_id: str, track: Track, since: float) -> Sample | Unknown:
         node = track.node
-        if monotonic() < track.rest_until:
+        if since < track.rest_until:
             return track.cause
         if not track.hung:
             async with node.slots:
                 if node.strikes < 2:
-                    async with self._slots:
-                        patience = min(max(PATIENCE, 3 * node.latency), PROBE_PATIENCE)
-                        return await self._ask(allocation_id, track, patience)
-        if self._probes >= self._share:
-            return _HUNG
-        self._probes += 1
+                    patience = min(max(PATIENCE, 3 * node.latency), PROBE_PATIENCE)
+                    return await self._in_turn(allocation_id, track, since, patience)
+        lane = self._probes[node.strikes > 0]
         try:
-            async with self._slots:
-                # Jitter keeps the same few allocations from getting every probe.
-                return await self._ask(allocation_id, track, PROBE_PATIENCE * random.uniform(0.8, 1))
+            async with asyncio.timeout(PATIENCE):
+                await lane.acquire()
+        except TimeoutError:
+            return _HUNG
+        try:
+            # Jitter keeps the same few allocations from getting every probe.
+            return await self._in_turn(allocation_id, track, since, PROBE_PATIENCE * random.uniform(0.8, 1))
         finally:
-            self._probes -= 1
+            lane.release()
+
+    async def _in_turn(
+        self, allocation_id: str, track: Track, since: float, patience: float
+    ) -> Sample | Unknown:
+        await self._slots.acquire(since)
+        try:
+            return await self._ask(allocation_id, track, patience)
+        finally:
+            self._slots.release()
 
     async def _ask(self, allocation_id: str, track: Track, patience: float) -> Sample | Unknown:
         began = monotonic()

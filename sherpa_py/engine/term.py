@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
 
 import aiohttp
 import structlog
@@ -32,9 +31,6 @@ from sherpa_py.store.records import COMPLETED, FROM_AUTOSCALER, Event, Intent, g
 from sherpa_py.support.tasks import monotonic, wait_for
 
 log = structlog.get_logger()
-
-# Multiples of this, modulo 1, stay evenly spread however many there are.
-_GOLDEN = 0.6180339887498949
 
 
 @dataclass(frozen=True)
@@ -73,7 +69,6 @@ class Term:
         self._tools = tools
         self._by_job: dict[JobKey, dict[str, Watched]] = {}
         self._warned: dict[JobKey, set[tuple[str, str]]] = {}
-        self._phases = count()
         self._tasks = asyncio.TaskGroup()
         self._tidy_now = asyncio.Event()
 
@@ -129,7 +124,8 @@ class Term:
 
     def _watch(self, key: GroupKey) -> None:
         siblings = self._by_job.setdefault(key.job_key, {})
-        phase = next(iter(siblings.values())).phase if siblings else next(self._phases) * _GOLDEN % 1
+        size = len(self.facts.allocations(key))
+        phase = next(iter(siblings.values())).phase if siblings else self.pace.new_phase(size)
         evaluator = Evaluator(key, self._services)
         report = self._new_report(evaluator, Reason.PENDING, "")
         if not self.groups:
