@@ -89,7 +89,10 @@ def _read_check(name: str, document: object, faults: list[str]) -> ExternalCheck
             read[field] = reader(default if raw is None else raw)
         except ValueError as error:
             faults.append(f"{where}: {field} is {'missing' if raw is None else quoted(raw)}: {error}")
-    faults += [f"{where}: {quoted(field)} is unknown{did_you_mean(field, _FIELDS)}" for field in given]
+    # Other fields are ignored, as in Sherpa 0.4.2, unless one looks like a field that is missing.
+    missing = [field for field in _FIELDS if field.lower() not in values.folded(document)]
+    hints = ((field, did_you_mean(field, missing, 0.7)) for field in given)
+    faults += [f"{where}: {quoted(field)} is unknown{hint}" for field, hint in hints if hint]
     if len(read) < len(_FIELDS):
         return None
     return ExternalCheck(

@@ -63,7 +63,8 @@ class _Reader:
                 raise ValueError("the key is given twice, in different letter case; keep one")
         except ValueError as error:
             self.unreadable.add(name)
-            self.faults.append(Fault(typed, f"{typed} = {quoted(raw)}: {error}"))
+            shown = "" if isinstance(raw, dict | list) else f" = {quoted(raw)}"
+            self.faults.append(Fault(typed, f"{typed}{shown}: {error}"))
 
     def finish(self) -> Parsed:
         policy = Policy(**self.given, schedules=tuple(s for _, s in sorted(self.schedules.items())))

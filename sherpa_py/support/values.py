@@ -91,8 +91,14 @@ def json_document(raw: bytes | str) -> Any:
         cause, rest = error.msg, error.doc[error.pos :]
         if rest.startswith(("//", "/*", "#")):
             cause = "JSON has no comments; remove it"
+        elif not error.doc.strip():
+            cause = "it is empty"
+        elif rest.startswith("```"):
+            cause = "remove the Markdown code fence"
         elif rest.startswith(("}", "]")) and error.doc[: error.pos].rstrip().endswith(","):
             cause = "remove the comma before this"
+        elif "trailing comma" in cause:  # newer Pythons point at the comma itself
+            cause = "remove the comma"
         raise ValueError(f"invalid JSON at line {error.lineno}, column {error.colno}: {cause}") from None
     level = [document]
     for _ in range(MAX_JSON_DEPTH + 1):

@@ -65,6 +65,10 @@ def test_values_read_as_people_type_them(key, typed, value):
         ({"external_checks": "{"}, "line 1, column 2"),
         ({"external_checks": json.dumps({"q": CHECK | {"Action": "up"}})}, "scale-in or scale-out"),
         ({"external_checks": json.dumps({"q": CHECK | {"Query": None}})}, "Query is missing"),
+        (
+            {"external_checks": json.dumps({"q": CHECK}).replace("Enabled", "Enabeld")},
+            'did you mean "Enabled"',
+        ),
         ({"schedule_x": "cron=0 25 * * *; for=1h; min=3"}, 'cron="0 25 * * *" is wrong: bad hour'),
         ({"schedule_x": "cron=0 8 * *; for=1h; min=3"}, "five fields"),
         ({"schedule_x": "cron=0 8 * * *; for=0; min=3"}, 'for="0"'),
@@ -112,7 +116,9 @@ def test_targets_alone_have_no_cooldown_unless_it_is_given():
     assert [from_meta(policy(**target, **more)).policy.cooldown for more in others] == [0, 30, 180]
 
 
-@pytest.mark.parametrize("checks", [{"q": CHECK}, {"ExternalChecks": {"q": CHECK}}])
+@pytest.mark.parametrize(
+    "checks", [{"q": CHECK}, {"ExternalChecks": {"q": CHECK}}, {"q": CHECK | {"Note": "x"}}]
+)
 def test_external_checks_read_bare_and_wrapped(checks):
     parsed = from_meta(policy(external_checks=json.dumps(checks)))
     assert to_json(parsed.policy)["ExternalChecks"] == {"q": CHECK}
@@ -144,6 +150,8 @@ def test_json_reads_in_any_unicode_encoding(encoding):
 @pytest.mark.parametrize(
     ("raw", "message"),
     [
+        (b" ", "it is empty"),
+        (b"```json\n{}\n```", "code fence"),
         (b"[" * 100_000, "nested"),
         (b"[" * 40 + b"]" * 40, "nested"),
         (b'{"Enabled": true,}', "remove the comma"),
@@ -188,7 +196,9 @@ def test_any_json_gives_a_policy_or_a_fault(document):
     assert bool(parsed.policy) != bool(parsed.faults)
 
 
-@given(st.dictionaries(st.sampled_from([k.in_meta for k in KEYS]), st.sampled_from(["0", "1", "5", "60", "120"])))
+@given(
+    st.dictionaries(st.sampled_from([k.in_meta for k in KEYS]), st.sampled_from(["0", "1", "5", "60", "120"]))
+)
 def test_a_policy_behaves_the_same_after_being_stored(meta):
     def behaviour(one):
         cooldowns = {
