@@ -56,8 +56,9 @@ def _count(least: int) -> Typed:
     return Typed("number", read)
 
 
-# What `doctor` needs in order to reach the same services as the server.
+# What `doctor` needs in order to see the same services and policies as the server.
 SERVICE_FLAGS = [
+    _flag("policy-engine-api-enabled", True, "Take policies through the API."),
     _flag("storage-consul-enabled", False, "Keep state in Consul, and elect a leader there."),
     _flag("storage-consul-path", "sherpa/", "The prefix of its keys.", Typed("path", _consul_path)),
     _flag("storage-path", None, "The SQLite file for state without Consul."),
@@ -75,7 +76,6 @@ SERVER_FLAGS = [
     _flag("dry-run", False, "Decide and report, but change nothing in Nomad or the store."),
     _flag("nomad-max-connections", 32, "The most connections to Nomad, in all.", _count(4)),
     _flag("policy-engine-nomad-meta-enabled", True, "Read policies from task groups' meta."),
-    _flag("policy-engine-api-enabled", True, "Take policies through the API."),
     _flag(
         "policy-engine-strict-checking-enabled", True, "Hold scale requests to an enabled policy's bounds."
     ),

@@ -41,5 +41,7 @@ async def _examine(flags: Mapping[str, Any], environ: Mapping[str, str]) -> list
     for key, why in stored.unreadable.items():
         of_store.append(Result(WARNING, "Store", f"{key} can't be read: {why}", "Mend or delete that key."))
 
-    of_nomad, policies = await check_nomad(nomad, stored.policies)
+    of_nomad, policies = await check_nomad(
+        nomad, stored.policies if flags["policy_engine_api_enabled"] else {}
+    )
     return [*of_nomad, *of_store, *await check_prometheus(prometheus, policies)]

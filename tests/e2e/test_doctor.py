@@ -7,8 +7,7 @@ from devcluster.jobs import group, job, policy, task
 from devcluster.process import free_port
 from devcluster.sherpa import run_cli
 
-ROOT = Path(__file__).parents[2]
-CONFIG = ROOT / "config"
+CONFIG = Path(__file__).parents[2] / "config"
 
 
 def examine(env):
@@ -93,7 +92,7 @@ def test_validate_reports_every_fault_in_every_kind_of_file(nomad, tmp_path):
 def test_the_job_files_in_config_are_valid(nomad, tmp_path):
     for file in CONFIG.glob("*.nomad.hcl"):
         command = [binary("nomad"), "job", "run", "-output", file]
-        rendered = subprocess.run(command, cwd=ROOT, env=nomad.client_env, capture_output=True, check=True)
+        rendered = subprocess.run(command, cwd=CONFIG, env=nomad.client_env, capture_output=True, check=True)
         (tmp_path / file.name).write_bytes(rendered.stdout)
         checked = nomad.call("POST", "/v1/validate/job", json.loads(rendered.stdout))
         assert not checked["ValidationErrors"], file
