@@ -10,6 +10,7 @@ from sherpa_py.store.backend import StoreError
 from sherpa_py.web import openapi, operating, policies, scaling, system
 from sherpa_py.web.access import check_access
 from sherpa_py.web.context import ENGINE, LARGEST_BODY, NOT_FOUND, SETTINGS, ReplyError, WebSettings
+from sherpa_py.web.ui import pages
 
 log = structlog.get_logger()
 
@@ -27,6 +28,8 @@ def build_app(engine: Engine, settings: WebSettings) -> web.Application:
     app[ENGINE], app[SETTINGS] = engine, settings
     for module in (system, policies, scaling, operating, openapi):
         app.add_routes(module.routes)
+    if settings.ui:
+        app.add_routes(pages.routes)
     if settings.debug:
         app.router.add_get("/debug/pprof{profile:(/.*)?}", system.stacks)
     return app

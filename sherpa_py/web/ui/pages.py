@@ -1,0 +1,181 @@
+"""The fleet, a group and the events. The server searches and pages, so a page's size is fixed."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from functools import wraps
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from sherpa_py.decide.wording import sentence
+from sherpa_py.engine import commands, status
+from sherpa_py.engine.report import Report
+from sherpa_py.engine.term import Term
+from sherpa_py.policy.model import GroupKey
+from sherpa_py.store.records import COMPLETED, FROM_AUTOSCALER, Event, Name, group_of
+from sherpa_py.web import context
+from sherpa_py.web.context import ReplyError
+from sherpa_py.web.ui.chart import draw
+from sherpa_py.web.ui.render import HEADERS, page_of, render
+
+routes = web.RouteTableDef()
+
+MOST_WORDS = 10
+_STATIC = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
+
+
+class EventRow(NamedTuple):
+    key: GroupKey
+    event: Event
+    done: bool
+    automatic: bool
+    has_page: bool
+
+
+def _page(show: Callable[[web.Request, Term], Awaitable[web.Response]]) -> Handler:
+    """Runs on the leader, and shows a refusal as a page that goes on refreshing."""
+
+    @wraps(show)
+    async def handler(request: web.Request) -> web.Response:
+        try:
+            return await show(request, await context.leading(request))
+        except commands.RefusedError as error:
+            code, text = 404 if error.refusal is commands.Refusal.NOT_FOUND else 503, str(error)
+        except ReplyError as error:
+            if error.status < 400:
+                raise
+            code, text = error.status, str(error)
+        return render(request, "error.html", code, refusal=sentence(text), unavailable=code == 503)
+
+    return handler
+
+
+@routes.get("/")
+@routes.get("/ui/")
+async def home(request: web.Request) -> web.Response:
+    return web.Response(status=302, headers={"Location": "/ui"})
+
+
+@routes.get("/ui/static/{name}")
+async def static(request: web.Request) -> web.StreamResponse:
+    if (name := request.match_info["name"]) not in _STATIC:
+        raise web.HTTPNotFound
+    headers = HEADERS | {"Content-Type": _STATIC[name], "Cache-Control": "no-cache"}
+    return web.FileResponse(Path(__file__).with_name("static") / name, headers=headers)
+
+
+@routes.get("/ui")
+@_page
+async def fleet(request: web.Request, term: Term) -> web.Response:
+    # Only the rows on the page are put into words, since that is most of the work.
+    everything = [watched.report for watched in term.groups.values()]
+    words, facts = _words(request), term.facts
+    found = [
+        report
+        for report in everything
+        if _matches(words, report.key.namespace, report.key.label, report.evaluation.decision.reason)
+    ]
+    found.sort(key=lambda report: (not _troubled(report), report.key))
+    subsets = {
+        "": found,
+        "trouble": [report for report in found if _troubled(report)],
+        "paused": [report for report in found if facts.pause(report.key)],
+        "pinned": [report for report in found if facts.pin(report.key)],
+    }
+    show = request.query.get("show", "") if request.query.get("show") in subsets else ""
+    page = page_of(request, subsets[show])
+    return render(
+        request,
+        "fleet.html",
+        page=page._replace(rows=[_with_marks(term, status.row(term, report)) for report in page.rows]),
+        show=show,
+        counts={name: len(rows) for name, rows in subsets.items()},
+        groups=len(everything),
+        troubled=sum(map(_troubled, everything)),
+        loaded=facts.fleet.loaded,
+    )
+
+
+@routes.get("/ui/group")
+@_page
+async def group(request: web.Request, term: Term) -> web.Response:
+    key = _asked_group(request)
+    commands.known_groups(term, key.job_key, key.group)
+    report, events = term.report(key), _newest_first(term, key)
+    return render(
+        request,
+        "group.html",
+        row=_with_marks(term, status.explanation(term, key)),
+        chart=draw(report, [event for _, event in events], term.facts.now(), term.pace.period),
+        events=len(events),
+    )
+
+
+@routes.get("/ui/events")
+@_page
+async def history(request: web.Request, term: Term) -> web.Response:
+    only = _asked_group(request) if "job" in request.query else None
+    events = _newest_first(term, only)
+    if words := _words(request):
+        events = [(name, event) for name, event in events if _matches(words, *_searched(name, event))]
+    page = page_of(request, events)
+    return render(request, "events.html", page=page._replace(rows=_event_rows(term, page.rows)), only=only)
+
+
+def _troubled(report: Report) -> bool:
+    return report.stuck or bool(report.findings)
+
+
+def _asked_group(request: web.Request) -> GroupKey:
+    job = context.checked_name(request.query.get("job", ""), "job ID")
+    name = context.checked_name(request.query.get("group", ""), "group name")
+    return GroupKey(context.namespace(request), job, name)
+
+
+def _words(request: web.Request) -> list[str]:
+    return _folded(request.query.get("q", "")).split()[:MOST_WORDS]
+
+
+def _matches(words: list[str], *fields: str) -> bool:
+    text = _folded(" ".join(fields)) if words else ""
+    return all(word in text for word in words)
+
+
+def _folded(text: str) -> str:
+    """A reason is `at_max` in logs and "at max" on a page, and both find it."""
+    return text.casefold().replace("_", " ")
+
+
+def _searched(name: Name, event: Event) -> tuple[str, ...]:
+    return name[0], f"{name[1]}:{name[2]}", event.ID, event.Status, *(event.Meta or {}).values()
+
+
+def _with_marks(term: Term, row: dict[str, Any]) -> dict[str, Any]:
+    key = GroupKey(row["Namespace"], row["Job"], row["Group"])
+    policy = term.facts.source(key).parsed.policy
+    return row | {
+        "Key": key,
+        "Pause": term.facts.pause(key),
+        "Pin": term.facts.pin(key),
+        "DryRun": bool(policy and term.facts.as_run(policy).dry_run),
+        "Sampled": bool(policy and policy.enabled and policy.needs_stats),
+    }
+
+
+def _newest_first(term: Term, only: GroupKey | None) -> list[tuple[Name, Event]]:
+    events = [entry for entry in term.facts.state.events.items() if not only or entry[0][:3] == only]
+    return sorted(events, key=lambda entry: -entry[1].Time)
+
+
+def _event_rows(term: Term, events: Iterable[tuple[Name, Event]]) -> list[EventRow]:
+    return [
+        EventRow(
+            group_of(name),
+            event,
+            done=event.Status == COMPLETED,
+            automatic=event.Source == FROM_AUTOSCALER,
+            has_page=group_of(name).job_key in term.facts.fleet.jobs,
+        )
+        for name, event in events
+    ]

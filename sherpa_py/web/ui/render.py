@@ -1,0 +1,109 @@
+"""Turns a template into a reply, and the words and links that the pages share."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from math import ceil
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+from aiohttp import web
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from sherpa_py import __version__
+from sherpa_py.decide import wording
+from sherpa_py.decide.reasons import ACTIONS, Reason
+from sherpa_py.engine import status
+from sherpa_py.engine.facts import EVERYTHING
+from sherpa_py.support.text import duration, moment, plural, printable
+from sherpa_py.web.context import ENGINE
+
+PAGE_SIZE = 50
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+_TONES = {
+    **dict.fromkeys(ACTIONS, "acting"),
+    **dict.fromkeys((Reason.STEADY, Reason.AT_MIN), "fine"),
+    **dict.fromkeys((Reason.DISABLED, Reason.PENDING), "off"),
+}
+
+
+class Page(NamedTuple):
+    rows: Sequence[Any]
+    number: int
+    last: int
+    skipped: int
+    total: int
+
+
+def page_of(request: web.Request, rows: Sequence[Any]) -> Page:
+    """A list can shrink under an open page, so a number out of range gives the nearest page."""
+    last = max(ceil(len(rows) / PAGE_SIZE), 1)
+    try:
+        number = min(max(int(request.query.get("page", "1")), 1), last)
+    except ValueError:
+        number = 1
+    skipped = (number - 1) * PAGE_SIZE
+    return Page(rows[skipped : skipped + PAGE_SIZE], number, last, skipped, len(rows))
+
+
+def render(request: web.Request, template: str, code: int = 200, **values: object) -> web.Response:
+    engine = request.app[ENGINE]
+    term = engine.term
+    problems = status.problems(term) if term else []
+    if engine.stuck:
+        problems.append(wording.sentence(engine.stuck))
+    html = _templates.get_template(template).render(
+        path=request.path,
+        query=request.query,
+        now=engine.now(),
+        settings=engine.settings,
+        problems=problems,
+        all_paused=term and term.facts.pause(EVERYTHING),
+        **values,
+    )
+    return web.Response(status=code, text=html, content_type="text/html", headers=HEADERS)
+
+
+def clock(timestamp: float, form: str = "%H:%M:%S") -> str:
+    return datetime.fromtimestamp(timestamp, UTC).strftime(form)
+
+
+def _link(path: str, **query: object) -> str:
+    """Names go in the query, since a browser would fold a path's `..` away even when it is quoted."""
+    given = urlencode({name: value for name, value in query.items() if value}, errors="replace")
+    return f"{path}?{given}" if given else path
+
+
+def _tone(row: dict[str, Any]) -> str:
+    return "trouble" if row["Trouble"] else _TONES.get(row["Reason"], "waiting")
+
+
+def _ago(seconds: float) -> str:
+    unit = next((size for size in (86400, 3600, 60) if seconds >= size), 1)
+    return duration(max(seconds, 0) // unit * unit)
+
+
+def _visible(value: object) -> object:
+    """Escaping stops markup, but not the control characters that reorder or hide text."""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+_templates = Environment(
+    loader=PackageLoader("sherpa_py.web.ui"),
+    autoescape=True,
+    finalize=_visible,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals.update(link=_link, plural=plural, version=__version__)
+_templates.filters.update(
+    ago=_ago, clock=clock, duration=duration, lasting=wording.lasting, moment=moment, tone=_tone
+)
