@@ -14,6 +14,7 @@ from sherpa_py.store.backend import StoreError
 
 REPLY_TIMEOUT = 3
 SHORTEST_LEASE = 60  # outlasts a change of leader
+IDLE_FOR = SHORTEST_LEASE / 2  # how long a 200 is believed: the scale call must land within the lease
 
 Place = tuple[str, str]  # a port label and a path
 

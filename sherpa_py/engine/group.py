@@ -13,7 +13,7 @@ from sherpa_py.decide.decision import decide
 from sherpa_py.decide.model import Decision, Evaluation, Kept, Memory, Window
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.decide.wording import causes, summary
-from sherpa_py.engine.drain import Drainer
+from sherpa_py.engine.drain import IDLE_FOR, Drainer
 from sherpa_py.engine.facts import FROM_META, Facts, Source
 from sherpa_py.engine.gate import BlockedError
 from sherpa_py.engine.overflow import Overflow
@@ -46,6 +46,7 @@ class _Readings(Struct, frozen=True):
     samples: Mapping[str, Sample | Unknown] = {}
     queries: Mapping[str, float | Unknown] = {}
     drained: frozenset[str] = frozenset()
+    asked_at: float = -inf
 
 
 class Evaluator:
@@ -64,8 +65,8 @@ class Evaluator:
         self._retry_at = -inf
 
     def forget_readings(self) -> None:
-        """After a gap in the watching, nothing is known to have been low."""
-        self.memory = Memory(kept=self.memory.kept)
+        """After a gap in the watching, nothing is known to have been low, so no drain goes on either."""
+        self.memory = _undrained(Memory(kept=self.memory.kept))
 
     async def evaluate(self, siblings: list["Evaluator"]) -> Evaluation:
         self.decided.clear()
@@ -100,7 +101,9 @@ class Evaluator:
         sampling = services.sampler.sample(allocations if policy.needs_stats else (), self._tracks)
         if not policy.queries and not self._record.drain_at:
             return _Readings(await sampling)
-        return _Readings(*await asyncio.gather(sampling, self._query(policy), self._ask_again()))
+        samples, queries = await asyncio.gather(sampling, self._query(policy))
+        asked_at = monotonic()
+        return _Readings(samples, queries, await self._ask_again(), asked_at)
 
     async def _query(self, policy: Policy) -> dict[str, float | Unknown]:
         if not (prometheus := self._services.prometheus):
@@ -112,7 +115,7 @@ class Evaluator:
         if not self._record.drain_at:
             return frozenset()
         return await self._services.drainer.ask(
-            self.key, self._waited(self._record.kept), self._record.drain_at
+            self.key, self._waited(self.memory.kept), self._record.drain_at
         )
 
     def _waited(self, kept: Kept) -> list[Allocation]:
@@ -138,8 +141,10 @@ class Evaluator:
             )
             snapshot = await facts.snapshot(view, key, census, readings.queries)
         except NomadError as error:
-            return self.hold(Reason.NOMAD_FAILED, str(error))
-        snapshot = replace(snapshot, overflow=self._services.overflow.into(key), drained=readings.drained)
+            held = self.hold(Reason.NOMAD_FAILED, str(error))
+            return replace(held, memory=_undrained(held.memory))  # the load may have returned unseen
+        drained = readings.drained if monotonic() - readings.asked_at < IDLE_FOR else frozenset()
+        snapshot = replace(snapshot, overflow=self._services.overflow.into(key), drained=drained)
         now = facts.now()
         decision, memory = decide(policy, snapshot, self.memory, now)
         return Evaluation(now, decision, memory, policy, snapshot)
@@ -234,6 +239,10 @@ class Evaluator:
         self._record, self._stored_policy = record, in_force
         if drain_at:
             await drainer.ask(self.key, [a for a in self._waited(kept) if a.id not in continuing], drain_at)
+
+
+def _undrained(memory: Memory) -> Memory:
+    return replace(memory, kept=replace(memory.kept, waiting={}))
 
 
 def _blocked(evaluation: Evaluation, error: BlockedError) -> Evaluation:

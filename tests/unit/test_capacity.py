@@ -1,7 +1,11 @@
+from unittest.mock import AsyncMock
+
 import pytest
 
 from sherpa_py.decide.census import Phase
 from sherpa_py.decide.model import Scaling, Shortage
+from sherpa_py.engine.jobs import JobView
+from sherpa_py.nomad.calls import read_job
 from tests.support.timeline import QUERY, THRESHOLDS, Timeline, allocation
 
 
@@ -26,6 +30,14 @@ def test_unplaced_allocations_stop_growth_but_not_a_scale_in():
     assert "2 allocations can't be placed (memory exhausted on 3 nodes)" in group.summary
     assert group.step(5, need=2, deploying=True, **short(3, 2)) == (5, "unplaced")
     assert group.step(5, need=2, **short(3, 2)) == (2, "scale_in")
+
+
+@pytest.mark.parametrize(("was_short", "shortage"), [(True, Shortage(2, "no room")), (False, None)])
+async def test_a_shortage_lasts_through_the_moment_in_which_nomad_tries_again(was_short, shortage):
+    nomad = AsyncMock()
+    nomad.placement_failures.return_value = (False, {"web": "no room"})
+    view = JobView(read_job({"ID": "shop"}), 0, new=False)
+    assert await view.shortage(nomad, None, "web", 2, was_short) == shortage
 
 
 def wait_before_retry(group):

@@ -1,8 +1,14 @@
+import asyncio
+
 import pytest
 
+from devcluster.workers import DRAIN_PORT, following
 from sherpa_py.decide.census import Phase
 from sherpa_py.decide.graceful import would_stop
 from sherpa_py.decide.model import Override
+from sherpa_py.engine.drain import Drainer
+from sherpa_py.engine.facts import Facts
+from sherpa_py.nomad.model import NomadError
 from tests.support.timeline import QUERY, THRESHOLDS, Timeline, allocation
 
 
@@ -113,3 +119,54 @@ def test_a_dry_run_waits_for_no_drain():
     group = draining(dry_run=True)
     assert group.step(3, need=1) == (1, "scale_in")
     assert not group.draining
+
+
+class Application:
+    def __init__(self):
+        self.status, self.heard = 202, []
+
+    async def answer(self, method, *where):
+        self.heard.append(method)
+        return self.status
+
+
+@pytest.fixture
+def application(world, monkeypatch):
+    """The top allocation of a group that the whole engine wants to scale in."""
+    application = Application()
+    monkeypatch.setattr(Drainer, "_call", application.answer)
+    world.shop(2, following(drain_port="drain"), Networks=DRAIN_PORT)
+    world.queries["web"] = 1
+    return application
+
+
+@pytest.mark.looptime
+@pytest.mark.parametrize("error", [NomadError("no leader"), ZeroDivisionError()])
+async def test_a_lease_is_not_renewed_while_evaluations_fail(world, application, monkeypatch, error):
+    async def fail(*arguments):
+        raise error
+
+    await world.run_for(60)
+    assert set(application.heard) == {"POST"}
+    monkeypatch.setattr(Facts, "snapshot", fail)
+    await world.run_for(20)
+    application.heard.clear()
+    await world.run_for(60)
+    assert application.heard == []
+    world.logs.clear()  # the exception was ours
+
+
+@pytest.mark.looptime
+async def test_an_idle_answer_is_not_believed_once_its_lease_may_have_ended(world, application, monkeypatch):
+    read = world.nomad.deployment
+
+    async def slowly(key):
+        application.status = 202
+        await asyncio.sleep(70)
+        return await read(key)
+
+    await world.run_for(60)
+    monkeypatch.setattr(world.nomad, "deployment", slowly)
+    application.status = 200
+    await world.run_for(120)
+    assert (application.status, world.nomad.count()) == (202, 2)
