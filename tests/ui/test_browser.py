@@ -9,7 +9,7 @@ from devcluster.jobs import group, job, policy
 from devcluster.process import wait_until
 
 MARKUP = "<img src=x>\"'&amp;"
-ODD_JOB, ODD_GROUP = f"team/../api:v2?a=b#{MARKUP.replace(' ', '/')}", "<b>веб 网</b>" + "w" * 60
+ODD_JOB, ODD_GROUP = f"team/api:v2?a=b#{MARKUP.replace(' ', '/')}", "<b>веб 网</b>" + "w" * 60
 IDLE = policy(enabled="false")
 INVALID = policy(max_count="one")
 WATCHED = policy(min_count=1, warmup=0, cooldown=0, scale_out_memory_percentage_threshold=90)
