@@ -131,7 +131,7 @@ class Application:
 
 
 @pytest.fixture
-def application(world, monkeypatch):
+async def application(world, monkeypatch):
     """The top allocation of a group that the whole engine wants to scale in."""
     application = Application()
     monkeypatch.setattr(Drainer, "_call", application.answer)
