@@ -34,6 +34,10 @@ class Pace:
         self._in_bunch += max(allocations, 1)
         return self._bunches * _GOLDEN % 1
 
+    def first_tick(self, phase: float) -> float:
+        """In the term's first interval, so that a job which is read late doesn't wait for another."""
+        return self.next_tick(phase, self._origin)
+
     def next_tick(self, phase: float, after: float) -> float:
         ticks = floor((after - self._origin) / self.interval - phase + 1e-6) + 1
         return self._origin + (ticks + phase) * self.interval

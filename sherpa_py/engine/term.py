@@ -145,7 +145,7 @@ class Term:
     async def _loop(self, key: GroupKey, watched: Watched) -> None:
         facts, evaluator = self.facts, watched.evaluator
         siblings = self._by_job[key.job_key]
-        due = self.pace.next_tick(watched.phase, monotonic())
+        due = self.pace.first_tick(watched.phase)
         finished = ticked = None
         while True:
             woken = await wait_for(watched.wake, due - monotonic())
@@ -154,7 +154,10 @@ class Term:
             if finished is not None and self.pace.is_gap(began - finished):
                 evaluator.forget_readings()
             if not woken or began >= due:
-                if ticked is not None:
+                if ticked is None:
+                    # The first may be just ahead of the group's tick, and a second so soon only adds load.
+                    due = began + self.pace.interval / 2
+                else:
                     self.pace.note_period(began - ticked)
                 ticked = began
                 due = self.pace.next_tick(watched.phase, max(began, due))

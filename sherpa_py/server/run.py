@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import signal
+import sys
 import time
 import uuid
 from collections.abc import Mapping
@@ -46,6 +47,10 @@ def run(settings: ServerSettings, environ: Mapping[str, str]) -> None:
     """Returns after SIGTERM or SIGINT. Raises SettingError."""
     # What the imports made lives for good, so the collector need not look at it again and again.
     gc.freeze()
+    # At the default of 700, a large fleet's collections stop the loop for 100 ms or more and find nothing.
+    gc.set_threshold(50_000)
+    # While a thread renders metrics or reads a list, the loop waits this long for each socket that it serves.
+    sys.setswitchinterval(0.0002)
     uvloop.run(_serve(settings, Systemd(environ)))
 
 

@@ -6,10 +6,14 @@ import random
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 Clock = Callable[[], float]  # seconds since the epoch
+_Inbox = SimpleQueue[Callable[[], None]]
+
+_idle_threads: list[_Inbox] = []
 
 
 async def in_thread(call: Callable[[], T]) -> T:
@@ -23,8 +27,20 @@ async def in_thread(call: Callable[[], T]) -> T:
             except BaseException as error:
                 result.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    # Starting a thread stops the loop until that thread runs, so idle ones are used again.
+    try:
+        inbox = _idle_threads.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_work, args=(inbox,), daemon=True).start()
+    inbox.put(run)
     return await asyncio.wrap_future(result)
+
+
+def _work(inbox: _Inbox) -> None:
+    while True:
+        inbox.get()()
+        _idle_threads.append(inbox)
 
 
 def backoff(failures: int, longest: float, first: float = 1) -> float:
