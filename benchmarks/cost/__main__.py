@@ -86,8 +86,7 @@ def stand_in(bench: Bench, sizes: Sequence[int], hanging: float) -> list[Subject
         subjects.append(bench.subject(str(size), nomad, {place.id: place.job for place in places(size)}))
         runs.append(partial(run, subjects[-1], nomad, size))
     side_by_side(runs)
-    for subject in subjects:
-        measure.time_the_command(subject)
+    measure.time_the_command(subjects[-1])
     return subjects
 
 
@@ -124,7 +123,8 @@ def main() -> None:
             subjects = real(Bench(stack), options.peer)
         else:
             subjects = stand_in(Bench(stack), sorted(set(options.allocations)), options.hanging)
-    rows = [(title, *(s.figures.get(title, "-") for s in subjects)) for title in subjects[0].figures]
+    titles = dict.fromkeys(title for subject in subjects for title in subject.figures)
+    rows = [(title, *(subject.figures.get(title, "-") for subject in subjects)) for title in titles]
     print_columns([("* for each allocation and evaluation", *(s.name for s in subjects)), *rows])
 
 

@@ -65,7 +65,7 @@ def start(subject: Subject, own: bool = True) -> None:
     if own:
         wait_until(all_decided, "every group's evaluation", every=1)
     subject.figures["first full evaluation, s"] = f"{time.monotonic() - began:.1f}"
-    time.sleep(1)  # for the last groups' first records to reach Consul
+    time.sleep(INTERVAL)  # for the start's backlog of calls and writes to clear
 
 
 def quiet_window(subject: Subject) -> None:
@@ -154,10 +154,12 @@ def _p99(spans: Collection[tuple[float, float]]) -> str:
 
 
 def time_the_command(subject: Subject) -> None:
+    # An installed package has its bytecode. The first run writes it, whatever the environment says.
+    cached = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(subject.daemon.folder / "bytecode")}
     seconds = []
     for _ in range(9):
         began = time.monotonic()
-        subject.daemon.cli("system", "info").check_returncode()
+        subject.daemon.cli("system", "info", **cached).check_returncode()
         seconds.append(time.monotonic() - began)
     subject.figures["sherpa system info, median, ms"] = f"{1000 * median(seconds):.0f}"
 
