@@ -165,4 +165,6 @@ def findings(evaluation: Evaluation) -> Iterator[Finding]:
 
 
 def sentence(clause: str) -> str:
-    return f"{clause[:1].upper()}{clause[1:]}{'' if clause.endswith(('.', '?')) else '.'}"
+    """A key that opens the clause keeps its letter case."""
+    first = clause[:1] if "_" in clause.partition(" ")[0] else clause[:1].upper()
+    return f"{first}{clause[1:]}{'' if clause.endswith(('.', '?')) else '.'}"

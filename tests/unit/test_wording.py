@@ -15,7 +15,7 @@ from sherpa_py.decide.model import (
     Snapshot,
 )
 from sherpa_py.decide.reasons import Reason
-from sherpa_py.decide.wording import summary
+from sherpa_py.decide.wording import sentence, summary
 from sherpa_py.support.text import printable
 
 HOT = {"checks": (Check(CPU, Role.OUT, 95.2, 70, True, 4),)}
@@ -85,7 +85,7 @@ SENTENCES = {
 
 @pytest.mark.parametrize("reason", Reason)
 def test_every_reason_has_its_sentence(reason):
-    count, wanted, fields, sentence = SENTENCES[reason]
+    count, wanted, fields, expected = SENTENCES[reason]
     decision = Decision(count, reason, 3, wanted, Bounds(5, 2, floor_by="a pin"), until=600, **fields)
     snapshot = Snapshot(
         3,
@@ -94,7 +94,11 @@ def test_every_reason_has_its_sentence(reason):
         pause=Override(0, reason="{migration}"),
     )
     memory = Memory(Kept(waiting={BUSY.id: 60}))
-    assert summary(Evaluation(100, decision, memory, None, snapshot)) == sentence
+    assert summary(Evaluation(100, decision, memory, None, snapshot)) == expected
+
+
+def test_a_clause_becomes_a_sentence_without_changing_a_key():
+    assert [sentence("the job"), sentence("sherpa_task is x")] == ["The job.", "sherpa_task is x."]
 
 
 def test_control_characters_are_spelled_out():
