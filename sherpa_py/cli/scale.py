@@ -66,7 +66,7 @@ def status(event_id: str | None, latest: bool | None, namespace: str | None, for
     elif event_id:
         _print_event(reply)
     else:
-        events = [pair for groups in ([reply] if latest else reply.values()) for pair in groups.items()]
+        events = [pair for groups in reply.values() for pair in groups.items()]
         events.sort(key=lambda pair: -pair[1]["Time"])
         rows = ((event["ID"], label, event["Status"], _time(event)) for label, event in events)
         print_columns([("ID", "Job:Group", "Status", "Time"), *rows])

@@ -118,7 +118,6 @@ def _operations() -> dict[str, Schema]:
     metrics["responses"]["200"]["content"]["text/plain"] = {"schema": TEXT}
     scaled = _object(ID=TEXT, EvaluationID=TEXT)
     scale = _operation("Scale a group", 201, scaled, _object(False, Meta=_map(TEXT)), count=COUNT, **ns)
-    listed = {"anyOf": [_map(events), events]}
     fleet = _object(Groups=_list(_ref("Group")), Problems=_list(TEXT), DryRun=BOOLEAN)
     explain = _operation("Why a group is as it is", 200, _object(Groups=_list(_ref("Explained"))), **ns)
     lasting: Any = {"For": {"anyOf": [NUMBER, TEXT]}, "Reason": TEXT}
@@ -146,7 +145,7 @@ def _operations() -> dict[str, Schema]:
         "post /v1/scale/{direction}/{job}/{group}": scale,
         "put /v1/scale/{direction}/{job}/{group}": scale,
         "get /v1/scale/status": _operation(
-            "Events, or each group's latest", 200, listed, latest=BOOLEAN, **ns
+            "Events, or each group's latest", 200, _map(events), latest=BOOLEAN, **ns
         ),
         "get /v1/scale/status/{id}": _operation("One event, by job:group", 200, events),
         "get /v1/status": _operation("Every group, trouble first", 200, fleet, **ns),

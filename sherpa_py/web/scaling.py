@@ -46,14 +46,10 @@ async def list_events(request: web.Request) -> web.Response:
         latest = values.boolean(raw := request.query.get("latest") or "false")
     except ValueError as error:
         raise ReplyError(400, f"latest is {quoted(raw)}; {error}") from None
-    if latest:
-        return json_reply(
-            {group_of(n).label: event for n, event in state.latest.items() if n[0] == namespace}
-        )
     events: dict[str, dict[str, Event]] = {}
-    for name, event in state.events.items():
+    for name, event in (state.latest if latest else state.events).items():
         if name[0] == namespace:
-            events.setdefault(name[3], {})[group_of(name).label] = event
+            events.setdefault(event.ID, {})[group_of(name).label] = event
     return json_reply(events)
 
 

@@ -69,8 +69,9 @@ def test_042s_store_is_served_and_its_cooldown_honoured(deploy, serve, consul, c
         assert policies["shop"][name] == json.loads(stored[f"policies/shop/{name}"])
     assert policies["reports"]["render"]["MaxCount"] == 4
     latest = {f"shop:{n}": json.loads(stored[f"state/latest-events/shop:{n}"]) for n in ("web", "worker")}
-    assert sherpa.get("/v1/scale/status", latest="true") == latest
-    assert sherpa.get("/v1/scale/status").keys() == {event["ID"] for event in latest.values()}
+    by_id = {event["ID"]: {label: event} for label, event in latest.items()}
+    assert sherpa.get("/v1/scale/status", latest="true") == by_id
+    assert sherpa.get("/v1/scale/status").keys() == by_id.keys()
     refused = answer(sherpa, "POST", "/v1/scale/out/shop/web")
     assert refused == (409, "job group is currently in scaling cooldown\n")
 
@@ -179,7 +180,8 @@ def test_awkward_names_work_in_every_route_and_stored_key(deploy, serve, in_cons
 
     assert running.count(name) == 2
     assert list(wait_until(lambda: sherpa.get("/v1/policies"), "the policy")[job_id]) == [name]
-    assert list(sherpa.get("/v1/scale/status", latest="true")) == [f"{job_id}:{name}"]
+    (latest,) = sherpa.get("/v1/scale/status", latest="true").values()
+    assert list(latest) == [f"{job_id}:{name}"]
     (explained,) = sherpa.get(f"/v1/explain/{path}")["Groups"]
     assert (explained["Pin"]["Max"], len(explained["Events"])) == (4, 1)
 
