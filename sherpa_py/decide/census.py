@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from enum import Enum, auto
+from math import inf
 from statistics import median
 
 from msgspec import Struct
@@ -9,6 +10,7 @@ from msgspec import Struct
 from sherpa_py.policy.model import Policy
 
 STARTING_LIMIT = 300
+RECOVERED_AFTER = 30  # how long an allocation that kept restarting must run before it counts again
 SILENCE_LIMIT = 600
 LONGEST_STARTUP = 600
 
@@ -166,10 +168,12 @@ def _not_serving(
     lasting = [task for task in tasks if task.lasting] or tasks
     running = [task.started_at for task in lasting if task.running]
     up = running and allocation.phase is Phase.RUNNING and not any(task.pending for task in lasting)
-    if up and (not policy.warmup or there - max(running) >= policy.warmup):
-        return None
-    if any(sum(there - at < STARTING_LIMIT for at in task.restarts) > 1 for task in tasks):
+    up_for = there - max(running) if up else -inf
+    restarting = any(t.restarts and sum(there - at < STARTING_LIMIT for at in t.restarts) > 1 for t in tasks)
+    if restarting and up_for < max(policy.warmup, RECOVERED_AFTER):
         return "failing", "it keeps restarting"
+    if up and (not policy.warmup or up_for >= policy.warmup):
+        return None
     if up:
         return "warming", "it is warming up"
     began = max([allocation.created_at, *(at for task in tasks for at in task.restarts)])

@@ -1,7 +1,9 @@
 """Metrics that are read off the engine at each scrape, so that a removed group's series go away."""
 
 from collections.abc import Iterator
+from functools import cache
 
+from prometheus_client import CollectorRegistry
 from prometheus_client.metrics_core import Metric
 
 from sherpa_py.engine.engine import Engine
@@ -57,6 +59,28 @@ class EngineCollector:
             yield _single("open_intents", "Scale calls whose outcome is not known.", len(state.intents))
             yield _single("unreadable_values", "Stored values that can't be read.", len(state.unreadable))
             yield from _groups(term)
+
+
+def exposition(registry: CollectorRegistry) -> bytes:
+    """Prometheus's text format. The library's writer checks every label of every sample anew, which at
+    thousands of groups takes most of a second.
+    """
+    lines: list[str] = []
+    label = cache(_label)
+    for family in registry.collect():
+        name = f"{family.name}_total" if family.type == "counter" else family.name
+        kind = family.type.replace("unknown", "untyped")
+        lines += (f"# HELP {name} {family.documentation}", f"# TYPE {name} {kind}")
+        for sample in family.samples:
+            if not sample.name.endswith("_created"):
+                labels = f"{{{','.join(map(label, sorted(sample.labels.items())))}}}" if sample.labels else ""
+                lines.append(f"{sample.name}{labels} {float(sample.value)}")
+    return "\n".join([*lines, ""]).encode()
+
+
+def _label(pair: tuple[str, str]) -> str:
+    escaped = pair[1].replace("\\", "\\\\").replace("\n", "\\n").replace('"', '\\"')
+    return f'{pair[0]}="{escaped}"'
 
 
 def _family(name: str, meaning: str, kind: str = "gauge") -> Metric:

@@ -36,7 +36,7 @@ class Pace:
 
     def first_tick(self, phase: float) -> float:
         """In the term's first interval, so that a job which is read late doesn't wait for another."""
-        return self.next_tick(phase, self._origin)
+        return self._origin + phase * self.interval
 
     def next_tick(self, phase: float, after: float) -> float:
         ticks = floor((after - self._origin) / self.interval - phase + 1e-6) + 1

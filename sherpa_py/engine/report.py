@@ -54,6 +54,10 @@ class Report:
         long_wait = reason is Reason.DEPLOYING and self.evaluation.time - self.since >= LONG_DEPLOYMENT
         return reason in TROUBLE or long_wait
 
+    @property
+    def troubled(self) -> bool:
+        return self.stuck or bool(self.findings)
+
     def publish(self, evaluation: Evaluation, findings: list[Finding], history_points: int) -> None:
         decision, now = evaluation.decision, evaluation.time
         if decision.reason is not self.evaluation.decision.reason:

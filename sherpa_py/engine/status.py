@@ -43,7 +43,7 @@ def row(term: Term, report: Report) -> dict[str, Any]:
         "MemoryPercent": _rounded(report.percent("memory")),
         "Reason": decision.reason.value,
         "Summary": wording.summary(evaluation),
-        "Trouble": report.stuck or bool(report.findings),
+        "Trouble": report.troubled,
         "Since": report.since,
         "Until": decision.until,
         "EvaluatedAt": None if decision.reason is Reason.PENDING else evaluation.time,

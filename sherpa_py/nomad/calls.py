@@ -45,7 +45,7 @@ class NomadCalls:
         # Not through `nomad.Nomad`, which would read the environment behind our back.
         self._job, self._jobs = api.Job(**shared), api.Jobs(**shared)
         self._allocations, self._deployments = api.Allocations(**shared), api.Deployments(**shared)
-        self._status, self._agent = api.Status(**shared), api.Agent(**shared)
+        self._agent = api.Agent(**shared)
 
     def close(self) -> None:
         self._session.close()
@@ -137,9 +137,6 @@ class NomadCalls:
             "parse", lambda: self._jobs.request("parse", method="post", params=params, json=body), wire.Job
         )
         return job.ours()
-
-    async def leader(self) -> str:
-        return (await self._call("leader", lambda: self._status.request("leader", method="get"), str))[0]
 
     async def version(self) -> str:
         """Needs `agent` read rights, which scaling does not."""

@@ -8,9 +8,10 @@ import traceback
 from typing import Any
 
 from aiohttp import web
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import CollectorRegistry
 
 from sherpa_py import __version__
+from sherpa_py.engine.metrics import exposition
 from sherpa_py.engine.statsd import dotted
 from sherpa_py.support.tasks import in_thread
 from sherpa_py.support.text import moment
@@ -67,7 +68,7 @@ async def metrics(request: web.Request) -> web.Response:
     registry = engine.tools.telemetry.registry
     # In a thread: at thousands of groups this takes long enough to delay a health check.
     if request.query.get("format") == "prometheus":
-        body = await in_thread(lambda: generate_latest(registry))
+        body = await in_thread(lambda: exposition(registry))
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
     return json_reply({"Timestamp": moment(engine.now()), **await in_thread(lambda: _summary(registry))})
 

@@ -5,11 +5,14 @@ import gc
 import tracemalloc
 
 import pytest
+from prometheus_client import generate_latest
+from prometheus_client.parser import text_string_to_metric_families
 
 from devcluster.jobs import group, job
 from sherpa_py.decide.model import Override
 from sherpa_py.engine import commands, status
 from sherpa_py.engine.facts import EVERYTHING
+from sherpa_py.engine.metrics import exposition
 from sherpa_py.server.systemd import Systemd
 from sherpa_py.store.backend import StoreError
 from tests.support.fake_nomad import use
@@ -160,6 +163,19 @@ async def test_a_standby_is_healthy_while_it_knows_a_leader(world, other_leads):
     else:
         assert "connection refused" in world.engine.unhealthy()
         assert [kind for kind, _, _ in world.notes.sent] == ["no_leader"]
+
+
+async def test_our_metrics_text_says_what_the_librarys_says(world):
+    world.nomad.run(job('a"b\\c\n{é}', group("web", 1, standard()), group("bad", 1, standard(warmup="x"))))
+    await world.run_for(20)
+    registry = world.engine.tools.telemetry.registry
+
+    def read(text):
+        families = text_string_to_metric_families(text.decode())
+        return [f for f in families if f.name.startswith("sherpa_") and not f.name.endswith("_created")]
+
+    assert read(exposition(registry)) == read(generate_latest(registry))
+    assert b'job_id="a\\"b\\\\c\\n{' in exposition(registry)
 
 
 async def test_events_expire_but_a_groups_latest_stays(world):

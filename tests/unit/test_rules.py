@@ -220,10 +220,12 @@ async def test_failing_allocations_are_made_up_for_once(world):
     assert "still starting after five minutes" in world.findings()["failing"]
 
 
-async def test_an_allocation_that_keeps_restarting_is_reported(world):
-    key = world.shop(2)
+@pytest.mark.parametrize("state", ["pending", "running"])
+async def test_an_allocation_that_keeps_restarting_is_reported_also_between_its_crashes(world, state):
+    key = world.shop(2, standard(warmup=0))
+    started = datetime.fromtimestamp(world.now(), UTC).isoformat()
     restarts = [{"Type": "Restarting", "Time": int((world.now() - ago) * 1e9)} for ago in (40, 20)]
-    world.nomad.of(key)[0]["TaskStates"] = {"app": {"State": "pending", "Events": restarts}}
+    world.nomad.of(key)[0]["TaskStates"] = {"app": {"State": state, "StartedAt": started, "Events": restarts}}
     await world.run_for(20)
     assert "keeps restarting" in world.findings()["failing"]
 

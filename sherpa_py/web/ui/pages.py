@@ -10,7 +10,6 @@ from aiohttp.typedefs import Handler
 
 from sherpa_py.decide.wording import sentence
 from sherpa_py.engine import commands, status
-from sherpa_py.engine.report import Report
 from sherpa_py.engine.term import Term
 from sherpa_py.policy.model import GroupKey
 from sherpa_py.store.records import COMPLETED, FROM_AUTOSCALER, Event, Name, group_of
@@ -76,10 +75,10 @@ async def fleet(request: web.Request, term: Term) -> web.Response:
         for report in everything
         if _matches(words, report.key.namespace, report.key.label, report.evaluation.decision.reason)
     ]
-    found.sort(key=lambda report: (not _troubled(report), report.key))
+    found.sort(key=lambda report: (not report.troubled, report.key))
     subsets = {
         "": found,
-        "trouble": [report for report in found if _troubled(report)],
+        "trouble": [report for report in found if report.troubled],
         "paused": [report for report in found if facts.pause(report.key)],
         "pinned": [report for report in found if facts.pin(report.key)],
     }
@@ -92,7 +91,7 @@ async def fleet(request: web.Request, term: Term) -> web.Response:
         show=show,
         counts={name: len(rows) for name, rows in subsets.items()},
         groups=len(everything),
-        troubled=sum(map(_troubled, everything)),
+        troubled=sum(report.troubled for report in everything),
         loaded=facts.fleet.loaded,
     )
 
@@ -121,10 +120,6 @@ async def history(request: web.Request, term: Term) -> web.Response:
         events = [(name, event) for name, event in events if _matches(words, *_searched(name, event))]
     page = page_of(request, events)
     return render(request, "events.html", page=page._replace(rows=_event_rows(term, page.rows)), only=only)
-
-
-def _troubled(report: Report) -> bool:
-    return report.stuck or bool(report.findings)
 
 
 def _asked_group(request: web.Request) -> GroupKey:
