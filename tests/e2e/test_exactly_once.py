@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.faults.cluster import Cluster
-from benchmarks.faults.load import HIGH, Gauges, gauged_job
+from benchmarks.faults.load import HIGH, gauged_job
 from benchmarks.faults.wires import Step
 from devcluster.process import wait_until
 from devcluster.proxy import Reply
@@ -14,16 +13,6 @@ from devcluster.proxy import Reply
 
 def spec(count=1, release=0):
     return gauged_job("shop", {"web": count}, release, min_count=1, max_count=5, cooldown=600)
-
-
-@pytest.fixture
-def cluster(stack, nomad, consul, namespace, consul_path, launch):
-    return Cluster(stack, launch, nomad, consul, namespace, consul_path)
-
-
-@pytest.fixture
-def gauges(stack):
-    return stack.enter_context(Gauges())
 
 
 @pytest.fixture

@@ -2,21 +2,10 @@ import signal
 
 import pytest
 
-from benchmarks.faults.cluster import Cluster
-from benchmarks.faults.load import HIGH, Gauges, gauged_job
+from benchmarks.faults.load import HIGH, gauged_job
 from benchmarks.faults.wires import Step
 from devcluster.consul import Consul
 from devcluster.process import wait_until
-
-
-@pytest.fixture
-def cluster(stack, nomad, consul, namespace, consul_path, launch):
-    return Cluster(stack, launch, nomad, consul, namespace, consul_path)
-
-
-@pytest.fixture
-def gauges(stack):
-    return stack.enter_context(Gauges())
 
 
 @pytest.fixture
