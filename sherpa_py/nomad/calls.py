@@ -87,10 +87,12 @@ class NomadCalls:
         return {stub.ID: stub.JobVersion for stub in stubs}
 
     async def placement_failures(self, key: JobKey) -> tuple[bool, dict[str, str]]:
-        """Whether Nomad is still waiting for room, and why each group last failed to get it."""
+        """Whether Nomad is still waiting for room, and why groups did not get it at its last failure."""
         evaluations = await self._of_job("evaluations", key, list[wire.Evaluation], "evaluations")
-        evaluations.sort(key=lambda evaluation: evaluation.ModifyIndex)
-        why = {name: m.why() for e in evaluations for name, m in (e.FailedTGAllocs or {}).items()}
+        evaluations.sort(key=lambda evaluation: evaluation.ModifyIndex, reverse=True)
+        # An evaluation covers the whole job, so a group that only older ones name has found room since.
+        failures = next((e.FailedTGAllocs for e in evaluations if e.FailedTGAllocs), {})
+        why = {name: metric.why() for name, metric in failures.items()}
         return any(evaluation.Status == "blocked" for evaluation in evaluations), why
 
     async def scale(

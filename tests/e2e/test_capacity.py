@@ -10,6 +10,9 @@ from devcluster.jobs import SECOND, WARMUP, Load, group, job, policy, task
 from devcluster.nomad import Nomad
 from devcluster.process import wait_until
 from devcluster.workers import Demand, following
+from sherpa_py.nomad.calls import NomadCalls
+from sherpa_py.nomad.settings import nomad_settings
+from sherpa_py.policy.model import JobKey
 
 BIG = [task(memory=45_000)]  # four of these fill the node
 IMPATIENT = {"HealthyDeadline": 3 * SECOND, "ProgressDeadline": 4 * SECOND}
@@ -259,3 +262,18 @@ def test_an_overflow_loop_and_a_missing_target_are_reported(nomad, namespace, se
     finding(sherpa, "shop", "is missing: Nomad has no job", "away")
     finding(sherpa, "shop", "has no enabled policy of its own", "unmanaged")
     assert sherpa.status("shop", "ping")["Trouble"]
+
+
+async def test_a_group_that_has_found_room_is_not_blamed_for_its_siblings_shortage(nomad, namespace):
+    calls, key = NomadCalls(nomad_settings(nomad.client_env)), JobKey(namespace, "shop")
+
+    async def short_of_room(*names):
+        constraints = {name: on("nowhere") if name in names else [] for name in ("web", "api")}
+        groups = (group(name, Constraints=c, Update=NO_DEPLOYMENTS) for name, c in constraints.items())
+        shop = nomad.run(job("shop", *groups), namespace)
+        wait_until(lambda: all(e["Status"] != "pending" for e in shop.get("/evaluations")), "the scheduler")
+        return set((await calls.placement_failures(key))[1])
+
+    assert await short_of_room("web", "api") == {"web", "api"}
+    assert await short_of_room("api") == {"api"}
+    calls.close()
