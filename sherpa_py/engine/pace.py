@@ -10,7 +10,8 @@ log = structlog.get_logger()
 
 STRETCHED = 1.2
 # Small jobs are due together, about this many allocations at a time: waking for each costs far more CPU.
-BUNCH = 30
+# It is under the default number of stats connections, so that a bunch takes one round trip.
+BUNCH = 25
 # Multiples of this, modulo 1, stay evenly spread however many there are.
 _GOLDEN = 0.6180339887498949
 
