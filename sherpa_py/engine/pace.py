@@ -1,9 +1,11 @@
 """When evaluations are due, and whether they keep up."""
 
+from collections.abc import Mapping
 from math import floor
 
 import structlog
 
+from sherpa_py.policy.model import JobKey
 from sherpa_py.support.tasks import monotonic
 
 log = structlog.get_logger()
@@ -12,7 +14,8 @@ STRETCHED = 1.2
 # Small jobs are due together, about this many allocations at a time: waking for each costs far more CPU.
 # It is under the default number of stats connections, so that a bunch takes one round trip.
 BUNCH = 25
-# Multiples of this, modulo 1, stay evenly spread however many there are.
+LARGEST_MOVE = 0.02  # of the interval, for one job in one interval
+# Multiples of this, modulo 1, stay roughly evenly spread however many there are.
 _GOLDEN = 0.6180339887498949
 
 
@@ -27,19 +30,39 @@ class Pace:
         self._starts = 0
         self._warned = False
         self._bunches = self._in_bunch = 0
+        self._phases: dict[JobKey, float] = {}  # places in the interval, from 0 to 1
 
-    def new_phase(self, allocations: int) -> float:
-        """A place in the interval, from 0 to 1, for one more job."""
+    def add(self, job: JobKey, allocations: int) -> None:
+        """Gives the job a place in the interval, which its groups share, without moving any other job."""
         if self._in_bunch >= BUNCH:
             self._bunches, self._in_bunch = self._bunches + 1, 0
         self._in_bunch += max(allocations, 1)
-        return self._bunches * _GOLDEN % 1
+        self._phases[job] = self._bunches * _GOLDEN % 1
 
-    def first_tick(self, phase: float) -> float:
+    def remove(self, job: JobKey) -> None:
+        del self._phases[job]
+
+    def spread(self, allocations: Mapping[JobKey, int]) -> None:
+        """Moves the jobs, in their order, towards places that load the interval evenly.
+
+        Bunches that are too close together queue for connections, which costs a tenth more CPU.
+        """
+        sizes = {job: max(allocations[job], 1) for job in sorted(self._phases, key=self._phases.__getitem__)}
+        total = sum(sizes.values())
+        bunch_starts = placed = 0
+        for job, size in sizes.items():
+            if placed - bunch_starts >= BUNCH:
+                bunch_starts = placed
+            placed += size
+            phase = self._phases[job]
+            self._phases[job] = min(max(bunch_starts / total, phase - LARGEST_MOVE), phase + LARGEST_MOVE)
+
+    def first_tick(self, job: JobKey) -> float:
         """In the term's first interval, so that a job which is read late doesn't wait for another."""
-        return self._origin + phase * self.interval
+        return self._origin + self._phases[job] * self.interval
 
-    def next_tick(self, phase: float, after: float) -> float:
+    def next_tick(self, job: JobKey, after: float) -> float:
+        phase = self._phases[job]
         ticks = floor((after - self._origin) / self.interval - phase + 1e-6) + 1
         return self._origin + (ticks + phase) * self.interval
 

@@ -1,6 +1,7 @@
 """One spell of leadership: a loop for every group with a policy."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -50,7 +51,6 @@ class Watched:
     evaluator: Evaluator
     report: Report
     wake: asyncio.Event
-    phase: float  # its place in the interval, which the groups of one job share
 
 
 class Term:
@@ -76,6 +76,7 @@ class Term:
         fleet = self.facts.fleet
         try:
             async with self._tasks:
+                self._tasks.create_task(self._keep_spread(), name="spread")
                 fleet.on_change = self.reconsider
                 self.reconsider(None)
                 started.set()
@@ -124,13 +125,13 @@ class Term:
 
     def _watch(self, key: GroupKey) -> None:
         siblings = self._by_job.setdefault(key.job_key, {})
-        size = len(self.facts.allocations(key))
-        phase = next(iter(siblings.values())).phase if siblings else self.pace.new_phase(size)
+        if not siblings:
+            self.pace.add(key.job_key, len(self.facts.allocations(key)))
         evaluator = Evaluator(key, self._services)
         report = self._new_report(evaluator, Reason.PENDING, "")
         if not self.groups:
             self.pace.note_progress()
-        self.groups[key] = siblings[key.group] = Watched(evaluator, report, asyncio.Event(), phase)
+        self.groups[key] = siblings[key.group] = Watched(evaluator, report, asyncio.Event())
         self._tasks.create_task(self._loop(key, self.groups[key]), name=f"group {key.label}")
 
     def report(self, key: GroupKey) -> Report:
@@ -145,7 +146,7 @@ class Term:
     async def _loop(self, key: GroupKey, watched: Watched) -> None:
         facts, evaluator = self.facts, watched.evaluator
         siblings = self._by_job[key.job_key]
-        due = self.pace.first_tick(watched.phase)
+        due = self.pace.first_tick(key.job_key)
         finished = ticked = None
         while True:
             woken = await wait_for(watched.wake, due - monotonic())
@@ -155,12 +156,12 @@ class Term:
                 evaluator.forget_readings()
             if not woken or began >= due:
                 if ticked is None:
-                    # The first may be just ahead of the group's tick, and a second so soon only adds load.
-                    due = began + self.pace.interval / 2
+                    due = began
                 else:
                     self.pace.note_period(began - ticked)
                 ticked = began
-                due = self.pace.next_tick(watched.phase, max(began, due))
+                # After a first evaluation or a move, a tick may be just ahead; it would only add load.
+                due = self.pace.next_tick(key.job_key, max(began, due + self.pace.interval / 2))
             try:
                 evaluation = await evaluator.evaluate(
                     [w.evaluator for w in siblings.values() if w is not watched]
@@ -183,6 +184,7 @@ class Term:
         del self.groups[key], siblings[key.group]
         if not siblings:
             del self._by_job[key.job_key]
+            self.pace.remove(key.job_key)
 
     def _findings(self, key: GroupKey, evaluation: Evaluation) -> Iterator[Finding]:
         yield from findings(evaluation)
@@ -191,6 +193,14 @@ class Term:
 
     def _kept(self, key: GroupKey) -> Kept:
         return self.groups[key].evaluator.memory.kept if key in self.groups else Kept()
+
+    async def _keep_spread(self) -> None:
+        while True:
+            sizes: Counter[JobKey] = Counter()
+            for key in self.groups:
+                sizes[key.job_key] += len(self.facts.fleet.placements.get(key, ()))
+            self.pace.spread(sizes)
+            await asyncio.sleep(self.pace.interval)
 
     async def _keep_house(self) -> None:
         while True:

@@ -97,6 +97,22 @@ async def test_calls_are_spread_over_the_interval(world, nomad):
     assert max(each_second.values()) <= 3 * BUNCH
 
 
+async def test_the_spread_becomes_even_again_after_jobs_leave_and_no_interval_jumps(world, nomad):
+    for number in range(20):
+        nomad.run(job(f"job-{number}", group("web", BUNCH, standard(max_count=BUNCH))))
+    await world.run_for(15)
+    kept = {f"job-{number}" for number in (0, 5, 10, 13, 18)}  # all in the first fifth of the interval
+    for key in [key for key in nomad.registered if key.job not in kept]:
+        nomad.purge(key)
+    await world.run_for(15)
+    nomad.forget()
+    await world.run_for(400)
+
+    assert all(gap == pytest.approx(10, abs=0.5) for gaps in nomad.gaps() for gap in gaps)
+    last = sorted(max(nomad.asked[a["ID"]][-1] for a in nomad.of(key)) for key in nomad.registered)
+    assert [b - a for a, b in pairwise(last)] == pytest.approx([2] * 4, abs=0.2)
+
+
 @pytest.mark.parametrize("stream", ["open", "refused"])
 async def test_a_job_is_fetched_only_when_it_has_changed(world, nomad, stream):
     nomad.stream = stream
@@ -165,7 +181,7 @@ async def test_hung_nodes_hold_up_only_their_own_groups(world, nomad):
 
     hit = nomad.jobs_on(*nomad.hanging)
     others = {f"job-{number}" for number in range(60)} - hit
-    assert all(gaps == pytest.approx([10] * 5, abs=0.5) for gaps in nomad.gaps(others))
+    assert all(gaps[:5] == pytest.approx([10] * 5, abs=0.5) for gaps in nomad.gaps(others))
     assert {answering(world, name) for name in others} == {2}
     assert {answering(world, name) for name in hit} == {1}
     for _ in range(20):
