@@ -4,10 +4,13 @@ import json
 import time
 from urllib.parse import parse_qs, urlsplit
 
-from devcluster.jobs import Spec, group, job, policy
+from devcluster.jobs import SECOND, Spec, group, job, policy
 from devcluster.proxy import Reply, Request, Server
 
 LOW, STEADY, HIGH = 0, 50, 100
+# A client that is killed as a deployment starts may never report an allocation's health. Nomad then keeps the
+# job locked until the progress deadline, and the default of ten minutes would outlast the harness's patience.
+_DEADLINES = {"HealthyDeadline": 40 * SECOND, "ProgressDeadline": 45 * SECOND}
 
 
 class Gauges(Server):
@@ -37,6 +40,6 @@ def gauged_job(
             "low": check | {"ComparisonOperator": "less-than", "ComparisonValue": 30, "Action": "scale-in"},
         }
         meta = policy(external_checks=json.dumps(checks), warmup=0, scale_in_delay=0, **keys)
-        return group(name, count, meta, Update={} if deploys else {"MaxParallel": 0})
+        return group(name, count, meta, Update=_DEADLINES if deploys else {"MaxParallel": 0})
 
     return job(job_id, *(gauged(*item) for item in counts.items()), Meta={"release": str(release)})
