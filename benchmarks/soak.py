@@ -19,6 +19,7 @@ from devcluster.sherpa import Sherpa
 
 NEW_JOB_EVERY, ALIVE = 10, 6
 JOBS_A_ROUND = 60  # long enough for the first jobs' events to be collected
+SLACK = 3
 
 
 def measure(sherpa: Sherpa, consul: Consul) -> dict[str, int]:
@@ -63,7 +64,7 @@ def main() -> None:
             flags = ("--storage-consul-enabled", "--storage-event-retention=2m")
             with Sherpa(folder / "sherpa", nomad.client_env | consul.client_env, *flags) as sherpa:
                 first, *_, last = soak(nomad, consul, sherpa, rounds)
-    if grown := [name for name in first if last[name] > 1.1 * first[name] + 3]:
+    if grown := [name for name in first if last[name] > first[name] + SLACK]:
         sys.exit(f"These grew: {', '.join(grown)}")
 
 

@@ -6,6 +6,7 @@ import random
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -19,22 +20,28 @@ _idle_threads: list[_Inbox] = []
 async def in_thread(call: Callable[[], T]) -> T:
     """Unlike `asyncio.to_thread`, a call that hangs can't hold up the exit or use up a shared pool."""
     result: Future[T] = Future()
-
-    def run() -> None:
-        if result.set_running_or_notify_cancel():
-            try:
-                result.set_result(call())
-            except BaseException as error:
-                result.set_exception(error)
-
     # Starting a thread stops the loop until that thread runs, so idle ones are used again.
     try:
         inbox = _idle_threads.pop()
     except IndexError:
         inbox = SimpleQueue()
         threading.Thread(target=_work, args=(inbox,), daemon=True).start()
-    inbox.put(run)
-    return await asyncio.wrap_future(result)
+    inbox.put(partial(_settle, result, call))
+    try:
+        return await asyncio.wrap_future(result)
+    finally:
+        del result  # as in `_settle`
+
+
+def _settle(result: Future[T], call: Callable[[], T]) -> None:
+    if result.set_running_or_notify_cancel():
+        try:
+            result.set_result(call())
+        except BaseException as error:
+            result.set_exception(error)
+            # The traceback holds this frame. With `result` in it, the error and the reply behind it would
+            # form a cycle, and wait for a collector that seldom runs.
+            del result
 
 
 def _work(inbox: _Inbox) -> None:
