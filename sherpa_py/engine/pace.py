@@ -45,7 +45,7 @@ class Pace:
     def spread(self, allocations: Mapping[JobKey, int]) -> None:
         """Moves the jobs, in their order, towards places that load the interval evenly.
 
-        Bunches that are too close together queue for connections, which costs a tenth more CPU.
+        Bunches that are too close together queue for connections, which costs up to a tenth more CPU.
         """
         sizes = {job: max(allocations[job], 1) for job in sorted(self._phases, key=self._phases.__getitem__)}
         total = sum(sizes.values())

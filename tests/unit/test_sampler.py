@@ -181,7 +181,9 @@ async def test_hung_nodes_hold_up_only_their_own_groups(world, nomad):
 
     hit = nomad.jobs_on(*nomad.hanging)
     others = {f"job-{number}" for number in range(60)} - hit
-    assert all(gaps[:5] == pytest.approx([10] * 5, abs=0.5) for gaps in nomad.gaps(others))
+    for gaps in nomad.gaps(others):
+        assert len(gaps) in (5, 6)  # a job that is moving earlier can fit one more into the minute
+        assert gaps == pytest.approx([10] * len(gaps), abs=0.5)
     assert {answering(world, name) for name in others} == {2}
     assert {answering(world, name) for name in hit} == {1}
     for _ in range(20):
