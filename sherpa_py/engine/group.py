@@ -17,6 +17,7 @@ from sherpa_py.engine.drain import IDLE_FOR, Drainer
 from sherpa_py.engine.facts import FROM_META, Facts, Source
 from sherpa_py.engine.gate import BlockedError
 from sherpa_py.engine.overflow import Overflow
+from sherpa_py.engine.pace import Pace
 from sherpa_py.engine.sampler import Sampler, Track
 from sherpa_py.engine.scaler import Scaler, Step
 from sherpa_py.nomad.model import NomadError
@@ -40,6 +41,7 @@ class Services:
     scaler: Scaler
     drainer: Drainer
     overflow: Overflow
+    pace: Pace
 
 
 class _Readings(Struct, frozen=True):
@@ -72,6 +74,7 @@ class Evaluator:
         self.decided.clear()
         try:
             readings = await self._collect()
+            await self._services.pace.join_batch()
             evaluation = await self._decide(readings)
         finally:
             self.decided.set()

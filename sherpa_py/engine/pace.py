@@ -1,5 +1,6 @@
 """When evaluations are due, and whether they keep up."""
 
+import asyncio
 from collections.abc import Mapping
 from math import floor
 
@@ -15,6 +16,8 @@ STRETCHED = 1.2
 # It is under the default number of stats connections, so that a bunch takes one round trip.
 BUNCH = 25
 LARGEST_MOVE = 0.02  # of the interval, for one job in one interval
+LONGEST_BATCH = 0.25  # seconds that a decision may wait for others
+CROWDED = 4  # bunches in that time; with fewer, the wait saves too little to pay for its own wake-up
 # Multiples of this, modulo 1, stay roughly evenly spread however many there are.
 _GOLDEN = 0.6180339887498949
 
@@ -31,6 +34,9 @@ class Pace:
         self._warned = False
         self._bunches = self._in_bunch = 0
         self._phases: dict[JobKey, float] = {}  # places in the interval, from 0 to 1
+        self._batch_for = min(LONGEST_BATCH, interval / 10)
+        self._crowded = False
+        self._batch: asyncio.Event | None = None
 
     def add(self, job: JobKey, allocations: int) -> None:
         """Gives the job a place in the interval, which its groups share, without moving any other job."""
@@ -50,12 +56,31 @@ class Pace:
         sizes = {job: max(allocations[job], 1) for job in sorted(self._phases, key=self._phases.__getitem__)}
         total = sum(sizes.values())
         bunch_starts = placed = 0
+        bunches = 1
         for job, size in sizes.items():
             if placed - bunch_starts >= BUNCH:
-                bunch_starts = placed
+                bunch_starts, bunches = placed, bunches + 1
             placed += size
             phase = self._phases[job]
             self._phases[job] = min(max(bunch_starts / total, phase - LARGEST_MOVE), phase + LARGEST_MOVE)
+        self._crowded = bunches * self._batch_for >= CROWDED * self.interval
+
+    async def join_batch(self) -> None:
+        """In a large fleet, waits a moment so that many groups decide in a row.
+
+        The first decision after a wake-up finds the processor's caches cold, and costs the most. The
+        connections limit how many stats calls can share a wake-up, but not how many decisions.
+        """
+        if not self._crowded:
+            return
+        if not self._batch:
+            self._batch = asyncio.Event()
+            asyncio.get_running_loop().call_later(self._batch_for, self._release, self._batch)
+        await self._batch.wait()
+
+    def _release(self, batch: asyncio.Event) -> None:
+        self._batch = None
+        batch.set()
 
     def first_tick(self, job: JobKey) -> float:
         """In the term's first interval, so that a job which is read late doesn't wait for another."""

@@ -63,7 +63,7 @@ class Term:
         self._overflow = Overflow(facts, self._kept)
         drainer = Drainer(tools.drain_session, gate, facts.settings.interval)
         self._services = Services(
-            facts, tools.sampler, tools.prometheus, self.scaler, drainer, self._overflow
+            facts, tools.sampler, tools.prometheus, self.scaler, drainer, self._overflow, self.pace
         )
         self._gate = gate
         self._tools = tools

@@ -9,7 +9,7 @@ import pytest
 
 from devcluster.jobs import group, job, policy
 from sherpa_py.decide.reasons import Reason
-from sherpa_py.engine.pace import BUNCH
+from sherpa_py.engine.pace import BUNCH, LONGEST_BATCH
 from sherpa_py.nomad.model import JobSeen, NomadError
 from sherpa_py.policy.model import GroupKey
 from sherpa_py.support.tasks import monotonic
@@ -111,6 +111,41 @@ async def test_the_spread_becomes_even_again_after_jobs_leave_and_no_interval_ju
     assert all(gap == pytest.approx(10, abs=0.5) for gaps in nomad.gaps() for gap in gaps)
     last = sorted(max(nomad.asked[a["ID"]][-1] for a in nomad.of(key)) for key in nomad.registered)
     assert [b - a for a, b in pairwise(last)] == pytest.approx([2] * 4, abs=0.2)
+
+
+def decided_at(world):
+    return {key.job: group.report.evaluation.time - world.epoch for key, group in world.term.groups.items()}
+
+
+def waits(world, nomad):
+    """For each job, the time from its last stats call to the decision on it."""
+    asked = defaultdict(list)
+    for name, times in nomad.asked.items():
+        asked[nomad.allocs[name]["JobID"]] += times
+    return {name: at - max(t for t in asked[name] if t <= at) for name, at in decided_at(world).items()}
+
+
+async def test_a_small_fleet_decides_as_soon_as_it_has_its_readings(world, nomad):
+    nomad.spread(20, count=BUNCH)
+    await world.run_for(25)
+
+    assert max(waits(world, nomad).values()) < 3 * nomad.latency
+
+
+async def test_a_large_fleet_decides_in_batches_that_wait_for_no_hung_node(world, nomad):
+    nomad.spread(50, count=BUNCH, node_of=lambda number, index: f"{number}-{index}")
+    await world.run_for(20, interval=2.5)
+    assert len(set(decided_at(world).values())) <= 2.5 / LONGEST_BATCH + 1
+
+    nomad.hanging = {"node-7-0"}
+    others = {f"job-{number}" for number in range(50)} - {"job-7"}
+    for _ in range(3):
+        await world.run_for(2.5)
+        waited = waits(world, nomad)
+        assert max(waited[name] for name in others) < LONGEST_BATCH + 3 * nomad.latency
+    assert {answering(world, name) for name in others} == {BUNCH}
+    assert answering(world, "job-7") == BUNCH - 1
+    assert all(gap == pytest.approx(2.5, abs=0.2) for gaps in nomad.gaps(others) for gap in gaps[-3:])
 
 
 @pytest.mark.parametrize("stream", ["open", "refused"])
