@@ -3,7 +3,7 @@ BIN := .venv/bin
 # End-to-end tests mostly wait for Nomad, so more of them than cores run at once.
 WORKERS ?= 4
 
-.PHONY: setup lint test test-ui demo lock
+.PHONY: setup lint test test-slow test-ui demo lock
 
 .venv/installed: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
@@ -23,6 +23,9 @@ lint: .venv/installed
 test: setup lint
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m "not alone"
 	$(BIN)/pytest tests/e2e -m alone
+
+test-slow: setup
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal tests/slow
 
 test-ui: setup
 	$(BIN)/pytest tests/ui

@@ -19,6 +19,13 @@ class Unknown(Struct, frozen=True):
     cause: str
 
 
+class AtLeast(Struct, frozen=True):
+    """A partial answer. The true value is no lower, so it may scale out and never in."""
+
+    value: float
+    cause: str
+
+
 class Phase(Enum):
     PENDING = auto()
     RUNNING = auto()
