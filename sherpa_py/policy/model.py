@@ -174,7 +174,8 @@ class Policy:
     @cached_property
     def can_wake(self) -> bool:
         """Whether anything could raise the count from 0, where there is no CPU or memory to read."""
-        return bool(self.target_query or self.schedules or any(c.scales_out for c in self.enabled_checks))
+        scheduled = any(schedule.min_count for schedule in self.schedules)
+        return bool(self.target_query or scheduled or any(c.scales_out for c in self.enabled_checks))
 
     @cached_property
     def can_scale_in(self) -> bool:

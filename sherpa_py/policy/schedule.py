@@ -12,7 +12,7 @@ from sherpa_py.support import values
 from sherpa_py.support.text import did_you_mean, quoted
 
 _EXAMPLE = "cron=0 8 * * MON-FRI; for=10h; tz=Europe/Berlin; min=5"
-_PARTS = ("cron", "for", "tz", "min", "max")
+_PARTS = ("cron", "for", "tz", "min", "max", "force")
 _HOUR = 3600
 
 
@@ -24,6 +24,7 @@ class Schedule(Struct, frozen=True):
     zone: str
     min_count: int | None
     max_count: int | None
+    force: bool = False  # whether the max holds whatever the load
 
     def ends(self, now: float) -> float | None:
         """When the period that holds `now` ends, or None between periods."""
@@ -80,7 +81,7 @@ def read_schedule(name: str, raw: object) -> Schedule:
     if "min" not in parts and "max" not in parts:
         raise ValueError("it sets neither min nor max; add one")
     try:
-        return Schedule(
+        schedule = Schedule(
             name,
             source,
             _cron(parts[label := "cron"]),
@@ -88,9 +89,13 @@ def read_schedule(name: str, raw: object) -> Schedule:
             _zone(parts.get(label := "tz", "UTC")),
             values.count(parts[label]) if (label := "min") in parts else None,
             values.count(parts[label]) if (label := "max") in parts else None,
+            values.boolean(parts.get(label := "force", False)),
         )
     except ValueError as error:
         raise ValueError(f"the part {label}={quoted(parts[label])} is wrong: {error}") from None
+    if schedule.force and schedule.max_count is None:
+        raise ValueError("force=true needs a max to force; add one, or leave force out")
+    return schedule
 
 
 def _cron(expression: str) -> str:
