@@ -8,9 +8,10 @@ from sherpa_py.decide.census import Allocation, Phase
 from sherpa_py.decide.wording import sentence
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
 from sherpa_py.nomad.calls import NomadCalls
-from sherpa_py.nomad.feeds import NO_STATS, NomadFeeds
+from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import Job, NomadError, unscalable
 from sherpa_py.nomad.settings import NomadSettings
+from sherpa_py.nomad.stats import NO_STATS
 from sherpa_py.policy.model import GroupKey, JobKey, Policy
 from sherpa_py.policy.parse import Parsed, fitted
 from sherpa_py.store.records import Name, group_of

@@ -9,8 +9,9 @@ from math import inf
 from weakref import WeakValueDictionary
 
 from sherpa_py.decide.census import Allocation, Phase, Sample, TaskSample, Unknown
-from sherpa_py.nomad.feeds import NO_STATS, NomadFeeds
+from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import NomadError
+from sherpa_py.nomad.stats import NO_STATS
 from sherpa_py.support.tasks import backoff, monotonic
 
 PATIENCE = 1  # seconds for an ordinary call, unless answers have been slower of late

@@ -9,25 +9,18 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from sherpa_py.decide.census import TaskSample, Unknown
+from sherpa_py.decide.census import TaskSample
 from sherpa_py.nomad import wire
 from sherpa_py.nomad.calls import Observer, refusal
 from sherpa_py.nomad.model import Change, JobSeen, NomadError
 from sherpa_py.nomad.settings import NomadSettings
+from sherpa_py.nomad.stats import read_stats
 from sherpa_py.support.pool import Pool
 from sherpa_py.support.sessions import async_session
 
 # Nomad sends a heartbeat every 30 s.
 STREAM_SILENCE = 45
 
-NO_STATS = Unknown(
-    "its Nomad client collects no stats; "
-    "set telemetry { publish_allocation_metrics = true } in that client's configuration"
-)
-_NO_TICKS = Unknown("its Nomad client has not detected the CPU's speed; set cpu_total_compute there")
-_NOT_MEASURED = Unknown("its task driver reported no figure")
-
-_STATS = msgspec.json.Decoder(wire.Stats)
 _FRAME = msgspec.json.Decoder(wire.Frame)
 
 
@@ -58,13 +51,12 @@ class NomadFeeds:
             status, body = await self._pool.get(path + self._query)
             if status != 200:
                 raise refusal(self._settings, status, body.decode(errors="replace"))
-            tasks = _STATS.decode(body).Tasks or {}
-        except (OSError, msgspec.DecodeError) as error:
+            return read_stats(body)
+        except (OSError, ValueError, RecursionError) as error:
             raise NomadError(self._settings.endpoint.unreachable(error)) from None
         finally:
             if self._observe:
                 self._observe("stats", time.perf_counter() - began)
-        return {name: _sample(task) for name, task in tasks.items() if task and task.Timestamp}
 
     async def changes(self) -> AsyncGenerator[list[Change]]:
         """One list for each frame, empty for a heartbeat. It only ever ends by raising NomadError."""
@@ -91,20 +83,8 @@ class NomadFeeds:
                         *lines, unfinished = unfinished.split(b"\n")
                         for line in filter(None, lines):
                             yield list(_changes(_FRAME.decode(line)))
-        except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
+        except (aiohttp.ClientError, OSError, ValueError, RecursionError) as error:
             raise NomadError(self._settings.endpoint.unreachable(error)) from None
-
-
-def _sample(task: wire.TaskStats) -> TaskSample:
-    use = task.ResourceUsage
-    cpu: float | Unknown = _NOT_MEASURED
-    memory: float | Unknown = _NOT_MEASURED
-    if use and use.CpuStats:
-        cpu = _NO_TICKS if use.CpuStats.Percent > 0 >= use.CpuStats.TotalTicks else use.CpuStats.TotalTicks
-    if use and (held := use.MemoryStats) and (held.RSS or held.Usage):
-        # Some drivers report no RSS, and others no Usage. Page cache is not the task's to give back.
-        memory = held.RSS or max(held.Usage - held.Cache, 0)
-    return TaskSample(cpu, memory, task.Timestamp / 1e9)
 
 
 def _changes(frame: wire.Frame) -> Iterator[Change]:

@@ -288,28 +288,3 @@ class Event(Struct):
 
 class Frame(Struct):
     Events: list[Event] | None = None
-
-
-class _CpuStats(Struct, gc=False):
-    TotalTicks: float = 0
-    Percent: float = 0
-
-
-class _MemoryStats(Struct, gc=False):
-    RSS: int = 0
-    Usage: int = 0
-    Cache: int = 0
-
-
-class _Use(Struct, gc=False):
-    CpuStats: _CpuStats | None = None
-    MemoryStats: _MemoryStats | None = None
-
-
-class TaskStats(Struct, gc=False):
-    ResourceUsage: _Use | None = None
-    Timestamp: int = 0
-
-
-class Stats(Struct, gc=False):
-    Tasks: dict[str, TaskStats | None] | None = None

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from sherpa_py.decide.model import Scaling
 from sherpa_py.nomad import wire
 from sherpa_py.nomad.calls import read_job
-from sherpa_py.nomad.feeds import STREAM_SILENCE, _sample
+from sherpa_py.nomad.feeds import STREAM_SILENCE
 from sherpa_py.nomad.model import Deployment, JobSeen, NomadError
 from sherpa_py.nomad.settings import NomadSettings
+from sherpa_py.nomad.stats import read_stats
 from sherpa_py.policy.model import JobKey
 from sherpa_py.support.endpoint import Endpoint
 
@@ -210,7 +211,7 @@ class FakeNomad:
         )
         stamp = allocation.get("frozen_at") or int(self.now() * 1e9)
         tasks = {name: {"ResourceUsage": used, "Timestamp": stamp} for name, used in by_task.items() if used}
-        return {name: _sample(msgspec.convert(task, wire.TaskStats)) for name, task in tasks.items()}
+        return read_stats(msgspec.json.encode({"Tasks": tasks}))
 
     async def changes(self):
         await self._call("stream")

@@ -1,0 +1,86 @@
+"""An allocation's stats, with the figures that are plainly wrong made unknown.
+
+The reply names neither the task's driver nor the client's version, so only some of Nomad's wrong figures
+can be told from it. `sherpa doctor` warns of the others; docs/readings.md lists both kinds.
+"""
+
+import msgspec
+from msgspec import Struct
+
+from sherpa_py.decide.census import TaskSample, Unknown
+
+NO_STATS = Unknown(
+    "its Nomad client collects no stats; "
+    "set telemetry { publish_allocation_metrics = true } in that client's configuration"
+)
+_NO_TICKS = Unknown("its Nomad client has not detected the CPU's speed; set cpu_total_compute there")
+_NOT_MEASURED = Unknown("its task driver reported no figure")
+_NO_PROCESS = Unknown("its task driver found none of its processes")
+_IMPOSSIBLE = Unknown("its task driver reported an impossible figure")
+_DIVIDED_TWICE = Unknown(
+    "Docker on Windows reports too little CPU, by a factor of the host's cores; scale on memory or a query"
+)
+
+# What a driver says that it measures is the only sign of which one it is.
+_DOCKER_ON_WINDOWS = ("RSS", "Usage", "Max Usage")
+_RAW_EXEC = ("RSS", "Swap")
+# 10,000 cores. Before Nomad 1.10.6, Docker's counter wraps round to far more as a container stops.
+_MOST_PERCENT = 1e6
+
+
+class _Cpu(Struct, frozen=True, gc=False):
+    TotalTicks: float = 0
+    Percent: float = 0
+
+
+class _Memory(Struct, frozen=True, gc=False):
+    RSS: float = 0
+    Usage: float = 0
+    Cache: float = 0
+    Measured: tuple[str, ...] | None = None
+
+
+class _Use(Struct, frozen=True, gc=False):
+    CpuStats: _Cpu | None = None
+    MemoryStats: _Memory | None = None
+
+
+class _Task(Struct, gc=False):
+    ResourceUsage: _Use | None = None
+    Timestamp: float = 0
+
+
+class _Stats(Struct, gc=False):
+    Tasks: dict[str, _Task | None] | None = None
+
+
+_STATS = msgspec.json.Decoder(_Stats)
+
+
+def read_stats(body: bytes) -> dict[str, TaskSample]:
+    """Raises ValueError or RecursionError if the reply is not Nomad's."""
+    tasks = _STATS.decode(body).Tasks or {}
+    return {name: _sample(task) for name, task in tasks.items() if task and task.Timestamp}
+
+
+def _sample(task: _Task) -> TaskSample:
+    use = task.ResourceUsage or _Use()
+    held = use.MemoryStats or _Memory()
+    return TaskSample(_cpu(use.CpuStats, held), _memory(held), task.Timestamp / 1e9)
+
+
+def _cpu(cpu: _Cpu | None, held: _Memory) -> float | Unknown:
+    if not cpu:
+        return _NOT_MEASURED
+    if held.Measured == _DOCKER_ON_WINDOWS:
+        return _DIVIDED_TWICE
+    if held.Measured == _RAW_EXEC and not (held.RSS or cpu.Percent):
+        return _NO_PROCESS
+    if cpu.TotalTicks < 0 or cpu.Percent > _MOST_PERCENT:
+        return _IMPOSSIBLE
+    return _NO_TICKS if cpu.Percent > 0 == cpu.TotalTicks else cpu.TotalTicks
+
+
+def _memory(held: _Memory) -> float | Unknown:
+    # Some drivers report no RSS, and others no Usage. Page cache is not the task's to give back.
+    return held.RSS or (max(held.Usage - held.Cache, 0) if held.Usage else _NOT_MEASURED)
