@@ -6,13 +6,15 @@ from math import inf
 
 import structlog
 
+from sherpa_py.decide.wording import sentence
 from sherpa_py.engine.facts import Facts
 from sherpa_py.engine.fleet import Fleet
 from sherpa_py.engine.settings import EngineSettings
 from sherpa_py.engine.term import Term, Tools
 from sherpa_py.store.backend import StoreError
-from sherpa_py.store.records import CLUSTER_KEY, FORMAT_KEY
+from sherpa_py.store.records import CLUSTER_KEY, CURRENT, FORMAT_KEY
 from sherpa_py.store.state import State, check_identity
+from sherpa_py.store.witness import Witness
 from sherpa_py.support.tasks import Clock, backoff, first_of, monotonic, wait_for
 from sherpa_py.support.text import duration
 
@@ -21,6 +23,8 @@ log = structlog.get_logger()
 LEADERLESS_LIMIT = 60
 OUT_OF_REACH_INTERVALS = 3
 SAME_OUTAGE = 30  # failures of the store that are closer together than this are logged once
+WAIT_FOR_EVENTS = 1  # enough for most stores, whose lists of events are then never incomplete
+WAIT_FOR_LAST_LEADER = 15  # it notices within its lease that the store is gone, and retries every 3 s
 
 
 class Engine:
@@ -34,6 +38,8 @@ class Engine:
         self._in_office = asyncio.Event()
         self._store_failure: str | None = None
         self._leader_seen_at = monotonic()
+        self._witness = Witness()
+        self._stood_aside = False
 
     @property
     def term(self) -> Term | None:
@@ -52,6 +58,7 @@ class Engine:
                 election=self._stand(),
                 notifier=self.tools.notifier.run(),
                 leader_watch=self._watch_for_a_leader(),
+                store_watch=self._watch_the_store(),
             )
         finally:
             with contextlib.suppress(StoreError):
@@ -98,15 +105,37 @@ class Engine:
                 self.tools.notifier.send("no_leader", text)
             told = leaderless
 
+    async def _watch_the_store(self) -> None:
+        """A standby waits in `elect`, where it would not see the store begun, or begun anew."""
+        while True:
+            await asyncio.sleep(5 if self.backend.shared else 3600)
+            if self._other_leader():
+                with contextlib.suppress(StoreError):
+                    identity = await self.backend.read(CLUSTER_KEY)
+                    if identity and self._other_leader():
+                        self._stood_aside = False
+                        if loss := self._witness.follows(identity):
+                            self._tell_of(loss)
+
+    def _other_leader(self) -> bool:
+        return bool(self.backend.leader and not self._term and not self.backend.leads())
+
+    def _tell_of(self, loss: str) -> None:
+        log.error(sentence(loss))
+        self.tools.notifier.send("store_lost", sentence(loss))
+
     async def _stand(self) -> None:
         failures, failed_at = 0, -inf
         while True:
             try:
                 identity = await self.backend.read(CLUSTER_KEY) | await self.backend.read(FORMAT_KEY)
                 check_identity(identity, self.settings.cluster_name)
+                self._witness.first_saw(identity)
                 await self.backend.elect()
-                await first_of(lease=self.backend.hold(), term=self._serve())
-                log.warning("lost the lead; standing by")
+                if await first_of(lease=self.backend.hold(), term=self._serve()) == "term":
+                    await self._stand_aside()
+                else:
+                    log.warning("lost the lead; standing by")
                 failed_at = -inf
             except StoreError as error:
                 # A standby has no moment of success to count from: it waits in `elect` for good.
@@ -117,15 +146,41 @@ class Engine:
                 self._store_failure = str(error)
                 await asyncio.sleep(backoff(failures, 3, first=0.25))
 
+    async def _stand_aside(self) -> None:
+        log.warning("the store is empty; waiting for its last leader, which can put back what it held")
+        await self.backend.resign()
+        until = monotonic() + WAIT_FOR_LAST_LEADER
+        while monotonic() < until:
+            await asyncio.sleep(0.5)
+            if await self.backend.read(CLUSTER_KEY):
+                return
+        self._stood_aside = True
+
     async def _serve(self) -> None:
+        """Returns only to leave an emptied store to a server that knows what it held."""
+        witness, values = self._witness, await self.backend.read_each(CURRENT)
+        emptied = witness.emptied(values)
+        if emptied and not witness.last_led and not self._stood_aside:
+            return
         state = State(self.backend, self.fleet.nomad.settings.home)
         try:
-            await state.open(self.settings.cluster_name)
-            self._store_failure = None
-            self._term = Term(Facts(self.settings, self.fleet, state, self.now), self.tools)
-            log.info("leading", store=self.backend.name)
-            await self._term.run(self._in_office)
+            await state.open(values, self.settings.cluster_name, witness.last_led if emptied else None)
+            self._store_failure, self._stood_aside = None, False
+            if loss := witness.leads(values, state):
+                self._tell_of(loss)
+                state.show_loss(loss)
+            await first_of(events=self._read_events(state), term=self._lead(state))
         finally:
             self._term = None
             self._in_office.clear()
             state.close()
+
+    async def _read_events(self, state: State) -> None:
+        await state.read_events()
+        await asyncio.Event().wait()
+
+    async def _lead(self, state: State) -> None:
+        await wait_for(state.has_all_events, WAIT_FOR_EVENTS)
+        self._term = Term(Facts(self.settings, self.fleet, state, self.now), self.tools)
+        log.info("leading", store=self.backend.name)
+        await self._term.run(self._in_office)

@@ -1,7 +1,7 @@
 """The small interface that every store offers: keys and values, and the right to write them."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -42,6 +42,12 @@ class Backend(Protocol):
     async def resign(self) -> None: ...
 
     async def read(self, prefix: str = "") -> dict[str, bytes]: ...
+
+    async def read_each(self, prefixes: Sequence[str]) -> dict[str, bytes]:
+        """What is under up to `LARGEST_WRITE` prefixes, as of one moment."""
+
+    async def keys(self, prefix: str) -> list[str]:
+        """There may be very many, so this is given more time than any other call."""
 
     async def write(self, changes: Changes) -> None:
         """All or nothing, and only while this server leads. At most `LARGEST_WRITE` keys.

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
@@ -11,7 +12,7 @@ import structlog
 
 from sherpa_py.store.backend import Changes, Member, NotLeaderError, StoreError
 from sherpa_py.store.consul_api import SESSION_TTL, ConsulApi, RolledBackError, is_denial, operation
-from sherpa_py.support.tasks import wait_for
+from sherpa_py.support.tasks import first_of, wait_for
 
 log = structlog.get_logger()
 
@@ -70,7 +71,7 @@ class ConsulBackend:
 
     async def _holder(self, member_id: bytes) -> Member | None:
         entry, _ = await self._api.watch(self._path + LEADERS + member_id.decode(errors="replace"))
-        with contextlib.suppress(msgspec.DecodeError):
+        with contextlib.suppress(ValueError, RecursionError, msgspec.DecodeError):
             return msgspec.json.decode(entry.value, type=Member) if entry else None
         return None
 
@@ -102,14 +103,14 @@ class ConsulBackend:
         )
 
     async def hold(self) -> None:
-        helpers = [asyncio.create_task(job(), name=job.__name__) for job in (self._renew, self._watch_lock)]
         try:
-            while self.leads() and not await wait_for(self._lost, self._deadline - _uptime()):
-                pass
+            await first_of(lease=self._run_out(), renewal=self._renew(), lock=self._watch_lock())
         finally:
             self._lose()
-            for helper in helpers:
-                helper.cancel()
+
+    async def _run_out(self) -> None:
+        while self.leads() and not await wait_for(self._lost, self._deadline - _uptime()):
+            pass
 
     def _lose(self) -> None:
         self._deadline, self.leader = 0, None
@@ -166,6 +167,13 @@ class ConsulBackend:
     async def read(self, prefix: str = "") -> dict[str, bytes]:
         tree = await self._api.tree(self._path + prefix)
         return {key.removeprefix(self._path): value for key, value in tree.items()}
+
+    async def read_each(self, prefixes: Sequence[str]) -> dict[str, bytes]:
+        trees = await self._api.trees([self._path + prefix for prefix in prefixes])
+        return {key.removeprefix(self._path): value for key, value in trees.items()}
+
+    async def keys(self, prefix: str) -> list[str]:
+        return [key.removeprefix(self._path) for key in await self._api.keys(self._path + prefix)]
 
     async def write(self, changes: Changes) -> None:
         if not self.leads():

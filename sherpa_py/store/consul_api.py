@@ -2,11 +2,12 @@
 
 import base64
 import json
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
+import msgspec
 import requests
 from consul.std import HTTPClient
 
@@ -15,7 +16,9 @@ from sherpa_py.support.endpoint import Endpoint, address, basic_auth, client_tls
 from sherpa_py.support.sessions import blocking_session
 from sherpa_py.support.tasks import in_thread
 
+T = TypeVar("T")
 CALL_TIMEOUT = 3
+LIST_TIMEOUT = 60
 SESSION_TTL = 10
 WATCH_FOR = 15  # so that a watch whose connection died in silence ends sooner than a dead leader's session
 
@@ -47,6 +50,25 @@ class Entry(NamedTuple):
     session: str
 
 
+class _Item(msgspec.Struct):
+    Key: str
+    ModifyIndex: int
+    Value: bytes | None = None
+    Session: str | None = None
+
+
+class _Result(msgspec.Struct):
+    KV: _Item
+
+
+class _Results(msgspec.Struct):
+    Results: list[_Result] | None
+
+
+class _Session(msgspec.Struct):
+    ID: str
+
+
 def operation(verb: str, key: str, value: bytes | None = None, **fields: Any) -> dict[str, Any]:
     encoded = {} if value is None else {"Value": base64.b64encode(value).decode()}
     return {"KV": {"Verb": verb, "Key": key, **encoded, **fields}}
@@ -61,37 +83,45 @@ class ConsulApi:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self._http = HTTPClient(scheme=urlsplit(endpoint.url).scheme, connections_timeout=CALL_TIMEOUT)
-        self._http.base_uri = endpoint.url
-        self._http.session = blocking_session(endpoint, 8)
+        session, scheme = blocking_session(endpoint, 8), urlsplit(endpoint.url).scheme
+        self._http = HTTPClient(scheme=scheme, connections_timeout=CALL_TIMEOUT)
+        self._patient = HTTPClient(scheme=scheme, connections_timeout=LIST_TIMEOUT)
+        for client in (self._http, self._patient):
+            client.base_uri, client.session = endpoint.url, session
 
     def close(self) -> None:
         self._http.session.close()
 
     async def tree(self, prefix: str) -> dict[str, bytes]:
         found, _ = await self._call(self._http.get, f"/v1/kv/{prefix}", [("recurse", ""), ("consistent", "")])
-        return {item["Key"]: _entry(item).value for item in found or ()}
+        return {item.Key: item.Value or b"" for item in self._as(list[_Item], found or [])}
+
+    async def trees(self, prefixes: Sequence[str]) -> dict[str, bytes]:
+        reads = json.dumps([operation("get-tree", prefix) for prefix in prefixes])
+        reply, _ = await self._call(self._http.put, "/v1/txn", [("consistent", "")], data=reads)
+        return {result.KV.Key: result.KV.Value or b"" for result in self._as(_Results, reply).Results or ()}
+
+    async def keys(self, prefix: str) -> list[str]:
+        found, _ = await self._call(self._patient.get, f"/v1/kv/{prefix}", [("keys", ""), ("consistent", "")])
+        return self._as(list[str], found or [])
 
     async def watch(self, key: str, index: int = 0) -> tuple[Entry | None, int]:
         """The key and its index; with an index, once it has changed or `WATCH_FOR` has passed."""
         params = [("index", str(index)), ("wait", f"{WATCH_FOR}s")] if index else []
         found, index = await self._call(self._http.get, f"/v1/kv/{key}", params)
-        return _entry(found[0]) if found else None, max(index, 1)
+        items = self._as(list[_Item], found or [])
+        return Entry(items[0].Value or b"", items[0].Session or "") if items else None, max(index, 1)
 
     async def transact(self, operations: list[dict[str, Any]]) -> dict[str, int]:
         """Returns the modify index of each key that it wrote or checked."""
         reply, _ = await self._call(self._http.put, "/v1/txn", data=json.dumps(operations))
-        if not isinstance(reply, dict):
-            raise StoreError(f"the reply from {self.endpoint.url} is not Consul's")
-        return {result["KV"]["Key"]: result["KV"]["ModifyIndex"] for result in reply.get("Results") or ()}
+        return {result.KV.Key: result.KV.ModifyIndex for result in self._as(_Results, reply).Results or ()}
 
     async def create_session(self) -> str:
         # No node checks: the TTL alone ends the session, so that the lease can be counted from it.
         body = {"Name": "Sherpa Lock", "TTL": f"{SESSION_TTL}s", "LockDelay": "1ms", "Checks": []}
         reply, _ = await self._call(self._http.put, "/v1/session/create", data=json.dumps(body))
-        if not isinstance(reply, dict):
-            raise StoreError(f"the reply from {self.endpoint.url} is not Consul's")
-        return str(reply["ID"])
+        return self._as(_Session, reply).ID
 
     async def renew_session(self, session: str) -> bool:
         return bool((await self._call(self._http.put, f"/v1/session/renew/{session}"))[0])
@@ -111,6 +141,12 @@ class ConsulApi:
     async def get(self, path: str) -> Any:
         return (await self._call(self._http.get, path))[0]
 
+    def _as(self, shape: type[T], reply: object) -> T:
+        try:
+            return msgspec.convert(reply, shape)
+        except msgspec.ValidationError:
+            raise StoreError(f"the reply from {self.endpoint.url} is not Consul's") from None
+
     async def _call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, int]:
         try:
             response = await in_thread(lambda: method(lambda reply: reply, *args, **kwargs))
@@ -123,7 +159,7 @@ class ConsulApi:
         try:
             index = int(response.headers.get("X-Consul-Index", 0))
             return json.loads(response.body) if response.code == 200 else None, index
-        except ValueError:
+        except (ValueError, RecursionError):
             raise StoreError(f"the reply from {self.endpoint.url} is not Consul's") from None
 
 
@@ -139,7 +175,3 @@ async def _permitted(doomed: Awaitable[object]) -> bool:
 
 def is_denial(error: StoreError) -> bool:
     return "permission denied" in str(error).lower()
-
-
-def _entry(item: dict[str, Any]) -> Entry:
-    return Entry(base64.b64decode(item.get("Value") or ""), item.get("Session") or "")

@@ -3,7 +3,7 @@
 import fcntl
 import sqlite3
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
@@ -16,6 +16,7 @@ from sherpa_py.support.tasks import in_thread
 
 T = TypeVar("T")
 _FLAG = "--storage-path"
+_UNDER = "key >= ?1 AND key < ?1 || x'ff'"  # a range uses the index, and no UTF-8 holds that byte
 
 
 def default_path(environ: Mapping[str, str]) -> Path:
@@ -50,6 +51,15 @@ class FileBackend(Private):
     async def read(self, prefix: str = "") -> dict[str, bytes]:
         return await self._use(lambda: _rows(self._database, prefix))
 
+    async def read_each(self, prefixes: Sequence[str]) -> dict[str, bytes]:
+        return await self._use(
+            lambda: dict(row for p in prefixes for row in _rows(self._database, p).items())
+        )
+
+    async def keys(self, prefix: str) -> list[str]:
+        query = f"SELECT key FROM kv WHERE {_UNDER}"
+        return await self._use(lambda: [key for (key,) in self._database.execute(query, (prefix,))])
+
     async def write(self, changes: Changes) -> None:
         def write() -> None:
             with self._database:
@@ -78,8 +88,7 @@ class FileBackend(Private):
 
 
 def _rows(database: sqlite3.Connection, prefix: str) -> dict[str, bytes]:
-    query = "SELECT key, CAST(value AS BLOB) FROM kv WHERE substr(key, 1, ?) = ?"
-    return dict(database.execute(query, (len(prefix), prefix)))
+    return dict(database.execute(f"SELECT key, CAST(value AS BLOB) FROM kv WHERE {_UNDER}", (prefix,)))
 
 
 async def copy_of_file(path: Path) -> dict[str, bytes]:
@@ -104,9 +113,18 @@ class MemoryBackend(Private):
         self.values: dict[str, bytes] = {}
 
     async def read(self, prefix: str = "") -> dict[str, bytes]:
+        return await self.read_each([prefix])
+
+    async def keys(self, prefix: str) -> list[str]:
+        return list(await self.read(prefix))
+
+    async def read_each(self, prefixes: Sequence[str]) -> dict[str, bytes]:
         if self._seed:
             self.values, self._seed = await self._seed(), None
-        return {key: value for key, value in self.values.items() if key.startswith(prefix)}
+        # A page of events names whole keys, and a search for each page would take quadratic time.
+        whole = {key: self.values[key] for key in prefixes if key in self.values and key[-1:] != "/"}
+        rest = tuple(prefix for prefix in prefixes if prefix not in whole)
+        return whole | {k: v for k, v in self.values.items() if k.startswith(rest)} if rest else whole
 
     async def write(self, changes: Changes) -> None:
         for key, value in changes.items():

@@ -11,6 +11,15 @@ from sherpa_py.policy.model import GroupKey
 FORMAT_VERSION = 1
 FORMAT_KEY = "ext/format"
 CLUSTER_KEY = "cluster/info"
+IDENTITY = (CLUSTER_KEY, FORMAT_KEY)
+# The prefixes of past events, and of everything else that is read.
+PAST = ("state/events/", "ext/events/")
+CURRENT = (
+    *IDENTITY,
+    "policies/",
+    "state/latest-events/",
+    *(f"ext/{table}/" for table in ("policies", "latest-events", "intents", "groups", "pauses", "pins")),
+)
 
 COMPLETED, FAILED = "Completed", "Failed"
 FROM_API, FROM_AUTOSCALER = "API", "InternalAutoscaler"

@@ -1,122 +1,231 @@
-"""The leader's typed view of the store. It is read once for each term, and written through."""
+"""The leader's typed view of the store. It is read once for each term, and written through.
+
+Opening reads all that scaling depends on, in one snapshot. Past events, of which there may be any number,
+follow a page at a time while the term runs. One task writes, so that writes land in the order in which
+they were made; whatever happens to that task, everyone who waits for it gets an answer.
+"""
 
 import asyncio
 import uuid
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import structlog
 
 from sherpa_py.store import records
-from sherpa_py.store.backend import LARGEST_WRITE, Backend, StoreError
-from sherpa_py.store.records import Cluster
+from sherpa_py.store.backend import LARGEST_WRITE, Backend, Changes, NotLeaderError, StoreError
+from sherpa_py.store.records import Cluster, Event, Name
 from sherpa_py.store.tables import Edit, Tables
 from sherpa_py.support.endpoint import SettingError
+from sherpa_py.support.tasks import backoff, monotonic
 from sherpa_py.support.text import quoted
 
 log = structlog.get_logger()
+
+T = TypeVar("T")
+ATOMIC_EDITS = LARGEST_WRITE // 2  # an edit may also delete its value's old key
+BATCH_BYTES = 2**17
+LOSS_SHOWN_FOR = 3600
+
+
+class _Write(NamedTuple):
+    changes: Changes
+    edits: Sequence[Edit]
+    done: asyncio.Future[None]
 
 
 class State(Tables):
     def __init__(self, backend: Backend, home: str) -> None:
         super().__init__(home)
         self.failure: str | None = None  # of the last write
+        self.values: dict[str, bytes] = {}  # what is stored, byte for byte, but for past events
+        self.has_all_events = asyncio.Event()
         self._backend = backend
-        self._queue: list[tuple[list[Edit], asyncio.Future[None]]] = []
+        self._queue: deque[_Write] = deque()
         self._writer: asyncio.Task[None] | None = None
-        self._in_doubt: dict[str, Edit] = {}
+        self._closed = False
+        self._in_doubt: dict[str, None] = {}  # keys, in order
+        self._events_failure: str | None = None
+        self._events_to_put_back: list[tuple[Name, Event]] = []
+        self._loss: tuple[str, float] | None = None
 
-    async def open(self, cluster_name: str | None) -> None:
-        values = await self._backend.read()
+    @property
+    def notices(self) -> list[str]:
+        """What an operator should know of the store, besides unreadable values and a failed write."""
+        found = []
+        if self._loss and monotonic() < self._loss[1]:
+            found.append(self._loss[0])
+        if not self.has_all_events.is_set():
+            cause = f": {self._events_failure}" if self._events_failure else ""
+            found.append(f"past events are still being read, so lists of them are incomplete{cause}")
+        return found
+
+    def show_loss(self, text: str) -> None:
+        self._loss = text, monotonic() + LOSS_SHOWN_FOR
+
+    async def open(
+        self, values: Mapping[str, bytes], cluster_name: str | None, put_back: "State | None" = None
+    ) -> None:
+        """`values` are those under `records.CURRENT`. What they lack is taken from `put_back`."""
         check_identity(values, cluster_name)
-        self.load(values)
-        for key, why in self.unreadable.items():
-            log.warning("a stored value can't be read, and is left in place", key=key, error=why)
         cluster = Cluster(str(uuid.uuid4()), cluster_name or f"sherpa-{uuid.uuid4()}")
-        wanted = {records.FORMAT_KEY: records.FORMAT_VERSION, records.CLUSTER_KEY: cluster}
-        if missing := {key: msgspec.json.encode(value) for key, value in wanted.items() if key not in values}:
-            await self._backend.write(missing)
+        wanted = {
+            records.FORMAT_KEY: msgspec.json.encode(records.FORMAT_VERSION),
+            records.CLUSTER_KEY: msgspec.json.encode(cluster),
+        }
+        if put_back:
+            wanted |= put_back.values
+            self._events_to_put_back = list(put_back.events.items())
+        missing = {key: value for key, value in wanted.items() if key not in values}
+        self.values = dict(values)
+        # The identity goes last, so that a store which is half put back still counts as emptied.
+        identity = {key: missing.pop(key) for key in records.IDENTITY if key in missing}
+        await self._send([({key: value}, ()) for key, value in missing.items()])
+        await self._send([(identity, ())] if identity else [])
+        self._read(self.values)
+
+    def _read(self, values: Mapping[str, bytes]) -> None:
+        self.load(values)
+        for key in values.keys() & self.unreadable.keys():
+            log.warning(
+                "a stored value can't be read, and is left in place", key=key, error=self.unreadable[key]
+            )
+
+    async def read_events(self) -> None:
+        """Tries until it has them all."""
+        pages, failures = None, 0
+        while not self.has_all_events.is_set():
+            try:
+                if pages is None:
+                    keys = [key for prefix in records.PAST for key in await self._backend.keys(prefix)]
+                    pages = deque(_parts(keys, LARGEST_WRITE))
+                elif pages:
+                    self._read(await self._backend.read_each(pages[0]))
+                    pages.popleft()
+                elif part := self._events_to_put_back[-ATOMIC_EDITS:]:
+                    await self.write(*(self.events.put(name, event) for name, event in part))
+                    del self._events_to_put_back[-ATOMIC_EDITS:]
+                else:
+                    self.has_all_events.set()
+                failures, self._events_failure = 0, None
+            except StoreError as error:
+                failures, self._events_failure = failures + 1, str(error)
+                await asyncio.sleep(backoff(failures, 60))
 
     async def write(self, *edits: Edit) -> None:
-        """Atomic for up to half of `LARGEST_WRITE` edits. Writes that arrive together share a transaction."""
-        loop, size = asyncio.get_running_loop(), LARGEST_WRITE // 2
-        parts = [(list(edits[at : at + size]), loop.create_future()) for at in range(0, len(edits), size)]
-        self._queue += parts
-        if parts and (not self._writer or self._writer.done()):
-            self._writer = asyncio.create_task(self._write_queue(), name="store writer")
-        for failure in await asyncio.gather(*(done for _, done in parts), return_exceptions=True):
-            if failure:
-                raise failure
+        """Atomic for up to `ATOMIC_EDITS` edits. Writes that arrive together share a transaction."""
+        urgent: list[Edit] = []
+        expired: list[Edit] = []
+        for edit in edits:
+            (expired if edit.table is self.events and edit.value is None else urgent).append(edit)
+        await self._send([(dict(self._changes(part)), part) for part in _parts(urgent, ATOMIC_EDITS)])
+        # One part at a time, or an intent could wait behind a month of events.
+        for part in _parts(expired, ATOMIC_EDITS):
+            await self._send([(dict(self._changes(part)), part)])
 
     async def repair(self) -> None:
         """A write that failed may have landed all the same. Put back what we believe is stored."""
-        if not self._writer or self._writer.done():  # or a write in flight could be undone
-            await self.write(
-                *(Edit(table, name, table.get(name)) for table, name, _ in self._in_doubt.values())
-            )
+        if not self._queue:  # or a write in flight could be undone
+            parts = _parts(list(self._in_doubt), ATOMIC_EDITS)
+            await self._send([({key: self.values.get(key) for key in part}, ()) for part in parts])
 
-    async def _write_queue(self) -> None:
-        while self._queue:
-            batch: list[tuple[list[Edit], asyncio.Future[None]]] = []
-            changes: dict[str, bytes | None] = {}
-            while self._queue:
-                more = changes | dict(self._changes(self._queue[0][0]))
-                if batch and (len(more) > LARGEST_WRITE or sum(len(v or b"") for v in more.values()) > 2**17):
-                    break
-                changes = more
-                batch.append(self._queue.pop(0))
-            edits = {self.layout.key(e.table.name, e.name): e for part, _ in batch for e in part}
-            try:
-                await self._backend.write(changes)
-            except StoreError as error:
-                self.failure = str(error)
-                self._in_doubt |= edits
-                # Those behind would each wait out the same time limit.
-                batch, self._queue = batch + self._queue, []
-            else:
-                self.failure = None
-                self._apply(edits)
-            for _, done in batch:
-                if not done.done():
-                    done.set_exception(StoreError(self.failure)) if self.failure else done.set_result(None)
-
-    def _changes(self, edits: Iterable[Edit]) -> Iterable[tuple[str, bytes | None]]:
+    def _changes(self, edits: Sequence[Edit]) -> Iterator[tuple[str, bytes | None]]:
         for table, name, value in edits:
             if other := self.found_at.get((table.name, name)):
                 yield other, None
             yield self.layout.key(table.name, name), None if value is None else table.encode(value)
 
-    def _apply(self, edits: dict[str, Edit]) -> None:
-        for key, (table, name, value) in edits.items():
+    async def _send(self, parts: Sequence[tuple[Changes, Sequence[Edit]]]) -> None:
+        if not parts:
+            return
+        if self._closed:
+            raise NotLeaderError
+        writes = [_Write(*part, asyncio.get_running_loop().create_future()) for part in parts]
+        self._queue += writes
+        if not self._writer or self._writer.done():
+            self._writer = asyncio.create_task(self._write_queue(), name="store writer")
+        for failure in await asyncio.gather(*(write.done for write in writes), return_exceptions=True):
+            if failure:
+                raise failure
+
+    async def _write_queue(self) -> None:
+        """A write stays in the queue until it has its answer."""
+        while self._queue:
+            changes: dict[str, bytes | None] = {}
+            try:
+                changes, taken = self._next_batch()
+                await self._backend.write(changes)
+                self._stored(changes, taken)
+            except Exception as error:
+                self.failure = str(error)
+                if not isinstance(error, StoreError):
+                    log.exception("a write to the store failed")
+                    self.failure = f"a write to the store failed: {type(error).__name__}"
+                self._in_doubt |= dict.fromkeys(changes)
+                # Those behind would each wait out the same time limit.
+                self._refuse_all(self.failure)
+
+    def _next_batch(self) -> tuple[dict[str, bytes | None], int]:
+        changes: dict[str, bytes | None] = {}
+        for taken, write in enumerate(self._queue):
+            more = {**changes, **write.changes}
+            if taken and (
+                len(more) > LARGEST_WRITE or sum(len(v or b"") for v in more.values()) > BATCH_BYTES
+            ):
+                return changes, taken
+            changes = more
+        return changes, len(self._queue)
+
+    def _stored(self, changes: Changes, taken: int) -> None:
+        self.failure = None
+        for key, raw in changes.items():
             self._in_doubt.pop(key, None)
-            self.unreadable.pop(key, None)
-            self.found_at.pop((table.name, name), None)
-            if value is None:
-                table.pop(name, None)
-            else:
-                table[name] = value
+            if raw is None:
+                self.values.pop(key, None)
+            elif not key.startswith(records.PAST):
+                self.values[key] = raw
+        for _ in range(taken):
+            for edit in self._queue[0].edits:
+                self.apply(edit)
+            if not (done := self._queue.popleft().done).done():
+                done.set_result(None)
+
+    def _refuse_all(self, why: str) -> None:
+        while self._queue:
+            if not (done := self._queue.popleft().done).done():
+                done.set_exception(StoreError(why))
 
     def close(self) -> None:
+        self._closed = True
         if self._writer:
             self._writer.cancel()
-        for _, done in self._queue:
-            done.cancel()
+        self._refuse_all(str(NotLeaderError()))
 
 
-def check_identity(values: dict[str, bytes], cluster_name: str | None) -> None:
+def _parts(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[at : at + size] for at in range(0, len(items), size))
+
+
+def cluster_in(values: Mapping[str, bytes]) -> Cluster | None:
+    try:
+        return msgspec.json.decode(values.get(records.CLUSTER_KEY, b""), type=Cluster)
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return None
+
+
+def check_identity(values: Mapping[str, bytes], cluster_name: str | None) -> None:
     """Refuse a store that belongs to another cluster, or to a later release."""
     version = values.get(records.FORMAT_KEY, b"").strip()
-    if version.isdigit() and int(version) > records.FORMAT_VERSION:
+    if version.isdigit() and len(version) < 10 and int(version) > records.FORMAT_VERSION:
         raise SettingError(
             f"the store has format {int(version)}, and this release reads up to "
             f"{records.FORMAT_VERSION}; run a later release"
         )
-    try:
-        stored = msgspec.json.decode(values.get(records.CLUSTER_KEY, b""), type=Cluster).Name
-    except msgspec.DecodeError:
-        return
-    if cluster_name and stored and cluster_name != stored:
+    stored = cluster_in(values)
+    if cluster_name and stored and stored.Name and cluster_name != stored.Name:
         raise SettingError(
             f"--cluster-name (SHERPA_CLUSTER_NAME) is {quoted(cluster_name)}, "
-            f"but the store belongs to the cluster {quoted(stored)}"
+            f"but the store belongs to the cluster {quoted(stored.Name)}"
         )

@@ -47,7 +47,7 @@ def _read_policy(raw: bytes) -> parse.Parsed:
     """An unreadable policy is an invalid one, so that its group is reported and left alone."""
     try:
         return parse.from_json(json_document(raw))
-    except ValueError as error:
+    except Exception as error:
         return parse.Parsed(faults=(parse.Fault("policy", f"the stored policy can't be read: {error}"),))
 
 
@@ -78,13 +78,23 @@ class Tables:
             if (place := self.layout.parse(key)) and place[0] in tables:
                 self._load(tables[place[0]], place[1], key, values[key])
 
+    def apply(self, edit: Edit) -> None:
+        """The edit has been stored."""
+        table, name, value = edit
+        self.unreadable.pop(self.layout.key(table.name, name), None)
+        self.found_at.pop((table.name, name), None)
+        if value is None:
+            table.pop(name, None)
+        else:
+            table[name] = value
+
     def _load(self, table: Table[Any], name: Name, key: str, raw: bytes) -> None:
         try:
             if len(name) != table.parts:
                 raise ValueError("the key has the wrong form")
             table[name] = table.decode(raw)
-        except (ValueError, RecursionError, msgspec.DecodeError) as error:
-            self.unreadable[key] = str(error)
+        except Exception as error:  # no one value may keep the store from opening
+            self.unreadable[key] = str(error) or type(error).__name__
             return
         if key != self.layout.key(table.name, name):
             self.found_at[table.name, name] = key

@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import json
 from contextlib import closing
@@ -9,9 +10,10 @@ from hypothesis import strategies as st
 
 from sherpa_py.decide.model import Kept, Override
 from sherpa_py.policy.parse import from_json, to_json
+from sherpa_py.store import tables
 from sherpa_py.store.backend import Member, StoreError
 from sherpa_py.store.local import FileBackend, MemoryBackend, copy_of_file, default_path
-from sherpa_py.store.records import GroupRecord, Intent, Layout
+from sherpa_py.store.records import CURRENT, GroupRecord, Intent, Layout
 from sherpa_py.store.state import State
 from sherpa_py.support.endpoint import SettingError
 
@@ -24,7 +26,8 @@ async def opened(values, cluster_name=None):
     backend = MemoryBackend(MEMBER)
     backend.values = values
     state = State(backend, "default")
-    await state.open(cluster_name)
+    await state.open(await backend.read_each(CURRENT), cluster_name)
+    await state.read_events()
     return state
 
 
@@ -119,6 +122,74 @@ async def test_a_write_that_failed_but_landed_is_put_right():
     assert not backend.values
 
 
+async def fail_once(state, edit, error):
+    backend = state._backend
+    write = backend.write
+
+    async def land_and_fail(changes):
+        await write(changes)
+        raise error
+
+    backend.write = land_and_fail
+    with pytest.raises(StoreError):
+        await state.write(edit)
+    backend.write = write
+
+
+@pytest.mark.looptime
+@pytest.mark.parametrize("error", [StoreError("no answer in time"), KeyError("a fault of ours")])
+async def test_a_failed_write_over_an_invalid_or_unreadable_value_puts_back_its_very_bytes(error):
+    broken = {"policies/shop/web": b'{"MinCount": "x"}', "ext/pins/default/shop/web": b"{"}
+    state = await opened(values := dict(broken))
+    async with asyncio.timeout(60):
+        await fail_once(state, state.policies.put(WEB, from_json({"MaxCount": 7})), error)
+        await fail_once(state, state.pins.put(WEB, Override(0, min=3)), error)
+        assert state.failure
+        await state.repair()
+        await state.write(state.pauses.put(WEB, Override(0)))
+    assert broken.items() <= values.items()
+    assert "ext/pauses/default/shop/web" in values
+    assert (list(state.unreadable), state.failure) == (["ext/pins/default/shop/web"], None)
+
+
+@pytest.mark.looptime
+async def test_the_end_of_a_term_answers_the_write_in_flight_and_refuses_later_ones():
+    state = await opened({})
+    state._backend.write = lambda changes: asyncio.Event().wait()
+    asyncio.get_running_loop().call_later(1, state.close)
+    for _ in range(2):
+        with pytest.raises(StoreError, match="not the leader"):
+            await asyncio.wait_for(state.write(state.pauses.put(WEB, Override(0))), 60)
+
+
+async def test_no_error_of_a_decoder_keeps_the_store_from_opening(monkeypatch):
+    def decode(raw):
+        raise ImportError("anything")
+
+    monkeypatch.setattr(tables, "json_document", decode)
+    monkeypatch.setattr(tables, "_of", lambda shape: decode)
+    state = await opened(old_store())
+    assert (len(state.unreadable), len(state.policies)) == (4, 3)
+    assert "can't be read" in state.policies[WEB].problem
+
+
+@pytest.mark.parametrize("raw", [b"9" * 5000, b'{"ID": "\xff"}', b'{"x":' + b"[" * 10**5], ids=len)
+async def test_a_garbled_identity_does_not_keep_the_store_from_opening(raw):
+    state = await opened(old_store() | {"cluster/info": raw, "ext/format": raw}, "prod-main")
+    assert len(state.policies) == 3
+
+
+async def test_a_write_does_not_wait_behind_the_deletion_of_many_events():
+    event = next(value for key, value in old_store().items() if key.startswith("state/events/"))
+    state = await opened({f"state/events/{n}/shop:web": event for n in range(1000)})
+    deleting = asyncio.create_task(state.write(*map(state.events.drop, state.events)))
+    await asyncio.sleep(0)
+    await state.write(state.pauses.put(WEB, Override(0)))
+    assert len(state.events) > 900
+    await deleting
+    assert not state.events
+
+
 async def test_the_file_keeps_values_and_takes_one_server_at_a_time(tmp_path):
     path = tmp_path / "new folder" / "state.db"
     with closing(FileBackend(path, MEMBER)) as first:
@@ -129,6 +200,9 @@ async def test_the_file_keeps_values_and_takes_one_server_at_a_time(tmp_path):
             FileBackend(path, MEMBER)
     with closing(FileBackend(path, MEMBER)) as second:
         assert await second.read("a/") == {"a/1": b"x"}
+        await second.write({"a/\U0010ffff": b"", "a0": b""})
+        assert await second.keys("a/") == ["a/1", "a/\U0010ffff"]
+        assert await second.read_each(["a/1", "b"]) == {"a/1": b"x", "b": b"z"}
 
 
 def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):

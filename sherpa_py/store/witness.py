@@ -1,0 +1,67 @@
+"""What a server remembers of the store, so that one which comes back empty is noticed and put right.
+
+Every server remembers the store's identity. Only the last leader has its contents, and it keeps them
+until it sees another server lead the same store, since from then on they go out of date.
+"""
+
+from collections.abc import Mapping
+
+from sherpa_py.store.records import IDENTITY, Cluster
+from sherpa_py.store.state import State, cluster_in
+from sherpa_py.support.text import plural, quoted
+
+NAMED_OVERRIDES = 20
+
+
+class Witness:
+    def __init__(self) -> None:
+        self.last_led: State | None = None
+        self._cluster: Cluster | None = None
+
+    def emptied(self, values: Mapping[str, bytes]) -> bool:
+        return bool(self._cluster) and not any(key in values for key in IDENTITY)
+
+    def first_saw(self, values: Mapping[str, bytes]) -> None:
+        self._cluster = self._cluster or cluster_in(values)
+
+    def follows(self, values: Mapping[str, bytes]) -> str | None:
+        """Another server leads a store with this identity. Returns what was lost, if anything."""
+        if not (cluster := cluster_in(values)):
+            return None
+        loss = self._replaced(cluster)
+        self._cluster, self.last_led = cluster, None
+        return loss
+
+    def leads(self, found: Mapping[str, bytes], state: State) -> str | None:
+        """This server found these values, and has opened `state` on them. Returns what was lost."""
+        if not self.emptied(found):
+            loss = self._replaced(cluster_in(found))
+        elif self.last_led:
+            loss = (
+                "the store was found empty, and this server put back what it held when it last led: "
+                f"{_contents(self.last_led)}; to start afresh, stop every server before emptying the store"
+            )
+        else:
+            loss = (
+                "the store was found empty, and no server that knew its contents came back to lead; "
+                "pauses, pins and policies written through the API are lost, so set them again"
+            )
+        self._cluster, self.last_led = cluster_in(state.values), state
+        return loss
+
+    def _replaced(self, cluster: Cluster | None) -> str | None:
+        if not cluster or not self._cluster or cluster.ID == self._cluster.ID:
+            return None
+        held = _contents(self.last_led) if self.last_led else "pauses, pins and policies"
+        return f"the store was emptied and begun anew, so set again what it held: {held}"
+
+
+def _contents(state: State) -> str:
+    overrides = [
+        f"{kind} {quoted('/'.join(filter(None, name))) if any(name) else 'everything'}"
+        for kind, table in (("a pause of", state.pauses), ("a pin of", state.pins))
+        for name in table
+    ]
+    if (more := len(overrides) - NAMED_OVERRIDES) > 0:
+        overrides[NAMED_OVERRIDES:] = [plural(more, "more override")]
+    return ", ".join([*overrides, f"the API's policies of {plural(len(state.policies), 'group')}"])
