@@ -1,13 +1,15 @@
 """Posts notifications to a webhook, in JSON that Slack accepts too. A slow receiver delays nothing else."""
 
 import asyncio
+import contextlib
 import html
+from email.utils import mktime_tz, parsedate_tz
 
 import aiohttp
 import structlog
 
 from sherpa_py.policy.model import GroupKey
-from sherpa_py.support.tasks import Clock, backoff
+from sherpa_py.support.tasks import Clock, backoff, monotonic
 from sherpa_py.support.text import printable
 
 log = structlog.get_logger()
@@ -15,6 +17,7 @@ log = structlog.get_logger()
 QUEUE_LENGTH = 500
 ATTEMPTS = 3
 TIMEOUT = 10
+LONGEST_RETRY_AFTER = 300
 
 
 class Notifier:
@@ -25,6 +28,7 @@ class Notifier:
         self._session = session
         self._url = url
         self._now = now
+        self._quiet_until = 0.0
         self._queue: asyncio.Queue[dict[str, object]] = asyncio.Queue(QUEUE_LENGTH)
 
     def send(self, kind: str, sentence: str, key: GroupKey | None = None, reason: str | None = None) -> None:
@@ -58,6 +62,7 @@ class Notifier:
 
     async def _post(self, message: dict[str, object]) -> tuple[str | None, bool]:
         assert self._url
+        await asyncio.sleep(max(self._quiet_until - monotonic(), 0))
         try:
             async with (
                 asyncio.timeout(TIMEOUT),
@@ -68,4 +73,14 @@ class Notifier:
             return "no answer in time", False  # it may have arrived, and must not arrive twice
         except (aiohttp.ClientError, OSError) as error:
             return type(error).__name__, True
-        return None if status < 300 else f"the receiver answered {status}", status == 429 or status >= 500
+        if busy := status == 429 or status >= 500:
+            # It speaks for the receiver, so it holds for the next notification too.
+            asked = self._seconds(response.headers.get("Retry-After", ""))
+            self._quiet_until = monotonic() + min(asked, LONGEST_RETRY_AFTER)
+        return None if status < 300 else f"the receiver answered {status}", busy
+
+    def _seconds(self, retry_after: str) -> float:
+        with contextlib.suppress(ValueError, OverflowError):
+            date = parsedate_tz(retry_after)
+            return max(0, mktime_tz(date) - self._now() if date else float(retry_after))
+        return 0
