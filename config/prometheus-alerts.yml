@@ -83,6 +83,13 @@ groups:
           summary: Notifications from {{ $labels.instance }} are not being delivered.
           description: Check the receiver at --notify-webhook-url. The log has its answer.
 
+      - alert: SherpaLogLinesDropped
+        expr: increase(sherpa_log_lines_dropped_total{job="sherpa"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The Sherpa server {{ $labels.instance }} can't write its log. Scaling goes on.
+          description: Check the disk that the log is on, or the program that reads it.
+
   - name: sherpa-groups
     rules:
       # The reason is looked up, not a label: a group that goes from one trouble to another stays one alert.

@@ -33,9 +33,11 @@ def server(**flags: Any) -> None:
     from sherpa_py.server.run import run
     from sherpa_py.server.settings import server_settings
 
+    stderr = configure_logs(
+        flags["log_level"], flags["log_format"], flags["log_use_color"], flags["log_enable_dev"]
+    )
     settings = server_settings(flags, os.environ)
-    configure_logs(flags["log_level"], flags["log_format"], flags["log_use_color"], flags["log_enable_dev"])
     for name in sorted(os.environ.keys() - _KNOWN_VARIABLES):
         if name.startswith("SHERPA_"):
             structlog.get_logger().warning(f"{name} is not a setting{did_you_mean(name, _KNOWN_VARIABLES)}")
-    run(settings, os.environ)
+    run(settings, os.environ, stderr)

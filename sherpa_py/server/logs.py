@@ -1,6 +1,9 @@
 """structlog's set-up: JSON lines for machines, or aligned text for a terminal."""
 
+import atexit
+import io
 import logging
+import os
 import sys
 from typing import Any
 
@@ -8,6 +11,7 @@ import structlog
 from structlog.processors import CallsiteParameter, CallsiteParameterAdder
 from structlog.typing import EventDict, Processor
 
+from sherpa_py.server.stderr import QueuedStderr
 from sherpa_py.support.text import printable
 
 LEVELS = {
@@ -22,7 +26,10 @@ LEVELS = {
 }
 
 
-def configure_logs(level: str, form: str, colour: bool, callers: bool) -> None:
+def configure_logs(level: str, form: str, colour: bool, callers: bool) -> QueuedStderr:
+    """Replaces `sys.stderr`, since a warning or a last error could block on it as well as a log line."""
+    # If it is closed, something must hold its number, or a socket would get it.
+    descriptor = sys.stderr.fileno() if sys.stderr else os.open(os.devnull, os.O_RDONLY)
     processors: list[Processor] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper("iso", key="time"),
@@ -30,10 +37,14 @@ def configure_logs(level: str, form: str, colour: bool, callers: bool) -> None:
     ]
     if callers:
         processors.append(CallsiteParameterAdder([CallsiteParameter.FILENAME, CallsiteParameter.LINENO]))
-    if form == "human" or (form == "auto" and sys.stderr.isatty()):
+    if form == "human" or (form == "auto" and os.isatty(descriptor)):
         processors += [_for_a_terminal, structlog.dev.ConsoleRenderer(colors=colour, timestamp_key="time")]
     else:
         processors += [_as_zerolog, structlog.processors.JSONRenderer()]
+    renderer = structlog.BoundLogger(structlog.ReturnLogger(), processors, {})
+    stderr = QueuedStderr(descriptor, lambda n: renderer.warning("the log could not be written", dropped=n))
+    sys.stderr = io.TextIOWrapper(stderr, "utf-8", "backslashreplace", line_buffering=True)
+    atexit.register(stderr.finish)
     structlog.configure(
         processors,
         wrapper_class=structlog.make_filtering_bound_logger(LEVELS[level]),
@@ -41,6 +52,7 @@ def configure_logs(level: str, form: str, colour: bool, callers: bool) -> None:
         cache_logger_on_first_use=True,
     )
     logging.basicConfig(level=logging.WARNING, handlers=[_Forwarder()], force=True)
+    return stderr
 
 
 def _as_zerolog(logger: Any, method: str, line: EventDict) -> EventDict:

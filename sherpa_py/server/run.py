@@ -12,7 +12,6 @@ from functools import partial
 
 import structlog
 import uvloop
-from aiohttp import web
 
 from sherpa_py import __version__
 from sherpa_py.engine.engine import Engine
@@ -26,7 +25,9 @@ from sherpa_py.engine.term import Tools
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.prometheus import Prometheus
+from sherpa_py.server.listener import Listener, most_connections
 from sherpa_py.server.settings import ServerSettings, host_and_port
+from sherpa_py.server.stderr import QueuedStderr
 from sherpa_py.server.systemd import Systemd
 from sherpa_py.store.backend import Backend, Member
 from sherpa_py.store.consul import ConsulBackend
@@ -43,7 +44,7 @@ log = structlog.get_logger()
 DRAIN_CONNECTIONS = 256
 
 
-def run(settings: ServerSettings, environ: Mapping[str, str]) -> None:
+def run(settings: ServerSettings, environ: Mapping[str, str], stderr: QueuedStderr) -> None:
     """Returns after SIGTERM or SIGINT. Raises SettingError."""
     # What the imports made lives for good, so the collector need not look at it again and again.
     gc.freeze()
@@ -51,17 +52,17 @@ def run(settings: ServerSettings, environ: Mapping[str, str]) -> None:
     gc.set_threshold(50_000)
     # While a thread renders metrics or reads a list, the loop waits this long for each socket that it serves.
     sys.setswitchinterval(0.0002)
-    uvloop.run(_serve(settings, Systemd(environ)))
+    uvloop.run(_serve(settings, Systemd(environ), stderr))
 
 
-async def _serve(settings: ServerSettings, systemd: Systemd) -> None:
+async def _serve(settings: ServerSettings, systemd: Systemd, stderr: QueuedStderr) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
 
     async with AsyncExitStack() as stack:
         engine = _build(settings, stack)
-        await _listen(engine, settings, stack)
+        listener = await _listen(engine, settings, stack)
         systemd.notify("READY=1")
 
         async def stop() -> None:
@@ -71,13 +72,16 @@ async def _serve(settings: ServerSettings, systemd: Systemd) -> None:
             await engine.finish()
 
         registry, every = engine.tools.telemetry.registry, min(settings.engine.interval, 10)
+        registry.register(stderr)
         sinks = {
             name: StatsdSink(registry, address, stream=name == "statsite").run(every)
             for name, address in (("statsd", settings.statsd), ("statsite", settings.statsite))
             if address
         }
         watchdog = systemd.feed_watchdog(lambda: engine.stuck)
-        ended = await first_of(stop=stop(), engine=engine.run(), watchdog=watchdog, **sinks)
+        ended = await first_of(
+            stop=stop(), engine=engine.run(), api=listener.run(), watchdog=watchdog, **sinks
+        )
         if ended != "stop":
             raise RuntimeError(f"the task {ended} ended, and it never should")
 
@@ -121,14 +125,14 @@ def _backend(settings: ServerSettings, stack: AsyncExitStack) -> Backend:
     return consul
 
 
-async def _listen(engine: Engine, settings: ServerSettings, stack: AsyncExitStack) -> None:
-    runner = web.AppRunner(build_app(engine, settings.web), access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    stack.push_async_callback(runner.cleanup)
+async def _listen(engine: Engine, settings: ServerSettings, stack: AsyncExitStack) -> Listener:
+    connections = most_connections(reserved=settings.nomad_connections)
+    listener = Listener(build_app(engine, settings.web), settings.tls, connections)
+    stack.push_async_callback(listener.close)
     host, port = settings.bind
     address = host_and_port(host, port)
     try:
-        await web.TCPSite(runner, host, port, ssl_context=settings.tls).start()
+        await listener.open(host, port)
     except (OSError, UnicodeError) as error:
         raise SettingError(f"can't listen on {address} (--bind-addr, --bind-port): {error}") from None
     nomad = settings.nomad
@@ -142,3 +146,4 @@ async def _listen(engine: Engine, settings: ServerSettings, stack: AsyncExitStac
     )
     if not (is_loopback(host) or settings.web.token or settings.web.anonymous_writes):
         log.warning(f"listening beyond loopback, but {LOOPBACK_ONLY}")
+    return listener
