@@ -33,6 +33,7 @@ from sherpa_py.store.backend import Backend, Member
 from sherpa_py.store.consul import ConsulBackend
 from sherpa_py.store.consul_api import ConsulApi
 from sherpa_py.store.local import FileBackend, MemoryBackend, copy_of_file
+from sherpa_py.store.records import CURRENT
 from sherpa_py.support.endpoint import SettingError
 from sherpa_py.support.sessions import async_session
 from sherpa_py.support.tasks import first_of
@@ -121,7 +122,7 @@ def _backend(settings: ServerSettings, stack: AsyncExitStack) -> Backend:
     consul = ConsulBackend(ConsulApi(settings.consul), settings.consul_path, member)
     if settings.engine.dry_run:
         stack.callback(consul.close)
-        return MemoryBackend(member, consul.read)
+        return MemoryBackend(member, partial(consul.read_each, CURRENT))
     return consul
 
 
