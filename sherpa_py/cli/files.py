@@ -1,13 +1,11 @@
 """Reading the files that commands are given."""
 
-import sys
-from pathlib import Path
-
 from sherpa_py.cli.base import Failure
+from sherpa_py.support.files import LARGEST_MIB, read_bytes
 
 
-def read_file(path: str) -> bytes:
+def read_file(path: str, most_mib: int = LARGEST_MIB) -> bytes:
     try:
-        return sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        return read_bytes(path, most_mib)
     except OSError as error:
         raise Failure(f"can't read {path}: {error.strerror}") from None

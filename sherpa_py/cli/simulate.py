@@ -20,6 +20,7 @@ from sherpa_py.support import values
 from sherpa_py.support.text import did_you_mean, duration, quoted
 
 _LONG_RUN = 2 * 86400
+_LARGEST_TRACE_MIB = 256
 
 
 def _load(raw: object) -> float:
@@ -84,7 +85,8 @@ def simulate(
     with _reading(policy_file):
         policy = _read_policy(read_file(policy_file), group)
     with _reading(trace_file):
-        trace = read_trace(read_file(trace_file), column, dates == "day-first" if dates else None)
+        data = read_file(trace_file, _LARGEST_TRACE_MIB)
+        trace = read_trace(data, column, dates == "day-first" if dates else None)
     with _reading(policy_file):
         policy, notes = run.modelled(policy, trace)
     if report_file:

@@ -3,16 +3,15 @@
 import asyncio
 import json
 import os
-import sys
 from contextlib import closing
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from sherpa_py.nomad.calls import NomadCalls, read_job
 from sherpa_py.nomad.model import Job, NomadError
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.policy import parse
 from sherpa_py.support import values
+from sherpa_py.support.files import read_bytes
 from sherpa_py.support.text import quoted
 
 
@@ -30,12 +29,12 @@ class Checked:
 def check_file(file: str) -> Checked:
     checked = Checked(file)
     try:
-        raw = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+        raw = read_bytes(file)
         text = raw.decode(json.detect_encoding(raw), "replace").strip()
         if not text:
             raise ValueError("the file is empty")
         if text.startswith(("{", "[")) or file.lower().endswith(".json"):
-            _check_json(values.json_document(raw), checked)
+            check_json(values.json_document(raw), checked)
         else:
             _check_job(asyncio.run(_parse_hcl(text)), checked)
     except OSError as error:
@@ -55,14 +54,14 @@ async def _parse_hcl(text: str) -> Job:
         return await nomad.parse(text)
 
 
-def _check_json(document: object, checked: Checked) -> None:
+def check_json(document: object, checked: Checked) -> None:
     fields = values.folded(document) if isinstance(document, dict) else {}
     for candidate in (fields.get("job"), document):
         if isinstance(candidate, dict) and "taskgroups" in values.folded(candidate):
             return _check_job(read_job(candidate), checked)
     if isinstance(document, dict) and parse.holds_groups(document):
-        for name, policy in document.items():
-            checked.add(f"group {quoted(name)}: ", parse.from_json(policy))
+        for name, parsed in parse.from_groups(document).items():
+            checked.add(f"group {quoted(name)}: ", parsed)
         return None
     return checked.add("", parse.from_json(document))
 
@@ -79,7 +78,7 @@ def _check_job(job: Job, checked: Checked) -> None:
         checked.faults.append(f"it is a {job.type} job, and only services scale; remove the policy")
     for name, policy in enabled.items():
         here = policy.overflow_group and policy.overflow_job in (None, job.key.job)
-        if here and policy.overflow_group not in job.groups.keys() - {name}:
+        if here and (policy.overflow_group == name or policy.overflow_group not in job.groups):
             checked.faults.append(
                 f"group {quoted(name)}: sherpa_overflow_group = {quoted(policy.overflow_group)}: "
                 "name another group of this job, or set sherpa_overflow_job"

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from msgspec import Struct
 
+from sherpa_py.policy.sizes import MOST_CHECKS, MOST_MESSAGES, first_few
 from sherpa_py.support import values
 from sherpa_py.support.text import did_you_mean, quoted
 
@@ -62,7 +64,7 @@ _FIELDS: dict[str, tuple[Callable[[object], Any], object]] = {
 
 
 def read_checks(raw: object) -> tuple[ExternalCheck, ...]:
-    document = values.json_document(raw) if isinstance(raw, str) else raw
+    document = values.json_document(values.text(raw)) if isinstance(raw, str) else raw
     if isinstance(document, dict) and list(values.folded(document)) == ["externalchecks"]:
         inner = next(iter(document.values())) or {}
         # A lone check may itself be called "ExternalChecks".
@@ -70,10 +72,14 @@ def read_checks(raw: object) -> tuple[ExternalCheck, ...]:
             document = inner
     if not isinstance(document, dict):
         raise ValueError("write a JSON object that maps names to checks")
+    if len(document) > MOST_CHECKS:
+        raise ValueError(f"it has {len(document):,} checks, and the limit is {MOST_CHECKS}; remove some")
     faults: list[str] = []
-    checks = [_read_check(name, document[name], faults) for name in sorted(document)]
+    checks = [
+        _read_check(name, document[name], faults) for name in sorted(document) if len(faults) <= MOST_MESSAGES
+    ]
     if faults:
-        raise ValueError("; ".join(faults))
+        raise ValueError("; ".join(first_few(faults)))
     return tuple(check for check in checks if check)
 
 
@@ -83,6 +89,7 @@ def _read_check(name: str, document: object, faults: list[str]) -> ExternalCheck
         faults.append(f"{where} must be an object with {', '.join(_FIELDS)}")
         return None
     given, read = values.folded(document), {}
+    missing = [field for field in _FIELDS if field.lower() not in given]
     for field, (reader, default) in _FIELDS.items():
         raw = given.pop(field.lower(), None)
         try:
@@ -90,8 +97,7 @@ def _read_check(name: str, document: object, faults: list[str]) -> ExternalCheck
         except ValueError as error:
             faults.append(f"{where}: {field} is {'missing' if raw is None else quoted(raw)}: {error}")
     # Other fields are ignored, as in Sherpa 0.4.2, unless one looks like a field that is missing.
-    missing = [field for field in _FIELDS if field.lower() not in values.folded(document)]
-    hints = ((field, did_you_mean(field, missing, 0.7)) for field in given)
+    hints = ((field, did_you_mean(field, missing, 0.7)) for field in islice(given, len(_FIELDS)) if missing)
     faults += [f"{where}: {quoted(field)} is unknown{hint}" for field, hint in hints if hint]
     if len(read) < len(_FIELDS):
         return None

@@ -1,12 +1,13 @@
 """Reading a policy from group meta or JSON, and writing it as JSON."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from msgspec import Struct
 
+from sherpa_py.policy import sizes
 from sherpa_py.policy.checks import whole
 from sherpa_py.policy.model import DEFAULT_COOLDOWN, KEYS, TARGET_SCALE_IN_DELAY, Key, Policy
 from sherpa_py.policy.schedule import read_schedule
@@ -20,6 +21,19 @@ _IN_META = {key.in_meta: key for key in KEYS}
 _IN_JSON = {key.in_json.lower(): key for key in KEYS}
 # Sherpa 0.4.2's client sends 0 for each of these that a file leaves out.
 _ZERO_MEANS_DEFAULT = ("cooldown", "min_count", "max_count", "scale_out_count", "scale_in_count")
+_FOR_ZERO = {
+    "cooldown": 'write "0s" for no cooldown',
+    "min_count": 'write "ScaleToZero": true for a min of 0',
+    "max_count": "write at least 1; a pin or a schedule with max=0 holds a group at 0",
+}
+_META_KEYS = (*_IN_META, f"{_SCHEDULE}<name>")
+_JSON_FIELDS = (*(key.in_json for key in KEYS), "ScaleToZero", "Schedules")
+# That client always sends exactly these.
+_SENT_BY_0_4_2 = {
+    key.in_json
+    for key in KEYS
+    if key.name in ("enabled", "external_checks", *_ZERO_MEANS_DEFAULT) or key.name.endswith("_threshold")
+}
 
 
 class Fault(Struct, frozen=True):
@@ -51,6 +65,7 @@ class _Reader:
         self.given: dict[str, Any] = {}
         self.schedules: dict[str, Any] = {}
         self.unreadable: set[str] = set()
+        self.zeros: list[Key] = []  # given as 0, which JSON takes for the default
         self.faults: list[Fault] = []
         self.warnings: list[str] = []
 
@@ -90,6 +105,14 @@ class _Reader:
         return f"{spelled} = {shown}{'' if name in self.given else ' (the default)'}"
 
     def _doubts(self, policy: Policy) -> Iterator[str]:
+        for key in self.zeros:
+            unused = key.name == "cooldown" and None not in (
+                policy.scale_out_cooldown,
+                policy.scale_in_cooldown,
+            )
+            if (value := getattr(policy, key.name)) and not unused:
+                fix = _FOR_ZERO.get(key.name, "write at least 1, or leave it out")
+                yield f"{key.in_json} = 0 means the default, which is {value}; {fix}"
         for key in KEYS:
             value = getattr(policy, key.name)
             if "percentage" in key.name and value and value < 1:
@@ -133,35 +156,69 @@ def sherpa_keys(meta: Mapping[str, str] | None) -> list[str]:
     return sorted(name for name in meta or () if name.strip().lower().startswith(_PREFIX))
 
 
-def from_meta(meta: Mapping[str, str]) -> Parsed:
-    reader = _Reader(lambda key: key.in_meta)
+def misplaced(meta: Mapping[str, str] | None, where: str) -> tuple[str, ...]:
+    """Warnings for policy keys in a meta that is not a group's."""
+    fix = "where it has no effect; move it to the group's meta"
+    return tuple(sizes.first_few(f"{quoted(key)} is in {where}, {fix}" for key in sherpa_keys(meta)))
+
+
+def _unknown(names: Iterable[str], noun: str, known: Collection[str]) -> list[str]:
+    return sizes.first_few(f"{quoted(n)} is not a policy {noun}{did_you_mean(n, known, 0)}" for n in names)
+
+
+def _refused(problem: str) -> Parsed:
+    return Parsed(faults=(Fault("policy", problem),))
+
+
+def from_job(metas: Mapping[str, Mapping[str, str]]) -> dict[str, Parsed]:
+    """By group, from the `sherpa_` keys of each group that has any."""
+    problem = sizes.excess(metas.values(), sizes.JOB)
+    return {group: from_meta(meta, problem) for group, meta in metas.items()}
+
+
+def from_meta(meta: Mapping[str, str], too_large: str | None = None) -> Parsed:
+    reader, unknown = _Reader(lambda key: key.in_meta), []
     names = {typed: typed.strip().lower() for typed in sherpa_keys(meta)}
+    enabled = "sherpa_enabled" in names.values()
+    if problem := too_large or sizes.excess([{typed: meta[typed] for typed in names}], sizes.POLICY):
+        return _refused(problem) if enabled else Parsed(warnings=(problem,))
     for typed, name in names.items():
         if key := _IN_META.get(name):
             reader.read(reader.given, key.name, key.in_meta, meta[typed], key.read)
         elif name.startswith(_SCHEDULE) and (label := name.removeprefix(_SCHEDULE)):
             reader.read(reader.schedules, label, name, meta[typed], partial(read_schedule, label))
         else:
-            known = [*_IN_META, f"{_SCHEDULE}<name>"]
-            reader.warnings.append(f"{quoted(typed)} is not a policy key{did_you_mean(name, known, 0)}")
-    if "sherpa_enabled" in names.values():
+            unknown.append(typed)
+    reader.warnings += _unknown(unknown, "key", _META_KEYS)
+    if enabled:
         return reader.finish()
     if names:
         reader.warnings.append('the group has sherpa_ keys but no policy; add sherpa_enabled = "true"')
     return Parsed(warnings=tuple(reader.warnings))
 
 
+def from_groups(documents: Mapping[str, object]) -> dict[str, Parsed]:
+    """By group, from JSON. Raises ValueError if they are too large for one job."""
+    if problem := sizes.excess(documents.values(), sizes.JOB):
+        raise ValueError(problem)
+    return {group: from_json(document) for group, document in documents.items()}
+
+
 def from_json(document: object) -> Parsed:
     if not isinstance(document, dict):
-        return Parsed(faults=(Fault("policy", "a policy must be a JSON object"),))
-    reader = _Reader(lambda key: key.in_json)
+        return _refused("a policy must be a JSON object")
+    if problem := sizes.excess([document], sizes.POLICY):
+        return _refused(problem)
+    reader, unknown = _Reader(lambda key: key.in_json), []
     extras: dict[str, Any] = {}
     for typed, raw in document.items():
         name = typed.strip().lower()
         key = _IN_JSON.get(name)
-        if raw is None or (key and key.name in _ZERO_MEANS_DEFAULT and str(raw).strip() in ("0", "0.0")):
+        if raw is None:
             continue
-        if key:
+        if key and key.name in _ZERO_MEANS_DEFAULT and str(raw).strip() in ("0", "0.0"):
+            reader.zeros += [key] * (document.keys() != _SENT_BY_0_4_2)
+        elif key:
             reader.read(reader.given, key.name, key.in_json, raw, key.read)
         elif name == "scaletozero":
             reader.read(extras, name, "ScaleToZero", raw, values.boolean)
@@ -172,8 +229,8 @@ def from_json(document: object) -> Parsed:
         elif name == "schedules":
             reader.faults.append(Fault("Schedules", "Schedules must be an object that maps names to text"))
         else:
-            known = [*(key.in_json for key in KEYS), "ScaleToZero", "Schedules"]
-            reader.warnings.append(f"{quoted(typed)} is not a policy field{did_you_mean(typed, known, 0)}")
+            unknown.append(typed)
+    reader.warnings += _unknown(unknown, "field", _JSON_FIELDS)
     if extras.get("scaletozero"):
         reader.given.setdefault("min_count", 0)
     if not (reader.given or reader.schedules or reader.faults):
@@ -190,14 +247,14 @@ def from_request(document: object, group: str | None) -> dict[str, Parsed]:
     documents = {group: document} if group else document
     if not isinstance(documents, dict) or not (group or any(isinstance(d, dict) for d in documents.values())):
         raise ValueError("a job's policies must map group names to policies; for one policy, name its group")
-    policies, faults = {name: from_json(one) for name, one in documents.items()}, []
+    policies, faults = {group: from_json(document)} if group else from_groups(documents), []
     for name, parsed in policies.items():
         # Sherpa 0.4.2's client sends an empty file as false and zeros.
         problem = parsed.problem or ("" if any(documents[name].values()) else "the policy is empty")
         if problem:
             faults.append(problem if group else f"group {quoted(name)}: {problem}")
     if faults:
-        raise ValueError("; ".join(faults))
+        raise ValueError("; ".join(sizes.first_few(faults)))
     return policies
 
 

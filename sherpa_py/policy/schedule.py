@@ -1,19 +1,17 @@
 """Recurring periods with their own min and max."""
 
-from datetime import datetime
-from functools import lru_cache
-from math import inf
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+import re
+from functools import cache
+from zoneinfo import available_timezones
 
-from cronsim import CronSim, CronSimError
 from msgspec import Struct
 
+from sherpa_py.policy.cron import latest_start, read_cron
 from sherpa_py.support import values
 from sherpa_py.support.text import did_you_mean, quoted
 
 _EXAMPLE = "cron=0 8 * * MON-FRI; for=10h; tz=Europe/Berlin; min=5"
 _PARTS = ("cron", "for", "tz", "min", "max", "force")
-_HOUR = 3600
 
 
 class Schedule(Struct, frozen=True):
@@ -28,37 +26,8 @@ class Schedule(Struct, frozen=True):
 
     def ends(self, now: float) -> float | None:
         """When the period that holds `now` ends, or None between periods."""
-        earliest = now - self.lasts
-        for hour in range(int(now // _HOUR), int(earliest // _HOUR) - 1, -1):
-            begun = [start for start in _starts(self.cron, self.zone, hour) if earliest < start <= now]
-            if begun:
-                return begun[-1] + self.lasts
-            if _previous_start(self.cron, self.zone, hour) <= earliest:
-                break
-        return None
-
-
-@lru_cache(maxsize=8192)
-def _starts(cron: str, zone: str, hour: int) -> tuple[float, ...]:
-    """The starts within one hour since the epoch.
-
-    The search begins two hours early: a start that a clock change skips is moved to the end of the gap,
-    and is only found from before it.
-    """
-    starts = []
-    for start in CronSim(cron, datetime.fromtimestamp((hour - 2) * _HOUR, ZoneInfo(zone))):
-        if start.timestamp() >= (hour + 1) * _HOUR:
-            break
-        if start.timestamp() >= hour * _HOUR:
-            starts.append(start.timestamp())
-    return tuple(starts)
-
-
-@lru_cache(maxsize=8192)
-def _previous_start(cron: str, zone: str, hour: int) -> float:
-    """No start before `hour` is later than this, clock changes allowed for."""
-    before = next(CronSim(cron, datetime.fromtimestamp(hour * _HOUR, ZoneInfo(zone)), reverse=True), None)
-    return before.timestamp() + 2 * _HOUR if before else -inf
+        end = latest_start(self.cron, self.zone, int(now // 60)) + self.lasts
+        return end if end > now else None
 
 
 def read_schedule(name: str, raw: object) -> Schedule:
@@ -84,7 +53,7 @@ def read_schedule(name: str, raw: object) -> Schedule:
         schedule = Schedule(
             name,
             source,
-            _cron(parts[label := "cron"]),
+            read_cron(parts[label := "cron"]),
             _length(parts[label := "for"]),
             _zone(parts.get(label := "tz", "UTC")),
             values.count(parts[label]) if (label := "min") in parts else None,
@@ -98,19 +67,6 @@ def read_schedule(name: str, raw: object) -> Schedule:
     return schedule
 
 
-def _cron(expression: str) -> str:
-    fix = "write five fields: minute, hour, day of month, month, day of week"
-    if len(expression.split()) != 5:
-        raise ValueError(fix)
-    try:
-        starts = CronSim(expression, datetime.fromtimestamp(0, ZoneInfo("UTC")))
-    except CronSimError as error:
-        raise ValueError(f"{str(error).lower()}; {fix}") from None
-    if next(starts, None) is None:
-        raise ValueError("it matches no date")
-    return expression
-
-
 def _length(raw: str) -> float:
     lasts = values.seconds(raw)
     if not 0 < lasts <= 366 * 86400:
@@ -118,12 +74,13 @@ def _length(raw: str) -> float:
     return lasts
 
 
+@cache
+def _zones() -> dict[str, str]:
+    return {zone.lower(): zone for zone in available_timezones()}
+
+
 def _zone(name: str) -> str:
-    try:
-        return ZoneInfo(name).key
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        known = available_timezones()
-        for zone in known:
-            if zone.lower() == name.lower():
-                return zone
-        raise ValueError(f"name a time zone such as Europe/Berlin{did_you_mean(name, known)}") from None
+    # ZoneInfo takes a name for a path or a module to import, so it gets only names from its own list.
+    if zone := _zones().get(re.sub("^(posix|right)/", "", name.lower())):
+        return zone
+    raise ValueError(f"name a time zone such as Europe/Berlin{did_you_mean(name, _zones().values())}")

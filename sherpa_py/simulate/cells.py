@@ -20,11 +20,11 @@ _MULTIPLES = {"": 1, "k": 1e3, "K": 1e3, "M": 1e6, "Mil": 1e6, "Bil": 1e9}
 _BARE = re.compile(r"\d{1,20}([.,]\d+)?([eE]\+?\d\d?)?")
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?")
 _CLOCK = re.compile(
-    r"(\d\d?):(\d\d)(?::(\d\d)([.,]\d+)?)?\s*(?:([ap])\.?m\.?)?\s*(?:utc|gmt)?\s*(z|[+-][\d:]+)?"
+    r"(\d\d?):(\d\d)(?::(\d\d)([.,]\d+)?)?\s*+(?:([ap])\.?m\.?)?\s*+(?:utc|gmt)?\s*+(z|[+-][\d:]+)?"
 )
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"(\d{1,4}|[a-z]{3,9})([-/. ]) ?(\d\d?|[a-z]{3,9})[-/.,]? ?(?<=\D)(\d{1,4})(?:(?:t|,? +(?:at )?|:)(.+))?"
+    r"(\d{1,4}|[a-z]{3,9})([-/. ]) ?(\d\d?|[a-z]{3,9})[-/.,]? ?(?<=\D)(\d{1,4})(?:(?:t|,? ++(?:at )?|:)(.+))?"
 )
 _AMOUNT = re.compile(r"([+-]?[.,]?\d[\d.,]*(?:[eE][+-]?\d+)?) ?(Mil|Bil|[kKM](?![a-zA-Z]))? ?([a-zA-Z/]*|%)")
 _GROUPING = re.compile(r"(?<=\d)[\s'\N{RIGHT SINGLE QUOTATION MARK}_](?=\d{3}(?!\d))")

@@ -40,13 +40,18 @@ def read_trace(data: bytes, column: str | None = None, day_first: bool | None = 
     index = _load_column(header, rows, clocks, column)
 
     # A gap may be a row that is missing or one whose load is; both are bridged.
-    rows = [(line, cells) for line, cells in rows if not is_gap(cells[index])]
+    rows = [(line, cells) for line, cells in rows if not is_gap(_at(cells, index))]
     if len(rows) < 2:
         raise ValueError(f"it has fewer than two samples; {_SHAPE}")
-    stamps = [(line, " ".join(cells[i] for i in clocks)) for line, cells in rows]
+    stamps = [(line, " ".join(_at(cells, i) for i in clocks)) for line, cells in rows]
     times = read_times(stamps, day_first)
     loads = read_amounts([(line, cells[index]) for line, cells in rows], delimiter)
     return _ordered(sorted(zip(times, stamps, loads, strict=True)))
+
+
+def _at(cells: Sequence[str], index: int) -> str:
+    """Short rows are not padded: one very wide row would make every other as large."""
+    return cells[index] if index < len(cells) else ""
 
 
 def _decoded(data: bytes) -> str:
@@ -99,7 +104,7 @@ def _is_data(cells: Sequence[str]) -> bool:
 
 
 def _split(rows: list[Row]) -> tuple[list[str], list[Row]]:
-    """The columns' names, empty where there are none, and the rows below them at one width."""
+    """The columns' names, empty where there are none, and the rows below them."""
     first = next((i for i, (_, cells) in enumerate(rows) if _is_data(cells)), None)
     if first is None:
         if not rows:
@@ -119,7 +124,6 @@ def _split(rows: list[Row]) -> tuple[list[str], list[Row]]:
                 f"line {line}: it has {len(cells)} cells under {width} headings; "
                 "name every column, and put quotes around numbers that hold a comma"
             )
-        cells += [""] * (width - len(cells))
     return header or [""] * width, rows
 
 
@@ -146,7 +150,10 @@ def _load_column(
     header: Sequence[str], rows: Sequence[Row], clocks: Sequence[int], wanted: str | None
 ) -> int:
     others = [i for i in range(len(header)) if i not in clocks]
-    numeric = [i for i in others if any(is_amount(cells[i]) for _, cells in rows)]
+    seen = set(clocks)
+    for _, cells in rows:
+        seen.update(i for i, cell in enumerate(cells) if i not in seen and is_amount(cell))
+    numeric = [i for i in others if i in seen]
     names = ", ".join(quoted(header[i]) if header[i] else str(i + 1) for i in numeric[:20])
     if wanted is None:
         if len(numeric) == 1:

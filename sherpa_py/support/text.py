@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import islice, pairwise
 
 
 def printable(text: str) -> str:
@@ -19,9 +21,25 @@ def quoted(value: object, limit: int = 80) -> str:
 
 def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.5) -> str:
     """A suggestion to append to a message, or nothing."""
-    by_folded = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word[:200].lower(), by_folded, n=1, cutoff=cutoff)
-    return f"; did you mean {quoted(by_folded[close[0]])}?" if close else ""
+    # difflib is slow enough for many mistakes to stall a server, so it only vets the best candidate.
+    word = word[:60].lower()
+    typed = _letters(word)
+
+    def shared(name: str) -> tuple[float, str]:
+        letters = _letters(name[:60])
+        return len(typed & letters) / (len(typed) + len(letters)), name
+
+    best = max(islice(known, 1000), key=shared, default=None)
+    if best is None or (cutoff and difflib.SequenceMatcher(None, best[:60].lower(), word).ratio() < cutoff):
+        return ""
+    return f"; did you mean {quoted(best)}?"
+
+
+@lru_cache(maxsize=2048)
+def _letters(word: str) -> frozenset[str]:
+    """Alone, and in pairs."""
+    padded = f" {word.lower()} "
+    return frozenset((*padded, *map("".join, pairwise(padded))))
 
 
 def plural(number: int, noun: str) -> str:

@@ -3,13 +3,16 @@
 import json
 import math
 import re
+from collections.abc import Mapping
 from typing import Any
 
 MAX_COUNT = 1_000_000
 MAX_SECONDS = 10 * 365 * 86400
 MAX_JSON_DEPTH = 32
+LONGEST_NUMBER = 100
+LONGEST_TEXT = 64 * 1024
 
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _UNITS |= {"day": 86400, "hour": 3600, "hr": 3600, "minute": 60, "min": 60, "second": 1, "sec": 1}
@@ -27,7 +30,7 @@ def boolean(raw: object) -> bool:
 
 
 def number(raw: object, fix: str = "write a number, such as 100 or 0.5") -> float:
-    typed = str(raw).strip()
+    typed = _within(LONGEST_NUMBER, str(raw).strip())
     if _THOUSANDS.fullmatch(typed):
         raise ValueError("the comma could mark thousands or decimals; leave it out or write a point")
     if not _NUMBER.fullmatch(typed) or not math.isfinite(value := float(typed.replace(",", "."))):
@@ -55,9 +58,7 @@ def percentage(raw: object) -> float:
 
 def seconds(raw: object) -> float:
     fix = "write seconds, or a duration such as 90s, 3m or 1h30m"
-    typed = str(raw).strip().lower()
-    if len(typed) > 100:
-        raise ValueError(fix)
+    typed = _within(LONGEST_NUMBER, str(raw).strip().lower())
     if typed and not _DURATION_PART.sub("", typed) and not _NUMBER.fullmatch(typed):
         value = 0.0
         for amount, unit in _DURATION_PART.findall(typed):
@@ -75,14 +76,24 @@ def seconds(raw: object) -> float:
 def text(raw: object) -> str:
     if isinstance(raw, bool) or not isinstance(raw, str | int):
         raise ValueError("write text")
-    return str(raw).strip()
+    return _within(LONGEST_TEXT, str(raw).strip())
+
+
+def _within(limit: int, typed: str) -> str:
+    if len(typed) > limit:
+        raise ValueError(f"a value is over the limit of {limit:,} characters; shorten it")
+    return typed
 
 
 def json_document(raw: bytes | str) -> Any:
     """Parse JSON in any Unicode encoding, with or without a byte order mark."""
     too_deep = f"the JSON is nested more than {MAX_JSON_DEPTH} levels deep"
     try:
-        document = json.loads(raw, object_pairs_hook=_without_conflicts)
+        document = json.loads(
+            raw,
+            object_pairs_hook=_without_conflicts,
+            parse_int=lambda digits: int(_within(LONGEST_NUMBER, digits)),
+        )
     except RecursionError:
         raise ValueError(too_deep) from None
     except UnicodeDecodeError:
@@ -110,7 +121,7 @@ def json_document(raw: bytes | str) -> Any:
     return document
 
 
-def folded(document: dict[str, Any]) -> dict[str, Any]:
+def folded(document: Mapping[str, Any]) -> dict[str, Any]:
     """The same object, for looking fields up in any letter case."""
     return {name.strip().lower(): value for name, value in document.items()}
 

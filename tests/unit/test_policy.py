@@ -247,3 +247,27 @@ def test_of_overlapping_schedules_the_highest_wins():
     always = "cron=* * * * *; for=1h"
     keys = {"schedule_a": f"{always}; min=1; max=4", "schedule_b": f"{always}; min=3; max=3"}
     assert bounds_at("2027-01-01T00:00Z", **keys) == (3, 4)
+
+
+@pytest.mark.parametrize(
+    ("fields", "warning"),
+    [
+        ({"ScaleToZero": True, "MaxCount": 0}, "MaxCount = 0 means the default, which is 10"),
+        ({"MinCount": 0}, 'which is 2; write "ScaleToZero": true'),
+        ({"cooldown": "0"}, 'which is 180; write "0s"'),
+        ({"ScaleInCount": 0}, "ScaleInCount = 0 means the default, which is 1"),
+        ({"ScaleOutCount": 0.0}, "ScaleOutCount = 0 means the default, which is 1"),
+    ],
+)
+def test_a_zero_that_means_the_default_is_pointed_out(fields, warning):
+    (said,) = from_json({"Enabled": True} | fields).warnings
+    assert warning in said
+
+
+def test_zeros_that_nobody_typed_or_that_hold_are_not():
+    sent = dict.fromkeys(("Cooldown", "MaxCount", "MinCount", "ScaleOutCount", "ScaleInCount"), 0)
+    sent |= {f"Scale{way}{of}PercentageThreshold": None for way in ("In", "Out") for of in ("CPU", "Memory")}
+    assert not from_json(sent | {"Enabled": True, "ExternalChecks": None}).warnings
+    for keys in ({"target_cpu_percentage": 70}, {"scale_in_cpu_percentage_threshold": 20}):
+        stored = to_json(from_meta(policy(min_count=0, cooldown=0, **keys)).policy)
+        assert not from_json(stored).warnings

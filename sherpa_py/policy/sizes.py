@@ -1,0 +1,48 @@
+"""How large policies may be. They are read on the loop that scales every job, so each cost has a bound."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping
+from itertools import islice
+from typing import Any, NamedTuple
+
+from sherpa_py.support import values
+
+MOST_CHECKS = 200
+MOST_MESSAGES = 10
+
+
+class Size(NamedTuple):
+    groups: int
+    keys: int
+    schedules: int
+    characters: int
+
+
+POLICY = Size(groups=1, keys=500, schedules=200, characters=256 * 1024)
+JOB = Size(groups=1000, keys=10_000, schedules=1000, characters=1024 * 1024)
+
+
+def excess(policies: Collection[Any], limit: Size) -> str | None:
+    """The limit that these policies, in meta or in JSON, are over."""
+    what = "the policy has" if limit is POLICY else "the job's policies have"
+    documents = [policy for policy in policies if isinstance(policy, Mapping)]
+    for unit, most in zip(Size._fields, limit, strict=True):
+        if (size := len(policies) if unit == "groups" else sum(_size(d, unit) for d in documents)) > most:
+            return f"{what} {size:,} {unit}, and the limit is {most:,}; remove some"
+    return None
+
+
+def _size(policy: Mapping[str, Any], unit: str) -> int:
+    if unit == "keys":
+        return len(policy)
+    if unit == "characters":
+        return len(json.dumps(dict(policy), ensure_ascii=False, separators=(",", ":")))
+    in_meta = sum(name.startswith("sherpa_schedule_") for name in values.folded(policy))
+    in_json = (v for name, v in policy.items() if name.strip().lower() == "schedules" and isinstance(v, dict))
+    return in_meta + sum(map(len, in_json))
+
+
+def first_few(messages: Iterable[str]) -> list[str]:
+    """The rest are never worked out."""
+    few = list(islice(messages, MOST_MESSAGES + 1))
+    return few[:MOST_MESSAGES] + ["more of the same kind are not shown"] * (len(few) > MOST_MESSAGES)
