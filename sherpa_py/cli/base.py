@@ -8,7 +8,7 @@ import click
 from sherpa_py.support import values
 from sherpa_py.support.text import quoted
 
-EXIT_FAULTS, EXIT_USAGE, EXIT_FAILED = 1, 64, 70
+EXIT_FAULTS, EXIT_USAGE, EXIT_FAILED, EXIT_NOT_YET = 1, 64, 70, 75
 
 GLOBAL_OPTIONS = {
     "addr": "The Sherpa server's address (SHERPA_ADDR; default http://127.0.0.1:8000).",

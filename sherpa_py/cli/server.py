@@ -5,15 +5,19 @@ from typing import Any
 
 import click
 
-from sherpa_py.cli.base import GLOBAL_OPTIONS, Command
+from sherpa_py.cli.base import EXIT_NOT_YET, GLOBAL_OPTIONS, Command, Failure
 from sherpa_py.cli.flags import SERVER_FLAGS
-from sherpa_py.support.endpoint import variable_of
+from sherpa_py.support.endpoint import NotYetError, variable_of
 from sherpa_py.support.text import did_you_mean
 
 _KNOWN_VARIABLES = {
     *(str(option.envvar) for option in SERVER_FLAGS),
     *map(variable_of, (*GLOBAL_OPTIONS, "api-token", "metric-provider-prometheus-token")),
 }
+
+
+class _TryAgain(Failure):
+    exit_code = EXIT_NOT_YET
 
 
 @click.command(
@@ -36,8 +40,10 @@ def server(**flags: Any) -> None:
     stderr = configure_logs(
         flags["log_level"], flags["log_format"], flags["log_use_color"], flags["log_enable_dev"]
     )
-    settings = server_settings(flags, os.environ)
-    for name in sorted(os.environ.keys() - _KNOWN_VARIABLES):
-        if name.startswith("SHERPA_"):
+    try:
+        settings = server_settings(flags, os.environ)
+        for name in sorted(n for n in os.environ.keys() - _KNOWN_VARIABLES if n.startswith("SHERPA_")):
             structlog.get_logger().warning(f"{name} is not a setting{did_you_mean(name, _KNOWN_VARIABLES)}")
-    run(settings, os.environ, stderr)
+        run(settings, os.environ, stderr)
+    except NotYetError as error:
+        raise _TryAgain(str(error)) from None

@@ -34,7 +34,7 @@ from sherpa_py.store.consul import ConsulBackend
 from sherpa_py.store.consul_api import ConsulApi
 from sherpa_py.store.local import FileBackend, MemoryBackend, copy_of_file
 from sherpa_py.store.records import CURRENT
-from sherpa_py.support.endpoint import SettingError
+from sherpa_py.support.endpoint import NotYetError, SettingError
 from sherpa_py.support.sessions import async_session
 from sherpa_py.support.tasks import first_of
 from sherpa_py.web.access import LOOPBACK_ONLY, is_loopback
@@ -135,7 +135,8 @@ async def _listen(engine: Engine, settings: ServerSettings, stack: AsyncExitStac
     try:
         await listener.open(host, port)
     except (OSError, UnicodeError) as error:
-        raise SettingError(f"can't listen on {address} (--bind-addr, --bind-port): {error}") from None
+        fault = NotYetError if isinstance(error, OSError) else SettingError
+        raise fault(f"can't listen on {address} (--bind-addr, --bind-port): {error}") from None
     nomad = settings.nomad
     log.info(
         "started",

@@ -17,6 +17,10 @@ class SettingError(Exception):
     """A flag or variable that can't be used. The message names it."""
 
 
+class NotYetError(SettingError):
+    """The setting may be right, and its file or port not ready, so a later start may work."""
+
+
 class Setting(NamedTuple):
     name: str
     value: str | None = None
@@ -96,7 +100,7 @@ def secret(given: Setting, file: Setting | None = None) -> str | None:
     if not token and file and file.value:
         name, token = file.name, _read(file).decode("utf-8-sig", "replace").strip()
         if not token:
-            raise SettingError(f"{name} is {quoted(file.value, 300)}, which is empty")
+            raise NotYetError(f"{name} is {quoted(file.value, 300)}, which is empty")
     if token and not re.fullmatch(r"[!-~]+", token):
         raise SettingError(f"{name} holds a space or a character that a token can't have")
     return token or None
@@ -106,7 +110,7 @@ def _read(setting: Setting) -> bytes:
     try:
         return Path(setting.value or "").read_bytes()
     except OSError as error:
-        raise SettingError(f"{setting.name} is {quoted(setting.value, 300)}: {error.strerror}") from None
+        raise NotYetError(f"{setting.name} is {quoted(setting.value, 300)}: {error.strerror}") from None
 
 
 def client_tls(
@@ -124,7 +128,7 @@ def client_tls(
         # OpenSSL wants hashed names in a folder; HashiCorp's tools read every file.
         files = sorted(path for path in Path(ca_folder.value).rglob("*") if path.is_file())
         if not files:
-            raise SettingError(f"{ca_folder.name} is {quoted(ca_folder.value, 300)}: no files are in there")
+            raise NotYetError(f"{ca_folder.name} is {quoted(ca_folder.value, 300)}: no files are in there")
         _trust(context, ca_folder.name, files)
     elif url.startswith("https"):
         context.load_default_certs()
@@ -137,24 +141,24 @@ def client_tls(
 
 def _trust(context: ssl.SSLContext, name: str, files: list[Path]) -> None:
     for file in files:
-        _read(Setting(name, str(file)))
+        fault = SettingError if _read(Setting(name, str(file))).strip() else NotYetError
         try:
             context.load_verify_locations(file)
         except ssl.SSLError:
-            raise SettingError(f"{name}: {quoted(file, 300)} holds no PEM certificate") from None
+            raise fault(f"{name}: {quoted(file, 300)} holds no PEM certificate") from None
 
 
 def load_identity(context: ssl.SSLContext, cert: Setting, key: Setting) -> None:
     if not cert.value and not key.value:
         return
-    for setting in (cert, key):
-        if setting.value:
-            _read(setting)
     if not cert.value or not key.value:
         raise SettingError(f"{cert.name} and {key.name} go together; set both")
+    for setting in (cert, key):
+        _read(setting)
     try:
         context.load_cert_chain(cert.value, key.value, password="")
     except ssl.SSLError:
-        raise SettingError(
+        # Whatever renews them writes one before the other.
+        raise NotYetError(
             f"{cert.name} and {key.name} are not a PEM certificate and its unencrypted key"
         ) from None

@@ -13,7 +13,7 @@ import pytest
 
 from devcluster.jobs import group, job, policy
 from devcluster.process import free_port, wait_until
-from devcluster.sherpa import COMMAND, Sherpa
+from devcluster.sherpa import COMMAND, Sherpa, run_cli
 from devcluster.tls import Certificates
 
 ROOT = Path(__file__).parents[2]
@@ -87,3 +87,35 @@ def test_idle_connections_leave_room_for_scaling_and_commands(nomad, namespace, 
     nomad.run(job("shop", group("web", 0, policy(min_count=1))), namespace).wait_for_count(1)
     assert sherpa.stop() == 0
     assert sherpa.log.count("to make room") == 1 and "Traceback" not in sherpa.log
+
+
+@pytest.mark.parametrize(
+    ("env", "named"),
+    [
+        ({}, "--bind-port"),
+        ({"SHERPA_API_TOKEN_FILE": "/absent"}, "--api-token-file"),
+        ({"SHERPA_API_TOKEN_FILE": "/dev/null"}, "empty"),
+        ({"NOMAD_CACERT": "/absent.pem"}, "NOMAD_CACERT"),
+        ({"NOMAD_CACERT": "/dev/null"}, "NOMAD_CACERT"),
+        ({"NOMAD_CAPATH": "/absent"}, "NOMAD_CAPATH"),
+        (
+            {"SHERPA_STORAGE_CONSUL_ENABLED": "1", "CONSUL_HTTP_TOKEN_FILE": "/absent"},
+            "CONSUL_HTTP_TOKEN_FILE",
+        ),
+        ({"SHERPA_TLS_CERT_PATH": "/absent", "SHERPA_TLS_CERT_KEY_PATH": "/absent"}, "--tls-cert-path"),
+        ({"NOMAD_CLIENT_CERT": "/dev/null", "NOMAD_CLIENT_KEY": "/dev/null"}, "NOMAD_CLIENT_KEY"),
+    ],
+)
+def test_systemd_tries_again_after_what_a_later_start_may_mend(env, named, tmp_path):
+    nowhere = f"http://127.0.0.1:{free_port()}"
+    safe = {"NOMAD_ADDR": nowhere, "CONSUL_HTTP_ADDR": nowhere, "STATE_DIRECTORY": str(tmp_path)}
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = run_cli("server", "--bind-port", taken.getsockname()[1], env=safe | env)
+    assert (done.returncode, done.stderr.count("\n"), named in done.stderr) == (75, 1, True), done.stderr
+    unit = (ROOT / "systemd/sherpa.service").read_text()
+    assert re.findall(r"^Restart(?:PreventExitStatus)?=(.*)", unit, re.M) == ["always", "64"]
+
+
+def test_other_commands_take_a_missing_file_for_a_usage_error():
+    env = {"SHERPA_ADDR": f"http://127.0.0.1:{free_port()}", "SHERPA_API_TOKEN_FILE": "/absent"}
+    assert run_cli("status", env=env).returncode == 64
