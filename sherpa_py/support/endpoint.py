@@ -66,7 +66,7 @@ class Endpoint:
 def address(setting: Setting, default: str = "", scheme: str = "http") -> tuple[str, dict[str, str]]:
     """A URL without its credentials, and those as a header."""
     raw = setting.value or default
-    shown = quoted(re.sub(r"[^/]*@", "", raw))
+    shown = quoted(re.sub(r"(?<![^/])[^/]*@", "", raw))
     try:
         parts = urlsplit(raw if "://" in raw else f"{scheme}://{raw}")
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -84,7 +84,7 @@ def basic_auth(credentials: str | None) -> dict[str, str]:
     if not credentials:
         return {}
     pair = credentials if ":" in credentials else f"{credentials}:"
-    return {"Authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"}
+    return {"Authorization": f"Basic {base64.b64encode(pair.encode(errors='surrogateescape')).decode()}"}
 
 
 def flag(setting: Setting, default: bool) -> bool:
