@@ -12,9 +12,11 @@ import click
 from benchmarks.faults.faults import KINDS, Fault, deal
 from benchmarks.faults.run import Outcome, run_cluster
 from benchmarks.faults.sabotage import SABOTAGES
+from benchmarks.faults.surroundings import SURROUNDINGS
 from benchmarks.faults.wires import Step
 
 SIGNALS = {"restart": "SIGTERM", "kill": "SIGKILL"}
+EVERY_KIND = [*KINDS, *SURROUNDINGS]
 
 
 @click.command()
@@ -24,7 +26,7 @@ SIGNALS = {"restart": "SIGTERM", "kill": "SIGKILL"}
 @click.option("--faults", default=100, type=click.IntRange(0), show_default=True)
 @click.option("--takeovers", default=0, type=click.IntRange(0), help="Also time so many, for each signal.")
 @click.option("--clusters", default=4, type=click.IntRange(1), show_default=True, help="Run side by side.")
-@click.option("--kind", "kinds", multiple=True, type=click.Choice(list(KINDS)), help="Only these kinds.")
+@click.option("--kind", "kinds", multiple=True, type=click.Choice(EVERY_KIND), help="Only these kinds.")
 @click.option("--step", "steps", multiple=True, type=click.Choice([s.value for s in Step]), help="Only here.")
 @click.option("--without", type=click.Choice(list(SABOTAGES)), help="Take a safeguard out of the servers.")
 def main(
@@ -38,7 +40,7 @@ def main(
 ) -> None:
     """Inject faults into clusters of three Sherpa servers. Exits with 1 after a violation."""
     at = [Step(step) for step in steps or Step if not (without == "intent" and step.startswith("intent"))]
-    plan = deal(seed, faults, kinds or list(KINDS), at) if at else []
+    plan = deal(seed, faults, kinds or (list(KINDS) if steps else EVERY_KIND), at)
     plan += [Fault(kind, None) for kind in SIGNALS for _ in range(takeovers)]
     if not plan:
         raise click.UsageError("these options leave no fault to inject")

@@ -30,6 +30,15 @@ class Scaling:
 
     group: str
     event_id: str
+    reason: str = ""
+
+
+class Span(NamedTuple):
+    """A time in which the metric source said nothing that could be relied on."""
+
+    began: int
+    ended: int
+    how: str
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,8 @@ class History:
     versions: dict[int, Version] = field(default_factory=dict)
     scalings: dict[int, Scaling] = field(default_factory=dict)  # by time, which is that of their version
     releases: list[int] = field(default_factory=list)  # those that Nomad accepted
+    failed: frozenset[int] = frozenset()  # the versions whose deployment failed
+    blind: list[Span] = field(default_factory=list)
 
 
 class Violation(NamedTuple):
@@ -82,7 +93,7 @@ def changes(history: History) -> list[Change]:
 
 def violations(history: History, events: Sequence[Completed]) -> list[Violation]:
     steps = changes(history)
-    found = (*_releases(history), *_steps(history.rules, steps), *_records(steps, events))
+    found = (*_releases(history), *_steps(history, steps), *_records(steps, events))
     return [Violation(kind, f"{history.job}: {text}") for kind, text in found]
 
 
@@ -97,17 +108,27 @@ def _releases(history: History) -> Iterator[Violation]:
         yield Violation("reverted", f"release {release} was accepted, and no version holds it")
 
 
-def _steps(rules: Rules, steps: Sequence[Change]) -> Iterator[Violation]:
+def _is_retry(history: History, step: Change) -> bool:
+    """The same count may be sent again only to have Nomad replace what a failed deployment left."""
+    scaling = history.scalings.get(step.time)
+    return bool(scaling and scaling.reason == "retry_placement" and step.version - 1 in history.failed)
+
+
+def _steps(history: History, steps: Sequence[Change]) -> Iterator[Violation]:
+    rules = history.rules
     last: dict[str, int] = {}
     for step in steps:
         what = f"version {step.version} took {step.group} from {step.before} to {step.after}"
-        if step.before == step.after:
+        if step.before == step.after and not _is_retry(history, step):
             yield Violation("stale", f"version {step.version} was made by a call that changed nothing")
         elif not rules.floor <= step.after <= rules.ceiling:
             yield Violation("bounds", f"{what}, outside {rules.floor} to {rules.ceiling}")
         if step.group in last and (gap := (step.time - last[step.group]) / SECOND) < rules.cooldown:
             yield Violation("cooldown", f"{what} {gap:.2f} s into a cooldown of {rules.cooldown} s")
         last[step.group] = step.time
+        for span in history.blind:
+            if step.after < step.before and span.began <= step.time <= span.ended:
+                yield Violation("blind", f"{what} while the metric source was broken ({span.how})")
 
 
 def _records(steps: Sequence[Change], events: Sequence[Completed]) -> Iterator[Violation]:

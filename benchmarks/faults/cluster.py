@@ -15,6 +15,8 @@ from devcluster.nomad import Nomad
 from devcluster.process import wait_until
 from devcluster.sherpa import Sherpa
 
+PATIENCE = 120  # seconds after which scaling has not resumed
+
 
 @dataclass(frozen=True)
 class Replica:
@@ -26,7 +28,7 @@ class Replica:
         """It holds the lock, has loaded the store, and serves the leader's routes."""
         try:
             return self.sherpa.leads() and self.sherpa.request("GET", "/v1/status", allow_redirects=False).ok
-        except requests.ConnectionError:
+        except (requests.ConnectionError, requests.Timeout):
             return False
 
     def known_leader(self) -> str:

@@ -6,28 +6,31 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from itertools import product
 
-from benchmarks.faults.cluster import Cluster, Replica
-from benchmarks.faults.traffic import QUICK, SERVICES, Traffic
+from benchmarks.faults.cluster import PATIENCE, Cluster, Replica
+from benchmarks.faults.surroundings import SURROUNDINGS
+from benchmarks.faults.traffic import MOVING, QUICK, Traffic
 from benchmarks.faults.wires import Step, Trap
 from devcluster.process import Process, wait_until
 
-PATIENCE = 120  # seconds after which scaling has not resumed
 OUTAGE = 12  # longer than the lease, and than any call's time limit
 
 
 @dataclass(frozen=True)
 class Fault:
     kind: str
-    step: Step | None  # None: at any moment, to time the takeover
+    step: Step | None  # None: at any moment, for a fault in the surroundings or to time the takeover
     job: str = ""
     late: bool = False  # the held message arrives only once scaling has resumed
-    harsh: bool = False  # a cut is silent, and an agent stays down past the lease
+    harsh: bool = False  # a cut is silent, an agent stays down past the lease, or a jump is of a month
+
+    @property
+    def timed(self) -> bool:
+        return not self.step and self.kind in KINDS
 
     def __str__(self) -> str:
         if not self.step:
-            return f"{self.kind}, timed"
+            return f"{self.kind}{', timed' * self.timed}{', harsh' * self.harsh}"
         return f"{self.kind} at {self.step} of {self.job}{', late' * self.late}{', harsh' * self.harsh}"
 
 
@@ -127,12 +130,13 @@ KINDS: dict[str, Callable[[Scene], Iterator[None]]] = {
 
 
 def deal(seed: int, number: int, kinds: Sequence[str], steps: Sequence[Step]) -> list[Fault]:
-    """Every kind comes at every step before any pair comes again."""
+    """Every kind comes at every step, or once if it has none, before any comes again."""
     chance = random.Random(seed)
-    pairs: list[tuple[str, Step]] = []
-    while len(pairs) < number:
-        pairs += chance.sample(list(product(kinds, steps)), len(kinds) * len(steps))
-    jobs = [*SERVICES, *QUICK]
+    deck = [(kind, step) for kind in kinds for step in (steps if kind in KINDS else [None])]
+    pairs: list[tuple[str, Step | None]] = []
+    while deck and len(pairs) < number:
+        pairs += chance.sample(deck, len(deck))
+    jobs = [*MOVING, *QUICK]
     return [
         Fault(kind, step, chance.choice(jobs), chance.random() < 0.5, chance.random() < 0.5)
         for kind, step in pairs[:number]
@@ -141,6 +145,10 @@ def deal(seed: int, number: int, kinds: Sequence[str], steps: Sequence[Step]) ->
 
 def inject(fault: Fault, cluster: Cluster, traffic: Traffic) -> float | None:
     """Returns the seconds that a takeover took. Raises TimeoutError if the cluster does not recover."""
+    if fault.kind in SURROUNDINGS:
+        SURROUNDINGS[fault.kind](cluster, traffic, fault.harsh)
+        traffic.wait_for_steps(*QUICK, timeout=PATIENCE)
+        return None
     trap = cluster.set_trap(fault.step, fault.job) if fault.step else None
     victim = cluster.caught_by(trap, PATIENCE) if trap else cluster.leader()
     scene = Scene(fault, cluster, traffic, victim, trap)

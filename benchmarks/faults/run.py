@@ -9,16 +9,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.faults.checks import Violation, changes, violations
-from benchmarks.faults.cluster import Cluster
-from benchmarks.faults.faults import PATIENCE, Fault, inject
+from benchmarks.faults.cluster import PATIENCE, Cluster
+from benchmarks.faults.faults import Fault, inject
 from benchmarks.faults.load import Gauges
-from benchmarks.faults.traffic import SERVICES, Traffic
+from benchmarks.faults.traffic import MOVING, SERVICES, Traffic
 from devcluster.consul import Consul
 from devcluster.nomad import Nomad
 from devcluster.process import wait_until
-from devcluster.sherpa import COMMAND, Sherpa
+from devcluster.sherpa import Sherpa
 
 SERVERS = 3
+PROJECT = Path(__file__).resolve().parents[2]
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Outcome:
 
 def run_cluster(folder: Path, seed: str, faults: Sequence[Fault], without: str | None) -> Outcome:
     outcome = Outcome()
-    command = (sys.executable, Path(__file__).with_name("sabotage.py"), without) if without else COMMAND
+    command = (sys.executable, "-m", "benchmarks.faults.launcher", *filter(None, [without]))
     with ExitStack() as stack:
         consul = stack.enter_context(Consul(folder / "consul", dev=False))
         nomad = stack.enter_context(Nomad(folder / "nomad", dev=False))
@@ -40,17 +41,17 @@ def run_cluster(folder: Path, seed: str, faults: Sequence[Fault], without: str |
 
         def launch(env: dict[str, str]) -> Sherpa:
             own = folder / f"sherpa{len(cluster.replicas)}"
-            return stack.enter_context(Sherpa(own, env, command=command))
+            return stack.enter_context(Sherpa(own, env | {"PYTHONPATH": str(PROJECT)}, command=command))
 
         cluster: Cluster = Cluster(stack, launch, nomad, consul)
         for _ in range(SERVERS):
             cluster.add(**gauges.env)
-        traffic = Traffic(cluster, gauges, seed)
+        traffic = Traffic(cluster, gauges, seed, folder / "dependency")
         try:
             with traffic.running():
                 for fault in faults:
                     _one(fault, cluster, traffic, outcome, folder.name)
-                traffic.wait_for_steps(*SERVICES, every_group=True, timeout=PATIENCE)
+                traffic.wait_for_steps(*MOVING, every_group=True, timeout=PATIENCE)
             _come_to_rest(cluster, traffic)
         except TimeoutError as error:
             outcome.violations.append(Violation("stalled", str(error)))
@@ -61,8 +62,11 @@ def run_cluster(folder: Path, seed: str, faults: Sequence[Fault], without: str |
 
 def _one(fault: Fault, cluster: Cluster, traffic: Traffic, outcome: Outcome, label: str) -> None:
     print(f"{time.strftime('%X')} {label}: {fault}", file=sys.stderr, flush=True)
-    takeover = inject(fault, cluster, traffic)
-    if fault.step:
+    try:
+        takeover = inject(fault, cluster, traffic)
+    except TimeoutError as error:
+        raise TimeoutError(f"{fault}: {error}") from None
+    if not fault.timed:
         outcome.injected += 1
     elif takeover:
         outcome.takeovers.append((fault.kind, takeover))
@@ -83,6 +87,7 @@ def _judge(cluster: Cluster, traffic: Traffic, outcome: Outcome) -> None:
             outcome.violations.append(Violation("crash", f"{sherpa.folder.name} logged a traceback"))
         sherpa.stop(signal.SIGTERM)
     traffic.gather()
+    outcome.violations += traffic.violations
     for job, history in traffic.histories.items():
         outcome.violations += violations(history, traffic.completed(job))
         outcome.steps += len(changes(history))

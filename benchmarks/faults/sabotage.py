@@ -1,10 +1,8 @@
-"""Runs `sherpa` with a safeguard taken out, to show that the harness notices: sabotage.py WHAT ARGS..."""
+"""Takes a safeguard out of a server, to show that the harness notices."""
 
-import sys
 from typing import Any
 from unittest.mock import patch
 
-from sherpa_py.cli.main import main
 from sherpa_py.engine.gate import Gate
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.store.consul_api import ConsulApi
@@ -37,7 +35,3 @@ def without_intent() -> None:
 
 
 SABOTAGES = {"fencing": without_fencing, "intent": without_intent}
-
-if __name__ == "__main__":
-    SABOTAGES[sys.argv.pop(1)]()
-    main()

@@ -4,14 +4,15 @@ import contextlib
 import random
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import requests
 
-from benchmarks.faults.checks import Completed, History, Rules, Scaling, Version, changes
+from benchmarks.faults.checks import Completed, History, Rules, Scaling, Version, Violation, changes
 from benchmarks.faults.cluster import Cluster
-from benchmarks.faults.load import HIGH, LOW, Gauges, gauged_job
+from benchmarks.faults.load import HIGH, LOW, TOTAL, Gauges, following_a_total, gauged_job, needing
 from devcluster.nomad import RunningJob
 from devcluster.process import wait_until
 
@@ -25,23 +26,34 @@ class Service:
     groups: tuple[str, ...]
     cooldown: int
     deploys: bool
+    ceiling: int = CEILING
 
 
+NEEDY = "needy"
 SERVICES = {
     "pair": Service(("web", "worker"), cooldown=6, deploys=True),
     # With no deployment in its way, only the index stops a late call.
     "bare": Service(("web",), cooldown=3, deploys=False),
     # Its cooldown outlasts a takeover.
     "slow": Service(("web",), cooldown=25, deploys=True),
+    TOTAL: Service(("web",), cooldown=3, deploys=False),
+    # It rests at its floor until a fault takes its dependency away.
+    NEEDY: Service(("web",), cooldown=3, deploys=True, ceiling=FLOOR + 1),
 }
-QUICK = ("pair", "bare")
+QUICK = ("pair", "bare", TOTAL)
+MOVING = (*QUICK, "slow")
 
 
 class Traffic:
-    def __init__(self, cluster: Cluster, gauges: Gauges, seed: str) -> None:
-        self.histories = {job: History(job, Rules(FLOOR, CEILING, s.cooldown)) for job, s in SERVICES.items()}
+    def __init__(self, cluster: Cluster, gauges: Gauges, seed: str, dependency: Path) -> None:
+        self.histories = {
+            job: History(job, Rules(FLOOR, s.ceiling, s.cooldown)) for job, s in SERVICES.items()
+        }
+        self.violations: list[Violation] = []  # those that no history shows
+        self.dependency = dependency
         self._cluster = cluster
-        self._gauges = gauges
+        self._held_high = False
+        self.gauges = gauges
         self._random = random.Random(seed)
         self._releases = 0
         self._turn_at: dict[str, float] = {}
@@ -50,6 +62,7 @@ class Traffic:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """On leaving, the load goes steady. Nomad's records are still gathered by calling `gather`."""
+        self.dependency.touch()
         for job in SERVICES:
             self.release(job)
         thread = threading.Thread(target=self._run, daemon=True)
@@ -59,7 +72,19 @@ class Traffic:
         finally:
             self._calm.set()
             thread.join()
-            self._gauges.levels.clear()
+            self.gauges.levels.clear()
+
+    @contextlib.contextmanager
+    def held_high(self) -> Iterator[None]:
+        self._held_high = True
+        try:
+            yield
+        finally:
+            self._held_high = False
+
+    def counts(self, job: str) -> Mapping[str, int]:
+        versions = self.histories[job].versions
+        return versions[max(versions)].counts if versions else {}
 
     def release(self, job: str) -> None:
         service = SERVICES[job]
@@ -67,15 +92,21 @@ class Traffic:
             self._releases += 1
             spec = gauged_job(
                 job,
-                {name: self._random.randint(FLOOR, CEILING) for name in service.groups},
+                {
+                    name: self._random.randint(FLOOR, FLOOR if job == NEEDY else CEILING)
+                    for name in service.groups
+                },
                 self._releases,
                 service.deploys,
                 min_count=FLOOR,
-                max_count=CEILING,
+                max_count=service.ceiling,
                 cooldown=service.cooldown,
                 scale_out_count=STEP,
                 scale_in_count=STEP,
+                **(following_a_total() if job == TOTAL else {}),
             )
+            if job == NEEDY:
+                spec = needing(spec, self.dependency)
             self._cluster.nomad.run(spec, self._cluster.namespace)
             self.histories[job].releases.append(self._releases)
 
@@ -92,9 +123,14 @@ class Traffic:
                 for version in running.get("/versions")["Versions"]
             }
             history.scalings = history.scalings | {
-                event["Time"]: Scaling(name, event["Meta"]["sherpa_event_id"])
+                event["Time"]: Scaling(
+                    name, event["Meta"]["sherpa_event_id"], event["Meta"].get("reason", "")
+                )
                 for name, group in running.get("/scale")["TaskGroups"].items()
                 for event in group["Events"] or ()
+            }
+            history.failed |= {
+                d["JobVersion"] for d in running.get("/deployments") if d["Status"] == "failed"
             }
 
     def wait_for_steps(self, *jobs: str, every_group: bool = False, timeout: float) -> None:
@@ -124,14 +160,17 @@ class Traffic:
                 self.gather()
                 self._move_the_load()
                 if self._random.random() < 1 / RELEASE_EVERY:
-                    self.release(self._random.choice(list(SERVICES)))
+                    self.release(self._random.choice(MOVING))
 
     def _move_the_load(self) -> None:
         """The load pushes a group to a bound, and often leans on it past the cooldown before it turns."""
-        levels, now = self._gauges.levels, time.monotonic()
-        for job, history in self.histories.items():
-            for group, count in history.versions[max(history.versions)].counts.items():
+        levels, now = self.gauges.levels, time.monotonic()
+        for job in MOVING:
+            for group, count in self.counts(job).items():
                 name = f"{job}:{group}"
+                if self._held_high:
+                    levels[name] = HIGH
+                    continue
                 high = levels.setdefault(name, self._random.choice((LOW, HIGH))) == HIGH
                 if count < CEILING if high else count > FLOOR:
                     self._turn_at.pop(name, None)

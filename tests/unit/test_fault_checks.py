@@ -5,8 +5,9 @@ from itertools import product
 
 import pytest
 
-from benchmarks.faults.checks import SECOND, Completed, History, Rules, Scaling, Version, violations
+from benchmarks.faults.checks import SECOND, Completed, History, Rules, Scaling, Span, Version, violations
 from benchmarks.faults.faults import KINDS, deal
+from benchmarks.faults.surroundings import SURROUNDINGS
 from benchmarks.faults.wires import Step
 
 
@@ -28,9 +29,9 @@ class Timeline:
         self.version(at, number, **counts)
         self.history.releases.append(number)
 
-    def scale(self, at, count, group="web", release=None):
+    def scale(self, at, count, group="web", release=None, reason=""):
         last = self.version(at, release, **{group: count})
-        self.history.scalings[at * SECOND] = Scaling(group, f"event-{at}")
+        self.history.scalings[at * SECOND] = Scaling(group, f"event-{at}", reason)
         self.events.append(Completed(f"event-{at}", group, (at + 1) * SECOND, count - last.counts[group]))
 
     def kinds(self):
@@ -86,6 +87,25 @@ def test_a_call_that_changes_nothing_is_found(shop):
     assert shop.kinds() == ["stale"]
 
 
+@pytest.mark.parametrize(
+    ("reason", "failed", "kinds"),
+    [("retry_placement", {1}, []), ("retry_placement", {0}, ["stale"]), ("scale_out", {1}, ["stale"])],
+)
+def test_the_same_count_may_be_sent_again_only_as_a_retry_of_a_failed_deployment(shop, reason, failed, kinds):
+    shop.history.failed |= failed
+    shop.scale(20, 3, reason=reason)
+    assert shop.kinds() == kinds
+
+
+@pytest.mark.parametrize(
+    ("at", "count", "kinds"), [(25, 2, ["blind"]), (25, 4, []), (19, 2, []), (31, 2, [])]
+)
+def test_only_a_scale_in_while_the_metric_source_is_broken_is_blind(shop, at, count, kinds):
+    shop.history.blind.append(Span(20 * SECOND, 30 * SECOND, "partial"))
+    shop.scale(at, count)
+    assert shop.kinds() == kinds
+
+
 def test_a_change_without_an_event_is_found(shop):
     shop.events.clear()
     assert shop.kinds() == ["events"]
@@ -117,7 +137,8 @@ def test_a_version_that_was_never_seen_is_not_passed_in_silence(shop):
 
 
 def test_a_seed_fixes_the_faults_and_deals_every_kind_at_every_step():
-    faults = deal(1, 100, list(KINDS), list(Step))
-    assert faults == deal(1, 100, list(KINDS), list(Step)) != deal(2, 100, list(KINDS), list(Step))
+    kinds = [*KINDS, *SURROUNDINGS]
+    faults = deal(1, 100, kinds, list(Step))
+    assert faults == deal(1, 100, kinds, list(Step)) != deal(2, 100, kinds, list(Step))
     assert len(faults) == 100
-    assert {(fault.kind, fault.step) for fault in faults} == set(product(KINDS, Step))
+    assert {(f.kind, f.step) for f in faults} == {*product(KINDS, Step), *product(SURROUNDINGS, [None])}

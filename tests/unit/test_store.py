@@ -3,6 +3,7 @@ import base64
 import json
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import pytest
 from hypothesis import given
@@ -12,9 +13,11 @@ from sherpa_py.decide.model import Kept, Override
 from sherpa_py.policy.parse import from_json, to_json
 from sherpa_py.store import tables
 from sherpa_py.store.backend import Member, StoreError
+from sherpa_py.store.consul import ConsulBackend
 from sherpa_py.store.local import FileBackend, MemoryBackend, copy_of_file, default_path
 from sherpa_py.store.records import CURRENT, GroupRecord, Intent, Layout
 from sherpa_py.store.state import State
+from sherpa_py.store.witness import Witness
 from sherpa_py.support.endpoint import SettingError
 
 DATA = Path(__file__).parent.parent / "data"
@@ -188,6 +191,27 @@ async def test_a_write_does_not_wait_behind_the_deletion_of_many_events():
     assert len(state.events) > 900
     await deleting
     assert not state.events
+
+
+@pytest.mark.looptime
+async def test_a_fault_in_the_watch_on_the_lock_ends_the_lease_and_is_raised():
+    api = AsyncMock()
+    api.watch.side_effect = [(None, 1), KeyError("a fault of ours")]
+    api.transact.return_value = {"cluster/leader/id": 1}
+    backend = ConsulBackend(api, "", MEMBER)
+    await backend.elect()
+    with pytest.raises(KeyError):
+        await asyncio.wait_for(backend.hold(), 60)
+    assert not backend.leads()
+
+
+async def test_a_former_leader_that_has_seen_another_lead_has_nothing_to_put_back():
+    witness, state = Witness(), await opened(old_store())
+    assert not witness.emptied({})
+    assert witness.leads(old_store(), state) is None
+    assert witness.emptied({}) and witness.last_led is state
+    assert witness.follows(old_store()) is None
+    assert witness.emptied({}) and witness.last_led is None
 
 
 async def test_the_file_keeps_values_and_takes_one_server_at_a_time(tmp_path):
