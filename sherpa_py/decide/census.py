@@ -17,6 +17,7 @@ LONGEST_STARTUP = 600
 
 class Unknown(Struct, frozen=True):
     cause: str
+    empty: bool = False  # the source answered, and has no such series
 
 
 class AtLeast(Struct, frozen=True):
@@ -24,6 +25,9 @@ class AtLeast(Struct, frozen=True):
 
     value: float
     cause: str
+
+
+Answer = float | AtLeast | Unknown
 
 
 class Phase(Enum):
@@ -77,6 +81,11 @@ class Usage(Struct, frozen=True, gc=False):
     answering: int
     silent: int = 0
     absent: int = 0
+
+    @property
+    def least(self) -> int:
+        """Nomad may stop the allocations that answer and keep the silent ones, so one more must stay."""
+        return self.silent + self.absent + 1 if self.silent else 0
 
 
 class LeftOut(Struct, frozen=True, gc=False):
@@ -140,7 +149,10 @@ def take_census(
             startups.append(max(task.started_at for task in tasks) - allocation.created_at)
 
     silent: dict[str, LeftOut] = {}
-    usage = [_usage(shares, silent_since, silent, now) for shares in (cpu, memory)]
+    usage = [
+        _usage(shares, _full(policy, resource), silent_since, silent, now)
+        for resource, shares in (("cpu", cpu), ("memory", memory))
+    ]
     census = Census(
         serving=len(cpu),
         cpu=usage[0],
@@ -215,8 +227,18 @@ def _add(total: float | Unknown, more: float | Unknown) -> float | Unknown:
     return more if isinstance(more, Unknown) else total + more
 
 
+def _full(policy: Policy, resource: str) -> float:
+    """Use may pass 100%, and so may a policy's limits. Silence must not read as being under one."""
+    keys = ("target_{}_percentage", "scale_out_{}_percentage_threshold", "scale_in_{}_percentage_threshold")
+    return max(100.0, *(getattr(policy, key.format(resource)) or 0 for key in keys))
+
+
 def _usage(
-    shares: list[_Share], silent_since: Mapping[str, float], report: dict[str, LeftOut], now: float
+    shares: list[_Share],
+    full: float,
+    silent_since: Mapping[str, float],
+    report: dict[str, LeftOut],
+    now: float,
 ) -> Usage | Unknown:
     if not shares:
         return Unknown("no allocation is running and past its warm-up")
@@ -238,5 +260,6 @@ def _usage(
         assumed += 0 if gone else reservation
     if not answering:
         return unanswered[0][1]
-    worst = 100 * (used + assumed) / (reserved + assumed)
-    return Usage(100 * used / reserved, worst, answering, len(unanswered) - absent, absent)
+    percent = 100 * used / reserved
+    worst = (100 * used + max(full, percent) * assumed) / (reserved + assumed)
+    return Usage(percent, worst, answering, len(unanswered) - absent, absent)

@@ -7,13 +7,17 @@ from msgspec.structs import replace
 from sherpa_py.decide.bounds import bounds_of, raised_floors
 from sherpa_py.decide.census import Usage
 from sherpa_py.decide.direction import Wish, asks_for_more, downward, lowest_count, upward, why_still
-from sherpa_py.decide.graceful import descend, is_graceful, would_stop
-from sherpa_py.decide.model import MEMORY, Bounds, Capacity, Check, Decision, Memory, Snapshot
-from sherpa_py.decide.observe import blindness, observe, since
+from sherpa_py.decide.graceful import descend, drainable, is_graceful, would_stop
+from sherpa_py.decide.model import MEMORY, Bounds, Capacity, Check, Decision, MadeUp, Memory, Snapshot
+from sherpa_py.decide.observe import blind_at_zero, blindness, observe, since
 from sherpa_py.decide.reasons import ACTIONS, Reason
 from sherpa_py.decide.targets import target_checks
 from sherpa_py.decide.thresholds import threshold_checks
 from sherpa_py.policy.model import Policy
+
+_UNFORESEEABLE = (
+    "Nomad could stop any other in a failed one's place, so the scale-in waits until that is replaced"
+)
 
 
 def decide(policy: Policy, snapshot: Snapshot, memory: Memory, now: float) -> tuple[Decision, Memory]:
@@ -27,11 +31,19 @@ def decide(policy: Policy, snapshot: Snapshot, memory: Memory, now: float) -> tu
     unknown_since = since(memory.unknown_since, blind, now)
     if unknown_since is None or now - unknown_since < policy.fallback_after:
         blind = None
-    raised = raised_floors(policy, snapshot, memory.kept.lowered_from, memory.kept.overflow_base, blind)
-    bounds = bounds_of(policy, now, snapshot.pin, snapshot.native_bounds, raised)
+    kept = memory.kept
+    if not count or kept.blind_at_zero:
+        kept = replace(kept, blind_at_zero=blind_at_zero(policy, snapshot, kept.blind_at_zero, bool(blind)))
+    raised = raised_floors(policy, snapshot, kept, blind)
+    time_of_day = now + snapshot.clock_jump
+    bounds = bounds_of(
+        policy, time_of_day, snapshot.pin, snapshot.native_bounds, raised, snapshot.job_ceiling
+    )
+    if not bounds.ceiling and not count:
+        kept = replace(kept, parked=True)
 
     lowest = memory.lowest.add(lowest_count(policy, count, checks, bounds), now, policy.scale_in_delay)
-    memory = replace(memory, lowest=lowest, demand=demand, unknown_since=unknown_since)
+    memory = replace(memory, kept=kept, lowest=lowest, demand=demand, unknown_since=unknown_since)
 
     wish = _gated(
         policy, snapshot, _wish(policy, snapshot, capacity, checks, bounds, memory, now), bounds, now
@@ -63,10 +75,10 @@ def _wish(
     wish = upward(policy, snapshot, capacity, checks, bounds, memory) or downward(
         policy, snapshot, capacity, bounds, memory
     )
-    if snapshot.shortage and not (wish and wish.reason in ACTIONS):
+    if (snapshot.shortage or capacity.stranded) and not (wish and wish.reason in ACTIONS):
         if memory.retry_at is not None and now >= memory.retry_at and count <= bounds.ceiling:
             return Wish(Reason.RETRY_PLACEMENT, count)
-        return Wish(Reason.UNPLACED, count, memory.retry_at)
+        return Wish(Reason.UNPLACED if snapshot.shortage else Reason.FAILING, count, memory.retry_at)
     return wish or Wish(why_still(snapshot, capacity, checks, bounds), count)
 
 
@@ -90,8 +102,6 @@ def _gated(policy: Policy, snapshot: Snapshot, wish: Wish, bounds: Bounds, now: 
 def cooldown_ends(policy: Policy, snapshot: Snapshot, scale_out: bool, now: float) -> float | None:
     cooldown = policy.cooldown_before(scale_out)
     last = snapshot.last_scaled
-    if snapshot.last_scaling:
-        last = max(last, snapshot.last_scaling.time)
     return last + cooldown if cooldown and now < last + cooldown else None
 
 
@@ -102,10 +112,15 @@ def _gracefully(
     if not is_graceful(policy):
         waiting = {}
     elif decision.count < snapshot.count:
-        descent = descend(policy, snapshot, decision.count, waiting, now)
+        wanted = decision.count
+        if policy.drain_port:
+            wanted = drainable(snapshot.census.allocations, snapshot.count, wanted)
+        descent = descend(policy, snapshot, wanted, waiting, now)
         waiting = descent.waiting
         decision = replace(decision, count=descent.count, timed_out=descent.timed_out)
-        if descent.count == snapshot.count and descent.waiting_for:
+        if wanted == snapshot.count:
+            decision = replace(decision, reason=Reason.FAILING, detail=_UNFORESEEABLE)
+        elif descent.count == snapshot.count and descent.waiting_for:
             until = waiting[descent.waiting_for.id] + policy.drain_timeout
             decision = replace(decision, reason=Reason.DRAINING, waiting_for=descent.waiting_for, until=until)
     else:
@@ -127,5 +142,5 @@ def _after(snapshot: Snapshot, capacity: Capacity, decision: Decision, memory: M
     steps: tuple[tuple[int, float], ...] = ()
     if for_memory and isinstance(census.memory, Usage):
         steps = (*memory.memory_steps[-2:], (count, census.memory.percent))
-    made_up = (count, capacity.failing, census.serving) if capacity.failing else None
-    return replace(memory, memory_steps=steps, made_up=made_up)
+    made_up = MadeUp(count, capacity.failing, census.serving) if capacity.failing else None
+    return replace(memory, memory_steps=steps, kept=replace(memory.kept, made_up=made_up))

@@ -37,8 +37,9 @@ def upward(
     """The scale-out that the checks ask for, or what prevents it. None when none asks."""
     count = snapshot.count
     asking = [check for check in checks if asks_for_more(check, count)]
+    made_up = memory.kept.made_up
     if not asking:
-        return None
+        return None if made_up else _make_up(policy, snapshot, capacity, checks, bounds, memory)
     if memory_is_stuck(memory):
         asking = [check for check in asking if check.external or check.name != MEMORY]
         if not asking:
@@ -49,11 +50,29 @@ def upward(
     if count >= bounds.ceiling:
         return Wish(Reason.AT_MAX if count == bounds.ceiling else Reason.ABOVE_MAX, wanted)
     # Failures were made up for once already: see whether those allocations work before ordering more.
-    if memory.made_up and capacity.failing > memory.made_up[1]:
+    if made_up and capacity.failing > made_up.failing:
         return Wish(Reason.FAILING, wanted)
-    if memory.made_up and capacity.coming:
+    if made_up and capacity.coming:
         return Wish(Reason.STARTING, wanted)
     return Wish(Reason.SCALE_OUT, min(wanted, bounds.ceiling, count + (policy.max_scale_out_step or wanted)))
+
+
+def _make_up(
+    policy: Policy,
+    snapshot: Snapshot,
+    capacity: Capacity,
+    checks: Sequence[Check],
+    bounds: Bounds,
+    memory: Memory,
+) -> Wish | None:
+    """Load that crashes every allocation leaves no reading to show it. It is assumed unless known low."""
+    count = snapshot.count
+    all_failing = capacity.failing and not (snapshot.census.serving or capacity.coming or snapshot.shortage)
+    low = memory.lowest.latest < count
+    if not all_failing or low or count >= bounds.ceiling or all(check.role is Role.IN for check in checks):
+        return None
+    step = min(capacity.failing, policy.max_scale_out_step or count)
+    return Wish(Reason.SCALE_OUT, min(count + step, bounds.ceiling))
 
 
 def lowest_count(policy: Policy, count: int, checks: Sequence[Check], bounds: Bounds) -> float:

@@ -20,14 +20,26 @@ def would_stop(allocations: Sequence[Allocation], count: int) -> list[Allocation
     """The allocations that Nomad stops on the way to `count`, in its order.
 
     Migrating ones go first, then the highest name indexes. Nomad picks at random among allocations that
-    share an index, so all of those are listed.
+    share an index, so all of those are listed. Before 2.0.4 it skips one that has failed, and picks any
+    other in its place, so then all are.
     """
     surplus = len(allocations) - count
     ordered = sorted(allocations, key=lambda allocation: -allocation.index)
     leaving = [a for a in ordered if a.phase is Phase.MIGRATING][: max(surplus, 0)]
     staying = [a for a in ordered if a.phase is not Phase.MIGRATING]
     indexes = set(sorted({a.index for a in staying}, reverse=True)[: max(surplus - len(leaving), 0)])
-    return leaving + [a for a in staying if a.index in indexes]
+    going = [a for a in staying if a.index in indexes]
+    return leaving + (staying if any(a.phase is Phase.FAILED for a in going) else going)
+
+
+def drainable(allocations: Sequence[Allocation], count: int, wanted: int) -> int:
+    """The count nearest to `wanted` for which not every allocation would have to stop taking work."""
+    failed = max((a.index for a in allocations if a.phase is Phase.FAILED), default=None)
+    if failed is None or not wanted:
+        return wanted
+    above = {a.index for a in allocations if a.index > failed and a.phase is not Phase.MIGRATING}
+    migrating = sum(a.phase is Phase.MIGRATING for a in allocations)
+    return min(max(wanted, len(allocations) - len(above) - migrating), count)
 
 
 def is_graceful(policy: Policy) -> bool:

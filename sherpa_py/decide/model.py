@@ -6,7 +6,7 @@ from math import inf
 
 from msgspec import Struct
 
-from sherpa_py.decide.census import Allocation, Census, Unknown
+from sherpa_py.decide.census import Allocation, Answer, Census, Unknown
 from sherpa_py.decide.reasons import ACTIONS, Reason
 from sherpa_py.policy.model import Policy
 
@@ -43,20 +43,32 @@ class Snapshot(Struct, frozen=True):
 
     count: int
     census: Census
-    queries: Mapping[str, float | Unknown] = {}
-    last_scaled: float = -inf  # by our own records
-    last_scaling: Scaling | None = None  # by Nomad's
+    queries: Mapping[str, Answer] = {}
+    last_scaled: float = -inf  # by anyone, and never in the future
+    last_scaling: Scaling | None = None  # on Nomad's clock
     submitted_at: float = 0  # when the job's current version was made
+    job_created: int = 0  # tells the job from a purged one of the same name
+    disconnected: int = 0  # allocations on disconnected nodes, which keep their places
     deploying: bool = False
     deployment_failed: bool = False  # of a version that our own scale call made
     failed_release: bool = False
     shortage: Shortage | None = None
     native_bounds: tuple[int, int] | None = None
+    job_ceiling: int | None = None  # what Nomad's job_max_count leaves for this group
+    clock_jump: float = 0  # the time of day, less `now`
     pause: Override | None = None
     pin: Override | None = None
     # None unless the group is an overflow target; then each short group's share, 0 until it is due.
     overflow: tuple[int, ...] | None = None
     drained: frozenset[str] = frozenset()  # allocations that just said that they are idle
+
+
+class MadeUp(Struct, frozen=True, rename="pascal"):
+    """The group as it was at a scale-out beside failing allocations."""
+
+    count: int
+    failing: int
+    serving: int
 
 
 class Kept(Struct, frozen=True, rename="pascal", omit_defaults=True):
@@ -70,6 +82,10 @@ class Kept(Struct, frozen=True, rename="pascal", omit_defaults=True):
     unplaced_since: float | None = None
     overflow_base: int | None = None
     waiting: dict[str, float] = {}  # allocations that a scale-in waits for, and since when
+    job_created: int = 0
+    made_up: MadeUp | None = None
+    parked: bool = False  # a ceiling holds, or held, the group at 0
+    blind_at_zero: tuple[str, ...] = ()  # waking queries that had no series while the group was at 0
 
 
 class Window(Struct, frozen=True):
@@ -101,7 +117,7 @@ class Memory(Struct, frozen=True):
     unknown_since: float | None = None
     missing_since: float | None = None
     memory_steps: tuple[tuple[int, float], ...] = ()  # (count, memory use) at each scale-out for memory
-    made_up: tuple[int, int, int] | None = None  # (count, failing, serving) at a scale-out beside failures
+    targets: tuple[object, ...] = ()  # what `demand` was measured against
     retries: int = 0
     retry_at: float | None = None
 
@@ -111,7 +127,7 @@ class Bounds(Struct, frozen=True):
     ceiling: int
     floor_by: str = "the policy's min"
     ceiling_by: str = "the policy's max"
-    forced: bool = False  # a pin's ceiling, which applies whatever the load
+    forced: bool = False  # the ceiling applies whatever the load
 
 
 class Capacity(Struct, frozen=True):
@@ -119,6 +135,7 @@ class Capacity(Struct, frozen=True):
 
     coming: int  # ordered and on the way
     failing: int
+    stranded: int = 0  # failed, and not replaced because our own scale call's deployment failed
 
 
 class Role(StrEnum):
@@ -141,6 +158,7 @@ class Check(Struct, frozen=True):
     wants: int | None = None  # the count that it asks for, where that differs from the present one
     need: int = 0  # no scale-in may go below this
     external: bool = False
+    partial: str = ""  # why the value is only a lower bound
 
 
 class Decision(Struct, frozen=True):
@@ -168,3 +186,8 @@ class Evaluation(Struct, frozen=True):
     memory: Memory = Memory()
     policy: Policy | None = None
     snapshot: Snapshot | None = None
+    counted: bool = True  # whether the decision's counts are known
+
+    @property
+    def count(self) -> int | None:
+        return self.decision.count if self.counted else None

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from sherpa_py.decide.census import STARTING_LIMIT, Unknown
+from sherpa_py.decide.census import STARTING_LIMIT, Phase, Unknown
 from sherpa_py.decide.model import Capacity, Check, Kept, Memory, Role, Snapshot
 from sherpa_py.policy.model import Policy
 
 LOWERED_REPORTED_FOR = 3600
 MEMORY_FALL = 2  # percentage points that count as memory having fallen
+REPLACED_WITHIN = 30  # seconds, for an allocation whose node has disconnected
 FIRST_RETRY, LONGEST_RETRY = 15, 600
 
 
@@ -20,16 +21,20 @@ def since(began: float | None, holds: object, now: float) -> float | None:
 
 def observe(policy: Policy, snapshot: Snapshot, memory: Memory, now: float) -> tuple[Capacity, Memory]:
     census, count = snapshot.census, snapshot.count
+    if memory.kept.job_created not in (0, snapshot.job_created):
+        memory = Memory()
+    targets = (policy.target_cpu_percentage, policy.target_query, policy.target_query_value, policy.task)
+    if memory.targets != targets:
+        memory = replace(memory, targets=targets, demand={})
     unplaced = snapshot.shortage.unplaced if snapshot.shortage else 0
     # Places with no allocation at all: just ordered, or lost with their node and about to be replaced.
     missing = max(count - census.serving - census.starting - census.failing - unplaced, 0)
     missing_since = since(memory.missing_since, missing, now)
-    overdue = missing if missing_since is not None and now - missing_since > STARTING_LIMIT else 0
-    capacity = Capacity(census.starting + missing - overdue, census.failing + overdue)
-
-    made_up = memory.made_up
-    if made_up and (not capacity.failing or count <= made_up[0] or census.serving > made_up[2]):
-        made_up = None
+    overdue = 0
+    if missing_since is not None and now - missing_since > REPLACED_WITHIN:
+        overdue = missing if now - missing_since > STARTING_LIMIT else min(missing, snapshot.disconnected)
+    stranded = sum(a.phase is Phase.FAILED for a in census.allocations) if snapshot.deployment_failed else 0
+    capacity = Capacity(census.starting + missing - overdue, census.failing + overdue, stranded)
 
     steps = tuple(step for step in memory.memory_steps if step[0] < count)
     if (
@@ -39,8 +44,8 @@ def observe(policy: Policy, snapshot: Snapshot, memory: Memory, now: float) -> t
     ):
         steps = ()
 
-    retries, retry_at = (memory.retries if unplaced or missing else 0), None
-    if unplaced and snapshot.deployment_failed:
+    retries, retry_at = (memory.retries if census.serving < count or snapshot.deploying else 0), None
+    if (unplaced or stranded) and snapshot.deployment_failed:
         retry_at = memory.retry_at
         if retry_at is None:
             retry_at = now + min(FIRST_RETRY * 2 ** min(retries, 10), LONGEST_RETRY)
@@ -50,7 +55,6 @@ def observe(policy: Policy, snapshot: Snapshot, memory: Memory, now: float) -> t
         memory,
         kept=_keep(policy, snapshot, memory.kept, unplaced, now),
         missing_since=missing_since,
-        made_up=made_up,
         memory_steps=steps,
         retries=retries,
         retry_at=retry_at,
@@ -76,6 +80,10 @@ def _keep(policy: Policy, snapshot: Snapshot, kept: Kept, unplaced: int, now: fl
     overflow_base = None
     if snapshot.overflow:
         overflow_base = count if kept.overflow_base is None else kept.overflow_base
+    # A failing allocation that is rescheduled looks like a starting one, so only more that serve end this.
+    made_up = kept.made_up
+    if made_up and (count <= made_up.count or snapshot.census.serving > made_up.serving):
+        made_up = None
     return Kept(
         count,
         snapshot.submitted_at,
@@ -85,6 +93,24 @@ def _keep(policy: Policy, snapshot: Snapshot, kept: Kept, unplaced: int, now: fl
         since(kept.unplaced_since, unplaced, now),
         overflow_base,
         kept.waiting,
+        snapshot.job_created,
+        made_up,
+        kept.parked and not count,
+        kept.blind_at_zero,
+    )
+
+
+def blind_at_zero(
+    policy: Policy, snapshot: Snapshot, known: tuple[str, ...], overdue: bool
+) -> tuple[str, ...]:
+    """The waking queries whose series exist only while the group runs. They could never wake it."""
+    waking = {policy.target_query, *(check.query for check in policy.enabled_checks if check.scales_out)}
+    if snapshot.count:
+        return tuple(query for query in known if query in waking)
+    return tuple(
+        query
+        for query, answer in sorted(snapshot.queries.items())
+        if query in waking and isinstance(answer, Unknown) and (query in known or (overdue and answer.empty))
     )
 
 

@@ -8,10 +8,10 @@ from math import ceil
 
 from msgspec import Struct
 
-from sherpa_py.decide.census import Unknown
+from sherpa_py.decide.census import AtLeast, Unknown
 from sherpa_py.decide.graceful import is_graceful
 from sherpa_py.decide.model import CPU, MEMORY, QUERY, Capacity, Check, Role, Snapshot
-from sherpa_py.decide.thresholds import IDLE_PERCENT, NOT_QUERIED
+from sherpa_py.decide.thresholds import IDLE_PERCENT, NOT_QUERIED, out_only
 from sherpa_py.policy.model import Policy
 from sherpa_py.support.values import MAX_COUNT
 
@@ -38,6 +38,7 @@ class _Demand(Struct, frozen=True, gc=False):
     worst: float  # and with the silent ones full
     spare: int  # allocations in the count that carry none of it
     idle: bool
+    least: int = 1  # allocations that must stay to carry it
 
 
 def target_checks(
@@ -51,7 +52,9 @@ def target_checks(
             continue
         expected, reserve, band = demand.proven, 0.0, BAND_OUT
         # Memory grows with the count itself, so its changes say nothing about load.
-        if name != MEMORY:
+        answer = snapshot.queries.get(policy.target_query or "", value) if name == QUERY else value
+        # Nor do those of a partial answer.
+        if name != MEMORY and not isinstance(answer, AtLeast):
             readings, swing = _remember(remembered, name, demand.likely, now)
             reserve = RESERVE_SWINGS * swing
             if not capacity.coming:
@@ -67,7 +70,7 @@ def target_checks(
 
         kept = max(reserve - RESERVE_SLACK, 0)
         if not demand.idle:
-            need = max(_whole(demand.worst + kept), 1) + demand.spare
+            need = max(_whole(demand.worst + kept), demand.least) + demand.spare
         else:
             need = 0 if _may_stop(policy) else _whole(kept)
         wants = None
@@ -75,7 +78,8 @@ def target_checks(
             wants = _whole(expected + max(expected * HEADROOM, LEAST_HEADROOM, reserve)) + demand.spare
         elif need <= count - smallest_step_in(policy, count):
             wants = need
-        checks.append(Check(name, Role.TARGET, value, target, wants is not None, wants, need, name == QUERY))
+        check = Check(name, Role.TARGET, value, target, wants is not None, wants, need, name == QUERY)
+        checks.append(out_only(check, answer, (wants or 0) > count))
     return checks, remembered
 
 
@@ -161,14 +165,20 @@ def _demands(
             idle = worst * target < IDLE_PERCENT
         else:
             # A process holds memory however idle it is, so the last allocation is the other targets' call.
-            idle = worst <= 1 and bool(policy.target_cpu_percentage or policy.target_query)
+            idle = (
+                worst <= 1 and not usage.silent and bool(policy.target_cpu_percentage or policy.target_query)
+            )
         spare = capacity.failing + usage.absent
-        yield name, usage.percent, target, _Demand(proven, likely, worst, spare, idle)
+        yield name, usage.percent, target, _Demand(proven, likely, worst, spare, idle, usage.silent + 1)
 
     if policy.target_query and (share := policy.target_query_value):
         total = snapshot.queries.get(policy.target_query, NOT_QUERIED)
+        if isinstance(total, AtLeast):
+            total = total.value
+        if not isinstance(total, Unknown) and total < 0:
+            total = Unknown(f"the query gave {total:.6g}, and a total can't be negative")
         if isinstance(total, Unknown):
             yield QUERY, total, share, None
         else:
-            needed = min(max(total, 0) / share, MAX_COUNT)
+            needed = min(total / share, MAX_COUNT)
             yield QUERY, total, share, _Demand(needed, needed, needed, capacity.failing, total <= 0)

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from math import ceil
 
-from sherpa_py.decide.census import Unknown, Usage
+from msgspec.structs import replace
+
+from sherpa_py.decide.census import Answer, AtLeast, Unknown, Usage
 from sherpa_py.decide.model import CPU, MEMORY, Capacity, Check, Role, Snapshot
 from sherpa_py.policy.model import Policy
 
@@ -44,17 +46,29 @@ def threshold_checks(policy: Policy, snapshot: Snapshot, capacity: Capacity) -> 
         if low:
             to = max(down, safe) if name == MEMORY and safe > 1 else down
             wants = to if usage.worst < low and to < count else None
-            yield Check(name, Role.IN, usage.percent, low, usage.percent < low, wants)
+            yield Check(name, Role.IN, usage.percent, low, usage.percent < low, wants, usage.least)
 
     for check in policy.enabled_checks:
-        value = snapshot.queries.get(check.query, NOT_QUERIED)
+        answer = snapshot.queries.get(check.query, NOT_QUERIED)
+        value = answer.value if isinstance(answer, AtLeast) else answer
         crossed = not isinstance(value, Unknown) and check.holds(value)
         if check.scales_out:
             # The query can't tell what the allocations on the way will change, so it waits for them.
             role, wants = Role.OUT, up if crossed and not capacity.coming else None
         else:
             role, wants = Role.IN, down if crossed and count else None
-        yield Check(check.name, role, value, check.value, crossed, wants, external=True)
+        made = Check(check.name, role, value, check.value, crossed, wants, external=True)
+        yield out_only(made, answer, crossed and check.scales_out)
+
+
+def out_only(check: Check, answer: Answer, asks_for_more: bool) -> Check:
+    """A partial answer counts where it asks for more. Otherwise it is as good as none."""
+    if not isinstance(answer, AtLeast):
+        return check
+    if asks_for_more:
+        return replace(check, partial=answer.cause)
+    unknown = Unknown(f"{answer.value:.6g} is only a lower bound: {answer.cause}")
+    return Check(check.name, check.role, unknown, check.limit, external=True)
 
 
 def _safe_count(usage: Usage, threshold: float, capacity: Capacity) -> int:
@@ -63,4 +77,4 @@ def _safe_count(usage: Usage, threshold: float, capacity: Capacity) -> int:
     Nomad may stop the working allocations and keep the others, so those come on top.
     """
     load = usage.worst * (usage.answering + usage.silent)
-    return max(ceil(load / threshold - 1e-9), 1) + capacity.failing + usage.absent
+    return max(ceil(load / threshold - 1e-9), usage.silent + 1) + capacity.failing + usage.absent

@@ -39,7 +39,7 @@ _SENTENCES = {
     ),
     Reason.NO_DATA: "Staying at {count} for lack of data: {unknown}.",
     Reason.MEMORY_NOT_FALLING: "Staying at {count}: two scale-outs in a row have not lowered memory use.",
-    Reason.FAILING: "Staying at {count}: some allocations are failing.",
+    Reason.FAILING: "Staying at {count}: some allocations are failing{aside}{retry}.",
     Reason.UNPLACED: "Staying at {count}: {shortage}{retry}.",
     Reason.FAILED_RELEASE: (
         "Leaving the job alone: a release failed with older allocations still running, "
@@ -48,7 +48,7 @@ _SENTENCES = {
     Reason.INVALID_POLICY: "Not scaling, because the policy is invalid: {detail}.",
     Reason.NOT_SCALABLE: "Not scaling: {detail}.",
     Reason.UNSETTLED: "Waiting to go from {previous} to {wanted}: a scale call may still land{aside}.",
-    Reason.NOMAD_FAILED: "Staying at {count}, because a call to Nomad failed: {detail}.",
+    Reason.NOMAD_FAILED: "{staying}, because a call to Nomad failed: {detail}.",
     Reason.STORE_FAILED: "Not going from {previous} to {wanted}: the intent can't be stored ({detail}).",
     Reason.ERROR: "The evaluation failed: {detail}.",
 }
@@ -73,12 +73,15 @@ def summary(evaluation: Evaluation) -> str:
     decision, snapshot = evaluation.decision, evaluation.snapshot
     bounds = decision.bounds or Bounds(0, 0)
     why = " and ".join(map(reading, causes(decision)))
+    if decision.reason is Reason.SCALE_OUT and not why:
+        why = "every allocation is failing, perhaps from overload, and that is made up for once"
     waited = decision.waiting_for
     shortage = snapshot.shortage if snapshot else None
     until = moment(decision.until) if decision.until else ""
     return _SENTENCES[decision.reason].format(
         previous=decision.previous,
         count=decision.count,
+        staying=f"Staying at {decision.count}" if evaluation.counted else "The count is not known",
         wanted=decision.wanted,
         detail=decision.detail.rstrip("."),
         aside=f" ({decision.detail})" if decision.detail else "",
@@ -92,7 +95,7 @@ def summary(evaluation: Evaluation) -> str:
         unknown=_unknown(evaluation) if decision.reason is Reason.NO_DATA else "",
         shortage=f"{plural(shortage.unplaced, 'allocation')} can't be placed ({shortage.why})"
         if shortage
-        else "",
+        else "Nomad replaces its failed allocations only in a new job version",
         retry=f"; the next try is at {until}" if until else "",
         pause=lasting(snapshot.pause) if snapshot and snapshot.pause else "now",
         waiting_for=f"{waited.id[:8]} (index {waited.index})" if waited else "",
@@ -115,6 +118,8 @@ def reading(check: Check) -> str:
     if isinstance(check.value, Unknown):
         return f"{_subject(check)} is unknown ({check.value.cause})"
     value = f"{check.value:.6g}" if check.external else f"{check.value:.0f}%"
+    if check.partial:
+        value = f"at least {value} ({check.partial})"
     limit = f"{check.limit:.6g}{'' if check.external else '%'}"
     if check.role is Role.TARGET:
         each = " for each allocation" if check.external else ""
@@ -155,6 +160,18 @@ def findings(evaluation: Evaluation) -> Iterator[Finding]:
             yield Finding(kind, sentence(_several(group)))
     if memory_is_stuck(memory) and reason is not Reason.MEMORY_NOT_FALLING and not evaluation.decision.acts:
         yield Finding("memory_not_falling", "Memory adds no more allocations until its use falls.")
+    if snapshot.disconnected and len(snapshot.census.allocations) < snapshot.count:
+        yield Finding(
+            "disconnected",
+            f"Nomad counts {plural(snapshot.disconnected, 'allocation')} on disconnected nodes towards the "
+            "count, and places that many fewer. Bring the nodes back, or stop those allocations.",
+        )
+    for query in memory.kept.blind_at_zero:
+        yield Finding(
+            "blind_at_zero",
+            f"The query {quoted(query, 200)} had no result while the group was at 0, so it can't wake "
+            "the group, which stays awake. Use one that is measured outside it, as at its load balancer.",
+        )
     if memory.kept.lowered_from is not None:
         restores = evaluation.policy and evaluation.policy.restore_count
         outcome = "it will be put back" if restores else "sherpa_restore_count would put it back"

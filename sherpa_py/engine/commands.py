@@ -13,7 +13,7 @@ from sherpa_py.engine.scaler import Step
 from sherpa_py.engine.term import Term
 from sherpa_py.policy.model import GroupKey, JobKey
 from sherpa_py.policy.parse import Parsed
-from sherpa_py.store.records import FROM_API, Event
+from sherpa_py.store.records import COMPLETED, FROM_API, Event
 from sherpa_py.store.tables import Edit
 from sherpa_py.support.text import did_you_mean, quoted
 from sherpa_py.support.values import MAX_COUNT
@@ -40,7 +40,7 @@ _UNREAD = Unknown("not sampled")
 async def scale(term: Term, key: GroupKey, direction: str, by: int, meta: dict[str, str]) -> Event:
     """`by` is 0 for the policy's step."""
     facts = term.facts
-    asked_at = facts.now()
+    before = facts.state.latest.get(key)
     count = 0
 
     async def plan() -> Step:
@@ -51,7 +51,7 @@ async def scale(term: Term, key: GroupKey, direction: str, by: int, meta: dict[s
             snapshot = await facts.snapshot(view, key, census, {})
         count = _judge(term, key, snapshot, direction, by)
         # Requests that arrive together, as from several Alertmanagers, are one request.
-        if facts.last_scaled(key) >= asked_at:
+        if (latest := facts.state.latest.get(key)) != before and latest and latest.Status == COMPLETED:
             raise RefusedError(Refusal.CONFLICT, "job group was scaled while this request waited")
         return Step(count, FROM_API, f"Sherpa: scaling {direction} on request", meta)
 
@@ -92,8 +92,10 @@ def _judge(term: Term, key: GroupKey, snapshot: Snapshot | None, direction: str,
     count = snapshot.count + (by if out else -by)
     floor, ceiling = snapshot.native_bounds or (0, MAX_COUNT)
     if strict and policy:
-        bounds = bounds_of(policy, now, snapshot.pin, snapshot.native_bounds)
+        bounds = bounds_of(policy, now + snapshot.clock_jump, snapshot.pin, snapshot.native_bounds)
         floor, ceiling = bounds.floor, bounds.ceiling
+    if snapshot.job_ceiling is not None and out and ceiling >= count > snapshot.job_ceiling:
+        raise RefusedError(Refusal.CONFLICT, "scaling action will break Nomad's job_max_count")
     if count > ceiling if out else count < floor:
         limit = "maximum" if out else "minimum"
         raise RefusedError(Refusal.CONFLICT, f"scaling action will break job group {limit} threshold")
@@ -169,7 +171,7 @@ def known_groups(term: Term, job: JobKey, group: str | None) -> list[str]:
     view = facts.fleet.jobs.get(job)
     names = {*(view.job.groups if view else ()), *(key.group for key in term.groups if key.job_key == job)}
     if not names and facts.fleet.has_unread(job):
-        cause = facts.fleet.failure or "try again in a moment"
+        cause = facts.fleet.failure or facts.fleet.unreadable.get(job) or "try again in a moment"
         raise RefusedError(Refusal.UNAVAILABLE, f"Nomad's jobs have not been read yet: {cause}")
     if not names:
         jobs = {*facts.fleet.jobs, *(key.job_key for key in term.groups)}

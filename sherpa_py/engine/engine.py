@@ -15,7 +15,8 @@ from sherpa_py.store.backend import StoreError
 from sherpa_py.store.records import CLUSTER_KEY, CURRENT, FORMAT_KEY
 from sherpa_py.store.state import State, check_identity
 from sherpa_py.store.witness import Witness
-from sherpa_py.support.tasks import Clock, backoff, first_of, monotonic, wait_for
+from sherpa_py.support.clock import SteadyClock
+from sherpa_py.support.tasks import backoff, first_of, monotonic, wait_for
 from sherpa_py.support.text import duration
 
 log = structlog.get_logger()
@@ -28,7 +29,7 @@ WAIT_FOR_LAST_LEADER = 15  # it notices within its lease that the store is gone,
 
 
 class Engine:
-    def __init__(self, settings: EngineSettings, fleet: Fleet, tools: Tools, now: Clock) -> None:
+    def __init__(self, settings: EngineSettings, fleet: Fleet, tools: Tools, now: SteadyClock) -> None:
         self.settings = settings
         self.fleet = fleet
         self.backend = tools.backend

@@ -6,7 +6,7 @@ from math import inf
 
 from msgspec import Struct
 
-from sherpa_py.decide.census import Allocation, Census, Unknown
+from sherpa_py.decide.census import Allocation, Answer, Census
 from sherpa_py.decide.model import Override, Snapshot
 from sherpa_py.engine.fleet import Fleet
 from sherpa_py.engine.jobs import JobView
@@ -16,7 +16,7 @@ from sherpa_py.policy.model import GroupKey, Policy
 from sherpa_py.policy.parse import Parsed, fitted
 from sherpa_py.store.records import COMPLETED, GroupRecord
 from sherpa_py.store.state import State
-from sherpa_py.support.tasks import Clock
+from sherpa_py.support.clock import SteadyClock
 
 EVERYTHING = GroupKey("", "", "")  # a pause of all jobs; a pause of one job has "" as its group
 FROM_META, FROM_API = "meta", "api"
@@ -29,11 +29,14 @@ class Source(Struct, frozen=True):
 
 
 class Facts:
-    def __init__(self, settings: EngineSettings, fleet: Fleet, state: State, now: Clock) -> None:
+    def __init__(self, settings: EngineSettings, fleet: Fleet, state: State, now: SteadyClock) -> None:
         self.settings = settings
         self.fleet = fleet
         self.state = state
         self.now = now
+        self.ahead: dict[
+            GroupKey, dict[float, float]
+        ] = {}  # scalings stamped in the future, and when first seen
 
     def meta_policy(self, key: GroupKey) -> Parsed:
         view = self.fleet.jobs.get(key.job_key)
@@ -72,8 +75,16 @@ class Facts:
         return pin if pin and pin.lasts(self.now()) else None
 
     def last_scaled(self, key: GroupKey) -> float:
-        latest = self.state.latest.get(key)
-        return latest.seconds if latest and latest.Status == COMPLETED else -inf
+        """By our records or Nomad's. A time from the future counts from when it was first seen."""
+        latest, view = self.state.latest.get(key), self.fleet.jobs.get(key.job_key)
+        stamps = [latest.seconds if latest and latest.Status == COMPLETED else -inf]
+        if view and (scaling := view.last_scaling(key.group)):
+            stamps.append(scaling.time)
+        if (now := self.now()) >= max(stamps) and key not in self.ahead:
+            return max(stamps)
+        seen = self.ahead.get(key, {})
+        self.ahead[key] = seen = {t: at for t, at in seen.items() if t > now or t in stamps}
+        return max(seen.setdefault(t, now) if t > now else seen.get(t, t) for t in stamps)
 
     def allocations(self, key: GroupKey) -> list[Allocation]:
         return [p.allocation for p in self.fleet.placements.get(key, {}).values() if p.allocation]
@@ -87,7 +98,7 @@ class Facts:
         view: JobView,
         key: GroupKey,
         census: Census,
-        queries: Mapping[str, float | Unknown],
+        queries: Mapping[str, Answer],
     ) -> Snapshot:
         """Asks Nomad only when something is amiss. Raises NomadError."""
         nomad, group = self.fleet.nomad, view.job.groups[key.group]
@@ -97,11 +108,12 @@ class Facts:
         if failed or deployment is None:
             whole_job = [a for name in view.job.groups for a in self.allocations(key.job_key.group(name))]
             failed_release = await view.failed_release(nomad, deployment, whole_job, self.now())
-        shortage = None
+        shortage, disconnected = None, 0
         if (missing := group.count - len(census.allocations)) > 0:
             was_short = bool(self.state.groups.get(key, GroupRecord()).kept.unplaced)
-            shortage = await view.shortage(nomad, deployment, key.group, missing, was_short)
-        if shortage and view.scalings is None:
+            disconnected = sum(p.disconnected for p in self.fleet.placements.get(key, {}).values())
+            shortage = await view.shortage(nomad, deployment, key.group, missing, was_short, disconnected)
+        if (shortage or failed) and view.scalings is None:
             await view.read_scalings(nomad)
         return Snapshot(
             count=group.count,
@@ -110,11 +122,15 @@ class Facts:
             last_scaled=self.last_scaled(key),
             last_scaling=view.last_scaling(key.group),
             submitted_at=view.job.submitted_at,
+            job_created=view.job.create_index,
+            disconnected=disconnected,
             deploying=view.deploying(deployment),
             deployment_failed=failed and view.made_by_us,
             failed_release=failed_release,
             shortage=shortage,
             native_bounds=group.native_bounds,
+            job_ceiling=self.fleet.ceiling(view, key.group),
+            clock_jump=self.now.jump,
             pause=self.pause(key),
             pin=self.pin(key),
         )

@@ -18,6 +18,7 @@ from sherpa_py.support.tasks import backoff, monotonic, wait_for
 log = structlog.get_logger()
 
 RELIST_EVERY = 60
+LIMIT_BELIEVED_FOR = 600  # Nomad's servers can be given another job_max_count
 
 
 class Fleet:
@@ -25,6 +26,7 @@ class Fleet:
         self.jobs: dict[JobKey, JobView] = {}
         self.placements: dict[GroupKey, dict[str, Placement]] = {}
         self.deployments: dict[JobKey, Deployment] = {}
+        self.unreadable: dict[JobKey, str] = {}  # listed jobs whose last fetch failed, and why
         self.loaded = False  # every job has been fetched once
         self.streaming = False
         self.failure: str | None = None
@@ -41,6 +43,7 @@ class Fleet:
         self._unloaded: set[JobKey] = set()
         self._to_fetch: asyncio.Queue[JobKey] = asyncio.Queue()
         self._tickets = count()
+        self._job_max_count, self._limit_learnt_at = 0, -inf
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -60,6 +63,15 @@ class Fleet:
         if not self.failure and monotonic() - self._listed_at > self._poll_every:
             self._relist.set()
 
+    def learn_limit(self, job_max_count: int) -> None:
+        self._job_max_count, self._limit_learnt_at = job_max_count, monotonic()
+
+    def ceiling(self, view: JobView, group: str) -> int | None:
+        """What job_max_count leaves for the group, if Nomad has lately refused a count for it."""
+        if monotonic() - self._limit_learnt_at > LIMIT_BELIEVED_FOR:
+            return None
+        return max(self._job_max_count - sum(g.count for n, g in view.job.groups.items() if n != group), 0)
+
     async def refresh(self, key: JobKey) -> JobView | None:
         """Read everything that a scale call rests on. The job comes first: its index vouches for the rest."""
         await self._fetch(key)
@@ -77,6 +89,7 @@ class Fleet:
     async def _fetch(self, key: JobKey) -> None:
         ticket = next(self._tickets)
         job = await self.nomad.job(key)
+        self.unreadable.pop(key, None)
         if not job:
             self._listed.discard(key)
         known = self.jobs.get(key)
@@ -97,8 +110,7 @@ class Fleet:
                 await self._fetch(key)
                 failures = 0
             except NomadError as error:
-                if not self.failure:
-                    log.warning("can't read a job", namespace=key.namespace, job=key.job, error=str(error))
+                self._note_unreadable(key, str(error))
                 if error.status in (None, 429) or error.status >= 500:
                     failures += 1
                     await asyncio.sleep(backoff(failures, 10))
@@ -106,8 +118,17 @@ class Fleet:
                     if failures < 3:
                         self.want(key)
                         continue
+            except Exception as error:  # a fault of ours must stay with the job that found it
+                if key not in self.unreadable:
+                    log.exception("reading a job failed", **key._asdict())
+                self._note_unreadable(key, f"Sherpa failed ({type(error).__name__}); report this")
             self._unloaded.discard(key)
             self._note_if_loaded()
+
+    def _note_unreadable(self, key: JobKey, why: str) -> None:
+        if not self.failure and key not in self.unreadable:
+            log.warning("can't read a job", **key._asdict(), error=why)
+        self.unreadable[key] = why
 
     def _note_if_loaded(self) -> None:
         if not self.loaded and not self._unloaded and self._listed_at > -inf:
@@ -153,6 +174,9 @@ class Fleet:
         before = self.deployments
         self.placements, self.deployments = {}, {}
         self._listed = {job.key for job in jobs}
+        self.unreadable = {
+            k: why for k, why in self.unreadable.items() if k in self._listed or k in self.jobs
+        }
         purged = [JobSeen(key, None) for key in self.jobs.keys() - self._listed]
         # Events that came during the listing may be newer than it.
         changes: list[Change] = [*placements, *deployments, *jobs, *purged, *journal]
@@ -206,7 +230,9 @@ class Fleet:
         """Returns the job if it should be evaluated at once."""
         if isinstance(change, JobSeen):
             known = self.jobs.get(change.key)
-            if (known.job.modify_index if known else None) != change.modify_index:
+            if (
+                known.job.modify_index if known else None
+            ) != change.modify_index or change.key in self.unreadable:
                 self.want(change.key)
             return None
         if isinstance(change, Deployment):
@@ -218,7 +244,7 @@ class Fleet:
         group = self.placements.setdefault(change.key, {})
         held = group.get(change.id)
         if not held or held.modify_index < change.modify_index:
-            if change.allocation:
+            if change.allocation or change.disconnected:
                 group[change.id] = change
             elif held:
                 del group[change.id]

@@ -8,7 +8,7 @@ from math import inf
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sherpa_py.decide.census import Allocation, Sample, Unknown, take_census
+from sherpa_py.decide.census import Allocation, Answer, Sample, Unknown, take_census
 from sherpa_py.decide.decision import decide
 from sherpa_py.decide.model import Decision, Evaluation, Kept, Memory, Window
 from sherpa_py.decide.reasons import Reason
@@ -46,7 +46,7 @@ class Services:
 
 class _Readings(Struct, frozen=True):
     samples: Mapping[str, Sample | Unknown] = {}
-    queries: Mapping[str, float | Unknown] = {}
+    queries: Mapping[str, Answer] = {}
     drained: frozenset[str] = frozenset()
     asked_at: float = -inf
 
@@ -58,7 +58,7 @@ class Evaluator:
         self._services = services
         self._facts = services.facts
         self._record = self._facts.state.groups.get(key, GroupRecord())
-        self.memory = Memory(kept=self._record.kept)
+        self.memory = Memory(kept=_not_after(self._record.kept, self._facts.now()))
         self._tracks: dict[str, Track] = {}
         self._silent_since: Mapping[str, float] = {}
         self._stored_policy: Policy | None = None
@@ -108,7 +108,7 @@ class Evaluator:
         asked_at = monotonic()
         return _Readings(samples, queries, await self._ask_again(), asked_at)
 
-    async def _query(self, policy: Policy) -> dict[str, float | Unknown]:
+    async def _query(self, policy: Policy) -> dict[str, Answer]:
         if not (prometheus := self._services.prometheus):
             return dict.fromkeys(policy.queries, NOT_CONFIGURED)
         answers = await asyncio.gather(*map(prometheus.query, policy.queries))
@@ -155,7 +155,7 @@ class Evaluator:
     def _left_alone(self, source: Source) -> Evaluation:
         facts, policy = self._facts, source.parsed.policy
         if facts.fleet.has_unread(self.key.job_key):
-            failure = facts.fleet.failure
+            failure = facts.fleet.failure or facts.fleet.unreadable.get(self.key.job_key)
             return self.hold(Reason.NOMAD_FAILED if failure else Reason.PENDING, failure or "")
         if source.parsed.faults:
             held = self.hold(Reason.INVALID_POLICY, source.parsed.problem)
@@ -174,7 +174,9 @@ class Evaluator:
         count, now = group.count if group else 0, self._facts.now()
         policy = self._facts.source(self.key).parsed.policy
         memory = replace(self.memory, lowest=Window())
-        return Evaluation(now, Decision(count, reason, count, count, detail=detail), memory, policy)
+        return Evaluation(
+            now, Decision(count, reason, count, count, detail=detail), memory, policy, counted=bool(group)
+        )
 
     async def _act(
         self, evaluation: Evaluation, readings: _Readings, siblings: list["Evaluator"]
@@ -242,6 +244,14 @@ class Evaluator:
         self._record, self._stored_policy = record, in_force
         if drain_at:
             await drainer.ask(self.key, [a for a in self._waited(kept) if a.id not in continuing], drain_at)
+
+
+def _not_after(kept: Kept, now: float) -> Kept:
+    """A wait that another clock began in the future would otherwise last until then."""
+    waiting = {name: min(since, now) for name, since in kept.waiting.items()}
+    return replace(
+        kept, waiting=waiting, unplaced_since=kept.unplaced_since and min(kept.unplaced_since, now)
+    )
 
 
 def _undrained(memory: Memory) -> Memory:

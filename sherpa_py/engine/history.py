@@ -8,7 +8,7 @@ SPAN = 6 * 3600
 MOST_POINTS = 720
 _FIELDS = 4  # seconds since the origin, count, CPU and memory, as four-byte floats
 
-Point = tuple[float, int, float | None, float | None]
+Point = tuple[float, int | None, float | None, float | None]
 
 
 def points_each(groups: int) -> int:
@@ -25,12 +25,12 @@ class History:
         self._gap = 0.0
         self._values = array("f")
 
-    def add(self, time: float, count: int, cpu: float | None, memory: float | None, most: int) -> None:
+    def add(self, time: float, count: int | None, cpu: float | None, memory: float | None, most: int) -> None:
         values = self._values
         if time - self._origin > 4 * SPAN:  # beyond this, four bytes would start to lose seconds
             self._values = values = array("f", self._shifted(time - self._origin))
             self._origin = time
-        at = time - self._origin
+        at, count = time - self._origin, -1 if count is None else count
         if values and at - values[-_FIELDS] < self._gap and count == values[1 - _FIELDS]:
             return
         while values and values[0] < at - SPAN:
@@ -46,7 +46,10 @@ class History:
 
     def points(self) -> list[Point]:
         rows = zip(*[iter(self._values)] * _FIELDS, strict=True)
-        return [(round(self._origin + at, 1), int(n), _known(cpu), _known(mem)) for at, n, cpu, mem in rows]
+        return [
+            (round(self._origin + at, 1), int(n) if n >= 0 else None, _known(cpu), _known(mem))
+            for at, n, cpu, mem in rows
+        ]
 
 
 def _known(value: float) -> float | None:

@@ -82,19 +82,27 @@ class JobView:
         return any(version is not None and version < self.job.version for version in known)
 
     async def shortage(
-        self, nomad: NomadCalls, deployment: Deployment | None, group: str, missing: int, was_short: bool
+        self,
+        nomad: NomadCalls,
+        deployment: Deployment | None,
+        group: str,
+        missing: int,
+        was_short: bool,
+        disconnected: int = 0,
     ) -> Shortage | None:
         """Whether the group's missing allocations lack room, as opposed to being about to be placed."""
-        situation = (missing, deployment)
+        situation = (missing, disconnected, deployment)
         asked_about, expires, shortage = self._shortages.get(group, (None, 0, None))
         if asked_about != situation or monotonic() > expires:
             blocked, why = await nomad.placement_failures(self.job.key)
             shortage = None
             if self.failed(deployment):
-                shortage = Shortage(missing, "; ".join(filter(None, (why.get(group), GIVEN_UP))))
+                # No new version would fill a place that an allocation on a disconnected node holds.
+                cause = "; ".join(filter(None, (why.get(group), GIVEN_UP)))
+                shortage = Shortage(missing - disconnected, cause) if missing > disconnected else None
             # While Nomad tries again, no evaluation is blocked. That moment must not end the shortage.
             elif (blocked or was_short) and group in why:
                 shortage = Shortage(missing, why[group])
-            fresh_for = SHORTAGE_FRESH_FOR if shortage else 0
+            fresh_for = SHORTAGE_FRESH_FOR if shortage or disconnected else 0
             self._shortages[group] = (situation, monotonic() + fresh_for, shortage)
         return shortage

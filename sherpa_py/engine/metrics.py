@@ -14,7 +14,7 @@ from sherpa_py.engine.term import Term
 GROUP_LABELS = ("namespace", "job_id", "group")
 
 _OF_GROUPS = {
-    "count": "The group's count.",
+    "count": "The group's count. Absent while unknown.",
     "min_count": "Its floor.",
     "max_count": "Its ceiling.",
     "utilisation_percent": "Its use of a resource. Absent while unknown.",
@@ -108,7 +108,8 @@ def _groups(term: Term) -> Iterator[Metric]:
 def _samples(report: Report) -> Iterator[Sample]:
     evaluation = report.evaluation
     decision = evaluation.decision
-    yield "count", {}, decision.count
+    if evaluation.count is not None:
+        yield "count", {}, evaluation.count
     if decision.bounds:
         yield "min_count", {}, decision.bounds.floor
         yield "max_count", {}, decision.bounds.ceiling

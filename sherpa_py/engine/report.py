@@ -18,6 +18,7 @@ log = structlog.get_logger()
 LONG_DEPLOYMENT = 600
 # In evaluation intervals: how long trouble must last to be an episode, and stay away to end it.
 EPISODE_BEGINS, EPISODE_ENDS = 3, 30
+EPISODE_FADES = 1.5  # one evaluation without it does not start the count again
 _VARYING = re.compile(r"[0-9a-f]{8}\S*|\d+")
 
 
@@ -34,14 +35,16 @@ class Report:
         self.key = key
         self.evaluation = first
         self.findings: list[Finding] = []
+        self.summary = summary(first)
         self.since = first.time  # when the reason last changed
         self.history = History(first.time)
         self.actions: Counter[tuple[str, str]] = Counter()  # by direction and status
         self._notifier = notifier
         self._interval = interval
-        self._said: object = (Reason.PENDING, first.decision.count, "")
+        self._said: object = (Reason.PENDING, first.count, "")
         self._found: set[str] = set()
         self._episodes: dict[str, _Episode] = {}
+        self._blocked: _Episode | None = None  # by a deployment
 
     def percent(self, resource: str) -> float | None:
         snapshot = self.evaluation.snapshot
@@ -50,9 +53,11 @@ class Report:
 
     @property
     def stuck(self) -> bool:
-        reason = self.evaluation.decision.reason
-        long_wait = reason is Reason.DEPLOYING and self.evaluation.time - self.since >= LONG_DEPLOYMENT
-        return reason in TROUBLE or long_wait
+        return self.evaluation.decision.reason in TROUBLE or self._long_blocked
+
+    @property
+    def _long_blocked(self) -> bool:
+        return bool(self._blocked and self._blocked.seen - self._blocked.began >= LONG_DEPLOYMENT)
 
     @property
     def troubled(self) -> bool:
@@ -60,28 +65,35 @@ class Report:
 
     def publish(self, evaluation: Evaluation, findings: list[Finding], history_points: int) -> None:
         decision, now = evaluation.decision, evaluation.time
+        self.summary = summary(evaluation)  # first, so that an evaluation that can't be worded is not kept
+        if decision.reason is Reason.DEPLOYING:
+            self._blocked = self._blocked or _Episode(now)
+            self._blocked.seen = now
+        elif self._blocked:
+            # A change of reason alone doesn't end it: the load may only have dipped.
+            ended = evaluation.snapshot and not evaluation.snapshot.deploying
+            if ended or now - self._blocked.seen > LONG_DEPLOYMENT:
+                self._blocked = None
         if decision.reason is not self.evaluation.decision.reason:
             self.since = now
         self.evaluation, self.findings = evaluation, findings
-        self.history.add(now, decision.count, self.percent("cpu"), self.percent("memory"), history_points)
+        self.history.add(now, evaluation.count, self.percent("cpu"), self.percent("memory"), history_points)
 
         # A trouble's cause is part of the decision; the figures in its sentence are not.
         cause = ""
         if decision.reason is Reason.INVALID_POLICY:
             cause = decision.detail
         elif decision.reason is Reason.NO_DATA or decision.detail:
-            cause = _VARYING.sub("", summary(evaluation))
+            cause = _VARYING.sub("", self.summary)
         said = (
             decision.reason,
-            decision.wanted if decision.reason is Reason.DRY_RUN else decision.count,
+            decision.wanted if decision.reason is Reason.DRY_RUN else evaluation.count,
             cause,
         )
         if said != self._said:
             self._said = said
             write = log.warning if decision.reason in TROUBLE else log.info
-            write(
-                summary(evaluation), **self.key._asdict(), reason=decision.reason.value, count=decision.count
-            )
+            write(self.summary, **self.key._asdict(), reason=decision.reason.value, count=evaluation.count)
         if findings or self._found:
             self._log_new(findings)
         if self.stuck or findings or self._episodes:
@@ -95,15 +107,17 @@ class Report:
 
     def _follow_episodes(self, now: float) -> None:
         troubles = {finding.kind: finding.sentence for finding in self.findings if finding.kind != "silent"}
-        if self.stuck:
-            troubles[self.evaluation.decision.reason.value] = ""
+        if (reason := self.evaluation.decision.reason) in TROUBLE or (
+            self.stuck and reason is Reason.DEPLOYING
+        ):
+            troubles[reason.value] = self.summary
         for kind, sentence in troubles.items():
             episode = self._episodes.setdefault(kind, _Episode(now))
             episode.seen = now
             if not episode.told and now - episode.began >= EPISODE_BEGINS * self._interval:
                 episode.told = True
-                self._notifier.send("stuck", sentence or summary(self.evaluation), self.key, kind)
+                self._notifier.send("stuck", sentence, self.key, kind)
         for kind in self._episodes.keys() - troubles.keys():
             episode = self._episodes[kind]
-            if not episode.told or now - episode.seen > EPISODE_ENDS * self._interval:
+            if now - episode.seen > (EPISODE_ENDS if episode.told else EPISODE_FADES) * self._interval:
                 del self._episodes[kind]

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Awaitable, Callable
 from weakref import WeakValueDictionary
 
+import structlog
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -18,6 +19,8 @@ from sherpa_py.nomad.model import NomadError
 from sherpa_py.policy.model import GroupKey, JobKey
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.records import COMPLETED, FAILED, Event, EventDetails, Intent, Name, group_of
+
+log = structlog.get_logger()
 
 ATTEMPTS = 3
 
@@ -57,8 +60,10 @@ class Scaler:
 
     def _forget(self, task: asyncio.Task[Event | None]) -> None:
         self._in_flight.discard(task)
-        if not task.cancelled():
-            task.exception()  # seen, in case the caller has gone
+        if not task.cancelled() and not isinstance(error := task.exception(), BlockedError | None):
+            log.debug(
+                "a scaling ended early", task=task.get_name(), error=repr(error)
+            )  # its caller may be gone
 
     async def finish(self) -> None:
         """Begin nothing more, and wait for the calls under way."""
@@ -110,7 +115,7 @@ class Scaler:
         raise BlockedError(Reason.DEPLOYING, "the job keeps changing")
 
     async def _act(self, key: GroupKey, view: JobView, step: Step) -> Event | None:
-        """None after a conflict."""
+        """None when the plan must be made again."""
         self._gate.check(key)
         job, now = view.job, self._facts.now()
         previous = job.groups[key.group].count
@@ -130,12 +135,16 @@ class Scaler:
                 key, step.count, job.modify_index, name[3], step.message, step.meta, self._gate.check_lease
             )
         except NomadError as error:
-            waits = error.conflict or error.deploying
+            if limit := error.job_max_count:
+                self._fleet.learn_limit(limit)
+            # A count that was too high already can't be planned around, so that is a failure like any other.
+            replan = error.conflict or bool(limit and step.count > previous)
+            waits = replan or error.deploying
             if error.refused and not repeat and waits:
                 await self._state.write(self._state.intents.drop(name))
             elif error.refused and not repeat:
                 await self._record(name, intent, FAILED, self._facts.now(), error=str(error))
-            if error.conflict:
+            if replan:
                 return None
             reason = Reason.NOMAD_FAILED if error.refused else Reason.UNSETTLED
             raise BlockedError(Reason.DEPLOYING if waits else reason, str(error), sent=not waits) from None
@@ -181,7 +190,7 @@ class Scaler:
             event = replace(event, Meta={**intent.meta, "error": error})
         edits = [state.intents.drop(name), state.events.put(name, event)]
         before = state.latest.get(key)
-        if not before or before.Time <= event.Time:
+        if not before or not event.Time < before.Time <= self._facts.now() * 1e9:
             edits.append(state.latest.put(key, event))
         await state.write(*edits)
         self._on_event(key, event, intent, before)

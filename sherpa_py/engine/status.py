@@ -1,6 +1,6 @@
 """The documents behind `status`, `explain` and the UI."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -12,13 +12,14 @@ from sherpa_py.decide.wording import sentence
 from sherpa_py.engine.facts import FROM_API, FROM_META
 from sherpa_py.engine.report import Report
 from sherpa_py.engine.term import Term
-from sherpa_py.policy.model import GroupKey
+from sherpa_py.policy.model import GroupKey, JobKey
 from sherpa_py.policy.parse import to_json
 from sherpa_py.store.records import COMPLETED, FROM_AUTOSCALER, Event
-from sherpa_py.support.text import moment, plural
+from sherpa_py.support.text import duration, moment, plural, quoted
 
 LAST_ACTIONS = 5
-LISTED_ALLOCATIONS = 20
+LISTED_ALLOCATIONS = LISTED_JOBS = 20
+REPORTED_JUMP = 60
 
 _ORIGINS = {
     FROM_META: "The policy comes from the group's meta.",
@@ -35,14 +36,14 @@ def row(term: Term, report: Report) -> dict[str, Any]:
         "Namespace": key.namespace,
         "Job": key.job,
         "Group": key.group,
-        "Count": decision.count,
-        "Wanted": decision.wanted,
+        "Count": evaluation.count,
+        "Wanted": decision.wanted if evaluation.counted else None,
         "Min": bounds.floor if bounds else policy and policy.min_count,
         "Max": bounds.ceiling if bounds else policy and policy.max_count,
         "CPUPercent": _rounded(report.percent("cpu")),
         "MemoryPercent": _rounded(report.percent("memory")),
         "Reason": decision.reason.value,
-        "Summary": wording.summary(evaluation),
+        "Summary": report.summary,
         "Trouble": report.troubled,
         "Since": report.since,
         "Until": decision.until,
@@ -67,7 +68,42 @@ def problems(term: Term) -> list[str]:
         f"the stored value at {key} can't be read, and is left in place" for key in facts.state.unreadable
     ]
     found += filter(None, (facts.fleet.failure, facts.state.failure))
+    found += facts.state.notices
+    if not facts.fleet.failure:
+        found += _some(
+            f"the job {quoted(key.job)} in {quoted(key.namespace)} can't be read: {why}"
+            for key, why in facts.fleet.unreadable.items()
+        )
+    if facts.fleet.loaded:
+        found += _some(_orphans(term))
+    if abs(jump := facts.now.jump) >= REPORTED_JUMP:
+        found.append(
+            f"the time of day has jumped {'forward' if jump > 0 else 'back'} by {duration(abs(jump))}; only "
+            "schedules follow it, so if the new time is right, restart this server to correct its times"
+        )
     return [sentence(problem) for problem in found]
+
+
+def _some(problems: Iterable[str]) -> list[str]:
+    found = list(problems)
+    more = len(found) - LISTED_JOBS
+    return [*found[:LISTED_JOBS], f"there are {more} more like that"] if more > 0 else found
+
+
+def _orphans(term: Term) -> Iterator[str]:
+    """Pauses and pins that no group's status shows, and that would hold a job which is run again."""
+    facts = term.facts
+    for kind, table in (("pause", facts.state.pauses), ("pin", facts.state.pins)):
+        for (namespace, job, group), override in table.items():
+            view = facts.fleet.jobs.get(JobKey(namespace, job))
+            names = [group] if group else view.job.groups if view else ()
+            shown = any(GroupKey(namespace, job, name) in term.groups for name in names)
+            if job and not shown and override.lasts(facts.now()):
+                scope = f"{quoted(f'{job}:{group}' if group else job)} in {quoted(namespace)}"
+                yield (
+                    f"the {kind} of {scope} lasts {wording.lasting(override)}, but covers no running group "
+                    "with a policy; `sherpa resume` ends it"
+                )
 
 
 def explanation(term: Term, key: GroupKey) -> dict[str, Any]:

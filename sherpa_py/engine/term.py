@@ -166,25 +166,31 @@ class Term:
                 evaluation = await evaluator.evaluate(
                     [w.evaluator for w in siblings.values() if w is not watched]
                 )
+                if evaluation.decision.reason is Reason.DISABLED and not facts.source(key).origin:
+                    break
+                self._publish(watched.report, evaluation)
             except Exception as error:
                 # A fault of ours in one group must not stop the others.
                 if watched.report.evaluation.decision.reason is not Reason.ERROR:
                     log.exception("an evaluation failed", **key._asdict())
                 evaluator.forget_readings()
-                evaluation = evaluator.hold(Reason.ERROR, type(error).__name__)
+                watched.report.publish(evaluator.hold(Reason.ERROR, type(error).__name__), [], self._points)
             finished = monotonic()
             self.pace.note_progress()
             self._tools.telemetry.evaluated(finished - began)
-            if evaluation.decision.reason is Reason.DISABLED and not facts.source(key).origin:
-                break
-            watched.report.publish(
-                evaluation, list(self._findings(key, evaluation)), points_each(len(self.groups))
-            )
         log.info("The group no longer has a policy.", **key._asdict())
         del self.groups[key], siblings[key.group]
+        facts.ahead.pop(key, None)
         if not siblings:
             del self._by_job[key.job_key]
             self.pace.remove(key.job_key)
+
+    @property
+    def _points(self) -> int:
+        return points_each(len(self.groups))
+
+    def _publish(self, report: Report, evaluation: Evaluation) -> None:
+        report.publish(evaluation, list(self._findings(report.key, evaluation)), self._points)
 
     def _findings(self, key: GroupKey, evaluation: Evaluation) -> Iterator[Finding]:
         yield from findings(evaluation)
@@ -211,6 +217,8 @@ class Term:
                     await chore()
                 except (NomadError, StoreError) as error:
                     log.debug("housekeeping failed, and will be tried again", error=str(error))
+                except Exception:
+                    log.exception("housekeeping failed, and will be tried again")
             await wait_for(self._tidy_now, self.facts.settings.interval)
 
     def _on_event(self, key: GroupKey, event: Event, intent: Intent, before: Event | None) -> None:

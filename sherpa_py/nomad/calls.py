@@ -65,14 +65,24 @@ class NomadCalls:
         )
 
     async def job(self, key: JobKey) -> Job | None:
+        """None only when Nomad itself says that there is no such job: a proxy has its own 404s."""
+        if key.job in (".", ".."):
+            raise NomadError("no URL can name a job with this ID, so it can't be scaled; rename it", 400)
         try:
-            job = await self._of_job("job", key, wire.Job)
+            # Nomad takes an ID that ends in, say, "/summary" for another job's route, unless a route follows.
+            if "/" in key.job:
+                job = (await self._of_job("job", key, wire.JobVersions, "versions")).Versions[0]
+            else:
+                job = await self._of_job("job", key, wire.Job)
         except NomadError as error:
-            if error.status == 404:
+            if error.status == 404 and str(error).endswith(
+                ("404: job not found", "404: job versions not found")
+            ):
                 return None
             raise
-        # Nomad takes an ID that ends in, say, "/summary" for another job's route.
-        return job.ours() if job.key == key and not job.ParentID else None
+        if job.key != key:
+            raise NomadError(f"the reply from {self.settings.endpoint.url} is not about that job", 400)
+        return None if job.ParentID else job.ours()
 
     async def deployment(self, key: JobKey) -> Deployment | None:
         shape: Any = wire.Deployment | None

@@ -1,12 +1,13 @@
 """What the rest of Sherpa knows of Nomad's objects."""
 
+import re
 from collections.abc import Mapping
 
 from msgspec import Struct
 
 from sherpa_py.decide.census import Allocation
 from sherpa_py.policy.model import GroupKey, JobKey
-from sherpa_py.policy.parse import Parsed, fitted, from_meta
+from sherpa_py.policy.parse import Fault, Parsed, fitted, from_meta
 from sherpa_py.support.text import did_you_mean, quoted
 
 
@@ -26,9 +27,15 @@ class NomadError(Exception):
         return "active deployment" in str(self)
 
     @property
+    def job_max_count(self) -> int | None:
+        """The servers' limit on the sum of a job's counts, if that is what was refused."""
+        found = re.search(r"job_max_count: \d+ > (\d{1,18})", str(self))
+        return int(found[1]) if found else None
+
+    @property
     def refused(self) -> bool:
         """Whether it is certain that the call changed nothing."""
-        return self.conflict or self.deploying or (self.status is not None and 400 <= self.status < 500)
+        return bool(self.conflict or self.deploying or self.job_max_count or 400 <= (self.status or 0) < 500)
 
 
 class Group(Struct, frozen=True):
@@ -54,7 +61,16 @@ class Job(Struct, frozen=True):
 
     def policies(self) -> dict[str, Parsed]:
         """Of the groups that have `sherpa_` keys."""
-        return {n: fitted(from_meta(g.meta), g.tasks, g.ports) for n, g in self.groups.items() if g.meta}
+        return {name: _policy(group) for name, group in self.groups.items() if group.meta}
+
+
+def _policy(group: Group) -> Parsed:
+    try:
+        return fitted(from_meta(group.meta), group.tasks, group.ports)
+    except Exception as error:  # a fault of ours must stay with the group whose text found it
+        return Parsed(
+            faults=(Fault("policy", f"Sherpa failed to read it ({type(error).__name__}); report this"),)
+        )
 
 
 def unscalable(job: Job | None, key: GroupKey) -> str | None:
@@ -95,6 +111,7 @@ class Placement(Struct, frozen=True, gc=False):
     modify_index: int
     allocation: Allocation | None
     node_left: bool = False
+    disconnected: bool = False  # Nomad counts it towards the count all the same
 
 
 class Release(Struct, frozen=True):

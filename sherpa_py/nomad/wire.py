@@ -2,9 +2,9 @@
 
 from datetime import datetime
 from sys import intern
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from sherpa_py.decide.census import Allocation, Phase, Task
 from sherpa_py.decide.model import Scaling
@@ -93,6 +93,10 @@ class Job(JobStub):
             any(group.Update and group.Update.MaxParallel for group in groups),
             _misplaced(self.Meta, "the job's meta"),
         )
+
+
+class JobVersions(Struct):
+    Versions: Annotated[list[Job], Meta(min_length=1)]  # newest first
 
 
 def _group(group: _Group) -> model.Group:
@@ -193,7 +197,8 @@ class Alloc(Struct, gc=False):
         node_left = migrating or self.ClientStatus in ("lost", "unknown")
         phase = _PHASES.get(self.ClientStatus)
         if phase is None or self.DesiredStatus != "run" or (phase is Phase.FAILED and self.NextAllocation):
-            return model.Placement(key, self.ID, self.ModifyIndex, None, node_left)
+            disconnected = (self.ClientStatus, self.DesiredStatus) == ("unknown", "run")
+            return model.Placement(key, self.ID, self.ModifyIndex, None, node_left, disconnected)
         resources = self.AllocatedResources or _Resources()
         ports = resources.Shared.Ports if resources.Shared else None
         index = self.Name.rpartition("[")[2].rstrip("]")

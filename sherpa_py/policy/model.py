@@ -174,7 +174,8 @@ class Policy:
     @cached_property
     def can_wake(self) -> bool:
         """Whether anything could raise the count from 0, where there is no CPU or memory to read."""
-        scheduled = any(schedule.min_count for schedule in self.schedules)
+        # The policy's own min returns when a schedule ends.
+        scheduled = any(schedule.min_count or self.min_count for schedule in self.schedules)
         return bool(self.target_query or scheduled or any(c.scales_out for c in self.enabled_checks))
 
     @cached_property

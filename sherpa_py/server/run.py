@@ -34,6 +34,7 @@ from sherpa_py.store.consul import ConsulBackend
 from sherpa_py.store.consul_api import ConsulApi
 from sherpa_py.store.local import FileBackend, MemoryBackend, copy_of_file
 from sherpa_py.store.records import CURRENT
+from sherpa_py.support.clock import SteadyClock
 from sherpa_py.support.endpoint import NotYetError, SettingError
 from sherpa_py.support.sessions import async_session
 from sherpa_py.support.tasks import first_of
@@ -108,7 +109,7 @@ def _build(settings: ServerSettings, stack: AsyncExitStack) -> Engine:
     fleet = Fleet(calls, feeds, interval)
     notifier = Notifier(outside, settings.webhook, time.time)
     tools = Tools(backend, Sampler(feeds, fleet.doubt), prometheus, outside, notifier, telemetry)
-    engine = Engine(settings.engine, fleet, tools, time.time)
+    engine = Engine(settings.engine, fleet, tools, SteadyClock(time.time))
     telemetry.registry.register(EngineCollector(engine))
     return engine
 

@@ -67,8 +67,7 @@ def _schemas() -> dict[str, Schema]:
     _, stored = msgspec.json.schema_components([Event, Override], ref_template="#/components/schemas/{name}")
     group = _object(
         **dict.fromkeys(("Namespace", "Job", "Group", "Summary"), TEXT),
-        **dict.fromkeys(("Count", "Wanted"), COUNT),
-        **dict.fromkeys(("Min", "Max"), _or_null(COUNT)),
+        **dict.fromkeys(("Count", "Wanted", "Min", "Max"), _or_null(COUNT)),
         **dict.fromkeys(("CPUPercent", "MemoryPercent", "Until", "EvaluatedAt"), _or_null(NUMBER)),
         **dict.fromkeys(("Faults", "Findings", "Warnings"), _list(TEXT)),
         **dict.fromkeys(("Pause", "Pin"), _or_null(_ref("Override"))),

@@ -18,6 +18,7 @@ from sherpa_py.store.backend import Member
 from sherpa_py.store.consul import ConsulBackend
 from sherpa_py.store.consul_api import ConsulApi, consul_endpoint
 from sherpa_py.store.state import State
+from sherpa_py.support.clock import SteadyClock
 
 
 async def test_a_lease_that_lapses_after_the_intent_is_stored_stops_the_call(
@@ -39,7 +40,7 @@ async def test_a_lease_that_lapses_after_the_intent_is_stored_stops_the_call(
         return Step(2, "API", "", {})
 
     state = StallingState(backend, namespace)
-    facts = Facts(EngineSettings(), Fleet(calls, None, 1), state, time.time)
+    facts = Facts(EngineSettings(), Fleet(calls, None, 1), state, SteadyClock(time.time))
     scaler = Scaler(Gate(backend, facts), facts, lambda *outcome: None)
     await backend.elect()
 

@@ -16,6 +16,7 @@ from sherpa_py.engine.term import Tools
 from sherpa_py.policy.model import GroupKey
 from sherpa_py.store.backend import Member
 from sherpa_py.store.local import MemoryBackend
+from sherpa_py.support.clock import SteadyClock
 from tests.support.fake_nomad import FakeNomad
 
 EPOCH = 1_800_000_000  # Friday 15 January 2027, 08:00 UTC
@@ -47,13 +48,14 @@ class Notes:
 
 class Queries(dict):
     async def query(self, query):
-        return self.get(query, Unknown("the query's result is empty"))
+        return self.get(query, Unknown("the query's result is empty", empty=True))
 
 
 class World:
     def __init__(self, logs):
         self.logs = logs
         self.epoch = EPOCH
+        self.jump = 0  # of the server's time of day
         self.nomad = FakeNomad(self.now)
         self.backend = MemoryBackend(Member("id", "127.0.0.1:8000", "http://127.0.0.1:8000"))
         self.notes, self.queries = Notes(), Queries()
@@ -71,7 +73,7 @@ class World:
         tools = Tools(
             self.backend, Sampler(self.nomad, fleet.doubt), self.queries, None, self.notes, telemetry
         )
-        self.engine = Engine(settings, fleet, tools, self.now)
+        self.engine = Engine(settings, fleet, tools, SteadyClock(lambda: self.now() + self.jump, self.now))
         telemetry.registry.register(EngineCollector(self.engine))
         self._running = asyncio.create_task(self.engine.run())
         await asyncio.sleep(0.5)

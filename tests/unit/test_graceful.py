@@ -53,9 +53,24 @@ def test_with_both_keys_an_allocation_must_be_idle_by_both():
     assert group.step(2, cpu=[0, 0], need=1, drained={"a1"}) == (1, "scale_in")
 
 
-def test_a_failed_allocation_is_not_waited_for():
-    allocations = [allocation(0), allocation(1), allocation(2), allocation(3, Phase.FAILED)]
-    assert draining().step(4, need=1, allocations=allocations) == (3, "scale_in")
+def with_failed(index):
+    return [allocation(at, Phase.FAILED if at == index else Phase.RUNNING) for at in range(4)]
+
+
+@pytest.mark.parametrize(("cpu", "count"), [([90, 90, 90], 4), ([90, 5, 5], 4), ([5, 5, 5], 2)])
+def test_where_nomad_would_skip_a_failed_allocation_every_other_must_be_idle(cpu, count):
+    group = Timeline(busy_cpu_percentage=20, **QUERY)
+    assert group.step(4, cpu=cpu, need=1, allocations=with_failed(3))[0] == count
+
+
+def test_a_failed_allocation_never_gets_the_whole_group_drained():
+    group = draining()
+    assert group.step(4, need=1, allocations=with_failed(3)) == (4, "failing")
+    assert not group.draining
+    assert "waits until that is replaced" in group.summary
+    assert group.step(4, need=1, allocations=with_failed(2)) == (4, "draining")
+    assert group.draining == {"a3"}
+    assert group.step(4, need=1, allocations=with_failed(2), drained={"a3"}) == (3, "scale_in")
 
 
 def test_the_timeout_counts_from_each_allocations_own_start_and_outlasts_a_leader():

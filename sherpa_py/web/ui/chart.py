@@ -121,18 +121,20 @@ def _line(edges: list[float], values: list[float | None], axis: _Axis) -> str:
 
 
 def _count(points: list[Point], edges: list[float], bounds: list[int]) -> Panel:
-    highest = max(point[1] for point in points)
+    highest = max(point[1] or 0 for point in points)
     # A ceiling far overhead would flatten the line.
     near = [value for value in bounds if value <= 3 * highest + 5]
     axis, ticks = _upright(max([highest + 1, *near]), "")
-    steps, previous = [], None
-    for x, (_, count, _, _) in zip(edges, points, strict=False):
-        if count != previous:
-            steps.append(f"M{x} {axis.place(count)}" if previous is None else f"H{x}V{axis.place(count)}")
-        previous = count
-    line = f"{''.join(steps)}H{edges[-1]}"
+    line = area = ""
+    for known, run in groupby(range(len(points)), key=lambda index: points[index][1] is not None):
+        if known:
+            indexes = list(run)
+            levels = groupby(indexes, key=lambda index: axis.place(points[index][1] or 0))
+            (left, top), *steps = ((edges[next(level)], y) for y, level in levels)
+            part = f"M{left} {top}{''.join(f'H{x}V{y}' for x, y in steps)}H{edges[indexes[-1] + 1]}"
+            line, area = line + part, f"{area}{part}V100H{left}Z"
     limits = [Label(axis.place(value), str(value)) for value in near]
-    return Panel({"area": f"{line}V100H0Z", "count": line}, ticks, limits)
+    return Panel({"area": area, "count": line}, ticks, limits)
 
 
 def _upright(highest: float, unit: str) -> tuple[_Axis, list[Label]]:
@@ -175,4 +177,8 @@ def _tips(points: list[Point], edges: list[float]) -> Iterator[Band]:
         at, count, *readings = points[index]
         cpu, memory = ("unknown" if value is None else f"{value:.0f}%" for value in readings)
         width = round(edges[min(index + stride, len(points))] - edges[index], 2)
-        yield Band(edges[index], width, f"{clock(at)} UTC: count {count}, CPU {cpu}, memory {memory}")
+        yield Band(
+            edges[index],
+            width,
+            f"{clock(at)} UTC: count {'unknown' if count is None else count}, CPU {cpu}, memory {memory}",
+        )
