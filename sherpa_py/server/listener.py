@@ -20,11 +20,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from sherpa_py.support.tasks import first_of, monotonic, wait_for
+from sherpa_py.web.context import ReplyError
 
 log = structlog.get_logger()
 
 MOST_CONNECTIONS = 256
 READS_PER_ROUTE = 4
+LONGEST_WAIT = 5
 FIRST_REQUEST = 10
 LONGEST_IDLE = 65  # a proxy should be the one to close, and many do after 60 s
 PIECE = 2**16
@@ -71,14 +73,14 @@ class _Seats:
         self._queue = asyncio.Lock()
         self._warned_at = -inf
 
-    async def take(self, newcomer: _Connection) -> bool:
-        """False if the newcomer has gone while it waited."""
+    async def take(self, newcomer: _Connection) -> None:
+        """Seats it, unless it goes while it waits."""
         async with self._queue:
             # One at each turn of the loop, or a burst of large replies would be made with no scaling between.
             await asyncio.sleep(0)
             while len(self.taken) >= self._number:
                 if newcomer.ended.is_set():
-                    return False
+                    return
                 idlest = max(self.taken, key=_Connection.idle_for)
                 if idlest.idle_for() < self._grace:
                     await asyncio.sleep(0.01)
@@ -89,7 +91,6 @@ class _Seats:
                     self._warned_at = monotonic()
                     log.warning("closing the API's idlest connections to make room", limit=self._number)
             self.taken.add(newcomer)
-            return True
 
 
 class Listener:
@@ -162,8 +163,11 @@ class Listener:
         seats = self._reads[request.match_info.route.resource] if reading else self._writes
         connection.moved()
         try:
-            if not await seats.take(connection) or (reading and connection.ended.is_set()):
-                return web.Response(status=503)  # nobody is there to read it
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(LONGEST_WAIT):
+                    await seats.take(connection)
+            if connection not in seats.taken or (reading and connection.ended.is_set()):
+                return ReplyError(503, "too many requests like this one are under way; try again").response()
             connection.moved()
             connection.handling = request
             response = await handler(request)

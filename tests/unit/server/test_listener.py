@@ -135,6 +135,14 @@ def test_writes_that_wait_keep_their_connections_and_leave_room_for_a_read(api):
     assert all(b" 201 " in client.recv(100) for client in working)
 
 
+def test_a_request_that_gets_no_turn_is_refused_and_not_carried_out(api, monkeypatch):
+    for _ in range(8):
+        api.connect(ask("POST", "/slow"))
+    wait_until(lambda: api.writes == 8, "the writes to begin", every=0.01)
+    monkeypatch.setattr(listener, "LONGEST_WAIT", 0.1)
+    assert (api.call("POST", "/slow").status_code, api.writes) == (503, 8)
+
+
 def test_bodies_that_never_come_leave_room_for_a_write(api):
     api.release.set()
     for _ in range(24):
