@@ -1,4 +1,10 @@
-"""Fetches allocations' stats within a fixed number of connections, and tells fresh from stale."""
+"""Fetches allocations' stats within a fixed number of connections, and tells fresh from stale.
+
+A sample is stale once its timestamp has stood still for longer than its client's cadence, which Nomad doesn't
+tell us. A stall also makes a long gap between two timestamps, so a cadence is believed only after two like
+gaps in a row, and is forgotten at the first shorter one. Each task learns for itself, so that one that keeps
+restarting can't unsettle its neighbours; a new task starts from what its node last showed.
+"""
 
 import asyncio
 import random
@@ -7,6 +13,8 @@ from heapq import heappop, heappush
 from itertools import count
 from math import inf
 from weakref import WeakValueDictionary
+
+from msgspec import Struct
 
 from sherpa_py.decide.census import Allocation, Phase, Sample, TaskSample, Unknown
 from sherpa_py.nomad.feeds import NomadFeeds
@@ -17,8 +25,10 @@ from sherpa_py.support.tasks import backoff, monotonic
 PATIENCE = 1  # seconds for an ordinary call, unless answers have been slower of late
 PROBE_PATIENCE = 5
 LONGEST_REST = 30
-# Clients collect once a second, so two reads this close together may rightly see the same sample.
+# Beyond the cadence that was learnt. By default clients collect once a second, so that needs no learning.
 SAME_SAMPLE_FOR = 2
+LONGEST_CADENCE = 120
+LIKE_GAPS = 0.8  # the shorter over the longer
 
 _HUNG = Unknown("its node did not answer in time")
 _THROTTLED = Unknown("Nomad answered 429, so stats calls are paused")
@@ -60,12 +70,36 @@ class _Connections:
 
 
 class _Node:
-    __slots__ = ("__weakref__", "latency", "slots", "strikes")
+    __slots__ = ("__weakref__", "cadence", "latency", "slots", "strikes")
 
     def __init__(self, connections: int) -> None:
         self.slots = asyncio.Semaphore(connections)
         self.strikes = 0  # allocations that have newly hung since its last answer
         self.latency = 0.0
+        self.cadence = 0.0
+
+
+class _Stamp(Struct, gc=False):
+    """A task's latest timestamp, and how it has been moving."""
+
+    taken_at: float  # on the client's clock
+    first_seen: float  # on ours
+    cadence: float
+    gap: float = 0  # from the timestamp before
+    repeated: bool = False
+
+    def see(self, taken_at: float, node: _Node, now: float) -> None:
+        gap = taken_at - self.taken_at
+        if not gap:
+            self.repeated = True
+            return
+        # Unless we saw it stand still, a gap shows only how often we ask.
+        if self.repeated and min(gap, self.gap) >= LIKE_GAPS * max(gap, self.gap):
+            self.cadence = node.cadence = min(gap, LONGEST_CADENCE)
+        elif gap < LIKE_GAPS * self.cadence:
+            self.cadence = node.cadence = 0
+        self.taken_at, self.gap, self.repeated = taken_at, gap, False
+        self.first_seen = now if gap > 0 else -inf
 
 
 class Track:
@@ -75,7 +109,7 @@ class Track:
 
     def __init__(self, node: _Node) -> None:
         self.node = node
-        self.stamps: dict[str, tuple[float, float]] = {}  # task: its last timestamp, and when we first saw it
+        self.stamps: dict[str, _Stamp] = {}  # by task
         self.failures = 0
         self.hung = False
         self.rest_until = -inf
@@ -177,9 +211,10 @@ def _fresh(tasks: dict[str, TaskSample], track: Track, now: float) -> Sample | U
         return NO_STATS
     fresh = {}
     for name, task in tasks.items():
-        stamp, first_seen = track.stamps.get(name, (-inf, -inf))
-        if task.taken_at != stamp:
-            track.stamps[name] = (task.taken_at, now if task.taken_at > stamp else -inf)
-        if task.taken_at > stamp or (task.taken_at == stamp and now - first_seen < SAME_SAMPLE_FOR):
+        if stamp := track.stamps.get(name):
+            stamp.see(task.taken_at, track.node, now)
+        else:
+            stamp = track.stamps[name] = _Stamp(task.taken_at, now, track.node.cadence)
+        if now - stamp.first_seen < stamp.cadence + SAME_SAMPLE_FOR:
             fresh[name] = task
     return Sample(fresh) if fresh else _FROZEN
