@@ -1,25 +1,21 @@
 """Checks of Nomad, and of the policies against the jobs that it runs."""
 
 import asyncio
-import re
 from collections.abc import Iterator, Mapping
 
-from sherpa_py.decide.census import Allocation, Phase
 from sherpa_py.decide.wording import sentence
+from sherpa_py.doctor.clients import check_clients
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
-from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import Job, NomadError, unscalable
 from sherpa_py.nomad.settings import NomadSettings
-from sherpa_py.nomad.stats import NO_STATS
+from sherpa_py.nomad.survey import NomadSurvey
 from sherpa_py.policy.model import GroupKey, JobKey, Policy
 from sherpa_py.policy.parse import Parsed, fitted
 from sherpa_py.store.records import Name, group_of
 from sherpa_py.support.text import plural
 
 CONNECTIONS = 8
-STATS_TIMEOUT = 5
-STATS_TRIES = 4  # a task that has just started has no sample yet
 _RIGHTS = "Give NOMAD_TOKEN the capabilities list-jobs, read-job and scale-job in that namespace."
 
 
@@ -27,21 +23,22 @@ async def check_nomad(
     settings: NomadSettings, stored: Mapping[Name, Parsed]
 ) -> tuple[list[Result], dict[GroupKey, Policy]]:
     """Also returns the policies that would run."""
-    nomad, feeds = NomadCalls(settings, CONNECTIONS), NomadFeeds(settings, CONNECTIONS)
+    nomad, feeds = NomadSurvey(settings, CONNECTIONS), NomadFeeds(settings, CONNECTIONS)
     results: list[Result] = []
     running: dict[GroupKey, Policy] = {}
     try:
-        listed = await nomad.jobs()
+        listed = [seen.key for seen in await nomad.jobs()]
         results.append(await _version(nomad))
-        fetched = await asyncio.gather(*(nomad.job(seen.key) for seen in listed))
-        jobs = {job.key: job for job in fetched if job}
+        jobs = await _jobs(nomad, listed, stored, results)
+        unread = set(listed) - jobs.keys()
+        stored = {name: parsed for name, parsed in stored.items() if group_of(name).job_key not in unread}
         of_policies = list(_policies(settings, jobs, stored, running))
         for namespace in sorted({key.namespace for key in running} or {settings.home}):
             allowed = await nomad.may_scale(namespace)
             finding = f"the token may {'' if allowed else 'not '}scale jobs in the namespace {namespace}"
             results.append(Result(OK if allowed else FAULT, "Nomad ACL", finding, "" if allowed else _RIGHTS))
         results += of_policies
-        results += await _stats(nomad, feeds, running)
+        results += await check_clients(nomad, feeds, running)
         histories = await asyncio.gather(
             *(_history(nomad, key) for key in sorted({k.job_key for k in running}))
         )
@@ -56,18 +53,44 @@ async def check_nomad(
     return results, running
 
 
-async def _version(nomad: NomadCalls) -> Result:
+async def _version(nomad: NomadSurvey) -> Result:
     answers = f"{nomad.settings.endpoint.url} answers"
-    try:
-        version = await nomad.version()
-    except NomadError:
-        return Result(OK, "Nomad", f"{answers}; its version is not shown to this token")
-    if tuple(map(int, re.findall(r"\d+", version)[:3])) < (1, 8, 2):
-        finding = (
-            f"{answers}; version {version} ignores the job's modify index, so a scale call can race a release"
+    version = await nomad.server_version()
+    if not version:
+        return Result(OK, "Nomad", f"{answers}; its servers' version is not shown to this token")
+    answers += f"; version {version}"
+    if version < (1, 8, 2):
+        finding = f"{answers} ignores the job's modify index, so a scale call can race a release"
+        return Result(
+            WARNING, "Nomad", finding, "Upgrade to Nomad 1.8.2 or later; 2.0.1 closes the race fully."
         )
-        return Result(WARNING, "Nomad", finding, "Upgrade to Nomad 1.8.2 or later.")
-    return Result(OK, "Nomad", f"{answers}; version {version}")
+    if version < (2, 0, 1):
+        answers += ", which checks the job's modify index, though not atomically as 2.0.1 does"
+    return Result(OK, "Nomad", answers)
+
+
+async def _jobs(
+    nomad: NomadSurvey, keys: list[JobKey], stored: Mapping[Name, Parsed], results: list[Result]
+) -> dict[JobKey, Job]:
+    """Those that can be read. Each of the others adds to `results`."""
+
+    async def read(key: JobKey) -> Job | None:
+        try:
+            return await nomad.job(key)
+        except NomadError as error:
+            if error.status == 403:
+                finding = f"the token may not read jobs in the namespace {key.namespace}"
+                result = Result(FAULT, "Nomad ACL", finding, _RIGHTS)
+            else:
+                # Whether its meta holds a policy can't be told.
+                needed = (error.status or 0) >= 500 or any(group_of(n).job_key == key for n in stored)
+                fix = "Sherpa can't scale it. If its ID is the cause, run it under another."
+                result = Result(FAULT if needed else WARNING, key.job, f"it can't be read: {error}", fix)
+            if result not in results:
+                results.append(result)
+            return None
+
+    return {job.key: job for job in await asyncio.gather(*map(read, keys)) if job}
 
 
 def _policies(
@@ -114,43 +137,11 @@ def _policies(
         yield Result(WARNING, "Policies", "no group has a valid, enabled policy", fix)
 
 
-async def _stats(nomad: NomadCalls, feeds: NomadFeeds, running: Mapping[GroupKey, Policy]) -> list[Result]:
-    """Asks each client about one allocation. Only a client that a policy depends on can be at fault."""
-    by_node: dict[str, tuple[bool, Allocation]] = {}
-    for placement in await nomad.allocations():
-        allocation = placement.allocation
-        if (
-            allocation
-            and allocation.phase is Phase.RUNNING
-            and any(task.running for task in allocation.tasks)
-        ):
-            needed = placement.key in running and running[placement.key].needs_stats
-            if allocation.node not in by_node or needed > by_node[allocation.node][0]:
-                by_node[allocation.node] = (needed, allocation)
-    slots = asyncio.Semaphore(CONNECTIONS)
-
-    async def check(needed: bool, allocation: Allocation) -> Result | None:
-        level, subject = FAULT if needed else WARNING, f"Client {allocation.node}"
-        for _ in range(STATS_TRIES):
-            try:
-                async with slots, asyncio.timeout(STATS_TIMEOUT):
-                    if await feeds.stats(allocation.id):
-                        return None
-            except (NomadError, TimeoutError) as error:
-                finding = f"its stats can't be fetched: {error or 'no answer in time'}"
-                return Result(level, subject, finding, "Check that the node is up and reaches the servers.")
-            await asyncio.sleep(1)
-        fix = NO_STATS.cause.partition("; ")[2]
-        return Result(level, subject, "it collects no allocation stats", sentence(f"{fix}, and restart it"))
-
-    problems = list(filter(None, await asyncio.gather(*(check(*entry) for entry in by_node.values()))))
-    if problems or not by_node:
-        return problems
-    return [Result(OK, "Stats", f"{plural(len(by_node), 'client')} with running allocations, all collecting")]
-
-
-async def _history(nomad: NomadCalls, key: JobKey) -> Result | None:
-    releases = await nomad.releases(key)
+async def _history(nomad: NomadSurvey, key: JobKey) -> Result | None:
+    try:
+        releases = await nomad.releases(key)
+    except NomadError as error:
+        return Result(WARNING, key.job, f"its history can't be read: {error}", "Try `nomad job history`.")
     # The oldest version has none before it to differ from.
     lost_some = releases and releases[-1].version > 0
     if not lost_some or any(r.tagged for r in releases) or not all(r.scaled for r in releases[:-1]):

@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from sherpa_py.decide.census import Unknown
-from sherpa_py.doctor.result import FAULT, OK, Result
+from sherpa_py.decide.census import AtLeast, Unknown
+from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
 from sherpa_py.policy.model import GroupKey, Policy
-from sherpa_py.prometheus import NOT_CONFIGURED, Prometheus
+from sherpa_py.prometheus import NOT_CONFIGURED, Answer, Prometheus
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.consul_api import ConsulApi
 from sherpa_py.support.endpoint import Endpoint
@@ -53,9 +53,23 @@ async def check_prometheus(endpoint: Endpoint | None, policies: Mapping[GroupKey
         answers = await asyncio.gather(*(prometheus.query(query) for _, query in queries))
     finally:
         await prometheus.close()
-    fix = "Make it return one number; `or vector(0)` stands in for series that are rightly absent."
-    return [Result(OK, "Prometheus", f"{endpoint.url} answers")] + [
-        Result(FAULT, key.label, f"{quoted(query, 200)}: {answer.cause}", fix)
-        for (key, query), answer in zip(queries, answers, strict=True)
-        if isinstance(answer, Unknown)
-    ]
+    results = [Result(OK, "Prometheus", f"{endpoint.url} answers")]
+    for (key, query), answer in zip(queries, answers, strict=True):
+        results += _of_query(key.label, quoted(query, 200), answer, query == policies[key].target_query)
+    return results
+
+
+def _of_query(group: str, query: str, answer: Answer, is_total: bool) -> Iterator[Result]:
+    if isinstance(answer, Unknown):
+        fix = "Make it return one number; `or vector(0)` stands in for series that are rightly absent."
+        yield Result(FAULT, group, f"{query}: {answer.cause}", fix)
+        return
+    if isinstance(answer, AtLeast):
+        fix = "Mend what Prometheus names. Until then the query can scale the group out, but not in."
+        yield Result(WARNING, group, f"{query}: {answer.cause}", fix)
+        answer = answer.value
+    if is_total and answer < 0:
+        fix = "Make it return the whole load; `clamp_min(…, 0)` suits one that may rightly dip below 0."
+        yield Result(
+            FAULT, group, f"{query}: its total is negative ({answer:g}), which counts as unknown", fix
+        )

@@ -1,11 +1,23 @@
+import asyncio
 import json
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from devcluster.binaries import binary
 from devcluster.jobs import group, job, policy, task
+from devcluster.nomad import Nomad
 from devcluster.process import free_port
+from devcluster.proxy import Proxy, Reply, Server
 from devcluster.sherpa import run_cli
+from sherpa_py.doctor import clients
+from sherpa_py.doctor.cluster import check_nomad
+from sherpa_py.doctor.services import check_prometheus
+from sherpa_py.nomad.settings import nomad_settings
+from sherpa_py.policy.model import GroupKey
+from sherpa_py.policy.parse import from_meta
+from sherpa_py.support.endpoint import Endpoint
 
 CONFIG = Path(__file__).parents[2] / "config"
 
@@ -98,3 +110,91 @@ def test_the_job_files_in_config_are_valid(nomad, tmp_path):
         assert not checked["ValidationErrors"], file
     done = run_cli("policy", "validate", *tmp_path.iterdir())
     assert (done.returncode, "example.nomad.hcl: ok" in done.stdout) == (0, True), done.stdout
+
+
+def test_doctor_works_through_a_client_only_agent(nomad, folders):
+    with Nomad(folders("server"), dev=False) as server, Nomad(folders("client"), join=server) as client:
+        done = run_cli("doctor", "--format", "json", env=client.client_env)
+    assert done.returncode == 0, done.stderr
+    assert f"version {nomad.node()['Version']}" in json.loads(done.stdout)[0]["Finding"]
+
+
+class Altered:
+    """Doctor's findings on a real Nomad, some of whose replies are replaced or rewritten."""
+
+    def __init__(self, proxy, namespace):
+        self.proxy, self.env = proxy, {"NOMAD_ADDR": proxy.url, "NOMAD_NAMESPACE": namespace}
+
+    def findings(self, replies=(), rewrites=()):
+        def answer(request):
+            for ending, reply in dict(replies).items():
+                if request.path.endswith(ending):
+                    return reply() if callable(reply) else reply
+            request.headers["Accept-Encoding"] = "identity"
+            reply = self.proxy.forward(request)
+            body = reply.body if isinstance(reply.body, bytes) else b"".join(reply.body)
+            for old, new in dict(rewrites).items():
+                body = body.replace(old.encode(), new.encode())
+            return Reply(reply.status, body)
+
+        self.proxy.answer = answer
+        results, _ = asyncio.run(check_nomad(nomad_settings(self.env), {}))
+        return {level: str([r for r in results if r.level == level]) for level in ("ok", "warning", "fault")}
+
+
+@pytest.fixture
+def altered(nomad, namespace, stack):
+    return Altered(stack.enter_context(Proxy(nomad.url)), namespace)
+
+
+def test_doctor_knows_the_drivers_and_versions_with_wrong_figures(nomad, deploy, altered, monkeypatch):
+    groups = [group(name, 1, policy(**{f"target_{name}_percentage": 70})) for name in ("cpu", "memory")]
+    deploy(job("shop", *groups))
+    found = altered.findings()
+    assert "shop:cpu: raw_exec misses" in found["warning"] and "shop:memory" not in found["warning"]
+    assert found["fault"] == "[]"
+
+    def docker_on(version, **more):
+        rewrites = {'"raw_exec"': '"docker"', f'"{nomad.node()["Version"]}': f'"{version}'}
+        return altered.findings(rewrites=rewrites, **more)
+
+    assert "shop:cpu: Nomad 1.9.0 to 1.9.4" in docker_on("1.9.4")["warning"]
+    found = docker_on("1.9.5")
+    assert "shop:memory: before Nomad 1.10.1" in found["warning"] and "shop:cpu" not in found["warning"]
+    found = docker_on("1.10.1+ent")
+    assert found["warning"] == "[]" and "not atomically" in found["ok"]
+    assert "not atomically" not in docker_on("2.0.1")["ok"]
+    assert "ignores the job" in docker_on("1.8.1")["warning"]
+    found = docker_on("1.9.4", replies={"/nodes": Reply(403), "/members": Reply(403)})
+    assert found["warning"] == "[]" and "not checked" in found["ok"] and "version 1.9.4" in found["ok"]
+
+    monkeypatch.setattr(clients, "STATS_TRIES", 1)
+    found = altered.findings(rewrites={'["RSS","Swap"]': '["RSS","Usage","Max Usage"]'})
+    assert found["fault"].count("Docker on Windows") == 1
+
+
+def test_doctor_goes_on_past_odd_jobs_and_names_a_timeout(nomad, namespace, deploy, altered, monkeypatch):
+    for name in ("shop", "broken"):
+        deploy(job(name, group("web", 1, policy(target_cpu_percentage=70))))
+    monkeypatch.setattr(clients, "STATS_TIMEOUT", 0.2)
+
+    def hang():
+        altered.proxy.closing.wait()
+
+    found = altered.findings({"/job/broken": Reply(500, b"out of order"), "/stats": hang})
+    assert "broken" in found["fault"] and "out of order" in found["fault"]
+    assert "1 group with a valid" in found["ok"]
+    assert "no answer within 0.2 s" in found["fault"]
+    found = altered.findings({"/versions": Reply(500, b"out of order")})
+    assert found["warning"].count("out of order") == 4 and "all collecting" in found["ok"]
+
+
+def test_doctor_flags_a_negative_total_and_a_partial_answer():
+    reply = {"status": "success", "data": {"resultType": "scalar", "result": [0, "-1"]}, "warnings": ["away"]}
+    policies = {
+        GroupKey("default", "shop", "web"): from_meta(policy(target_query="q", target_query_value=1)).policy
+    }
+    with Server(lambda request: Reply(200, json.dumps(reply).encode())) as server:
+        _, partial, negative = asyncio.run(check_prometheus(Endpoint(server.url), policies))
+    assert (partial.level, negative.level) == ("warning", "fault")
+    assert '"away"' in partial.finding and "negative (-1)" in negative.finding

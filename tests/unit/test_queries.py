@@ -9,6 +9,7 @@ import pytest
 
 from devcluster.proxy import Reply, Server
 from devcluster.tls import Certificates
+from sherpa_py.decide.census import AtLeast, Unknown
 from sherpa_py.prometheus import Prometheus, prometheus_endpoint
 
 ONE = json.dumps({"status": "success", "data": {"resultType": "scalar", "result": [0, "1"]}}).encode()
@@ -71,3 +72,76 @@ async def test_its_certificate_is_verified_against_the_given_ca(tmp_path):
         url = server.url.replace("http", "https")
         assert await ask(url, "up", ca=certificates.ca) == [1]
         assert "certificate verify failed" in (await ask(url, "up"))[0].cause
+
+
+def vector(*values, data=None, **more):
+    result = [{"metric": {}, "value": [0, value]} for value in values]
+    data = {"resultType": "vector", "result": result, **(data or {})}
+    return json.dumps({"status": "success", "data": data, **more}).encode()
+
+
+async def answer_to(status, body, **options):
+    with Server(lambda request: Reply(status, body)) as server:
+        return (await ask(server.url, "up", **options))[0]
+
+
+HINT = "PromQL info: metric might not be a counter"
+
+
+@pytest.mark.parametrize(
+    ("status", "marks", "cause"),
+    [
+        (200, {"warnings": ["a store is away"]}, "a store is away"),
+        (200, {"warnings": [HINT, "a store is away"]}, "a store is away"),
+        (200, {"warnings": ["PromQL warning: a mix of histograms and floats"]}, "a mix of"),
+        (200, {"data": {"warnings": ["no StoreAPIs matched"]}}, "no StoreAPIs matched"),
+        (200, {"data": {"warnings": [{}]}}, "partial"),
+        (200, {"isPartial": True}, "isPartial"),
+        (206, {}, "206"),
+    ],
+)
+async def test_a_partial_answer_is_a_lower_bound_and_an_empty_one_unknown(status, marks, cause):
+    some, none = await answer_to(status, vector("7", **marks)), await answer_to(status, vector(**marks))
+    assert some == AtLeast(7, some.cause)
+    assert isinstance(none, Unknown) and "empty" in none.cause
+    assert cause in some.cause and cause in none.cause and HINT not in some.cause
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [{"warnings": [HINT]}, {"infos": [HINT]}, {"warnings": None, "isPartial": False}, {"warnings": []}],
+)
+async def test_a_hint_blocks_nothing(marks):
+    assert await answer_to(200, vector("7", **marks)) == 7
+
+
+async def test_a_warning_is_quoted_short_and_without_secrets_or_control_characters():
+    environ = {"SHERPA_METRIC_PROVIDER_PROMETHEUS_TOKEN": "s3cret"}
+    answer = await answer_to(200, vector("7", warnings=["s3cret \x1b[2J" * 999]), environ=environ)
+    assert "s3cret" not in answer.cause and answer.cause.isprintable() and len(answer.cause) < 600
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "cause"),
+    [
+        (503, b'{"status": "error", "error": "a vmstorage node is away"}', "503: a vmstorage node is away"),
+        (500, vector("7"), "answered 500"),
+        (200, vector("7", status="error", error="cut short"), "cut short"),
+        (200, vector("1e999"), "infinite"),
+        (200, vector(10**400), "not a query's result"),
+        (200, vector(True), "not a query's result"),
+        (200, vector(None), "not a query's result"),
+        (200, vector("seven"), "not a query's result"),
+        (200, vector("7", warnings="away"), "answered 200"),
+        (200, vector(data={"result": [{"histogram": [0, {}]}]}), "histogram"),
+        (200, vector(data={"resultType": "scalar", "result": "07"}), "answered 200"),
+        (200, b'{"status": "success"}', "answered 200"),
+        (200, b'{"status": "\xff"}', "answered 200"),
+        (200, b"[" * 500_000, "answered 200"),
+        (200, b'{"data": {"result": ' + b"[" * 500_000, "answered 200"),
+    ],
+    ids=lambda value: str(value)[-24:],
+)
+async def test_a_refusal_or_a_malformed_reply_is_unknown(status, body, cause):
+    answer = await answer_to(status, body)
+    assert isinstance(answer, Unknown) and cause in answer.cause

@@ -1,0 +1,104 @@
+"""What `sherpa doctor` asks of Nomad beyond what scaling does."""
+
+import contextlib
+import re
+from typing import NamedTuple
+
+from msgspec import Struct
+from nomad import api
+
+from sherpa_py.nomad.calls import CALL_TIMEOUT, NomadCalls
+from sherpa_py.nomad.model import NomadError
+from sherpa_py.policy.model import GroupKey
+
+
+class Version(NamedTuple):
+    major: int
+    minor: int
+    patch: int
+
+    def __str__(self) -> str:
+        return ".".join(map(str, self))
+
+
+def _version(text: str) -> Version | None:
+    found = re.match(r"v?(\d{1,9})\.(\d{1,9})\.(\d{1,9})", text)
+    return Version(*map(int, found.groups())) if found else None
+
+
+class _Member(Struct):
+    Status: str = ""
+    Tags: dict[str, str] | None = None  # a client has none
+
+
+class _Self(Struct):
+    member: _Member
+
+
+class _Members(Struct):
+    ServerRegion: str
+    Members: list[_Member]
+
+
+class _Node(Struct):
+    ID: str
+    Name: str
+    Version: str
+
+
+class _Task(Struct):
+    Name: str
+    Driver: str
+
+
+class _Group(Struct):
+    Name: str
+    Tasks: list[_Task]
+
+
+class _Job(Struct):
+    TaskGroups: list[_Group]
+
+
+class _Versions(Struct):
+    Versions: list[_Job]
+
+
+class NomadSurvey(NomadCalls):
+    async def server_version(self) -> Version | None:
+        """The oldest server's. With only `agent` read rights, that of the agent itself if it is a server."""
+        servers = []
+        try:
+            gossip, _ = await self._call(
+                "members", lambda: self._agent.request("members", method="get"), _Members
+            )
+            region = self.settings.region or gossip.ServerRegion
+            servers = [
+                m for m in gossip.Members if m.Status == "alive" and (m.Tags or {}).get("region") == region
+            ]
+        except NomadError:
+            with contextlib.suppress(NomadError):
+                agent, _ = await self._call("agent", lambda: self._agent.request("self", method="get"), _Self)
+                servers = [agent.member]
+        return min(filter(None, (_version((s.Tags or {}).get("build", "")) for s in servers)), default=None)
+
+    async def client_versions(self) -> dict[str, Version | None]:
+        """By the name that allocations give their node. Empty without `node` read rights."""
+        route = api.Nodes(
+            address=self.settings.endpoint.url,
+            region=self.settings.region,
+            timeout=CALL_TIMEOUT,
+            verify=True,
+            session=self._session,
+        )
+        try:
+            nodes, _ = await self._call("nodes", lambda: route.request(method="get"), list[_Node])
+        except NomadError:
+            return {}
+        return {f"{node.Name} {node.ID[:8]}".strip(): _version(node.Version) for node in nodes}
+
+    async def drivers(self, key: GroupKey) -> dict[str, str]:
+        """Of each of the group's tasks. An ID such as `x/summary` can be read only by a route below it."""
+        reply = await self._of_job("versions", key.job_key, _Versions, "versions")
+        groups = (group for job in reply.Versions[:1] for group in job.TaskGroups if group.Name == key.group)
+        return {task.Name: task.Driver for group in groups for task in group.Tasks}
