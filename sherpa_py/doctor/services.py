@@ -10,12 +10,13 @@ from sherpa_py.policy.model import GroupKey, Policy
 from sherpa_py.prometheus import NOT_CONFIGURED, Answer, Prometheus
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.consul_api import ConsulApi
+from sherpa_py.store.records import CURRENT
 from sherpa_py.support.endpoint import Endpoint
 from sherpa_py.support.text import quoted
 
 
 async def check_consul(consul: ConsulApi, path: str) -> tuple[list[Result], dict[str, bytes]]:
-    """Also returns what is stored."""
+    """Also returns what is stored, but for past events, which can be too many to read at once."""
     try:
         leader = await consul.get("/v1/status/leader")
     except StoreError as error:
@@ -36,7 +37,8 @@ async def check_consul(consul: ConsulApi, path: str) -> tuple[list[Result], dict
             results.append(
                 Result(OK, "Consul ACL", finding) if allowed else Result(FAULT, "Consul ACL", finding, fix)
             )
-        return results, {key.removeprefix(path): value for key, value in (await consul.tree(path)).items()}
+        stored = await consul.trees([path + prefix for prefix in CURRENT])
+        return results, {key.removeprefix(path): value for key, value in stored.items()}
     except StoreError as error:
         return [*results, Result(FAULT, "Consul ACL", str(error), "Check CONSUL_HTTP_TOKEN.")], {}
 
