@@ -14,7 +14,7 @@ import aiohttp
 import msgspec
 from msgspec import Struct
 
-from sherpa_py.decide.census import AtLeast, Unknown
+from sherpa_py.decide.census import Answer, AtLeast, Unknown
 from sherpa_py.support.endpoint import Endpoint, address, client_tls, flag_setting, secret, variable
 from sherpa_py.support.sessions import async_session, read_at_most
 from sherpa_py.support.tasks import monotonic
@@ -28,8 +28,6 @@ LARGEST_REPLY = 2**20
 
 NOT_CONFIGURED = Unknown("no Prometheus is configured; set --metric-provider-prometheus-addr")
 _CROWDED = Unknown(f"the query took over {SLOW_QUERY} s, and {SLOW_CONNECTIONS} other slow ones were running")
-
-Answer = float | AtLeast | Unknown
 
 
 class _Data(Struct):
@@ -152,7 +150,7 @@ def _value(kind: str, result: list[Any]) -> float | Unknown:
     if kind not in ("scalar", "vector"):
         return Unknown("the query's result is not a scalar or an instant vector")
     if not result:
-        return Unknown("the query's result is empty")
+        return Unknown("the query's result is empty", empty=True)
     if kind == "vector" and len(result) > 1:
         return Unknown(f"the query gave {len(result)} series; aggregate them, for instance with sum()")
     if kind == "vector" and "histogram" in result[0]:
@@ -160,5 +158,7 @@ def _value(kind: str, result: list[Any]) -> float | Unknown:
     _, number = msgspec.convert(result[0]["value"] if kind == "vector" else result, tuple[Any, str | float])
     value = float(number)
     if not math.isfinite(value):
-        return Unknown(f"the query's result is {'NaN' if math.isnan(value) else 'infinite'}")
+        return Unknown(
+            f"the query's result is {'NaN' if math.isnan(value) else 'infinite'}", empty=math.isnan(value)
+        )
     return value

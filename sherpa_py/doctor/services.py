@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 from collections.abc import Iterator, Mapping
 
-from sherpa_py.decide.census import AtLeast, Unknown
+from sherpa_py.decide.census import Answer, AtLeast, Unknown
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
 from sherpa_py.policy.model import GroupKey, Policy
-from sherpa_py.prometheus import NOT_CONFIGURED, Answer, Prometheus
+from sherpa_py.prometheus import NOT_CONFIGURED, Prometheus
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.consul_api import ConsulApi
 from sherpa_py.store.records import CURRENT

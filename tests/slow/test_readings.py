@@ -42,7 +42,7 @@ def test_a_partial_answer_scales_out_and_never_in(nomad, namespace, deploy, serv
     assert [r["Level"] for r in json.loads(doctor.stdout) if "remote_read" in str(r)] == ["warning"]
 
     gauges["requests"] = 400
-    shop.wait_for_count(4)
+    wait_until(lambda: shop.count() > 3, "a scale-out", timeout=20)
     gauges["requests"] = 50
     stack.enter_context(store)
     shop.wait_for_count(1)

@@ -103,7 +103,7 @@ HINT = "PromQL info: metric might not be a counter"
 async def test_a_partial_answer_is_a_lower_bound_and_an_empty_one_unknown(status, marks, cause):
     some, none = await answer_to(status, vector("7", **marks)), await answer_to(status, vector(**marks))
     assert some == AtLeast(7, some.cause)
-    assert isinstance(none, Unknown) and "empty" in none.cause
+    assert isinstance(none, Unknown) and "empty" in none.cause and not none.empty
     assert cause in some.cause and cause in none.cause and HINT not in some.cause
 
 
@@ -113,6 +113,11 @@ async def test_a_partial_answer_is_a_lower_bound_and_an_empty_one_unknown(status
 )
 async def test_a_hint_blocks_nothing(marks):
     assert await answer_to(200, vector("7", **marks)) == 7
+
+
+async def test_a_whole_answer_with_no_number_is_marked_empty():
+    answers = [await answer_to(200, vector(*values)) for values in ([], ["NaN"], ["+Inf"], ["1", "2"])]
+    assert [answer.empty for answer in answers] == [True, True, False, False]
 
 
 async def test_a_warning_is_quoted_short_and_without_secrets_or_control_characters():
