@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Sequence
 from itertools import count
 from typing import Any
@@ -12,6 +11,7 @@ import structlog
 
 from sherpa_py.store.backend import Changes, Member, NotLeaderError, StoreError
 from sherpa_py.store.consul_api import SESSION_TTL, ConsulApi, RolledBackError, is_denial, operation
+from sherpa_py.support.clock import uptime
 from sherpa_py.support.tasks import first_of, wait_for
 
 log = structlog.get_logger()
@@ -21,11 +21,6 @@ LEADERS = "cluster/leader/"
 LOCK_FLAGS = 3304740253564472344  # Consul's Go client refuses a lock without them
 RENEW_EVERY = 2.5
 LEASE = SESSION_TTL - 2  # a margin for clocks that run at different rates
-
-
-def _uptime() -> float:
-    """A monotonic clock that, on Linux, also runs while the machine sleeps."""
-    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 class ConsulBackend:
@@ -46,7 +41,7 @@ class ConsulBackend:
         self._lost = asyncio.Event()
 
     def leads(self) -> bool:
-        return _uptime() < self._deadline
+        return uptime() < self._deadline
 
     async def elect(self) -> None:
         index = 0
@@ -76,7 +71,7 @@ class ConsulBackend:
         return None
 
     async def _acquire(self) -> bool:
-        asked = _uptime()
+        asked = uptime()
         self._session = await self._api.create_session()
         lock = (self._path + LOCK, self._member.ID.encode())
         try:
@@ -109,7 +104,7 @@ class ConsulBackend:
             self._lose()
 
     async def _run_out(self) -> None:
-        while self.leads() and not await wait_for(self._lost, self._deadline - _uptime()):
+        while self.leads() and not await wait_for(self._lost, self._deadline - uptime()):
             pass
 
     def _lose(self) -> None:
@@ -120,7 +115,7 @@ class ConsulBackend:
         pause = RENEW_EVERY
         while self._session:
             await asyncio.sleep(pause)
-            asked = _uptime()
+            asked = uptime()
             try:
                 alive = await self._api.renew_session(self._session)
             except StoreError as error:

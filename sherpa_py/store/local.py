@@ -11,7 +11,7 @@ from typing import TypeVar
 import platformdirs
 
 from sherpa_py.store.backend import Changes, Member, Private, StoreError
-from sherpa_py.support.endpoint import SettingError
+from sherpa_py.support.endpoint import NotYetError, SettingError
 from sherpa_py.support.tasks import in_thread
 
 T = TypeVar("T")
@@ -46,7 +46,11 @@ class FileBackend(Private):
                 f"its own {_FLAG}, or share state with --storage-consul-enabled"
             ) from None
         except (OSError, sqlite3.Error) as error:
-            raise SettingError(f"can't use the state file {path}: {error}; move it with {_FLAG}") from None
+            # A disk that is full, read-only or not mounted yet may be usable at the next start.
+            passing = isinstance(error, OSError | sqlite3.OperationalError)
+            passing &= not isinstance(error, NotADirectoryError | FileExistsError)
+            refusal = NotYetError if passing else SettingError
+            raise refusal(f"can't use the state file {path}: {error}; move it with {_FLAG}") from None
 
     async def read(self, prefix: str = "") -> dict[str, bytes]:
         return await self._use(lambda: _rows(self._database, prefix))

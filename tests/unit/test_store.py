@@ -1,9 +1,10 @@
 import asyncio
 import base64
+import errno
 import json
 from contextlib import closing
 from pathlib import Path
-from unittest.mock import AsyncMock
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 from hypothesis import given
@@ -18,7 +19,7 @@ from sherpa_py.store.local import FileBackend, MemoryBackend, copy_of_file, defa
 from sherpa_py.store.records import CURRENT, GroupRecord, Intent, Layout
 from sherpa_py.store.state import State
 from sherpa_py.store.witness import Witness
-from sherpa_py.support.endpoint import SettingError
+from sherpa_py.support.endpoint import NotYetError, SettingError
 
 DATA = Path(__file__).parent.parent / "data"
 MEMBER = Member("id", "127.0.0.1:8000", "http://127.0.0.1:8000")
@@ -231,9 +232,17 @@ async def test_the_file_keeps_values_and_takes_one_server_at_a_time(tmp_path):
 
 def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
     (path := tmp_path / "notes.txt").write_text("my notes\n" * 100)
-    with pytest.raises(SettingError, match="--storage-path"):
-        FileBackend(path, MEMBER)
+    for wrong in (path, path / "state.db"):
+        with pytest.raises(SettingError, match="--storage-path") as refusal:
+            FileBackend(wrong, MEMBER)
+        assert not isinstance(refusal.value, NotYetError)
     assert path.read_text() == "my notes\n" * 100
+
+
+def test_a_read_only_disk_is_worth_another_start(tmp_path, monkeypatch):
+    monkeypatch.setattr(Path, "mkdir", Mock(side_effect=OSError(errno.EROFS, "Read-only file system")))
+    with pytest.raises(NotYetError, match="Read-only"):
+        FileBackend(tmp_path / "state.db", MEMBER)
 
 
 def test_the_file_is_in_systemds_first_state_directory():
