@@ -173,9 +173,17 @@ def test_doctor_knows_the_drivers_and_versions_with_wrong_figures(nomad, deploy,
     assert found["fault"].count("Docker on Windows") == 1
 
 
-def test_doctor_goes_on_past_odd_jobs_and_names_a_timeout(nomad, namespace, deploy, altered, monkeypatch):
+def test_doctor_goes_on_past_odd_jobs_and_names_a_timeout(stack, folders, monkeypatch):
+    # An agent of its own, since jobs with these IDs can't be purged.
+    nomad, namespace = Nomad(folders("odd")), "default"
+    stack.callback(nomad.end_tasks)
+    stack.callback(nomad.stop)
+    nomad.start()
+    altered = Altered(stack.enter_context(Proxy(nomad.url)), namespace)
     for name in ("shop", "broken"):
-        deploy(job(name, group("web", 1, policy(target_cpu_percentage=70))))
+        nomad.run(job(name, group("web", 1, policy(target_cpu_percentage=70)))).wait_until_settled()
+    for name in ("shop/summary", "shop/scale", ".", ".."):
+        nomad.run(job(name, group("web", 0, policy(max_count=2))), namespace)
     monkeypatch.setattr(clients, "STATS_TIMEOUT", 0.2)
 
     def hang():
@@ -183,7 +191,8 @@ def test_doctor_goes_on_past_odd_jobs_and_names_a_timeout(nomad, namespace, depl
 
     found = altered.findings({"/job/broken": Reply(500, b"out of order"), "/stats": hang})
     assert "broken" in found["fault"] and "out of order" in found["fault"]
-    assert "1 group with a valid" in found["ok"]
+    assert "3 groups with a valid" in found["ok"]
+    assert found["warning"].count("no URL can name") == 2
     assert "no answer within 0.2 s" in found["fault"]
     found = altered.findings({"/versions": Reply(500, b"out of order")})
     assert found["warning"].count("out of order") == 4 and "all collecting" in found["ok"]
