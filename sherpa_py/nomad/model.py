@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from sherpa_py.decide.census import Allocation
+from sherpa_py.policy import sizes
 from sherpa_py.policy.model import GroupKey, JobKey
 from sherpa_py.policy.parse import Fault, Parsed, fitted, from_meta
 from sherpa_py.support.text import did_you_mean, quoted
@@ -44,7 +45,7 @@ class Group(Struct, frozen=True):
     tasks: tuple[str, ...] = ()
     ports: tuple[str, ...] = ()
     native_bounds: tuple[int, int] | None = None
-    misplaced: tuple[str, ...] = ()  # a warning for each `sherpa_` key in its tasks' meta
+    misplaced: tuple[str, ...] = ()  # warnings for the `sherpa_` keys in its tasks' meta
 
 
 class Job(Struct, frozen=True):
@@ -61,12 +62,13 @@ class Job(Struct, frozen=True):
 
     def policies(self) -> dict[str, Parsed]:
         """Of the groups that have `sherpa_` keys."""
-        return {name: _policy(group) for name, group in self.groups.items() if group.meta}
+        too_large = sizes.excess([group.meta for group in self.groups.values() if group.meta], sizes.JOB)
+        return {name: _policy(group, too_large) for name, group in self.groups.items() if group.meta}
 
 
-def _policy(group: Group) -> Parsed:
+def _policy(group: Group, too_large: str | None) -> Parsed:
     try:
-        return fitted(from_meta(group.meta), group.tasks, group.ports)
+        return fitted(from_meta(group.meta, too_large), group.tasks, group.ports)
     except Exception as error:  # a fault of ours must stay with the group whose text found it
         return Parsed(
             faults=(Fault("policy", f"Sherpa failed to read it ({type(error).__name__}); report this"),)

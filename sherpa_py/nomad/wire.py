@@ -10,7 +10,7 @@ from sherpa_py.decide.census import Allocation, Phase, Task
 from sherpa_py.decide.model import Scaling
 from sherpa_py.nomad import model
 from sherpa_py.policy.model import GroupKey, JobKey
-from sherpa_py.policy.parse import sherpa_keys
+from sherpa_py.policy.parse import misplaced, sherpa_keys
 from sherpa_py.support.text import quoted
 
 EVENT_ID = "sherpa_event_id"
@@ -52,11 +52,6 @@ class _Group(Struct):
     Update: _Update | None = None
 
 
-def _misplaced(meta: dict[str, str] | None, where: str) -> tuple[str, ...]:
-    fix = "where it has no effect; move it to the group's meta"
-    return tuple(f"{quoted(key)} is in {where}, {fix}" for key in sherpa_keys(meta))
-
-
 class JobStub(Struct):
     """Fields may be null in a job file that was parsed but not registered."""
 
@@ -91,7 +86,7 @@ class Job(JobStub):
             (self.SubmitTime or 0) / _NANO,
             {group.Name: _group(group) for group in groups},
             any(group.Update and group.Update.MaxParallel for group in groups),
-            _misplaced(self.Meta, "the job's meta"),
+            misplaced(self.Meta, "the job's meta"),
         )
 
 
@@ -108,7 +103,7 @@ def _group(group: _Group) -> model.Group:
         tuple(task.Name for task in tasks),
         tuple(port.Label for port in ports),
         (scaling.Min or 0, scaling.Max or 0) if scaling else None,
-        tuple(w for task in tasks for w in _misplaced(task.Meta, f"the meta of task {quoted(task.Name)}")),
+        tuple(w for task in tasks for w in misplaced(task.Meta, f"the meta of task {quoted(task.Name)}")),
     )
 
 

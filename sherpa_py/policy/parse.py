@@ -170,13 +170,8 @@ def _refused(problem: str) -> Parsed:
     return Parsed(faults=(Fault("policy", problem),))
 
 
-def from_job(metas: Mapping[str, Mapping[str, str]]) -> dict[str, Parsed]:
-    """By group, from the `sherpa_` keys of each group that has any."""
-    problem = sizes.excess(metas.values(), sizes.JOB)
-    return {group: from_meta(meta, problem) for group, meta in metas.items()}
-
-
 def from_meta(meta: Mapping[str, str], too_large: str | None = None) -> Parsed:
+    """`too_large` is the limit that the group's job is over, if any."""
     reader, unknown = _Reader(lambda key: key.in_meta), []
     names = {typed: typed.strip().lower() for typed in sherpa_keys(meta)}
     enabled = "sherpa_enabled" in names.values()

@@ -9,12 +9,14 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from sherpa_py.doctor.files import Checked, check_file, check_json
+from sherpa_py.nomad.calls import read_job
 from sherpa_py.policy import parse
 from sherpa_py.policy.checks import read_checks
 from sherpa_py.policy.model import KEYS
 from sherpa_py.policy.schedule import read_schedule
 from sherpa_py.simulate.traces import read_trace
 from sherpa_py.support import values
+from sherpa_py.support.endpoint import Setting, SettingError, address
 
 ROUNDS = 100
 NOW = 1824942600  # the night that Europe's clocks go back
@@ -123,6 +125,7 @@ PARSERS = {
     ),
     "traces": (lambda t: read_trace(saved(t)), "t,v\n1/31/24 8:00 AM,1.5K\n1/31/24 9:00 AM,2\n", ValueError),
     "ISO traces": (lambda t: read_trace(saved(t)), "2024-01-31T08:00Z;1,5\n1706688060;2\n", ValueError),
+    "addresses": (lambda t: address(Setting("ADDR", t)), "https://me:secret@[::1]:4646/nomad", SettingError),
 }
 
 
@@ -139,6 +142,10 @@ def test_damaged_text(name):
             except refusal as error:
                 # A subclass, such as UnicodeError, is a library's and names no fix.
                 assert type(error) is refusal
+
+
+def job(groups, meta):
+    return read_job({"Meta": meta, "TaskGroups": [{"Name": str(n), "Meta": meta} for n in range(groups)]})
 
 
 def schedules(number, text=SCHEDULE):
@@ -173,7 +180,7 @@ def test_a_policy_over_a_limit_is_refused(meta, limit):
 )
 def test_a_job_over_a_limit_is_refused(groups, meta, limit):
     with capped():
-        (problem,) = {p.problem for p in parse.from_job({str(n): ON | meta for n in range(groups)}).values()}
+        (problem,) = {p.problem for p in job(groups, ON | meta).policies().values()}
     assert limit in problem
 
 
@@ -192,14 +199,14 @@ def test_a_request_over_a_limit_is_refused(document, group, limit):
 
 def test_a_large_job_within_the_limits_is_valid():
     meta = ON | schedules(2) | {"sherpa_target_query": "a" * 1000, "sherpa_target_query_value": "5"}
-    assert all(parsed.policy for parsed in parse.from_job({str(n): meta for n in range(500)}).values())
+    assert all(parsed.policy for parsed in job(500, meta).policies().values())
 
 
 def test_few_of_many_stray_keys_are_named():
     keys = {f"sherpa_field_{n}": "1" for n in range(400)}
     parsed = parse.from_meta(ON | keys)
     assert parsed.policy
-    assert len(parsed.warnings) == len(parse.misplaced(keys, "the job's meta")) == 11
+    assert len(parsed.warnings) == len(job(1, keys).misplaced) == 11
 
 
 def test_yearly_schedules_are_cheap_to_follow():
