@@ -10,6 +10,8 @@ from devcluster.nomad import TOTAL_MHZ
 SECOND = 10**9
 # A new raw_exec task reports 0% CPU, with fresh timestamps, for about 10 s.
 WARMUP = "12s"
+NO_DEPLOYMENTS = {"MaxParallel": 0}
+NO_RESTARTS = {"Attempts": 0, "Mode": "fail"}
 PYTHON = os.path.realpath(sys.executable)
 
 Spec = dict[str, Any]
@@ -51,6 +53,11 @@ class Load:
 def policy(**keys: object) -> dict[str, str]:
     """Meta for an enabled policy."""
     return {f"sherpa_{name}": str(value) for name, value in {"enabled": "true", **keys}.items()}
+
+
+def rescheduled_after(seconds: int) -> Spec:
+    """A group's `ReschedulePolicy`. Nomad takes no less than 5 s."""
+    return {"Delay": seconds * SECOND, "DelayFunction": "constant", "Unlimited": True}
 
 
 def group(

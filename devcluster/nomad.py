@@ -193,9 +193,17 @@ class RunningJob:
         listed = self.get("/allocations")
         return [a for a in listed if (a["TaskGroup"], a["DesiredStatus"], a["ClientStatus"]) == wanted]
 
+    def by_index(self, group: str = "web") -> list[str]:
+        """The IDs of the running allocations, `web[0]` first."""
+        return [a["ID"] for a in sorted(self.running(group), key=lambda a: (len(a["Name"]), a["Name"]))]
+
     def scalings(self, group: str = "web") -> list[Any]:
         """Oldest first."""
         return list(reversed(self.get("/scale")["TaskGroups"][group]["Events"] or []))
+
+    def counts_sent(self, group: str = "web") -> list[int]:
+        """Oldest first."""
+        return [event["Count"] for event in self.scalings(group)]
 
     def scale(self, count: int, group: str = "web") -> None:
         body = {"Count": count, "Target": {"Group": group}}
@@ -206,6 +214,16 @@ class RunningJob:
 
     def wait_for_count(self, count: int, group: str = "web", timeout: float = 90) -> None:
         wait_until(lambda: self.count(group) == count, f"{self.id}:{group} to have {count}", timeout)
+
+    def wait_for_deployment(self, status: str) -> Any:
+        """The deployment of the job's latest version, once it has this status."""
+
+        def reached() -> Any:
+            latest = self.get("/deployment") or {}
+            wanted = (status, self.get()["Version"])
+            return (latest.get("Status"), latest.get("JobVersion")) == wanted and latest
+
+        return wait_until(reached, f"the deployment of {self.id} to be {status}")
 
     def wait_until_settled(self, timeout: float = 90) -> "RunningJob":
         """Every allocation runs, and the job's deployment, if it makes any, has succeeded."""
