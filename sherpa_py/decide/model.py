@@ -116,6 +116,7 @@ class Memory(Struct, frozen=True):
     demand: Mapping[str, tuple[tuple[float, float], ...]] = {}  # what targets.py remembers
     unknown_since: float | None = None
     missing_since: float | None = None
+    mended_since: float | None = None  # since when more have served than at `kept.made_up`
     memory_steps: tuple[tuple[int, float], ...] = ()  # (count, memory use) at each scale-out for memory
     targets: tuple[object, ...] = ()  # what `demand` was measured against
     retries: int = 0

@@ -51,9 +51,18 @@ def observe(policy: Policy, snapshot: Snapshot, memory: Memory, now: float) -> t
             retry_at = now + min(FIRST_RETRY * 2 ** min(retries, 10), LONGEST_RETRY)
             retries += 1
 
+    # A new or rescheduled allocation serves until its second crash, so only more that go on serving end this.
+    kept, made_up = memory.kept, memory.kept.made_up
+    mended_since = since(memory.mended_since, made_up and census.serving > made_up.serving, now)
+    if made_up and (
+        count <= made_up.count or (mended_since is not None and now - mended_since > STARTING_LIMIT)
+    ):
+        kept = replace(kept, made_up=None)
+
     return capacity, replace(
         memory,
-        kept=_keep(policy, snapshot, memory.kept, unplaced, now),
+        kept=_keep(policy, snapshot, kept, unplaced, now),
+        mended_since=mended_since,
         missing_since=missing_since,
         memory_steps=steps,
         retries=retries,
@@ -80,10 +89,6 @@ def _keep(policy: Policy, snapshot: Snapshot, kept: Kept, unplaced: int, now: fl
     overflow_base = None
     if snapshot.overflow:
         overflow_base = count if kept.overflow_base is None else kept.overflow_base
-    # A failing allocation that is rescheduled looks like a starting one, so only more that serve end this.
-    made_up = kept.made_up
-    if made_up and (count <= made_up.count or snapshot.census.serving > made_up.serving):
-        made_up = None
     return Kept(
         count,
         snapshot.submitted_at,
@@ -94,7 +99,7 @@ def _keep(policy: Policy, snapshot: Snapshot, kept: Kept, unplaced: int, now: fl
         overflow_base,
         kept.waiting,
         snapshot.job_created,
-        made_up,
+        kept.made_up,
         kept.parked and not count,
         kept.blind_at_zero,
     )

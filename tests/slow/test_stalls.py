@@ -52,8 +52,9 @@ def test_a_group_fills_up_when_a_dependency_returns_after_our_scale_outs_deploym
     [
         ({"target_cpu_percentage": 70}, 250),
         ({"scale_out_cpu_percentage_threshold": 70}, None),
+        ({"scale_out_cpu_percentage_threshold": 70, "warmup": 2}, None),
     ],
-    ids=["target at 250%", "threshold with raw_exec's own 0%"],
+    ids=["target at 250%", "threshold with raw_exec's own 0%", "warm before each crash"],
 )
 def test_an_only_allocation_that_keeps_crashing_is_made_up_for_once(
     nomad, namespace, serve, stack, keys, percent

@@ -119,9 +119,9 @@ async def test_a_pause_whose_job_was_purged_is_shown_and_can_be_ended(world):
 async def test_whatever_one_jobs_text_or_report_raises_stays_with_it(
     world, monkeypatch, module, name, reason
 ):
-    def choke(given):
+    def choke(given, *more):
         of_bad = given.get("sherpa_task") if module is model else given.snapshot and given.policy.task
-        return 1 / 0 if of_bad else real(given)
+        return 1 / 0 if of_bad else real(given, *more)
 
     real = getattr(module, name)
     monkeypatch.setattr(module, name, choke)
