@@ -1,25 +1,18 @@
 """A run's figures as text, JSON and one self-contained page."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime
-from itertools import groupby, pairwise
-from math import floor, log10
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from sherpa_py.charts.panel import Band, Line, Span, panel
 from sherpa_py.policy.checks import whole
 from sherpa_py.simulate.plant import Outcome, Trace
 from sherpa_py.support.text import duration, moment, printable
 
-Point = tuple[float, float]
-
-WIDTH, HEIGHT = 1000, 340
 LISTED_ACTIONS = 200
-_DAY = 86400
-_TIME_STEPS = (1, 5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
-_DAY_STEPS = (1, 2, 4, 7, 14, 30, 60, 120, 180)
-_MOST_LABELS = 8
+_YEAR = 365 * 86400
 
 
 def as_json(outcome: Outcome) -> dict[str, Any]:
@@ -56,68 +49,28 @@ def page(
     notes: Sequence[str],
 ) -> str:
     start, end = trace.times[0], trace.times[-1]
-    dated = start > 365 * _DAY
-    capacity = [
-        (time, serving * per_allocation)
-        for (since, serving), (until, _) in pairwise([*outcome.servings, (end, 0)])
-        for time in (since, until)
-    ]
-    levels = _levels(max(*trace.values, *(value for _, value in capacity)))
-
-    def x(time: float) -> float:
-        return round(WIDTH * (time - start) / trace.seconds, 1)
-
-    def y(value: float) -> float:
-        return round(HEIGHT * (1 - value / levels[-1]), 1)
-
-    def line(points: Iterable[Point]) -> str:
-        return " ".join(f"{a:g},{b:g}" for a, b in _thinned((x(time), y(value)) for time, value in points))
-
+    dated = start > _YEAR
+    capacity = [(time, serving * per_allocation) for time, serving in (*outcome.servings, (end, 0))]
+    demand = list(zip(trace.times, trace.values, strict=True))
+    chart = panel(
+        "load",
+        "Demand and capacity over time",
+        Span(start, end, dated),
+        [Line("capacity", capacity, steps=True), Line("demand", demand, filled=True)],
+        bands=[Band(since, until, "short") for since, until in outcome.shortfalls],
+        finest=1e-9 if any(trace.values) else 1,
+    )
     pages = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
     return pages.get_template("report.html").render(
         title=printable(title),
         figures=figures(trace, outcome),
         settings=[(name, printable(value)) for name, value in settings],
         notes=notes,
-        width=WIDTH,
-        height=HEIGHT,
         dated=dated,
-        demand=line(zip(trace.times, trace.values, strict=True)),
-        capacity=line(capacity),
-        shortfalls=sorted({(floor(x(a)), max(round(x(b) - x(a)), 2)) for a, b in outcome.shortfalls}),
-        levels=[(y(level), f"{level:,.0f}" if 100 <= level < 1e7 else f"{level:g}") for level in levels],
-        times=[(x(time), label) for time, label in _time_labels(trace, dated)],
+        chart=chart,
         actions=outcome.actions,
         listed=[
             (moment(time) if dated else duration(time - start), before, after)
             for (_, before), (time, after) in pairwise(outcome.counts[: LISTED_ACTIONS + 1])
         ],
     )
-
-
-def _thinned(points: Iterable[Point]) -> Iterator[Point]:
-    """Each pixel column's first, last and extreme points, which draw the same line as all of them."""
-    for _, group in groupby(points, key=lambda point: floor(point[0])):
-        column = list(group)
-        heights = [height for _, height in column]
-        kept = {0, heights.index(min(heights)), heights.index(max(heights)), len(column) - 1}
-        yield from (column[i] for i in sorted(kept))
-
-
-def _levels(peak: float) -> list[float]:
-    """Round values from 0 to just above the peak."""
-    peak = max(peak, 1e-9) if peak else 1
-    unit = 10.0 ** floor(log10(peak / 5))
-    step = next(unit * factor for factor in (1, 2, 5, 10) if peak / (unit * factor) <= 6)
-    return [step * i for i in range(floor(peak / step) + 2)]
-
-
-def _time_labels(trace: Trace, dated: bool) -> Iterator[tuple[float, str]]:
-    steps = (*_TIME_STEPS, *(days * _DAY for days in _DAY_STEPS))
-    step = next((step for step in steps if trace.seconds / step <= _MOST_LABELS), steps[-1])
-    form = "%Y-%m-%d" if step >= _DAY else "%b %d %H:%M" if step >= 60 else "%H:%M:%S"
-    start = trace.times[0]
-    time = start + (-start % step if dated else 0)
-    while time <= trace.times[-1]:
-        yield time, datetime.fromtimestamp(time, UTC).strftime(form) if dated else duration(time - start)
-        time += step

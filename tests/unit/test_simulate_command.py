@@ -115,16 +115,15 @@ def test_the_report_stands_alone_and_keeps_text_as_text(run, tmp_path):
     page = (tmp_path / "r.html").read_text()
     assert "&lt;script&gt;x" in page
     assert not re.search(r"<script|<link|src=|href=|url\(", page)
-    assert page.count("<polyline") == 2
+    assert page.count('<path class="line') == 2
     assert '<rect class="short"' in page
 
 
 def test_the_chart_of_a_long_trace_is_small_and_keeps_a_one_second_spike(run, tmp_path):
     trace = "".join(f"{second},{900 if second == 12345 else 100 + second % 7}\n" for second in range(20000))
     run(TARGET, trace, "--report=r.html")
-    points = re.search(r'<polyline class="demand" points="(.*?)"', (tmp_path / "r.html").read_text())[
-        1
-    ].split()
-    heights = sorted(float(point.split(",")[1]) for point in points)
+    path = re.search(r'class="line demand" d="M(.*?)h0"', (tmp_path / "r.html").read_text())[1]
+    points = path.split("L")
+    heights = sorted(float(point.split()[1]) for point in points)
     assert len(points) < 4100
     assert heights[0] < heights[1] / 4

@@ -1,102 +1,43 @@
-"""A group's history as shapes. Places are percentages of a panel, so the chart fits any width."""
+"""What a group's page draws: its use and its count over time."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
-from math import ceil, floor, log10
+from math import ceil
 from statistics import median
 from typing import NamedTuple
 
-from sherpa_py.engine.history import Point
+from markupsafe import Markup
+
+from sherpa_py.charts.panel import SHAPES, Band, Label, Line, Span, panel
 from sherpa_py.engine.report import Report
 from sherpa_py.policy.model import Policy
 from sherpa_py.store.records import COMPLETED, Event
+from sherpa_py.support.text import plural
 from sherpa_py.web.ui.render import clock
 
 SHORTEST_SPAN = 60
-MOST_TICKS = 7
 MOST_TIPS = 100
-_TIME_STEPS = (15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200)
 
 
-class Label(NamedTuple):
+class Point(NamedTuple):
     at: float
-    text: str
-    kind: str = ""
-
-
-class Band(NamedTuple):
-    at: float
-    width: float
-    text: str = ""
-
-
-class Panel(NamedTuple):
-    lines: dict[str, str]  # SVG paths, by series
-    ticks: list[Label]
-    limits: list[Label]
+    allocations: int | None = None
+    cpu: float | None = None
+    memory: float | None = None
 
 
 class Chart(NamedTuple):
     start: float
-    usage: Panel
-    counts: Panel
-    times: list[Label]
-    events: list[Label]
-    unknown: list[Band]
-    tips: list[Band]
-
-
-class _Axis(NamedTuple):
-    first: float
-    last: float
-
-    def place(self, value: float) -> float:
-        return round(100 * (value - self.first) / (self.last - self.first), 2)
+    usage: Markup
+    counts: Markup
+    shapes: dict[str, str] = SHAPES
 
 
 def draw(report: Report, events: Sequence[Event], now: float, period: float) -> Chart | None:
-    """None until there are two points to join."""
-    points = report.history.points()
-    if len(points) < 2:
-        return None
-    points = list(_with_breaks(points, now, period))
-    start, end = points[0][0], max(now, points[-1][0])
-    time = _Axis(start, max(end, start + SHORTEST_SPAN))
-    # Each point holds until the next one.
-    edges = [time.place(at) for at in (*(point[0] for point in points), end)]
-    bounds = report.evaluation.decision.bounds
-    return Chart(
-        start,
-        _usage(points, edges, report.evaluation.policy),
-        _count(points, edges, [bounds.floor, bounds.ceiling] if bounds else []),
-        _times(time),
-        # The first point is taken just after the first evaluation, which may have scaled.
-        [_marker(event, time) for event in events if start - period <= event.seconds <= end],
-        list(_unknown(points, edges)),
-        list(_tips(points, edges)),
-    )
-
-
-def _with_breaks(points: list[Point], now: float, period: float) -> Iterator[Point]:
-    """Where evaluations stopped for a while, nothing is known either."""
-    times = [point[0] for point in points]
-    usual = max(median(after - before for before, after in pairwise(times)), period)
-    for point, following in zip(points, [*times[1:], now], strict=True):
-        yield point
-        if following - point[0] > 3 * usual + 30:
-            yield point[0] + usual, point[1], None, None
-
-
-def _usage(points: list[Point], edges: list[float], policy: Policy | None) -> Panel:
-    series = {"memory": [point[3] for point in points], "cpu": [point[2] for point in points]}
+    policy, bounds = report.evaluation.policy, report.evaluation.decision.bounds
+    points = [Point(*point) for point in report.history.points()]
     limits = list(_thresholds(policy)) if policy else []
-    readings = [value for values in series.values() for value in values if value is not None]
-    axis, ticks = _upright(max(100, *readings, *(limit.at for limit in limits), 0), "%")
-    return Panel(
-        {name: _line(edges, values, axis) for name, values in series.items()},
-        ticks,
-        [limit._replace(at=axis.place(limit.at)) for limit in limits],
-    )
+    return chart(points, limits, [bounds.floor, bounds.ceiling] if bounds else [], events, now, period)
 
 
 def _thresholds(policy: Policy) -> Iterator[Label]:
@@ -110,75 +51,78 @@ def _thresholds(policy: Policy) -> Iterator[Label]:
                 yield Label(value, f"{name} {words} {value:g}%", resource)
 
 
-def _line(edges: list[float], values: list[float | None], axis: _Axis) -> str:
-    """The pen lifts at an unknown reading. `h0` leaves a dot where a reading stands alone."""
-    parts, drawing = [], False
-    for x, value in zip(edges, values, strict=False):
-        if value is not None:
-            parts.append(f"L{x} {axis.place(value)}" if drawing else f"M{x} {axis.place(value)}h0")
-        drawing = value is not None
-    return "".join(parts)
+def chart(
+    points: list[Point],
+    limits: list[Label],
+    bounds: list[int],
+    events: Sequence[Event],
+    now: float,
+    period: float,
+) -> Chart | None:
+    """None until there are two points to join."""
+    if len(points) < 2:
+        return None
+    start, end = points[0].at, max(now, points[-1].at)
+    span = Span(start, max(end, start + SHORTEST_SPAN))
+    points = list(_with_breaks([*points, Point(end)], period))
+    # The first point is taken just after the first evaluation, which may have scaled.
+    marks = [_mark(event) for event in events if start - period <= event.seconds <= end]
+    tips = list(_tips(points))
+    highest = max(point.allocations or 0 for point in points)
+    usage = panel(
+        "usage",
+        "CPU and memory use over time, as a percentage of the reservation",
+        span,
+        [Line("memory", [(p.at, p.memory) for p in points]), Line("cpu", [(p.at, p.cpu) for p in points])],
+        limits=limits,
+        marks=[Label(mark.at) for mark in marks],
+        bands=[*_unknown(points), *tips],
+        unit="%",
+        reach=100,
+        times=False,
+    )
+    counts = panel(
+        "counts",
+        f"The count over time, with {plural(len(marks), 'scaling event')}",
+        span,
+        [Line("count", [(p.at, p.allocations) for p in points], steps=True, filled=True)],
+        # A ceiling far overhead would flatten the line.
+        limits=[Label(bound) for bound in bounds if bound <= 3 * highest + 5],
+        marks=marks,
+        bands=tips,
+        reach=highest + 1,
+    )
+    return Chart(start, usage, counts)
 
 
-def _count(points: list[Point], edges: list[float], bounds: list[int]) -> Panel:
-    highest = max(point[1] or 0 for point in points)
-    # A ceiling far overhead would flatten the line.
-    near = [value for value in bounds if value <= 3 * highest + 5]
-    axis, ticks = _upright(max([highest + 1, *near]), "")
-    line = area = ""
-    for known, run in groupby(range(len(points)), key=lambda index: points[index][1] is not None):
-        if known:
-            indexes = list(run)
-            levels = groupby(indexes, key=lambda index: axis.place(points[index][1] or 0))
-            (left, top), *steps = ((edges[next(level)], y) for y, level in levels)
-            part = f"M{left} {top}{''.join(f'H{x}V{y}' for x, y in steps)}H{edges[indexes[-1] + 1]}"
-            line, area = line + part, f"{area}{part}V100H{left}Z"
-    limits = [Label(axis.place(value), str(value)) for value in near]
-    return Panel({"area": area, "count": line}, ticks, limits)
+def _with_breaks(points: list[Point], period: float) -> Iterator[Point]:
+    """Where evaluations stopped for a while, no reading is known either. The last point only ends them."""
+    usual = max(median(after.at - before.at for before, after in pairwise(points[:-1])), period)
+    for point, following in pairwise(points):
+        yield point
+        if following.at - point.at > 3 * usual + 30:
+            yield Point(point.at + usual, point.allocations)
+    yield points[-1]
 
 
-def _upright(highest: float, unit: str) -> tuple[_Axis, list[Label]]:
-    """An axis from a round number down to 0, since SVG counts from the top."""
-    rough = max(highest / 5, 1)
-    power = 10 ** floor(log10(rough))
-    step = next(size * power for size in (1, 2, 5, 10) if size * power >= rough)
-    top = ceil(highest / step) * step
-    axis = _Axis(top, 0)
-    return axis, [Label(axis.place(value), f"{value}{unit}") for value in range(0, top + 1, step)]
-
-
-def _times(time: _Axis) -> list[Label]:
-    step = next((s for s in _TIME_STEPS if (time.last - time.first) / s <= MOST_TICKS), _TIME_STEPS[-1])
-    ticks = range(ceil(time.first / step) * step, floor(time.last) + 1, step)
-    form = "%H:%M:%S" if step < 60 else "%H:%M"
-    # A narrow screen leaves out the minor ones.
-    labels = [Label(time.place(at), clock(at, form), "minor" if at // step % 2 else "") for at in ticks]
-    return [label for label in labels if label.at <= 97]
-
-
-def _marker(event: Event, time: _Axis) -> Label:
+def _mark(event: Event) -> Label:
     done, details = event.Status == COMPLETED, event.Details
-    verb = "scaled" if done else "failed to scale"
-    text = f"{clock(event.seconds)} UTC: {verb} {details.Direction} by {details.Count}"
-    return Label(max(time.place(event.seconds), 0), text, details.Direction if done else "failed")
+    text = f"{'scaled' if done else 'failed to scale'} {details.Direction} by {details.Count}"
+    return Label(
+        event.seconds, f"{clock(event.seconds)} UTC: {text}", details.Direction if done else "failed"
+    )
 
 
-def _unknown(points: list[Point], edges: list[float]) -> Iterator[Band]:
-    for unknown, run in groupby(range(len(points)), key=lambda index: points[index][2:] == (None, None)):
+def _unknown(points: list[Point]) -> Iterator[Band]:
+    for unknown, run in groupby(pairwise(points), key=lambda pair: pair[0].cpu is pair[0].memory is None):
         if unknown:
-            indexes = list(run)
-            left, right = edges[indexes[0]], edges[indexes[-1] + 1]
-            yield Band(left, round(right - left, 2))
+            times = [point.at for pair in run for point in pair]
+            yield Band(times[0], times[-1], "unknown")
 
 
-def _tips(points: list[Point], edges: list[float]) -> Iterator[Band]:
-    stride = ceil(len(points) / MOST_TIPS)
-    for index in range(0, len(points), stride):
-        at, count, *readings = points[index]
-        cpu, memory = ("unknown" if value is None else f"{value:.0f}%" for value in readings)
-        width = round(edges[min(index + stride, len(points))] - edges[index], 2)
-        yield Band(
-            edges[index],
-            width,
-            f"{clock(at)} UTC: count {'unknown' if count is None else count}, CPU {cpu}, memory {memory}",
-        )
+def _tips(points: list[Point]) -> Iterator[Band]:
+    for point, following in pairwise([*points[: -1 : ceil(len(points) / MOST_TIPS)], points[-1]]):
+        cpu, memory = ("unknown" if use is None else f"{use:.0f}%" for use in (point.cpu, point.memory))
+        count = "unknown" if point.allocations is None else point.allocations
+        text = f"{clock(point.at)} UTC: count {count}, CPU {cpu}, memory {memory}"
+        yield Band(point.at, following.at, "tip", text)

@@ -1,0 +1,1 @@
+"""Drawing values over time, for the web UI and the simulator's report."""

@@ -1,0 +1,132 @@
+"""Values over time as one SVG element. The page gives it its size and colours, by each part's `kind`.
+
+Places are percentages of the panel, so it fits any width while its text keeps its size.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import groupby, pairwise
+from math import ceil, floor, log10
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from sherpa_py.support.text import duration
+
+SHAPES = {"out": "M-5 4 0-5 5 4z", "in": "M-5-4 0 5 5-4z", "failed": "M-4-4 4 4M4-4-4 4"}
+MOST_TIMES = 7
+_DAY = 86400
+_TIME_STEPS = (1, 5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
+_DAY_STEPS = (1, 2, 4, 7, 14, 30, 60, 120, 180)
+_templates = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
+
+
+class Line(NamedTuple):
+    kind: str
+    points: Sequence[tuple[float, float | None]]  # time and value; None leaves a gap
+    steps: bool = False  # each value holds until the next point
+    filled: bool = False
+
+
+class Label(NamedTuple):
+    """A limit at a value, or a mark at a time. A mark whose kind is in SHAPES gets that shape."""
+
+    at: float
+    text: str = ""
+    kind: str = ""
+
+
+class Band(NamedTuple):
+    start: float
+    end: float
+    kind: str
+    text: str = ""
+
+
+class Span(NamedTuple):
+    start: float
+    end: float
+    dated: bool = True  # or else its times are told from the start
+
+    def place(self, time: float) -> float:
+        return round(max(100 * (time - self.start) / (self.end - self.start), 0), 2)
+
+    def ticks(self) -> Iterator[Label]:
+        steps = (*_TIME_STEPS, *(days * _DAY for days in _DAY_STEPS))
+        step = next((step for step in steps if (self.end - self.start) / step <= MOST_TIMES), steps[-1])
+        form = "%F" if step >= _DAY else "%b %d %R" if step >= 7200 else "%R" if step >= 60 else "%T"
+        at = self.start + (-self.start % step if self.dated else 0)
+        while self.place(at) <= 97:
+            text = f"{datetime.fromtimestamp(at, UTC):{form}}" if self.dated else duration(at - self.start)
+            # A narrow screen leaves out the minor ones.
+            yield Label(at, text, "minor" if at // step % 2 else "")
+            at += step
+
+
+def panel(
+    kind: str,
+    description: str,
+    span: Span,
+    lines: Sequence[Line],
+    *,
+    limits: Sequence[Label] = (),
+    marks: Sequence[Label] = (),
+    bands: Sequence[Band] = (),
+    unit: str = "",
+    reach: float = 0,
+    finest: float = 1,
+    times: bool = True,
+) -> Markup:
+    """Its axis runs from 0 to a round number past the values and `reach`, in steps of `finest` or more."""
+    values = (value or 0 for line in lines for _, value in line.points)
+    highest = max(reach, finest, *values, *(limit.at for limit in limits))
+    rough = max(highest / 5, finest)
+    power = 10.0 ** floor(log10(rough))
+    step = next((size * power for size in (1, 2, 5) if size * power >= rough), 10 * power)
+    levels = [step * number for number in range(ceil(highest / step) + 1)]
+
+    def y(value: float) -> float:
+        return round(100 * (1 - value / levels[-1]), 2)
+
+    runs = [
+        [_thinned((span.place(at), y(value)) for at, value in run) for run in _runs(line)] for line in lines
+    ]
+    drawn = _templates.get_template("panel.html").render(
+        kind=kind,
+        description=description,
+        x=span.place,
+        y=y,
+        levels=[Label(at, (f"{at:,.0f}" if 100 <= at < 1e7 else f"{at:g}") + unit) for at in levels],
+        times=span.ticks() if times else (),
+        lines=zip(lines, runs, strict=True),
+        limits=limits,
+        marks=marks,
+        shapes=SHAPES,
+        # Of bands too narrow to tell apart, one is enough.
+        bands={
+            (b.kind, round(span.place(b.start), 1), round(span.place(b.end), 1)): b for b in bands
+        }.values(),
+    )
+    return Markup(drawn)
+
+
+def _runs(line: Line) -> Iterator[list[tuple[float, float]]]:
+    """The stretches between its gaps."""
+    points = line.points
+    if line.steps:
+        points = [(at, value) for (since, value), (until, _) in pairwise(points) for at in (since, until)]
+    for _, run in groupby(points, key=lambda point: point[1] is None):
+        if known := [(at, value) for at, value in run if value is not None]:
+            yield known
+
+
+def _thinned(places: Iterable[tuple[float, float]]) -> list[str]:
+    """The first, last and extreme points in each of 1,000 columns, which draw the same line as all."""
+    kept = []
+    for _, group in groupby(places, key=lambda place: floor(10 * place[0])):
+        column = list(group)
+        heights = [height for _, height in column]
+        chosen = {0, heights.index(min(heights)), heights.index(max(heights)), len(column) - 1}
+        kept += [column[index] for index in sorted(chosen)]
+    return [f"{x:g} {y:g}" for (x, y), _ in groupby(kept)]
