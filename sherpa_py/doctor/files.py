@@ -1,7 +1,6 @@
 """Checks policy files and job files, for `sherpa policy validate`."""
 
 import asyncio
-import json
 import os
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ from sherpa_py.nomad.model import Job, NomadError
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.policy import parse
 from sherpa_py.support import values
-from sherpa_py.support.files import read_bytes
+from sherpa_py.support.files import decoded, read_bytes
 from sherpa_py.support.text import quoted
 
 
@@ -30,7 +29,7 @@ def check_file(file: str) -> Checked:
     checked = Checked(file)
     try:
         raw = read_bytes(file)
-        text = raw.decode(json.detect_encoding(raw), "replace").strip()
+        text = decoded(raw).strip()
         if not text:
             raise ValueError("the file is empty")
         if text.startswith(("{", "[")) or file.lower().endswith(".json"):

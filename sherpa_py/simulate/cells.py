@@ -4,28 +4,32 @@ the doubtful ones."""
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import lru_cache
+
+from dateutil import parser
 
 from sherpa_py.support.text import quoted
 
 Cell = tuple[int, str]  # its line, and its text
 
 _LARGEST = 1e18
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _LAST_TIME = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
 _GAPS = frozenset(
     ("", "-", "\N{EN DASH}", "\N{EM DASH}", "null", "none", "nan", "na", "n/a", "#n/a", "undefined")
 )
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MULTIPLES = {"": 1, "k": 1e3, "K": 1e3, "M": 1e6, "Mil": 1e6, "Bil": 1e9}
 
 _BARE = re.compile(r"\d{1,20}([.,]\d+)?([eE]\+?\d\d?)?")
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?")
-_CLOCK = re.compile(
-    r"(\d\d?):(\d\d)(?::(\d\d)([.,]\d+)?)?\s*+(?:([ap])\.?m\.?)?\s*+(?:utc|gmt)?\s*+(z|[+-][\d:]+)?"
-)
+# Only shapes, to find the column and the order of day and month: dateutil takes 200 or "5 h" for a time too.
+_CLOCK = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)?\s*+([ap]\.?m\.?)?\s*+(utc|gmt)?\s*+(z|[+-][\d:]{1,6})?")
+_BASIC = re.compile(r"(\d{8}t)?\d\d(\d\d(\d\d(\.\d{1,9})?)?)?(z|[+-][\d:]{1,6})?")  # ISO 8601 without colons
 _DATE = re.compile(
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"(\d{1,4}|[a-z]{3,9})([-/. ]) ?(\d\d?|[a-z]{3,9})[-/.,]? ?(?<=\D)(\d{1,4})(?:(?:t|,? ++(?:at )?|:)(.+))?"
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?(\d{1,4}|[a-z]{3,9})([-/. ]) ?(\d\d?|[a-z]{3,9})"
+    r"[-/.,]? ?(?<=\D)(\d{1,4})(?:(?:t|,? ++(?:at )?|:(?=\d+:))(.+))?"
 )
+_SECONDS = re.compile(r"(?<=\d:\d\d)(?<!\d{3}:\d\d):([0-5]\d(?:[.,]\d+)?)(?![\d:])")
 _AMOUNT = re.compile(r"([+-]?[.,]?\d[\d.,]*(?:[eE][+-]?\d+)?) ?(Mil|Bil|[kKM](?![a-zA-Z]))? ?([a-zA-Z/]*|%)")
 _GROUPING = re.compile(r"(?<=\d)[\s'\N{RIGHT SINGLE QUOTATION MARK}_](?=\d{3}(?!\d))")
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{2,3}})*\{mark}\d{{3}}") for mark in ".,"}
@@ -95,37 +99,31 @@ def _day_first(cells: Sequence[Cell]) -> bool:
 
 
 def _dated(cell: Cell, day_first: bool) -> float:
+    # dateutil is slow, so it is asked once for each minute.
+    before, seconds, after = [*_SECONDS.split(cell[1].lower(), 1), "0", ""][:3]
     try:
-        try:
-            moment = datetime.fromisoformat(cell[1])
-        except ValueError:
-            moment = datetime.fromisoformat(_as_iso(cell[1].lower(), day_first))
-        time = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    except (ValueError, OverflowError):
+        time = _minute(before + after, day_first) + float(seconds.replace(",", "."))
+    except (ValueError, ArithmeticError):
         raise fault(cell, "is not a time; write 2024-01-31 08:00:00, or seconds since the epoch") from None
     if not -86400 < time < _LAST_TIME:
         raise fault(cell, "is out of range; check its year")
     return time
 
 
-def _as_iso(text: str, day_first: bool) -> str:
-    year, month, day, time = "1970", "1", "1", text
-    if date := _DATE.fullmatch(text):
-        first, _, second, third, time = date.groups("0:00")
-        if len(first) == 4 and first.isdigit():
-            year, month, day = first, second, third
-        elif second.isalpha() or (day_first and first.isdigit()):
-            day, month, year = first, second, third
-        else:
-            month, day, year = first, second, third
-    if not (clock := _CLOCK.fullmatch(time)):
+@lru_cache(maxsize=16)
+def _minute(text: str, day_first: bool) -> float:
+    date = _DATE.fullmatch(text)
+    day, clock = (text[: date.end(4)], date[5] or "0:00") if date else ("", text)
+    if not (_CLOCK.fullmatch(clock) or _BASIC.fullmatch(clock)):
         raise ValueError(text)
-    hour, minute, second, fraction, half, offset = clock.groups("")
-    hours = int(hour) % 12 + 12 * (half == "p") if half else int(hour)
-    months = int(month) if month.isdigit() else _MONTHS.index(month[:3]) + 1
-    if len(year) == 2:
-        year = ("19" if year >= "70" else "20") + year
-    return f"{year}-{months:02}-{day:0>2}T{hours:02}:{minute}:{second:0>2}{fraction}{offset.upper()}"
+    day_first = bool(day_first and date and len(date[1]) <= 2)
+    clock = re.sub("utc|gmt", "", clock)  # dateutil takes GMT+1 for an hour west
+    moment = parser.parse(f"{day} {clock}", default=_EPOCH, dayfirst=day_first)
+    # It swaps a day and a month that don't fit, but a column has one order.
+    month = date and (date[1] + date[3]).isdigit() and date[3 if day_first or len(date[1]) > 2 else 1]
+    if month and int(month) != moment.month:
+        raise ValueError(text)
+    return moment.timestamp()
 
 
 def read_amounts(cells: Sequence[Cell], delimiter: str) -> list[float]:

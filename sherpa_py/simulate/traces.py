@@ -1,6 +1,5 @@
 """Reading a load history from CSV, as people export it. A fault is a ValueError that names the line."""
 
-import codecs
 import csv
 import io
 import re
@@ -20,6 +19,7 @@ from sherpa_py.simulate.cells import (
     read_times,
 )
 from sherpa_py.simulate.plant import Trace
+from sherpa_py.support.files import decoded
 from sherpa_py.support.text import did_you_mean, duration, quoted
 
 Row = tuple[int, list[str]]  # its line, and its cells
@@ -33,7 +33,7 @@ _SHAPE = "each row needs a time and a load, such as 2024-01-31 08:00:00,120"
 
 def read_trace(data: bytes, column: str | None = None, day_first: bool | None = None) -> Trace:
     """`column` is the name of the load's column, or its number from 1. `day_first` settles 01/02/2024."""
-    text = _decoded(data)
+    text = _plain(decoded(data))
     delimiter = max("\t;,| ", key=lambda d: sum(_is_data(c) for _, c in _rows(text, d, _SNIFFED_ROWS)))
     header, rows = _split(_rows(text, delimiter))
     clocks = _time_columns(header, rows)
@@ -54,18 +54,7 @@ def _at(cells: Sequence[str], index: int) -> str:
     return cells[index] if index < len(cells) else ""
 
 
-def _decoded(data: bytes) -> str:
-    encoding = "utf-8"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    if "\0" in text:
-        raise ValueError("it is not a text file; export it as CSV")
+def _plain(text: str) -> str:
     # This turns no-break spaces and full-width digits into plain ones.
     text = unicodedata.normalize("NFKC", text)
     return re.sub("[\ufeff\u200b\u200e\u200f\x1a]", "", text).replace("\N{MINUS SIGN}", "-")

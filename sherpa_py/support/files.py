@@ -5,6 +5,8 @@ from contextlib import nullcontext
 from pathlib import Path
 
 LARGEST_MIB = 16
+# Left to choose from every code page, a detector takes a short Western file for an Asian one.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 
 
 def read_bytes(path: str, most_mib: int = LARGEST_MIB) -> bytes:
@@ -14,3 +16,13 @@ def read_bytes(path: str, most_mib: int = LARGEST_MIB) -> bytes:
     if len(data) > most_mib * 2**20:
         raise ValueError(f"it is over the limit of {most_mib} MiB; check that it is the right file")
     return data
+
+
+def decoded(data: bytes) -> str:
+    import chardet  # not at the top, where every command would pay for it
+
+    if not (
+        encoding := chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    ):
+        raise ValueError("it is not a text file; save it as UTF-8 text")
+    return data.decode(encoding, "replace")

@@ -46,6 +46,9 @@ SAME = {
     "american": clocked("1/31/24 8:0{} AM"),
     "british": clocked("31/01/2024 08:0{}:00"),
     "access log": clocked("31/Jan/2024:08:0{}:00 +0000"),
+    "access log without seconds": clocked("31/Jan/2024:08:0{}"),
+    "east of Greenwich": clocked("31 Jan 2024 09:0{}:00 GMT+0100"),
+    "a gap first": table(head="timestamp,value\n2024-01-31 07:59:00,\n"),
     "compact": clocked("20240131080{}00"),
     "grafana": table(
         loads=("10.5 req/s", "1.20K req/s", "0 req/s"), head='\ufeffsep=,\n"Time","sum(a{b=""c""})"\n'
@@ -60,9 +63,16 @@ def test_exports_read_the_same(text):
     assert read_trace(text.encode()) == EXPECTED
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
-def test_encodings(encoding):
-    assert read_trace(table(head="Zeit,Größe\n").encode(encoding), "größe") == EXPECTED
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("name", ["Größe", "€", "requêtes"])
+def test_encodings(encoding, name):
+    assert read_trace(table(head=f"Zeit,{name}\n").encode(encoding), name.lower()) == EXPECTED
+    assert read_trace(f"t;{name}\n0;1\xa0200\n9;2\n".encode(encoding), name) == Trace((0, 9), (1200, 2))
+
+
+def test_one_accent_may_come_late():
+    text = "".join(f"{n};1\n" for n in range(40_000)) + "40000;1\xa0200\n"
+    assert read_trace(text.encode("cp1252")).values[-1] == 1200
 
 
 @pytest.mark.parametrize(
@@ -82,6 +92,11 @@ def test_encodings(encoding):
         (table(loads=("1 ms", "2 s", "3 ms")), "line 3: .* another unit"),
         (table(("soon", *ISO[1:])), 'line 2: "soon" is not a time'),
         (table((*ISO[:2], "2024-02-30 08:00")), "line 4: .* is not a time"),
+        *(
+            (table((*ISO[:2], time)), "line 4: .* is not a time")
+            for time in ("2024-31-01 08:03", "2024-01-31 08:03 CST", "2024-01-31 8.03", "May")
+        ),
+        (table(("13/01/2024", "14/01/2024", "01/15/2024")), "line 4: .* is not a time"),
         (table((*ISO[:2], ISO[0])), "line 4: .* also on line 2"),
         (table((*ISO[:2], "2042-01-31 08:03")), "line 4: .* three years"),
         (clocked("01/02/2024 08:0{}"), "line 2: .* day or the month first"),
@@ -105,6 +120,10 @@ def test_the_order_of_day_and_month_can_be_given():
     data = b"01/02/2024,1\n01/03/2024,2\n"
     assert read_trace(data, day_first=False).seconds == 86400
     assert read_trace(data, day_first=True).seconds == 29 * 86400
+
+
+def test_a_year_that_comes_first_is_followed_by_the_month():
+    assert read_trace(b"2024/01/02,1\n2024/01/03,2\n", day_first=True).seconds == 86400
 
 
 def test_seconds_may_start_at_0():
