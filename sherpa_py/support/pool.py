@@ -1,23 +1,88 @@
 """Kept-alive connections for one small GET that is made a thousand times a second.
 
-It reads no more of HTTP than such a reply needs. docs/performance.md has what that saves.
+httptools reads the replies. docs/performance.md has what this saves over aiohttp's client.
 """
 
 import asyncio
-import re
+import contextlib
 
+from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from yarl import URL
 
 from sherpa_py.support.endpoint import Endpoint
 
-LARGEST_REPLY = 32 * 2**20
+LARGEST_HEAD, LARGEST_BODY = 2**16, 32 * 2**20
 # A firewall may forget a quiet connection without telling either end.
 LONGEST_IDLE = 90
 
-_STATUS = re.compile(rb"HTTP/1\.([01]) (\d{3})")
-_FRAMING = re.compile(rb"\r\n(content-length|transfer-encoding|connection):[ \t]*([^\r]*)")
 
-_Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+class _Connection(asyncio.Protocol):
+    """Closes at anything that no call is waiting for, since it would be taken for the next call's reply."""
+
+    def __init__(self) -> None:
+        self._parser = HttpResponseParser(self)
+        self._reply: asyncio.Future[tuple[int, bytes]] | None = None
+        self._body, self._head_size = bytearray(), 0
+        self._has_length = self._ends_at_close = False
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self.transport = transport
+
+    async def exchange(self, request: bytes) -> tuple[int, bytes]:
+        if self.transport.is_closing():
+            raise ConnectionError("the server closed the connection before the request")
+        self._reply = asyncio.get_running_loop().create_future()
+        self._head_size = 0
+        self.transport.write(request)
+        try:
+            return await self._reply
+        except asyncio.CancelledError:  # the reply may still come
+            self.transport.abort()
+            raise
+
+    def data_received(self, data: bytes) -> None:
+        self._head_size += len(data)
+        try:
+            self._parser.feed_data(data)
+        except (HttpParserError, HttpParserUpgrade):
+            self._fail("the reply is not HTTP")
+        if self._head_size > LARGEST_HEAD or len(self._body) > LARGEST_BODY:
+            self._fail("the reply is too large")
+
+    def eof_received(self) -> None:
+        if self._ends_at_close:
+            self.on_message_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._fail("the connection closed before the whole reply had come")
+
+    def on_message_begin(self) -> None:
+        self._has_length = self._ends_at_close = False
+        if not self._reply:
+            self.transport.abort()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._has_length |= name.lower() in (b"content-length", b"transfer-encoding")
+
+    def on_headers_complete(self) -> None:
+        self._ends_at_close = not self._has_length
+
+    def on_body(self, body: bytes) -> None:
+        self._body += body
+        self._head_size = 0
+
+    def on_message_complete(self) -> None:
+        if (status := self._parser.get_status_code()) >= 200 and self._reply and not self._reply.done():
+            self._reply.set_result((status, bytes(self._body)))
+            self._reply, self._body = None, bytearray()
+            if not self._parser.should_keep_alive():
+                self.transport.abort()
+
+    def _fail(self, problem: str) -> None:
+        self.transport.abort()
+        if self._reply and not self._reply.done():
+            self._reply.set_exception(ConnectionError(problem))
+        self._body.clear()  # the parser and we hold each other, and the collector seldom runs
 
 
 class Pool:
@@ -28,73 +93,31 @@ class Pool:
         self._url = URL(endpoint.url)
         headers = {"Host": self._url.host_port_subcomponent, "User-Agent": "sherpa", **endpoint.headers}
         self._headers = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-        self._idle: list[tuple[_Streams, float]] = []
+        self._idle: dict[_Connection, float] = {}  # since when
 
     def close(self) -> None:
         while self._idle:
-            self._idle.pop()[0][1].transport.abort()
+            self._idle.popitem()[0].transport.abort()
 
     async def get(self, target: str) -> tuple[int, bytes]:
         """The status and body, for a path and query that are already quoted. Raises OSError."""
-        request = f"GET {target} HTTP/1.1\r\n{self._headers}\r\n".encode()
-        if self._idle and asyncio.get_running_loop().time() - self._idle[-1][1] < LONGEST_IDLE:
-            streams, _ = self._idle.pop()
-            try:
-                return await self._exchange(streams, request)
-            except OSError:
-                pass  # the server may have closed it while it was idle, so a new one gets a try
-        else:
-            self.close()
-        host, tls = self._url.raw_host, self._endpoint.tls
+        request, loop = f"GET {target} HTTP/1.1\r\n{self._headers}\r\n".encode(), asyncio.get_running_loop()
+        if self._idle:
+            connection, since = self._idle.popitem()
+            # The server may have closed it while it was idle, with a 408 or without, so a new one gets a try.
+            with contextlib.suppress(OSError):
+                if (
+                    loop.time() - since < LONGEST_IDLE
+                    and (reply := await connection.exchange(request))[0] != 408
+                ):
+                    self._idle[connection] = loop.time()
+                    return reply
+            connection.transport.abort()
+        host, tls = self._url.raw_host or "", self._endpoint.tls
         name = (self._endpoint.server_name or host) if tls else None
-        streams = await asyncio.open_connection(host, self._url.port, ssl=tls, server_hostname=name)
-        return await self._exchange(streams, request)
-
-    async def _exchange(self, streams: _Streams, request: bytes) -> tuple[int, bytes]:
-        reader, writer = streams
-        reusable = False
-        try:
-            if writer.is_closing():
-                raise EOFError
-            writer.write(request)
-            status, body, reusable = await _reply(reader)
-            return status, body
-        except EOFError:
-            problem = "the connection closed before the whole reply had come"
-        except (ValueError, asyncio.LimitOverrunError):
-            problem = "the reply is not HTTP, or is too large"
-        finally:
-            # After a timeout the reply may still come, and would be taken for the next call's.
-            if reusable:
-                self._idle.append((streams, asyncio.get_running_loop().time()))
-            else:
-                writer.transport.abort()
-        raise ConnectionError(problem)
-
-
-async def _reply(reader: asyncio.StreamReader) -> tuple[int, bytes, bool]:
-    """Also says whether the connection can carry another call."""
-    head = await reader.readuntil(b"\r\n\r\n")
-    if not (status := _STATUS.match(head)):
-        raise ValueError
-    framing = dict(_FRAMING.findall(head.lower()))
-    reusable = status[1] == b"1" and b"close" not in framing.get(b"connection", b"")
-    body = b""
-    if b"transfer-encoding" in framing:
-        while size := int((await reader.readuntil(b"\r\n")).partition(b";")[0], 16):
-            body += (await reader.readexactly(_within(size, len(body)) + 2))[:-2]
-        while await reader.readuntil(b"\r\n") != b"\r\n":
-            pass  # a trailer
-    elif b"content-length" in framing:
-        body = await reader.readexactly(_within(int(framing[b"content-length"]), 0))
-    else:
-        reusable = False
-        while more := await reader.read(2**16):
-            body += more[: _within(len(more), len(body))]
-    return int(status[2]), body, reusable
-
-
-def _within(size: int, so_far: int) -> int:
-    if not 0 <= size <= LARGEST_REPLY - so_far:
-        raise ValueError
-    return size
+        _, connection = await loop.create_connection(
+            _Connection, host, self._url.port or 0, ssl=tls, server_hostname=name
+        )
+        reply = await connection.exchange(request)
+        self._idle[connection] = loop.time()
+        return reply

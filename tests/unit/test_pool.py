@@ -5,6 +5,7 @@ import pytest
 
 from devcluster.proxy import Reply, Server
 from devcluster.tls import Certificates
+from sherpa_py.support import pool as pool_module
 from sherpa_py.support.endpoint import Endpoint
 from sherpa_py.support.pool import Pool
 
@@ -13,7 +14,7 @@ HELLO = OK + b"Content-Length: 5\r\n\r\nhello"
 
 
 class Script:
-    """Answers each request with the next of its replies, a byte at a time. None hangs."""
+    """Answers each request with the next of its replies, byte by byte or in a list's pieces. None hangs."""
 
     def __init__(self, *replies, hang_up=False):
         self.replies, self.hang_up = list(replies), hang_up
@@ -31,11 +32,12 @@ class Script:
 
     async def _serve(self, reader, writer):
         self.connections += 1
+        self.writer = writer
         try:
             while True:
                 self.requests.append(await reader.readuntil(b"\r\n\r\n"))
-                for byte in self.replies.pop(0) or b"":
-                    writer.write(bytes([byte]))
+                for piece in self.replies.pop(0) or b"":
+                    writer.write(bytes([piece]) if isinstance(piece, int) else piece)
                     await writer.drain()
                     await asyncio.sleep(0)
                 if self.hang_up:
@@ -50,6 +52,7 @@ class Script:
     "reply",
     [
         HELLO,
+        b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\nLink: </x>\r\n\r\n" + HELLO,
         OK + b"content-LENGTH:5\r\n\r\nhello",
         OK + b"Transfer-Encoding: chunked\r\n\r\n2\r\nhe\r\n3;x=y\r\nllo\r\n0\r\n\r\n",
         OK + b"Transfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n0\r\nTrailer: x\r\n\r\n",
@@ -91,13 +94,53 @@ async def test_a_connection_whose_call_timed_out_is_never_used_again():
         (b"SSH-2.0\r\n\r\n", "not HTTP"),
         (OK + b"Content-Length: five\r\n\r\n", "not HTTP"),
         (OK + b"Content-Length: -1\r\n\r\n", "not HTTP"),
-        (OK + b"Content-Length: 99999999999\r\n\r\n", "too large"),
+        (OK + b"Name: val", "closed before"),
+        (b"HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n", "not HTTP"),
+        ([OK + b"Name: " + b"x" * 2**17], "too large"),
+        ([b"HTTP/1.1 100 Continue\r\n\r\n" * 5000], "too large"),
+        ([OK + b"Content-Length: 99999999999\r\n\r\n", *[b"x" * 2**20] * 33], "too large"),
     ],
 )
 async def test_a_broken_reply_is_an_error_and_never_a_short_body(reply, problem):
     async with Script(reply, hang_up=True) as pool:
         with pytest.raises(ConnectionError, match=problem):
             await pool.get("/")
+
+
+@pytest.mark.parametrize("stray", [HELLO.replace(b"hello", b"stray"), OK, b"junk"])
+@pytest.mark.parametrize("later", [False, True])
+async def test_a_reply_that_nobody_asked_for_is_never_the_next_calls(stray, later):
+    async with (script := Script([HELLO if later else HELLO + stray], HELLO)) as pool:
+        assert await pool.get("/") == (200, b"hello")
+        if later:
+            script.writer.write(stray)
+        async with asyncio.timeout(30):
+            await script.writer.wait_closed()
+        assert await pool.get("/") == (200, b"hello")
+    assert script.connections == 2
+
+
+async def test_a_refusal_with_neither_length_nor_body_keeps_its_status():
+    async with Script(b"HTTP/1.0 429 Slow down\r\n\r\n", hang_up=True) as pool:
+        assert await pool.get("/") == (429, b"")
+
+
+async def test_a_408_that_crosses_the_request_gets_a_new_connection():
+    async with Script(HELLO, b"HTTP/1.1 408 Timeout\r\nContent-Length: 0\r\n\r\n", HELLO) as pool:
+        assert [await pool.get("/") for _ in range(2)] == [(200, b"hello")] * 2
+
+
+async def test_a_connection_that_was_idle_for_long_is_replaced(monkeypatch):
+    monkeypatch.setattr(pool_module, "LONGEST_IDLE", 0)
+    async with (script := Script(HELLO, HELLO)) as pool:
+        assert [await pool.get("/") for _ in range(2)] == [(200, b"hello")] * 2
+    assert (script.connections, len(script.requests)) == (2, 2)
+
+
+async def test_a_long_reply_in_small_chunks_comes_whole():
+    chunks = (b"40\r\n" + b"x" * 64 + b"\r\n") * 2**18
+    async with Script([OK + b"Transfer-Encoding: chunked\r\n\r\n", chunks, b"0\r\n\r\n"]) as pool:
+        assert await pool.get("/") == (200, b"x" * 2**24)
 
 
 async def test_the_certificate_must_have_the_server_name(tmp_path):
