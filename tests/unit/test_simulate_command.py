@@ -91,7 +91,7 @@ def test_no_demand_has_no_cost_ratio(run):
         ({"MaxCount": "one"}, FLAT, [], 'MaxCount = "one"'),
         ({"TargetMemoryPercentage": 80}, FLAT, [], "neither memory nor external checks"),
         ({"a": TARGET, "b": TARGET}, FLAT, [], '--group: "a", "b"'),
-        (TARGET, FLAT + "4000,\x1b[2J\n", [], r'trace.csv: line 4: "\x1b[2J"'),
+        (TARGET, FLAT + "4000,\x9b2J\n", [], r'trace.csv: line 4: "\x9b2J"'),
         (TARGET, FLAT, ["--per-allocation=0"], "--per-allocation"),
         (TARGET, FLAT, ["--startup=soon"], "--startup"),
         (TARGET, FLAT, ["--report=missing/r.html"], "can't write missing/r.html"),
