@@ -94,8 +94,17 @@ def _fail_deployment(cluster: Cluster, traffic: Traffic, harsh: bool) -> None:
     failures = len(history.failed)
     traffic.dependency.unlink()
     levels[f"{NEEDY}:web"] = HIGH
-    # If harsh, the first retry fails too.
-    wait_until(lambda: len(history.failed) > failures + harsh, "the scale-out's deployment to fail", PATIENCE)
+    wait_until(lambda: len(history.failed) > failures, "the scale-out's deployment to fail", PATIENCE)
+    if harsh:
+        # The retry's deployment succeeds without the missing allocation, which Nomad then reschedules.
+        wait_until(
+            lambda: any(
+                a["ClientStatus"] == "failed" and a["JobVersion"] > max(history.failed)
+                for a in job.get("/allocations")
+            ),
+            "the retry's allocation to fail too",
+            PATIENCE,
+        )
     traffic.dependency.touch()
     wait_until(lambda: len(job.running()) == full, "the group to fill up after a failed deployment", PATIENCE)
     job.wait_until_settled(PATIENCE)

@@ -12,7 +12,7 @@ def test_broken_metrics_logs_clocks_and_deployments_give_no_violation():
         "clock-forward",
         "failed-deployment",
     )
-    options = ["--seed=1", "--faults=6", "--clusters=3", *(f"--kind={kind}" for kind in kinds)]
+    options = ["--seed=2", "--faults=6", "--clusters=3", *(f"--kind={kind}" for kind in kinds)]
     run = subprocess.run(
         [sys.executable, "-m", "benchmarks.faults", *options],
         cwd=Path(__file__).parents[2],
