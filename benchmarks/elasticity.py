@@ -66,7 +66,7 @@ def cost(outcome: Outcome) -> float:
 
 
 def compare(trace: Trace, startup: float) -> Comparison:
-    policy = from_json({"MinCount": 1, "MaxCount": MAX_COUNT, "TargetCPUPercentage": TARGET}).policy
+    policy = from_json({"MinCount": 1, "MaxCount": MAX_COUNT, "TargetCPUPercentage": TARGET}).spec
     assert policy
     ours = simulate(policy, trace, 1, startup)
     hpa = peers.hpa(trace, startup, TARGET)

@@ -3,7 +3,7 @@
 from typing import Any
 from unittest.mock import patch
 
-from sherpa_py.engine.gate import Gate
+from sherpa_py.control.gate import Gate
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.store.consul_api import ConsulApi
 from sherpa_py.store.state import State

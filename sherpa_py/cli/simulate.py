@@ -12,8 +12,8 @@ from rich.progress import Progress
 from sherpa_py.cli.base import DURATION, Command, Failure, Typed, format_option
 from sherpa_py.cli.files import read_file
 from sherpa_py.cli.output import print_json, print_pairs, say
+from sherpa_py.decide.spec import Spec
 from sherpa_py.policy import parse
-from sherpa_py.policy.model import Policy
 from sherpa_py.simulate import report, run
 from sherpa_py.simulate.traces import read_trace
 from sherpa_py.support import values
@@ -83,7 +83,7 @@ def simulate(
     if policy_file == trace_file == "-":
         raise click.UsageError("only one of POLICY and TRACE.csv can be standard input")
     with _reading(policy_file):
-        policy = _read_policy(read_file(policy_file), group)
+        policy, document = _read_policy(read_file(policy_file), group)
     with _reading(trace_file):
         data = read_file(trace_file, _LARGEST_TRACE_MIB)
         trace = read_trace(data, column, dates == "day-first" if dates else None)
@@ -106,7 +106,7 @@ def simulate(
         settings = [("Load for each allocation", f"{per_allocation:g}"), ("Start-up", duration(startup))]
         settings += [
             (name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-            for name, value in parse.to_json(policy).items()
+            for name, value in document.items()
             if name != "Enabled"
         ]
         title = f"{Path(policy_file).name} on {Path(trace_file).name}"
@@ -129,7 +129,7 @@ def _reading(path: str) -> Iterator[None]:
         raise Failure(f"{'standard input' if path == '-' else path}: {error}") from None
 
 
-def _read_policy(data: bytes, group: str | None) -> Policy:
+def _read_policy(data: bytes, group: str | None) -> tuple[Spec, dict[str, object]]:
     document = values.json_document(data)
     if parse.holds_groups(document):
         names = ", ".join(map(quoted, document))
@@ -140,11 +140,11 @@ def _read_policy(data: bytes, group: str | None) -> Policy:
             raise ValueError(f"it has no group {quoted(group)}{hint}")
         document = document[next(iter(document)) if group is None else group]
     parsed = parse.from_json(document)
-    if not parsed.policy:
+    if not parsed.spec:
         raise ValueError(parsed.problem)
     for warning in parsed.warnings:
         say(f"Warning: {warning}", err=True)
-    return parsed.policy
+    return parsed.spec, parsed.document or {}
 
 
 def _check_destination(path: str, *inputs: str) -> None:

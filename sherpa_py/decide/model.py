@@ -1,66 +1,54 @@
-"""What `decide` takes and returns."""
+"""What a decision takes and returns, for any kind of target."""
 
-from collections.abc import Mapping
-from enum import StrEnum, auto
+from collections.abc import Iterator, Mapping
 from math import inf
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from sherpa_py.decide.census import Allocation, Answer, Census, Unknown
+from sherpa_py.decide.limits import Bounds, Limit, Override
 from sherpa_py.decide.reasons import ACTIONS, Reason
-from sherpa_py.policy.model import Policy
+from sherpa_py.decide.spec import Spec, Vote
 
 
-class Override(Struct, frozen=True, rename="pascal"):
-    """An operator's pause, or with a min or max, a pin."""
+class Finding(NamedTuple):
+    """Something to report beside the decision."""
 
-    since: float
-    until: float | None = None
-    reason: str = ""
-    min: int | None = None
-    max: int | None = None
-
-    def lasts(self, now: float) -> bool:
-        return self.until is None or now < self.until
+    kind: str
+    sentence: str
 
 
-class Scaling(Struct, frozen=True):
-    """A scale call, by anyone, as Nomad recorded it."""
-
-    time: float
-    count: int
-    event_id: str | None = None  # set when it was ours
-    eval_id: str = ""
-
-
-class Shortage(Struct, frozen=True):
-    unplaced: int
-    why: str
-
-
-class Snapshot(Struct, frozen=True):
-    """One group at one moment."""
+class Observation(Struct, frozen=True):
+    """One target at one moment. Each kind of target adds what its own decision needs."""
 
     count: int
-    census: Census
-    queries: Mapping[str, Answer] = {}
-    last_scaled: float = -inf  # by anyone, and never in the future
-    last_scaling: Scaling | None = None  # on Nomad's clock
-    submitted_at: float = 0  # when the job's current version was made
-    job_created: int = 0  # tells the job from a purged one of the same name
-    disconnected: int = 0  # allocations on disconnected nodes, which keep their places
+    limits: tuple[Limit, ...] = ()  # that the platform sets
+    scaled_at: float = -inf  # by anyone, on the platform's clock
     deploying: bool = False
-    deployment_failed: bool = False  # of a version that our own scale call made
-    failed_release: bool = False
-    shortage: Shortage | None = None
-    native_bounds: tuple[int, int] | None = None
-    job_ceiling: int | None = None  # what Nomad's job_max_count leaves for this group
-    clock_jump: float = 0  # the time of day, less `now`
+    failed_release: bool = False  # any scaling would restart its rollout
+
+    def usage(self) -> dict[str, float]:
+        """By resource, the percentages that are known."""
+        return {}
+
+    def findings(self, evaluation: "Evaluation") -> Iterator[Finding]:
+        return iter(())
+
+    def details(self, evaluation: "Evaluation") -> dict[str, list[str]]:
+        """Its own sections of `explain`, by title."""
+        return {}
+
+
+class Constraints(Struct, frozen=True):
+    """What bounds or holds a decision, whatever the load."""
+
+    limits: list[Limit]
     pause: Override | None = None
-    pin: Override | None = None
-    # None unless the group is an overflow target; then each short group's share, 0 until it is due.
-    overflow: tuple[int, ...] | None = None
-    drained: frozenset[str] = frozenset()  # allocations that just said that they are idle
+    last_scaled: float = -inf  # never in the future
+
+    def cooldown_ends(self, spec: Spec, scale_out: bool, now: float) -> float | None:
+        cooldown = spec.cooldown_out if scale_out else spec.cooldown_in
+        return self.last_scaled + cooldown if cooldown and now < self.last_scaled + cooldown else None
 
 
 class MadeUp(Struct, frozen=True, rename="pascal"):
@@ -71,8 +59,8 @@ class MadeUp(Struct, frozen=True, rename="pascal"):
     serving: int
 
 
-class Kept(Struct, frozen=True, rename="pascal", omit_defaults=True):
-    """The part of the memory that is stored, because a new leader could not work it out."""
+class StoredState(Struct, frozen=True, rename="pascal", omit_defaults=True):
+    """The part of a controller's state that a new leader could not work out."""
 
     count: int | None = None
     submitted_at: float = 0
@@ -88,78 +76,64 @@ class Kept(Struct, frozen=True, rename="pascal", omit_defaults=True):
     blind_at_zero: tuple[str, ...] = ()  # waking queries that had no series while the group was at 0
 
 
+class Point(Struct, frozen=True, gc=False):
+    time: float
+    value: float
+
+
 class Window(Struct, frozen=True):
     """The highest of a value's recent readings. It starts as infinity, since nothing has been seen."""
 
-    peaks: tuple[tuple[float, float], ...] = ()  # (until when it held, value), falling in value
+    peaks: tuple[Point, ...] = ()  # each with the time until which it held, falling in value
     latest: float = inf
 
     def add(self, value: float, now: float, span: float) -> "Window":
         # A reading holds until the next one replaces it.
-        peaks = [peak for peak in self.peaks if peak[1] > self.latest and peak[0] > now - span]
+        peaks = [peak for peak in self.peaks if peak.value > self.latest and peak.time > now - span]
         if span > 0:
-            peaks.append((now, self.latest))
+            peaks.append(Point(now, self.latest))
         return Window(tuple(peaks), value)
 
     @property
     def highest(self) -> float:
-        return max(self.peaks[0][1], self.latest) if self.peaks else self.latest
+        return max(self.peaks[0].value, self.latest) if self.peaks else self.latest
 
     def last_at(self, level: float) -> float:
         """The last time that the value was `level` or more."""
-        return max((time for time, value in self.peaks if value >= level), default=-inf)
+        return max((peak.time for peak in self.peaks if peak.value >= level), default=-inf)
 
 
-class Memory(Struct, frozen=True):
-    kept: Kept = Kept()
+class MemoryStep(Struct, frozen=True):
+    """The count and the use before a scale-out for memory, which may lower nothing."""
+
+    count: int
+    percent: float
+
+
+class ControllerState(Struct, frozen=True):
+    """What one evaluation passes to the next."""
+
+    stored: StoredState = StoredState()
     lowest: Window = Window()  # the lowest count that each evaluation would have accepted
-    demand: Mapping[str, tuple[tuple[float, float], ...]] = {}  # what targets.py remembers
+    rules: Mapping[object, object] = {}  # each strategy's own state
     unknown_since: float | None = None
     missing_since: float | None = None
-    mended_since: float | None = None  # since when more have served than at `kept.made_up`
-    memory_steps: tuple[tuple[int, float], ...] = ()  # (count, memory use) at each scale-out for memory
-    targets: tuple[object, ...] = ()  # what `demand` was measured against
+    mended_since: float | None = None  # since when more have served than at `stored.made_up`
+    memory_steps: tuple[MemoryStep, ...] = ()
     retries: int = 0
     retry_at: float | None = None
 
-
-class Bounds(Struct, frozen=True):
-    floor: int
-    ceiling: int
-    floor_by: str = "the policy's min"
-    ceiling_by: str = "the policy's max"
-    forced: bool = False  # the ceiling applies whatever the load
+    @property
+    def memory_is_stuck(self) -> bool:
+        return len(self.memory_steps) >= 2
 
 
-class Capacity(Struct, frozen=True):
-    """The part of the count that is not serving."""
+class Proposal(Struct, frozen=True):
+    """Where the count should go or why it can't, before pauses and waits have had their say."""
 
-    coming: int  # ordered and on the way
-    failing: int
-    stranded: int = 0  # failed, and not replaced because our own scale call's deployment failed
-
-
-class Role(StrEnum):
-    OUT = auto()
-    IN = auto()
-    TARGET = auto()
-
-
-CPU, MEMORY, QUERY = "nomad-cpu", "nomad-memory", "target-query"
-
-
-class Check(Struct, frozen=True):
-    """One reading, held against one threshold or target."""
-
-    name: str
-    role: Role
-    value: float | Unknown
-    limit: float
-    crossed: bool = False
-    wants: int | None = None  # the count that it asks for, where that differs from the present one
-    need: int = 0  # no scale-in may go below this
-    external: bool = False
-    partial: str = ""  # why the value is only a lower bound
+    reason: Reason
+    wanted: int
+    until: float | None = None
 
 
 class Decision(Struct, frozen=True):
@@ -168,9 +142,8 @@ class Decision(Struct, frozen=True):
     previous: int
     wanted: int  # the count that it is heading for, were nothing in the way
     bounds: Bounds | None = None
-    checks: tuple[Check, ...] = ()
+    votes: tuple[Vote, ...] = ()
     until: float | None = None
-    waiting_for: Allocation | None = None
     timed_out: bool = False  # the scale-in stops an allocation that is still busy
     detail: str = ""
 
@@ -180,13 +153,13 @@ class Decision(Struct, frozen=True):
 
 
 class Evaluation(Struct, frozen=True):
-    """A decision with what it rested on. A group that is left alone has no snapshot."""
+    """A decision with what it rested on. A target that is left alone has no observation."""
 
     time: float
     decision: Decision
-    memory: Memory = Memory()
-    policy: Policy | None = None
-    snapshot: Snapshot | None = None
+    state: ControllerState = ControllerState()
+    spec: Spec | None = None
+    observation: Observation | None = None
     counted: bool = True  # whether the decision's counts are known
 
     @property

@@ -5,15 +5,16 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from sherpa_py.decide.census import Allocation, Phase, Unknown
-from sherpa_py.decide.wording import sentence
+from sherpa_py.decide.group.census import Allocation, Phase
+from sherpa_py.decide.readings import Unknown
+from sherpa_py.decide.spec import CPU, Spec
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.stats import NO_STATS
 from sherpa_py.nomad.survey import NomadSurvey
-from sherpa_py.policy.model import GroupKey, Policy
-from sherpa_py.support.text import plural
+from sherpa_py.policy.model import GroupKey
+from sherpa_py.support.text import plural, sentence
 
 STATS_TIMEOUT = 5
 STATS_TRIES = 4  # a task that has just started has no sample yet
@@ -63,12 +64,12 @@ _FLAWS = (
 
 
 async def check_clients(
-    nomad: NomadSurvey, feeds: NomadFeeds, running: Mapping[GroupKey, Policy]
+    nomad: NomadSurvey, feeds: NomadFeeds, running: Mapping[GroupKey, Spec]
 ) -> list[Result]:
     results: list[Result] = []
     uses: dict[GroupKey, dict[_Use, str]] = defaultdict(dict)  # with a task that has each
 
-    async def find_uses(key: GroupKey, policy: Policy) -> None:
+    async def find_uses(key: GroupKey, policy: Spec) -> None:
         try:
             tasks = await nomad.drivers(key)
         except NomadError as error:
@@ -78,7 +79,7 @@ async def check_clients(
             return
         for task, driver in tasks.items():
             if policy.task in (None, task):
-                uses[key] |= {_Use(resource, driver): task for resource in _resources(policy)}
+                uses[key] |= {_Use(resource, driver): task for resource in sorted(_resources(policy))}
 
     await asyncio.gather(*(find_uses(key, policy) for key, policy in running.items() if policy.needs_stats))
     placed = [
@@ -91,19 +92,10 @@ async def check_clients(
     return results + await _stats(feeds, placed, uses) + await _flaws(nomad, placed, uses)
 
 
-def _resources(policy: Policy) -> list[str]:
-    cpu = (
-        policy.target_cpu_percentage,
-        policy.busy_cpu_percentage,
-        policy.scale_out_cpu_percentage_threshold,
-        policy.scale_in_cpu_percentage_threshold,
+def _resources(spec: Spec) -> set[str]:
+    return {rule.signal.query for rule in spec.rules if rule.signal.own} | (
+        {CPU.query} if spec.busy_above else set()
     )
-    memory = (
-        policy.target_memory_percentage,
-        policy.scale_out_memory_percentage_threshold,
-        policy.scale_in_memory_percentage_threshold,
-    )
-    return ["cpu"] * any(cpu) + ["memory"] * any(memory)
 
 
 async def _stats(

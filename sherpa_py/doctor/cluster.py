@@ -3,16 +3,16 @@
 import asyncio
 from collections.abc import Iterator, Mapping
 
-from sherpa_py.decide.wording import sentence
+from sherpa_py.decide.spec import Spec
 from sherpa_py.doctor.clients import check_clients
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
 from sherpa_py.nomad.feeds import NomadFeeds
-from sherpa_py.nomad.model import Job, NomadError, unscalable
+from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.nomad.survey import NomadSurvey
-from sherpa_py.policy.model import GroupKey, JobKey, Policy
-from sherpa_py.policy.parse import Parsed, fitted
-from sherpa_py.store.records import Name, group_of
+from sherpa_py.policy.jobs import Job
+from sherpa_py.policy.model import GroupKey, JobKey
+from sherpa_py.policy.resolver import MetaPolicies, Resolved, Resolver, overflow_target
 from sherpa_py.support.text import plural
 
 CONNECTIONS = 8
@@ -20,24 +20,30 @@ _RIGHTS = "Give NOMAD_TOKEN the capabilities list-jobs, read-job and scale-job i
 
 
 async def check_nomad(
-    settings: NomadSettings, stored: Mapping[Name, Parsed]
-) -> tuple[list[Result], dict[GroupKey, Policy]]:
+    settings: NomadSettings, resolver: Resolver
+) -> tuple[list[Result], dict[GroupKey, Spec]]:
     """Also returns the policies that would run."""
     nomad, feeds = NomadSurvey(settings, CONNECTIONS), NomadFeeds(settings, CONNECTIONS)
     results: list[Result] = []
-    running: dict[GroupKey, Policy] = {}
+    running: dict[GroupKey, Spec] = {}
     try:
         listed = [seen.key for seen in await nomad.jobs()]
         results.append(await _version(nomad))
-        jobs = await _jobs(nomad, listed, stored, results)
+        named = {key for key in resolver.keys(()) if settings.watches(key.namespace)}
+        jobs = await _jobs(nomad, listed, {key.job_key for key in named}, results)
         unread = set(listed) - jobs.keys()
-        stored = {name: parsed for name, parsed in stored.items() if group_of(name).job_key not in unread}
-        of_policies = list(_policies(settings, jobs, stored, running))
+        keys = (
+            k
+            for k in resolver.keys(jobs.values())
+            if settings.watches(k.namespace) and k.job_key not in unread
+        )
+        policies = {key: resolver.resolve(key, jobs.get(key.job_key)) for key in sorted(keys)}
+        running = {key: policy.running for key, policy in policies.items() if policy.running}
         for namespace in sorted({key.namespace for key in running} or {settings.home}):
             allowed = await nomad.may_scale(namespace)
             finding = f"the token may {'' if allowed else 'not '}scale jobs in the namespace {namespace}"
             results.append(Result(OK if allowed else FAULT, "Nomad ACL", finding, "" if allowed else _RIGHTS))
-        results += of_policies
+        results += _policies(policies, running)
         results += await check_clients(nomad, feeds, running)
         histories = await asyncio.gather(
             *(_history(nomad, key) for key in sorted({k.job_key for k in running}))
@@ -70,7 +76,7 @@ async def _version(nomad: NomadSurvey) -> Result:
 
 
 async def _jobs(
-    nomad: NomadSurvey, keys: list[JobKey], stored: Mapping[Name, Parsed], results: list[Result]
+    nomad: NomadSurvey, keys: list[JobKey], with_policies: set[JobKey], results: list[Result]
 ) -> dict[JobKey, Job]:
     """Those that can be read. Each of the others adds to `results`."""
 
@@ -83,7 +89,7 @@ async def _jobs(
                 result = Result(FAULT, "Nomad ACL", finding, _RIGHTS)
             else:
                 # Whether its meta holds a policy can't be told.
-                needed = (error.status or 0) >= 500 or any(group_of(n).job_key == key for n in stored)
+                needed = (error.status or 0) >= 500 or key in with_policies
                 fix = "Sherpa can't scale it. If its ID is the cause, run it under another."
                 result = Result(FAULT if needed else WARNING, key.job, f"it can't be read: {error}", fix)
             if result not in results:
@@ -93,43 +99,21 @@ async def _jobs(
     return {job.key: job for job in await asyncio.gather(*map(read, keys)) if job}
 
 
-def _policies(
-    settings: NomadSettings,
-    jobs: Mapping[JobKey, Job],
-    stored: Mapping[Name, Parsed],
-    running: dict[GroupKey, Policy],
-) -> Iterator[Result]:
-    """Fills `running` as it goes."""
-    policies: dict[GroupKey, Parsed] = {}
-    job: Job | None
-    for job in (job for job in jobs.values() if not job.stopped):
-        policies |= {job.key.group(name): parsed for name, parsed in job.policies().items()}
-        for warning in (*job.misplaced, *(w for group in job.groups.values() for w in group.misplaced)):
-            yield Result(WARNING, job.key.job, warning, "Move the key, and run the job again.")
-    policies |= {group_of(name): parsed for name, parsed in stored.items() if settings.watches(name[0])}
-
-    for key, parsed in sorted(policies.items()):
-        job = jobs.get(key.job_key)
-        if job and (group := job.groups.get(key.group)):
-            parsed = fitted(parsed, group.tasks, group.ports)
-        fix = (
-            "Correct it and write the policy again." if key in stored else "Correct it and run the job again."
-        )
-        yield from (Result(FAULT, key.label, fault.message, fix) for fault in parsed.faults)
-        yield from (Result(WARNING, key.label, warning, fix) for warning in parsed.warnings)
-        if parsed.policy and (why := unscalable(job, key)):
-            remove = "delete it with `sherpa policy delete`" if key in stored else "remove it"
-            yield Result(
-                WARNING, key.label, f"it has a policy, but {why}", sentence(f"run the job, or {remove}")
-            )
-        elif parsed.policy and parsed.policy.enabled:
-            running[key] = parsed.policy
-
-    for key, policy in running.items():
-        target = GroupKey(key.namespace, policy.overflow_job or key.job, policy.overflow_group or "")
-        if target.group and (target == key or target not in running):
+def _policies(policies: Mapping[GroupKey, Resolved], running: Mapping[GroupKey, Spec]) -> Iterator[Result]:
+    for key, policy in policies.items():
+        origin, spec = policy.origin or MetaPolicies.origin, policy.parsed.spec
+        fix = f"Correct it and {origin.to_change}."
+        yield from (Result(FAULT, key.label, fault.message, fix) for fault in policy.parsed.faults)
+        yield from (Result(WARNING, key.label, warning, fix) for warning in policy.warnings)
+        if spec and policy.unscalable:
+            finding = f"it has a policy, but {policy.unscalable}"
+            yield Result(WARNING, key.label, finding, f"Run the job, or {origin.to_remove}.")
+        target = overflow_target(key, policy.running)
+        if spec and target and (target == key or target not in running):
             finding = f"its overflow group {target.label} is not another running group with an enabled policy"
-            yield Result(FAULT, key.label, finding, "Correct sherpa_overflow_group or sherpa_overflow_job.")
+            yield Result(
+                FAULT, key.label, finding, f"Correct {spec.key_for('overflow_to')}, or the job that it names."
+            )
     if running:
         yield Result(OK, "Policies", f"{plural(len(running), 'group')} with a valid, enabled policy")
     else:

@@ -10,7 +10,8 @@ from sherpa_py.doctor.cluster import check_nomad
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
 from sherpa_py.doctor.services import check_consul, check_prometheus
 from sherpa_py.nomad.settings import nomad_settings
-from sherpa_py.prometheus import prometheus_endpoint
+from sherpa_py.policy.resolver import Resolver, policy_sources
+from sherpa_py.signals.prometheus import prometheus_endpoint
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.consul_api import ConsulApi, consul_endpoint
 from sherpa_py.store.local import copy_of_file, default_path
@@ -41,7 +42,6 @@ async def _examine(flags: Mapping[str, Any], environ: Mapping[str, str]) -> list
     for key, why in stored.unreadable.items():
         of_store.append(Result(WARNING, "Store", f"{key} can't be read: {why}", "Mend or delete that key."))
 
-    of_nomad, policies = await check_nomad(
-        nomad, stored.policies if flags["policy_engine_api_enabled"] else {}
-    )
+    sources = policy_sources(stored.policies, flags["policy_engine_api_enabled"], meta=True)
+    of_nomad, policies = await check_nomad(nomad, Resolver(sources))
     return [*of_nomad, *of_store, *await check_prometheus(prometheus, policies)]

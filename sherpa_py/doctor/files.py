@@ -5,10 +5,15 @@ import os
 from contextlib import closing
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from sherpa_py.nomad.calls import NomadCalls, read_job
-from sherpa_py.nomad.model import Job, NomadError
+from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.policy import parse
+from sherpa_py.policy.jobs import Job
+from sherpa_py.policy.model import Parsed
+from sherpa_py.policy.resolver import Resolver, overflow_target, policy_sources
 from sherpa_py.support import values
 from sherpa_py.support.files import decoded, read_bytes
 from sherpa_py.support.text import quoted
@@ -20,7 +25,7 @@ class Checked:
     faults: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def add(self, where: str, parsed: parse.Parsed) -> None:
+    def add(self, where: str, parsed: Parsed) -> None:
         self.faults += (where + fault.message for fault in parsed.faults)
         self.warnings += (where + warning for warning in parsed.warnings)
 
@@ -66,21 +71,16 @@ def check_json(document: object, checked: Checked) -> None:
 
 
 def _check_job(job: Job, checked: Checked) -> None:
-    checked.warnings += job.misplaced
-    policies = job.policies()
-    for name, group in job.groups.items():
-        where = f"group {quoted(name)}: "
-        checked.add(where, policies.get(name, parse.Parsed()))
-        checked.warnings += (where + warning for warning in group.misplaced)
-    enabled = {name: p.policy for name, p in policies.items() if p.policy and p.policy.enabled}
-    if enabled and job.type != "service":
-        checked.faults.append(f"it is a {job.type} job, and only services scale; remove the policy")
-    for name, policy in enabled.items():
-        here = policy.overflow_group and policy.overflow_job in (None, job.key.job)
-        if here and (policy.overflow_group == name or policy.overflow_group not in job.groups):
-            checked.faults.append(
-                f"group {quoted(name)}: sherpa_overflow_group = {quoted(policy.overflow_group)}: "
-                "name another group of this job, or set sherpa_overflow_job"
-            )
-    if not any(parsed.present for parsed in policies.values()) and not checked.warnings:
+    resolver = Resolver(policy_sources({}, api=False, meta=True))
+    policies = {key: resolver.resolve(key, job) for key in map(job.key.group, job.groups)}
+    for key, policy in policies.items():
+        where, spec = f"group {quoted(key.group)}: ", policy.parsed.spec
+        checked.add(where, replace(policy.parsed, warnings=policy.warnings))
+        if spec and spec.enabled and policy.unscalable:
+            checked.faults.append(f"{where}{policy.unscalable}; remove the policy")
+        target = overflow_target(key, policy.running)
+        if spec and target and target.job_key == job.key and (target == key or target not in policies):
+            fix = "name another group of this job, or its job too"
+            checked.faults.append(f"{where}{spec.key_for('overflow_to')} = {quoted(target.group)}: {fix}")
+    if not any(policy.origin for policy in policies.values()) and not checked.warnings:
         checked.warnings.append("no group has a policy")

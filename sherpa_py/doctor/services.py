@@ -4,10 +4,14 @@ import asyncio
 import contextlib
 from collections.abc import Iterator, Mapping
 
-from sherpa_py.decide.census import Answer, AtLeast, Unknown
+from sherpa_py.decide.readings import Answer, AtLeast, Unknown
+from sherpa_py.decide.spec import Signal, Spec
+from sherpa_py.decide.strategies.tracking import Tracking
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
-from sherpa_py.policy.model import GroupKey, Policy
-from sherpa_py.prometheus import NOT_CONFIGURED, Prometheus
+from sherpa_py.policy.compile import PROMETHEUS
+from sherpa_py.policy.model import GroupKey
+from sherpa_py.signals.prometheus import NOT_CONFIGURED
+from sherpa_py.signals.sources import metric_sources, read_all
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.consul_api import ConsulApi
 from sherpa_py.store.records import CURRENT
@@ -43,21 +47,25 @@ async def check_consul(consul: ConsulApi, path: str) -> tuple[list[Result], dict
         return [*results, Result(FAULT, "Consul ACL", str(error), "Check CONSUL_HTTP_TOKEN.")], {}
 
 
-async def check_prometheus(endpoint: Endpoint | None, policies: Mapping[GroupKey, Policy]) -> list[Result]:
-    queries = [(key, query) for key, policy in policies.items() for query in sorted(policy.queries)]
-    if not endpoint:
-        fix = "Set SHERPA_METRIC_PROVIDER_PROMETHEUS_ADDR, for the server and for this command."
-        return [Result(FAULT, key.label, NOT_CONFIGURED.cause, fix) for key in dict(queries)]
-    prometheus = Prometheus(endpoint, fresh_for=60, observe=lambda worked: None)
+async def check_prometheus(endpoint: Endpoint | None, policies: Mapping[GroupKey, Spec]) -> list[Result]:
+    sources = metric_sources(endpoint, fresh_for=60, count=lambda worked: None)
+    results = []
     try:
-        if isinstance(answer := await prometheus.query("vector(1)"), Unknown):
-            return [Result(FAULT, "Prometheus", answer.cause, "Check its address, credentials and CA.")]
-        answers = await asyncio.gather(*(prometheus.query(query) for _, query in queries))
+        if endpoint:
+            if isinstance(answer := await sources[PROMETHEUS].read(Signal(PROMETHEUS, "vector(1)")), Unknown):
+                return [Result(FAULT, "Prometheus", answer.cause, "Check its address, credentials and CA.")]
+            results.append(Result(OK, "Prometheus", f"{endpoint.url} answers"))
+        answers = await asyncio.gather(*(read_all(sources, spec.queries) for spec in policies.values()))
     finally:
-        await prometheus.close()
-    results = [Result(OK, "Prometheus", f"{endpoint.url} answers")]
-    for (key, query), answer in zip(queries, answers, strict=True):
-        results += _of_query(key.label, quoted(query, 200), answer, query == policies[key].target_query)
+        await asyncio.gather(*(source.close() for source in sources.values()))
+    for (key, spec), read in zip(policies.items(), answers, strict=True):
+        totals = {rule.signal for rule in spec.rules if isinstance(rule.strategy, Tracking)}
+        if NOT_CONFIGURED in read.values():
+            fix = "Set SHERPA_METRIC_PROVIDER_PROMETHEUS_ADDR, for the server and for this command."
+            results.append(Result(FAULT, key.label, NOT_CONFIGURED.cause, fix))
+            continue
+        for signal, answer in read.items():
+            results += _of_query(key.label, quoted(signal.query, 200), answer, signal in totals)
     return results
 
 

@@ -11,10 +11,11 @@ import requests
 from nomad import api
 from nomad.api.exceptions import BaseNomadException
 
-from sherpa_py.decide.model import Scaling
+from sherpa_py.decide.group.observation import Scaling
 from sherpa_py.nomad import wire
-from sherpa_py.nomad.model import Deployment, Job, JobSeen, NomadError, Placement, Release
+from sherpa_py.nomad.model import Deployment, JobSeen, NomadError, Placement, Release
 from sherpa_py.nomad.settings import NomadSettings
+from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.model import GroupKey, JobKey
 from sherpa_py.support.sessions import blocking_session
 from sherpa_py.support.tasks import in_thread
@@ -67,7 +68,9 @@ class NomadCalls:
     async def job(self, key: JobKey) -> Job | None:
         """None only when Nomad itself says that there is no such job: a proxy has its own 404s."""
         if key.job in (".", ".."):
-            raise NomadError("no URL can name a job with this ID, so it can't be scaled; rename it", 400)
+            raise NomadError(
+                "HTTP clients take this ID for a step in the path, so it can't be scaled; rename it", 400
+            )
         try:
             # Nomad takes an ID that ends in, say, "/summary" for another job's route, unless a route follows.
             if "/" in key.job:
@@ -149,13 +152,6 @@ class NomadCalls:
             "parse", lambda: self._jobs.request("parse", method="post", params=params, json=body), wire.Job
         )
         return job.ours()
-
-    async def version(self) -> str:
-        """Needs `agent` read rights, which scaling does not."""
-        reply, _ = await self._call(
-            "agent", lambda: self._agent.request("self", method="get"), dict[str, Any]
-        )
-        return str(reply["member"]["Tags"].get("build") or reply["config"]["Version"]["Version"])
 
     async def may_scale(self, namespace: str) -> bool:
         """Asks for a scaling with no target. Nomad checks the token first, then rejects the request."""

@@ -9,7 +9,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from sherpa_py.decide.census import TaskSample
+from sherpa_py.decide.group.census import TaskSample
 from sherpa_py.nomad import wire
 from sherpa_py.nomad.calls import Observer, refusal
 from sherpa_py.nomad.model import Change, JobSeen, NomadError

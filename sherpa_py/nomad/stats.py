@@ -7,7 +7,8 @@ can be told from it. `sherpa doctor` warns of the others; docs/readings.md lists
 import msgspec
 from msgspec import Struct
 
-from sherpa_py.decide.census import TaskSample, Unknown
+from sherpa_py.decide.group.census import TaskSample
+from sherpa_py.decide.readings import Unknown
 
 NO_STATS = Unknown(
     "its Nomad client collects no stats; "

@@ -6,9 +6,10 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct
 
-from sherpa_py.decide.census import Allocation, Phase, Task
-from sherpa_py.decide.model import Scaling
+from sherpa_py.decide.group.census import Allocation, Phase, Task
+from sherpa_py.decide.group.observation import Scaling
 from sherpa_py.nomad import model
+from sherpa_py.policy import jobs
 from sherpa_py.policy.model import GroupKey, JobKey
 from sherpa_py.policy.parse import misplaced, sherpa_keys
 from sherpa_py.support.text import quoted
@@ -74,9 +75,9 @@ class Job(JobStub):
     Meta: dict[str, str] | None = None
     TaskGroups: list[_Group] | None = None
 
-    def ours(self) -> model.Job:
-        groups = self.TaskGroups or []
-        return model.Job(
+    def ours(self) -> jobs.Job:
+        groups, strays = self.TaskGroups or [], misplaced(self.Meta, "the job's meta")
+        return jobs.Job(
             self.key,
             self.Type or "service",
             bool(self.Stop),
@@ -84,9 +85,8 @@ class Job(JobStub):
             self.CreateIndex or 0,
             self.JobModifyIndex or 0,
             (self.SubmitTime or 0) / _NANO,
-            {group.Name: _group(group) for group in groups},
+            {group.Name: _group(group, strays) for group in groups},
             any(group.Update and group.Update.MaxParallel for group in groups),
-            misplaced(self.Meta, "the job's meta"),
         )
 
 
@@ -94,16 +94,17 @@ class JobVersions(Struct):
     Versions: Annotated[list[Job], Meta(min_length=1)]  # newest first
 
 
-def _group(group: _Group) -> model.Group:
+def _group(group: _Group, strays: tuple[str, ...]) -> jobs.Group:
     meta, tasks, scaling = group.Meta or {}, group.Tasks or [], group.Scaling
     ports = [p for net in group.Networks or [] for p in (net.DynamicPorts or []) + (net.ReservedPorts or [])]
-    return model.Group(
+    return jobs.Group(
         group.Count or 0,
         {key: meta[key] for key in sherpa_keys(meta)},
         tuple(task.Name for task in tasks),
         tuple(port.Label for port in ports),
         (scaling.Min or 0, scaling.Max or 0) if scaling else None,
-        tuple(w for task in tasks for w in misplaced(task.Meta, f"the meta of task {quoted(task.Name)}")),
+        strays
+        + tuple(w for task in tasks for w in misplaced(task.Meta, f"the meta of task {quoted(task.Name)}")),
     )
 
 

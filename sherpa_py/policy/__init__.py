@@ -1,1 +1,1 @@
-"""The policy model, and reading it from meta and JSON."""
+"""Policy syntaxes, each of which compiles to a `Spec`, and the resolver that picks among them."""

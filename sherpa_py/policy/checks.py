@@ -20,9 +20,6 @@ class ExternalCheck(Struct, frozen=True):
     value: float
     scales_out: bool
 
-    def holds(self, reading: float) -> bool:
-        return reading > self.value if self.greater else reading < self.value
-
     def to_json(self) -> dict[str, Any]:
         return {
             "Enabled": self.enabled,

@@ -1,22 +1,10 @@
-"""Every policy key, described once. The parsers, the JSON form and the docs' table follow from it."""
+"""What is scaled, by name, and what any syntax's parser gives."""
 
-import math
-import re
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
-from functools import cached_property, partial
-from types import UnionType
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple
 
-from sherpa_py.policy.checks import ExternalCheck, read_checks
-from sherpa_py.policy.schedule import Schedule
-from sherpa_py.support import values
+from msgspec import Struct
 
-T = TypeVar("T")
-
-DEFAULT_COOLDOWN = 180
-CHECK_SCALE_IN_DELAY = 60
-TARGET_SCALE_IN_DELAY = 120
+from sherpa_py.decide.spec import Spec
 
 
 class GroupKey(NamedTuple):
@@ -41,168 +29,31 @@ class JobKey(NamedTuple):
         return GroupKey(self.namespace, self.job, name)
 
 
-def _or_off(reader: Callable[[object], T]) -> Callable[[object], T | None]:
-    """For keys where 0, `off` and nothing all switch the feature off."""
-    return lambda raw: None if str(raw).strip().lower() in ("", "off") else reader(raw) or None
+EVERYTHING = GroupKey("", "", "")  # a pause of all jobs; a pause of one job has "" as its group
 
 
-def _whole_seconds(raw: object) -> int:
-    return math.ceil(values.seconds(raw))
+class Fault(Struct, frozen=True):
+    key: str
+    message: str
 
 
-def _amount(raw: object) -> float:
-    value = values.number(raw)
-    if value < 0:
-        raise ValueError("write a number above 0")
-    return value
+class Parsed(Struct, frozen=True):
+    """A policy, or the faults that make it invalid. With neither, the group has no policy."""
 
-
-def _any_or_all(raw: object) -> str:
-    word = str(raw).strip().lower()
-    if word not in ("any", "all"):
-        raise ValueError("write any or all")
-    return word
-
-
-def _path(raw: object) -> str:
-    path = values.text(raw)
-    if not re.fullmatch(r"/(?!/)[!-~]*", path) or "#" in path:
-        raise ValueError("write a URL path that starts with one slash, such as /drain")
-    return path
-
-
-def _name(raw: object) -> str | None:
-    return values.text(raw) or None
-
-
-_percentage = _or_off(values.percentage)
-_positive = partial(values.count, least=1)
-_seconds = values.seconds
-
-
-def _key(default: T, read: Callable[[object], Any], meaning: str, shown: str | None = None) -> T:
-    return field(default=default, metadata={"read": read, "meaning": meaning, "shown": shown})
-
-
-@dataclass(frozen=True)
-class Policy:
-    enabled: bool = _key(False, values.boolean, "A group has a meta policy only when this key is present.")
-    min_count: int = _key(2, values.count, "The lowest count.")
-    max_count: int = _key(10, _positive, "The highest count.")
-    cooldown: int = _key(
-        DEFAULT_COOLDOWN,
-        _whole_seconds,
-        "The wait after any scaling of the group.",
-        "3m; none with targets alone",
-    )
-    scale_out_count: int = _key(1, _positive, "The step out of a threshold or external check.")
-    scale_in_count: int = _key(1, _positive, "The step in of a threshold or external check.")
-    scale_out_cpu_percentage_threshold: float | None = _key(None, _percentage, "Step out above this CPU use.")
-    scale_out_memory_percentage_threshold: float | None = _key(
-        None, _percentage, "Step out above this memory use."
-    )
-    scale_in_cpu_percentage_threshold: float | None = _key(None, _percentage, "Step in below this CPU use.")
-    scale_in_memory_percentage_threshold: float | None = _key(
-        None, _percentage, "Step in below this memory use."
-    )
-    external_checks: tuple[ExternalCheck, ...] = _key((), read_checks, "Prometheus checks, as JSON.")
-
-    warmup: float = _key(30, _seconds, "Readings count once an allocation's tasks have run this long.")
-    task: str | None = _key(None, _name, "Read this task alone, leaving sidecars out.", "all tasks")
-    scale_in_delay: float = _key(
-        CHECK_SCALE_IN_DELAY,
-        _seconds,
-        "How long load must have been known and low before a scale-in.",
-        f"1m; {TARGET_SCALE_IN_DELAY // 60}m with targets",
-    )
-    scale_in_when: str = _key("any", _any_or_all, "Whether `any` low check scales in, or `all` must agree.")
-    scale_out_cooldown: float | None = _key(None, _seconds, "The cooldown before a scale-out.", "`cooldown`")
-    scale_in_cooldown: float | None = _key(None, _seconds, "The cooldown before a scale-in.", "`cooldown`")
-    dry_run: bool = _key(False, values.boolean, "Decide and report, but change nothing.")
-
-    target_cpu_percentage: float | None = _key(None, _percentage, "Keep CPU use near this.")
-    target_memory_percentage: float | None = _key(None, _percentage, "Keep memory use near this.")
-    target_query: str | None = _key(None, _name, "A PromQL total, such as requests a second.")
-    target_query_value: float | None = _key(
-        None, _or_off(_amount), "How much of that total one allocation should carry."
-    )
-    max_scale_out_step: int | None = _key(None, _or_off(values.count), "The largest step out.", "no limit")
-    max_scale_in_step: int | None = _key(None, _or_off(values.count), "The largest step in.", "no limit")
-
-    fallback_count: int | None = _key(None, _or_off(values.count), "The floor while every signal is unknown.")
-    fallback_after: float = _key(300, _seconds, "How long they must have been unknown.")
-    restore_count: bool = _key(False, values.boolean, "Put back a count that a redeploy lowered.")
-    overflow_group: str | None = _key(None, _name, "The group that makes up for unplaced allocations.")
-    overflow_job: str | None = _key(None, _name, "That group's job.", "the same job")
-    overflow_after: float = _key(60, _seconds, "How long allocations must have been unplaced.")
-
-    busy_cpu_percentage: float | None = _key(
-        None, _percentage, "An allocation above this CPU use is not stopped yet."
-    )
-    drain_port: str | None = _key(None, _name, "The label of the port at which to ask for a drain.")
-    drain_path: str = _key("/drain", _path, "The path at which to ask.")
-    drain_timeout: float = _key(600, _seconds, "The longest wait for a drain or for busy CPU.")
-
-    # Read from `sherpa_schedule_<name>` keys, or the JSON field `Schedules`.
-    schedules: tuple[Schedule, ...] = ()
-
-    def cooldown_before(self, scale_out: bool) -> float:
-        specific = self.scale_out_cooldown if scale_out else self.scale_in_cooldown
-        return self.cooldown if specific is None else specific
-
-    @cached_property
-    def enabled_checks(self) -> tuple[ExternalCheck, ...]:
-        return tuple(check for check in self.external_checks if check.enabled)
-
-    @cached_property
-    def has_targets(self) -> bool:
-        return bool(self.target_cpu_percentage or self.target_memory_percentage or self.target_query)
-
-    @cached_property
-    def has_thresholds(self) -> bool:
-        return any(getattr(self, key.name) for key in KEYS if key.name.endswith("_threshold"))
-
-    @cached_property
-    def needs_stats(self) -> bool:
-        targets = self.target_cpu_percentage or self.target_memory_percentage
-        return bool(self.has_thresholds or targets or self.busy_cpu_percentage)
-
-    @cached_property
-    def queries(self) -> frozenset[str]:
-        return frozenset(filter(None, [self.target_query, *(check.query for check in self.enabled_checks)]))
-
-    @cached_property
-    def can_wake(self) -> bool:
-        """Whether anything could raise the count from 0, where there is no CPU or memory to read."""
-        # The policy's own min returns when a schedule ends.
-        scheduled = any(schedule.min_count or self.min_count for schedule in self.schedules)
-        return bool(self.target_query or scheduled or any(c.scales_out for c in self.enabled_checks))
-
-    @cached_property
-    def can_scale_in(self) -> bool:
-        thresholds = self.scale_in_cpu_percentage_threshold or self.scale_in_memory_percentage_threshold
-        return bool(thresholds or self.has_targets or any(not c.scales_out for c in self.enabled_checks))
-
-
-class Key(NamedTuple):
-    name: str
-    kind: str  # bool, int, float, str or tuple
-    default: Any
-    read: Callable[[object], Any]
-    meaning: str
-    shown: str | None
+    spec: Spec | None = None
+    faults: tuple[Fault, ...] = ()
+    warnings: tuple[str, ...] = ()
+    document: dict[str, Any] | None = None  # as the API shows and stores it
+    strays: tuple[str, ...] = ()  # warnings of keys outside the policy, which hold whichever policy wins
 
     @property
-    def in_meta(self) -> str:
-        return f"sherpa_{self.name}"
+    def present(self) -> bool:
+        return bool(self.spec or self.faults)
 
     @property
-    def in_json(self) -> str:
-        return "".join("CPU" if word == "cpu" else word.title() for word in self.name.split("_"))
+    def problem(self) -> str:
+        return "; ".join(fault.message for fault in self.faults)
 
 
-def _kind(annotation: Any) -> str:
-    return str((get_args(annotation)[0] if isinstance(annotation, UnionType) else annotation).__name__)
-
-
-KEYS = tuple(Key(f.name, _kind(f.type), f.default, **f.metadata) for f in fields(Policy) if f.metadata)
+def refused(problem: str) -> Parsed:
+    return Parsed(faults=(Fault("policy", problem),))

@@ -3,20 +3,20 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
-
-from msgspec import Struct
 
 from sherpa_py.policy import sizes
 from sherpa_py.policy.checks import whole
-from sherpa_py.policy.model import DEFAULT_COOLDOWN, KEYS, TARGET_SCALE_IN_DELAY, Key, Policy
+from sherpa_py.policy.compile import compile_policy
+from sherpa_py.policy.keys import BY_NAME, DEFAULT_COOLDOWN, KEYS, TARGET_SCALE_IN_DELAY, Key, Policy
+from sherpa_py.policy.model import Fault, Parsed, refused
 from sherpa_py.policy.schedule import read_schedule
 from sherpa_py.support import values
 from sherpa_py.support.text import did_you_mean, quoted
 
 _PREFIX = "sherpa_"
 _SCHEDULE = "sherpa_schedule_"
-_BY_NAME = {key.name: key for key in KEYS}
 _IN_META = {key.in_meta: key for key in KEYS}
 _IN_JSON = {key.in_json.lower(): key for key in KEYS}
 # Sherpa 0.4.2's client sends 0 for each of these that a file leaves out.
@@ -36,25 +36,7 @@ _SENT_BY_0_4_2 = {
 }
 
 
-class Fault(Struct, frozen=True):
-    key: str
-    message: str
-
-
-class Parsed(Struct, frozen=True):
-    """A policy, or the faults that make it invalid. With neither, the group has no policy."""
-
-    policy: Policy | None = None
-    faults: tuple[Fault, ...] = ()
-    warnings: tuple[str, ...] = ()
-
-    @property
-    def present(self) -> bool:
-        return bool(self.policy or self.faults)
-
-    @property
-    def problem(self) -> str:
-        return "; ".join(fault.message for fault in self.faults)
+_IN_META_AS, _IN_JSON_AS = attrgetter("in_meta"), attrgetter("in_json")
 
 
 class _Reader:
@@ -90,15 +72,18 @@ class _Reader:
         for names, fix in _conflicts(policy):
             if not self.unreadable.intersection(names):
                 shown = " and ".join(self._show(policy, name) for name in names)
-                self.faults.append(Fault(self.spell(_BY_NAME[names[0]]), f"{shown}: {fix}"))
+                self.faults.append(Fault(self.spell(BY_NAME[names[0]]), f"{shown}: {fix}"))
         if not self.unreadable & {"min_count", "max_count"}:
             self.faults += _schedule_conflicts(policy)
         if self.faults:
             return Parsed(None, tuple(self.faults), tuple(self.warnings))
-        return Parsed(policy, (), (*self.warnings, *self._doubts(policy)))
+        spec = compile_policy(policy, self.spell)
+        if not spec.can_scale_in and any(s.max_count is None for s in spec.schedules):
+            self.warnings.append("no check or target scales in, so the count stays up when a schedule ends")
+        return Parsed(spec, (), (*self.warnings, *self._doubts(policy)), to_json(policy))
 
     def _show(self, policy: Policy, name: str) -> str:
-        value, spelled = getattr(policy, name), self.spell(_BY_NAME[name])
+        value, spelled = getattr(policy, name), self.spell(BY_NAME[name])
         if value is None:
             return f"no {spelled}"
         shown = quoted(value) if isinstance(value, str) else whole(value)
@@ -117,8 +102,6 @@ class _Reader:
             value = getattr(policy, key.name)
             if "percentage" in key.name and value and value < 1:
                 yield f"{self.spell(key)} = {value:g} is under one percent; {value:.0%} is {value * 100:g}"
-        if not policy.can_scale_in and any(s.max_count is None for s in policy.schedules):
-            yield "no check or target scales in, so the count stays up when a schedule ends"
 
 
 def _default_cooldown(policy: Policy) -> int:
@@ -166,17 +149,13 @@ def _unknown(names: Iterable[str], noun: str, known: Collection[str]) -> list[st
     return sizes.first_few(f"{quoted(n)} is not a policy {noun}{did_you_mean(n, known, 0)}" for n in names)
 
 
-def _refused(problem: str) -> Parsed:
-    return Parsed(faults=(Fault("policy", problem),))
-
-
 def from_meta(meta: Mapping[str, str], too_large: str | None = None) -> Parsed:
     """`too_large` is the limit that the group's job is over, if any."""
-    reader, unknown = _Reader(lambda key: key.in_meta), []
+    reader, unknown = _Reader(_IN_META_AS), []
     names = {typed: typed.strip().lower() for typed in sherpa_keys(meta)}
     enabled = "sherpa_enabled" in names.values()
     if problem := too_large or sizes.excess([{typed: meta[typed] for typed in names}], sizes.POLICY):
-        return _refused(problem) if enabled else Parsed(warnings=(problem,))
+        return refused(problem) if enabled else Parsed(warnings=(problem,))
     for typed, name in names.items():
         if key := _IN_META.get(name):
             reader.read(reader.given, key.name, key.in_meta, meta[typed], key.read)
@@ -201,10 +180,10 @@ def from_groups(documents: Mapping[str, object]) -> dict[str, Parsed]:
 
 def from_json(document: object) -> Parsed:
     if not isinstance(document, dict):
-        return _refused("a policy must be a JSON object")
+        return refused("a policy must be a JSON object")
     if problem := sizes.excess([document], sizes.POLICY):
-        return _refused(problem)
-    reader, unknown = _Reader(lambda key: key.in_json), []
+        return refused(problem)
+    reader, unknown = _Reader(_IN_JSON_AS), []
     extras: dict[str, Any] = {}
     for typed, raw in document.items():
         name = typed.strip().lower()
@@ -282,18 +261,3 @@ def to_json(policy: Policy) -> dict[str, Any]:
         document.setdefault("ScaleOutCooldown", 0)
         document.setdefault("ScaleInCooldown", 0)
     return document
-
-
-def fitted(parsed: Parsed, tasks: Collection[str], ports: Collection[str]) -> Parsed:
-    """The same result, made invalid if the policy names a task or port that its group lacks."""
-    if not parsed.policy:
-        return parsed
-    faults = [
-        Fault(key, f"{key} = {quoted(name)}: the group has no such {kind}{did_you_mean(name, known, 0)}")
-        for key, name, kind, known in (
-            ("sherpa_task", parsed.policy.task, "task", tasks),
-            ("sherpa_drain_port", parsed.policy.drain_port, "port label", ports),
-        )
-        if name and name not in known
-    ]
-    return Parsed(None, tuple(faults), parsed.warnings) if faults else parsed

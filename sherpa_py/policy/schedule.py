@@ -1,33 +1,16 @@
-"""Recurring periods with their own min and max."""
+"""Reading a schedule: a recurring period with its own min and max."""
 
 import re
 from functools import cache
 from zoneinfo import available_timezones
 
-from msgspec import Struct
-
-from sherpa_py.policy.cron import latest_start, read_cron
+from sherpa_py.decide.limits import Schedule
 from sherpa_py.support import values
+from sherpa_py.support.cron import read_cron
 from sherpa_py.support.text import did_you_mean, quoted
 
 _EXAMPLE = "cron=0 8 * * MON-FRI; for=10h; tz=Europe/Berlin; min=5"
 _PARTS = ("cron", "for", "tz", "min", "max", "force")
-
-
-class Schedule(Struct, frozen=True):
-    name: str
-    source: str
-    cron: str
-    lasts: float
-    zone: str
-    min_count: int | None
-    max_count: int | None
-    force: bool = False  # whether the max holds whatever the load
-
-    def ends(self, now: float) -> float | None:
-        """When the period that holds `now` ends, or None between periods."""
-        end = latest_start(self.cron, self.zone, int(now // 60)) + self.lasts
-        return end if end > now else None
 
 
 def read_schedule(name: str, raw: object) -> Schedule:

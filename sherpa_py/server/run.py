@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 
@@ -14,21 +14,19 @@ import structlog
 import uvloop
 
 from sherpa_py import __version__
-from sherpa_py.engine.engine import Engine
-from sherpa_py.engine.fleet import Fleet
-from sherpa_py.engine.metrics import EngineCollector
-from sherpa_py.engine.notifier import Notifier
-from sherpa_py.engine.sampler import Sampler
-from sherpa_py.engine.statsd import StatsdSink
-from sherpa_py.engine.telemetry import Telemetry
-from sherpa_py.engine.term import Tools
+from sherpa_py.control.assembly import assemble
+from sherpa_py.control.leadership import Engine
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.feeds import NomadFeeds
-from sherpa_py.prometheus import Prometheus
+from sherpa_py.policy.resolver import PolicySource
+from sherpa_py.reporting.notifier import Notifier
+from sherpa_py.reporting.statsd import StatsdSink
+from sherpa_py.reporting.telemetry import Telemetry
 from sherpa_py.server.listener import Listener, most_connections
 from sherpa_py.server.settings import ServerSettings, host_and_port
 from sherpa_py.server.stderr import QueuedStderr
 from sherpa_py.server.systemd import Systemd
+from sherpa_py.signals.sources import Sources, metric_sources
 from sherpa_py.store.backend import Backend, Member
 from sherpa_py.store.consul import ConsulBackend
 from sherpa_py.store.consul_api import ConsulApi
@@ -63,7 +61,7 @@ async def _serve(settings: ServerSettings, systemd: Systemd, stderr: QueuedStder
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
 
     async with AsyncExitStack() as stack:
-        engine = _build(settings, stack)
+        engine = build(settings, stack)
         listener = await _listen(engine, settings, stack)
         systemd.notify("READY=1")
 
@@ -73,7 +71,7 @@ async def _serve(settings: ServerSettings, systemd: Systemd, stderr: QueuedStder
             systemd.notify("STOPPING=1")
             await engine.finish()
 
-        registry, every = engine.tools.telemetry.registry, min(settings.engine.interval, 10)
+        registry, every = engine.registry, min(settings.engine.interval, 10)
         registry.register(stderr)
         sinks = {
             name: StatsdSink(registry, address, stream=name == "statsite").run(every)
@@ -88,7 +86,13 @@ async def _serve(settings: ServerSettings, systemd: Systemd, stderr: QueuedStder
             raise RuntimeError(f"the task {ended} ended, and it never should")
 
 
-def _build(settings: ServerSettings, stack: AsyncExitStack) -> Engine:
+def build(
+    settings: ServerSettings,
+    stack: AsyncExitStack,
+    more: Sources | None = None,
+    policies: Sequence[PolicySource] = (),
+) -> Engine:
+    """`more` and `policies` are sources beside the listed ones."""
     backend = _backend(settings, stack)
     stack.callback(backend.close)
     telemetry, interval = Telemetry(), settings.engine.interval
@@ -98,20 +102,20 @@ def _build(settings: ServerSettings, stack: AsyncExitStack) -> Engine:
     stack.callback(calls.close)
     feeds = NomadFeeds(settings.nomad, settings.nomad_connections - for_calls - 1, telemetry.nomad_call)
     stack.push_async_callback(feeds.close)
-    prometheus = None
-    if settings.prometheus:
-        prometheus = Prometheus(settings.prometheus, 0.9 * interval, partial(telemetry.count, "prometheus"))
-        stack.push_async_callback(prometheus.close)
+    sources = {
+        **metric_sources(settings.prometheus, 0.9 * interval, partial(telemetry.count, "prometheus")),
+        **(more or {}),
+    }
+    for source in sources.values():
+        stack.push_async_callback(source.close)
     # This session carries no credentials.
     outside = async_session(None, DRAIN_CONNECTIONS)
     stack.push_async_callback(outside.close)
 
-    fleet = Fleet(calls, feeds, interval)
-    notifier = Notifier(outside, settings.webhook, time.time)
-    tools = Tools(backend, Sampler(feeds, fleet.doubt), prometheus, outside, notifier, telemetry)
-    engine = Engine(settings.engine, fleet, tools, SteadyClock(time.time))
-    telemetry.registry.register(EngineCollector(engine))
-    return engine
+    notifier, now = Notifier(outside, settings.webhook, time.time), SteadyClock(time.time)
+    return assemble(
+        settings.engine, calls, feeds, backend, sources, outside, notifier, telemetry, now, policies
+    )
 
 
 def _backend(settings: ServerSettings, stack: AsyncExitStack) -> Backend:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from sherpa_py.engine.settings import EngineSettings
+from sherpa_py.control.settings import EngineSettings
 from sherpa_py.nomad.settings import NomadSettings, nomad_settings
-from sherpa_py.prometheus import prometheus_endpoint
+from sherpa_py.signals.prometheus import prometheus_endpoint
 from sherpa_py.store.consul_api import consul_endpoint
 from sherpa_py.store.local import default_path
 from sherpa_py.support import endpoint

@@ -5,7 +5,7 @@ from urllib.parse import quote, unquote
 
 from msgspec import Struct
 
-from sherpa_py.decide.model import Kept
+from sherpa_py.decide.model import StoredState
 from sherpa_py.policy.model import GroupKey
 
 FORMAT_VERSION = 1
@@ -63,7 +63,7 @@ class Intent(Struct, frozen=True, rename="pascal"):
 
 class GroupRecord(Struct, frozen=True, rename="pascal", omit_defaults=True):
     policy: dict[str, Any] | None = None  # the meta policy in force
-    kept: Kept = Kept()
+    kept: StoredState = StoredState()
     drain_at: tuple[str, str] | None = None  # the port label and path of drains under way
     gone_since: float | None = None  # when its job was purged
 

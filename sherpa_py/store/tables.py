@@ -5,8 +5,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from sherpa_py.decide.model import Override
+from sherpa_py.decide.limits import Override
 from sherpa_py.policy import parse
+from sherpa_py.policy.model import Parsed, refused
 from sherpa_py.store.records import Event, GroupRecord, Intent, Layout, Name
 from sherpa_py.support.values import json_document
 
@@ -43,17 +44,16 @@ def _of(shape: type[T]) -> Callable[[bytes], T]:
     return msgspec.json.Decoder(shape).decode
 
 
-def _read_policy(raw: bytes) -> parse.Parsed:
+def _read_policy(raw: bytes) -> Parsed:
     """An unreadable policy is an invalid one, so that its group is reported and left alone."""
     try:
         return parse.from_json(json_document(raw))
     except Exception as error:
-        return parse.Parsed(faults=(parse.Fault("policy", f"the stored policy can't be read: {error}"),))
+        return refused(f"the stored policy can't be read: {error}")
 
 
-def _write_policy(parsed: parse.Parsed) -> bytes:
-    assert parsed.policy
-    return msgspec.json.encode(parse.to_json(parsed.policy))
+def _write_policy(parsed: Parsed) -> bytes:
+    return msgspec.json.encode(parsed.document)
 
 
 class Tables:

@@ -16,7 +16,7 @@ class SteadyClock:
     """
 
     def __init__(self, time_of_day: Callable[[], float], monotonic: Callable[[], float] = uptime) -> None:
-        self._time_of_day, self._monotonic = time_of_day, monotonic
+        self.time_of_day, self._monotonic = time_of_day, monotonic
         self._origin = time_of_day() - monotonic()
 
     def __call__(self) -> float:
@@ -25,4 +25,4 @@ class SteadyClock:
     @property
     def jump(self) -> float:
         """How far the time of day has jumped since the start, in whole seconds."""
-        return round(self._time_of_day() - self())
+        return round(self.time_of_day() - self())

@@ -58,3 +58,9 @@ def duration(seconds: float) -> str:
 
 def moment(timestamp: float) -> str:
     return datetime.fromtimestamp(timestamp, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def sentence(clause: str) -> str:
+    """A key that opens the clause keeps its letter case."""
+    first = clause[:1] if "_" in clause.partition(" ")[0] else clause[:1].upper()
+    return f"{first}{clause[1:]}{'' if clause.endswith(('.', '?')) else '.'}"

@@ -4,8 +4,8 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from sherpa_py.engine.commands import Refusal, RefusedError
-from sherpa_py.engine.engine import Engine
+from sherpa_py.control.commands import Refusal, RefusedError
+from sherpa_py.control.leadership import Engine
 from sherpa_py.store.backend import StoreError
 from sherpa_py.web import openapi, operating, policies, scaling, system
 from sherpa_py.web.access import check_access

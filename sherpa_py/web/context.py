@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from sherpa_py.engine.engine import Engine
-from sherpa_py.engine.term import Term
+from sherpa_py.control.leadership import Engine
+from sherpa_py.control.term import Term
 from sherpa_py.policy.model import GroupKey, JobKey
 from sherpa_py.support import values
 from sherpa_py.support.text import printable, quoted

@@ -1,27 +1,24 @@
-"""The API's OpenAPI description."""
+"""The API's OpenAPI description. Its schemas come from the types that the routes answer with."""
 
 import re
 from functools import cache
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from aiohttp import web
+from msgspec import UNSET, Meta, defstruct
 
 from sherpa_py import __version__
-from sherpa_py.decide.model import Override
-from sherpa_py.decide.reasons import Reason
-from sherpa_py.policy.model import KEYS
+from sherpa_py.decide.limits import Override
+from sherpa_py.policy.keys import KEYS
 from sherpa_py.store.records import Event
 from sherpa_py.web.context import json_reply
+from sherpa_py.web.operating import Explanations, FleetStatus, Resumed
+from sherpa_py.web.scaling import Scaled
+from sherpa_py.web.system import Info, Leader
 
 routes = web.RouteTableDef()
-Schema = dict[str, Any]
-
-TEXT: Schema = {"type": "string"}
-NUMBER: Schema = {"type": "number"}
-BOOLEAN: Schema = {"type": "boolean"}
-OBJECT: Schema = {"type": "object"}
-COUNT: Schema = {"type": "integer", "minimum": 0}
+Count = Annotated[int, Meta(ge=0)]
 
 
 @routes.get("/v1/openapi.json")
@@ -29,150 +26,94 @@ async def serve(request: web.Request) -> web.Response:
     return json_reply(description())
 
 
-def _ref(name: str) -> Schema:
-    return {"$ref": f"#/components/schemas/{name}"}
+def _optional(name: str, /, **fields: Any) -> Any:
+    """Bodies are read by hand, as people type them, so their types are only described."""
+    return defstruct(name, [(field, kind, UNSET) for field, kind in fields.items()])
 
 
-def _object(required: bool = True, /, **properties: Schema) -> Schema:
-    return {"type": "object", "properties": properties, "required": list(properties) if required else []}
-
-
-def _map(values: Schema) -> Schema:
-    return {"type": "object", "additionalProperties": values}
-
-
-def _list(items: Schema) -> Schema:
-    return {"type": "array", "items": items}
-
-
-def _or_null(schema: Schema) -> Schema:
-    return {"anyOf": [schema, {"type": "null"}]}
-
-
-def _policy() -> Schema:
-    check = _object(
-        Enabled=BOOLEAN,
-        Provider={"enum": ["prometheus"]},
-        Query=TEXT,
-        ComparisonOperator={"enum": ["greater-than", "less-than"]},
-        ComparisonValue=NUMBER,
-        Action={"enum": ["scale-in", "scale-out"]},
+def _operations() -> dict[str, tuple[str, int, Any, Any, dict[str, Any]]]:
+    """By route: the summary, the status, the reply, the body and the query."""
+    check = _optional(
+        "ExternalCheck",
+        Enabled=bool,
+        Provider=Literal["prometheus"],
+        Query=str,
+        ComparisonOperator=Literal["greater-than", "less-than"],
+        ComparisonValue=float,
+        Action=Literal["scale-in", "scale-out"],
     )
-    kinds = {"bool": BOOLEAN, "int": COUNT, "float": NUMBER, "str": TEXT, "tuple": _map(check)}
-    fields = {key.in_json: kinds[key.kind] | {"description": key.meaning} for key in KEYS}
-    return _object(False, **fields, ScaleToZero=BOOLEAN, Schedules=_map(TEXT))
-
-
-def _schemas() -> dict[str, Schema]:
-    _, stored = msgspec.json.schema_components([Event, Override], ref_template="#/components/schemas/{name}")
-    group = _object(
-        **dict.fromkeys(("Namespace", "Job", "Group", "Summary"), TEXT),
-        **dict.fromkeys(("Count", "Wanted", "Min", "Max"), _or_null(COUNT)),
-        **dict.fromkeys(("CPUPercent", "MemoryPercent", "Until", "EvaluatedAt"), _or_null(NUMBER)),
-        **dict.fromkeys(("Faults", "Findings", "Warnings"), _list(TEXT)),
-        **dict.fromkeys(("Pause", "Pin"), _or_null(_ref("Override"))),
-        Reason={"enum": list(Reason)},
-        Trouble=BOOLEAN,
-        Since=NUMBER,
-        PolicySource={"enum": ["meta", "api", None]},
-    )
-    explained = _object(
-        Explanation=_list(_object(Title=TEXT, Sentences=_list(TEXT))),
-        Policy=_or_null(_ref("Policy")),
-        Events=_list(_ref("Event")),
-    )
-    return {**stored, "Policy": _policy(), "Group": group, "Explained": {"allOf": [_ref("Group"), explained]}}
-
-
-def _operation(
-    summary: str, status: int, reply: Schema | None = None, body: Schema | None = None, **query: Schema
-) -> Schema:
-    error = {
-        "description": "A refusal or a redirect to the leader",
-        "content": {"text/plain": {"schema": TEXT}},
-    }
-    success: Schema = {"description": summary}
-    if reply:
-        success["content"] = {"application/json": {"schema": reply}}
-    operation = {
-        "summary": summary,
-        "parameters": [{"name": name, "in": "query", "schema": schema} for name, schema in query.items()],
-        "responses": {str(status): success, "default": error},
-    }
-    return operation | ({"requestBody": {"content": {"application/json": {"schema": body}}}} if body else {})
-
-
-def _operations() -> dict[str, Schema]:
-    policy, events, override = _ref("Policy"), _map(_ref("Event")), _ref("Override")
-    ns: Any = {"namespace": TEXT}
-    info = _object(
-        **dict.fromkeys(("NomadAddress", "PolicyEngine", "StorageBackend", "Namespace", "Version"), TEXT),
-        **dict.fromkeys(("InternalAutoScalingEngine", "StrictPolicyChecking", "DryRun"), BOOLEAN),
-        PolicyEngines=_list(TEXT),
-    )
-    leader = _object(IsSelf=BOOLEAN, HAEnabled=BOOLEAN, LeaderAddress=TEXT, LeaderClusterAddress=TEXT)
-    series = _list(OBJECT)
-    summary = _object(Timestamp=TEXT, Gauges=series, Points=series, Counters=series, Samples=series)
-    metrics = _operation("Metrics", 200, summary, format={"enum": ["prometheus"]})
-    metrics["responses"]["200"]["content"]["text/plain"] = {"schema": TEXT}
-    scaled = _object(ID=TEXT, EvaluationID=TEXT)
-    scale = _operation("Scale a group", 201, scaled, _object(False, Meta=_map(TEXT)), count=COUNT, **ns)
-    fleet = _object(Groups=_list(_ref("Group")), Problems=_list(TEXT), DryRun=BOOLEAN)
-    explain = _operation("Why a group is as it is", 200, _object(Groups=_list(_ref("Explained"))), **ns)
-    lasting: Any = {"For": {"anyOf": [NUMBER, TEXT]}, "Reason": TEXT}
-    pause = _operation("Pause scaling", 201, override, _object(False, **lasting), **ns)
-    pin = _operation(
-        "Pin a group's bounds", 201, override, _object(False, Min=COUNT, Max=COUNT, **lasting), **ns
-    )
-    resume = _operation("End pauses and pins", 200, _object(Ended=COUNT, StillPaused=BOOLEAN), **ns)
+    of: Any = dict  # mypy takes `dict[str, check]` for an annotation
+    kinds = {"bool": bool, "int": Count, "float": float, "str": str, "tuple": of[str, check]}
+    keys = {key.in_json: Annotated[kinds[key.kind], Meta(description=key.meaning)] for key in KEYS}
+    policy = _optional("Policy", **keys, ScaleToZero=bool, Schedules=dict[str, str])
+    policies, events, ns = of[str, policy], dict[str, Event], {"namespace": str}
+    scale = ("Scale a group", 201, Scaled, _optional("Scaling", Meta=dict[str, str]), {"count": Count, **ns})
+    pause = ("Pause scaling", 201, Override, _optional("Pause", For=float | str, Reason=str), ns)
+    pin = _optional("Pin", Min=Count, Max=Count, For=float | str, Reason=str)
     scopes = ("", "/{job}", "/{job}/{group}")
     return {
-        "get /v1/openapi.json": _operation("This description", 200, OBJECT),
-        "get /v1/system/health": _operation("Health", 200, _object(status=TEXT)),
-        "get /v1/system/info": _operation("How the server is set up", 200, info),
-        "get /v1/system/leader": _operation("Who leads", 200, leader),
-        "get /v1/system/metrics": metrics,
-        "get /v1/policies": _operation("Valid policies by job and group", 200, _map(_map(policy)), **ns),
-        "get /v1/policy/{job}": _operation("A job's policies by group", 200, _map(policy), **ns),
-        "post /v1/policy/{job}": _operation(
-            "Write the named groups' policies", 201, None, _map(policy), **ns
-        ),
-        "delete /v1/policy/{job}": _operation("Delete a job's API policies", 204, **ns),
-        "get /v1/policy/{job}/{group}": _operation("A group's policy", 200, policy, **ns),
-        "post /v1/policy/{job}/{group}": _operation("Write a group's policy", 201, None, policy, **ns),
-        "delete /v1/policy/{job}/{group}": _operation("Delete a group's API policy", 204, **ns),
-        "post /v1/scale/{direction}/{job}/{group}": scale,
-        "put /v1/scale/{direction}/{job}/{group}": scale,
-        "get /v1/scale/status": _operation(
-            "Events, or each group's latest", 200, _map(events), latest=BOOLEAN, **ns
-        ),
-        "get /v1/scale/status/{id}": _operation("One event, by job:group", 200, events),
-        "get /v1/status": _operation("Every group, trouble first", 200, fleet, **ns),
-        **{f"get /v1/explain{scope}": explain for scope in scopes[1:]},
+        "get /v1/openapi.json": ("This description", 200, dict, None, {}),
+        "get /v1/system/health": ("Health", 200, dict[str, str], None, {}),
+        "get /v1/system/info": ("How the server is set up", 200, Info, None, {}),
+        "get /v1/system/leader": ("Who leads", 200, Leader, None, {}),
+        "get /v1/system/metrics": ("Metrics", 200, dict, None, {"format": Literal["prometheus"]}),
+        "get /v1/policies": ("Valid policies by job and group", 200, of[str, policies], None, ns),
+        "get /v1/policy/{job}": ("A job's policies by group", 200, policies, None, ns),
+        "post /v1/policy/{job}": ("Write the named groups' policies", 201, None, policies, ns),
+        "delete /v1/policy/{job}": ("Delete a job's API policies", 204, None, None, ns),
+        "get /v1/policy/{job}/{group}": ("A group's policy", 200, policy, None, ns),
+        "post /v1/policy/{job}/{group}": ("Write a group's policy", 201, None, policy, ns),
+        "delete /v1/policy/{job}/{group}": ("Delete a group's API policy", 204, None, None, ns),
+        **{f"{method} /v1/scale/{{direction}}/{{job}}/{{group}}": scale for method in ("post", "put")},
+        "get /v1/scale/status": ("Events, or the latest", 200, of[str, events], None, {"latest": bool, **ns}),
+        "get /v1/scale/status/{id}": ("One event, by job:group", 200, events, None, {}),
+        "get /v1/status": ("Every group, trouble first", 200, FleetStatus, None, ns),
+        **{
+            f"get /v1/explain{s}": ("Why a group is as it is", 200, Explanations, None, ns)
+            for s in scopes[1:]
+        },
         **{f"post /v1/pause{scope}": pause for scope in scopes},
-        **{f"post /v1/resume{scope}": resume for scope in scopes},
-        "post /v1/pin/{job}/{group}": pin,
+        **{f"post /v1/resume{scope}": ("End pauses and pins", 200, Resumed, None, ns) for scope in scopes},
+        "post /v1/pin/{job}/{group}": ("Pin a group's bounds", 201, Override, pin, ns),
     }
 
 
 @cache
-def description() -> Schema:
-    paths: dict[str, Schema] = {}
-    for route, operation in _operations().items():
+def description() -> dict[str, Any]:
+    components: dict[str, Any] = {}
+
+    def schema(kind: Any) -> dict[str, Any]:
+        (found,), more = msgspec.json.schema_components([kind], ref_template="#/components/schemas/{name}")
+        components.update(more)
+        return {"schema": found}
+
+    paths: dict[str, Any] = {}
+    text, name = {"text/plain": schema(str)}, Annotated[str, Meta(min_length=1)]
+    for route, (summary, status, reply, body, query) in _operations().items():
         method, path = route.split()
+        content = ({"application/json": schema(reply)} if reply else {}) | (text if "format" in query else {})
+        in_path = {
+            part: Literal["in", "out"] if part == "direction" else name
+            for part in re.findall(r"{(\w+)}", path)
+        }
         parameters = [
-            {"name": name, "in": "path", "required": True}
-            | {"schema": {"enum": ["in", "out"]} if name == "direction" else TEXT | {"minLength": 1}}
-            for name in re.findall(r"{(\w+)}", path)
+            {"name": part, "in": "path", "required": True, **schema(kind)} for part, kind in in_path.items()
         ]
-        paths.setdefault(path, {"parameters": parameters})[method] = operation
+        paths.setdefault(path, {"parameters": parameters})[method] = {
+            "summary": summary,
+            "parameters": [{"name": part, "in": "query", **schema(kind)} for part, kind in query.items()],
+            "responses": {
+                str(status): {"description": summary} | ({"content": content} if content else {}),
+                "default": {"description": "A refusal or a redirect to the leader", "content": text},
+            },
+        } | ({"requestBody": {"content": {"application/json": schema(body)}}} if body else {})
     return {
         "openapi": "3.1.0",
         "info": {"title": "Sherpa", "version": __version__},
         "paths": paths,
         "security": [{}, {"token": []}],
         "components": {
-            "schemas": _schemas(),
+            "schemas": components,
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     }

@@ -2,15 +2,17 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from aiohttp import web
+from msgspec import Struct
 
-from sherpa_py.decide.model import Override
-from sherpa_py.engine import commands, status
-from sherpa_py.engine.facts import EVERYTHING
-from sherpa_py.engine.term import Term
-from sherpa_py.policy.model import GroupKey
+from sherpa_py.control import commands
+from sherpa_py.control.term import Term
+from sherpa_py.decide.limits import Override
+from sherpa_py.policy.model import EVERYTHING, GroupKey
+from sherpa_py.reporting import status
+from sherpa_py.store.records import group_of
 from sherpa_py.support import values
 from sherpa_py.support.text import did_you_mean, quoted
 from sherpa_py.web import context
@@ -22,24 +24,38 @@ JOB, GROUP = "/{job:[^/]+}", "/{job:[^/]+}/{group:[^/]+}"
 LONGEST_REASON = 500
 
 
-async def fleet_rows(term: Term, namespace: str | None = None) -> list[dict[str, Any]]:
-    rows = []
-    for number, (key, watched) in enumerate(list(term.groups.items())):
-        if namespace in (None, key.namespace):
-            rows.append(status.row(term, watched.report))
-        if number % 100 == 99:
-            await asyncio.sleep(0)  # thousands of rows must not hold up a health check
-    return sorted(rows, key=status.trouble_first)
+class FleetStatus(Struct):
+    Groups: list[status.GroupStatus]
+    Problems: tuple[str, ...]
+    DryRun: bool
+
+
+class Explanations(Struct):
+    Groups: list[status.Explained]
+
+
+class Resumed(Struct):
+    Ended: int
+    StillPaused: bool
+
+
+def explanation(term: Term, key: GroupKey) -> status.Explained:
+    events = [event for name, event in term.state.events.items() if group_of(name) == key]
+    events = events or list(filter(None, [term.state.latest.get(key)]))
+    return status.explanation(term.report(key), sorted(events, key=lambda event: -event.Time))
 
 
 @routes.get("/v1/status")
 async def fleet_status(request: web.Request) -> web.Response:
     term = await context.leading(request)
     namespace = None if request.query.get("namespace", "") in ("", "*") else context.namespace(request)
-    rows = await fleet_rows(term, namespace)
-    return json_reply(
-        {"Groups": rows, "Problems": status.problems(term), "DryRun": term.facts.settings.dry_run}
-    )
+    overview, rows = term.overview(), []
+    for number, report in enumerate(sorted(overview.reports, key=status.trouble_first), 1):
+        if namespace in (None, report.key.namespace):
+            rows.append(status.row(report))
+        if not number % 100:
+            await asyncio.sleep(0)  # thousands of rows must not hold up a health check
+    return json_reply(FleetStatus(rows, overview.problems, term.settings.dry_run))
 
 
 @routes.get(f"/v1/explain{JOB}")
@@ -47,7 +63,7 @@ async def fleet_status(request: web.Request) -> web.Response:
 async def explain(request: web.Request) -> web.Response:
     term, job = await context.leading(request), context.job_key(request)
     names = commands.known_groups(term, job, context.group_name(request))
-    return json_reply({"Groups": [status.explanation(term, job.group(name)) for name in names]})
+    return json_reply(Explanations([explanation(term, job.group(name)) for name in names]))
 
 
 def _scope(request: web.Request) -> GroupKey:
@@ -82,7 +98,7 @@ async def _override(request: web.Request, now: float, known: tuple[str, ...]) ->
 @routes.post(f"/v1/pause{GROUP}")
 async def pause(request: web.Request) -> web.Response:
     term = await context.leading(request)
-    override = await _override(request, term.facts.now(), ("For", "Reason"))
+    override = await _override(request, term.now(), ("For", "Reason"))
     await commands.set_override(term, _scope(request), override)
     return json_reply(override, 201)
 
@@ -90,7 +106,7 @@ async def pause(request: web.Request) -> web.Response:
 @routes.post(f"/v1/pin{GROUP}")
 async def pin(request: web.Request) -> web.Response:
     term = await context.leading(request)
-    override = await _override(request, term.facts.now(), ("For", "Reason", "Min", "Max"))
+    override = await _override(request, term.now(), ("For", "Reason", "Min", "Max"))
     if override.min is None and override.max is None:
         raise ReplyError(400, "a pin needs Min, Max or both")
     await commands.set_override(term, _scope(request), override)
@@ -103,4 +119,4 @@ async def pin(request: web.Request) -> web.Response:
 async def resume(request: web.Request) -> web.Response:
     term, scope = await context.leading(request), _scope(request)
     ended = await commands.resume(term, scope)
-    return json_reply({"Ended": ended, "StillPaused": term.facts.pause(scope) is not None})
+    return json_reply(Resumed(ended, term.gate.pause(scope) is not None))

@@ -4,8 +4,8 @@ from typing import Any
 
 from aiohttp import web
 
-from sherpa_py.engine import commands
-from sherpa_py.engine.term import Term
+from sherpa_py.control import commands
+from sherpa_py.control.term import Term
 from sherpa_py.policy import parse
 from sherpa_py.support.text import quoted
 from sherpa_py.web import context
@@ -17,10 +17,9 @@ JOB, GROUP = "/v1/policy/{job:[^/]+}", "/v1/policy/{job:[^/]+}/{group:[^/]+}"
 
 def _valid(term: Term, namespace: str, job: str | None = None) -> dict[str, dict[str, Any]]:
     found: dict[str, dict[str, Any]] = {}
-    for key in sorted(term.groups):
-        asked_for = key.namespace == namespace and job in (None, key.job)
-        if asked_for and (policy := term.facts.source(key).parsed.policy):
-            found.setdefault(key.job, {})[key.group] = parse.to_json(policy)
+    for key in sorted(key for key in term.reports if key.namespace == namespace and job in (None, key.job)):
+        if document := term.reports[key].policy.parsed.document:
+            found.setdefault(key.job, {})[key.group] = document
     return found
 
 
@@ -42,7 +41,7 @@ async def read_policy(request: web.Request) -> web.Response:
 
 async def _writable(request: web.Request) -> Term:
     term = await context.leading(request)
-    if not term.facts.settings.api_policies:
+    if not term.settings.api_policies:
         text = "the API policy engine is off; edit the job's meta, or set --policy-engine-api-enabled"
         raise ReplyError(405, text, {"Allow": "GET"})
     return term
@@ -59,8 +58,7 @@ async def write_policy(request: web.Request) -> web.Response:
         raise ReplyError(422, str(error)) from None
     for name, parsed in policies.items():
         context.checked_name(name, "group name")
-        assert parsed.policy
-        context.check_size(parse.to_json(parsed.policy), f"the policy of {quoted(name)}")
+        context.check_size(parsed.document, f"the policy of {quoted(name)}")
     await commands.write_policies(term, job, policies)
     return web.Response(status=201)
 

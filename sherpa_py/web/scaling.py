@@ -3,8 +3,9 @@
 from typing import Any
 
 from aiohttp import web
+from msgspec import Struct
 
-from sherpa_py.engine import commands
+from sherpa_py.control import commands
 from sherpa_py.store.records import Event, group_of
 from sherpa_py.support import values
 from sherpa_py.support.text import quoted
@@ -13,6 +14,11 @@ from sherpa_py.web.context import NOT_FOUND, ReplyError, json_reply
 
 routes = web.RouteTableDef()
 SCALE = "/v1/scale/{direction:in|out}/{job:[^/]+}/{group:[^/]+}"
+
+
+class Scaled(Struct):
+    ID: str
+    EvaluationID: str
 
 
 @routes.post(SCALE)
@@ -28,7 +34,7 @@ async def scale(request: web.Request) -> web.Response:
         raise ReplyError(400, f"count is {quoted(raw)}; {error}") from None
     meta = _meta((await context.json_fields(request)).get("meta"))
     event = await commands.scale(term, key, request.match_info["direction"], by, meta)
-    return json_reply({"ID": event.ID, "EvaluationID": event.EvalID}, 201)
+    return json_reply(Scaled(event.ID, event.EvalID), 201)
 
 
 def _meta(raw: Any) -> dict[str, str]:
@@ -41,7 +47,7 @@ def _meta(raw: Any) -> dict[str, str]:
 
 @routes.get("/v1/scale/status")
 async def list_events(request: web.Request) -> web.Response:
-    state, namespace = (await context.leading(request)).facts.state, context.namespace(request)
+    state, namespace = (await context.leading(request)).state, context.namespace(request)
     try:
         latest = values.boolean(raw := request.query.get("latest") or "false")
     except ValueError as error:
@@ -56,7 +62,7 @@ async def list_events(request: web.Request) -> web.Response:
 @routes.get("/v1/scale/status/{id:[^/]+}")
 async def read_event(request: web.Request) -> web.Response:
     """An ID is unique, so it is found in whichever namespace it is."""
-    state, wanted = (await context.leading(request)).facts.state, request.match_info["id"].lower()
+    state, wanted = (await context.leading(request)).state, request.match_info["id"].lower()
     known = (*state.latest.items(), *state.events.items())
     if found := {group_of(name).label: event for name, event in known if wanted == event.ID}:
         return json_reply(found)

@@ -8,16 +8,36 @@ import traceback
 from typing import Any
 
 from aiohttp import web
+from msgspec import Struct
 from prometheus_client import CollectorRegistry
 
 from sherpa_py import __version__
-from sherpa_py.engine.metrics import exposition
-from sherpa_py.engine.statsd import dotted
+from sherpa_py.reporting.metrics import exposition
+from sherpa_py.reporting.statsd import dotted
 from sherpa_py.support.tasks import in_thread
 from sherpa_py.support.text import moment
 from sherpa_py.web.context import ENGINE, ReplyError, json_reply
 
 routes = web.RouteTableDef()
+
+
+class Info(Struct):
+    NomadAddress: str
+    PolicyEngine: str
+    StorageBackend: str
+    InternalAutoScalingEngine: bool
+    StrictPolicyChecking: bool
+    PolicyEngines: list[str]
+    Namespace: str
+    DryRun: bool
+    Version: str
+
+
+class Leader(Struct):
+    IsSelf: bool
+    HAEnabled: bool
+    LeaderAddress: str
+    LeaderClusterAddress: str
 
 
 @routes.get("/v1/system/health")
@@ -33,39 +53,23 @@ async def info(request: web.Request) -> web.Response:
     settings, nomad = engine.settings, engine.fleet.nomad.settings
     engines = {"Sherpa API": settings.api_policies, "Nomad Job Group Meta": settings.meta_policies}
     enabled = [name for name, on in engines.items() if on]
+    setup = (enabled[0] if enabled else "Disabled", engine.backend.name, settings.autoscale, settings.strict)
     return json_reply(
-        {
-            "NomadAddress": nomad.endpoint.url,
-            "PolicyEngine": enabled[0] if enabled else "Disabled",
-            "StorageBackend": engine.backend.name,
-            "InternalAutoScalingEngine": settings.autoscale,
-            "StrictPolicyChecking": settings.strict,
-            "PolicyEngines": enabled,
-            "Namespace": nomad.namespace,
-            "DryRun": settings.dry_run,
-            "Version": __version__,
-        }
+        Info(nomad.endpoint.url, *setup, enabled, nomad.namespace, settings.dry_run, __version__)
     )
 
 
 @routes.get("/v1/system/leader")
 async def leader(request: web.Request) -> web.Response:
     backend = request.app[ENGINE].backend
-    member = backend.leader
-    return json_reply(
-        {
-            "IsSelf": backend.leads(),
-            "HAEnabled": backend.shared,
-            "LeaderAddress": member.Addr if member else "",
-            "LeaderClusterAddress": member.AdvertiseAddr if member else "",
-        }
-    )
+    addresses = (backend.leader.Addr, backend.leader.AdvertiseAddr) if backend.leader else ("", "")
+    return json_reply(Leader(backend.leads(), backend.shared, *addresses))
 
 
 @routes.get("/v1/system/metrics")
 async def metrics(request: web.Request) -> web.Response:
     engine = request.app[ENGINE]
-    registry = engine.tools.telemetry.registry
+    registry = engine.registry
     # In a thread: at thousands of groups this takes long enough to delay a health check.
     if request.query.get("format") == "prometheus":
         body = await in_thread(lambda: exposition(registry))

@@ -66,6 +66,6 @@ def test_a_command_that_calls_the_api_imports_none_of_the_server(command):
     assert len(server.requests) == 1
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "sherpa_py.cli.client" in imported
-    ours = {f"sherpa_py.{part}" for part in ("server", "web", "engine", "nomad", "store", "prometheus")}
+    ours = {f"sherpa_py.{part}" for part in ("server", "web", "control", "nomad", "store", "signals")}
     theirs = {"aiohttp", "asyncio", "consul", "nomad", "prometheus_client", "requests", "structlog", "uvloop"}
     assert not imported & (ours | theirs)

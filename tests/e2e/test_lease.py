@@ -6,19 +6,22 @@ import time
 import pytest
 
 from devcluster.jobs import group, job
-from sherpa_py.engine.facts import Facts
-from sherpa_py.engine.fleet import Fleet
-from sherpa_py.engine.gate import BlockedError, Gate
-from sherpa_py.engine.scaler import Scaler, Step
-from sherpa_py.engine.settings import EngineSettings
+from sherpa_py.control.actuator import Actuator, Step
+from sherpa_py.control.gate import Gate
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.policy.model import GroupKey
+from sherpa_py.policy.resolver import Resolver
 from sherpa_py.store.backend import Member
 from sherpa_py.store.consul import ConsulBackend
 from sherpa_py.store.consul_api import ConsulApi, consul_endpoint
+from sherpa_py.store.records import GroupRecord
 from sherpa_py.store.state import State
 from sherpa_py.support.clock import SteadyClock
+from sherpa_py.targets.base import BlockedError, Inbox
+from sherpa_py.targets.group.fleet import Fleet
+from sherpa_py.targets.group.overflow import Overflow
+from sherpa_py.targets.group.target import Groups
 
 
 async def test_a_lease_that_lapses_after_the_intent_is_stored_stops_the_call(
@@ -40,11 +43,12 @@ async def test_a_lease_that_lapses_after_the_intent_is_stored_stops_the_call(
         return Step(2, "API", "", {})
 
     state = StallingState(backend, namespace)
-    facts = Facts(EngineSettings(), Fleet(calls, None, 1), state, SteadyClock(time.time))
-    scaler = Scaler(Gate(backend, facts), facts, lambda *outcome: None)
+    gate, fleet = Gate(backend.leads, state, False, SteadyClock(time.time)), Fleet(calls, None, Inbox(), 1)
+    groups = Groups(fleet, Resolver([]), None, None, Overflow(fleet, None, {}, time.time), time.time)
+    target = groups.target(GroupKey(namespace, "shop", "web"), GroupRecord())
     await backend.elect()
 
     with pytest.raises(BlockedError, match="not the leader"):
-        await scaler.scale(GroupKey(namespace, "shop", "web"), plan)
+        await Actuator(gate, state, None, 1, time.time).scale(target, plan)
     assert len(consul.tree(f"{consul_path}ext/intents/")) == 1
     assert (shop.count(), shop.get()["Version"]) == (1, 0)

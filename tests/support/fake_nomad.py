@@ -8,7 +8,7 @@ from itertools import count
 import msgspec
 from msgspec.structs import replace
 
-from sherpa_py.decide.model import Scaling
+from sherpa_py.decide.group.observation import Scaling
 from sherpa_py.nomad import wire
 from sherpa_py.nomad.calls import read_job
 from sherpa_py.nomad.feeds import STREAM_SILENCE

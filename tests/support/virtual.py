@@ -3,20 +3,18 @@
 import asyncio
 import contextlib
 
+import msgspec
+
 from devcluster.jobs import group, job, policy
-from sherpa_py.decide.census import Unknown
-from sherpa_py.decide.wording import summary
-from sherpa_py.engine.engine import Engine
-from sherpa_py.engine.fleet import Fleet
-from sherpa_py.engine.metrics import EngineCollector
-from sherpa_py.engine.sampler import Sampler
-from sherpa_py.engine.settings import EngineSettings
-from sherpa_py.engine.telemetry import Telemetry
-from sherpa_py.engine.term import Tools
+from sherpa_py.control.assembly import assemble
+from sherpa_py.control.settings import EngineSettings
+from sherpa_py.decide.readings import Unknown
 from sherpa_py.policy.model import GroupKey
+from sherpa_py.reporting.telemetry import Telemetry
 from sherpa_py.store.backend import Member
 from sherpa_py.store.local import MemoryBackend
 from sherpa_py.support.clock import SteadyClock
+from sherpa_py.web.operating import explanation
 from tests.support.fake_nomad import FakeNomad
 
 EPOCH = 1_800_000_000  # Friday 15 January 2027, 08:00 UTC
@@ -47,8 +45,8 @@ class Notes:
 
 
 class Queries(dict):
-    async def query(self, query):
-        return self.get(query, Unknown("the query's result is empty", empty=True))
+    async def read(self, signal):
+        return self.get(signal.query, Unknown("the query's result is empty", empty=True))
 
 
 class World:
@@ -68,13 +66,9 @@ class World:
         return self.nomad.run(job("shop", group("web", count, meta or standard(), **more)))
 
     async def start(self, **settings):
-        settings = EngineSettings(**settings)
-        fleet, telemetry = Fleet(self.nomad, self.nomad, settings.interval), Telemetry()
-        tools = Tools(
-            self.backend, Sampler(self.nomad, fleet.doubt), self.queries, None, self.notes, telemetry
-        )
-        self.engine = Engine(settings, fleet, tools, SteadyClock(lambda: self.now() + self.jump, self.now))
-        telemetry.registry.register(EngineCollector(self.engine))
+        now = SteadyClock(lambda: self.now() + self.jump, self.now)
+        services = (self.nomad, self.nomad, self.backend, {"prometheus": self.queries}, None, self.notes)
+        self.engine = assemble(EngineSettings(**settings), *services, Telemetry(), now)
         self._running = asyncio.create_task(self.engine.run())
         await asyncio.sleep(0.5)
 
@@ -98,13 +92,19 @@ class World:
         return self.term.report(key).evaluation.decision.reason
 
     def sentence(self, key=WEB):
-        return summary(self.term.report(key).evaluation)
+        return self.term.report(key).summary
 
     def findings(self, key=WEB):
         return {finding.kind: finding.sentence for finding in self.term.report(key).findings}
 
+    def explain(self, key=WEB):
+        return msgspec.to_builtins(explanation(self.term, key))
+
+    def problems(self):
+        return list(self.term.overview().problems)
+
     def series(self):
-        families = self.engine.tools.telemetry.registry.collect()
+        families = self.engine.registry.collect()
         return [sample for family in families for sample in family.samples]
 
     def said(self, text):

@@ -2,10 +2,10 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from sherpa_py.decide.census import Phase
-from sherpa_py.decide.model import Scaling, Shortage
-from sherpa_py.engine.jobs import JobView
+from sherpa_py.decide.group.census import Phase
+from sherpa_py.decide.group.observation import Scaling, Shortage
 from sherpa_py.nomad.calls import read_job
+from sherpa_py.targets.group.jobs import JobView
 from tests.support.timeline import QUERY, THRESHOLDS, Timeline, allocation
 
 

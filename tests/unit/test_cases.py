@@ -94,7 +94,7 @@ async def test_finished_allocations_do_not_dilute_the_reading(world):
         world.nomad.update(finished, DesiredStatus="stop", ClientStatus="complete")
     world.nomad.usage = lambda allocation: use(80 if allocation["ClientStatus"] == "running" else 0)
     await world.run_for(20)
-    assert world.term.report(WEB).percent("cpu") == pytest.approx(80)
+    assert world.term.report(WEB).usage["cpu"] == pytest.approx(80)
 
 
 async def test_a_start_up_spike_orders_no_more_capacity(world):
@@ -165,7 +165,7 @@ async def test_a_release_between_the_read_and_the_call_survives(world):
     await world.run_for(100)
     assert "scale" in nomad.calls
     assert (nomad.count(), nomad.counts()) == (4, [])
-    assert not world.term.facts.state.intents and not world.term.facts.state.events
+    assert not world.term.state.intents and not world.term.state.events
 
 
 @pytest.mark.parametrize("trouble", ["restart", "silent", "refused"])

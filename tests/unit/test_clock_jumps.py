@@ -2,8 +2,8 @@
 
 import pytest
 
-from sherpa_py.decide.model import Override
-from sherpa_py.engine import commands, status
+from sherpa_py.control import commands
+from sherpa_py.decide.limits import Override
 from tests.support.fake_nomad import use
 from tests.support.virtual import WEB, standard
 
@@ -20,11 +20,11 @@ async def test_a_jump_changes_no_delay_cooldown_pause_or_retention(world, jump):
     for seconds, calls in ((35, []), (25, [3]), (150, [3]), (40, [3, 2])):
         await world.run_for(seconds)
         assert world.nomad.counts() == calls
-    await commands.set_override(world.term, WEB, Override(world.term.facts.now(), world.now() + 600))
+    await commands.set_override(world.term, WEB, Override(world.term.now(), world.now() + 600))
     world.jump += jump
     await world.run_for(590)
-    assert (world.reason(), len(world.term.facts.state.events)) == ("paused", 2)
-    assert "has jumped" in status.problems(world.term)[0]
+    assert (world.reason(), len(world.term.state.events)) == ("paused", 2)
+    assert "has jumped" in world.problems()[0]
     await world.run_for(30)
     assert world.nomad.counts() == [3, 2, 1]
 
@@ -42,11 +42,11 @@ async def test_what_a_clock_that_ran_ahead_stored_holds_for_no_longer_than_was_m
     world.nomad.usage = lambda allocation: use(95)
     world.jump = MONTH
     await world.run_for(20)
-    then = world.term.facts.now()
+    then = world.term.now()
     await commands.set_override(world.term, WEB, Override(then, then + 100))
     await world.stop()
     world.jump = 0
     for seconds, calls in ((170, [2]), (30, [2, 3]), (150, [2, 3]), (40, [2, 3, 4])):
         await world.run_for(seconds)
         assert world.nomad.counts() == calls
-    assert world.term.facts.state.latest[WEB].seconds < world.now()
+    assert world.term.state.latest[WEB].seconds < world.now()

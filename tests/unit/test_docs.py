@@ -7,7 +7,7 @@ import pytest
 
 from sherpa_py.cli.flags import SERVER_FLAGS
 from sherpa_py.decide.reasons import Reason
-from sherpa_py.policy.model import KEYS
+from sherpa_py.policy.keys import KEYS
 from sherpa_py.support.text import duration
 
 ROOT = Path(__file__).parents[2]

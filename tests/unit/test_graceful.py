@@ -3,12 +3,13 @@ import asyncio
 import pytest
 
 from devcluster.workers import DRAIN_PORT, following
-from sherpa_py.decide.census import Phase
-from sherpa_py.decide.graceful import would_stop
-from sherpa_py.decide.model import Override
-from sherpa_py.engine.drain import Drainer
-from sherpa_py.engine.facts import Facts
-from sherpa_py.nomad.model import NomadError
+from sherpa_py.decide.group.census import Phase
+from sherpa_py.decide.group.graceful import would_stop
+from sherpa_py.decide.limits import Override
+from sherpa_py.decide.reasons import Reason
+from sherpa_py.targets.base import BlockedError
+from sherpa_py.targets.group.drain import Drainer
+from sherpa_py.targets.group.target import GroupTarget
 from tests.support.timeline import QUERY, THRESHOLDS, Timeline, allocation
 
 
@@ -82,7 +83,7 @@ def test_the_timeout_counts_from_each_allocations_own_start_and_outlasts_a_leade
     group.step(3, need=1)
     group.change_leader()
     assert group.step(3, need=1) == (3, "scale_in_delay")
-    assert group.memory.kept.waiting == {"a2": 20, "a1": 60}
+    assert group.state.stored.waiting == {"a2": 20, "a1": 60}
     assert group.step(3, need=1, after=49) == (3, "draining")
     assert group.step(3, need=1, after=1) == (2, "scale_in")
     assert group.decision.timed_out
@@ -97,7 +98,7 @@ def test_a_drain_is_called_off_and_the_next_one_starts_afresh(change):
     group.step(3, **{"need": 1} | change)
     assert not group.draining
     group.step(3, need=1)
-    assert group.memory.kept.waiting == {"a1": 30, "a2": 30}
+    assert group.state.stored.waiting == {"a1": 30, "a2": 30}
 
 
 def test_load_that_partly_returns_frees_the_lowest_allocations():
@@ -111,7 +112,7 @@ def test_a_drain_lasts_through_the_deployment_of_its_first_step():
     group = draining()
     assert group.step(3, need=1, drained={"a2"}) == (2, "scale_in")
     assert group.step(2, need=1, deploying=True) == (2, "deploying")
-    assert group.memory.kept.waiting == {"a1": 10}
+    assert group.state.stored.waiting == {"a1": 10}
 
 
 @pytest.mark.parametrize("change", [{"need": 3}, {"need": 1, "pause": Override(0)}])
@@ -149,21 +150,21 @@ class Application:
 async def application(world, monkeypatch):
     """The top allocation of a group that the whole engine wants to scale in."""
     application = Application()
-    monkeypatch.setattr(Drainer, "_call", application.answer)
+    monkeypatch.setattr(Drainer, "call", application.answer)
     world.shop(2, following(drain_port="drain"), Networks=DRAIN_PORT)
     world.queries["web"] = 1
     return application
 
 
 @pytest.mark.looptime
-@pytest.mark.parametrize("error", [NomadError("no leader"), ZeroDivisionError()])
+@pytest.mark.parametrize("error", [BlockedError(Reason.NOMAD_FAILED, "no leader"), ZeroDivisionError()])
 async def test_a_lease_is_not_renewed_while_evaluations_fail(world, application, monkeypatch, error):
     async def fail(*arguments):
         raise error
 
     await world.run_for(60)
     assert set(application.heard) == {"POST"}
-    monkeypatch.setattr(Facts, "snapshot", fail)
+    monkeypatch.setattr(GroupTarget, "observe", fail)
     await world.run_for(20)
     application.heard.clear()
     await world.run_for(60)

@@ -12,7 +12,7 @@ from sherpa_py.doctor.files import Checked, check_file, check_json
 from sherpa_py.nomad.calls import read_job
 from sherpa_py.policy import parse
 from sherpa_py.policy.checks import read_checks
-from sherpa_py.policy.model import KEYS
+from sherpa_py.policy.keys import KEYS
 from sherpa_py.policy.schedule import read_schedule
 from sherpa_py.simulate.traces import read_trace
 from sherpa_py.support import values
@@ -78,9 +78,9 @@ def saved(text):
 
 
 def use(parsed):
-    if parsed.policy:
-        json.dumps(parse.to_json(parsed.policy), allow_nan=False)
-        for schedule in parsed.policy.schedules:
+    if parsed.spec:
+        json.dumps(parsed.document, allow_nan=False)
+        for schedule in parsed.spec.schedules:
             schedule.ends(NOW)
 
 
@@ -180,7 +180,7 @@ def test_a_policy_over_a_limit_is_refused(meta, limit):
 )
 def test_a_job_over_a_limit_is_refused(groups, meta, limit):
     with capped():
-        (problem,) = {p.problem for p in job(groups, ON | meta).policies().values()}
+        (problem,) = {p.problem for p in job(groups, ON | meta).meta_policies.values()}
     assert limit in problem
 
 
@@ -199,14 +199,14 @@ def test_a_request_over_a_limit_is_refused(document, group, limit):
 
 def test_a_large_job_within_the_limits_is_valid():
     meta = ON | schedules(2) | {"sherpa_target_query": "a" * 1000, "sherpa_target_query_value": "5"}
-    assert all(parsed.policy for parsed in job(500, meta).policies().values())
+    assert all(parsed.spec for parsed in job(500, meta).meta_policies.values())
 
 
 def test_few_of_many_stray_keys_are_named():
     keys = {f"sherpa_field_{n}": "1" for n in range(400)}
     parsed = parse.from_meta(ON | keys)
-    assert parsed.policy
-    assert len(parsed.warnings) == len(job(1, keys).misplaced) == 11
+    assert parsed.spec
+    assert len(parsed.warnings) == len(next(iter(job(1, keys).groups.values())).misplaced) == 11
 
 
 def test_yearly_schedules_are_cheap_to_follow():

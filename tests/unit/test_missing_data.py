@@ -4,8 +4,7 @@ import pytest
 
 from devcluster.jobs import policy
 from devcluster.workers import following
-from sherpa_py.decide.census import AtLeast, Unknown
-from sherpa_py.engine import status
+from sherpa_py.decide.readings import AtLeast, Unknown
 from sherpa_py.nomad.model import NomadError
 from tests.support.fake_nomad import use
 from tests.support.timeline import QUERY, Timeline
@@ -59,7 +58,7 @@ async def test_a_count_that_is_not_known_is_not_0(world):
     await world.stop()
     world.nomad.crash()
     await world.run_for(30)
-    row = status.explanation(world.term, WEB)
+    row = world.explain(WEB)
     assert (row["Count"], row["Wanted"], row["Reason"]) == (None, None, "nomad_failed")
     assert row["Summary"].startswith("The count is not known")
     assert "sherpa_group_count" not in {sample.name for sample in world.series()}
@@ -78,19 +77,19 @@ async def test_a_job_that_cannot_be_read_is_reported_and_not_forgotten(world, mo
         patch.setattr(world.nomad, "job", refuse)
         world.shop(3)
         await world.run_for(100)
-        assert WEB in world.term.groups
-        assert ["can't be read" in problem for problem in status.problems(world.term)] == [True]
+        assert WEB in world.term.reports
+        assert ["can't be read" in problem for problem in world.problems()] == [True]
     await world.run_for(70)
-    assert status.problems(world.term) == []
+    assert world.problems() == []
     world.logs.clear()
 
 
 @pytest.mark.looptime
 async def test_a_query_that_exists_only_while_the_group_runs_wakes_it_once(world):
-    async def query(text):
-        return 0 if world.nomad.count() or text == "other" else Unknown("it is empty", empty=True)
+    async def read(signal):
+        return 0 if world.nomad.count() or signal.query == "other" else Unknown("it is empty", empty=True)
 
-    world.queries.query, world.queries["other"] = query, 0
+    world.queries.read = read
     world.shop(1, following(min_count=0))
     for _ in range(2):
         await world.run_for(1000)

@@ -9,10 +9,11 @@ from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from devcluster.jobs import group, job
-from sherpa_py.decide.model import Override
-from sherpa_py.engine import commands, status
-from sherpa_py.engine.facts import EVERYTHING
-from sherpa_py.engine.metrics import exposition
+from sherpa_py.control import commands
+from sherpa_py.control.controller import Controller
+from sherpa_py.decide.limits import Override
+from sherpa_py.policy.model import EVERYTHING
+from sherpa_py.reporting.metrics import exposition
 from sherpa_py.server.systemd import Systemd
 from sherpa_py.store.backend import StoreError
 from tests.support.fake_nomad import use
@@ -35,7 +36,7 @@ async def test_a_pause_stops_all_scaling_survives_a_restart_and_expires(world, s
     assert "migration" in world.sentence()
     await world.run_for(30)
     assert world.nomad.counts() == [2]
-    assert not world.term.facts.state.pauses
+    assert not world.term.state.pauses
 
 
 async def test_a_pin_overrides_bounds_cooldown_and_load_until_it_is_resumed(world):
@@ -101,9 +102,7 @@ async def test_explain_names_the_source_readings_left_out_allocations_bounds_and
     world.shop(2)
     world.nomad.usage = lambda allocation: use(95)
     await world.run_for(25)
-    sections = {
-        s["Title"]: " ".join(s["Sentences"]) for s in status.explanation(world.term, WEB)["Explanation"]
-    }
+    sections = {s["Title"]: " ".join(s["Sentences"]) for s in world.explain(WEB)["Explanation"]}
     assert "group's meta" in sections["Policy"]
     assert "CPU is 95%, above the scale-out threshold of 70%." in sections["Readings"]
     assert "(index 2) on node node-2 is starting: it is warming up" in sections["Allocations"]
@@ -126,7 +125,7 @@ async def test_an_outage_of_nomad_is_unhealthy_but_not_stuck(world):
     assert (world.engine.unhealthy(), world.reason(), world.nomad.counts()) == (None, "steady", [])
 
 
-async def test_a_stuck_loop_is_unhealthy_and_starves_the_watchdog(world):
+async def test_a_stuck_loop_is_unhealthy_and_starves_the_watchdog(world, monkeypatch):
     world.shop(3)
     await world.start()
     systemd, fed = Systemd({"NOTIFY_SOCKET": "unused", "WATCHDOG_USEC": "30000000"}), []
@@ -134,7 +133,7 @@ async def test_a_stuck_loop_is_unhealthy_and_starves_the_watchdog(world):
     feeding = asyncio.create_task(systemd.feed_watchdog(lambda: world.engine.stuck))
     await world.run_for(300)
     assert world.now() - fed[-1] <= 10
-    world.term.groups[WEB].evaluator.evaluate = lambda siblings: asyncio.Event().wait()
+    monkeypatch.setattr(Controller, "evaluate", lambda self: asyncio.Event().wait())
     await world.run_for(300)
     assert "no evaluation has finished" in world.engine.unhealthy()
     assert world.now() - fed[-1] > 200
@@ -168,7 +167,7 @@ async def test_a_standby_is_healthy_while_it_knows_a_leader(world, other_leads):
 async def test_our_metrics_text_says_what_the_librarys_says(world):
     world.nomad.run(job('a"b\\c\n{é}', group("web", 1, standard()), group("bad", 1, standard(warmup="x"))))
     await world.run_for(20)
-    registry = world.engine.tools.telemetry.registry
+    registry = world.engine.registry
 
     def read(text):
         families = text_string_to_metric_families(text.decode())
@@ -181,9 +180,9 @@ async def test_our_metrics_text_says_what_the_librarys_says(world):
 async def test_events_expire_but_a_groups_latest_stays(world):
     world.shop(1, standard(min_count=2))
     await world.run_for(50, retention=100)
-    assert len(world.term.facts.state.events) == 1
+    assert len(world.term.state.events) == 1
     await world.run_for(500)
-    assert not world.term.facts.state.events
+    assert not world.term.state.events
     assert "state/latest-events/shop:web" in world.backend.values
 
 
@@ -211,6 +210,6 @@ async def test_an_hour_of_jobs_coming_and_going_leaves_everything_flat(world):
     finally:
         tracemalloc.stop()
     (early, early_bytes), (late, late_bytes) = figures
-    assert world.term.facts.state.events
+    assert world.term.state.events
     assert all(after <= before + 3 for before, after in zip(early, late, strict=True))
     assert late_bytes - early_bytes < 40_000

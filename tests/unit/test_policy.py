@@ -4,11 +4,12 @@ from datetime import datetime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from devcluster.jobs import policy
-from sherpa_py.decide.bounds import bounds_of
-from sherpa_py.policy.model import KEYS, Policy
-from sherpa_py.policy.parse import from_json, from_meta, from_request, to_json
+from sherpa_py.decide.limits import bounds_of
+from sherpa_py.policy.keys import BY_NAME, KEYS
+from sherpa_py.policy.parse import from_json, from_meta, from_request
 from sherpa_py.support.values import json_document
 
 CHECK = {
@@ -39,7 +40,7 @@ CHECK = {
 )
 def test_values_read_as_people_type_them(key, typed, value):
     parsed = from_meta({"Sherpa_Enabled": "true", f"SHERPA_{key.upper()}": typed})
-    assert (getattr(parsed.policy, key), parsed.warnings) == (value, ())
+    assert (parsed.document.get(BY_NAME[key].in_json), parsed.warnings) == (value, ())
 
 
 @pytest.mark.parametrize(
@@ -83,7 +84,7 @@ def test_values_read_as_people_type_them(key, typed, value):
 )
 def test_a_wrong_value_makes_the_policy_invalid_and_names_the_fix(keys, message):
     parsed = from_meta(policy(**keys))
-    assert parsed.policy is None
+    assert parsed.spec is None
     assert message in parsed.problem
 
 
@@ -113,7 +114,7 @@ def test_a_fraction_for_a_percentage_warns():
 def test_targets_alone_have_no_cooldown_unless_it_is_given():
     target = {"target_cpu_percentage": 70}
     others = ({}, {"cooldown": 30}, {"scale_out_memory_percentage_threshold": 80})
-    assert [from_meta(policy(**target, **more)).policy.cooldown for more in others] == [0, 30, 180]
+    assert [from_meta(policy(**target, **more)).spec.cooldown_in for more in others] == [0, 30, 180]
 
 
 @pytest.mark.parametrize(
@@ -121,7 +122,7 @@ def test_targets_alone_have_no_cooldown_unless_it_is_given():
 )
 def test_external_checks_read_bare_and_wrapped(checks):
     parsed = from_meta(policy(external_checks=json.dumps(checks)))
-    assert to_json(parsed.policy)["ExternalChecks"] == {"q": CHECK}
+    assert parsed.document["ExternalChecks"] == {"q": CHECK}
 
 
 def test_zero_and_null_mean_the_default_in_json_unless_scaling_to_zero():
@@ -132,19 +133,19 @@ def test_zero_and_null_mean_the_default_in_json_unless_scaling_to_zero():
         "Cooldown": None,
         "ScaleInCPUPercentageThreshold": 0,
     }
-    assert from_json(sent).policy == Policy(enabled=True)
-    assert from_json(sent | {"scaletozero": "yes"}).policy.min_count == 0
+    assert from_json(sent).spec == from_json({"Enabled": True}).spec
+    assert from_json(sent | {"scaletozero": "yes"}).spec.min_count == 0
 
 
 def test_whole_numbers_are_written_without_a_point():
-    text = json.dumps(to_json(from_meta(policy(scale_out_cpu_percentage_threshold="70.0")).policy))
+    text = json.dumps(from_meta(policy(scale_out_cpu_percentage_threshold="70.0")).document)
     assert '"ScaleOutCPUPercentageThreshold": 70}' in text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_json_reads_in_any_unicode_encoding(encoding):
     raw = '{\r\n"enabled": "true",\r\n"MAXCOUNT": "7", "Task": "größe"}\r\n'.encode(encoding)
-    assert from_json(json_document(raw)).policy == Policy(enabled=True, max_count=7, task="größe")
+    assert from_json(json_document(raw)) == from_json({"Enabled": True, "MaxCount": 7, "Task": "größe"})
 
 
 @pytest.mark.parametrize(
@@ -193,26 +194,22 @@ _FIELDS = st.sampled_from([*(key.in_json for key in KEYS), "Schedules", "ScaleTo
 @given(st.dictionaries(_FIELDS, _ANYTHING, max_size=4))
 def test_any_json_gives_a_policy_or_a_fault(document):
     parsed = from_json(document)
-    assert bool(parsed.policy) != bool(parsed.faults)
+    assert bool(parsed.spec) != bool(parsed.faults)
 
 
 @given(
     st.dictionaries(st.sampled_from([k.in_meta for k in KEYS]), st.sampled_from(["0", "1", "5", "60", "120"]))
 )
 def test_a_policy_behaves_the_same_after_being_stored(meta):
-    def behaviour(one):
-        cooldowns = {
-            "scale_out_cooldown": one.cooldown_before(True),
-            "scale_in_cooldown": one.cooldown_before(False),
-        }
-        return {key.name: getattr(one, key.name) for key in KEYS if key.name != "cooldown"} | cooldowns
+    def behaviour(spec):
+        return replace(spec, spelling={}, rules=[replace(rule, key="") for rule in spec.rules])
 
-    if first := from_meta(meta | {"sherpa_enabled": "true"}).policy:
-        assert behaviour(from_json(json.loads(json.dumps(to_json(first)))).policy) == behaviour(first)
+    if (first := from_meta(meta | {"sherpa_enabled": "true"})).spec:
+        assert behaviour(from_json(json.loads(json.dumps(first.document))).spec) == behaviour(first.spec)
 
 
 def bounds_at(time, **keys):
-    bounds = bounds_of(from_meta(policy(**keys)).policy, datetime.fromisoformat(time).timestamp())
+    bounds = bounds_of(*from_meta(policy(**keys)).spec.limits_at(datetime.fromisoformat(time).timestamp()))
     return bounds.floor, bounds.ceiling
 
 
@@ -269,5 +266,5 @@ def test_zeros_that_nobody_typed_or_that_hold_are_not():
     sent |= {f"Scale{way}{of}PercentageThreshold": None for way in ("In", "Out") for of in ("CPU", "Memory")}
     assert not from_json(sent | {"Enabled": True, "ExternalChecks": None}).warnings
     for keys in ({"target_cpu_percentage": 70}, {"scale_in_cpu_percentage_threshold": 20}):
-        stored = to_json(from_meta(policy(min_count=0, cooldown=0, **keys)).policy)
+        stored = from_meta(policy(min_count=0, cooldown=0, **keys)).document
         assert not from_json(stored).warnings

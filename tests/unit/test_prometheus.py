@@ -5,8 +5,9 @@ from collections import Counter
 
 import pytest
 
-from sherpa_py.decide.census import Unknown
-from sherpa_py.prometheus import CONNECTIONS, QUERY_TIMEOUT, SLOW_CONNECTIONS, SLOW_FOR, Prometheus
+from sherpa_py.decide.readings import Unknown
+from sherpa_py.decide.spec import Signal
+from sherpa_py.signals.prometheus import CONNECTIONS, QUERY_TIMEOUT, SLOW_CONNECTIONS, SLOW_FOR, Prometheus
 from sherpa_py.support.endpoint import Endpoint
 from sherpa_py.support.tasks import monotonic
 
@@ -37,7 +38,7 @@ class Slow(Prometheus):
         began = monotonic()
 
         async def timed(query):
-            return await self.query(query), round(monotonic() - began, 2)
+            return await self.read(Signal("prometheus", query)), round(monotonic() - began, 2)
 
         answers = await asyncio.gather(*map(timed, queries))
         await asyncio.sleep(began + 10 - monotonic())

@@ -4,11 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from devcluster.jobs import policy
-from sherpa_py.decide.census import Allocation, Phase, Sample, Task, TaskSample, Unknown, take_census
-from sherpa_py.decide.decision import decide
-from sherpa_py.decide.model import Evaluation, Memory, Snapshot
+from sherpa_py.decide.group.census import Allocation, Phase, Sample, Task, TaskSample, take_census
+from sherpa_py.decide.model import ControllerState
+from sherpa_py.decide.readings import Unknown
+from sherpa_py.decide.spec import CPU, MEMORY, Role
 from sherpa_py.decide.wording import summary
 from sherpa_py.policy.parse import from_meta
+from tests.support.timeline import evaluate
 
 UNKNOWN = Unknown("no answer")
 PERCENT = st.sampled_from([0, 3, 20, 29, 50, 71, 100, 400]) | st.floats(0, 500)
@@ -43,12 +45,12 @@ def policies(draw):
     ]
     for more in optional:
         keys |= more if draw(st.booleans()) else {}
-    return from_meta(policy(**keys)).policy
+    return from_meta(policy(**keys)).spec
 
 
 def timeline(one, count, moments):
     """Yields each decision with the allocations' states and the query's answer, and carries it out."""
-    memory, scaled = Memory(), float("-inf")
+    memory, scaled = ControllerState(), float("-inf")
     for step, (most, odd, answer) in enumerate(moments):
         now, states = 1000 + 10 * step, (odd + [most] * count)[:count]
         allocations, samples = [], {}
@@ -61,11 +63,15 @@ def timeline(one, count, moments):
             if isinstance(state, tuple):
                 samples[str(index)] = Sample({"app": TaskSample(*state, now)})
         census, _ = take_census(one, allocations, samples, {}, now)
-        snapshot = Snapshot(count, census, {"q": answer}, scaled)
-        decision, memory = decide(one, snapshot, memory, now)
-        assert summary(Evaluation(now, decision, memory, one, snapshot)).endswith(".")
+        evaluation = evaluate(one, memory, now, count, census, answer, last_scaled=scaled)
+        decision, memory = evaluation.decision, evaluation.state
+        assert summary(evaluation).endswith(".")
         yield decision, states, answer
         count, scaled = decision.count, now if decision.acts else scaled
+
+
+def limit_of(spec, signal, role):
+    return next((r.strategy.limit for r in spec.rules if (r.signal, r.strategy.role) == (signal, role)), None)
 
 
 any_timeline = given(policies(), st.integers(0, 14), st.lists(MOMENT, min_size=3, max_size=12))
@@ -75,7 +81,7 @@ any_timeline = given(policies(), st.integers(0, 14), st.lists(MOMENT, min_size=3
 def test_no_step_leaves_the_bounds(one, count, moments):
     for decision, _, _ in timeline(one, count, moments):
         assert one.min_count <= decision.count <= max(one.max_count, decision.previous)
-        assert decision.count or not decision.previous or one.target_query
+        assert decision.count or not decision.previous or one.queries
 
 
 @any_timeline
@@ -90,11 +96,11 @@ def test_no_scale_in_rests_on_unknown_data(one, count, moments):
         if decision.count >= decision.previous:
             continue
         assert not {"starting", "missing"} & set(states)
-        assert not one.target_query or answer is not UNKNOWN
+        assert not one.queries or answer is not UNKNOWN
         assert not one.needs_stats or any(isinstance(state, tuple) for state in states)
         # It would have gone at least as far had the silent allocations said that they were full.
         cpu = sum(state[0] if isinstance(state, tuple) else 100 * (state == "silent") for state in states)
-        for limit in (one.scale_out_cpu_percentage_threshold, one.target_cpu_percentage):
+        for limit in (limit_of(one, CPU, Role.OUT), limit_of(one, CPU, Role.TARGET)):
             assert not limit or cpu <= limit * max(decision.count, 1) + 1e-6
 
 
@@ -102,7 +108,7 @@ def test_no_scale_in_rests_on_unknown_data(one, count, moments):
 def test_a_scale_in_never_happens_while_a_threshold_asks_for_more(one, count, moments):
     for decision, states, _ in timeline(one, count, moments):
         readings = [state for state in states if isinstance(state, tuple)]
-        limits = (one.scale_out_cpu_percentage_threshold, one.scale_out_memory_percentage_threshold)
+        limits = (limit_of(one, CPU, Role.OUT), limit_of(one, MEMORY, Role.OUT))
         for resource, limit in enumerate(limits):
             if limit and sum(reading[resource] for reading in readings) > limit * len(readings) + 1e-6:
                 assert decision.count >= decision.previous

@@ -9,8 +9,9 @@ import pytest
 
 from devcluster.proxy import Reply, Server
 from devcluster.tls import Certificates
-from sherpa_py.decide.census import AtLeast, Unknown
-from sherpa_py.prometheus import Prometheus, prometheus_endpoint
+from sherpa_py.decide.readings import AtLeast, Unknown
+from sherpa_py.decide.spec import Signal
+from sherpa_py.signals.prometheus import Prometheus, prometheus_endpoint
 
 ONE = json.dumps({"status": "success", "data": {"resultType": "scalar", "result": [0, "1"]}}).encode()
 
@@ -20,7 +21,7 @@ async def ask(addr, *queries, environ=None, ca=None):
     flags = {f"metric_provider_prometheus_{name}": value for name, value in flags.items()}
     prometheus = Prometheus(prometheus_endpoint(flags, environ or {}), 1, lambda worked: None)
     try:
-        return await asyncio.gather(*map(prometheus.query, queries))
+        return await asyncio.gather(*(prometheus.read(Signal("prometheus", query)) for query in queries))
     finally:
         await prometheus.close()
 

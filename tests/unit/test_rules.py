@@ -299,10 +299,10 @@ async def test_edited_stopped_and_purged_jobs_take_effect(world):
     assert world.nomad.counts() == [3]
     world.nomad._commit(replace(world.nomad.registered[key], stopped=True))
     await world.run_for(5)
-    assert not world.term.groups
+    assert not world.term.reports
     world.shop(2)
     await world.run_for(5)
-    assert list(world.term.groups) == [WEB]
+    assert list(world.term.reports) == [WEB]
     world.nomad.purge(key)
     await world.run_for(5)
     assert not [sample for sample in world.series() if sample.labels.get("job_id")]
@@ -350,7 +350,7 @@ async def test_a_refused_scale_call_is_recorded_and_tried_again_with_back_off(wo
     await world.run_for(600)
     assert 4 <= world.nomad.calls.count("scale") <= 10
     assert "Permission denied" in world.sentence()
-    assert world.term.facts.state.latest[WEB].Status == "Failed"
+    assert world.term.state.latest[WEB].Status == "Failed"
     assert [kind for kind, _, _ in world.notes.sent].count("failure") == 1
     world.nomad.before_scale = lambda: None
     await world.run_for(130)

@@ -8,8 +8,8 @@ from itertools import pairwise
 import pytest
 
 from devcluster.jobs import group, job, policy
+from sherpa_py.control.pace import BUNCH, LONGEST_BATCH
 from sherpa_py.decide.reasons import Reason
-from sherpa_py.engine.pace import BUNCH, LONGEST_BATCH
 from sherpa_py.nomad.model import JobSeen, NomadError
 from sherpa_py.policy.model import GroupKey
 from sherpa_py.support.tasks import monotonic
@@ -70,7 +70,7 @@ def nomad(world):
 
 
 def answering(world, job_id):
-    usage = world.term.report(GroupKey("default", job_id, "web")).evaluation.snapshot.census.cpu
+    usage = world.term.report(GroupKey("default", job_id, "web")).evaluation.observation.census.cpu
     return getattr(usage, "answering", 0)
 
 
@@ -114,7 +114,7 @@ async def test_the_spread_becomes_even_again_after_jobs_leave_and_no_interval_ju
 
 
 def decided_at(world):
-    return {key.job: group.report.evaluation.time - world.epoch for key, group in world.term.groups.items()}
+    return {key.job: group.evaluation.time - world.epoch for key, group in world.term.reports.items()}
 
 
 def waits(world, nomad):
@@ -199,9 +199,7 @@ async def test_it_backs_off_while_nomad_refuses_and_then_recovers(world, nomad, 
     await world.run_for(120)
 
     assert 0 < nomad.calls.count("stats") <= 20 * 12 / 2
-    assert {watched.report.evaluation.decision.reason for watched in world.term.groups.values()} == {
-        Reason.NO_DATA
-    }
+    assert {watched.evaluation.decision.reason for watched in world.term.reports.values()} == {Reason.NO_DATA}
     nomad.usage = lambda allocation: use(50)
     await world.run_for(41)
     assert [answering(world, f"job-{number}") for number in range(10)] == [2] * 10

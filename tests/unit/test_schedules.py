@@ -31,7 +31,7 @@ def test_a_wrong_force_is_refused(parts, message):
 @pytest.mark.parametrize(("parts", "wakes"), [("max=3", False), ("min=0; max=3", False), ("min=1", True)])
 def test_only_a_schedule_with_a_min_wakes_a_group(parts, wakes):
     meta = {"sherpa_enabled": "true", "sherpa_min_count": "0", "sherpa_schedule_x": f"{NIGHT}; {parts}"}
-    assert from_meta(meta).policy.can_wake is wakes
+    assert from_meta(meta).spec.can_wake is wakes
 
 
 def test_parking_needs_a_min_of_zero():

@@ -2,9 +2,9 @@
 
 import pytest
 
-from sherpa_py.policy.model import Policy
+from sherpa_py.decide.spec import Spec
 from sherpa_py.simulate.plant import Plant, Trace, replay
-from sherpa_py.simulate.run import snapshot_of
+from sherpa_py.simulate.run import observed
 
 
 def test_unserved_demand_is_the_area_above_capacity():
@@ -34,14 +34,14 @@ def test_the_controller_sees_pending_then_warming_then_serving():
     plant.scale(5)
     for now in (20, 30, 40, 60):
         plant.advance(now, 40)
-        snapshot = snapshot_of(Policy(warmup=30), plant)
-        census = snapshot.census
+        group = observed(Spec(min_count=1, max_count=9, warmup=30), plant)
+        census = group.census
         seen[now] = (
             census.pending,
             census.warming,
             census.cpu.answering,
             census.cpu.percent,
-            snapshot.deploying,
+            group.deploying,
         )
     assert seen == {
         20: (3, 0, 2, 100, True),

@@ -4,13 +4,14 @@ import pytest
 
 from devcluster.jobs import group, job, policy
 from devcluster.workers import following
+from sherpa_py.control import commands
 from sherpa_py.decide import wording
-from sherpa_py.decide.census import Phase
-from sherpa_py.decide.model import Override
-from sherpa_py.engine import commands, report, status
-from sherpa_py.nomad import model
+from sherpa_py.decide.group.census import Phase
+from sherpa_py.decide.limits import Override
 from sherpa_py.nomad.model import NomadError
+from sherpa_py.policy import jobs
 from sherpa_py.policy.model import GroupKey
+from sherpa_py.reporting import report
 from tests.support.fake_nomad import use
 from tests.support.timeline import QUERY, THRESHOLDS, Timeline, allocation
 from tests.support.virtual import WEB, standard
@@ -93,7 +94,7 @@ async def test_job_max_count_is_a_ceiling_until_it_is_raised(world):
     await world.run_for(1300)
     assert (nomad.counts(), world.reason()) == ([4], "at_max")
     assert "job_max_count" in world.sentence()
-    assert not world.term.facts.state.intents
+    assert not world.term.state.intents
     with pytest.raises(commands.RefusedError, match="job_max_count"):
         await commands.scale(world.term, WEB, "out", 1, {})
     nomad.scale = scale
@@ -105,22 +106,22 @@ async def test_a_pause_whose_job_was_purged_is_shown_and_can_be_ended(world):
     key = world.shop(2)
     await world.start()
     await commands.set_override(world.term, key.group(""), Override(world.now(), reason="migration"))
-    assert status.problems(world.term) == []
+    assert world.problems() == []
     world.nomad.purge(key)
     await world.run_for(20)
-    (problem,) = status.problems(world.term)
+    (problem,) = world.problems()
     assert 'pause of "shop"' in problem and "migration" in problem
     assert await commands.resume(world.term, key.group("")) == 1
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "reason"), [(model, "from_meta", "invalid_policy"), (report, "summary", "error")]
+    ("module", "name", "reason"), [(jobs, "from_meta", "invalid_policy"), (report, "summary", "error")]
 )
 async def test_whatever_one_jobs_text_or_report_raises_stays_with_it(
     world, monkeypatch, module, name, reason
 ):
     def choke(given, *more):
-        of_bad = given.get("sherpa_task") if module is model else given.snapshot and given.policy.task
+        of_bad = given.get("sherpa_task") if module is jobs else given.spec and given.spec.task
         return 1 / 0 if of_bad else real(given, *more)
 
     real = getattr(module, name)
@@ -130,7 +131,7 @@ async def test_whatever_one_jobs_text_or_report_raises_stays_with_it(
     world.nomad.usage = lambda allocation: use(95)
     await world.run_for(60)
     assert world.nomad.counts() == [2]
-    assert status.explanation(world.term, GroupKey("default", "bad", "web"))["Reason"] == reason
+    assert world.explain(GroupKey("default", "bad", "web"))["Reason"] == reason
     world.logs.clear()
 
 
@@ -168,6 +169,6 @@ def test_a_changed_target_keeps_no_reserve_from_the_old_one():
     group = Timeline(max_count=200, **QUERY)
     for step in range(360):
         group.step(200, need=100 if step // 6 % 2 else 50)
-    group.policy = Timeline(**QUERY | {"target_query_value": 50, "max_count": 200}).policy
+    group.spec = Timeline(**QUERY | {"target_query_value": 50, "max_count": 200}).spec
     assert group.step(200, need=100) == (2, "scale_in")
     assert wording.causes(group.decision)[0].need == 2

@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sherpa_py.decide.model import Kept, Override
-from sherpa_py.policy.parse import from_json, to_json
+from sherpa_py.decide.limits import Override
+from sherpa_py.decide.model import StoredState
+from sherpa_py.policy.parse import from_json
 from sherpa_py.store import tables
 from sherpa_py.store.backend import Member, StoreError
 from sherpa_py.store.consul import ConsulBackend
@@ -44,7 +45,7 @@ async def test_sherpa_042s_store_opens_whole_and_is_not_rewritten():
     values = old_store()
     state = await opened(values, "prod-main")
     assert (len(state.policies), len(state.events), len(state.latest), state.unreadable) == (3, 2, 2, {})
-    zeros = to_json(state.policies["default", "reports", "render"].policy)
+    zeros = state.policies["default", "reports", "render"].document
     assert (zeros["MinCount"], zeros["MaxCount"], zeros["Cooldown"]) == (2, 4, 180)
     assert values == old_store() | {"ext/format": b"1"}
 
@@ -55,12 +56,12 @@ async def test_format_1_opens_whole():
     state = await opened({key: json.dumps(value).encode() for key, value in stored.items()})
     odd = ("staging", "team/api:v2", "web:a")
     assert not state.unreadable
-    assert state.policies[odd].policy.target_cpu_percentage == 70
-    assert state.policies[odd].policy.min_count == 0
+    assert state.policies[odd].document["TargetCPUPercentage"] == 70
+    assert state.policies[odd].spec.min_count == 0
     assert state.latest[odd] == state.events[*odd, "e1"]
     assert state.latest[odd].Details.Count == 2
     assert state.intents[*WEB, "i1"] == Intent(1800000000.5, 2, 3, 41, 7, "API", {"reason": "sale"})
-    kept = Kept(3, 1799990000, 5, 1799990000, 1, 1799999000, 2, {"a1": 1799999900})
+    kept = StoredState(3, 1799990000, 5, 1799990000, 1, 1799999000, 2, {"a1": 1799999900})
     assert state.groups[WEB] == GroupRecord({"Enabled": True}, kept, ("http", "/drain"))
     assert state.groups["default", "old", "web"].gone_since == 1799000000
     assert state.pauses == {("", "", ""): Override(1800000000), (*WEB[:2], ""): Override(1, 2, "why")}
@@ -82,7 +83,7 @@ async def test_an_unreadable_value_is_reported_left_in_place_and_blocks_nothing_
     state = await opened(values)
     assert state.unreadable.keys() == broken.keys() - {"policies/shop/web"}
     assert "can't be read" in state.policies[WEB].problem
-    assert state.policies["default", "shop", "worker"].policy
+    assert state.policies["default", "shop", "worker"].spec
     assert broken.items() <= values.items()
 
 
@@ -90,7 +91,7 @@ async def test_a_policy_that_042_stored_under_a_slashed_job_can_be_replaced_and_
     values, name = {"policies/team/api/web": b'{"Enabled": true}'}, ("default", "team/api", "web")
     state = await opened(values)
     await state.write(state.policies.put(name, from_json({"MaxCount": 7})))
-    assert (await opened(values)).policies[name].policy.max_count == 7
+    assert (await opened(values)).policies[name].spec.max_count == 7
     await state.write(state.policies.drop(name))
     assert not (await opened(values)).policies
 

@@ -5,28 +5,29 @@ from itertools import pairwise
 
 import pytest
 
-from sherpa_py.decide.census import Census, Unknown, Usage
-from sherpa_py.decide.decision import decide
-from sherpa_py.decide.model import Memory, Snapshot
+from sherpa_py.decide.group.census import Census
+from sherpa_py.decide.model import ControllerState
+from sherpa_py.decide.readings import Unknown, Usage
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.policy.parse import from_json
 from sherpa_py.simulate.plant import Plant, Trace, replay
 from sherpa_py.simulate.run import simulate
+from tests.support.timeline import evaluate
 
 CPU = {"TargetCPUPercentage": 70}
 QUERY = {"TargetQuery": "sum(rate(requests[1m]))", "TargetQueryValue": 100}
 
 
 def policy_of(**fields):
-    return from_json({"MinCount": 1, "MaxCount": 200, **fields}).policy
+    return from_json({"MinCount": 1, "MaxCount": 200, **fields}).spec
 
 
 def follow(policy, count, demand, seconds, interval=10, startup=1, noise=0.0, seed=0, cap=None):
     """The (time, count) steps under `demand(time)`, in allocations at the target. CPU may pass 100%."""
-    memory, dice = Memory(), random.Random(seed)
+    state, dice = ControllerState(), random.Random(seed)
 
     def rule(plant):
-        nonlocal memory
+        nonlocal state
         ready, load = plant.serving_for(policy.warmup), demand(plant.now)
         cpu = 70 * load / max(plant.serving, 1) * dice.uniform(1 - noise, 1 + noise)
         cpu = min(cpu, cap or cpu)
@@ -38,10 +39,10 @@ def follow(policy, count, demand, seconds, interval=10, startup=1, noise=0.0, se
             warming=plant.serving - ready,
             startup=startup,
         )
-        queries = {policy.target_query: 100 * load}
-        snapshot = Snapshot(plant.count, census, queries, plant.last_scaled, deploying=plant.locked)
-        decision, memory = decide(policy, snapshot, memory, plant.now)
-        return decision.count
+        facts = {"last_scaled": plant.last_scaled, "deploying": plant.locked}
+        evaluation = evaluate(policy, state, plant.now, plant.count, census, 100 * load, **facts)
+        state = evaluation.state
+        return evaluation.decision.count
 
     return replay(Trace((0, seconds), (0, 0)), Plant(count, 1, startup, 0), rule, interval).counts
 
@@ -54,9 +55,8 @@ def once(policy, count, cpu=None, memory=None, total=None, **census):
     usage = [
         Unknown("not read") if p is None else Usage(p, p, census.get("serving", count)) for p in (cpu, memory)
     ]
-    queries = {} if total is None else {policy.target_query: total}
-    snapshot = Snapshot(count, Census(census.pop("serving", count), *usage, **census), queries)
-    return decide(policy, snapshot, Memory(), 0)[0]
+    census = Census(census.pop("serving", count), *usage, **census)
+    return evaluate(policy, ControllerState(), 0, count, census, total).decision
 
 
 @pytest.mark.parametrize("interval", [1, 2, 5, 10])

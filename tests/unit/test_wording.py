@@ -1,26 +1,26 @@
 import pytest
 
-from sherpa_py.decide.census import Allocation, Census, Phase, Unknown
-from sherpa_py.decide.model import (
-    CPU,
-    Bounds,
-    Check,
-    Decision,
-    Evaluation,
-    Kept,
-    Memory,
-    Override,
-    Role,
-    Shortage,
-    Snapshot,
-)
+from sherpa_py.decide.limits import Bounds
+from sherpa_py.decide.model import Decision, Evaluation
+from sherpa_py.decide.readings import Unknown
 from sherpa_py.decide.reasons import Reason
-from sherpa_py.decide.wording import sentence, summary
-from sherpa_py.support.text import printable
+from sherpa_py.decide.spec import Vote
+from sherpa_py.decide.wording import summary
+from sherpa_py.policy.parse import from_json
+from sherpa_py.support.text import printable, sentence
 
-HOT = {"checks": (Check(CPU, Role.OUT, 95.2, 70, True, 4),)}
-IDLE = {"checks": (Check(CPU, Role.TARGET, 20, 70, True, 2, 2),)}
-BUSY = Allocation("1234abcd-0000", 2, "node", Phase.RUNNING, 0, ())
+QUEUE = {
+    "Enabled": True,
+    "Query": "q",
+    "ComparisonOperator": "less-than",
+    "ComparisonValue": 5,
+    "Action": "scale-in",
+}
+ABOVE, SHORT, TARGET = from_json(
+    {"ScaleOutCPUPercentageThreshold": 70, "ExternalChecks": {"queue": QUEUE}, "TargetCPUPercentage": 70}
+).spec.rules
+HOT = {"votes": (Vote(ABOVE, 95.2, True, 4),)}
+IDLE = {"votes": (Vote(TARGET, 20, True, 2, 2),)}
 UNTIL = "1970-01-01 00:10:00 UTC"
 WHY_OUT = "CPU is 95%, above the scale-out threshold of 70%"
 NO_ROOM = "2 allocations can't be placed (memory exhausted on 3 nodes)"
@@ -31,7 +31,12 @@ SENTENCES = {
     "scale_in": (2, 2, IDLE, "Scaling in from 3 to 2: CPU is 20% against a target of 70%, which needs 2."),
     "below_floor": (5, 5, {}, "Raising the count from 3 to 5, the floor set by a pin."),
     "above_ceiling": (2, 2, {}, "Lowering the count from 3 to 2: the ceiling is 2, set by the policy's max."),
-    "retry_placement": (3, 3, {}, f"Asking again for 3 after the scale-out's deployment failed: {NO_ROOM}."),
+    "retry_placement": (
+        3,
+        3,
+        {"detail": NO_ROOM},
+        f"Asking again for 3 after the scale-out's deployment failed: {NO_ROOM}.",
+    ),
     "steady": (3, 3, {}, "Staying at 3: no check or target applies."),
     "at_min": (3, 3, {}, "Staying at 3: load is low, but that is the floor set by a pin."),
     "disabled": (3, 3, {"detail": "the policy is disabled"}, "Not scaling: the policy is disabled."),
@@ -44,11 +49,16 @@ SENTENCES = {
     "draining": (
         3,
         2,
-        {"waiting_for": BUSY},
+        {"detail": "allocation 1234abcd (index 2) has been busy since 1970-01-01 00:01:00 UTC"},
         "Waiting to go from 3 to 2: allocation 1234abcd (index 2) has been busy since "
         f"1970-01-01 00:01:00 UTC, and has until {UNTIL}.",
     ),
-    "paused": (3, 4, {}, 'Staying at 3: scaling is paused until it is resumed ("{migration}").'),
+    "paused": (
+        3,
+        4,
+        {"detail": 'until it is resumed ("{migration}")'},
+        'Staying at 3: scaling is paused until it is resumed ("{migration}").',
+    ),
     "dry_run": (3, 4, HOT, f"Dry run: it would go from 3 to 4, because {WHY_OUT}."),
     "at_max": (3, 4, HOT, f"Overloaded at 3, the ceiling set by the policy's max: {WHY_OUT}."),
     "above_max": (
@@ -61,12 +71,12 @@ SENTENCES = {
     "no_data": (
         3,
         3,
-        {"checks": (Check("queue", Role.IN, Unknown("the result is empty"), 5, external=True),)},
+        {"votes": (Vote(SHORT, Unknown("the result is empty")),)},
         'Staying at 3 for lack of data: the check "queue" is unknown (the result is empty).',
     ),
     "memory_not_falling": (3, 3, {}, "Staying at 3: two scale-outs in a row have not lowered memory use."),
     "failing": (3, 3, {}, f"Staying at 3: some allocations are failing; the next try is at {UNTIL}."),
-    "unplaced": (3, 3, {}, f"Staying at 3: {NO_ROOM}; the next try is at {UNTIL}."),
+    "unplaced": (3, 3, {"detail": NO_ROOM}, f"Staying at 3: {NO_ROOM}; the next try is at {UNTIL}."),
     "failed_release": (
         3,
         4,
@@ -87,14 +97,7 @@ SENTENCES = {
 def test_every_reason_has_its_sentence(reason):
     count, wanted, fields, expected = SENTENCES[reason]
     decision = Decision(count, reason, 3, wanted, Bounds(5, 2, floor_by="a pin"), until=600, **fields)
-    snapshot = Snapshot(
-        3,
-        Census(3, Unknown(""), Unknown("")),
-        shortage=Shortage(2, "memory exhausted on 3 nodes"),
-        pause=Override(0, reason="{migration}"),
-    )
-    memory = Memory(Kept(waiting={BUSY.id: 60}))
-    assert summary(Evaluation(100, decision, memory, None, snapshot)) == expected
+    assert summary(Evaluation(100, decision)) == expected
 
 
 def test_a_clause_becomes_a_sentence_without_changing_a_key():

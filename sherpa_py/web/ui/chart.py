@@ -9,21 +9,16 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from sherpa_py.charts.panel import SHAPES, Band, Label, Line, Span, panel
-from sherpa_py.engine.report import Report
-from sherpa_py.policy.model import Policy
+from sherpa_py.decide.spec import Role
+from sherpa_py.reporting.history import Point
+from sherpa_py.reporting.report import Report
 from sherpa_py.store.records import COMPLETED, Event
 from sherpa_py.support.text import plural
 from sherpa_py.web.ui.render import clock
 
 SHORTEST_SPAN = 60
 MOST_TIPS = 100
-
-
-class Point(NamedTuple):
-    at: float
-    allocations: int | None = None
-    cpu: float | None = None
-    memory: float | None = None
+_WORDS = {Role.OUT: "out above", Role.TARGET: "target", Role.IN: "in below"}
 
 
 class Chart(NamedTuple):
@@ -34,21 +29,19 @@ class Chart(NamedTuple):
 
 
 def draw(report: Report, events: Sequence[Event], now: float, period: float) -> Chart | None:
-    policy, bounds = report.evaluation.policy, report.evaluation.decision.bounds
-    points = [Point(*point) for point in report.history.points()]
-    limits = list(_thresholds(policy)) if policy else []
-    return chart(points, limits, [bounds.floor, bounds.ceiling] if bounds else [], events, now, period)
-
-
-def _thresholds(policy: Policy) -> Iterator[Label]:
-    for resource, name in (("cpu", "CPU"), ("memory", "memory")):
-        for words, key in (
-            ("out above", f"scale_out_{resource}_percentage_threshold"),
-            ("target", f"target_{resource}_percentage"),
-            ("in below", f"scale_in_{resource}_percentage_threshold"),
-        ):
-            if value := getattr(policy, key):
-                yield Label(value, f"{name} {words} {value:g}%", resource)
+    spec, bounds = report.evaluation.spec, report.evaluation.decision.bounds
+    limits = [
+        Label(
+            r.strategy.limit,
+            f"{r.title} {_WORDS[r.strategy.role]} {r.shown(r.strategy.limit)}",
+            r.signal.query,
+        )
+        for r in (spec.rules if spec else ())
+        if r.signal.own
+    ]
+    return chart(
+        report.history.points(), limits, [bounds.floor, bounds.ceiling] if bounds else [], events, now, period
+    )
 
 
 def chart(

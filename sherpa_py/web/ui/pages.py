@@ -3,18 +3,20 @@
 from collections.abc import Awaitable, Callable, Iterable
 from functools import wraps
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from sherpa_py.decide.wording import sentence
-from sherpa_py.engine import commands, status
-from sherpa_py.engine.term import Term
+from sherpa_py.control import commands
+from sherpa_py.control.term import Term
 from sherpa_py.policy.model import GroupKey
+from sherpa_py.reporting import status
 from sherpa_py.store.records import COMPLETED, FROM_AUTOSCALER, Event, Name, group_of
+from sherpa_py.support.text import sentence
 from sherpa_py.web import context
 from sherpa_py.web.context import ReplyError
+from sherpa_py.web.operating import explanation
 from sherpa_py.web.ui.chart import draw
 from sherpa_py.web.ui.render import HEADERS, page_of, render
 
@@ -68,31 +70,27 @@ async def static(request: web.Request) -> web.StreamResponse:
 @_page
 async def fleet(request: web.Request, term: Term) -> web.Response:
     # Only the rows on the page are put into words, since that is most of the work.
-    everything = [watched.report for watched in term.groups.values()]
-    words, facts = _words(request), term.facts
-    found = [
-        report
-        for report in everything
-        if _matches(words, report.key.namespace, report.key.label, report.evaluation.decision.reason)
-    ]
-    found.sort(key=lambda report: (not report.troubled, report.key))
+    overview, words = term.overview(), _words(request)
+    everything = overview.reports
+    found = [r for r in everything if _matches(words, r.key.namespace, r.key.label, r.reason)]
+    found.sort(key=status.trouble_first)
     subsets = {
         "": found,
         "trouble": [report for report in found if report.troubled],
-        "paused": [report for report in found if facts.pause(report.key)],
-        "pinned": [report for report in found if facts.pin(report.key)],
+        "paused": [report for report in found if report.pause],
+        "pinned": [report for report in found if report.pin],
     }
     show = request.query.get("show", "") if request.query.get("show") in subsets else ""
     page = page_of(request, subsets[show])
     return render(
         request,
         "fleet.html",
-        page=page._replace(rows=[_with_marks(term, status.row(term, report)) for report in page.rows]),
+        page=page._replace(rows=[(report, status.row(report)) for report in page.rows]),
         show=show,
         counts={name: len(rows) for name, rows in subsets.items()},
         groups=len(everything),
         troubled=sum(report.troubled for report in everything),
-        loaded=facts.fleet.loaded,
+        loaded=overview.loaded,
     )
 
 
@@ -105,8 +103,9 @@ async def group(request: web.Request, term: Term) -> web.Response:
     return render(
         request,
         "group.html",
-        row=_with_marks(term, status.explanation(term, key)),
-        chart=draw(report, [event for _, event in events], term.facts.now(), term.pace.period),
+        report=report,
+        row=explanation(term, key),
+        chart=draw(report, [event for _, event in events], term.now(), term.pace.period),
         events=len(events),
     )
 
@@ -146,20 +145,8 @@ def _searched(name: Name, event: Event) -> tuple[str, ...]:
     return name[0], f"{name[1]}:{name[2]}", event.ID, event.Status, *(event.Meta or {}).values()
 
 
-def _with_marks(term: Term, row: dict[str, Any]) -> dict[str, Any]:
-    key = GroupKey(row["Namespace"], row["Job"], row["Group"])
-    policy = term.facts.source(key).parsed.policy
-    return row | {
-        "Key": key,
-        "Pause": term.facts.pause(key),
-        "Pin": term.facts.pin(key),
-        "DryRun": bool(policy and term.facts.as_run(policy).dry_run),
-        "Sampled": bool(policy and policy.enabled and policy.needs_stats),
-    }
-
-
 def _newest_first(term: Term, only: GroupKey | None) -> list[tuple[Name, Event]]:
-    events = [entry for entry in term.facts.state.events.items() if not only or entry[0][:3] == only]
+    events = [entry for entry in term.state.events.items() if not only or entry[0][:3] == only]
     return sorted(events, key=lambda entry: -entry[1].Time)
 
 
@@ -170,7 +157,7 @@ def _event_rows(term: Term, events: Iterable[tuple[Name, Event]]) -> list[EventR
             event,
             done=event.Status == COMPLETED,
             automatic=event.Source == FROM_AUTOSCALER,
-            has_page=group_of(name).job_key in term.facts.fleet.jobs,
+            has_page=bool(term.keys(group_of(name).job_key)),
         )
         for name, event in events
     ]

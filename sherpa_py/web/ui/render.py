@@ -13,9 +13,8 @@ from markupsafe import Markup
 from sherpa_py import __version__
 from sherpa_py.decide import wording
 from sherpa_py.decide.reasons import ACTIONS, Reason
-from sherpa_py.engine import status
-from sherpa_py.engine.facts import EVERYTHING
-from sherpa_py.support.text import duration, moment, plural, printable
+from sherpa_py.reporting import status
+from sherpa_py.support.text import duration, moment, plural, printable, sentence
 from sherpa_py.web.context import ENGINE
 
 PAGE_SIZE = 50
@@ -55,17 +54,15 @@ def page_of(request: web.Request, rows: Sequence[Any]) -> Page:
 
 def render(request: web.Request, template: str, code: int = 200, **values: object) -> web.Response:
     engine = request.app[ENGINE]
-    term = engine.term
-    problems = status.problems(term) if term else []
-    if engine.stuck:
-        problems.append(wording.sentence(engine.stuck))
+    overview = engine.term.overview() if engine.term else None
+    problems = [*(overview.problems if overview else ()), *map(sentence, filter(None, [engine.stuck]))]
     html = _templates.get_template(template).render(
         path=request.path,
         query=request.query,
         now=engine.now(),
         settings=engine.settings,
         problems=problems,
-        all_paused=term and term.facts.pause(EVERYTHING),
+        all_paused=overview and overview.all_paused,
         **values,
     )
     return web.Response(status=code, text=html, content_type="text/html", headers=HEADERS)
@@ -81,8 +78,8 @@ def _link(path: str, **query: object) -> str:
     return f"{path}?{given}" if given else path
 
 
-def _tone(row: dict[str, Any]) -> str:
-    return "trouble" if row["Trouble"] else _TONES.get(row["Reason"], "waiting")
+def _tone(row: status.GroupStatus) -> str:
+    return "trouble" if row.Trouble else _TONES.get(row.Reason, "waiting")
 
 
 def _ago(seconds: float) -> str:

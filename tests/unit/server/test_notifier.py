@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sherpa_py.engine.notifier import Notifier
+from sherpa_py.reporting.notifier import Notifier
 
 NOW = 1_800_000_000  # Friday 15 January 2027, 08:00 UTC
 

@@ -1,0 +1,1 @@
+"""Who leads, when each target is evaluated, and the one way in which a count is changed."""

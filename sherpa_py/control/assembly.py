@@ -1,0 +1,59 @@
+"""Puts an engine together. The kinds of target are listed here."""
+
+from collections.abc import Sequence
+
+import aiohttp
+
+from sherpa_py.control.gate import Gate
+from sherpa_py.control.leadership import Engine
+from sherpa_py.control.settings import EngineSettings
+from sherpa_py.control.term import Term
+from sherpa_py.nomad.calls import NomadCalls
+from sherpa_py.nomad.feeds import NomadFeeds
+from sherpa_py.policy.resolver import PolicySource, Resolver, policy_sources
+from sherpa_py.reporting.metrics import EngineCollector
+from sherpa_py.reporting.notifier import Notifier
+from sherpa_py.reporting.reporter import Reporter
+from sherpa_py.reporting.telemetry import Telemetry
+from sherpa_py.signals.sources import Sources
+from sherpa_py.store.backend import Backend
+from sherpa_py.store.state import State
+from sherpa_py.support.clock import SteadyClock
+from sherpa_py.targets.base import Inbox
+from sherpa_py.targets.group.drain import Drainer
+from sherpa_py.targets.group.fleet import Fleet
+from sherpa_py.targets.group.overflow import Overflow
+from sherpa_py.targets.group.sampler import Sampler
+from sherpa_py.targets.group.target import Groups
+
+
+def assemble(
+    settings: EngineSettings,
+    nomad: NomadCalls,
+    feeds: NomadFeeds,
+    backend: Backend,
+    sources: Sources,
+    drain_session: aiohttp.ClientSession,
+    notifier: Notifier,
+    telemetry: Telemetry,
+    now: SteadyClock,
+    more_policies: Sequence[PolicySource] = (),
+) -> Engine:
+    inbox = Inbox()
+    fleet = Fleet(nomad, feeds, inbox, settings.interval)
+    sampler = Sampler(feeds, fleet.doubt)
+
+    def new_term(state: State) -> Term:
+        gate = Gate(backend.leads, state, settings.dry_run, now)
+        reporter = Reporter(notifier, telemetry, settings.interval)
+        policies = policy_sources(state.policies, settings.api_policies, settings.meta_policies)
+        resolver = Resolver([*policies, *more_policies], settings.dry_run)
+        drainer = Drainer(drain_session, gate.allows_drain, settings.interval)
+        groups = Groups(
+            fleet, resolver, sampler, drainer, Overflow(fleet, resolver, reporter.reports, now), now
+        )
+        return Term(settings, state, gate, [groups], sources, reporter, inbox, now)
+
+    engine = Engine(settings, fleet, backend, notifier, telemetry, new_term, now)
+    telemetry.registry.register(EngineCollector(engine.vitals, telemetry))
+    return engine

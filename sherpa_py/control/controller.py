@@ -1,0 +1,199 @@
+"""One target's evaluation: collect, decide, act, and store what must outlast this leader.
+
+Deciding changes no state, so the actuator can have it repeated on a fresh read just before a write. Only the
+last decision's state is carried to the next evaluation.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from math import inf
+
+from msgspec.structs import replace
+
+from sherpa_py.control.actuator import Actuator, CallFailedError, Step
+from sherpa_py.control.gate import Gate
+from sherpa_py.control.pace import Pace
+from sherpa_py.control.settings import EngineSettings
+from sherpa_py.decide.model import ControllerState, Decision, Evaluation, StoredState, Window
+from sherpa_py.decide.readings import Answer, Unknown
+from sherpa_py.decide.reasons import Reason
+from sherpa_py.decide.spec import Signal, Spec
+from sherpa_py.decide.wording import causes, summary
+from sherpa_py.policy.resolver import MetaPolicies, Resolved
+from sherpa_py.signals.sources import Sources, read_all
+from sherpa_py.store.backend import StoreError
+from sherpa_py.store.records import FROM_AUTOSCALER, GroupRecord
+from sherpa_py.store.state import State
+from sherpa_py.support.tasks import Clock, backoff, monotonic
+from sherpa_py.targets.base import BlockedError, Revision, Target
+
+LONGEST_BACKOFF = 120
+NO_POLICY = "the group has no policy"
+
+
+class Controller:
+    def __init__(
+        self,
+        target: Target,
+        settings: EngineSettings,
+        store: State,
+        sources: Sources,
+        gate: Gate,
+        actuator: Actuator,
+        pace: Pace,
+        now: Clock,
+    ) -> None:
+        self.target, self._key = target, target.key
+        self._settings, self._store, self._sources = settings, store, sources
+        self._gate, self._actuator, self._pace, self._now = gate, actuator, pace, now
+        self._record = store.groups.get(self._key, GroupRecord())
+        self._state = ControllerState(_not_after(self._record.kept, now()))
+        self._failures, self._retry_at = 0, -inf
+        self._failed: BlockedError | None = None
+        self._scalings_read_at: Revision | Unknown | None = None
+
+    def forget_readings(self) -> None:
+        """After a gap in the watching, nothing is known to have been low, so no drain goes on either."""
+        self._state = _undrained(ControllerState(self._state.stored))
+
+    async def evaluate(self) -> Evaluation:
+        with self._pace.deciding(self._key.job_key):
+            readings = await self._collect(self._active(self.target.policy()))
+            await self._pace.join_batch()
+            evaluation = await self._decide(readings)
+        if evaluation.decision.acts:
+            evaluation = await self._act(evaluation, readings)
+        self._state = evaluation.state
+        await self._keep(evaluation)
+        return evaluation
+
+    def _active(self, policy: Resolved) -> Spec | None:
+        return policy.running if self._settings.autoscale else None
+
+    async def _collect(self, spec: Spec | None) -> Mapping[Signal, Answer]:
+        if spec and spec.queries:
+            return (
+                await asyncio.gather(
+                    read_all(self._sources, spec.queries), self.target.collect(spec, self._state.stored)
+                )
+            )[0]
+        await self.target.collect(spec, self._state.stored)
+        return {}
+
+    async def _decide(self, readings: Mapping[Signal, Answer]) -> Evaluation:
+        policy = self.target.policy()
+        if not (spec := self._active(policy)):
+            return self._left_alone(policy)
+        try:
+            seen = await self.target.observe(spec, self._state.stored)
+        except BlockedError as error:
+            held = self.hold(error.reason, error.detail)
+            return replace(held, state=_undrained(held.state))  # the load may have returned unseen
+        constraints, now = self._gate.constraints(self._key, spec, seen), self._now()
+        decision, state = self.target.decide(spec, seen, readings, constraints, self._state, now)
+        return Evaluation(now, decision, state, spec, seen)
+
+    def _left_alone(self, policy: Resolved) -> Evaluation:
+        spec = policy.parsed.spec
+        if isinstance(unread := self.target.revision(), Unknown):
+            return self.hold(Reason.NOMAD_FAILED if unread.cause else Reason.PENDING, unread.cause)
+        if policy.parsed.faults:
+            held = self.hold(Reason.INVALID_POLICY, policy.parsed.problem)
+        elif not spec or not spec.enabled:
+            held = self.hold(Reason.DISABLED, "the policy is disabled" if spec else NO_POLICY)
+        elif policy.unscalable:
+            held = self.hold(Reason.NOT_SCALABLE, policy.unscalable)
+        else:
+            held = self.hold(Reason.DISABLED, "the server runs with --autoscaler-enabled=false")
+        return replace(held, state=ControllerState())
+
+    def hold(self, reason: Reason, detail: str = "") -> Evaluation:
+        """An evaluation that got no readings."""
+        revision = self.target.revision()
+        count = revision.count if isinstance(revision, Revision) else 0
+        decision, state = (
+            Decision(count, reason, count, count, detail=detail),
+            replace(self._state, lowest=Window()),
+        )
+        return Evaluation(self._now(), decision, state, counted=isinstance(revision, Revision))
+
+    async def _act(self, evaluation: Evaluation, readings: Mapping[Signal, Answer]) -> Evaluation:
+        if self._failed and monotonic() < self._retry_at:
+            return _blocked(evaluation, self._failed)
+        if evaluation.spec and evaluation.spec.dry_run and self._scalings_read_at == self.target.revision():
+            return _blocked(evaluation, BlockedError(Reason.DRY_RUN))  # as the gate would, after three reads
+        if evaluation.decision.count < evaluation.decision.previous:
+            await self._pace.let_siblings_decide(self._key.job_key)
+
+        async def plan() -> Step | None:
+            nonlocal evaluation
+            evaluation, self._scalings_read_at = await self._decide(readings), self.target.revision()
+            return _step(evaluation) if evaluation.decision.acts else None
+
+        try:
+            await self._actuator.scale(self.target, plan)
+        except BlockedError as error:
+            if isinstance(error, CallFailedError):
+                self._failures += 1
+                pause = backoff(self._failures, LONGEST_BACKOFF, self._settings.interval)
+                self._failed, self._retry_at = error, monotonic() + pause
+            return _blocked(evaluation, error)
+        self._failures, self._failed = 0, None
+        return evaluation
+
+    async def _keep(self, evaluation: Evaluation) -> None:
+        if isinstance(self.target.revision(), Unknown):
+            return
+        stored, policy, before = evaluation.state.stored, self.target.policy(), self._record
+        spec = policy.parsed.spec
+        document = policy.parsed.document if policy.origin is MetaPolicies.origin else None
+        record = GroupRecord(
+            document, stored, spec.drain_at if stored.waiting and spec and not spec.dry_run else None
+        )
+        in_store = self._store.groups.get(self._key, GroupRecord())
+        if record == before == in_store:
+            return
+        # No drain starts that a successor would not know of, nor does its timeout run.
+        known = before.kept.waiting if record.drain_at == before.drain_at else {}
+        going_on = replace(stored, waiting={name: at for name, at in stored.waiting.items() if name in known})
+        self._record = replace(before, kept=going_on)
+        await self.target.follow(self._record)
+        try:
+            if record != in_store:
+                await self._store.write(self._store.groups.put(self._key, record))
+        except StoreError:
+            self._state = replace(self._state, stored=going_on)  # the next evaluation tries again
+            return
+        self._record = record
+        await self.target.follow(record)
+
+
+def _not_after(stored: StoredState, now: float) -> StoredState:
+    """A wait that another clock began in the future would otherwise last until then."""
+    waiting = {name: min(since, now) for name, since in stored.waiting.items()}
+    return replace(
+        stored, waiting=waiting, unplaced_since=stored.unplaced_since and min(stored.unplaced_since, now)
+    )
+
+
+def _undrained(state: ControllerState) -> ControllerState:
+    return replace(state, stored=replace(state.stored, waiting={}))
+
+
+def _blocked(evaluation: Evaluation, error: BlockedError) -> Evaluation:
+    decision = evaluation.decision
+    held = replace(
+        decision, count=decision.previous, wanted=decision.count, reason=error.reason, detail=error.detail
+    )
+    return replace(evaluation, decision=held)
+
+
+def _step(evaluation: Evaluation) -> Step:
+    decision = evaluation.decision
+    meta = {"reason": decision.reason.value}
+    for vote in causes(decision):
+        name, limit = vote.rule.name, vote.rule.strategy.limit
+        meta |= {f"{name}-value": f"{vote.value:.2f}", f"{name}-threshold": f"{limit:.2f}"}
+    if decision.timed_out:
+        meta["drain-timeout"] = "an allocation was still busy when the drain timed out"
+    return Step(decision.count, FROM_AUTOSCALER, f"Sherpa: {summary(evaluation)}", meta)

@@ -1,0 +1,44 @@
+"""Removes what the store no longer needs."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from sherpa_py.policy.model import GroupKey
+from sherpa_py.store.records import GroupRecord
+from sherpa_py.store.state import State
+from sherpa_py.store.tables import Edit
+
+SKEW = 60  # seconds by which servers' clocks may differ without that being mended
+
+
+async def tidy(state: State, exists: Mapping[GroupKey, bool], retention: float, now: float) -> None:
+    """`exists` covers the targets that have a record and no loop."""
+    await state.write(*_expired(state, retention, now), *_departed(state, exists, retention, now))
+
+
+def _expired(state: State, retention: float, now: float) -> Iterator[Edit]:
+    oldest = (now - retention) * 1e9
+    yield from (state.events.drop(name) for name, event in state.events.items() if event.Time < oldest)
+    for table in (state.pauses, state.pins):
+        for name, override in table.items():
+            if not override.lasts(now):
+                yield table.drop(name)
+            elif override.until and override.since > now + SKEW:
+                # It was set by a clock that ran ahead. It lasts as long as was asked, from now.
+                yield table.put(
+                    name, replace(override, since=now, until=now + override.until - override.since)
+                )
+
+
+def _departed(state: State, exists: Mapping[GroupKey, bool], retention: float, now: float) -> Iterator[Edit]:
+    """A target's latest event is kept for good, unless the target itself has been gone for the retention."""
+    for key, there in exists.items():
+        record = state.groups[key]
+        gone_since = None if there else min(record.gone_since or now, now)
+        if key not in state.latest:
+            yield state.groups.drop(key)
+        elif gone_since and now - gone_since > retention:
+            yield from (state.groups.drop(key), state.latest.drop(key))
+        elif record != GroupRecord(gone_since=gone_since):
+            yield state.groups.put(key, GroupRecord(gone_since=gone_since))

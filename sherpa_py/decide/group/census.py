@@ -1,0 +1,239 @@
+"""From allocations and their samples to what a group has and how hard it works."""
+
+from collections.abc import Iterable, Mapping
+from enum import Enum, auto
+from math import inf
+from statistics import median
+
+from msgspec import Struct
+
+from sherpa_py.decide.readings import Unknown, Usage
+from sherpa_py.decide.spec import CPU, MEMORY, Signal, Spec
+
+STARTING_LIMIT = 300
+RECOVERED_AFTER = 30  # how long an allocation that kept restarting must run before it counts again
+SILENCE_LIMIT = 600
+LONGEST_STARTUP = 600
+
+
+class Phase(Enum):
+    PENDING = auto()
+    RUNNING = auto()
+    FAILED = auto()  # and not replaced yet
+    MIGRATING = auto()
+
+
+class Task(Struct, frozen=True, gc=False):
+    name: str
+    cpu: int  # reserved MHz
+    memory: int  # reserved bytes
+    lasting: bool  # a main task or a sidecar, as opposed to one that runs once
+    pending: bool
+    running: bool
+    started_at: float  # this and restarts are on the client's clock
+    restarts: tuple[float, ...] = ()
+
+
+class Allocation(Struct, frozen=True, gc=False):
+    """An allocation that fills, or just filled, one of its group's places."""
+
+    id: str
+    index: int
+    node: str
+    phase: Phase
+    created_at: float
+    tasks: tuple[Task, ...]
+    ports: tuple[tuple[str, str, int], ...] = ()  # label, host, port
+    job_version: int | None = None  # events don't carry it
+
+
+class TaskSample(Struct, frozen=True, gc=False):
+    cpu: float | Unknown
+    memory: float | Unknown
+    taken_at: float  # on the client's clock
+
+
+class Sample(Struct, frozen=True, gc=False):
+    """An allocation's fresh task samples."""
+
+    tasks: Mapping[str, TaskSample]
+
+
+class LeftOut(Struct, frozen=True, gc=False):
+    allocation: Allocation
+    kind: str  # starting, failing, migrating, silent or absent
+    why: str
+
+
+class Census(Struct, frozen=True):
+    serving: int  # running and past warm-up
+    cpu: Usage | Unknown
+    memory: Usage | Unknown
+    pending: int = 0
+    warming: int = 0
+    failing: int = 0
+    startup: float = 0  # seconds from placement until the tasks run
+    left_out: tuple[LeftOut, ...] = ()
+    allocations: tuple[Allocation, ...] = ()
+    cpu_by_allocation: Mapping[str, float] = {}
+
+    @property
+    def starting(self) -> int:
+        return self.pending + self.warming
+
+    @property
+    def readings(self) -> dict[Signal, Usage | Unknown]:
+        return {CPU: self.cpu, MEMORY: self.memory}
+
+
+NONE_SERVING = Unknown("no allocation is running and past its warm-up")
+_NOT_SAMPLED = Unknown("not sampled")
+_STALE = Unknown("a running task has no fresh sample")
+
+
+class _Share(Struct, frozen=True, gc=False):
+    """An allocation's use and reservation of one resource."""
+
+    allocation: Allocation
+    used: float | Unknown
+    reserved: int
+
+
+def take_census(
+    spec: Spec,
+    allocations: Iterable[Allocation],
+    samples: Mapping[str, Sample | Unknown],
+    silent_since: Mapping[str, float],
+    now: float,
+) -> tuple[Census, dict[str, float]]:
+    """Also returns since when each allocation has been silent, for the next call."""
+    allocations = tuple(allocations)
+    cpu: list[_Share] = []
+    memory: list[_Share] = []
+    left_out: list[LeftOut] = []
+    startups = []
+    counts = dict.fromkeys(("pending", "warming", "failing", "migrating"), 0)
+    for allocation in allocations:
+        sample = samples.get(allocation.id, _NOT_SAMPLED)
+        tasks = [t for t in allocation.tasks if spec.task in (None, t.name)]
+        if excuse := _not_serving(spec, allocation, tasks, sample, now):
+            state, why = excuse
+            counts[state] += 1
+            left_out.append(
+                LeftOut(allocation, "starting" if state in ("pending", "warming") else state, why)
+            )
+            continue
+        cpu_share, memory_share = _shares(allocation, tasks, sample)
+        cpu.append(cpu_share)
+        memory.append(memory_share)
+        if not any(task.restarts for task in tasks):
+            startups.append(max(task.started_at for task in tasks) - allocation.created_at)
+
+    silent: dict[str, LeftOut] = {}
+    census = Census(
+        serving=len(cpu),
+        cpu=_usage(spec, CPU, cpu, silent_since, silent, now),
+        memory=_usage(spec, MEMORY, memory, silent_since, silent, now),
+        pending=counts["pending"],
+        warming=counts["warming"],
+        failing=counts["failing"],
+        startup=min(max(median(startups), 0), LONGEST_STARTUP) if startups else 0,
+        left_out=(*left_out, *(silent.values() if spec.needs_stats else ())),
+        allocations=allocations,
+        cpu_by_allocation={
+            share.allocation.id: 100 * share.used / share.reserved
+            for share in (cpu if spec.busy_above else ())
+            if not isinstance(share.used, Unknown)
+        },
+    )
+    return census, {name: silent_since.get(name, now) for name in silent}
+
+
+def _not_serving(
+    spec: Spec, allocation: Allocation, tasks: list[Task], sample: Sample | Unknown, now: float
+) -> tuple[str, str] | None:
+    if allocation.phase is Phase.MIGRATING:
+        return "migrating", "it is leaving a draining node"
+    if allocation.phase is Phase.FAILED:
+        return "failing", "it failed and has not been replaced"
+    # Task times are on the client's clock, so a sample's time is the better "now" for them.
+    there = now
+    if isinstance(sample, Sample):
+        for taken in sample.tasks.values():
+            there = taken.taken_at
+    lasting = [task for task in tasks if task.lasting] or tasks
+    running = [task.started_at for task in lasting if task.running]
+    up = running and allocation.phase is Phase.RUNNING and not any(task.pending for task in lasting)
+    up_for = there - max(running) if up else -inf
+    restarting = any(t.restarts and sum(there - at < STARTING_LIMIT for at in t.restarts) > 1 for t in tasks)
+    if restarting and up_for < max(spec.warmup, RECOVERED_AFTER):
+        return "failing", "it keeps restarting"
+    if up and (not spec.warmup or up_for >= spec.warmup):
+        return None
+    if up:
+        return "warming", "it is warming up"
+    began = max([allocation.created_at, *(at for task in tasks for at in task.restarts)])
+    if now - began > STARTING_LIMIT:
+        return "failing", "it is still starting after five minutes"
+    return "pending", "it is starting"
+
+
+def _shares(allocation: Allocation, tasks: list[Task], sample: Sample | Unknown) -> tuple[_Share, _Share]:
+    cpu: float | Unknown = 0.0
+    memory: float | Unknown = 0.0
+    cpu_reserved = memory_reserved = 0
+    for task in tasks:
+        if not task.running:
+            continue
+        cpu_reserved += task.cpu
+        memory_reserved += task.memory
+        if isinstance(sample, Unknown):
+            cpu = memory = sample
+        elif taken := sample.tasks.get(task.name):
+            cpu, memory = _add(cpu, taken.cpu), _add(memory, taken.memory)
+        else:
+            cpu = memory = _STALE
+    if not (cpu_reserved and memory_reserved):
+        cpu = memory = Unknown("Nomad lists no reservation for it")
+    return _Share(allocation, cpu, cpu_reserved), _Share(allocation, memory, memory_reserved)
+
+
+def _add(total: float | Unknown, more: float | Unknown) -> float | Unknown:
+    if isinstance(total, Unknown):
+        return total
+    return more if isinstance(more, Unknown) else total + more
+
+
+def _usage(
+    spec: Spec,
+    signal: Signal,
+    shares: list[_Share],
+    silent_since: Mapping[str, float],
+    report: dict[str, LeftOut],
+    now: float,
+) -> Usage | Unknown:
+    used = reserved = 0.0
+    unanswered = []
+    for share in shares:
+        if isinstance(share.used, Unknown):
+            unanswered.append((share, share.used))
+        else:
+            used += share.used
+            reserved += share.reserved
+    answering = len(shares) - len(unanswered)
+    most_others_answer = answering > (len(shares) - 1) / 2
+    assumed = absent = 0
+    for share, unknown in unanswered:
+        name = share.allocation.id
+        gone = most_others_answer and now - silent_since.get(name, now) >= SILENCE_LIMIT
+        report.setdefault(name, LeftOut(share.allocation, "absent" if gone else "silent", unknown.cause))
+        absent += gone
+        assumed += 0 if gone else share.reserved
+    if not answering:
+        return next((unknown for _, unknown in unanswered), NONE_SERVING)
+    percent = worst = 100 * used / reserved
+    if assumed:
+        # Use may pass 100%, and so may a rule's limit. Silence must not read as being under one.
+        full = max(100, percent, *(rule.strategy.limit for rule in spec.rules if rule.signal == signal))
+        worst = (100 * used + full * assumed) / (reserved + assumed)
+    return Usage(percent, worst, answering, len(unanswered) - absent, absent)

@@ -1,0 +1,103 @@
+"""A task group at one moment, and what there is to say of it beside the decision."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from sherpa_py.decide.group.census import Census, LeftOut
+from sherpa_py.decide.model import Evaluation, Finding, Observation
+from sherpa_py.decide.readings import Usage
+from sherpa_py.decide.reasons import Reason
+from sherpa_py.support.text import moment, plural, quoted, sentence
+
+LISTED_ALLOCATIONS = 20
+
+
+class Scaling(Struct, frozen=True):
+    """A scale call, by anyone, as Nomad recorded it."""
+
+    time: float
+    count: int
+    event_id: str | None = None  # set when it was ours
+    eval_id: str = ""
+
+
+class Shortage(Struct, frozen=True):
+    unplaced: int
+    why: str
+
+
+class GroupObservation(Observation, frozen=True, kw_only=True):
+    census: Census
+    last_scaling: Scaling | None = None
+    submitted_at: float = 0  # when the job's current version was made
+    job_created: int = 0  # tells the job from a purged one of the same name
+    disconnected: int = 0  # allocations on disconnected nodes, which keep their places
+    deployment_failed: bool = False  # of a version that our own scale call made
+    shortage: Shortage | None = None
+    # None unless the group is an overflow target; then each short group's share, 0 until it is due.
+    overflow: tuple[int, ...] | None = None
+    overflow_problem: str | None = None  # why its own overflow can't work
+    drained: frozenset[str] = frozenset()  # allocations that just said that they are idle
+
+    def usage(self) -> dict[str, float]:
+        return {s.query: use.percent for s, use in self.census.readings.items() if isinstance(use, Usage)}
+
+    def several(self, kind: str) -> str:
+        """A clause on the allocations that are left out in this way, or nothing."""
+        group = [left for left in self.census.left_out if left.kind == kind]
+        more = f", and so are {len(group) - 1} more" if len(group) > 1 else ""
+        return f"allocation {_left_out(group[0])}{more}" if group else ""
+
+    def findings(self, evaluation: Evaluation) -> Iterator[Finding]:
+        spec, decision, stored = evaluation.spec, evaluation.decision, evaluation.state.stored
+        for kind in ("failing", "silent", "absent") if self.census.left_out else ():
+            if (clause := self.several(kind)) and not (
+                kind == "silent" and decision.reason is Reason.NO_DATA
+            ):
+                yield Finding(kind, sentence(clause))
+        if (
+            evaluation.state.memory_is_stuck
+            and decision.reason is not Reason.MEMORY_NOT_FALLING
+            and not decision.acts
+        ):
+            yield Finding("memory_not_falling", "Memory adds no more allocations until its use falls.")
+        if self.disconnected and len(self.census.allocations) < self.count:
+            yield Finding(
+                "disconnected",
+                f"Nomad counts {plural(self.disconnected, 'allocation')} on disconnected nodes towards the "
+                "count, and places that many fewer. Bring the nodes back, or stop those allocations.",
+            )
+        for query in stored.blind_at_zero:
+            yield Finding(
+                "blind_at_zero",
+                f"The query {quoted(query, 200)} had no result while the group was at 0, so it can't wake "
+                "the group, which stays awake. Use one that is measured outside it, as at its load balancer.",
+            )
+        if spec and stored.lowered_from is not None:
+            outcome = (
+                "it will be put back" if spec.restores else f"{spec.key_for('restores')} would put it back"
+            )
+            lowered = f"A redeploy lowered the count from {stored.lowered_from} to {self.count}"
+            yield Finding("lowered_by_redeploy", f"{lowered}; {outcome}.")
+        if self.overflow_problem:
+            yield Finding("overflow", sentence(self.overflow_problem))
+
+    def details(self, evaluation: Evaluation) -> dict[str, list[str]]:
+        census = self.census
+        lines = [f"{census.serving} of {plural(self.count, 'allocation')} running and past warm-up."]
+        lines += (f"Allocation {_left_out(left)}." for left in census.left_out[:LISTED_ALLOCATIONS])
+        if len(census.left_out) > LISTED_ALLOCATIONS:
+            lines.append(f"{len(census.left_out) - LISTED_ALLOCATIONS} more did not count.")
+        if self.shortage:
+            lines.append(f"{self.shortage.unplaced} can't be placed: {self.shortage.why}.")
+        for name, since in evaluation.state.stored.waiting.items():
+            lines.append(f"Allocation {name[:8]} has been due to stop since {moment(since)}.")
+        return {"Allocations": lines}
+
+
+def _left_out(left: LeftOut) -> str:
+    allocation = left.allocation
+    return (
+        f"{allocation.id[:8]} (index {allocation.index}) on node {allocation.node} is {left.kind}: {left.why}"
+    )

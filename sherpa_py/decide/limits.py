@@ -1,0 +1,107 @@
+"""Floors and ceilings as data, each with its cause. A limit is never a way to scale."""
+
+from enum import IntEnum, auto
+from functools import lru_cache
+from operator import attrgetter
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from sherpa_py.support.cron import latest_start
+from sherpa_py.support.text import quoted
+
+_AT = attrgetter("at")
+
+
+class Rank(IntEnum):
+    """Limits apply in this order."""
+
+    POLICY = auto()
+    SCHEDULE = auto()  # replaces the policy's; of several, the highest
+    NEED = auto()  # raises the floor, up to the ceiling
+    PIN = auto()  # replaces all of those
+    PLATFORM = auto()  # what Nomad would refuse, which narrows the result
+
+
+class Limit(Struct, frozen=True, gc=False, cache_hash=True):
+    rank: Rank
+    cause: str
+    floor: int | None = None
+    ceiling: int | None = None
+    forced: bool = False  # the ceiling applies whatever the load
+
+
+class Bounds(Struct, frozen=True, gc=False):
+    floor: int
+    ceiling: int
+    floor_by: str = "the policy's min"
+    ceiling_by: str = "the policy's max"
+    forced: bool = False
+
+
+class Schedule(Struct, frozen=True):
+    name: str
+    source: str
+    cron: str
+    lasts: float
+    zone: str
+    min_count: int | None
+    max_count: int | None
+    force: bool = False
+
+    def ends(self, now: float) -> float | None:
+        """When the period that holds `now` ends, or None between periods."""
+        end = latest_start(self.cron, self.zone, int(now // 60)) + self.lasts
+        return end if end > now else None
+
+    @property
+    def limit(self) -> Limit:
+        forced = self.force or self.max_count == 0
+        return Limit(
+            Rank.SCHEDULE, f"the schedule {quoted(self.name)}", self.min_count, self.max_count, forced
+        )
+
+
+class Override(Struct, frozen=True, rename="pascal"):
+    """An operator's pause, or with a min or max, a pin."""
+
+    since: float
+    until: float | None = None
+    reason: str = ""
+    min: int | None = None
+    max: int | None = None
+
+    def lasts(self, now: float) -> bool:
+        return self.until is None or now < self.until
+
+    @property
+    def limit(self) -> Limit:
+        return Limit(Rank.PIN, "a pin", self.min, self.max, forced=True)
+
+
+class _Edge(NamedTuple):
+    at: int
+    forced: bool
+    cause: str
+
+
+@lru_cache(maxsize=4096)
+def bounds_of(*limits: Limit) -> Bounds:
+    floor = ceiling = _Edge(0, False, "")
+    for rank in sorted({limit.rank for limit in limits}):
+        ranked = [limit for limit in limits if limit.rank is rank]
+        floors = [_Edge(x.floor, False, x.cause) for x in ranked if x.floor is not None]
+        ceilings = [_Edge(x.ceiling, x.forced, x.cause) for x in ranked if x.ceiling is not None]
+        if rank is Rank.NEED:
+            floor = max([floor, *(edge._replace(at=min(edge.at, ceiling.at)) for edge in floors)], key=_AT)
+        elif rank is Rank.PLATFORM:
+            floor = max([floor, *floors], key=_AT)
+        else:
+            floor, ceiling = max(floors, default=floor), max(ceilings, default=ceiling)
+        if rank >= Rank.PIN:
+            floor = min([floor, *ceilings], key=_AT)
+        if floor.at > ceiling.at:
+            ceiling = floor._replace(forced=ceiling.forced)
+        if rank is Rank.PLATFORM:
+            ceiling = min([ceiling, *ceilings], key=_AT)
+    return Bounds(floor.at, ceiling.at, floor.cause, ceiling.cause, ceiling.forced)

@@ -1,0 +1,28 @@
+"""What a signal can read. A missing value is a type with a cause, so that it can't pass for 0."""
+
+from msgspec import Struct
+
+
+class Unknown(Struct, frozen=True):
+    cause: str
+    empty: bool = False  # the source answered, and has no such series
+
+
+class AtLeast(Struct, frozen=True):
+    """A partial answer. The true value is no lower, so it may scale out and never in."""
+
+    value: float
+    cause: str
+
+
+class Usage(Struct, frozen=True, gc=False):
+    """One resource, over the allocations that count."""
+
+    percent: float  # of those that answered
+    worst: float  # the same, with the silent ones taken as full
+    answering: int
+    silent: int = 0
+    absent: int = 0
+
+
+Answer = float | AtLeast | Unknown

@@ -1,0 +1,1 @@
+"""Strategies: each turns one reading into a vote."""

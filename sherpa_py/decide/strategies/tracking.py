@@ -1,0 +1,137 @@
+"""Target tracking: the count that total demand needs.
+
+A reading becomes demand, in allocations that run exactly at the target. A scale-out orders all of it in one
+call, plus headroom, since each call locks the job until its allocations have started. A scale-in keeps a
+reserve that grows with how restless demand has been. docs/targets.md has the formulas. The constants were
+tuned together on `benchmarks.elasticity`; run it after changing one.
+"""
+
+from math import ceil, inf
+
+from msgspec import Struct
+
+from sherpa_py.decide.model import Point
+from sherpa_py.decide.readings import Unknown, Usage
+from sherpa_py.decide.spec import Role, Rule, Situation, Vote
+from sherpa_py.decide.strategies.threshold import IDLE_PERCENT
+from sherpa_py.support.values import MAX_COUNT
+
+BAND_OUT, BAND_IN = 0.1, 0.22  # shares of the count
+SURGE = 1.5  # growth within a minute
+HEADROOM, LEAST_HEADROOM = 0.1, 0.5  # a share of demand, and allocations
+SATURATED_FROM, SATURATED_TO, SATURATED_FACTOR = 97, 103, 2.5
+UNCAPPED = 110  # a CPU reading that no hard limit would allow
+TREND_STEP, TREND_SHARE = 10, 1 / 3  # seconds, and the share of the start-up time to look ahead
+RESERVE_SWINGS, RESERVE_SLACK = 2, 0.5  # the slack keeps a faint swing from costing a whole allocation
+MINUTE, HOUR = 60, 3600
+
+
+class _Demand(Struct, frozen=True, gc=False):
+    proven: float  # what the allocations past warm-up carry
+    likely: float  # with the warming ones as busy as the rest
+    worst: float  # and with the silent ones full
+    spare: int  # allocations in the count that carry none of it
+    idle: bool
+    least: int = 1  # allocations that must stay to carry it
+
+
+class Trend(Struct, frozen=True):
+    readings: tuple[Point, ...] = ()  # of about the last minute, oldest first
+    swing: float = 0  # the mean change in a minute, over about an hour
+    uncapped_at: float = -inf
+
+
+class Tracking(Struct, frozen=True):
+    limit: float
+    alone: bool = False  # no other target could say that the last allocation is idle
+    role: Role = Role.TARGET
+
+    def explain(self, vote: Vote) -> str:
+        each = "" if vote.rule.signal.own else " for each allocation"
+        return f" against a target of {vote.rule.shown(self.limit)}{each}, which needs {vote.need}"
+
+    def vote(
+        self, rule: Rule, reading: float | Usage, at: Situation, trend: Trend | None
+    ) -> tuple[Vote, Trend | None]:
+        if isinstance(reading, Usage):
+            value, demand = reading.percent, self._demand(reading, at, rule.signal.follows_load)
+        elif reading < 0:
+            return Vote(rule, Unknown(f"the query gave {reading:.6g}, and a total can't be negative")), trend
+        else:
+            value, needed = reading, min(reading / self.limit, MAX_COUNT)
+            demand = _Demand(needed, needed, needed, at.failing, reading <= 0)
+
+        expected, reserve, band, saturated = demand.proven, 0.0, BAND_OUT, False
+        just_scaled = at.since_scaled <= MINUTE
+        # Memory grows with the count itself, so its changes say nothing about load.
+        if rule.signal.follows_load:
+            trend = _extended(trend or Trend(), demand.likely, at.now, uncapped=value > UNCAPPED)
+            reserve = RESERVE_SWINGS * trend.swing
+            if not at.coming:
+                expected += min(_slope(trend.readings) * TREND_SHARE * at.startup, expected)
+            # A step that was sized half way up a surge must not be left just short.
+            if just_scaled and demand.proven > SURGE * trend.readings[0].value:
+                band = 0
+            # CPU that is held at a limit hides how much more is wanted.
+            capped = rule.signal.own and at.now - trend.uncapped_at > HOUR
+            saturated = capped and self.limit < SATURATED_FROM <= value <= SATURATED_TO
+        if saturated:
+            expected = demand.proven * SATURATED_FACTOR
+        elif just_scaled and demand.likely > demand.proven:
+            # The warming allocations' share will soon be known; a step sized without it would need another.
+            expected = 0
+
+        kept = max(reserve - RESERVE_SLACK, 0)
+        if not demand.idle:
+            need = max(_whole(demand.worst + kept), demand.least) + demand.spare
+        else:
+            need = 0 if at.may_stop else _whole(kept)
+        wants = None
+        if not demand.idle and expected > (at.count - demand.spare) * (1 + band) + 1e-9:
+            wants = _whole(expected + max(expected * HEADROOM, LEAST_HEADROOM, reserve)) + demand.spare
+        elif need <= at.count - at.smallest_step_in:
+            wants = need
+        return Vote(rule, value, wants is not None, wants, need), trend
+
+    def _demand(self, usage: Usage, at: Situation, follows_load: bool) -> _Demand:
+        carrying = usage.answering + usage.silent
+        proven = min(usage.percent * carrying / self.limit, MAX_COUNT)
+        likely = min(usage.percent * (carrying + at.warming) / self.limit, MAX_COUNT)
+        worst = usage.worst * (carrying + at.warming) / self.limit
+        # A process holds memory however idle it is, so the last allocation is the other targets' call.
+        idle = worst * self.limit < IDLE_PERCENT if follows_load else worst <= 1 and not self.alone
+        return _Demand(
+            proven, likely, worst, at.failing + usage.absent, idle and not usage.silent, usage.silent + 1
+        )
+
+
+def _whole(demand: float) -> int:
+    return ceil(min(demand, MAX_COUNT) - 1e-9)
+
+
+def _extended(trend: Trend, demand: float, now: float, uncapped: bool) -> Trend:
+    readings, swing = trend.readings, trend.swing
+    if readings and readings[-1].time >= now:
+        readings = tuple(reading for reading in readings if reading.time < now)
+    while len(readings) > 2 and readings[1].time <= now - MINUTE:
+        readings = readings[1:]
+    before = next((reading.value for reading in reversed(readings[:2]) if reading.time <= now - MINUTE), None)
+    if before is not None:
+        # A change counts for no more than its lower end, so that one surge is not taken for noise.
+        change = min(abs(demand - before), demand, before)
+        swing += (change - swing) * min(now - readings[-1].time, MINUTE) / HOUR
+    return Trend((*readings, Point(now, demand)), swing, now if uncapped else trend.uncapped_at)
+
+
+def _slope(readings: tuple[Point, ...]) -> float:
+    """The lesser of the last two rises, for each second: a ramp has one, a step or a blip has none."""
+    slopes, after = [], readings[-1]
+    for reading in reversed(readings):
+        if after.time - reading.time >= TREND_STEP:
+            if after.value <= reading.value:
+                break
+            slopes.append((after.value - reading.value) / (after.time - reading.time))
+            if len(slopes) == 2:
+                return min(slopes)
+            after = reading
+    return 0

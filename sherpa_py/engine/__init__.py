@@ -1,1 +1,0 @@
-"""Collecting, deciding and acting for a whole fleet."""

@@ -1,0 +1,83 @@
+"""From Sherpa's own keys to a `Spec`."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+
+from sherpa_py.decide.spec import CPU, MEMORY, Role, Rule, Signal, Spec
+from sherpa_py.decide.strategies.threshold import QueryThreshold, UsageThreshold
+from sherpa_py.decide.strategies.tracking import BAND_IN, Tracking
+from sherpa_py.policy.keys import BY_NAME, Key, Policy
+from sherpa_py.support.text import quoted
+
+PROMETHEUS = "prometheus"  # the label of the metric source that the server's flags set up
+_RESOURCES = {CPU: "CPU", MEMORY: "memory"}
+_NAMED_IN_MESSAGES = {"restores": "restore_count", "overflow_to": "overflow_group", "drain_at": "drain_port"}
+
+
+def compile_policy(policy: Policy, spell: Callable[[Key], str]) -> Spec:
+    rules = (*_thresholds(policy, spell), *_targets(policy, spell))
+    return Spec(
+        enabled=policy.enabled,
+        dry_run=policy.dry_run,
+        min_count=policy.min_count,
+        max_count=policy.max_count,
+        rules=rules,
+        schedules=policy.schedules,
+        cooldown_out=policy.cooldown if policy.scale_out_cooldown is None else policy.scale_out_cooldown,
+        cooldown_in=policy.cooldown if policy.scale_in_cooldown is None else policy.scale_in_cooldown,
+        scale_in_delay=policy.scale_in_delay,
+        unanimous=policy.scale_in_when == "all",
+        dead_band=0
+        if any(rule.strategy.role is Role.IN for rule in rules)
+        else BAND_IN,  # fixed steps have none
+        request_step_out=policy.scale_out_count,
+        request_step_in=policy.scale_in_count,
+        max_step_out=policy.max_scale_out_step,
+        max_step_in=policy.max_scale_in_step,
+        warmup=policy.warmup,
+        task=policy.task,
+        fallback_count=policy.fallback_count,
+        fallback_after=policy.fallback_after,
+        restores=policy.restore_count,
+        overflow_to=(policy.overflow_job, policy.overflow_group) if policy.overflow_group else None,
+        overflow_after=policy.overflow_after,
+        busy_above=policy.busy_cpu_percentage,
+        drain_at=(policy.drain_port, policy.drain_path) if policy.drain_port else None,
+        drain_timeout=policy.drain_timeout,
+        spelling=_spelling(spell),
+    )
+
+
+@cache
+def _spelling(spell: Callable[[Key], str]) -> dict[str, str]:
+    names = {field: _NAMED_IN_MESSAGES.get(field, field) for field in Spec.__struct_fields__}
+    return {field: spell(BY_NAME[name]) for field, name in names.items() if name in BY_NAME}
+
+
+def _thresholds(policy: Policy, spell: Callable[[Key], str]) -> Iterator[Rule]:
+    steps = {Role.OUT: policy.scale_out_count, Role.IN: policy.scale_in_count}
+    for signal, title in _RESOURCES.items():
+        keys = {role: BY_NAME[f"scale_{role}_{signal.query}_percentage_threshold"] for role in steps}
+        high, low = (getattr(policy, key.name) for key in keys.values())
+        for role, limit, opposite in ((Role.OUT, high, low), (Role.IN, low, high)):
+            if limit:
+                strategy = UsageThreshold(role, limit, steps[role], opposite)
+                yield Rule(f"nomad-{signal.query}", title, signal, strategy, spell(keys[role]))
+    for check in policy.enabled_checks:
+        role = Role.OUT if check.scales_out else Role.IN
+        compared, signal = (
+            QueryThreshold(role, check.value, steps[role], check.greater),
+            Signal(PROMETHEUS, check.query),
+        )
+        name = quoted(check.name)
+        yield Rule(check.name, f"the check {name}", signal, compared, f"the external check {name}")
+
+
+def _targets(policy: Policy, spell: Callable[[Key], str]) -> Iterator[Rule]:
+    for signal, title in _RESOURCES.items():
+        if target := getattr(policy, name := f"target_{signal.query}_percentage"):
+            alone = not (policy.target_cpu_percentage or policy.target_query)
+            yield Rule(f"nomad-{signal.query}", title, signal, Tracking(target, alone), spell(BY_NAME[name]))
+    if policy.target_query and policy.target_query_value:
+        signal, key = Signal(PROMETHEUS, policy.target_query), spell(BY_NAME["target_query_value"])
+        yield Rule("target-query", "the target query", signal, Tracking(policy.target_query_value), key)

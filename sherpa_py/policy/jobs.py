@@ -1,0 +1,71 @@
+"""A job as policies see it."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sherpa_py.policy import sizes
+from sherpa_py.policy.model import Fault, GroupKey, JobKey, Parsed, refused
+from sherpa_py.policy.parse import from_meta
+from sherpa_py.support.text import did_you_mean, quoted
+
+
+class Group(Struct, frozen=True):
+    count: int
+    meta: Mapping[str, str]  # its `sherpa_` keys
+    tasks: tuple[str, ...] = ()
+    ports: tuple[str, ...] = ()
+    native_bounds: tuple[int, int] | None = None
+    misplaced: tuple[str, ...] = ()  # warnings for the `sherpa_` keys in its job's and its tasks' meta
+
+
+class Job(Struct, frozen=True, dict=True):
+    key: JobKey
+    type: str
+    stopped: bool
+    version: int
+    create_index: int
+    modify_index: int
+    submitted_at: float
+    groups: Mapping[str, Group]
+    uses_deployments: bool = True
+
+    @cached_property
+    def meta_policies(self) -> dict[str, Parsed]:
+        too_large = sizes.excess([group.meta for group in self.groups.values() if group.meta], sizes.JOB)
+        return {name: _policy(g, too_large) for name, g in self.groups.items() if g.meta or g.misplaced}
+
+
+def _policy(group: Group, too_large: str | None) -> Parsed:
+    try:
+        return replace(from_meta(group.meta, too_large), strays=group.misplaced)
+    except Exception as error:  # a fault of ours must stay with the group whose text found it
+        return refused(f"Sherpa failed to read it ({type(error).__name__}); report this")
+
+
+def fitted(parsed: Parsed, group: Group) -> Parsed:
+    """The same result, made invalid if the policy names a task or port that its group lacks."""
+    if not (spec := parsed.spec) or not (spec.task or spec.drain_at):
+        return parsed
+    faults = [
+        Fault(key, f"{key} = {quoted(name)}: the group has no such {kind}{did_you_mean(name, known, 0)}")
+        for key, name, kind, known in (
+            (spec.key_for("task"), spec.task, "task", group.tasks),
+            (spec.key_for("drain_at"), spec.drain_at and spec.drain_at[0], "port label", group.ports),
+        )
+        if name and name not in known
+    ]
+    return Parsed(None, tuple(faults), parsed.warnings) if faults else parsed
+
+
+def unscalable(job: Job | None, key: GroupKey) -> str | None:
+    """Why the group can't be scaled, whatever its policy."""
+    if not job:
+        return f"Nomad has no job {quoted(key.job)} in the namespace {quoted(key.namespace)}"
+    if key.group not in job.groups:
+        return f"the job has no group {quoted(key.group)}{did_you_mean(key.group, job.groups)}"
+    if job.stopped:
+        return "the job is stopped"
+    return None if job.type == "service" else f"it is a {job.type} job, and only services scale"

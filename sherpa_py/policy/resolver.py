@@ -1,0 +1,114 @@
+"""Which policy holds for a target. The server, `doctor` and `validate` all ask here."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sherpa_py.decide.spec import Spec
+from sherpa_py.policy.jobs import Job, fitted, unscalable
+from sherpa_py.policy.model import GroupKey, Parsed
+
+
+class Origin(NamedTuple):
+    """How a source is spoken of."""
+
+    name: str
+    came: str  # "The policy …"
+    place: str  # "the policy in …"
+    to_change: str  # "Correct it and …"
+    to_remove: str
+
+
+class PolicySource(Protocol):
+    origin: Origin
+
+    def named(self) -> Iterable[GroupKey]:
+        """The targets that it has policies for, apart from what jobs themselves hold."""
+
+    def find(self, key: GroupKey, job: Job | None) -> Parsed | None:
+        """Called at every evaluation, so it must not parse again."""
+
+
+class ApiPolicies:
+    origin = Origin(
+        "api",
+        "was written through the API",
+        "the API",
+        "write the policy again",
+        "delete it with `sherpa policy delete`",
+    )
+
+    def __init__(self, stored: Mapping[tuple[str, ...], Parsed]) -> None:
+        self._stored = stored
+
+    def named(self) -> Iterable[GroupKey]:
+        return [GroupKey(*name) for name in self._stored]
+
+    def find(self, key: GroupKey, job: Job | None) -> Parsed | None:
+        return self._stored.get(key)
+
+
+class MetaPolicies:
+    origin = Origin(
+        "meta", "comes from the group's meta", "the group's meta", "run the job again", "remove it"
+    )
+
+    def named(self) -> Iterable[GroupKey]:
+        return ()
+
+    def find(self, key: GroupKey, job: Job | None) -> Parsed | None:
+        return job.meta_policies.get(key.group) if job and not job.stopped else None
+
+
+class Resolved(Struct, frozen=True):
+    parsed: Parsed = Parsed()
+    origin: Origin | None = None
+    shadows: tuple[Origin, ...] = ()
+    warnings: tuple[str, ...] = ()
+    unscalable: str | None = None
+
+    @property
+    def running(self) -> Spec | None:
+        """The policy, if it is valid and enabled, and its target can be scaled."""
+        spec = self.parsed.spec
+        return spec if spec and spec.enabled and not self.unscalable else None
+
+
+class Resolver:
+    def __init__(self, sources: Sequence[PolicySource], dry_run: bool = False) -> None:
+        """Of several policies for one target, that of the first source wins."""
+        self._sources = sources
+        self._dry_run = dry_run
+
+    def keys(self, jobs: Iterable[Job]) -> set[GroupKey]:
+        """Every target that may have a policy."""
+        named = (key for source in self._sources for key in source.named())
+        return {*named, *(job.key.group(name) for job in jobs for name in job.groups)}
+
+    def resolve(self, key: GroupKey, job: Job | None) -> Resolved:
+        found = [(source.origin, parsed) for source in self._sources if (parsed := source.find(key, job))]
+        present = [(origin, parsed) for origin, parsed in found if parsed.present]
+        origin, parsed = present[0] if present else (None, found[0][1] if found else Parsed())
+        if job and key.group in job.groups:
+            parsed = fitted(parsed, job.groups[key.group])
+        if self._dry_run and parsed.spec:
+            parsed = replace(parsed, spec=replace(parsed.spec, dry_run=True))
+        warnings = (*parsed.warnings, *(stray for _, other in found for stray in other.strays))
+        return Resolved(
+            parsed, origin, tuple(other for other, _ in present[1:]), warnings, unscalable(job, key)
+        )
+
+
+def policy_sources(stored: Mapping[tuple[str, ...], Parsed], api: bool, meta: bool) -> list[PolicySource]:
+    """Those that are switched on, in the order in which they win."""
+    listed: list[tuple[PolicySource, bool]] = [(ApiPolicies(stored), api), (MetaPolicies(), meta)]
+    return [source for source, on in listed if on]
+
+
+def overflow_target(key: GroupKey, spec: Spec | None) -> GroupKey | None:
+    if not spec or not spec.overflow_to:
+        return None
+    job, group = spec.overflow_to
+    return GroupKey(key.namespace, job or key.job, group)

@@ -1,0 +1,1 @@
+"""The frozen report on each target, and everything that is made from it."""

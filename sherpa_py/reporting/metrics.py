@@ -1,0 +1,127 @@
+"""Metrics that are read off the reports at each scrape, so that a removed group's series go away."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+
+from msgspec import Struct
+from prometheus_client import CollectorRegistry
+from prometheus_client.metrics_core import Metric
+
+from sherpa_py.reporting.report import Report
+from sherpa_py.reporting.telemetry import Telemetry
+
+# `job` would clash with the label that Prometheus gives every scrape.
+GROUP_LABELS = ("namespace", "job_id", "group")
+
+_OF_SERVER = {
+    "leader": "1 while this server leads.",
+    "nomad_up": "1 while Nomad answers.",
+    "event_stream_up": "1 while Nomad's event stream is open.",
+    "evaluation_interval_seconds": "The interval that was asked for.",
+    "lease_renewals_missed_total": "Failed lease renewals.",
+    "notifications_dropped_total": "Undelivered notifications.",
+    "evaluation_period_seconds": "The interval that is achieved.",
+    "open_intents": "Scale calls whose outcome is not known.",
+    "unreadable_values": "Stored values that can't be read.",
+}
+_OF_GROUPS = {
+    "count": "The group's count. Absent while unknown.",
+    "min_count": "Its floor.",
+    "max_count": "Its ceiling.",
+    "utilisation_percent": "Its use of a resource. Absent while unknown.",
+    "reason": "1 for the reason of its last decision.",
+    "stuck": "1 while it is in trouble.",
+    "finding": "1 for each thing reported beside the decision.",
+    "last_evaluation_timestamp_seconds": "When it was last evaluated.",
+    "policy_fault": "1 for each fault that makes its policy invalid.",
+    "actions_total": "Its scalings under this leader.",
+}
+Sample = tuple[str, dict[str, str], float]
+
+
+class Vitals(Struct, frozen=True):
+    figures: Mapping[str, float]  # by the names in `_OF_SERVER`
+    reports: Sequence[Report] | None = None  # the leader's
+
+
+class EngineCollector:
+    def __init__(self, vitals: Callable[[], Vitals], telemetry: Telemetry) -> None:
+        self._vitals, self._telemetry = vitals, telemetry
+
+    def collect(self) -> Iterator[Metric]:
+        vitals = self._vitals()
+        for what, subject in (
+            ("trigger", "Scalings by the autoscaler"),
+            ("prometheus", "Prometheus queries"),
+        ):
+            for success, word, verb in ((True, "success", "worked"), (False, "error", "failed")):
+                # Untyped, or the library would add `_total` to names that dashboards already use.
+                count = self._telemetry.outcomes[what, success]
+                yield _single(f"autoscale_{what}_{word}", f"{subject} that {verb}.", count, "unknown")
+        yield from (_single(name, _OF_SERVER[name], value) for name, value in vitals.figures.items())
+        if vitals.reports is not None:
+            yield from _groups(vitals.reports)
+
+
+def exposition(registry: CollectorRegistry) -> bytes:
+    """Prometheus's text format. The library's writer checks every label of every sample anew, which at
+    thousands of groups takes most of a second.
+    """
+    lines: list[str] = []
+    label = cache(_label)
+    for family in registry.collect():
+        name = f"{family.name}_total" if family.type == "counter" else family.name
+        kind = family.type.replace("unknown", "untyped")
+        lines += (f"# HELP {name} {family.documentation}", f"# TYPE {name} {kind}")
+        for sample in family.samples:
+            if not sample.name.endswith("_created"):
+                labels = f"{{{','.join(map(label, sorted(sample.labels.items())))}}}" if sample.labels else ""
+                lines.append(f"{sample.name}{labels} {float(sample.value)}")
+    return "\n".join([*lines, ""]).encode()
+
+
+def _label(pair: tuple[str, str]) -> str:
+    escaped = pair[1].replace("\\", "\\\\").replace("\n", "\\n").replace('"', '\\"')
+    return f'{pair[0]}="{escaped}"'
+
+
+def _family(name: str, meaning: str, kind: str = "gauge") -> Metric:
+    return Metric(f"sherpa_{name.removesuffix('_total')}", meaning, "counter" if "_total" in name else kind)
+
+
+def _single(name: str, meaning: str, value: float, kind: str = "gauge") -> Metric:
+    metric = _family(name, meaning, kind)
+    metric.add_sample(f"sherpa_{name}", {}, float(value))
+    return metric
+
+
+def _groups(reports: Sequence[Report]) -> Iterator[Metric]:
+    families = {name: _family(f"group_{name}", meaning) for name, meaning in _OF_GROUPS.items()}
+    for report in reports:
+        labels = dict(zip(GROUP_LABELS, report.key, strict=True))
+        for name, extra, value in _samples(report):
+            families[name].add_sample(f"sherpa_group_{name}", labels | extra, float(value))
+    yield from families.values()
+
+
+def _samples(report: Report) -> Iterator[Sample]:
+    evaluation = report.evaluation
+    decision = evaluation.decision
+    if evaluation.count is not None:
+        yield "count", {}, evaluation.count
+    if decision.bounds:
+        yield "min_count", {}, decision.bounds.floor
+        yield "max_count", {}, decision.bounds.ceiling
+    for resource, percent in report.usage.items():
+        yield "utilisation_percent", {"resource": resource}, percent
+    for fault in report.policy.parsed.faults:
+        yield "policy_fault", {"key": fault.key, "problem": fault.message}, 1
+    yield "reason", {"reason": decision.reason.value}, 1
+    yield "stuck", {}, report.stuck
+    yield "last_evaluation_timestamp_seconds", {}, evaluation.time
+    for finding in report.findings:
+        yield "finding", {"kind": finding.kind}, 1
+    # Series that start at 0 let Prometheus see a group's first scaling as an increase.
+    actions = {("out", "Completed"): 0, ("in", "Completed"): 0} | dict(report.actions)
+    for (direction, status), number in actions.items():
+        yield "actions_total", {"direction": direction, "status": status}, number

@@ -1,0 +1,1 @@
+"""What is scaled: one package for each kind of target."""

@@ -1,0 +1,1 @@
+"""Task groups, as Nomad shows and scales them."""

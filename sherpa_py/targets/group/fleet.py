@@ -1,0 +1,272 @@
+"""Nomad's jobs, allocations and deployments, in memory.
+
+The event stream is only a hint, since Nomad skips events silently. Listing again, each minute and at every
+reconnect, is the truth. A listing takes time, so events that arrive during one are replayed on top of it. A
+job is fetched only when its index has moved, and the inbox is then told.
+"""
+
+import asyncio
+from contextlib import aclosing
+from itertools import count
+from math import inf
+
+import structlog
+
+from sherpa_py.decide.group.census import Allocation
+from sherpa_py.decide.limits import Limit, Rank
+from sherpa_py.nomad.calls import NomadCalls
+from sherpa_py.nomad.feeds import NomadFeeds
+from sherpa_py.nomad.model import Change, Deployment, JobSeen, NomadError, Placement
+from sherpa_py.policy.jobs import Job
+from sherpa_py.policy.model import GroupKey, JobKey
+from sherpa_py.support.tasks import backoff, monotonic, wait_for
+from sherpa_py.targets.base import Inbox
+from sherpa_py.targets.group.jobs import JobView
+
+log = structlog.get_logger()
+
+RELIST_EVERY = 60
+JOB_MAX_COUNT = "Nomad's job_max_count"
+LIMIT_BELIEVED_FOR = 600  # Nomad's servers can be given another job_max_count
+
+
+class Fleet:
+    def __init__(self, nomad: NomadCalls, feeds: NomadFeeds, inbox: Inbox, interval: float) -> None:
+        self.jobs: dict[JobKey, JobView] = {}
+        self.placements: dict[GroupKey, dict[str, Placement]] = {}
+        self.deployments: dict[JobKey, Deployment] = {}
+        self.unreadable: dict[JobKey, str] = {}  # listed jobs whose last fetch failed, and why
+        self.loaded = False  # every job has been fetched once
+        self.streaming = False
+        self.failure: str | None = None
+        self.failing_since = inf
+        self._inbox = inbox
+        self.nomad = nomad
+        self._feeds = feeds
+        self._poll_every = min(max(interval, 2), 10)
+        self._listed: set[JobKey] = set()
+        self._listed_at = -inf
+        self._relist = asyncio.Event()
+        self._journal: list[Change] | None = None
+        self._wanted: set[JobKey] = set()
+        self._unloaded: set[JobKey] = set()
+        self._to_fetch: asyncio.Queue[JobKey] = asyncio.Queue()
+        self._tickets = count()
+        self._job_max_count, self._limit_learnt_at = 0, -inf
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._follow_stream(), name="event stream")
+            tasks.create_task(self._keep_listing(), name="re-list")
+            for _ in range(self.nomad.connections):
+                tasks.create_task(self._fetch_jobs(), name="job fetcher")
+
+    def want(self, key: JobKey) -> None:
+        """Have the job fetched again soon."""
+        if key not in self._wanted:
+            self._wanted.add(key)
+            self._to_fetch.put_nowait(key)
+
+    def doubt(self) -> None:
+        """Other calls to Nomad are failing, so find out soon whether it is there at all."""
+        if not self.failure and monotonic() - self._listed_at > self._poll_every:
+            self._relist.set()
+
+    def learn_limit(self, job_max_count: int) -> None:
+        self._job_max_count, self._limit_learnt_at = job_max_count, monotonic()
+
+    def limits(self, view: JobView, group: str) -> tuple[Limit, ...]:
+        """The counts that Nomad would refuse."""
+        groups = view.job.groups
+        native = groups[group].native_bounds
+        limits = (Limit(Rank.PLATFORM, "the job's scaling block", *native),) if native else ()
+        if monotonic() - self._limit_learnt_at > LIMIT_BELIEVED_FOR:
+            return limits
+        left = max(self._job_max_count - sum(g.count for name, g in groups.items() if name != group), 0)
+        return *limits, Limit(Rank.PLATFORM, JOB_MAX_COUNT, ceiling=left)
+
+    def job(self, key: JobKey) -> Job | None:
+        return self.jobs[key].job if key in self.jobs else None
+
+    def allocations(self, key: GroupKey) -> list[Allocation]:
+        return [p.allocation for p in self.placements.get(key, {}).values() if p.allocation]
+
+    async def refresh(self, key: JobKey) -> JobView | None:
+        """Read everything that a scale call rests on. The job comes first: its index vouches for the rest."""
+        await self._fetch(key)
+        if view := self.jobs.get(key):
+            await view.read_scalings(self.nomad)
+            if deployment := await self.nomad.deployment(key):
+                self._apply(deployment)
+        return view
+
+    def deployment(self, view: JobView) -> Deployment | None:
+        """The job's latest, unless that belongs to a purged job of the same name."""
+        latest = self.deployments.get(view.job.key)
+        return latest if latest and latest.job_create_index == view.job.create_index else None
+
+    async def _fetch(self, key: JobKey) -> None:
+        ticket = next(self._tickets)
+        job = await self.nomad.job(key)
+        self.unreadable.pop(key, None)
+        if not job:
+            self._listed.discard(key)
+        known = self.jobs.get(key)
+        if (known and (known.ticket > ticket or known.job == job)) or not (known or job):
+            return
+        if job:
+            self.jobs[key] = JobView(job, ticket, new=self.loaded)
+        else:
+            del self.jobs[key]
+        self._inbox.put(key)
+
+    async def _fetch_jobs(self) -> None:
+        failures = 0
+        while True:
+            key = await self._to_fetch.get()
+            self._wanted.discard(key)
+            try:
+                await self._fetch(key)
+                failures = 0
+            except NomadError as error:
+                self._note_unreadable(key, str(error))
+                if error.status in (None, 429) or error.status >= 500:
+                    failures += 1
+                    await asyncio.sleep(backoff(failures, 10))
+                    # Beyond that, the next re-list asks again.
+                    if failures < 3:
+                        self.want(key)
+                        continue
+            except Exception as error:  # a fault of ours must stay with the job that found it
+                if key not in self.unreadable:
+                    log.exception("reading a job failed", **key._asdict())
+                self._note_unreadable(key, f"Sherpa failed ({type(error).__name__}); report this")
+            self._unloaded.discard(key)
+            self._note_if_loaded()
+
+    def _note_unreadable(self, key: JobKey, why: str) -> None:
+        if not self.failure and key not in self.unreadable:
+            log.warning("can't read a job", **key._asdict(), error=why)
+        self.unreadable[key] = why
+
+    def _note_if_loaded(self) -> None:
+        if not self.loaded and not self._unloaded and self._listed_at > -inf:
+            self.loaded = True
+            log.info("read the fleet", jobs=len(self.jobs))
+            self._inbox.put(None)
+
+    def has_unread(self, key: JobKey) -> bool:
+        """Whether the job may exist although it is not among `jobs`."""
+        return key not in self.jobs and (not self.loaded or key in self._listed)
+
+    async def _keep_listing(self) -> None:
+        # Listing after the stream has opened leaves no gap between the two.
+        await wait_for(self._relist, 1)
+        failures = 0
+        while True:
+            self._relist.clear()
+            began = monotonic()
+            try:
+                await self._list()
+            except NomadError as error:
+                failures += 1
+                if not self.failure:
+                    log.error("can't list Nomad's jobs; retrying", error=str(error))
+                self.failure, self.failing_since = str(error), min(self.failing_since, monotonic())
+                await asyncio.sleep(backoff(failures, 10))
+                continue
+            if self.failure:
+                log.info("Nomad answers again")
+            failures, self.failure, self.failing_since = 0, None, inf
+            left = began + RELIST_EVERY - monotonic() if self.streaming else 0
+            await wait_for(self._relist, max(left, self._poll_every))
+
+    async def _list(self) -> None:
+        journal: list[Change] = []
+        self._journal = journal
+        try:
+            jobs = await self.nomad.jobs()
+            placements = await self.nomad.allocations()
+            deployments = await self.nomad.deployments()
+        finally:
+            self._journal = None
+        before = self.deployments
+        self.placements, self.deployments = {}, {}
+        self._listed = {job.key for job in jobs}
+        self.unreadable = {
+            k: why for k, why in self.unreadable.items() if k in self._listed or k in self.jobs
+        }
+        purged = [JobSeen(key, None) for key in self.jobs.keys() - self._listed]
+        # Events that came during the listing may be newer than it.
+        changes: list[Change] = [*placements, *deployments, *jobs, *purged, *journal]
+        for change in changes:
+            self._record(change)
+        for key, deployment in self.deployments.items():
+            if key in before and before[key].active and not deployment.active:
+                self._inbox.put(key)
+        if self._listed_at == -inf:
+            self._unloaded = set(self._wanted)
+        self._listed_at = monotonic()
+        self._note_if_loaded()
+
+    async def _follow_stream(self) -> None:
+        failures = 0
+        while True:
+            opened = monotonic()
+            try:
+                async with aclosing(self._feeds.changes()) as frames:
+                    async for changes in frames:
+                        if not self.streaming:
+                            self.streaming = True
+                            self._relist.set()
+                        for change in changes:
+                            self._apply(change)
+            except NomadError as error:
+                failures = 1 if self.streaming and monotonic() - opened > 5 else failures + 1
+                if failures == 1:
+                    log.warning("no event stream from Nomad; polling instead", error=str(error))
+                if self.streaming or self._listed_at == -inf:
+                    self.streaming = False
+                    self._relist.set()
+                await asyncio.sleep(backoff(failures, RELIST_EVERY))
+
+    def _apply(self, change: Change) -> None:
+        if isinstance(change, JobSeen) and self._is_past(change):
+            return
+        if self._journal is not None:
+            self._journal.append(change)
+        if self._listed_at == -inf:
+            return  # a job must not be judged before its allocations are known
+        if urgent := self._record(change):
+            self._inbox.put(urgent)
+
+    def _is_past(self, seen: JobSeen) -> bool:
+        """A new stream replays old events. Only a listing can show that an index really went back."""
+        known = self.jobs.get(seen.key)
+        return bool(known and seen.modify_index and seen.modify_index < known.job.modify_index)
+
+    def _record(self, change: Change) -> JobKey | None:
+        """Returns the job if it should be evaluated at once."""
+        if isinstance(change, JobSeen):
+            known = self.jobs.get(change.key)
+            if (
+                known.job.modify_index if known else None
+            ) != change.modify_index or change.key in self.unreadable:
+                self.want(change.key)
+            return None
+        if isinstance(change, Deployment):
+            latest = self.deployments.get(change.key)
+            if latest and latest.order >= change.order:
+                return None
+            self.deployments[change.key] = change
+            return None if change.active else change.key
+        group = self.placements.setdefault(change.key, {})
+        held = group.get(change.id)
+        if not held or held.modify_index < change.modify_index:
+            if change.allocation or change.disconnected:
+                group[change.id] = change
+            elif held:
+                del group[change.id]
+        if not group:
+            del self.placements[change.key]
+        return change.key.job_key if held and change.node_left and not held.node_left else None

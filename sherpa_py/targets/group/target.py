@@ -1,0 +1,199 @@
+"""A task group as a target.
+
+Observing reads the fleet in memory, and asks Nomad only when something is amiss. A write names the job's
+modify index, so of calls that were decided on one version of the job, at most one lands.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from math import inf
+
+from sherpa_py.decide.group.census import Sample, take_census
+from sherpa_py.decide.group.decision import decide
+from sherpa_py.decide.group.observation import GroupObservation
+from sherpa_py.decide.model import StoredState
+from sherpa_py.decide.readings import Unknown
+from sherpa_py.decide.reasons import Reason
+from sherpa_py.decide.spec import Spec
+from sherpa_py.nomad.model import NomadError
+from sherpa_py.policy.model import GroupKey, JobKey
+from sherpa_py.policy.resolver import Resolved, Resolver
+from sherpa_py.store.records import GroupRecord, Intent
+from sherpa_py.support.tasks import Clock
+from sherpa_py.support.text import quoted
+from sherpa_py.targets.base import BlockedError, ConflictError, Outcome, Revision
+from sherpa_py.targets.group.drain import Drainer, Drains
+from sherpa_py.targets.group.fleet import Fleet
+from sherpa_py.targets.group.jobs import JobView
+from sherpa_py.targets.group.overflow import Overflow
+from sherpa_py.targets.group.sampler import Sampler, Track
+
+
+class Groups:
+    """Every task group in the watched namespaces."""
+
+    def __init__(
+        self,
+        fleet: Fleet,
+        resolver: Resolver,
+        sampler: Sampler,
+        drainer: Drainer,
+        overflow: Overflow,
+        now: Clock,
+    ) -> None:
+        self._fleet, self._resolver, self._sampler = fleet, resolver, sampler
+        self._drainer, self._overflow, self._now = drainer, overflow, now
+
+    @property
+    def loaded(self) -> bool:
+        return self._fleet.loaded
+
+    def target(self, key: GroupKey, record: GroupRecord) -> "GroupTarget":
+        drains = Drains(key, self._drainer, record)
+        return GroupTarget(key, self._fleet, self._resolver, self._sampler, drains, self._overflow, self._now)
+
+    def watches(self, key: GroupKey) -> bool:
+        return self._fleet.nomad.settings.watches(key.namespace)
+
+    def keys(self, job: JobKey | None) -> Iterable[GroupKey]:
+        if job is None:
+            return filter(self.watches, self._resolver.keys(view.job for view in self._fleet.jobs.values()))
+        return map(job.group, self._fleet.jobs[job].job.groups if job in self._fleet.jobs else ())
+
+    def problems(self) -> list[str]:
+        if self._fleet.failure:
+            return [self._fleet.failure]
+        unreadable = self._fleet.unreadable.items()
+        return [
+            f"the job {quoted(k.job)} in {quoted(k.namespace)} can't be read: {why}" for k, why in unreadable
+        ]
+
+
+class GroupTarget:
+    decide = staticmethod(decide)
+
+    def __init__(
+        self,
+        key: GroupKey,
+        fleet: Fleet,
+        resolver: Resolver,
+        sampler: Sampler,
+        drains: Drains,
+        overflow: Overflow,
+        now: Clock,
+    ) -> None:
+        self.key, self._job = key, key.job_key
+        self._fleet, self._resolver, self._sampler = fleet, resolver, sampler
+        self._drains, self._overflow, self._now = drains, overflow, now
+        self._tracks: dict[str, Track] = {}
+        self._samples: Mapping[str, Sample | Unknown] = {}
+        self._silent_since: Mapping[str, float] = {}
+        overflow.update(key, self.policy().running)
+
+    def policy(self) -> Resolved:
+        return self._resolver.resolve(self.key, self._fleet.job(self._job))
+
+    def revision(self) -> Revision | Unknown | None:
+        if self._fleet.has_unread(self._job):
+            return Unknown(self._fleet.failure or self._fleet.unreadable.get(self._job, ""))
+        return self._revision(self._fleet.jobs.get(self._job))
+
+    def _revision(self, view: JobView | None) -> Revision | None:
+        group = view.job.groups.get(self.key.group) if view else None
+        return Revision(group.count, view.job.modify_index, view.job.version) if view and group else None
+
+    async def collect(self, spec: Spec | None, stored: StoredState) -> None:
+        self._overflow.update(self.key, spec)
+        allocations = self._fleet.allocations(self.key)
+        self._samples = await self._sampler.sample(
+            allocations if spec and spec.needs_stats else (), self._tracks
+        )
+        if spec and stored.waiting:
+            await self._drains.ask_again([a for a in allocations if a.id in stored.waiting])
+
+    async def observe(self, spec: Spec, stored: StoredState) -> GroupObservation:
+        fleet, nomad, key = self._fleet, self._fleet.nomad, self.key
+        view = fleet.jobs[self._job]
+        group, deployment = view.job.groups[key.group], fleet.deployment(view)
+        census, self._silent_since = take_census(
+            spec, fleet.allocations(key), self._samples, self._silent_since, self._now()
+        )
+        failed, failed_release, shortage, disconnected = view.failed(deployment), False, None, 0
+        with _asking_nomad():
+            if failed or deployment is None:
+                whole_job = [a for name in view.job.groups for a in fleet.allocations(self._job.group(name))]
+                failed_release = await view.failed_release(nomad, deployment, whole_job, self._now())
+            if (missing := group.count - len(census.allocations)) > 0:
+                disconnected = sum(p.disconnected for p in fleet.placements.get(key, {}).values())
+                was_short = bool(stored.unplaced)
+                shortage = await view.shortage(nomad, deployment, key.group, missing, was_short, disconnected)
+            changed = stored.count is not None and stored.submitted_at != view.job.submitted_at
+            if view.scalings is None and (changed or shortage or failed):
+                await view.read_scalings(nomad)
+        scaling, deploying = view.last_scaling(key.group), view.deploying(deployment)
+        return GroupObservation(
+            count=group.count,
+            limits=fleet.limits(view, key.group),
+            scaled_at=scaling.time if scaling else -inf,
+            deploying=deploying,
+            census=census,
+            last_scaling=scaling,
+            submitted_at=view.job.submitted_at,
+            job_created=view.job.create_index,
+            disconnected=disconnected,
+            deployment_failed=failed and view.made_by_us,
+            failed_release=failed_release,
+            shortage=shortage,
+            overflow=self._overflow.into(key, stored),
+            overflow_problem=self._overflow.problem(key, locked=bool(shortage and deploying)),
+            drained=self._drains.idle,
+        )
+
+    async def refresh(self) -> Revision | None:
+        with _asking_nomad():
+            return self._revision(await self._fleet.refresh(self._job))
+
+    async def apply(self, event_id: str, intent: Intent, message: str, guard: Callable[[], None]) -> str:
+        try:
+            return await self._fleet.nomad.scale(
+                self.key, intent.count, intent.job_modify_index, event_id, message, intent.meta, guard
+            )
+        except NomadError as error:
+            if limit := error.job_max_count:
+                self._fleet.learn_limit(limit)
+            # A count that was too high already can't be planned around, so that is a failure like any other.
+            if error.conflict or (limit and intent.count > intent.previous):
+                raise ConflictError(Reason.DEPLOYING, str(error)) from None
+            reason = Reason.NOMAD_FAILED if error.refused else Reason.UNSETTLED
+            raise BlockedError(Reason.DEPLOYING if error.deploying else reason, str(error)) from None
+        finally:
+            self._fleet.want(self._job)
+
+    async def settle(self, event_id: str, intent: Intent) -> Outcome | None:
+        with _asking_nomad():
+            view = await self._fleet.refresh(self._job)
+            scalings = (view.scalings or {}) if view else {}
+            if landed := next((s for s in scalings.get(self.key.group, ()) if s.event_id == event_id), None):
+                return Outcome(landed.time, landed.eval_id)
+            if view and view.job.modify_index == intent.job_modify_index:
+                return None
+            # Nomad writes the job and then the event, and can be stopped in between.
+            now = self._revision(view)
+            as_sent = now and (now.count, now.version) == (intent.count, intent.job_version + 1)
+            if view and as_sent and not view.made_by_scaling(scalings):
+                releases = await self._fleet.nomad.releases(self._job)
+                # A release can happen to carry the same count.
+                if any(release.version == view.job.version and release.scaled for release in releases):
+                    return Outcome(view.job.submitted_at)
+        return Outcome(intent.time, error="the call never reached Nomad")
+
+    async def follow(self, record: GroupRecord) -> None:
+        await self._drains.follow(record, self._fleet.allocations(self.key))
+
+
+@contextmanager
+def _asking_nomad() -> Iterator[None]:
+    try:
+        yield
+    except NomadError as error:
+        raise BlockedError(Reason.NOMAD_FAILED, str(error)) from None
