@@ -77,9 +77,11 @@ async def check_clients(
                 Result(WARNING, key.label, f"its tasks can't be read: {error}", "Try `nomad job inspect`.")
             )
             return
+        signals = {rule.signal for rule in policy.rules if rule.signal.own}
+        resources = sorted({signal.query for signal in signals | ({CPU} if policy.busy_above else set())})
         for task, driver in tasks.items():
             if policy.task in (None, task):
-                uses[key] |= {_Use(resource, driver): task for resource in sorted(_resources(policy))}
+                uses[key] |= {_Use(resource, driver): task for resource in resources}
 
     await asyncio.gather(*(find_uses(key, policy) for key, policy in running.items() if policy.needs_stats))
     placed = [
@@ -90,12 +92,6 @@ async def check_clients(
         and any(task.running for task in allocation.tasks)
     ]
     return results + await _stats(feeds, placed, uses) + await _flaws(nomad, placed, uses)
-
-
-def _resources(spec: Spec) -> set[str]:
-    return {rule.signal.query for rule in spec.rules if rule.signal.own} | (
-        {CPU.query} if spec.busy_above else set()
-    )
 
 
 async def _stats(

@@ -14,16 +14,7 @@ from structlog.typing import EventDict, Processor
 from sherpa_py.server.stderr import QueuedStderr
 from sherpa_py.support.text import printable
 
-LEVELS = {
-    "trace": 10,
-    "debug": 10,
-    "info": 20,
-    "warn": 30,
-    "warning": 30,
-    "error": 40,
-    "fatal": 50,
-    "panic": 50,
-}
+_ZEROLOG_LEVELS = {"trace": "debug", "fatal": "critical", "panic": "critical"}  # those that structlog lacks
 
 
 def configure_logs(level: str, form: str, colour: bool, callers: bool) -> QueuedStderr:
@@ -47,7 +38,7 @@ def configure_logs(level: str, form: str, colour: bool, callers: bool) -> Queued
     atexit.register(stderr.finish)
     structlog.configure(
         processors,
-        wrapper_class=structlog.make_filtering_bound_logger(LEVELS[level]),
+        wrapper_class=structlog.make_filtering_bound_logger(_ZEROLOG_LEVELS.get(level, level)),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
     )

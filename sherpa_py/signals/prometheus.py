@@ -158,8 +158,6 @@ def _value(kind: str, result: list[Any]) -> float | Unknown:
         return Unknown("the query's result is a histogram; take a number from it, as with histogram_count()")
     _, number = msgspec.convert(result[0]["value"] if kind == "vector" else result, tuple[Any, str | float])
     value = float(number)
-    if not math.isfinite(value):
-        return Unknown(
-            f"the query's result is {'NaN' if math.isnan(value) else 'infinite'}", empty=math.isnan(value)
-        )
-    return value
+    if math.isnan(value):
+        return Unknown("the query's result is NaN", empty=True)
+    return Unknown("the query's result is infinite") if math.isinf(value) else value

@@ -30,10 +30,8 @@ async def read_all(sources: Sources, signals: Sequence[Signal]) -> dict[Signal, 
     async def read(signal: Signal) -> Answer:
         if signal.source in sources:
             return await sources[signal.source].read(signal)
-        return (
-            NOT_CONFIGURED
-            if signal.source == PROMETHEUS
-            else Unknown(f"there is no source {quoted(signal.source)}")
-        )
+        if signal.source == PROMETHEUS:
+            return NOT_CONFIGURED
+        return Unknown(f"there is no source {quoted(signal.source)}")
 
     return dict(zip(signals, await asyncio.gather(*map(read, signals)), strict=True))
