@@ -6,6 +6,7 @@ last decision's state is carried to the next evaluation.
 
 import asyncio
 from collections.abc import Mapping
+from dataclasses import dataclass
 from math import inf
 
 from msgspec.structs import replace
@@ -31,23 +32,21 @@ LONGEST_BACKOFF = 120
 NO_POLICY = "the group has no policy"
 
 
+@dataclass(eq=False)
 class Controller:
-    def __init__(
-        self,
-        target: Target,
-        settings: EngineSettings,
-        store: State,
-        sources: Sources,
-        gate: Gate,
-        actuator: Actuator,
-        pace: Pace,
-        now: Clock,
-    ) -> None:
-        self.target, self._key = target, target.key
-        self._settings, self._store, self._sources = settings, store, sources
-        self._gate, self._actuator, self._pace, self._now = gate, actuator, pace, now
-        self._record = store.groups.get(self._key, GroupRecord())
-        self._state = ControllerState(_not_after(self._record.kept, now()))
+    target: Target
+    _settings: EngineSettings
+    _store: State
+    _sources: Sources
+    _gate: Gate
+    _actuator: Actuator
+    _pace: Pace
+    _now: Clock
+
+    def __post_init__(self) -> None:
+        self._key = self.target.key
+        self._record = self._store.groups.get(self._key, GroupRecord())
+        self._state = ControllerState(_not_after(self._record.kept, self._now()))
         self._failures, self._retry_at = 0, -inf
         self._failed: BlockedError | None = None
         self._scalings_read_at: Revision | Unknown | None = None
@@ -71,13 +70,10 @@ class Controller:
         return policy.running if self._settings.autoscale else None
 
     async def _collect(self, spec: Spec | None) -> Mapping[Signal, Answer]:
+        collecting = self.target.collect(spec, self._state.stored)
         if spec and spec.queries:
-            return (
-                await asyncio.gather(
-                    read_all(self._sources, spec.queries), self.target.collect(spec, self._state.stored)
-                )
-            )[0]
-        await self.target.collect(spec, self._state.stored)
+            return (await asyncio.gather(read_all(self._sources, spec.queries), collecting))[0]
+        await collecting
         return {}
 
     async def _decide(self, readings: Mapping[Signal, Answer]) -> Evaluation:

@@ -7,6 +7,7 @@ change to a job, a policy or an override only wakes the loops that it concerns; 
 import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import structlog
 
@@ -38,23 +39,21 @@ LISTED_PROBLEMS = 40
 REPORTED_JUMP = 60
 
 
+@dataclass(eq=False)
 class Term:
-    def __init__(
-        self,
-        settings: EngineSettings,
-        state: State,
-        gate: Gate,
-        kinds: Sequence[TargetKind],
-        sources: Sources,
-        reporter: Reporter,
-        inbox: Inbox,
-        now: SteadyClock,
-    ) -> None:
-        self.settings, self.state, self.gate, self.now = settings, state, gate, now
-        self.actuator = Actuator(gate, state, reporter, settings.jobs_at_once, now)
-        self.pace = Pace(settings.interval)
-        self.reports = reporter.reports
-        self._kinds, self._sources, self._reporter, self._inbox = kinds, sources, reporter, inbox
+    settings: EngineSettings
+    state: State
+    gate: Gate
+    _kinds: Sequence[TargetKind]
+    _sources: Sources
+    _reporter: Reporter
+    _inbox: Inbox
+    now: SteadyClock
+
+    def __post_init__(self) -> None:
+        self.actuator = Actuator(self.gate, self.state, self._reporter, self.settings.jobs_at_once, self.now)
+        self.pace = Pace(self.settings.interval)
+        self.reports = self._reporter.reports
         self._loops: dict[JobKey, dict[GroupKey, tuple[Target, asyncio.Event]]] = {}
         self._tasks = asyncio.TaskGroup()
         self._tidy_now = asyncio.Event()

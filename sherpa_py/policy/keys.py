@@ -115,7 +115,7 @@ class Policy:
     overflow_after: float = _key(60, _seconds, "How long allocations must have been unplaced.")
 
     busy_cpu_percentage: float | None = _key(
-        None, _percentage, "An allocation above this CPU use is not stopped yet."
+        None, _percentage, "An allocation above this CPU use, or with no reading, is not stopped yet."
     )
     drain_port: str | None = _key(None, _name, "The label of the port at which to ask for a drain.")
     drain_path: str = _key("/drain", _path, "The path at which to ask.")
@@ -131,10 +131,6 @@ class Policy:
     @cached_property
     def has_targets(self) -> bool:
         return bool(self.target_cpu_percentage or self.target_memory_percentage or self.target_query)
-
-    @cached_property
-    def has_thresholds(self) -> bool:
-        return any(getattr(self, key.name) for key in KEYS if key.name.endswith("_threshold"))
 
 
 class Key(NamedTuple):

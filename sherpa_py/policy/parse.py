@@ -105,8 +105,8 @@ class _Reader:
 
 
 def _default_cooldown(policy: Policy) -> int:
-    targets_alone = policy.has_targets and not policy.has_thresholds and not policy.enabled_checks
-    return 0 if targets_alone else DEFAULT_COOLDOWN
+    steps = policy.enabled_checks or any(getattr(policy, name) for name in BY_NAME if "_threshold" in name)
+    return 0 if policy.has_targets and not steps else DEFAULT_COOLDOWN
 
 
 def _conflicts(policy: Policy) -> Iterator[tuple[tuple[str, str], str]]:

@@ -6,6 +6,7 @@ modify index, so of calls that were decided on one version of the job, at most o
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from math import inf
 
 from sherpa_py.decide.group.census import Sample, take_census
@@ -29,41 +30,36 @@ from sherpa_py.targets.group.overflow import Overflow
 from sherpa_py.targets.group.sampler import Sampler, Track
 
 
+@dataclass(frozen=True)
 class Groups:
-    """Every task group in the watched namespaces."""
+    """Every task group in the watched namespaces, and what they share."""
 
-    def __init__(
-        self,
-        fleet: Fleet,
-        resolver: Resolver,
-        sampler: Sampler,
-        drainer: Drainer,
-        overflow: Overflow,
-        now: Clock,
-    ) -> None:
-        self._fleet, self._resolver, self._sampler = fleet, resolver, sampler
-        self._drainer, self._overflow, self._now = drainer, overflow, now
+    fleet: Fleet
+    resolver: Resolver
+    sampler: Sampler
+    drainer: Drainer
+    overflow: Overflow
+    now: Clock
 
     @property
     def loaded(self) -> bool:
-        return self._fleet.loaded
+        return self.fleet.loaded
 
     def target(self, key: GroupKey, record: GroupRecord) -> "GroupTarget":
-        drains = Drains(key, self._drainer, record)
-        return GroupTarget(key, self._fleet, self._resolver, self._sampler, drains, self._overflow, self._now)
+        return GroupTarget(key, self, Drains(key, self.drainer, record))
 
     def watches(self, key: GroupKey) -> bool:
-        return self._fleet.nomad.settings.watches(key.namespace)
+        return self.fleet.nomad.settings.watches(key.namespace)
 
     def keys(self, job: JobKey | None) -> Iterable[GroupKey]:
         if job is None:
-            return filter(self.watches, self._resolver.keys(view.job for view in self._fleet.jobs.values()))
-        return map(job.group, self._fleet.jobs[job].job.groups if job in self._fleet.jobs else ())
+            return filter(self.watches, self.resolver.keys(view.job for view in self.fleet.jobs.values()))
+        return map(job.group, self.fleet.jobs[job].job.groups if job in self.fleet.jobs else ())
 
     def problems(self) -> list[str]:
-        if self._fleet.failure:
-            return [self._fleet.failure]
-        unreadable = self._fleet.unreadable.items()
+        if self.fleet.failure:
+            return [self.fleet.failure]
+        unreadable = self.fleet.unreadable.items()
         return [
             f"the job {quoted(k.job)} in {quoted(k.namespace)} can't be read: {why}" for k, why in unreadable
         ]
@@ -72,23 +68,14 @@ class Groups:
 class GroupTarget:
     decide = staticmethod(decide)
 
-    def __init__(
-        self,
-        key: GroupKey,
-        fleet: Fleet,
-        resolver: Resolver,
-        sampler: Sampler,
-        drains: Drains,
-        overflow: Overflow,
-        now: Clock,
-    ) -> None:
-        self.key, self._job = key, key.job_key
-        self._fleet, self._resolver, self._sampler = fleet, resolver, sampler
-        self._drains, self._overflow, self._now = drains, overflow, now
+    def __init__(self, key: GroupKey, kind: Groups, drains: Drains) -> None:
+        self.key, self._job, self._drains = key, key.job_key, drains
+        self._fleet, self._resolver, self._sampler = kind.fleet, kind.resolver, kind.sampler
+        self._overflow, self._now = kind.overflow, kind.now
         self._tracks: dict[str, Track] = {}
         self._samples: Mapping[str, Sample | Unknown] = {}
         self._silent_since: Mapping[str, float] = {}
-        overflow.update(key, self.policy().running)
+        kind.overflow.update(key, self.policy().running)
 
     def policy(self) -> Resolved:
         return self._resolver.resolve(self.key, self._fleet.job(self._job))
