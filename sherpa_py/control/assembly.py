@@ -16,7 +16,7 @@ from sherpa_py.reporting.notifier import Notifier
 from sherpa_py.reporting.reporter import Reporter
 from sherpa_py.reporting.telemetry import Telemetry
 from sherpa_py.signals.sources import Sources
-from sherpa_py.store.backend import Backend
+from sherpa_py.store.backend import Lease, Store
 from sherpa_py.store.state import State
 from sherpa_py.support.clock import SteadyClock
 from sherpa_py.targets.base import Inbox
@@ -31,7 +31,8 @@ def assemble(
     settings: EngineSettings,
     nomad: NomadCalls,
     feeds: NomadFeeds,
-    backend: Backend,
+    lease: Lease,
+    store: Store,
     sources: Sources,
     drain_session: aiohttp.ClientSession,
     notifier: Notifier,
@@ -44,7 +45,7 @@ def assemble(
     sampler = Sampler(feeds, fleet.doubt)
 
     def new_term(state: State) -> Term:
-        gate = Gate(backend.leads, state, settings.dry_run, now)
+        gate = Gate(lease.leads, state, settings.dry_run, now)
         reporter = Reporter(notifier, telemetry, settings.interval)
         policies = policy_sources(state.policies, settings.api_policies, settings.meta_policies)
         resolver = Resolver([*policies, *more_policies], settings.dry_run)
@@ -54,6 +55,6 @@ def assemble(
         )
         return Term(settings, state, gate, [groups], sources, reporter, inbox, now)
 
-    engine = Engine(settings, fleet, backend, notifier, telemetry, new_term, now)
+    engine = Engine(settings, fleet, lease, store, notifier, telemetry, new_term, now)
     telemetry.registry.register(EngineCollector(engine.vitals, telemetry))
     return engine

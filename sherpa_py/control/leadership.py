@@ -12,7 +12,7 @@ from sherpa_py.control.term import Term
 from sherpa_py.reporting.metrics import Vitals
 from sherpa_py.reporting.notifier import Notifier
 from sherpa_py.reporting.telemetry import Telemetry
-from sherpa_py.store.backend import Backend, StoreError
+from sherpa_py.store.backend import Lease, Store, StoreError
 from sherpa_py.store.records import CLUSTER_KEY, CURRENT, FORMAT_KEY
 from sherpa_py.store.state import State, check_identity
 from sherpa_py.store.witness import Witness
@@ -35,7 +35,8 @@ class Engine:
         self,
         settings: EngineSettings,
         fleet: Fleet,
-        backend: Backend,
+        lease: Lease,
+        store: Store,
         notifier: Notifier,
         telemetry: Telemetry,
         new_term: Callable[[State], Term],
@@ -43,7 +44,7 @@ class Engine:
     ) -> None:
         self.settings = settings
         self.fleet = fleet
-        self.backend = backend
+        self.lease, self.store = lease, store
         self.registry = telemetry.registry
         self._notifier, self._new_term = notifier, new_term
         self.now = now
@@ -57,7 +58,7 @@ class Engine:
     @property
     def term(self) -> Term | None:
         """The present term, while this server leads."""
-        return self._term if self._in_office.is_set() and self.backend.leads() else None
+        return self._term if self._in_office.is_set() and self.lease.leads() else None
 
     async def await_term(self, seconds: float) -> Term | None:
         await wait_for(self._in_office, seconds)
@@ -75,7 +76,7 @@ class Engine:
             )
         finally:
             with contextlib.suppress(StoreError):
-                await self.backend.resign()
+                await self.lease.resign()
 
     async def finish(self) -> None:
         """Let the calls in flight end, ahead of a shutdown."""
@@ -98,7 +99,7 @@ class Engine:
             "nomad_up": fleet.loaded and not fleet.failure,
             "event_stream_up": fleet.streaming,
             "evaluation_interval_seconds": self.settings.interval,
-            "lease_renewals_missed_total": self.backend.missed_renewals,
+            "lease_renewals_missed_total": self.lease.missed_renewals,
             "notifications_dropped_total": self._notifier.dropped,
         }
         if not term:
@@ -122,15 +123,15 @@ class Engine:
         return self.stuck
 
     def _leaderless_for(self) -> float:
-        leader = self.backend.leader
-        if self.term or (leader and not self.backend.leads()):
+        leader = self.lease.leader
+        if self.term or (leader and not self.lease.leads()):
             self._leader_seen_at = monotonic()
         return monotonic() - self._leader_seen_at
 
     async def _watch_for_a_leader(self) -> None:
         told = False
         while True:
-            await asyncio.sleep(5 if self.backend.shared else LEADERLESS_LIMIT / 2)
+            await asyncio.sleep(5 if self.lease.shared else LEADERLESS_LIMIT / 2)
             leaderless = self._leaderless_for() > LEADERLESS_LIMIT
             if leaderless and not told:
                 text = f"Nothing is being scaled: {self.unhealthy()}."
@@ -141,17 +142,17 @@ class Engine:
     async def _watch_the_store(self) -> None:
         """A standby waits in `elect`, where it would not see the store begun, or begun anew."""
         while True:
-            await asyncio.sleep(5 if self.backend.shared else 3600)
+            await asyncio.sleep(5 if self.lease.shared else 3600)
             if self._other_leader():
                 with contextlib.suppress(StoreError):
-                    identity = await self.backend.read(CLUSTER_KEY)
+                    identity = await self.store.read(CLUSTER_KEY)
                     if identity and self._other_leader():
                         self._stood_aside = False
                         if loss := self._witness.follows(identity):
                             self._tell_of(loss)
 
     def _other_leader(self) -> bool:
-        return bool(self.backend.leader and not self._term and not self.backend.leads())
+        return bool(self.lease.leader and not self._term and not self.lease.leads())
 
     def _tell_of(self, loss: str) -> None:
         log.error(sentence(loss))
@@ -161,11 +162,11 @@ class Engine:
         failures, failed_at = 0, -inf
         while True:
             try:
-                identity = await self.backend.read(CLUSTER_KEY) | await self.backend.read(FORMAT_KEY)
+                identity = await self.store.read(CLUSTER_KEY) | await self.store.read(FORMAT_KEY)
                 check_identity(identity, self.settings.cluster_name)
                 self._witness.first_saw(identity)
-                await self.backend.elect()
-                if await first_of(lease=self.backend.hold(), term=self._serve()) == "term":
+                await self.lease.elect()
+                if await first_of(lease=self.lease.hold(), term=self._serve()) == "term":
                     await self._stand_aside()
                 else:
                     log.warning("lost the lead; standing by")
@@ -181,21 +182,21 @@ class Engine:
 
     async def _stand_aside(self) -> None:
         log.warning("the store is empty; waiting for its last leader, which can put back what it held")
-        await self.backend.resign()
+        await self.lease.resign()
         until = monotonic() + WAIT_FOR_LAST_LEADER
         while monotonic() < until:
             await asyncio.sleep(0.5)
-            if await self.backend.read(CLUSTER_KEY):
+            if await self.store.read(CLUSTER_KEY):
                 return
         self._stood_aside = True
 
     async def _serve(self) -> None:
         """Returns only to leave an emptied store to a server that knows what it held."""
-        witness, values = self._witness, await self.backend.read_each(CURRENT)
+        witness, values = self._witness, await self.store.read_each(CURRENT)
         emptied = witness.emptied(values)
         if emptied and not witness.last_led and not self._stood_aside:
             return
-        state = State(self.backend, self.fleet.nomad.settings.home)
+        state = State(self.store, self.fleet.nomad.settings.home)
         try:
             await state.open(values, self.settings.cluster_name, witness.last_led if emptied else None)
             self._store_failure, self._stood_aside = None, False
@@ -215,5 +216,5 @@ class Engine:
     async def _lead(self, state: State) -> None:
         await wait_for(state.has_all_events, WAIT_FOR_EVENTS)
         self._term = self._new_term(state)
-        log.info("leading", store=self.backend.name)
+        log.info("leading", store=self.store.name)
         await self._term.run(self._in_office)

@@ -2,19 +2,15 @@
 
 import asyncio
 from collections.abc import Mapping
-from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 from sherpa_py.doctor.cluster import check_nomad
-from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
-from sherpa_py.doctor.services import check_consul, check_prometheus
+from sherpa_py.doctor.result import WARNING, Result
+from sherpa_py.doctor.services import check_prometheus, check_store
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.policy.resolver import Resolver, policy_sources
 from sherpa_py.signals.prometheus import prometheus_endpoint
-from sherpa_py.store.backend import StoreError
-from sherpa_py.store.consul_api import ConsulApi, consul_endpoint
-from sherpa_py.store.local import copy_of_file, default_path
+from sherpa_py.store.places import chosen_place
 from sherpa_py.store.tables import Tables
 
 
@@ -24,19 +20,7 @@ def examine(flags: Mapping[str, Any], environ: Mapping[str, str]) -> list[Result
 
 async def _examine(flags: Mapping[str, Any], environ: Mapping[str, str]) -> list[Result]:
     nomad, prometheus = nomad_settings(environ), prometheus_endpoint(flags, environ)
-    values: dict[str, bytes] = {}
-    if flags["storage_consul_enabled"]:
-        with closing(ConsulApi(consul_endpoint(environ))) as consul:
-            of_store, values = await check_consul(consul, flags["storage_consul_path"])
-    else:
-        path = Path(flags["storage_path"] or default_path(environ))
-        try:
-            values = await copy_of_file(path)
-            of_store = [Result(OK, "State file", f"{path} can be read")] if values else []
-        except StoreError as error:
-            of_store = [
-                Result(FAULT, "State file", str(error), "Run as the server's user, or set --storage-path.")
-            ]
+    of_store, values = await check_store(chosen_place(flags, environ))
     stored = Tables(nomad.home)
     stored.load(values)
     for key, why in stored.unreadable.items():

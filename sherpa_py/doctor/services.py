@@ -14,13 +14,27 @@ from sherpa_py.signals.prometheus import NOT_CONFIGURED
 from sherpa_py.signals.sources import metric_sources, read_all
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.consul_api import ConsulApi
-from sherpa_py.store.records import CURRENT
+from sherpa_py.store.places import InConsul, Place
 from sherpa_py.support.endpoint import Endpoint
 from sherpa_py.support.text import quoted
 
 
-async def check_consul(consul: ConsulApi, path: str) -> tuple[list[Result], dict[str, bytes]]:
-    """Also returns what is stored, but for past events, which can be too many to read at once."""
+async def check_store(place: Place) -> tuple[list[Result], dict[str, bytes]]:
+    """Also returns what is stored."""
+    if isinstance(place, InConsul):
+        with contextlib.closing(ConsulApi(place.endpoint)) as consul:
+            return await _check_consul(consul, place)
+    try:
+        values = await place.copy()
+    except StoreError as error:
+        return [
+            Result(FAULT, "State file", str(error), "Run as the server's user, or set --storage-path.")
+        ], {}
+    return [Result(OK, "State file", f"{place.path} can be read")] if values else [], values
+
+
+async def _check_consul(consul: ConsulApi, place: InConsul) -> tuple[list[Result], dict[str, bytes]]:
+    path = place.path
     try:
         leader = await consul.get("/v1/status/leader")
     except StoreError as error:
@@ -41,8 +55,7 @@ async def check_consul(consul: ConsulApi, path: str) -> tuple[list[Result], dict
             results.append(
                 Result(OK, "Consul ACL", finding) if allowed else Result(FAULT, "Consul ACL", finding, fix)
             )
-        stored = await consul.trees([path + prefix for prefix in CURRENT])
-        return results, {key.removeprefix(path): value for key, value in stored.items()}
+        return results, await place.copy()
     except StoreError as error:
         return [*results, Result(FAULT, "Consul ACL", str(error), "Check CONSUL_HTTP_TOKEN.")], {}
 

@@ -27,11 +27,8 @@ from sherpa_py.server.settings import ServerSettings, host_and_port
 from sherpa_py.server.stderr import QueuedStderr
 from sherpa_py.server.systemd import Systemd
 from sherpa_py.signals.sources import Sources, metric_sources
-from sherpa_py.store.backend import Backend, Member
-from sherpa_py.store.consul import ConsulBackend
-from sherpa_py.store.consul_api import ConsulApi
-from sherpa_py.store.local import FileBackend, MemoryBackend, copy_of_file
-from sherpa_py.store.records import CURRENT
+from sherpa_py.store.backend import Member, Private
+from sherpa_py.store.local import MemoryStore
 from sherpa_py.support.clock import SteadyClock
 from sherpa_py.support.endpoint import NotYetError, SettingError
 from sherpa_py.support.sessions import async_session
@@ -93,8 +90,10 @@ def build(
     policies: Sequence[PolicySource] = (),
 ) -> Engine:
     """`more` and `policies` are sources beside the listed ones."""
-    backend = _backend(settings, stack)
-    stack.callback(backend.close)
+    member = Member(str(uuid.uuid4()), host_and_port(*settings.bind), settings.web.advertise)
+    place, dry_run = settings.storage, settings.engine.dry_run
+    lease, store = (Private(member), MemoryStore(place.copy)) if dry_run else place.open(member)
+    stack.callback(store.close)
     telemetry, interval = Telemetry(), settings.engine.interval
     # One connection is the event stream's, an eighth of them serve other calls, and the rest fetch stats.
     for_calls = max(settings.nomad_connections // 8, 1)
@@ -114,21 +113,8 @@ def build(
 
     notifier, now = Notifier(outside, settings.webhook, time.time), SteadyClock(time.time)
     return assemble(
-        settings.engine, calls, feeds, backend, sources, outside, notifier, telemetry, now, policies
+        settings.engine, calls, feeds, lease, store, sources, outside, notifier, telemetry, now, policies
     )
-
-
-def _backend(settings: ServerSettings, stack: AsyncExitStack) -> Backend:
-    member = Member(str(uuid.uuid4()), host_and_port(*settings.bind), settings.web.advertise)
-    if not settings.consul:
-        if settings.engine.dry_run:
-            return MemoryBackend(member, partial(copy_of_file, settings.state_file))
-        return FileBackend(settings.state_file, member)
-    consul = ConsulBackend(ConsulApi(settings.consul), settings.consul_path, member)
-    if settings.engine.dry_run:
-        stack.callback(consul.close)
-        return MemoryBackend(member, partial(consul.read_each, CURRENT))
-    return consul
 
 
 async def _listen(engine: Engine, settings: ServerSettings, stack: AsyncExitStack) -> Listener:

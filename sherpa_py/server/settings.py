@@ -3,15 +3,13 @@
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from sherpa_py.control.settings import EngineSettings
 from sherpa_py.nomad.settings import NomadSettings, nomad_settings
 from sherpa_py.signals.prometheus import prometheus_endpoint
-from sherpa_py.store.consul_api import consul_endpoint
-from sherpa_py.store.local import default_path
+from sherpa_py.store.places import Place, chosen_place
 from sherpa_py.support import endpoint
 from sherpa_py.support.endpoint import Endpoint, Setting, SettingError, flag_setting
 from sherpa_py.support.text import quoted
@@ -26,9 +24,7 @@ class ServerSettings:
     web: WebSettings
     nomad: NomadSettings
     nomad_connections: int
-    consul: Endpoint | None
-    consul_path: str
-    state_file: Path
+    storage: Place
     prometheus: Endpoint | None
     bind: tuple[str, int]
     tls: ssl.SSLContext | None
@@ -55,9 +51,7 @@ def server_settings(flags: Flags, environ: Mapping[str, str]) -> ServerSettings:
         web=_web(flags, environ, "https" if tls else "http"),
         nomad=nomad_settings(environ),
         nomad_connections=flags["nomad_max_connections"],
-        consul=consul_endpoint(environ) if flags["storage_consul_enabled"] else None,
-        consul_path=flags["storage_consul_path"],
-        state_file=Path(flags["storage_path"] or default_path(environ)),
+        storage=chosen_place(flags, environ),
         prometheus=prometheus_endpoint(flags, environ),
         bind=(flags["bind_addr"], flags["bind_port"]),
         tls=tls,

@@ -1,4 +1,4 @@
-"""The small interface that every store offers: keys and values, and the right to write them."""
+"""Two interfaces: a store of keys and values, and the lease that says which server may write it."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -24,9 +24,8 @@ class Member(Struct, frozen=True):
     AdvertiseAddr: str
 
 
-class Backend(Protocol):
-    name: str
-    shared: bool  # whether other servers may lead it
+class Lease(Protocol):
+    shared: bool  # whether other servers may take it
     leader: Member | None
     missed_renewals: int
 
@@ -41,17 +40,24 @@ class Backend(Protocol):
 
     async def resign(self) -> None: ...
 
-    async def read(self, prefix: str = "") -> dict[str, bytes]: ...
+
+class Store(Protocol):
+    name: str
+
+    async def read(self, prefix: str) -> dict[str, bytes]:
+        return await self.read_each([prefix])
 
     async def read_each(self, prefixes: Sequence[str]) -> dict[str, bytes]:
-        """What is under up to `LARGEST_WRITE` prefixes, as of one moment."""
+        """What is under up to `LARGEST_WRITE` prefixes. Each target's keys are as of one moment."""
 
     async def keys(self, prefix: str) -> list[str]:
         """There may be very many, so this is given more time than any other call."""
 
     async def write(self, changes: Changes) -> None:
-        """All or nothing, and only while this server leads. At most `LARGEST_WRITE` keys.
+        """At most `LARGEST_WRITE` keys, and only while this server leads.
 
+        The atomic unit is one target's record: the keys whose names in `Layout` share namespace, job and
+        group. A past event may land ahead of the rest, and other targets' keys may fail on their own.
         Calls must not overlap. One that failed may still land, but never after a later one that succeeded.
         """
 
@@ -62,7 +68,7 @@ LARGEST_WRITE = 60
 
 
 class Private:
-    """Leadership of a store that no other server can open."""
+    """The lease on a store that no other server can open."""
 
     shared = False
     missed_renewals = 0

@@ -23,8 +23,7 @@ RENEW_EVERY = 2.5
 LEASE = SESSION_TTL - 2  # a margin for clocks that run at different rates
 
 
-class ConsulBackend:
-    name = "Consul"
+class ConsulLease:
     shared = True
 
     def __init__(self, api: ConsulApi, path: str, member: Member) -> None:
@@ -159,18 +158,8 @@ class ConsulBackend:
             await self._api.destroy_session(self._session)
             self._session = None
 
-    async def read(self, prefix: str = "") -> dict[str, bytes]:
-        tree = await self._api.tree(self._path + prefix)
-        return {key.removeprefix(self._path): value for key, value in tree.items()}
-
-    async def read_each(self, prefixes: Sequence[str]) -> dict[str, bytes]:
-        trees = await self._api.trees([self._path + prefix for prefix in prefixes])
-        return {key.removeprefix(self._path): value for key, value in trees.items()}
-
-    async def keys(self, prefix: str) -> list[str]:
-        return [key.removeprefix(self._path) for key in await self._api.keys(self._path + prefix)]
-
-    async def write(self, changes: Changes) -> None:
+    async def transact(self, writes: list[dict[str, Any]]) -> None:
+        """A transaction that fails unless this server still holds the lock."""
         if not self.leads():
             raise NotLeaderError
         fence = operation("check-session", self._path + LOCK, Session=self._session)
@@ -179,12 +168,29 @@ class ConsulBackend:
         stamp, self._stamp = self._stamp, None
         if stamp is None:
             stamp = (await self._api.transact([fence, self._describe_self()]))[self._member_key]
-        writes = [
-            operation("delete" if value is None else "set", self._path + key, value)
-            for key, value in changes.items()
-        ]
         await self._api.transact([fence, operation("check-index", self._member_key, Index=stamp), *writes])
         self._stamp = stamp
+
+
+class ConsulStore:
+    name = "Consul"
+
+    def __init__(self, api: ConsulApi, path: str, lease: ConsulLease) -> None:
+        self._api, self._path, self._lease = api, path, lease
+
+    async def read(self, prefix: str) -> dict[str, bytes]:
+        return await self._api.tree(self._path, prefix)
+
+    async def read_each(self, prefixes: Sequence[str]) -> dict[str, bytes]:
+        return await self._api.trees(self._path, prefixes)
+
+    async def keys(self, prefix: str) -> list[str]:
+        return [key.removeprefix(self._path) for key in await self._api.keys(self._path + prefix)]
+
+    async def write(self, changes: Changes) -> None:
+        await self._lease.transact(
+            [operation("delete" if v is None else "set", self._path + key, v) for key, v in changes.items()]
+        )
 
     def close(self) -> None:
         self._api.close()

@@ -92,14 +92,15 @@ class ConsulApi:
     def close(self) -> None:
         self._http.session.close()
 
-    async def tree(self, prefix: str) -> dict[str, bytes]:
-        found, _ = await self._call(self._http.get, f"/v1/kv/{prefix}", [("recurse", ""), ("consistent", "")])
-        return {item.Key: item.Value or b"" for item in self._as(list[_Item], found or [])}
+    async def tree(self, path: str, prefix: str) -> dict[str, bytes]:
+        params = [("recurse", ""), ("consistent", "")]
+        found, _ = await self._call(self._http.get, f"/v1/kv/{path}{prefix}", params)
+        return _under(path, self._as(list[_Item], found or []))
 
-    async def trees(self, prefixes: Sequence[str]) -> dict[str, bytes]:
-        reads = json.dumps([operation("get-tree", prefix) for prefix in prefixes])
+    async def trees(self, path: str, prefixes: Sequence[str]) -> dict[str, bytes]:
+        reads = json.dumps([operation("get-tree", path + prefix) for prefix in prefixes])
         reply, _ = await self._call(self._http.put, "/v1/txn", [("consistent", "")], data=reads)
-        return {result.KV.Key: result.KV.Value or b"" for result in self._as(_Results, reply).Results or ()}
+        return _under(path, [result.KV for result in self._as(_Results, reply).Results or ()])
 
     async def keys(self, prefix: str) -> list[str]:
         found, _ = await self._call(self._patient.get, f"/v1/kv/{prefix}", [("keys", ""), ("consistent", "")])
@@ -161,6 +162,10 @@ class ConsulApi:
             return json.loads(response.body) if response.code == 200 else None, index
         except (ValueError, RecursionError):
             raise StoreError(f"the reply from {self.endpoint.url} is not Consul's") from None
+
+
+def _under(path: str, items: list[_Item]) -> dict[str, bytes]:
+    return {item.Key.removeprefix(path): item.Value or b"" for item in items}
 
 
 async def _permitted(doomed: Awaitable[object]) -> bool:

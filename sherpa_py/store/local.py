@@ -3,14 +3,12 @@
 import fcntl
 import sqlite3
 import threading
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
-import platformdirs
-
-from sherpa_py.store.backend import Changes, Member, Private, StoreError
+from sherpa_py.store.backend import Changes, Store, StoreError
 from sherpa_py.support.endpoint import NotYetError, SettingError
 from sherpa_py.support.tasks import in_thread
 
@@ -19,17 +17,10 @@ _FLAG = "--storage-path"
 _UNDER = "key >= ?1 AND key < ?1 || x'ff'"  # a range uses the index, and no UTF-8 holds that byte
 
 
-def default_path(environ: Mapping[str, str]) -> Path:
-    # systemd joins several state directories with colons.
-    folder = environ.get("STATE_DIRECTORY", "").partition(":")[0]
-    return Path(folder or platformdirs.user_state_dir("sherpa")) / "sherpa.db"
-
-
-class FileBackend(Private):
+class FileStore(Store):
     name = "SQLite"
 
-    def __init__(self, path: Path, member: Member) -> None:
-        super().__init__(member)
+    def __init__(self, path: Path) -> None:
         self._path = path
         self._turn = threading.Lock()
         try:
@@ -51,9 +42,6 @@ class FileBackend(Private):
             passing &= not isinstance(error, NotADirectoryError | FileExistsError)
             refusal = NotYetError if passing else SettingError
             raise refusal(f"can't use the state file {path}: {error}; move it with {_FLAG}") from None
-
-    async def read(self, prefix: str = "") -> dict[str, bytes]:
-        return await self._use(lambda: _rows(self._database, prefix))
 
     async def read_each(self, prefixes: Sequence[str]) -> dict[str, bytes]:
         return await self._use(
@@ -106,18 +94,14 @@ async def copy_of_file(path: Path) -> dict[str, bytes]:
         raise StoreError(f"the state file {path}: {error}") from None
 
 
-class MemoryBackend(Private):
+class MemoryStore(Store):
     """Starts as a copy of the real store, so that a dry run sees its policies and cooldowns."""
 
     name = "In Memory"
 
-    def __init__(self, member: Member, seed: Callable[[], Awaitable[dict[str, bytes]]] | None = None) -> None:
-        super().__init__(member)
+    def __init__(self, seed: Callable[[], Awaitable[dict[str, bytes]]] | None = None) -> None:
         self._seed = seed
         self.values: dict[str, bytes] = {}
-
-    async def read(self, prefix: str = "") -> dict[str, bytes]:
-        return await self.read_each([prefix])
 
     async def keys(self, prefix: str) -> list[str]:
         return list(await self.read(prefix))

@@ -8,14 +8,14 @@ they were made; whatever happens to that task, everyone who waits for it gets an
 import asyncio
 import uuid
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import msgspec
 import structlog
 
 from sherpa_py.store import records
-from sherpa_py.store.backend import LARGEST_WRITE, Backend, Changes, NotLeaderError, StoreError
+from sherpa_py.store.backend import LARGEST_WRITE, Changes, NotLeaderError, Store, StoreError
 from sherpa_py.store.records import Cluster, Event, Name
 from sherpa_py.store.tables import Edit, Tables
 from sherpa_py.support.endpoint import SettingError
@@ -37,12 +37,12 @@ class _Write(NamedTuple):
 
 
 class State(Tables):
-    def __init__(self, backend: Backend, home: str) -> None:
+    def __init__(self, store: Store, home: str) -> None:
         super().__init__(home)
         self.failure: str | None = None  # of the last write
         self.values: dict[str, bytes] = {}  # what is stored, byte for byte, but for past events
         self.has_all_events = asyncio.Event()
-        self._backend = backend
+        self._store = store
         self._queue: deque[_Write] = deque()
         self._writer: asyncio.Task[None] | None = None
         self._closed = False
@@ -99,10 +99,10 @@ class State(Tables):
         while not self.has_all_events.is_set():
             try:
                 if pages is None:
-                    keys = [key for prefix in records.PAST for key in await self._backend.keys(prefix)]
+                    keys = [key for prefix in records.PAST for key in await self._store.keys(prefix)]
                     pages = deque(_parts(keys, LARGEST_WRITE))
                 elif pages:
-                    self._read(await self._backend.read_each(pages[0]))
+                    self._read(await self._store.read_each(pages[0]))
                     pages.popleft()
                 elif part := self._events_to_put_back[-ATOMIC_EDITS:]:
                     await self.write(*(self.events.put(name, event) for name, event in part))
@@ -115,12 +115,14 @@ class State(Tables):
                 await asyncio.sleep(backoff(failures, 60))
 
     async def write(self, *edits: Edit) -> None:
-        """Atomic for up to `ATOMIC_EDITS` edits. Writes that arrive together share a transaction."""
+        """Atomic for each target. Writes that arrive together share a call to the store."""
         urgent: list[Edit] = []
         expired: list[Edit] = []
         for edit in edits:
             (expired if edit.table is self.events and edit.value is None else urgent).append(edit)
-        await self._send([(dict(self._changes(part)), part) for part in _parts(urgent, ATOMIC_EDITS)])
+        await self._send(
+            [(dict(self._changes(part)), part) for part in _by_target(urgent, lambda edit: edit.name)]
+        )
         # One part at a time, or an intent could wait behind a month of events.
         for part in _parts(expired, ATOMIC_EDITS):
             await self._send([(dict(self._changes(part)), part)])
@@ -128,7 +130,7 @@ class State(Tables):
     async def repair(self) -> None:
         """A write that failed may have landed all the same. Put back what we believe is stored."""
         if not self._queue:  # or a write in flight could be undone
-            parts = _parts(list(self._in_doubt), ATOMIC_EDITS)
+            parts = _by_target(list(self._in_doubt), lambda key: (self.layout.parse(key) or ("", ()))[1])
             await self._send([({key: self.values.get(key) for key in part}, ()) for part in parts])
 
     def _changes(self, edits: Sequence[Edit]) -> Iterator[tuple[str, bytes | None]]:
@@ -156,7 +158,7 @@ class State(Tables):
             changes: dict[str, bytes | None] = {}
             try:
                 changes, taken = self._next_batch()
-                await self._backend.write(changes)
+                await self._store.write(changes)
                 self._stored(changes, taken)
             except Exception as error:
                 self.failure = str(error)
@@ -206,6 +208,14 @@ class State(Tables):
 
 def _parts(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     return (items[at : at + size] for at in range(0, len(items), size))
+
+
+def _by_target(items: Sequence[T], name: Callable[[T], Name]) -> Iterator[Sequence[T]]:
+    """In parts of up to `ATOMIC_EDITS`, which split no target that fits into one."""
+    targets: dict[Name, list[T]] = {}
+    for item in items:
+        targets.setdefault(name(item)[:3] if len(items) > ATOMIC_EDITS else (), []).append(item)
+    return (part for own in targets.values() for part in _parts(own, ATOMIC_EDITS))
 
 
 def cluster_in(values: Mapping[str, bytes]) -> Cluster | None:

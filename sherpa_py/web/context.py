@@ -53,12 +53,12 @@ def json_reply(document: object, status: int = 200) -> web.Response:
 async def leading(request: web.Request) -> Term:
     """The leader's term. On a standby, the request is sent on to the leader instead."""
     engine = request.app[ENGINE]
-    if not engine.term and (not engine.backend.leader or engine.backend.leads()):
+    if not engine.term and (not engine.lease.leader or engine.lease.leads()):
         await engine.await_term(1)  # an election may be about to end
     if engine.term:
         return engine.term
-    leader = engine.backend.leader
-    if not leader or engine.backend.leads():
+    leader = engine.lease.leader
+    if not leader or engine.lease.leads():
         raise ReplyError(503, "no cluster leader found")
     if leader.AdvertiseAddr == request.app[SETTINGS].advertise:
         raise ReplyError(503, "no cluster leader found: the lock's holder advertises this server's address")

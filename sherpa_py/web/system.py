@@ -53,7 +53,7 @@ async def info(request: web.Request) -> web.Response:
     settings, nomad = engine.settings, engine.fleet.nomad.settings
     engines = {"Sherpa API": settings.api_policies, "Nomad Job Group Meta": settings.meta_policies}
     enabled = [name for name, on in engines.items() if on]
-    setup = (enabled[0] if enabled else "Disabled", engine.backend.name, settings.autoscale, settings.strict)
+    setup = (enabled[0] if enabled else "Disabled", engine.store.name, settings.autoscale, settings.strict)
     return json_reply(
         Info(nomad.endpoint.url, *setup, enabled, nomad.namespace, settings.dry_run, __version__)
     )
@@ -61,9 +61,9 @@ async def info(request: web.Request) -> web.Response:
 
 @routes.get("/v1/system/leader")
 async def leader(request: web.Request) -> web.Response:
-    backend = request.app[ENGINE].backend
-    addresses = (backend.leader.Addr, backend.leader.AdvertiseAddr) if backend.leader else ("", "")
-    return json_reply(Leader(backend.leads(), backend.shared, *addresses))
+    lease = request.app[ENGINE].lease
+    addresses = (lease.leader.Addr, lease.leader.AdvertiseAddr) if lease.leader else ("", "")
+    return json_reply(Leader(lease.leads(), lease.shared, *addresses))
 
 
 @routes.get("/v1/system/metrics")

@@ -13,8 +13,8 @@ from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.policy.model import GroupKey
 from sherpa_py.policy.resolver import Resolver
 from sherpa_py.store.backend import Member
-from sherpa_py.store.consul import ConsulBackend
-from sherpa_py.store.consul_api import ConsulApi, consul_endpoint
+from sherpa_py.store.consul_api import consul_endpoint
+from sherpa_py.store.places import InConsul
 from sherpa_py.store.records import GroupRecord
 from sherpa_py.store.state import State
 from sherpa_py.support.clock import SteadyClock
@@ -28,25 +28,25 @@ async def test_a_lease_that_lapses_after_the_intent_is_stored_stops_the_call(
     stack, nomad, consul, namespace, consul_path, deploy
 ):
     shop = deploy(job("shop", group()))
-    backend = ConsulBackend(ConsulApi(consul_endpoint(consul.client_env)), consul_path, Member("a", "", ""))
+    lease, store = InConsul(consul_endpoint(consul.client_env), consul_path).open(Member("a", "", ""))
     calls = NomadCalls(nomad_settings(nomad.client_env))
-    stack.callback(backend.close)
+    stack.callback(store.close)
     stack.callback(calls.close)
 
     class StallingState(State):
         async def write(self, *edits):
             await super().write(*edits)
-            while backend.leads():
+            while lease.leads():
                 await asyncio.sleep(0.1)
 
     async def plan():
         return Step(2, "API", "", {})
 
-    state = StallingState(backend, namespace)
-    gate, fleet = Gate(backend.leads, state, False, SteadyClock(time.time)), Fleet(calls, None, Inbox(), 1)
+    state = StallingState(store, namespace)
+    gate, fleet = Gate(lease.leads, state, False, SteadyClock(time.time)), Fleet(calls, None, Inbox(), 1)
     groups = Groups(fleet, Resolver([]), None, None, Overflow(fleet, None, {}, time.time), time.time)
     target = groups.target(GroupKey(namespace, "shop", "web"), GroupRecord())
-    await backend.elect()
+    await lease.elect()
 
     with pytest.raises(BlockedError, match="not the leader"):
         await Actuator(gate, state, None, 1, time.time).scale(target, plan)

@@ -11,8 +11,8 @@ from sherpa_py.control.settings import EngineSettings
 from sherpa_py.decide.readings import Unknown
 from sherpa_py.policy.model import GroupKey
 from sherpa_py.reporting.telemetry import Telemetry
-from sherpa_py.store.backend import Member
-from sherpa_py.store.local import MemoryBackend
+from sherpa_py.store.backend import Member, Private
+from sherpa_py.store.local import MemoryStore
 from sherpa_py.support.clock import SteadyClock
 from sherpa_py.web.operating import explanation
 from tests.support.fake_nomad import FakeNomad
@@ -55,7 +55,10 @@ class World:
         self.epoch = EPOCH
         self.jump = 0  # of the server's time of day
         self.nomad = FakeNomad(self.now)
-        self.backend = MemoryBackend(Member("id", "127.0.0.1:8000", "http://127.0.0.1:8000"))
+        self.lease, self.store = (
+            Private(Member("id", "127.0.0.1:8000", "http://127.0.0.1:8000")),
+            MemoryStore(),
+        )
         self.notes, self.queries = Notes(), Queries()
         self.engine = self._running = None
 
@@ -67,7 +70,15 @@ class World:
 
     async def start(self, **settings):
         now = SteadyClock(lambda: self.now() + self.jump, self.now)
-        services = (self.nomad, self.nomad, self.backend, {"prometheus": self.queries}, None, self.notes)
+        services = (
+            self.nomad,
+            self.nomad,
+            self.lease,
+            self.store,
+            {"prometheus": self.queries},
+            None,
+            self.notes,
+        )
         self.engine = assemble(EngineSettings(**settings), *services, Telemetry(), now)
         self._running = asyncio.create_task(self.engine.run())
         await asyncio.sleep(0.5)

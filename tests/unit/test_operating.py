@@ -148,8 +148,8 @@ async def test_a_standby_is_healthy_while_it_knows_a_leader(world, other_leads):
             raise StoreError("Consul: connection refused")
         await asyncio.Event().wait()
 
-    world.backend.elect, world.backend.leads = elect, lambda: False
-    world.backend.leader = world.backend.leader if other_leads else None
+    world.lease.elect, world.lease.leads = elect, lambda: False
+    world.lease.leader = world.lease.leader if other_leads else None
     world.shop(1, standard(min_count=2))
     await world.run_for(55)
     assert world.engine.unhealthy() is None
@@ -183,7 +183,7 @@ async def test_events_expire_but_a_groups_latest_stays(world):
     assert len(world.term.state.events) == 1
     await world.run_for(500)
     assert not world.term.state.events
-    assert "state/latest-events/shop:web" in world.backend.values
+    assert "state/latest-events/shop:web" in world.store.values
 
 
 @pytest.mark.looptime(noop_cycles=1)
@@ -205,7 +205,7 @@ async def test_an_hour_of_jobs_coming_and_going_leaves_everything_flat(world):
                 record.clear()
             if number in (40, 120):
                 gc.collect()
-                sizes = (len(asyncio.all_tasks()), len(world.series()), len(world.backend.values))
+                sizes = (len(asyncio.all_tasks()), len(world.series()), len(world.store.values))
                 figures.append((sizes, tracemalloc.get_traced_memory()[0]))
     finally:
         tracemalloc.stop()

@@ -78,7 +78,7 @@ async def test_steady_state_is_one_stats_call_each_and_a_re_list_a_minute(world,
     nomad.spread(3)
     await world.run_for(25)
     writes = []
-    monkeypatch.setattr(world.backend, "write", writes.append)
+    monkeypatch.setattr(world.store, "write", writes.append)
     nomad.forget()
     await world.run_for(180)
 

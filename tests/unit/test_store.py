@@ -15,8 +15,9 @@ from sherpa_py.decide.model import StoredState
 from sherpa_py.policy.parse import from_json
 from sherpa_py.store import tables
 from sherpa_py.store.backend import Member, StoreError
-from sherpa_py.store.consul import ConsulBackend
-from sherpa_py.store.local import FileBackend, MemoryBackend, copy_of_file, default_path
+from sherpa_py.store.consul import ConsulLease
+from sherpa_py.store.local import FileStore, MemoryStore, copy_of_file
+from sherpa_py.store.places import chosen_place
 from sherpa_py.store.records import CURRENT, GroupRecord, Intent, Layout
 from sherpa_py.store.state import State
 from sherpa_py.store.witness import Witness
@@ -28,10 +29,10 @@ WEB = ("default", "shop", "web")
 
 
 async def opened(values, cluster_name=None):
-    backend = MemoryBackend(MEMBER)
-    backend.values = values
-    state = State(backend, "default")
-    await state.open(await backend.read_each(CURRENT), cluster_name)
+    store = MemoryStore()
+    store.values = values
+    state = State(store, "default")
+    await state.open(await store.read_each(CURRENT), cluster_name)
     await state.read_events()
     return state
 
@@ -111,34 +112,34 @@ def test_every_name_survives_its_key_and_042_sees_only_keys_that_it_can_read(tab
 
 
 async def test_a_write_that_failed_but_landed_is_put_right():
-    backend = MemoryBackend(MEMBER)
-    state, write = State(backend, "default"), backend.write
+    store = MemoryStore()
+    state, write = State(store, "default"), store.write
 
     async def land_and_fail(changes):
         await write(changes)
         raise StoreError("no answer in time")
 
-    backend.write = land_and_fail
+    store.write = land_and_fail
     with pytest.raises(StoreError):
         await state.write(state.pins.put(WEB, Override(0, min=3)))
-    backend.write = write
-    assert backend.values and not state.pins
+    store.write = write
+    assert store.values and not state.pins
     await state.repair()
-    assert not backend.values
+    assert not store.values
 
 
 async def fail_once(state, edit, error):
-    backend = state._backend
-    write = backend.write
+    store = state._store
+    write = store.write
 
     async def land_and_fail(changes):
         await write(changes)
         raise error
 
-    backend.write = land_and_fail
+    store.write = land_and_fail
     with pytest.raises(StoreError):
         await state.write(edit)
-    backend.write = write
+    store.write = write
 
 
 @pytest.mark.looptime
@@ -160,7 +161,7 @@ async def test_a_failed_write_over_an_invalid_or_unreadable_value_puts_back_its_
 @pytest.mark.looptime
 async def test_the_end_of_a_term_answers_the_write_in_flight_and_refuses_later_ones():
     state = await opened({})
-    state._backend.write = lambda changes: asyncio.Event().wait()
+    state._store.write = lambda changes: asyncio.Event().wait()
     asyncio.get_running_loop().call_later(1, state.close)
     for _ in range(2):
         with pytest.raises(StoreError, match="not the leader"):
@@ -200,11 +201,11 @@ async def test_a_fault_in_the_watch_on_the_lock_ends_the_lease_and_is_raised():
     api = AsyncMock()
     api.watch.side_effect = [(None, 1), KeyError("a fault of ours")]
     api.transact.return_value = {"cluster/leader/id": 1}
-    backend = ConsulBackend(api, "", MEMBER)
-    await backend.elect()
+    lease = ConsulLease(api, "", MEMBER)
+    await lease.elect()
     with pytest.raises(KeyError):
-        await asyncio.wait_for(backend.hold(), 60)
-    assert not backend.leads()
+        await asyncio.wait_for(lease.hold(), 60)
+    assert not lease.leads()
 
 
 async def test_a_former_leader_that_has_seen_another_lead_has_nothing_to_put_back():
@@ -216,15 +217,28 @@ async def test_a_former_leader_that_has_seen_another_lead_has_nothing_to_put_bac
     assert witness.emptied({}) and witness.last_led is None
 
 
+async def test_a_large_write_never_splits_one_targets_edits():
+    state, calls = await opened({}), []
+    state._store.write = AsyncMock(side_effect=calls.append)
+    names = [("default", f"job{n}", "web") for n in range(100)]
+    await state.write(
+        *(table.put(name, Override(0)) for table in (state.pauses, state.pins) for name in names)
+    )
+    assert sum(map(len, calls)) == 200
+    for keys in calls:
+        assert len(keys) <= 60
+        assert all(key.replace("pauses", "pins") in keys for key in keys)
+
+
 async def test_the_file_keeps_values_and_takes_one_server_at_a_time(tmp_path):
     path = tmp_path / "new folder" / "state.db"
-    with closing(FileBackend(path, MEMBER)) as first:
+    with closing(FileStore(path)) as first:
         await first.write({"a/1": b"x", "a/2": b"y", "b": b"z"})
         await first.write({"a/2": None})
         assert await copy_of_file(path) == {"a/1": b"x", "b": b"z"}
         with pytest.raises(SettingError, match="another Sherpa server"):
-            FileBackend(path, MEMBER)
-    with closing(FileBackend(path, MEMBER)) as second:
+            FileStore(path)
+    with closing(FileStore(path)) as second:
         assert await second.read("a/") == {"a/1": b"x"}
         await second.write({"a/\U0010ffff": b"", "a0": b""})
         assert await second.keys("a/") == ["a/1", "a/\U0010ffff"]
@@ -235,7 +249,7 @@ def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
     (path := tmp_path / "notes.txt").write_text("my notes\n" * 100)
     for wrong in (path, path / "state.db"):
         with pytest.raises(SettingError, match="--storage-path") as refusal:
-            FileBackend(wrong, MEMBER)
+            FileStore(wrong)
         assert not isinstance(refusal.value, NotYetError)
     assert path.read_text() == "my notes\n" * 100
 
@@ -243,8 +257,11 @@ def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
 def test_a_read_only_disk_is_worth_another_start(tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "mkdir", Mock(side_effect=OSError(errno.EROFS, "Read-only file system")))
     with pytest.raises(NotYetError, match="Read-only"):
-        FileBackend(tmp_path / "state.db", MEMBER)
+        FileStore(tmp_path / "state.db")
 
 
 def test_the_file_is_in_systemds_first_state_directory():
-    assert default_path({"STATE_DIRECTORY": "/var/lib/a:/var/lib/b"}) == Path("/var/lib/a/sherpa.db")
+    flags = {"storage_consul_enabled": False, "storage_path": None}
+    assert chosen_place(flags, {"STATE_DIRECTORY": "/var/lib/a:/var/lib/b"}).path == Path(
+        "/var/lib/a/sherpa.db"
+    )
