@@ -158,11 +158,10 @@ def _check_destination(path: str, *inputs: str) -> None:
 
 
 @contextmanager
-def _progress(seconds: float) -> Iterator[Callable[[float], None] | None]:
+def _progress(seconds: float) -> Iterator[Callable[[float], None]]:
     console = Console(stderr=True)
-    if seconds < _LONG_RUN or not console.is_terminal:
-        yield None
-        return
-    with Progress(console=console, transient=True) as bar:
+    with Progress(
+        console=console, transient=True, disable=seconds < _LONG_RUN or not console.is_terminal
+    ) as bar:
         task = bar.add_task("Simulating", total=seconds)
         yield lambda done: bar.update(task, completed=done)

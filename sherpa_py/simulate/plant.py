@@ -1,8 +1,9 @@
 """A model of one task group under load, and the loop that lets a rule scale it."""
 
-from collections.abc import Callable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable
 from itertools import pairwise
-from math import inf
+from math import ceil, inf
 
 from msgspec import Struct
 
@@ -22,14 +23,10 @@ class Trace(Struct, frozen=True):
     def seconds(self) -> float:
         return self.times[-1] - self.times[0]
 
-    def every(self, interval: float) -> Iterator[tuple[float, float]]:
-        start = now = self.times[0]
-        tick = 0
-        for (begin, first), (end, last) in pairwise(zip(self.times, self.values, strict=True)):
-            while now < end:
-                yield now, first + (last - first) * (now - begin) / (end - begin)
-                tick += 1
-                now = start + tick * interval
+    def at(self, time: float) -> float:
+        times, values = self.times, self.values
+        i = bisect_right(times, time, hi=len(times) - 1) - 1
+        return values[i] + (values[i + 1] - values[i]) * (time - times[i]) / (times[i + 1] - times[i])
 
 
 class Plant:
@@ -100,8 +97,9 @@ def replay(
 ) -> Outcome:
     """Ask the rule every `interval` seconds. `progress` is told how many seconds are done."""
     start, end = trace.times[0], trace.times[-1]
-    for tick, (now, demand) in enumerate(trace.every(interval)):
-        plant.advance(now, demand)
+    for tick in range(ceil(trace.seconds / interval)):
+        now = start + tick * interval
+        plant.advance(now, trace.at(now))
         plant.scale(rule(plant))
         if progress and not tick % _PROGRESS_EVERY:
             progress(now - start)
@@ -109,7 +107,10 @@ def replay(
 
     demanded = unserved = 0.0
     shortfalls: list[tuple[float, float]] = []
-    for begin, until, first, last, serving in _pieces(trace, plant.servings):
+    # Between two of these times, demand is linear and capacity is constant.
+    servings, serving = dict(plant.servings), 0
+    for begin, until in pairwise(sorted({*trace.times, *servings})):
+        first, last, serving = trace.at(begin), trace.at(until), servings.get(begin, serving)
         demanded += (first + last) / 2 * (until - begin)
         first, last = first - serving * plant.per_allocation, last - serving * plant.per_allocation
         if max(first, last) <= 0:
@@ -130,17 +131,3 @@ def replay(
         plant.servings,
         shortfalls,
     )
-
-
-def _pieces(trace: Trace, servings: Steps) -> Iterator[tuple[float, float, float, float, int]]:
-    """Periods of linear demand and one capacity: their ends, the demand at each, and how many serve."""
-    changes = iter(servings)
-    serving = next(changes)[1]
-    change, upcoming = next(changes, (inf, 0))
-    for (begin, first), (end, last) in pairwise(zip(trace.times, trace.values, strict=True)):
-        while change < end:
-            between = first + (last - first) * (change - begin) / (end - begin)
-            yield begin, change, first, between, serving
-            begin, first, serving = change, between, upcoming
-            change, upcoming = next(changes, (inf, 0))
-        yield begin, end, first, last, serving

@@ -88,6 +88,7 @@ class Census(Struct, frozen=True):
 
 NONE_SERVING = Unknown("no allocation is running and past its warm-up")
 _NOT_SAMPLED = Unknown("not sampled")
+_PENDING, _WARMING = ("starting", "it is starting"), ("starting", "it is warming up")
 _STALE = Unknown("a running task has no fresh sample")
 
 
@@ -112,16 +113,11 @@ def take_census(
     memory: list[_Share] = []
     left_out: list[LeftOut] = []
     startups = []
-    counts = dict.fromkeys(("pending", "warming", "failing", "migrating"), 0)
     for allocation in allocations:
         sample = samples.get(allocation.id, _NOT_SAMPLED)
         tasks = [t for t in allocation.tasks if spec.task in (None, t.name)]
         if excuse := _not_serving(spec, allocation, tasks, sample, now):
-            state, why = excuse
-            counts[state] += 1
-            left_out.append(
-                LeftOut(allocation, "starting" if state in ("pending", "warming") else state, why)
-            )
+            left_out.append(LeftOut(allocation, *excuse))
             continue
         cpu_share, memory_share = _shares(allocation, tasks, sample)
         cpu.append(cpu_share)
@@ -130,13 +126,14 @@ def take_census(
             startups.append(max(task.started_at for task in tasks) - allocation.created_at)
 
     silent: dict[str, LeftOut] = {}
+    excuses = [(left.kind, left.why) for left in left_out]
     census = Census(
         serving=len(cpu),
         cpu=_usage(spec, CPU, cpu, silent_since, silent, now),
         memory=_usage(spec, MEMORY, memory, silent_since, silent, now),
-        pending=counts["pending"],
-        warming=counts["warming"],
-        failing=counts["failing"],
+        pending=excuses.count(_PENDING),
+        warming=excuses.count(_WARMING),
+        failing=sum(kind == "failing" for kind, _ in excuses),
         startup=min(max(median(startups), 0), LONGEST_STARTUP) if startups else 0,
         left_out=(*left_out, *(silent.values() if spec.needs_stats else ())),
         allocations=allocations,
@@ -168,14 +165,12 @@ def _not_serving(
     restarting = any(t.restarts and sum(there - at < STARTING_LIMIT for at in t.restarts) > 1 for t in tasks)
     if restarting and up_for < max(spec.warmup, RECOVERED_AFTER):
         return "failing", "it keeps restarting"
-    if up and (not spec.warmup or up_for >= spec.warmup):
-        return None
     if up:
-        return "warming", "it is warming up"
+        return _WARMING if spec.warmup and up_for < spec.warmup else None
     began = max([allocation.created_at, *(at for task in tasks for at in task.restarts)])
     if now - began > STARTING_LIMIT:
         return "failing", "it is still starting after five minutes"
-    return "pending", "it is starting"
+    return _PENDING
 
 
 def _shares(allocation: Allocation, tasks: list[Task], sample: Sample | Unknown) -> tuple[_Share, _Share]:

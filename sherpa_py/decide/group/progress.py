@@ -34,6 +34,7 @@ def take_stock(
     overdue = 0
     if missing_since is not None and now - missing_since > REPLACED_WITHIN:
         overdue = missing if now - missing_since > STARTING_LIMIT else min(missing, seen.disconnected)
+    # Drains go one by one, so a graceful scale-in has no dead band.
     at = Situation(
         now,
         count,
@@ -42,9 +43,7 @@ def take_stock(
         failing=census.failing + overdue,
         startup=census.startup,
         since_scaled=now - constraints.last_scaled,
-        smallest_step_in=1
-        if spec.graceful
-        else max(round(count * spec.dead_band), 1),  # drains go one by one
+        smallest_step_in=1 if spec.graceful else max(round(count * spec.dead_band), 1),
         may_stop=spec.may_stop,
     )
 
