@@ -1,5 +1,7 @@
 """`sherpa pause`, `sherpa pin` and `sherpa resume`."""
 
+from typing import Any
+
 import click
 
 from sherpa_py.cli.base import COUNT, DURATION, Command
@@ -7,7 +9,7 @@ from sherpa_py.cli.client import call, group_option, namespace_option, route
 from sherpa_py.cli.output import say
 from sherpa_py.cli.status import until
 
-_for_option = click.option("--for", "lasts", type=DURATION, help="End by itself after this long, such as 1h.")
+_for_option = click.option("--for", type=DURATION, help="End by itself after this long, such as 1h.")
 _reason_option = click.option("--reason", help="A note for whoever reads the status.")
 _all_option = click.option("--all", "everything", is_flag=True, help="Every job, in every namespace.")
 
@@ -28,46 +30,29 @@ def _scope(job: str | None, group: str | None, namespace: str | None, everything
 @_reason_option
 @namespace_option
 def pause(
-    job: str | None,
-    group_name: str | None,
-    everything: bool,
-    lasts: float | None,
-    reason: str | None,
-    namespace: str | None,
+    job: str | None, group_name: str | None, everything: bool, namespace: str | None, **body: Any
 ) -> None:
     """Stop all scaling of a job or group, by requests too."""
     scope = _scope(job, group_name, namespace, everything)
-    reply = call(
-        "POST", route("pause", job, group_name), {"For": lasts, "Reason": reason}, namespace=namespace
-    )
+    reply = call("POST", route("pause", job, group_name), body, namespace=namespace)
     say(f"Paused {scope} {until(reply)}.")
 
 
 @click.command(cls=Command, examples=['sherpa pin shop --group-name web --min 8 --for 2h --reason "launch"'])
 @click.argument("job")
 @click.option("--group-name", required=True, help="The task group to pin.")
-@click.option("--min", "low", type=COUNT, help="The floor.")
-@click.option(
-    "--max", "high", type=COUNT, help="The ceiling. A count above it comes down, whatever the load."
-)
+@click.option("--min", type=COUNT, help="The floor.")
+@click.option("--max", type=COUNT, help="The ceiling. A count above it comes down, whatever the load.")
 @_for_option
 @_reason_option
 @namespace_option
-def pin(
-    job: str,
-    group_name: str,
-    low: int | None,
-    high: int | None,
-    lasts: float | None,
-    reason: str | None,
-    namespace: str | None,
-) -> None:
+def pin(job: str, group_name: str, namespace: str | None, **body: Any) -> None:
     """Override a group's floor, ceiling or both, with no redeploy."""
+    low, high = body["min"], body["max"]
     if low is None and high is None:
         raise click.UsageError("give --min, --max or both")
     if low is not None and high is not None and low > high:
         raise click.UsageError(f"--min {low} is above --max {high}")
-    body = {"Min": low, "Max": high, "For": lasts, "Reason": reason}
     reply = call("POST", route("pin", job, group_name), body, namespace=namespace)
     say(f"Pinned {job}:{group_name} {until(reply)}.")
 

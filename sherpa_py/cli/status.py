@@ -1,5 +1,6 @@
 """`sherpa status` and `sherpa explain`."""
 
+import json
 import sys
 import time
 from typing import Any
@@ -23,20 +24,16 @@ WATCH_EVERY = 2
 def status(watch: bool, namespace: str | None, form: str) -> None:
     """Show every group's count, load and last decision, trouble first."""
 
-    def look() -> list[tuple[str, str]]:
-        reply = call("GET", route("status"), namespace=namespace)
-        if form == "json":
-            print_json(reply)
-            return []
-        return _lines(reply)
-
-    def look_again() -> list[tuple[str, str]]:
+    def look(first: bool = False) -> list[tuple[str, str]]:
         try:
-            return look()
+            reply = call("GET", route("status"), namespace=namespace)
         except Failure as error:
+            if first:
+                raise
             return [(printable(error.message), "red")]
+        return _lines(reply) if form == "text" else [(json.dumps(reply, indent=2), "")]
 
-    lines = look()
+    lines = look(first=True)
     if watch and form == "text" and sys.stdout.isatty():
         from rich.live import Live
         from rich.text import Text
@@ -46,14 +43,14 @@ def status(watch: bool, namespace: str | None, form: str) -> None:
                 shown = Text("\n", no_wrap=True, overflow="ellipsis").join(Text(*line) for line in lines)
                 live.update(shown, refresh=True)
                 time.sleep(WATCH_EVERY)
-                lines = look_again()
+                lines = look()
     while True:
         for text, colour in lines:
             click.secho(text, fg=colour or None)
         if not watch:
             return
         time.sleep(WATCH_EVERY)
-        lines = look_again()
+        lines = look()
 
 
 def _lines(reply: dict[str, Any]) -> list[tuple[str, str]]:

@@ -1,5 +1,8 @@
 """`sherpa system`."""
 
+from collections.abc import Callable
+from typing import Any
+
 import click
 
 from sherpa_py.cli.base import Group, format_option
@@ -21,52 +24,42 @@ _LEADER = {
 }
 
 
-@click.group(cls=Group, examples=["sherpa system info"])
+@click.group(cls=Group, examples=["sherpa system info --addr http://127.0.0.1:8000"])
 def system() -> None:
     """Look at the server itself."""
 
 
-def _print_rows(name: str, rows: dict[str, str], form: str) -> None:
-    reply = call("GET", route("system", name))
-    if form == "json":
-        print_json(reply)
-    else:
-        print_columns((title, reply[field]) for title, field in rows.items())
+def _shows(print_text: Callable[[Any], None]) -> None:
+    """Makes a command that prints the reply of the route of that name."""
+    name = print_text.__name__
+
+    @system.command(name, help=print_text.__doc__, examples=[f"sherpa system {name}"])
+    @format_option
+    def command(form: str) -> None:
+        (print_json if form == "json" else print_text)(call("GET", route("system", name)))
 
 
-@system.command(examples=["sherpa system info", "sherpa system info --addr http://127.0.0.1:8000"])
-@format_option
-def info(form: str) -> None:
+@_shows
+def info(reply: Any) -> None:
     """Show how the server is set up."""
-    _print_rows("info", _INFO, form)
+    print_columns((title, reply[field]) for title, field in _INFO.items())
 
 
-@system.command(examples=["sherpa system leader"])
-@format_option
-def leader(form: str) -> None:
+@_shows
+def leader(reply: Any) -> None:
     """Show which server leads."""
-    _print_rows("leader", _LEADER, form)
+    print_columns((title, reply[field]) for title, field in _LEADER.items())
 
 
-@system.command(examples=["sherpa system health"])
-@format_option
-def health(form: str) -> None:
+@_shows
+def health(reply: Any) -> None:
     """Check the server's health. Exits 70, with the cause, when it is unhealthy."""
-    reply = call("GET", route("system", "health"))
-    if form == "json":
-        print_json(reply)
-    else:
-        say(f"Sherpa server status: {reply['status']}")
+    say(f"Sherpa server status: {reply['status']}")
 
 
-@system.command(examples=["sherpa system metrics"])
-@format_option
-def metrics(form: str) -> None:
+@_shows
+def metrics(reply: Any) -> None:
     """List the server's metrics. A sample's value is its mean."""
-    reply = call("GET", route("system", "metrics"))
-    if form == "json":
-        print_json(reply)
-        return
     rows = [("Name", "Type", "Value")]
     for kind, field in (("Gauge", "Value"), ("Counter", "Sum"), ("Sample", "Mean")):
         for metric in reply[f"{kind}s"]:

@@ -1,7 +1,5 @@
 """What operators and webhooks may ask of the leader."""
 
-from enum import Enum, auto
-
 from sherpa_py.control.actuator import Step
 from sherpa_py.control.term import Term
 from sherpa_py.decide.limits import Override, bounds_of
@@ -18,18 +16,12 @@ from sherpa_py.targets.base import BlockedError, Revision, Target
 from sherpa_py.targets.group.fleet import JOB_MAX_COUNT
 
 
-class Refusal(Enum):
-    BAD_REQUEST = auto()
-    FORBIDDEN = auto()
-    NOT_FOUND = auto()
-    CONFLICT = auto()
-    UNAVAILABLE = auto()
-
-
 class RefusedError(Exception):
-    def __init__(self, refusal: Refusal, text: str) -> None:
+    """Its status is HTTP's."""
+
+    def __init__(self, status: int, text: str) -> None:
         super().__init__(text)
-        self.refusal = refusal
+        self.status = status
 
 
 _DEPLOYING = "scale forbidden, job group currently deploying"
@@ -42,15 +34,12 @@ async def scale(term: Term, key: GroupKey, direction: str, by: int, meta: dict[s
 
     async def plan() -> Step:
         nonlocal count
-        seen = (
-            await target.observe(_NO_POLICY, StoredState())
-            if isinstance(target.revision(), Revision)
-            else None
-        )
+        exists = isinstance(target.revision(), Revision)
+        seen = await target.observe(_NO_POLICY, StoredState()) if exists else None
         count = _judge(term, target, seen, direction, by)
         # Requests that arrive together, as from several Alertmanagers, are one request.
         if (latest := term.state.latest.get(key)) != before and latest and latest.Status == COMPLETED:
-            raise RefusedError(Refusal.CONFLICT, "job group was scaled while this request waited")
+            raise RefusedError(409, "job group was scaled while this request waited")
         return Step(count, FROM_API, f"Sherpa: scaling {direction} on request", meta)
 
     try:
@@ -58,7 +47,7 @@ async def scale(term: Term, key: GroupKey, direction: str, by: int, meta: dict[s
     except BlockedError as error:
         raise _refused(error, count) from None
     if not event:
-        raise RefusedError(Refusal.NOT_FOUND, "job not found")
+        raise RefusedError(404, "job not found")
     return event
 
 
@@ -67,48 +56,45 @@ def _judge(term: Term, target: Target, seen: Observation | None, direction: str,
     policy, strict, out = target.policy(), term.settings.strict, direction == "out"
     spec = policy.parsed.spec or _NO_POLICY
     if seen and seen.deploying:
-        raise RefusedError(Refusal.FORBIDDEN, _DEPLOYING)
+        raise RefusedError(403, _DEPLOYING)
     if policy.parsed.faults:
-        raise RefusedError(Refusal.CONFLICT, f"job group scaling policy is invalid: {policy.parsed.problem}")
+        raise RefusedError(409, f"job group scaling policy is invalid: {policy.parsed.problem}")
     if strict and not policy.parsed.spec:
-        raise RefusedError(Refusal.FORBIDDEN, f"scale {direction} forbidden, no scaling policy found")
+        raise RefusedError(403, f"scale {direction} forbidden, no scaling policy found")
     constraints = term.gate.constraints(target.key, spec, seen or Observation(0))
     if constraints.cooldown_ends(spec, out, term.now()):
-        raise RefusedError(Refusal.CONFLICT, "job group is currently in scaling cooldown")
+        raise RefusedError(409, "job group is currently in scaling cooldown")
     if not (by := by or (spec.request_step_out if out else spec.request_step_in)):
-        raise RefusedError(Refusal.BAD_REQUEST, "no policy configured, specify a count to scale by")
+        raise RefusedError(400, "no policy configured, specify a count to scale by")
     if not any(isinstance(term.target(key).revision(), Revision) for key in term.keys(target.key.job_key)):
-        raise RefusedError(Refusal.NOT_FOUND, "job not found")
+        raise RefusedError(404, "job not found")
     if strict and not spec.enabled:
-        raise RefusedError(Refusal.CONFLICT, "job group scaling policy is currently disabled")
+        raise RefusedError(409, "job group scaling policy is currently disabled")
     if not seen:
-        raise RefusedError(Refusal.CONFLICT, "job group not found on Nomad cluster")
+        raise RefusedError(409, "job group not found on Nomad cluster")
 
     count = seen.count + (by if out else -by)
     bounds = bounds_of(*(constraints.limits if strict else (*_NO_POLICY.limits_at(0), *seen.limits)))
     if count > bounds.ceiling if out else count < bounds.floor:
         limit = f"job group {'maximum' if out else 'minimum'} threshold"
         broken = JOB_MAX_COUNT if out and bounds.ceiling_by == JOB_MAX_COUNT else limit
-        raise RefusedError(Refusal.CONFLICT, f"scaling action will break {broken}")
+        raise RefusedError(409, f"scaling action will break {broken}")
     if policy.unscalable:
-        raise RefusedError(Refusal.CONFLICT, f"job group can't be scaled: {policy.unscalable}")
+        raise RefusedError(409, f"job group can't be scaled: {policy.unscalable}")
     if seen.failed_release:
-        raise RefusedError(Refusal.CONFLICT, "job has a failed release, whose rollout scaling would restart")
+        raise RefusedError(409, "job has a failed release, whose rollout scaling would restart")
     return count
 
 
 def _refused(error: BlockedError, count: int) -> RefusedError:
-    refusal, text = {
-        Reason.DEPLOYING: (Refusal.FORBIDDEN, _DEPLOYING),
-        Reason.PAUSED: (Refusal.CONFLICT, "job group scaling is currently paused"),
-        Reason.DRY_RUN: (Refusal.CONFLICT, f"dry run: job group would be scaled to {count}"),
-        Reason.UNSETTLED: (
-            Refusal.UNAVAILABLE,
-            f"a scale call's outcome is not known yet {error.detail}".strip(),
-        ),
-        Reason.STORE_FAILED: (Refusal.UNAVAILABLE, f"the intent can't be stored: {error.detail}"),
-    }.get(error.reason, (Refusal.UNAVAILABLE, error.detail))
-    return RefusedError(refusal, text)
+    status, text = {
+        Reason.DEPLOYING: (403, _DEPLOYING),
+        Reason.PAUSED: (409, "job group scaling is currently paused"),
+        Reason.DRY_RUN: (409, f"dry run: job group would be scaled to {count}"),
+        Reason.UNSETTLED: (503, f"a scale call's outcome is not known yet {error.detail}".strip()),
+        Reason.STORE_FAILED: (503, f"the intent can't be stored: {error.detail}"),
+    }.get(error.reason, (503, error.detail))
+    return RefusedError(status, text)
 
 
 async def write_policies(term: Term, job: JobKey, policies: dict[str, Parsed]) -> None:
@@ -129,7 +115,7 @@ async def set_override(term: Term, scope: GroupKey, override: Override) -> None:
     if scope != EVERYTHING:
         known_groups(term, scope.job_key, scope.group or None)
     if pins and not ((spec := term.target(scope).policy().parsed.spec) and spec.enabled):
-        raise RefusedError(Refusal.CONFLICT, "a pin needs a valid, enabled policy, and this group has none")
+        raise RefusedError(409, "a pin needs a valid, enabled policy, and this group has none")
     await _change(term, scope.job_key, [(state.pins if pins else state.pauses).put(scope, override)])
 
 
@@ -161,14 +147,14 @@ def known_groups(term: Term, job: JobKey, group: str | None) -> list[str]:
     names = {key.group for key in term.keys(job)}
     if not names and isinstance(unread := term.target(job.group("")).revision(), Unknown):
         cause = unread.cause or "try again in a moment"
-        raise RefusedError(Refusal.UNAVAILABLE, f"Nomad's jobs have not been read yet: {cause}")
+        raise RefusedError(503, f"Nomad's jobs have not been read yet: {cause}")
     if not names:
         jobs = term.keys(None)
         hint = did_you_mean(job.job, (key.job for key in jobs if key.namespace == job.namespace))
         if elsewhere := sorted(key.namespace for key in jobs if key.job == job.job):
             hint = f"; there is one in the namespace {quoted(elsewhere[0])}"
-        raise RefusedError(Refusal.NOT_FOUND, f"there is no job {quoted(job.job)}{hint}")
+        raise RefusedError(404, f"there is no job {quoted(job.job)}{hint}")
     if group is not None and group not in names:
         hint = did_you_mean(group, names, 0)
-        raise RefusedError(Refusal.NOT_FOUND, f"the job has no group {quoted(group)}{hint}")
+        raise RefusedError(404, f"the job has no group {quoted(group)}{hint}")
     return [group] if group is not None else sorted(names)

@@ -33,12 +33,8 @@ class History(Struct, frozen=True, gc=False):
     gap: float = 0
 
     def with_point(self, time: float, count: int | None, usage: Mapping[str, float], most: int) -> "History":
-        at, count, packed, gap = (
-            round((time - self.origin) * 10),
-            -1 if count is None else count,
-            self.packed,
-            self.gap,
-        )
+        at, count = round((time - self.origin) * 10), -1 if count is None else count
+        packed, gap = self.packed, self.gap
         if at >= 2**31:  # after six years
             return History(time).with_point(time, count, usage, most)
         if packed:
@@ -50,11 +46,8 @@ class History(Struct, frozen=True, gc=False):
         while len(packed) >= most * _SIZE:
             gap = min(2 * (at - _PACKED.unpack_from(packed)[0]), 11 * SPAN) / most
             packed = b"".join(packed[start : start + _SIZE] for start in range(_SIZE, len(packed), 2 * _SIZE))
-        return History(
-            self.origin,
-            packed + _PACKED.pack(at, count, usage.get("cpu", nan), usage.get("memory", nan)),
-            gap,
-        )
+        point = _PACKED.pack(at, count, usage.get("cpu", nan), usage.get("memory", nan))
+        return History(self.origin, packed + point, gap)
 
     def points(self) -> list[Point]:
         return [

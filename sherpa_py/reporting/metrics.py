@@ -13,6 +13,7 @@ from sherpa_py.reporting.telemetry import Telemetry
 # `job` would clash with the label that Prometheus gives every scrape.
 GROUP_LABELS = ("namespace", "job_id", "group")
 
+_OUTCOMES = {"trigger": "Scalings by the autoscaler", "prometheus": "Prometheus queries"}
 _OF_SERVER = {
     "leader": "1 while this server leads.",
     "nomad_up": "1 while Nomad answers.",
@@ -50,10 +51,7 @@ class EngineCollector:
 
     def collect(self) -> Iterator[Metric]:
         vitals = self._vitals()
-        for what, subject in (
-            ("trigger", "Scalings by the autoscaler"),
-            ("prometheus", "Prometheus queries"),
-        ):
+        for what, subject in _OUTCOMES.items():
             for success, word, verb in ((True, "success", "worked"), (False, "error", "failed")):
                 # Untyped, or the library would add `_total` to names that dashboards already use.
                 count = self._telemetry.outcomes[what, success]

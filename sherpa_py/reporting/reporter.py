@@ -29,7 +29,7 @@ _VARYING = re.compile(r"[0-9a-f]{8}\S*|\d+")
 class Reporter:
     def __init__(self, notifier: Notifier, telemetry: Telemetry, interval: float) -> None:
         self.reports: dict[GroupKey, Report] = {}
-        self.timed = telemetry.evaluated
+        self.timed = telemetry.evaluations.observe
         self._notifier, self._telemetry, self._interval = notifier, telemetry, interval
         self._episodes: dict[GroupKey, dict[str, Span]] = {}
         self._warned: dict[JobKey, set[tuple[str, str]]] = {}
@@ -97,10 +97,8 @@ class Reporter:
             if self._is_episode(episodes[kind]) and not self._is_episode(before):
                 self._notifier.send("stuck", text, report.key, kind)
         for kind, span in episodes.items():
-            if (
-                now - span.seen
-                <= (EPISODE_ENDS if self._is_episode(span) else EPISODE_FADES) * self._interval
-            ):
+            lingers = EPISODE_ENDS if self._is_episode(span) else EPISODE_FADES
+            if now - span.seen <= lingers * self._interval:
                 self._episodes.setdefault(report.key, {})[kind] = span
 
     def _is_episode(self, span: Span) -> bool:
@@ -114,8 +112,8 @@ def _log_what_is_new(report: Report, before: Report) -> None:
             report.summary, **report.key._asdict(), reason=report.reason.value, count=report.evaluation.count
         )
     for finding in report.findings:
-        if _VARYING.sub("", finding.sentence) not in (
-            _VARYING.sub("", old.sentence) for old in before.findings
+        if all(
+            _VARYING.sub("", finding.sentence) != _VARYING.sub("", old.sentence) for old in before.findings
         ):
             log.warning(finding.sentence, **report.key._asdict(), finding=finding.kind)
 
@@ -127,8 +125,5 @@ def _gist(report: Report) -> object:
         cause = decision.detail
     elif decision.reason is Reason.NO_DATA or decision.detail:
         cause = _VARYING.sub("", report.summary)
-    return (
-        decision.reason,
-        decision.wanted if decision.reason is Reason.DRY_RUN else report.evaluation.count,
-        cause,
-    )
+    count = decision.wanted if decision.reason is Reason.DRY_RUN else report.evaluation.count
+    return decision.reason, count, cause

@@ -19,7 +19,7 @@ class Telemetry:
             buckets=_BUCKETS,
             registry=self.registry,
         )
-        self._evaluations = Histogram(
+        self.evaluations = Histogram(
             "sherpa_evaluation_seconds",
             "How long one group's evaluation takes.",
             buckets=_BUCKETS,
@@ -31,9 +31,6 @@ class Telemetry:
         if name not in self._by_call:
             self._by_call[name] = self._calls.labels(name)
         self._by_call[name].observe(seconds)
-
-    def evaluated(self, seconds: float) -> None:
-        self._evaluations.observe(seconds)
 
     def count(self, what: str, success: bool) -> None:
         self.outcomes[what, success] += 1

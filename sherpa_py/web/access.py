@@ -1,7 +1,6 @@
 """Who may read and write."""
 
 import base64
-import binascii
 import hmac
 from ipaddress import ip_address
 from urllib.parse import urlsplit
@@ -50,7 +49,7 @@ def _check_token(request: web.Request, token: str, reading: bool) -> None:
     if reading and scheme.lower() == "basic":
         try:
             given = base64.b64decode(credentials).partition(b":")[2]
-        except (binascii.Error, ValueError):
+        except ValueError:
             given = b""
     if not hmac.compare_digest(given, token.encode()):
         challenge = "Basic" if reading and not request.path.startswith("/v1/") else "Bearer"

@@ -4,7 +4,7 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from sherpa_py.control.commands import Refusal, RefusedError
+from sherpa_py.control.commands import RefusedError
 from sherpa_py.control.leadership import Engine
 from sherpa_py.store.backend import StoreError
 from sherpa_py.web import openapi, operating, policies, scaling, system
@@ -13,14 +13,6 @@ from sherpa_py.web.context import ENGINE, LARGEST_BODY, NOT_FOUND, SETTINGS, Rep
 from sherpa_py.web.ui import pages
 
 log = structlog.get_logger()
-
-_STATUSES = {
-    Refusal.BAD_REQUEST: 400,
-    Refusal.FORBIDDEN: 403,
-    Refusal.NOT_FOUND: 404,
-    Refusal.CONFLICT: 409,
-    Refusal.UNAVAILABLE: 503,
-}
 
 
 def build_app(engine: Engine, settings: WebSettings) -> web.Application:
@@ -49,7 +41,7 @@ async def _answer(request: web.Request, handler: Handler) -> web.StreamResponse:
     except ReplyError as error:
         return error.response()
     except RefusedError as error:
-        return ReplyError(_STATUSES[error.refusal], str(error)).response()
+        return ReplyError(error.status, str(error)).response()
     except StoreError as error:
         return ReplyError(503, f"the change can't be stored: {error}").response()
     except web.HTTPNotFound:

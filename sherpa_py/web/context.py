@@ -1,18 +1,22 @@
 """What handlers share: the engine, the request's parts, and replies."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from aiohttp import web
 
+from sherpa_py.control.commands import RefusedError
 from sherpa_py.control.leadership import Engine
 from sherpa_py.control.term import Term
-from sherpa_py.policy.model import GroupKey, JobKey
+from sherpa_py.policy.model import EVERYTHING, GroupKey, JobKey
 from sherpa_py.support import values
 from sherpa_py.support.text import printable, quoted
 
+T = TypeVar("T")
+JOB, GROUP = "/{job:[^/]+}", "/{job:[^/]+}/{group:[^/]+}"
 LARGEST_BODY = 2**20
 LARGEST_VALUE = 2**16  # of anything that we store, well inside Consul's limit
 LONGEST_NAME = 512
@@ -34,12 +38,11 @@ ENGINE = web.AppKey("engine", Engine)
 SETTINGS = web.AppKey("settings", WebSettings)
 
 
-class ReplyError(Exception):
+class ReplyError(RefusedError):
     """Ends a request with a line of plain text."""
 
     def __init__(self, status: int, text: str, headers: dict[str, str] | None = None) -> None:
-        super().__init__(text)
-        self.status = status
+        super().__init__(status, text)
         self.headers = headers
 
     def response(self) -> web.Response:
@@ -95,7 +98,15 @@ def group_name(request: web.Request) -> str | None:
 
 
 def group_key(request: web.Request) -> GroupKey:
-    return job_key(request).group(group_name(request) or "")
+    """What the route leaves out stands for every group, or every job."""
+    return job_key(request).group(group_name(request) or "") if "job" in request.match_info else EVERYTHING
+
+
+def read(name: str, raw: object, reader: Callable[[Any], T]) -> T:
+    try:
+        return reader(raw)
+    except ValueError as error:
+        raise ReplyError(400, f"{name} is {quoted(raw)}; {error}") from None
 
 
 async def json_body(request: web.Request, unreadable: int = 400) -> Any:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any
 
 from aiohttp import web
 from msgspec import Struct
@@ -10,17 +10,15 @@ from msgspec import Struct
 from sherpa_py.control import commands
 from sherpa_py.control.term import Term
 from sherpa_py.decide.limits import Override
-from sherpa_py.policy.model import EVERYTHING, GroupKey
+from sherpa_py.policy.model import GroupKey
 from sherpa_py.reporting import status
 from sherpa_py.store.records import group_of
 from sherpa_py.support import values
 from sherpa_py.support.text import did_you_mean, quoted
 from sherpa_py.web import context
-from sherpa_py.web.context import ReplyError, json_reply
+from sherpa_py.web.context import GROUP, JOB, ReplyError, json_reply
 
-T = TypeVar("T")
 routes = web.RouteTableDef()
-JOB, GROUP = "/{job:[^/]+}", "/{job:[^/]+}/{group:[^/]+}"
 LONGEST_REASON = 500
 
 
@@ -66,19 +64,12 @@ async def explain(request: web.Request) -> web.Response:
     return json_reply(Explanations([explanation(term, job.group(name)) for name in names]))
 
 
-def _scope(request: web.Request) -> GroupKey:
-    return context.group_key(request) if "job" in request.match_info else EVERYTHING
-
-
 async def _override(request: web.Request, now: float, known: tuple[str, ...]) -> Override:
     fields = await context.json_fields(request)
 
-    def read(name: str, reader: Callable[[object], T]) -> T | None:
+    def read(name: str, reader: Callable[[object], Any]) -> Any:
         raw = fields.pop(name.lower(), None) if name in known else None
-        try:
-            return None if raw is None else reader(raw)
-        except ValueError as error:
-            raise ReplyError(400, f"{name} is {quoted(raw)}; {error}") from None
+        return None if raw is None else context.read(name, raw, reader)
 
     lasts, reason = read("For", values.seconds), read("Reason", values.text) or ""
     low, high = read("Min", values.count), read("Max", values.count)
@@ -99,7 +90,7 @@ async def _override(request: web.Request, now: float, known: tuple[str, ...]) ->
 async def pause(request: web.Request) -> web.Response:
     term = await context.leading(request)
     override = await _override(request, term.now(), ("For", "Reason"))
-    await commands.set_override(term, _scope(request), override)
+    await commands.set_override(term, context.group_key(request), override)
     return json_reply(override, 201)
 
 
@@ -109,7 +100,7 @@ async def pin(request: web.Request) -> web.Response:
     override = await _override(request, term.now(), ("For", "Reason", "Min", "Max"))
     if override.min is None and override.max is None:
         raise ReplyError(400, "a pin needs Min, Max or both")
-    await commands.set_override(term, _scope(request), override)
+    await commands.set_override(term, context.group_key(request), override)
     return json_reply(override, 201)
 
 
@@ -117,6 +108,6 @@ async def pin(request: web.Request) -> web.Response:
 @routes.post(f"/v1/resume{JOB}")
 @routes.post(f"/v1/resume{GROUP}")
 async def resume(request: web.Request) -> web.Response:
-    term, scope = await context.leading(request), _scope(request)
+    term, scope = await context.leading(request), context.group_key(request)
     ended = await commands.resume(term, scope)
     return json_reply(Resumed(ended, term.gate.pause(scope) is not None))

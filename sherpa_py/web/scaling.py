@@ -8,12 +8,11 @@ from msgspec import Struct
 from sherpa_py.control import commands
 from sherpa_py.store.records import Event, group_of
 from sherpa_py.support import values
-from sherpa_py.support.text import quoted
 from sherpa_py.web import context
 from sherpa_py.web.context import NOT_FOUND, ReplyError, json_reply
 
 routes = web.RouteTableDef()
-SCALE = "/v1/scale/{direction:in|out}/{job:[^/]+}/{group:[^/]+}"
+SCALE = "/v1/scale/{direction:in|out}" + context.GROUP
 
 
 class Scaled(Struct):
@@ -28,10 +27,7 @@ async def scale(request: web.Request) -> web.Response:
     key, given = context.group_key(request), set(request.query.getall("count", ["0"]))
     if len(given) > 1:
         raise ReplyError(400, "count is given more than once")
-    try:
-        by = values.count(raw := given.pop())
-    except ValueError as error:
-        raise ReplyError(400, f"count is {quoted(raw)}; {error}") from None
+    by = context.read("count", given.pop(), values.count)
     meta = _meta((await context.json_fields(request)).get("meta"))
     event = await commands.scale(term, key, request.match_info["direction"], by, meta)
     return json_reply(Scaled(event.ID, event.EvalID), 201)
@@ -48,10 +44,7 @@ def _meta(raw: Any) -> dict[str, str]:
 @routes.get("/v1/scale/status")
 async def list_events(request: web.Request) -> web.Response:
     state, namespace = (await context.leading(request)).state, context.namespace(request)
-    try:
-        latest = values.boolean(raw := request.query.get("latest") or "false")
-    except ValueError as error:
-        raise ReplyError(400, f"latest is {quoted(raw)}; {error}") from None
+    latest = context.read("latest", request.query.get("latest") or "false", values.boolean)
     events: dict[str, dict[str, Event]] = {}
     for name, event in (state.latest if latest else state.events).items():
         if name[0] == namespace:

@@ -1,9 +1,8 @@
 """The fleet, a group and the events. The server searches and pages, so a page's size is fixed."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from functools import wraps
 from pathlib import Path
-from typing import NamedTuple
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -12,10 +11,9 @@ from sherpa_py.control import commands
 from sherpa_py.control.term import Term
 from sherpa_py.policy.model import GroupKey
 from sherpa_py.reporting import status
-from sherpa_py.store.records import COMPLETED, FROM_AUTOSCALER, Event, Name, group_of
+from sherpa_py.store.records import Event, group_of
 from sherpa_py.support.text import sentence
 from sherpa_py.web import context
-from sherpa_py.web.context import ReplyError
 from sherpa_py.web.operating import explanation
 from sherpa_py.web.ui.chart import draw
 from sherpa_py.web.ui.render import HEADERS, page_of, render
@@ -26,14 +24,6 @@ MOST_WORDS = 10
 _STATIC = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
 
-class EventRow(NamedTuple):
-    key: GroupKey
-    event: Event
-    done: bool
-    automatic: bool
-    has_page: bool
-
-
 def _page(show: Callable[[web.Request, Term], Awaitable[web.Response]]) -> Handler:
     """Runs on the leader, and shows a refusal as a page that goes on refreshing."""
 
@@ -42,12 +32,9 @@ def _page(show: Callable[[web.Request, Term], Awaitable[web.Response]]) -> Handl
         try:
             return await show(request, await context.leading(request))
         except commands.RefusedError as error:
-            code, text = 404 if error.refusal is commands.Refusal.NOT_FOUND else 503, str(error)
-        except ReplyError as error:
             if error.status < 400:
                 raise
-            code, text = error.status, str(error)
-        return render(request, "error.html", code, refusal=sentence(text), unavailable=code == 503)
+            return render(request, "error.html", error.status, refusal=sentence(str(error)))
 
     return handler
 
@@ -71,8 +58,7 @@ async def static(request: web.Request) -> web.StreamResponse:
 async def fleet(request: web.Request, term: Term) -> web.Response:
     # Only the rows on the page are put into words, since that is most of the work.
     overview, words = term.overview(), _words(request)
-    everything = overview.reports
-    found = [r for r in everything if _matches(words, r.key.namespace, r.key.label, r.reason)]
+    found = [r for r in overview.reports if _matches(words, r.key.namespace, r.key.label, r.reason)]
     found.sort(key=status.trouble_first)
     subsets = {
         "": found,
@@ -81,16 +67,12 @@ async def fleet(request: web.Request, term: Term) -> web.Response:
         "pinned": [report for report in found if report.pin],
     }
     show = request.query.get("show", "") if request.query.get("show") in subsets else ""
-    page = page_of(request, subsets[show])
     return render(
         request,
         "fleet.html",
-        page=page._replace(rows=[(report, status.row(report)) for report in page.rows]),
+        page=page_of(request, subsets[show]),
         show=show,
         counts={name: len(rows) for name, rows in subsets.items()},
-        groups=len(everything),
-        troubled=sum(report.troubled for report in everything),
-        loaded=overview.loaded,
     )
 
 
@@ -116,9 +98,8 @@ async def history(request: web.Request, term: Term) -> web.Response:
     only = _asked_group(request) if "job" in request.query else None
     events = _newest_first(term, only)
     if words := _words(request):
-        events = [(name, event) for name, event in events if _matches(words, *_searched(name, event))]
-    page = page_of(request, events)
-    return render(request, "events.html", page=page._replace(rows=_event_rows(term, page.rows)), only=only)
+        events = [entry for entry in events if _matches(words, *_searched(*entry))]
+    return render(request, "events.html", page=page_of(request, events), only=only, known=term.keys)
 
 
 def _asked_group(request: web.Request) -> GroupKey:
@@ -141,23 +122,12 @@ def _folded(text: str) -> str:
     return text.casefold().replace("_", " ")
 
 
-def _searched(name: Name, event: Event) -> tuple[str, ...]:
-    return name[0], f"{name[1]}:{name[2]}", event.ID, event.Status, *(event.Meta or {}).values()
+def _searched(key: GroupKey, event: Event) -> tuple[str, ...]:
+    return key.namespace, key.label, event.ID, event.Status, *(event.Meta or {}).values()
 
 
-def _newest_first(term: Term, only: GroupKey | None) -> list[tuple[Name, Event]]:
-    events = [entry for entry in term.state.events.items() if not only or entry[0][:3] == only]
-    return sorted(events, key=lambda entry: -entry[1].Time)
-
-
-def _event_rows(term: Term, events: Iterable[tuple[Name, Event]]) -> list[EventRow]:
-    return [
-        EventRow(
-            group_of(name),
-            event,
-            done=event.Status == COMPLETED,
-            automatic=event.Source == FROM_AUTOSCALER,
-            has_page=bool(term.keys(group_of(name).job_key)),
-        )
-        for name, event in events
+def _newest_first(term: Term, only: GroupKey | None) -> list[tuple[GroupKey, Event]]:
+    events = [
+        (group_of(name), event) for name, event in term.state.events.items() if only in (None, name[:3])
     ]
+    return sorted(events, key=lambda entry: -entry[1].Time)

@@ -62,7 +62,8 @@ def render(request: web.Request, template: str, code: int = 200, **values: objec
         now=engine.now(),
         settings=engine.settings,
         problems=problems,
-        all_paused=overview and overview.all_paused,
+        overview=overview,
+        code=code,
         **values,
     )
     return web.Response(status=code, text=html, content_type="text/html", headers=HEADERS)
@@ -102,5 +103,11 @@ _templates = Environment(
 )
 _templates.globals.update(link=_link, plural=plural, version=__version__)
 _templates.filters.update(
-    ago=_ago, clock=clock, duration=duration, lasting=wording.lasting, moment=moment, tone=_tone
+    ago=_ago,
+    clock=clock,
+    duration=duration,
+    lasting=wording.lasting,
+    moment=moment,
+    row=status.row,
+    tone=_tone,
 )
