@@ -1,6 +1,5 @@
 """The server's flags. Each is also a variable: `--bind-addr` is `SHERPA_BIND_ADDR`."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,10 +10,13 @@ from sherpa_py.support import values
 from sherpa_py.support.endpoint import variable_of
 
 
-def _at_least(least: float, raw: object) -> float:
-    if (seconds := values.seconds(raw)) < least:
-        raise ValueError(f"write at least {least:g} seconds")
-    return seconds
+def _seconds(least: float) -> Typed:
+    def read(raw: object) -> float:
+        if (seconds := values.seconds(raw)) < least:
+            raise ValueError(f"write at least {least:g} seconds")
+        return seconds
+
+    return Typed("duration", read)
 
 
 def _port(raw: object) -> int:
@@ -47,13 +49,8 @@ def _flag(name: str, default: Any, meaning: str, kind: click.ParamType[Any] | No
     )
 
 
-def _seconds(least: float) -> Typed:
-    return Typed("duration", partial(_at_least, least))
-
-
 def _count(least: int) -> Typed:
-    read: Callable[[object], int] = partial(values.count, least=least)
-    return Typed("number", read)
+    return Typed("number", partial(values.count, least=least))
 
 
 # What `doctor` needs in order to see the same services and policies as the server.

@@ -10,30 +10,20 @@ from sherpa_py.cli.base import EXIT_USAGE, Group
 from sherpa_py.support.endpoint import SettingError
 from sherpa_py.support.text import printable
 
-_MODULES = {
-    "completion": "completion",
-    "doctor": "doctor",
-    "explain": "status",
-    "pause": "overrides",
-    "pin": "overrides",
-    "policy": "policy",
-    "resume": "overrides",
-    "scale": "scale",
-    "server": "server",
-    "simulate": "simulate",
-    "status": "status",
-    "system": "system",
-}
+# Every other command is in the module of its own name.
+_MODULES = {"explain": "status", "pause": "overrides", "pin": "overrides", "resume": "overrides"}
+_COMMANDS = ["completion", "doctor", "policy", "scale", "server", "simulate", "status", "system", *_MODULES]
 
 
 class _Lazy(Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
+        return sorted(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULES:
+        if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"sherpa_py.cli.{_MODULES[cmd_name]}"), cmd_name)
+        module = import_module(f"sherpa_py.cli.{_MODULES.get(cmd_name, cmd_name)}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
 

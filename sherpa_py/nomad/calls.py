@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import msgspec
 import requests
-from nomad import api
+from nomad.api.base import Requester
 from nomad.api.exceptions import BaseNomadException
 
 from sherpa_py.decide.group.observation import Scaling
@@ -22,6 +22,7 @@ from sherpa_py.support.tasks import in_thread
 
 T = TypeVar("T")
 Observer = Callable[[str, float], None]  # told each call's name and seconds
+Params = dict[str, str] | None
 
 CALL_TIMEOUT = 10
 PAGE = 500
@@ -29,41 +30,28 @@ PAGE = 500
 
 class NomadCalls:
     def __init__(
-        self, settings: NomadSettings, connections: int = 2, observe: Observer | None = None
+        self, settings: NomadSettings, connections: int = 2, observe: Observer = lambda *_: None
     ) -> None:
         self.settings = settings
         self.connections = connections
         self._observe = observe
         self._slots = asyncio.Semaphore(connections)
         self._session = blocking_session(settings.endpoint, connections)
-        shared = {
-            "address": settings.endpoint.url,
-            "region": settings.region,
-            "timeout": CALL_TIMEOUT,
-            "verify": True,
-            "session": self._session,
-        }
-        # Not through `nomad.Nomad`, which would read the environment behind our back.
-        self._job, self._jobs = api.Job(**shared), api.Jobs(**shared)
-        self._allocations, self._deployments = api.Allocations(**shared), api.Deployments(**shared)
-        self._agent = api.Agent(**shared)
 
     def close(self) -> None:
         self._session.close()
 
     async def jobs(self) -> list[JobSeen]:
-        stubs = await self._pages("jobs", self._jobs, list[wire.JobStub], lambda stub: stub)
+        stubs = await self._pages("jobs", list[wire.JobStub], lambda stub: stub)
         # Dispatched and periodic children are never scaled, and can number thousands.
         return [JobSeen(stub.key, stub.JobModifyIndex) for stub in stubs if not stub.ParentID]
 
     async def allocations(self) -> list[Placement]:
         params = {"resources": "true", "filter": 'ClientStatus != "complete"'}
-        return await self._pages("allocations", self._allocations, list[wire.Alloc], wire.Alloc.ours, params)
+        return await self._pages("allocations", list[wire.Alloc], wire.Alloc.ours, params)
 
     async def deployments(self) -> list[Deployment]:
-        return await self._pages(
-            "deployments", self._deployments, list[wire.Deployment], wire.Deployment.ours
-        )
+        return await self._pages("deployments", list[wire.Deployment], wire.Deployment.ours)
 
     async def job(self, key: JobKey) -> Job | None:
         """None only when Nomad itself says that there is no such job: a proxy has its own 404s."""
@@ -126,15 +114,8 @@ class NomadCalls:
             "Message": message,
             "Meta": {**meta, wire.EVENT_ID: event_id},
         }
-        params = {"namespace": key.namespace}
-
-        def send() -> Any:
-            guard()
-            return self._job.request(
-                quote(key.job, safe=""), "scale", method="post", params=params, json=body
-            )
-
-        return (await self._call("scale", send, wire.ScaleReply))[0].EvalID
+        path, params = f"job/{quote(key.job, safe='')}/scale", {"namespace": key.namespace}
+        return (await self._call("scale", path, wire.ScaleReply, params, body, guard))[0].EvalID
 
     async def releases(self, key: JobKey) -> list[Release]:
         """The job's history, newest first."""
@@ -147,21 +128,13 @@ class NomadCalls:
 
     async def parse(self, hcl: str) -> Job:
         body = {"JobHCL": hcl, "Canonicalize": True}
-        params = {"namespace": self.settings.home}
-        job, _ = await self._call(
-            "parse", lambda: self._jobs.request("parse", method="post", params=params, json=body), wire.Job
-        )
+        job, _ = await self._call("parse", "jobs/parse", wire.Job, {"namespace": self.settings.home}, body)
         return job.ours()
 
     async def may_scale(self, namespace: str) -> bool:
         """Asks for a scaling with no target. Nomad checks the token first, then rejects the request."""
-        params = {"namespace": namespace}
         try:
-            await self._call(
-                "scale_probe",
-                lambda: self._job.request("sherpa-doctor", "scale", method="post", params=params, json={}),
-                dict[str, Any],
-            )
+            await self._call("scale_probe", "job/sherpa-doctor/scale", dict, {"namespace": namespace}, {})
         except NomadError as error:
             if error.status is None:
                 raise
@@ -169,27 +142,19 @@ class NomadCalls:
         return True
 
     async def _of_job(
-        self, name: str, key: JobKey, shape: type[T], route: str = "", params: dict[str, str] | None = None
+        self, name: str, key: JobKey, shape: type[T], route: str = "", params: Params = None
     ) -> T:
-        path = filter(None, (quote(key.job, safe=""), route))
-        query = {"namespace": key.namespace, **(params or {})}
-        return (await self._call(name, lambda: self._job.request(*path, method="get", params=query), shape))[
-            0
-        ]
+        path = f"job/{quote(key.job, safe='')}/{route}".removesuffix("/")
+        return (await self._call(name, path, shape, {"namespace": key.namespace, **(params or {})}))[0]
 
     async def _pages(
-        self,
-        name: str,
-        route: Any,
-        shape: type[list[Any]],
-        convert: Callable[[Any], T],
-        params: dict[str, str] | None = None,
+        self, name: str, shape: type[list[Any]], convert: Callable[[Any], T], params: Params = None
     ) -> list[T]:
         query = {"namespace": self.settings.namespace, "per_page": str(PAGE), **(params or {})}
         items: list[T] = []
         tokens = set()
         while True:
-            page, token = await self._call(name, lambda: route.request(method="get", params=query), shape)
+            page, token = await self._call(name, name, shape, query)
             items += map(convert, page)
             if not token:
                 return items
@@ -200,12 +165,25 @@ class NomadCalls:
                 tokens.add(token)
                 query["next_token"] = token
 
-    async def _call(self, name: str, send: Callable[[], Any], shape: type[T]) -> tuple[T, str]:
-        endpoint = self.settings.endpoint
+    async def _call(
+        self,
+        name: str,
+        path: str,
+        shape: type[T],
+        params: Params = None,
+        body: object = None,
+        guard: Callable[[], None] = lambda: None,
+    ) -> tuple[T, str]:
+        """A GET, or with a body a POST. Returns the reply and the next page's token."""
+        endpoint, method = self.settings.endpoint, "get" if body is None else "post"
+        # Not through `nomad.Nomad`, which would read the environment behind our back.
+        route = Requester(endpoint.url, region=self.settings.region, verify=True, session=self._session)
+        route.ENDPOINT = path
 
         def call() -> tuple[T, str]:
+            guard()
             try:
-                response = send()
+                response = route.request(method=method, params=params, json=body, timeout=CALL_TIMEOUT)
                 reply = msgspec.json.decode(response.content, type=shape)
             except BaseNomadException as error:
                 answer = error.nomad_resp
@@ -221,8 +199,7 @@ class NomadCalls:
             try:
                 return await in_thread(call)
             finally:
-                if self._observe:
-                    self._observe(name, time.perf_counter() - began)
+                self._observe(name, time.perf_counter() - began)
 
 
 def refusal(settings: NomadSettings, status: int, text: str) -> NomadError:

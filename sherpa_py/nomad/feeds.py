@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Iterator
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import aiohttp
 import msgspec
@@ -26,18 +26,15 @@ _FRAME = msgspec.json.Decoder(wire.Frame)
 
 class NomadFeeds:
     def __init__(
-        self, settings: NomadSettings, connections: int = 2, observe: Observer | None = None
+        self, settings: NomadSettings, connections: int = 2, observe: Observer = lambda *_: None
     ) -> None:
         self.connections = connections  # for stats; the stream has one more
         self._settings = settings
         self._observe = observe
         self._session = async_session(settings.endpoint, 1)
         self._pool = Pool(settings.endpoint)
-        self._base = URL(settings.endpoint.url).with_query(
-            {"region": settings.region} if settings.region else {}
-        )
-        self._prefix = self._base.raw_path.rstrip("/")
-        self._query = f"?{self._base.raw_query_string}".removesuffix("?")
+        self._prefix = URL(settings.endpoint.url).raw_path.rstrip("/")
+        self._query = f"?{urlencode({'region': settings.region})}" if settings.region else ""
 
     async def close(self) -> None:
         self._pool.close()
@@ -55,14 +52,13 @@ class NomadFeeds:
         except (OSError, ValueError, RecursionError) as error:
             raise NomadError(self._settings.endpoint.unreachable(error)) from None
         finally:
-            if self._observe:
-                self._observe("stats", time.perf_counter() - began)
+            self._observe("stats", time.perf_counter() - began)
 
     async def changes(self) -> AsyncGenerator[list[Change]]:
         """One list for each frame, empty for a heartbeat. It only ever ends by raising NomadError."""
         query = [("namespace", self._settings.namespace)]
         query += [("topic", topic) for topic in ("Job", "Deployment", "Allocation")]
-        url = self._base.with_path(f"{self._prefix}/v1/event/stream", encoded=True, keep_query=True)
+        url = f"{self._settings.endpoint.url}/v1/event/stream{self._query}"
         name = self._settings.endpoint.server_name
         try:
             async with asyncio.timeout(STREAM_SILENCE):

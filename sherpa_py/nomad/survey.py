@@ -5,9 +5,9 @@ import re
 from typing import NamedTuple
 
 from msgspec import Struct
-from nomad import api
 
-from sherpa_py.nomad.calls import CALL_TIMEOUT, NomadCalls
+from sherpa_py.nomad import wire
+from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.policy.model import GroupKey
 
@@ -46,59 +46,31 @@ class _Node(Struct):
     Version: str
 
 
-class _Task(Struct):
-    Name: str
-    Driver: str
-
-
-class _Group(Struct):
-    Name: str
-    Tasks: list[_Task]
-
-
-class _Job(Struct):
-    TaskGroups: list[_Group]
-
-
-class _Versions(Struct):
-    Versions: list[_Job]
-
-
 class NomadSurvey(NomadCalls):
     async def server_version(self) -> Version | None:
         """The oldest server's. With only `agent` read rights, that of the agent itself if it is a server."""
         servers = []
         try:
-            gossip, _ = await self._call(
-                "members", lambda: self._agent.request("members", method="get"), _Members
-            )
+            gossip, _ = await self._call("members", "agent/members", _Members)
             region = self.settings.region or gossip.ServerRegion
             servers = [
                 m for m in gossip.Members if m.Status == "alive" and (m.Tags or {}).get("region") == region
             ]
         except NomadError:
             with contextlib.suppress(NomadError):
-                agent, _ = await self._call("agent", lambda: self._agent.request("self", method="get"), _Self)
-                servers = [agent.member]
+                servers = [(await self._call("agent", "agent/self", _Self))[0].member]
         return min(filter(None, (_version((s.Tags or {}).get("build", "")) for s in servers)), default=None)
 
     async def client_versions(self) -> dict[str, Version | None]:
         """By the name that allocations give their node. Empty without `node` read rights."""
-        route = api.Nodes(
-            address=self.settings.endpoint.url,
-            region=self.settings.region,
-            timeout=CALL_TIMEOUT,
-            verify=True,
-            session=self._session,
-        )
         try:
-            nodes, _ = await self._call("nodes", lambda: route.request(method="get"), list[_Node])
+            nodes, _ = await self._call("nodes", "nodes", list[_Node])
         except NomadError:
             return {}
         return {f"{node.Name} {node.ID[:8]}".strip(): _version(node.Version) for node in nodes}
 
     async def drivers(self, key: GroupKey) -> dict[str, str]:
         """Of each of the group's tasks. An ID such as `x/summary` can be read only by a route below it."""
-        reply = await self._of_job("versions", key.job_key, _Versions, "versions")
-        groups = (group for job in reply.Versions[:1] for group in job.TaskGroups if group.Name == key.group)
-        return {task.Name: task.Driver for group in groups for task in group.Tasks}
+        job = (await self._of_job("versions", key.job_key, wire.JobVersions, "versions")).Versions[0]
+        groups = (group for group in job.TaskGroups or () if group.Name == key.group)
+        return {task.Name: task.Driver or "" for group in groups for task in group.Tasks or ()}

@@ -1,6 +1,7 @@
 """Nomad's JSON, cut down to the fields that we read, and its translation into our own types."""
 
 from datetime import datetime
+from functools import partial
 from sys import intern
 from typing import Annotated, Any
 
@@ -12,7 +13,7 @@ from sherpa_py.nomad import model
 from sherpa_py.policy import jobs
 from sherpa_py.policy.model import GroupKey, JobKey
 from sherpa_py.policy.parse import misplaced, sherpa_keys
-from sherpa_py.support.text import quoted
+from sherpa_py.support.text import plural, quoted
 
 EVENT_ID = "sherpa_event_id"
 _NANO = 1e9
@@ -31,6 +32,7 @@ class _Network(Struct):
 
 class _JobTask(Struct):
     Name: str = ""
+    Driver: str | None = None
     Meta: dict[str, str] | None = None
 
 
@@ -260,15 +262,12 @@ class ScaleReply(Struct):
 
 
 class _Metric(Struct):
-    NodesEvaluated: int = 0
     DimensionExhausted: dict[str, int] | None = None
     ConstraintFiltered: dict[str, int] | None = None
     QuotaExhausted: list[str] | None = None
 
     def why(self) -> str:
-        def on(nodes: int) -> str:
-            return f"{nodes} node{'' if nodes == 1 else 's'}"
-
+        on = partial(plural, noun="node")
         causes = [f"{what} exhausted on {on(n)}" for what, n in (self.DimensionExhausted or {}).items()]
         causes += [f"{quoted(what)} rules out {on(n)}" for what, n in (self.ConstraintFiltered or {}).items()]
         causes += [f"quota {what}" for what in self.QuotaExhausted or ()]

@@ -74,10 +74,8 @@ def address(setting: Setting, default: str = "", scheme: str = "http") -> tuple[
         usable = False
     if not usable or not re.fullmatch(r"[!-~]+", raw) or parts.query:
         raise SettingError(f"{setting.name} is {shown}; write an address such as http://127.0.0.1:8000")
-    credentials, at, host = parts.netloc.rpartition("@")
-    return f"{parts.scheme}://{host}{parts.path.rstrip('/')}", basic_auth(
-        unquote(credentials) if at else None
-    )
+    credentials, _, host = parts.netloc.rpartition("@")
+    return f"{parts.scheme}://{host}{parts.path.rstrip('/')}", basic_auth(unquote(credentials))
 
 
 def basic_auth(credentials: str | None) -> dict[str, str]:

@@ -21,8 +21,7 @@ def read_bytes(path: str, most_mib: int = LARGEST_MIB) -> bytes:
 def decoded(data: bytes) -> str:
     import chardet  # not at the top, where every command would pay for it
 
-    if not (
-        encoding := chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
-    ):
+    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    if not encoding:
         raise ValueError("it is not a text file; save it as UTF-8 text")
     return data.decode(encoding, "replace")
