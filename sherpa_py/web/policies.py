@@ -52,13 +52,15 @@ async def _writable(request: web.Request) -> Term:
 async def write_policy(request: web.Request) -> web.Response:
     term = await _writable(request)
     job, group = context.job_key(request), context.group_name(request)
+    document = await context.json_body(request, unreadable=422)
+    for name, one in document.items() if isinstance(document, dict) and not group else [(group, document)]:
+        context.check_size(one, f"the policy of {quoted(name)}")
     try:
-        policies = parse.from_request(await context.json_body(request, unreadable=422), group)
+        policies = parse.from_request(document, group)
     except ValueError as error:
         raise ReplyError(422, str(error)) from None
-    for name, parsed in policies.items():
+    for name in policies:
         context.checked_name(name, "group name")
-        context.check_size(parsed.document, f"the policy of {quoted(name)}")
     await commands.write_policies(term, job, policies)
     return web.Response(status=201)
 

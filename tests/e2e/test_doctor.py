@@ -17,6 +17,7 @@ from sherpa_py.doctor.services import check_prometheus
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.policy.model import GroupKey
 from sherpa_py.policy.parse import from_meta
+from sherpa_py.policy.resolver import MetaPolicies, Resolver
 from sherpa_py.support.endpoint import Endpoint
 
 CONFIG = Path(__file__).parents[2] / "config"
@@ -138,7 +139,7 @@ class Altered:
             return Reply(reply.status, body)
 
         self.proxy.answer = answer
-        results, _ = asyncio.run(check_nomad(nomad_settings(self.env), {}))
+        results, _ = asyncio.run(check_nomad(nomad_settings(self.env), Resolver([MetaPolicies()])))
         return {level: str([r for r in results if r.level == level]) for level in ("ok", "warning", "fault")}
 
 
@@ -201,7 +202,7 @@ def test_doctor_goes_on_past_odd_jobs_and_names_a_timeout(stack, folders, monkey
 def test_doctor_flags_a_negative_total_and_a_partial_answer():
     reply = {"status": "success", "data": {"resultType": "scalar", "result": [0, "-1"]}, "warnings": ["away"]}
     policies = {
-        GroupKey("default", "shop", "web"): from_meta(policy(target_query="q", target_query_value=1)).policy
+        GroupKey("default", "shop", "web"): from_meta(policy(target_query="q", target_query_value=1)).spec
     }
     with Server(lambda request: Reply(200, json.dumps(reply).encode())) as server:
         _, partial, negative = asyncio.run(check_prometheus(Endpoint(server.url), policies))
