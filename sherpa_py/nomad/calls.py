@@ -56,9 +56,7 @@ class NomadCalls:
     async def job(self, key: JobKey) -> Job | None:
         """None only when Nomad itself says that there is no such job: a proxy has its own 404s."""
         if key.job in (".", ".."):
-            raise NomadError(
-                "HTTP clients take this ID for a step in the path, so it can't be scaled; rename it", 400
-            )
+            raise NomadError("no URL can name this ID in our client, so it can't be scaled; rename it", 400)
         try:
             # Nomad takes an ID that ends in, say, "/summary" for another job's route, unless a route follows.
             if "/" in key.job:
