@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
 from urllib.parse import quote, urlencode
 
 import aiohttp
@@ -21,6 +22,8 @@ from sherpa_py.support.sessions import async_session
 # Nomad sends a heartbeat every 30 s.
 STREAM_SILENCE = 45
 
+Stream = AsyncGenerator[list[Change], None]
+
 _FRAME = msgspec.json.Decoder(wire.Frame)
 
 
@@ -28,10 +31,10 @@ class NomadFeeds:
     def __init__(
         self, settings: NomadSettings, connections: int = 2, observe: Observer = lambda *_: None
     ) -> None:
-        self.connections = connections  # for stats; the stream has one more
+        self.connections = connections  # for stats; each namespace's stream has one more
         self._settings = settings
         self._observe = observe
-        self._session = async_session(settings.endpoint, 1)
+        self._session = async_session(settings.endpoint, len(settings.listed))
         self._pool = Pool(settings.endpoint)
         self._prefix = URL(settings.endpoint.url).raw_path.rstrip("/")
         self._query = f"?{urlencode({'region': settings.region})}" if settings.region else ""
@@ -54,17 +57,18 @@ class NomadFeeds:
         finally:
             self._observe("stats", time.perf_counter() - began)
 
-    async def changes(self) -> AsyncGenerator[list[Change]]:
+    def changes(self) -> Stream:
         """One list for each frame, empty for a heartbeat. It only ever ends by raising NomadError."""
-        query = [("namespace", self._settings.namespace)]
+        streams = [self._changes_in(namespace) for namespace in self._settings.listed]
+        return streams[0] if len(streams) == 1 else _merged(streams)
+
+    async def _changes_in(self, namespace: str) -> Stream:
+        query = [("namespace", namespace)]
         query += [("topic", topic) for topic in ("Job", "Deployment", "Allocation")]
         url = f"{self._settings.endpoint.url}/v1/event/stream{self._query}"
-        name = self._settings.endpoint.server_name
         try:
             async with asyncio.timeout(STREAM_SILENCE):
-                response = await self._session.get(
-                    url, params=query, server_hostname=name, allow_redirects=False
-                )
+                response = await self._session.get(url, params=query, allow_redirects=False)
             async with response:
                 unfinished = bytearray()
                 while True:
@@ -81,6 +85,34 @@ class NomadFeeds:
                             yield list(_changes(_FRAME.decode(line)))
         except (aiohttp.ClientError, OSError, ValueError, RecursionError) as error:
             raise NomadError(self._settings.endpoint.unreachable(error)) from None
+
+
+async def _merged(streams: list[Stream]) -> Stream:
+    """Silent until all are open, since the first frame is the sign to list. It ends when any does."""
+    frames: asyncio.Queue[tuple[Stream, list[Change] | Exception]] = asyncio.Queue(1)
+
+    async def follow(stream: Stream) -> None:
+        try:
+            async with aclosing(stream):
+                async for changes in stream:
+                    await frames.put((stream, changes))
+        except Exception as error:
+            await frames.put((stream, error))
+
+    tasks = [asyncio.create_task(follow(stream), name="one namespace's events") for stream in streams]
+    unopened = set(streams)
+    try:
+        while True:
+            stream, frame = await frames.get()
+            if isinstance(frame, Exception):
+                raise frame
+            unopened.discard(stream)
+            if not unopened:
+                yield frame
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def _changes(frame: wire.Frame) -> Iterator[Change]:

@@ -1,10 +1,13 @@
 """Nomad's own environment variables."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from sherpa_py.support.endpoint import Endpoint, address, client_tls, flag, secret, variable
+from sherpa_py.support import endpoint
+from sherpa_py.support.endpoint import SOCKET_URL, Endpoint, Setting, SettingError, variable
+from sherpa_py.support.text import quoted
 
 ALL_NAMESPACES = "*"
 
@@ -12,29 +15,53 @@ ALL_NAMESPACES = "*"
 @dataclass(frozen=True)
 class NomadSettings:
     endpoint: Endpoint
-    namespace: str = "default"
+    namespaces: tuple[str, ...] = ("default",)
     region: str | None = None
+
+    @property
+    def namespace(self) -> str:
+        return ",".join(self.namespaces)
 
     @property
     def home(self) -> str:
         """The namespace that is meant when none is named."""
-        return "default" if self.namespace == ALL_NAMESPACES else self.namespace
+        return "default" if self.namespaces[0] == ALL_NAMESPACES else self.namespaces[0]
+
+    @property
+    def listed(self) -> tuple[str, ...]:
+        """What to ask Nomad for, one call each: it takes one namespace, or all."""
+        return (ALL_NAMESPACES,) if ALL_NAMESPACES in self.namespaces else self.namespaces
 
     def watches(self, namespace: str) -> bool:
-        return self.namespace in (namespace, ALL_NAMESPACES)
+        return namespace in self.namespaces or ALL_NAMESPACES in self.namespaces
 
 
 def nomad_settings(environ: Mapping[str, str]) -> NomadSettings:
     get = partial(variable, environ)
-    url, headers = address(get("NOMAD_ADDR"), "http://127.0.0.1:4646")
-    if token := secret(get("NOMAD_TOKEN")):
+    socket = endpoint.socket_path(get("NOMAD_ADDR"))
+    url, headers = (SOCKET_URL, {}) if socket else endpoint.address(get("NOMAD_ADDR"), "127.0.0.1:4646")
+    headers = headers or endpoint.basic_auth(get("NOMAD_HTTP_AUTH").value)
+    if token := endpoint.secret(get("NOMAD_TOKEN"), get("NOMAD_TOKEN_FILE")):
         headers["X-Nomad-Token"] = token
-    tls = client_tls(
+    tls = endpoint.client_tls(
         url,
         get("NOMAD_CACERT"),
         get("NOMAD_CAPATH"),
         (get("NOMAD_CLIENT_CERT"), get("NOMAD_CLIENT_KEY")),
-        verify=not flag(get("NOMAD_SKIP_VERIFY"), False),
+        verify=not endpoint.flag(get("NOMAD_SKIP_VERIFY"), False),
     )
-    endpoint = Endpoint(url, headers, tls, get("NOMAD_TLS_SERVER_NAME").value if tls else None)
-    return NomadSettings(endpoint, get("NOMAD_NAMESPACE").value or "default", get("NOMAD_REGION").value)
+    return NomadSettings(
+        Endpoint(url, headers, tls, get("NOMAD_TLS_SERVER_NAME").value if tls else None, socket),
+        _namespaces(get("NOMAD_NAMESPACE")),
+        get("NOMAD_REGION").value,
+    )
+
+
+def _namespaces(setting: Setting) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys((setting.value or "default").replace(",", " ").split()))
+    if not names or not all(re.fullmatch(r"\*|[\w.-]+", name, re.ASCII) for name in names):
+        raise SettingError(
+            f"{setting.name} is {quoted(setting.value)}; write names with commas between them and no "
+            "quotes, such as shop,search, or * for all"
+        )
+    return names

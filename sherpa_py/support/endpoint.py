@@ -1,16 +1,27 @@
-"""Where a service is and how to talk to it, checked once at the start."""
+"""Where a service is and how to talk to it, checked at the start.
+
+Tokens and TLS contexts that come from files follow those files: see renewal.py.
+"""
 
 import base64
+import os
 import re
 import ssl
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from sherpa_py.support import values
+from sherpa_py.support.renewal import Renewed, RenewedTls, Secret
 from sherpa_py.support.text import printable, quoted
+
+Headers = dict[str, str | Secret]
+
+# HTTP needs a URL even on a Unix socket. This one can lead nowhere else.
+SOCKET_URL = "http://socket.invalid"
+LONGEST_SOCKET_PATH = 107
 
 
 class SettingError(Exception):
@@ -41,14 +52,25 @@ def flag_setting(flags: Mapping[str, Any], name: str) -> Setting:
 @dataclass(frozen=True)
 class Endpoint:
     url: str  # never holds credentials
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    headers: Mapping[str, str | Secret] = field(default_factory=dict, repr=False)
     tls: ssl.SSLContext | None = None
     server_name: str | None = None
+    socket: str | None = None  # the path of a Unix socket, which then takes every call
+
+    @property
+    def shown(self) -> str:
+        return f"unix://{self.socket}" if self.socket else self.url
+
+    def headers_now(self) -> dict[str, str]:
+        return {name: v if isinstance(v, str) else v.value for name, v in self.headers.items()}
 
     def scrub(self, text: str) -> str:
         """A reply or an error as one short line, without our secrets."""
-        for secret in self.headers.values():
-            text = text.replace(secret.split()[-1], "<hidden>")
+        sent = [*self.headers_now().values()]
+        sent += (past for v in self.headers.values() if isinstance(v, Secret) for past in tuple(v.past))
+        # The longest first, since one may be part of another.
+        for secret in sorted((word for value in sent for word in value.split()[-1:]), key=len, reverse=True):
+            text = text.replace(secret, "<hidden>")
         return printable(" ".join(text.split())[:400])
 
     def unreachable(self, error: BaseException) -> str:
@@ -60,10 +82,10 @@ class Endpoint:
                 break
             error = inner
         cause = "no answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
-        return f"can't reach {self.url}: {self.scrub(cause)}"
+        return f"can't reach {self.shown}: {self.scrub(cause)}"
 
 
-def address(setting: Setting, default: str = "", scheme: str = "http") -> tuple[str, dict[str, str]]:
+def address(setting: Setting, default: str = "", scheme: str = "http") -> tuple[str, Headers]:
     """A URL without its credentials, and those as a header."""
     raw = setting.value or default
     shown = quoted(re.sub(r"(?<![^/])[^/]*@", "", raw))
@@ -78,7 +100,22 @@ def address(setting: Setting, default: str = "", scheme: str = "http") -> tuple[
     return f"{parts.scheme}://{host}{parts.path.rstrip('/')}", basic_auth(unquote(credentials))
 
 
-def basic_auth(credentials: str | None) -> dict[str, str]:
+def socket_path(setting: Setting) -> str | None:
+    """None unless the address is a Unix socket's."""
+    if not setting.value or not setting.value.lower().startswith("unix:"):
+        return None
+    path, shown = setting.value[len("unix://") :], f"{setting.name} is {quoted(setting.value, 300)}"
+    if not setting.value.lower().startswith("unix:///") or "${" in path:
+        raise SettingError(f"{shown}; write the socket's whole path, as in unix:///secrets/api.sock")
+    if len(os.fsencode(path)) > LONGEST_SOCKET_PATH:
+        raise SettingError(
+            f"{shown}, and a socket's path can have {LONGEST_SOCKET_PATH} bytes at most; for a Nomad task, "
+            "shorten its name or its client's alloc_dir"
+        )
+    return path
+
+
+def basic_auth(credentials: str | None) -> Headers:
     if not credentials:
         return {}
     pair = credentials if ":" in credentials else f"{credentials}:"
@@ -92,16 +129,26 @@ def flag(setting: Setting, default: bool) -> bool:
         raise SettingError(f"{setting.name} is {quoted(setting.value)}; {error}") from None
 
 
-def secret(given: Setting, file: Setting | None = None) -> str | None:
+def secret(given: Setting, file: Setting | None = None, prefix: str = "") -> Secret | None:
     """A token from a setting or, failing that, from a file. Errors never show it."""
-    name, token = given
-    if not token and file and file.value:
-        name, token = file.name, _read(file).decode("utf-8-sig", "replace").strip()
-        if not token:
-            raise NotYetError(f"{name} is {quoted(file.value, 300)}, which is empty")
-    if token and not re.fullmatch(r"[!-~]+", token):
+    if token := given.value:
+        unused = f"{given.name} is set, so {file.name} is not read" if file and file.value else ""
+        return Secret(given.name, [], lambda: prefix + _token(given.name, token), unused)
+    if file and file.value:
+        return Secret(file.name, [file.value], lambda: prefix + _token_in(file))
+    return None
+
+
+def _token_in(file: Setting) -> str:
+    if not (token := _read(file).decode("utf-8-sig", "replace").strip()):
+        raise NotYetError(f"{file.name} is {quoted(file.value, 300)}, which is empty")
+    return _token(file.name, token)
+
+
+def _token(name: str, token: str) -> str:
+    if not re.fullmatch(r"[!-~]+", token):
         raise SettingError(f"{name} holds a space or a character that a token can't have")
-    return token or None
+    return token
 
 
 def _read(setting: Setting) -> bytes:
@@ -119,22 +166,45 @@ def client_tls(
     verify: bool = True,
 ) -> ssl.SSLContext | None:
     """None for plain HTTP. Paths are checked even then, since a wrong one is a mistake either way."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if ca.value:
-        _trust(context, ca.name, [Path(ca.value)])
-    elif ca_folder and ca_folder.value:
-        # OpenSSL wants hashed names in a folder; HashiCorp's tools read every file.
-        files = sorted(path for path in Path(ca_folder.value).rglob("*") if path.is_file())
-        if not files:
-            raise NotYetError(f"{ca_folder.name} is {quoted(ca_folder.value, 300)}: no files are in there")
-        _trust(context, ca_folder.name, files)
-    elif url.startswith("https"):
-        context.load_default_certs()
-    if identity:
-        load_identity(context, *identity)
-    if not verify:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context if url.startswith("https") else None
+    secure = url.startswith("https")
+
+    def load() -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if ca.value:
+            _trust(context, ca.name, [Path(ca.value)])
+        elif ca_folder and ca_folder.value:
+            _trust(context, ca_folder.name, _files_in(ca_folder))
+        elif secure:
+            context.load_default_certs()
+        if identity:
+            _load_identity(context, *identity)
+        if not verify:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        return context
+
+    context = _following([ca if ca.value else ca_folder, *(identity or ())], load)
+    return context if secure else None
+
+
+def server_tls(cert: Setting, key: Setting) -> ssl.SSLContext | None:
+    def load() -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        _load_identity(context, cert, key)
+        return context
+
+    return _following([cert, key], load) if cert.value or key.value else None
+
+
+def _following(files: list[Setting | None], load: Callable[[], ssl.SSLContext]) -> ssl.SSLContext:
+    paths = {file.name: file.value for file in files if file and file.value}
+    return RenewedTls.of(Renewed(", ".join(paths), list(paths.values()), load))
+
+
+def _files_in(folder: Setting) -> list[Path]:
+    """OpenSSL wants hashed names in a folder; HashiCorp's tools read every file."""
+    if files := sorted(path for path in Path(folder.value or "").rglob("*") if path.is_file()):
+        return files
+    raise NotYetError(f"{folder.name} is {quoted(folder.value, 300)}: no files are in there")
 
 
 def _trust(context: ssl.SSLContext, name: str, files: list[Path]) -> None:
@@ -146,7 +216,7 @@ def _trust(context: ssl.SSLContext, name: str, files: list[Path]) -> None:
             raise fault(f"{name}: {quoted(file, 300)} holds no PEM certificate") from None
 
 
-def load_identity(context: ssl.SSLContext, cert: Setting, key: Setting) -> None:
+def _load_identity(context: ssl.SSLContext, cert: Setting, key: Setting) -> None:
     if not cert.value and not key.value:
         return
     if not cert.value or not key.value:

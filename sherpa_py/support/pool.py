@@ -91,8 +91,7 @@ class Pool:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._url = URL(endpoint.url)
-        headers = {"Host": self._url.host_port_subcomponent, "User-Agent": "sherpa", **endpoint.headers}
-        self._headers = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        self._host = f"Host: {self._url.host_port_subcomponent}\r\nUser-Agent: sherpa\r\n"
         self._idle: dict[_Connection, float] = {}  # since when
 
     def close(self) -> None:
@@ -101,7 +100,9 @@ class Pool:
 
     async def get(self, target: str) -> tuple[int, bytes]:
         """The status and body, for a path and query that are already quoted. Raises OSError."""
-        request, loop = f"GET {target} HTTP/1.1\r\n{self._headers}\r\n".encode(), asyncio.get_running_loop()
+        headers = "".join([f"{name}: {value}\r\n" for name, value in self._endpoint.headers_now().items()])
+        request = f"GET {target} HTTP/1.1\r\n{self._host}{headers}\r\n".encode()
+        loop = asyncio.get_running_loop()
         if self._idle:
             connection, since = self._idle.popitem()
             # The server may have closed it while it was idle, with a 408 or without, so a new one gets a try.
@@ -113,11 +114,14 @@ class Pool:
                     self._idle[connection] = loop.time()
                     return reply
             connection.transport.abort()
-        host, tls = self._url.raw_host or "", self._endpoint.tls
-        name = (self._endpoint.server_name or host) if tls else None
-        _, connection = await loop.create_connection(
-            _Connection, host, self._url.port or 0, ssl=tls, server_hostname=name
-        )
+        connection = await self._connect(loop)
         reply = await connection.exchange(request)
         self._idle[connection] = loop.time()
         return reply
+
+    async def _connect(self, loop: asyncio.AbstractEventLoop) -> _Connection:
+        if self._endpoint.socket:
+            return (await loop.create_unix_connection(_Connection, self._endpoint.socket))[1]
+        host, port, tls = self._url.raw_host or "", self._url.port or 0, self._endpoint.tls
+        name = (self._endpoint.server_name or host) if tls else None
+        return (await loop.create_connection(_Connection, host, port, ssl=tls, server_hostname=name))[1]

@@ -1,12 +1,36 @@
 """HTTP sessions of both libraries, built from one Endpoint."""
 
+import socket
+from functools import partial
 from typing import Any
 
 import aiohttp
 import requests
 from requests.adapters import HTTPAdapter
+from urllib3 import HTTPConnectionPool
+from urllib3.connection import HTTPConnection
 
 from sherpa_py.support.endpoint import Endpoint
+
+
+class _SocketConnection(HTTPConnection):
+    def __init__(self, *args: Any, path: str, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._path = path
+
+    def _new_conn(self) -> socket.socket:
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            connection.settimeout(self.timeout)
+            connection.connect(self._path)
+        except OSError:
+            connection.close()
+            raise
+        return connection
+
+
+class _SocketPool(HTTPConnectionPool):
+    ConnectionCls = _SocketConnection
 
 
 class _Adapter(HTTPAdapter):
@@ -15,6 +39,11 @@ class _Adapter(HTTPAdapter):
     def __init__(self, endpoint: Endpoint, connections: int) -> None:
         self._endpoint = endpoint
         super().__init__(pool_connections=1, pool_maxsize=connections, pool_block=True)
+        if endpoint.socket:
+            self.poolmanager.pool_classes_by_scheme = {"http": partial(_SocketPool, path=endpoint.socket)}
+
+    def add_headers(self, request: Any, **kwargs: Any) -> None:
+        request.headers.update(self._endpoint.headers_now())
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         host, _ = super().build_connection_pool_key_attributes(request, verify, cert)
@@ -33,17 +62,29 @@ def blocking_session(endpoint: Endpoint, connections: int) -> requests.Session:
     session.trust_env = False
     # A redirect would carry the token to wherever it points.
     session.max_redirects = 0
-    session.headers.update(endpoint.headers)
     session.mount(f"{endpoint.url.partition(':')[0]}://", _Adapter(endpoint, connections))
     return session
 
 
 def async_session(endpoint: Endpoint | None, connections: int) -> aiohttp.ClientSession:
     """Callers set the time limits. Compression is off, since it costs Nomad more than it saves."""
-    tls = endpoint.tls if endpoint else None
+    tls, path = (endpoint.tls, endpoint.socket) if endpoint else (None, None)
+
+    async def with_credentials(
+        request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        assert endpoint
+        request.headers.update(endpoint.headers_now())
+        request.server_hostname = endpoint.server_name
+        return await send(request)
+
+    limits: dict[str, Any] = {"limit": connections, "keepalive_timeout": 90}
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=connections, ssl=tls or True, keepalive_timeout=90),
-        headers={**(endpoint.headers if endpoint else {}), "Accept-Encoding": "identity"},
+        connector=aiohttp.UnixConnector(path, **limits)
+        if path
+        else aiohttp.TCPConnector(ssl=tls or True, **limits),
+        headers={"Accept-Encoding": "identity"},
+        middlewares=[with_credentials] if endpoint else [],
         timeout=aiohttp.ClientTimeout(),
         cookie_jar=aiohttp.DummyCookieJar(),
     )
