@@ -36,10 +36,11 @@ def call(method: str, path: str, body: object = None, **query: object) -> Any:
     given = click.get_current_context().meta
     flags = {name: given.get(name) or os.environ.get(endpoint.variable_of(name)) for name in GLOBAL_OPTIONS}
     addr, *tls_files = (endpoint.flag_setting({n.replace("-", "_"): v}, n) for n, v in flags.items())
-    base, headers = endpoint.address(addr, "http://127.0.0.1:8000", "https" if tls_files[0].value else "http")
+    base, basic = endpoint.address(addr, "http://127.0.0.1:8000", "https" if tls_files[0].value else "http")
+    headers = endpoint.Endpoint(base, basic).headers_now()
     token_file = endpoint.variable(os.environ, "SHERPA_API_TOKEN_FILE")
     if token := endpoint.secret(endpoint.variable(os.environ, "SHERPA_API_TOKEN"), token_file):
-        headers = {"Authorization": f"Bearer {token}"}
+        headers = {"Authorization": f"Bearer {token.value}"}
     parameters = urlencode({k: v for k, v in query.items() if v is not None}, errors="surrogateescape")
     url = f"{base}{path}?{parameters}".removesuffix("?")
     withheld = ""

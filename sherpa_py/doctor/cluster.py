@@ -8,7 +8,7 @@ from sherpa_py.doctor.clients import check_clients
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import NomadError
-from sherpa_py.nomad.settings import NomadSettings
+from sherpa_py.nomad.settings import ALL_NAMESPACES, NomadSettings
 from sherpa_py.nomad.survey import NomadSurvey
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.model import GroupKey, JobKey
@@ -39,7 +39,8 @@ async def check_nomad(
         )
         policies = {key: resolver.resolve(key, jobs.get(key.job_key)) for key in sorted(keys)}
         running = {key: policy.running for key, policy in policies.items() if policy.running}
-        for namespace in sorted({key.namespace for key in running} or {settings.home}):
+        spelt_out = set(settings.namespaces) - {ALL_NAMESPACES}
+        for namespace in sorted(({key.namespace for key in running} | spelt_out) or {settings.home}):
             allowed = await nomad.may_scale(namespace)
             finding = f"the token may {'' if allowed else 'not '}scale jobs in the namespace {namespace}"
             results.append(Result(OK if allowed else FAULT, "Nomad ACL", finding, "" if allowed else _RIGHTS))
@@ -60,7 +61,7 @@ async def check_nomad(
 
 
 async def _version(nomad: NomadSurvey) -> Result:
-    answers = f"{nomad.settings.endpoint.url} answers"
+    answers = f"{nomad.settings.endpoint.shown} answers"
     version = await nomad.server_version()
     if not version:
         return Result(OK, "Nomad", f"{answers}; its servers' version is not shown to this token")

@@ -12,6 +12,7 @@ from sherpa_py.policy.resolver import Resolver, policy_sources
 from sherpa_py.signals.prometheus import prometheus_endpoint
 from sherpa_py.store.places import chosen_place
 from sherpa_py.store.tables import Tables
+from sherpa_py.support.renewal import cautions
 
 
 def examine(flags: Mapping[str, Any], environ: Mapping[str, str]) -> list[Result]:
@@ -28,4 +29,5 @@ async def _examine(flags: Mapping[str, Any], environ: Mapping[str, str]) -> list
 
     sources = policy_sources(stored.policies, flags["policy_engine_api_enabled"], meta=True)
     of_nomad, policies = await check_nomad(nomad, Resolver(sources))
-    return [*of_nomad, *of_store, *await check_prometheus(prometheus, policies)]
+    unread = (Result(WARNING, "Settings", caution, "Unset one of the two.") for caution in cautions())
+    return [*unread, *of_nomad, *of_store, *await check_prometheus(prometheus, policies)]

@@ -70,7 +70,7 @@ class NomadCalls:
                 return None
             raise
         if job.key != key:
-            raise NomadError(f"the reply from {self.settings.endpoint.url} is not about that job", 400)
+            raise NomadError(f"the reply from {self.settings.endpoint.shown} is not about that job", 400)
         return None if job.ParentID else job.ours()
 
     async def deployment(self, key: JobKey) -> Deployment | None:
@@ -148,7 +148,19 @@ class NomadCalls:
     async def _pages(
         self, name: str, shape: type[list[Any]], convert: Callable[[Any], T], params: Params = None
     ) -> list[T]:
-        query = {"namespace": self.settings.namespace, "per_page": str(PAGE), **(params or {})}
+        items: list[T] = []
+        for namespace in (listed := self.settings.listed):
+            query = {"namespace": namespace, "per_page": str(PAGE), **(params or {})}
+            try:
+                items += await self._pages_of(name, shape, convert, query)
+            except NomadError as error:
+                where = f" in the namespace {namespace}" if error.status == 403 and len(listed) > 1 else ""
+                raise NomadError(f"{error}{where}", error.status) from None
+        return items
+
+    async def _pages_of(
+        self, name: str, shape: type[list[Any]], convert: Callable[[Any], T], query: dict[str, str]
+    ) -> list[T]:
         items: list[T] = []
         tokens = set()
         while True:
@@ -189,7 +201,7 @@ class NomadCalls:
                     raise NomadError(f"Nomad: {endpoint.unreachable(answer)}") from None
                 raise refusal(self.settings, answer.status_code, answer.text) from None
             except msgspec.DecodeError as error:
-                raise NomadError(f"the reply from {endpoint.url} is not Nomad's: {error}") from None
+                raise NomadError(f"the reply from {endpoint.shown} is not Nomad's: {error}") from None
             return reply, response.headers.get("X-Nomad-NextToken", "")
 
         async with self._slots:

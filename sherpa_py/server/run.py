@@ -23,6 +23,7 @@ from sherpa_py.reporting.notifier import Notifier
 from sherpa_py.reporting.statsd import StatsdSink
 from sherpa_py.reporting.telemetry import Telemetry
 from sherpa_py.server.listener import Listener, most_connections
+from sherpa_py.server.reload import hangups, keep_fresh
 from sherpa_py.server.settings import ServerSettings, host_and_port
 from sherpa_py.server.stderr import QueuedStderr
 from sherpa_py.server.systemd import Systemd
@@ -53,7 +54,7 @@ def run(settings: ServerSettings, environ: Mapping[str, str], stderr: QueuedStde
 
 
 async def _serve(settings: ServerSettings, systemd: Systemd, stderr: QueuedStderr) -> None:
-    stopping = asyncio.Event()
+    stopping, hangup = asyncio.Event(), hangups()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
 
@@ -77,7 +78,12 @@ async def _serve(settings: ServerSettings, systemd: Systemd, stderr: QueuedStder
         }
         watchdog = systemd.feed_watchdog(lambda: engine.stuck)
         ended = await first_of(
-            stop=stop(), engine=engine.run(), api=listener.run(), watchdog=watchdog, **sinks
+            stop=stop(),
+            engine=engine.run(),
+            api=listener.run(),
+            watchdog=watchdog,
+            reload=keep_fresh(hangup),
+            **sinks,
         )
         if ended != "stop":
             raise RuntimeError(f"the task {ended} ended, and it never should")
@@ -95,11 +101,12 @@ def build(
     lease, store = (Private(member), MemoryStore(place.copy)) if dry_run else place.open(member)
     stack.callback(store.close)
     telemetry, interval = Telemetry(), settings.engine.interval
-    # One connection is the event stream's, an eighth of them serve other calls, and the rest fetch stats.
+    # Each event stream has a connection, an eighth of them serve other calls, and the rest fetch stats.
     for_calls = max(settings.nomad_connections // 8, 1)
+    for_stats = settings.nomad_connections - for_calls - len(settings.nomad.listed)
     calls = NomadCalls(settings.nomad, for_calls, telemetry.nomad_call)
     stack.callback(calls.close)
-    feeds = NomadFeeds(settings.nomad, settings.nomad_connections - for_calls - 1, telemetry.nomad_call)
+    feeds = NomadFeeds(settings.nomad, for_stats, telemetry.nomad_call)
     stack.push_async_callback(feeds.close)
     sources = {
         **metric_sources(settings.prometheus, 0.9 * interval, partial(telemetry.count, "prometheus")),
@@ -133,7 +140,7 @@ async def _listen(engine: Engine, settings: ServerSettings, stack: AsyncExitStac
         "started",
         version=__version__,
         address=address,
-        nomad=nomad.endpoint.url,
+        nomad=nomad.endpoint.shown,
         namespace=nomad.namespace,
         dry_run=settings.engine.dry_run,
     )

@@ -35,7 +35,8 @@ class ServerSettings:
 
 def server_settings(flags: Flags, environ: Mapping[str, str]) -> ServerSettings:
     """Raises SettingError."""
-    tls = _listener_tls(flags)
+    tls = endpoint.server_tls(flag_setting(flags, "tls-cert-path"), flag_setting(flags, "tls-cert-key-path"))
+    nomad = nomad_settings(environ)
     return ServerSettings(
         engine=EngineSettings(
             interval=flags["autoscaler_evaluation_interval"],
@@ -49,8 +50,8 @@ def server_settings(flags: Flags, environ: Mapping[str, str]) -> ServerSettings:
             cluster_name=flags["cluster_name"],
         ),
         web=_web(flags, environ, "https" if tls else "http"),
-        nomad=nomad_settings(environ),
-        nomad_connections=flags["nomad_max_connections"],
+        nomad=nomad,
+        nomad_connections=_nomad_connections(flags["nomad_max_connections"], nomad),
         storage=chosen_place(flags, environ),
         prometheus=prometheus_endpoint(flags, environ),
         bind=(flags["bind_addr"], flags["bind_port"]),
@@ -84,13 +85,13 @@ def _web(flags: Flags, environ: Mapping[str, str], scheme: str) -> WebSettings:
     )
 
 
-def _listener_tls(flags: Flags) -> ssl.SSLContext | None:
-    cert, key = flag_setting(flags, "tls-cert-path"), flag_setting(flags, "tls-cert-key-path")
-    if not cert.value and not key.value:
-        return None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    endpoint.load_identity(context, cert, key)
-    return context
+def _nomad_connections(most: int, nomad: NomadSettings) -> int:
+    if most < 2 * len(nomad.listed):
+        raise SettingError(
+            f"each namespace in NOMAD_NAMESPACE takes a connection for its events; raise "
+            f"--nomad-max-connections to {2 * len(nomad.listed)} or more, or watch *"
+        )
+    return most
 
 
 def _host_and_port(setting: Setting) -> tuple[str, int] | None:

@@ -53,8 +53,8 @@ def prometheus_endpoint(flags: Mapping[str, Any], environ: Mapping[str, str]) ->
     if not addr.value:
         return None
     url, headers = address(addr)
-    if token := secret(variable(environ, "SHERPA_METRIC_PROVIDER_PROMETHEUS_TOKEN"), token_file):
-        headers = {"Authorization": f"Bearer {token}"}
+    if token := secret(variable(environ, "SHERPA_METRIC_PROVIDER_PROMETHEUS_TOKEN"), token_file, "Bearer "):
+        headers = {"Authorization": token}
     return Endpoint(url, headers, client_tls(url, ca))
 
 

@@ -28,12 +28,12 @@ def check_access(request: web.Request) -> None:
     settings = request.app[SETTINGS]
     if request.method in ("GET", "HEAD"):
         if settings.token and settings.protect_reads and request.path != HEALTH:
-            _check_token(request, settings.token, reading=True)
+            _check_token(request, settings.token.value, reading=True)
         return
     if _from_another_site(request, by_name=bool(settings.token)):
         raise ReplyError(403, "a write that a browser sends from another site is refused")
     if settings.token:
-        _check_token(request, settings.token, reading=False)
+        _check_token(request, settings.token.value, reading=False)
     elif not settings.anonymous_writes:
         # A proxy on this machine would make every caller look local.
         proxied = "X-Forwarded-For" in request.headers or "Forwarded" in request.headers

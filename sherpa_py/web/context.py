@@ -13,6 +13,7 @@ from sherpa_py.control.leadership import Engine
 from sherpa_py.control.term import Term
 from sherpa_py.policy.model import EVERYTHING, GroupKey, JobKey
 from sherpa_py.support import values
+from sherpa_py.support.renewal import Secret
 from sherpa_py.support.text import printable, quoted
 
 T = TypeVar("T")
@@ -27,7 +28,7 @@ NOT_FOUND = "404 page not found"
 @dataclass(frozen=True)
 class WebSettings:
     advertise: str
-    token: str | None = field(default=None, repr=False)
+    token: Secret | None = field(default=None, repr=False)
     anonymous_writes: bool = False
     protect_reads: bool = False
     ui: bool = False

@@ -55,7 +55,7 @@ async def info(request: web.Request) -> web.Response:
     enabled = [name for name, on in engines.items() if on]
     setup = (enabled[0] if enabled else "Disabled", engine.store.name, settings.autoscale, settings.strict)
     return json_reply(
-        Info(nomad.endpoint.url, *setup, enabled, nomad.namespace, settings.dry_run, __version__)
+        Info(nomad.endpoint.shown, *setup, enabled, nomad.namespace, settings.dry_run, __version__)
     )
 
 

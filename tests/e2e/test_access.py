@@ -10,11 +10,13 @@ from devcluster.process import free_port, wait_until
 from devcluster.proxy import Reply, Server
 from devcluster.sherpa import Sherpa, run_cli
 from devcluster.tls import Certificates
+from sherpa_py.support.endpoint import Setting, secret
 from sherpa_py.web.access import check_access
 from sherpa_py.web.context import SETTINGS, ReplyError, WebSettings
 
 TOKEN = "s3cret-t0ken"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
+SECRET = secret(Setting("token", TOKEN))
 REMOTE = "192.0.2.7"  # only ever a mocked request's peer
 
 
@@ -28,14 +30,14 @@ REMOTE = "192.0.2.7"  # only ever a mocked request's peer
         (REMOTE, {"X-Forwarded-For": "127.0.0.1"}, {}, 403),
         ("127.0.0.1", {"X-Forwarded-For": REMOTE}, {}, 403),
         (REMOTE, {}, {"anonymous_writes": True}, None),
-        (REMOTE, BEARER, {"token": TOKEN}, None),
-        ("127.0.0.1", {}, {"token": TOKEN, "anonymous_writes": True}, 401),
-        ("127.0.0.1", {"Authorization": "Bearer wröng"}, {"token": TOKEN}, 401),
+        (REMOTE, BEARER, {"token": SECRET}, None),
+        ("127.0.0.1", {}, {"token": SECRET, "anonymous_writes": True}, 401),
+        ("127.0.0.1", {"Authorization": "Bearer wröng"}, {"token": SECRET}, 401),
         ("127.0.0.1", {"Host": "localhost:8000", "Origin": "http://localhost:8000"}, {}, None),
         ("127.0.0.1", {"Host": "localhost:8000", "Origin": "http://localhost:3000"}, {}, 403),
         ("127.0.0.1", {"Host": "site.test", "Origin": "http://site.test"}, {}, 403),
         ("127.0.0.1", {"Host": "localhost", "Origin": "null"}, {"anonymous_writes": True}, 403),
-        ("127.0.0.1", {"Sec-Fetch-Site": "cross-site", **BEARER}, {"token": TOKEN}, 403),
+        ("127.0.0.1", {"Sec-Fetch-Site": "cross-site", **BEARER}, {"token": SECRET}, 403),
     ],
 )
 def test_who_may_write(peer, headers, settings, status):

@@ -36,7 +36,7 @@ class FakeNomad:
     connections = 8
 
     def __init__(self, now):
-        self.settings = NomadSettings(Endpoint("http://nomad.invalid"), "*")
+        self.settings = NomadSettings(Endpoint("http://nomad.invalid"), ("*",))
         self.now = now
         # Called with an allocation; gives `use(...)`, None for a reply with no tasks, or an error to raise.
         self.usage = lambda allocation: use(50)
