@@ -51,7 +51,13 @@ def assemble(
         resolver = Resolver([*policies, *more_policies], settings.dry_run)
         drainer = Drainer(drain_session, gate.allows_drain, settings.interval)
         groups = Groups(
-            fleet, resolver, sampler, drainer, Overflow(fleet, resolver, reporter.reports, now), now
+            fleet,
+            resolver,
+            sampler,
+            drainer,
+            Overflow(fleet, resolver, reporter.reports, now),
+            now,
+            gate.made,
         )
         return Term(settings, state, gate, [groups], sources, reporter, inbox, now)
 

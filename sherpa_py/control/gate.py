@@ -47,6 +47,12 @@ class Gate:
         """Calling one off is `undoing`: a pause asks for that, and can't forbid it."""
         return not self.closed and self._leads() and not self._dry_run and (undoing or not self.pause(key))
 
+    def made(self, key: GroupKey, event_id: str) -> bool:
+        """Whether a scale call came from this store. A dry run works on a copy, and competes with nobody."""
+        state, name, latest = self._state, (*key, event_id), self._state.latest.get(key)
+        recorded = name in state.events or bool(latest and event_id == latest.ID)
+        return self._dry_run or name in state.intents or recorded
+
     def pause(self, key: GroupKey) -> Override | None:
         """Of the pauses that cover the target, the one that lasts longest."""
         if not self._state.pauses:

@@ -18,8 +18,15 @@ class Scaling(Struct, frozen=True):
 
     time: float
     count: int
-    event_id: str | None = None  # set when it was ours
+    event_id: str | None = None  # set when a Sherpa server made it
     eval_id: str = ""
+
+
+class Rival(Struct, frozen=True):
+    """A scale call by a Sherpa server with another store."""
+
+    group: str
+    scaling: Scaling
 
 
 class Shortage(Struct, frozen=True):
@@ -39,6 +46,7 @@ class GroupObservation(Observation, frozen=True, kw_only=True):
     overflow: tuple[int, ...] | None = None
     overflow_problem: str | None = None  # why its own overflow can't work
     drained: frozenset[str] = frozenset()  # allocations that just said that they are idle
+    rival: Rival | None = None
 
     def usage(self) -> dict[str, float]:
         return {s.query: use.percent for s, use in self.census.readings.items() if isinstance(use, Usage)}
@@ -80,6 +88,12 @@ class GroupObservation(Observation, frozen=True, kw_only=True):
             )
             lowered = f"A redeploy lowered the count from {stored.lowered_from} to {self.count}"
             yield Finding("lowered_by_redeploy", f"{lowered}; {outcome}.")
+        if rival := self.rival:
+            yield Finding(
+                "another_server",
+                f"A Sherpa server with another store scaled this job's group {quoted(rival.group)} to "
+                f"{rival.scaling.count} at {moment(rival.scaling.time)}. Stop one, or share a store.",
+            )
         if self.overflow_problem:
             yield Finding("overflow", sentence(self.overflow_problem))
 

@@ -27,6 +27,7 @@ from sherpa_py.targets.group.drain import Drainer, Drains
 from sherpa_py.targets.group.fleet import Fleet
 from sherpa_py.targets.group.jobs import JobView
 from sherpa_py.targets.group.overflow import Overflow
+from sherpa_py.targets.group.rivals import Ours, Rivals
 from sherpa_py.targets.group.sampler import Sampler, Track
 
 
@@ -40,6 +41,7 @@ class Groups:
     drainer: Drainer
     overflow: Overflow
     now: Clock
+    ours: Ours = lambda key, event_id: True
 
     @property
     def loaded(self) -> bool:
@@ -75,6 +77,7 @@ class GroupTarget:
         self._tracks: dict[str, Track] = {}
         self._samples: Mapping[str, Sample | Unknown] = {}
         self._silent_since: Mapping[str, float] = {}
+        self._rivals = Rivals(kind.ours)
         kind.overflow.update(key, self.policy().running)
 
     def policy(self) -> Resolved:
@@ -131,6 +134,7 @@ class GroupTarget:
             deployment_failed=failed and view.made_by_us,
             failed_release=failed_release,
             shortage=shortage,
+            rival=self._rivals.latest(view, self._now()),
             overflow=self._overflow.into(key, stored),
             overflow_problem=self._overflow.problem(key, locked=bool(shortage and deploying)),
             drained=self._drains.idle,
