@@ -7,6 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from sherpa_py.policy import sizes
+from sherpa_py.policy.autoscaler.documents import from_job
+from sherpa_py.policy.autoscaler.model import Dialect, ScalingBlock
 from sherpa_py.policy.model import Fault, GroupKey, JobKey, Parsed, refused
 from sherpa_py.policy.parse import from_meta
 from sherpa_py.support.text import did_you_mean, quoted
@@ -19,6 +21,7 @@ class Group(Struct, frozen=True):
     ports: tuple[str, ...] = ()
     native_bounds: tuple[int, int] | None = None
     misplaced: tuple[str, ...] = ()  # warnings for the `sherpa_` keys in its job's and its tasks' meta
+    block: ScalingBlock | None = None
 
 
 class Job(Struct, frozen=True, dict=True):
@@ -36,6 +39,16 @@ class Job(Struct, frozen=True, dict=True):
     def meta_policies(self) -> dict[str, Parsed]:
         too_large = sizes.excess([group.meta for group in self.groups.values() if group.meta], sizes.JOB)
         return {name: _policy(g, too_large) for name, g in self.groups.items() if g.meta or g.misplaced}
+
+    def block_policies(self, dialect: Dialect) -> dict[GroupKey, Parsed]:
+        if dialect not in self._compiled:
+            blocks = {name: group.block for name, group in self.groups.items()}
+            self._compiled[dialect] = from_job(self.key, blocks, dialect)
+        return self._compiled[dialect]
+
+    @cached_property
+    def _compiled(self) -> dict[Dialect, dict[GroupKey, Parsed]]:
+        return {}
 
 
 def _policy(group: Group, too_large: str | None) -> Parsed:

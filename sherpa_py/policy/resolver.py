@@ -1,24 +1,15 @@
 """Which policy holds for a target. The server, `doctor` and `validate` all ask here."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from sherpa_py.decide.spec import Spec
+from sherpa_py.policy.autoscaler.sources import Blocks, Files, passed_over
 from sherpa_py.policy.jobs import Job, fitted, unscalable
-from sherpa_py.policy.model import GroupKey, Parsed
-
-
-class Origin(NamedTuple):
-    """How a source is spoken of."""
-
-    name: str
-    came: str  # "The policy …"
-    place: str  # "the policy in …"
-    to_change: str  # "Correct it and …"
-    to_remove: str
+from sherpa_py.policy.model import GroupKey, Origin, Parsed
 
 
 class PolicySource(Protocol):
@@ -99,6 +90,23 @@ class Resolver:
         return Resolved(
             parsed, origin, tuple(other for other, _ in present[1:]), warnings, unscalable(job, key)
         )
+
+    def problems(self) -> list[str]:
+        """Faults in policy files that belong to no target."""
+        return [problem for s in self._sources if isinstance(s, Files) for problem in s.problems]
+
+    def hints(self, jobs: Iterable[Job]) -> list[str]:
+        """Names the flag for policies in `scaling` blocks, if there are some and it is off."""
+        if any(isinstance(source, Blocks) for source in self._sources):
+            return []
+        idle = [
+            key
+            for job in jobs
+            for name, group in job.groups.items()
+            if group.block and group.block.enabled and not job.stopped
+            if not self.resolve(key := job.key.group(name), job).origin
+        ]
+        return [passed_over(idle)] if idle else []
 
 
 def policy_sources(stored: Mapping[tuple[str, ...], Parsed], api: bool, meta: bool) -> list[PolicySource]:

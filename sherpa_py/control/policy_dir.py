@@ -1,0 +1,118 @@
+"""Keeps the policy files of one folder loaded.
+
+The folder is polled, since files in it are often replaced by a rename or through a link, or lie on a mount
+that sends no events. A file that can no longer be read keeps the policies that it last had.
+"""
+
+import asyncio
+from pathlib import Path
+
+import structlog
+
+from sherpa_py.policy.autoscaler.documents import Placed
+from sherpa_py.policy.autoscaler.model import Dialect
+from sherpa_py.policy.autoscaler.sources import Blocks, Files, read_policies
+from sherpa_py.policy.resolver import PolicySource
+from sherpa_py.support import hcl
+from sherpa_py.support.text import sentence
+from sherpa_py.targets.base import Inbox
+
+log = structlog.get_logger()
+
+POLL_EVERY = 2
+SETTLES_IN = 0.2  # a file that is being written is empty or cut short for a moment
+MOST_FILES = 1000
+
+Contents = dict[str, bytes | str]  # by path, what is in it, or why that can't be read
+
+
+class PolicyDir:
+    def __init__(self, path: str | None, dialect: Dialect, blocks: bool, inbox: Inbox) -> None:
+        self._blocks = Blocks(dialect)
+        self.files = Files(self._blocks if blocks else None)
+        # In the order in which they win. With no folder, the first may still get one by a reload.
+        self.sources: list[PolicySource] = [self.files, self._blocks] if blocks else [self.files] * bool(path)
+        self._path, self._inbox = path, inbox
+        self._contents: Contents | None = None
+        self._good: dict[str, bytes] = {}  # each file as it last could be read
+        self._policies: dict[str, list[Placed]] = {}
+        self._loading = asyncio.Lock()
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(POLL_EVERY if self._path else 5 * POLL_EVERY)
+            if self._path:
+                await self.reload()
+
+    async def redefine(self, dialect: Dialect, path: str | None) -> None:
+        """After the configuration has been reloaded."""
+        async with self._loading:
+            self._blocks.dialect, self._path, self._contents, self._policies = dialect, path, None, {}
+        await self.reload()
+
+    async def reload(self) -> None:
+        async with self._loading:
+            contents = await self._read()
+            if contents == self._contents:
+                return
+            if self._contents is not None:
+                await asyncio.sleep(SETTLES_IN)
+                if contents != await self._read():
+                    return
+            problems = await asyncio.to_thread(self._compile, contents) if contents or self._good else []
+            known = self.files.problems
+            self._contents = contents
+            changed = self.files.hold(self._policies, problems)
+            for problem in (problem for problem in self.files.problems if problem not in known):
+                log.error(sentence(problem))
+            if self._path:
+                log.info("read the policy files", dir=self._path, policies=len(list(self.files.named())))
+            for job in (None, *(key.job_key for key in changed)):
+                self._inbox.put(job)
+
+    async def _read(self) -> Contents:
+        return await asyncio.to_thread(_contents, self._path, list(self._good)) if self._path else {}
+
+    def _compile(self, contents: Contents) -> list[str]:
+        problems = []
+        self._good = {name: data for name, data in self._good.items() if name in contents}
+        self._policies = {name: found for name, found in self._policies.items() if name in contents}
+        dialect = self._blocks.dialect
+        for name, data in contents.items():
+            try:
+                if isinstance(data, str):
+                    raise ValueError(data)
+                if data != self._good.get(name) or name not in self._policies:
+                    self._policies[name], self._good[name] = read_policies(data, name, dialect), data
+            except Exception as error:  # a fault of ours must stay with the file that found it
+                ours = f"{name}: Sherpa failed to read it ({type(error).__name__}); report this"
+                kept = "; until then, its earlier policies hold" if name in self._good else ""
+                problems.append(f"{error if isinstance(error, ValueError) else ours}{kept}")
+                if name in self._good and name not in self._policies:
+                    self._policies[name] = read_policies(self._good[name], name, dialect)
+        return problems
+
+
+def _contents(folder: str, known: list[str]) -> Contents:
+    try:
+        names = sorted(path.name for path in Path(folder).iterdir() if _is_policy_file(path.name))
+        if len(names) > MOST_FILES:
+            raise OSError(0, f"it has over {MOST_FILES} files")
+    except OSError as error:
+        problem = f"the policy folder {folder} can't be read ({error.strerror}); mend it"
+        return dict.fromkeys(known or [folder], problem)
+    contents: Contents = {}
+    for path in (Path(folder, name) for name in names):
+        try:
+            path.stat()  # a broken link is a fault, and no sign that the file was removed
+            if path.is_file():
+                with path.open("rb") as file:
+                    contents[str(path)] = file.read(hcl.LARGEST + 1)
+        except OSError as error:
+            contents[str(path)] = f"{path} can't be read ({error.strerror}); mend it"
+    return contents
+
+
+def _is_policy_file(name: str) -> bool:
+    """Editors keep their locks and copies in hidden files."""
+    return name.lower().endswith((".hcl", ".json")) and not name.startswith((".", "#"))

@@ -1,0 +1,62 @@
+"""What nomad-autoscaler's four strategies share.
+
+Their formulas start from the allocations that carry the load, as documented. The result is then held
+against the count that is ordered, so allocations on the way are capacity already, and a vote to go up never
+lowers the count. Failing allocations carry nothing, and Nomad may keep them and stop others, so they come on
+top.
+"""
+
+from fractions import Fraction
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from sherpa_py.decide.readings import Unknown, Usage
+from sherpa_py.decide.spec import Rule, Situation, Vote
+from sherpa_py.support.text import plural
+from sherpa_py.support.values import MAX_COUNT
+
+
+def exact(number: float) -> Fraction:
+    """The decimal that was written. In binary, 10 less 70% is just over 3, and would round up to 4."""
+    return Fraction(f"{number:.15g}")
+
+
+class Load(NamedTuple):
+    value: float
+    running: int
+    spare: int = 0  # allocations in the count that carry none of it
+    silent: int = 0
+
+
+def load_of(reading: float | Usage, at: Situation) -> Load:
+    if isinstance(reading, Usage):
+        running = reading.answering + reading.silent
+        return Load(reading.percent, running, at.failing + reading.absent, reading.silent)
+    return Load(reading, max(at.count - at.coming + at.warming - at.failing - at.unplaced, 0), at.failing)
+
+
+class Steps(Struct, frozen=True):
+    up: int = MAX_COUNT
+    down: int = MAX_COUNT
+
+    def within(self, wanted: int, start: int) -> int:
+        return min(max(wanted, start - self.down), start + self.up)
+
+
+def vote_for(rule: Rule, load: Load, at: Situation, wanted: int, start: int) -> Vote:
+    """`start` is the count that `wanted` was worked out from, and so gives the direction."""
+    if wanted > start:
+        return Vote(rule, load.value, True, min(max(wanted, at.count), MAX_COUNT))
+    # A silent allocation may be the busy one, so it holds back the other checks' scale-ins too.
+    need = at.count if load.silent else 0
+    if wanted == start or max(wanted, 0) >= at.count:
+        return Vote(rule, load.value, need=need)
+    if load.silent:
+        cause = f"it is low, but there are no stats for {plural(load.silent, 'allocation')}"
+        return Vote(rule, Unknown(cause), need=need)
+    return Vote(rule, load.value, True, max(wanted, 0))
+
+
+def asking(vote: Vote) -> str:
+    return "" if vote.wants is None else f", which asks for {vote.wants}"

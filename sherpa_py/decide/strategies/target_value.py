@@ -1,0 +1,29 @@
+"""target-value: the running count, times the reading over its target."""
+
+from math import ceil
+
+from msgspec import Struct
+
+from sherpa_py.decide.readings import Usage
+from sherpa_py.decide.spec import Role, Rule, Situation, Vote
+from sherpa_py.decide.strategies.check import Steps, asking, exact, load_of, vote_for
+
+
+class TargetValue(Struct, frozen=True):
+    limit: float
+    tolerance: float = 0.01
+    steps: Steps = Steps()
+    role: Role = Role.TARGET
+
+    def vote(self, rule: Rule, reading: float | Usage, at: Situation, state: None) -> tuple[Vote, None]:
+        load = load_of(reading, at)
+        factor, wanted = exact(load.value) / (exact(self.limit) or 1), load.running
+        if not load.running:
+            wanted = max(ceil(factor), 0)
+        elif abs(factor - 1) > exact(self.tolerance):
+            wanted = max(ceil(load.running * factor), 0)
+        wanted = self.steps.within(wanted, load.running)
+        return vote_for(rule, load, at, wanted + load.spare, load.running + load.spare), None
+
+    def explain(self, vote: Vote) -> str:
+        return f" against a target of {vote.rule.shown(self.limit)}{asking(vote)}"

@@ -1,0 +1,1 @@
+"""nomad-autoscaler's policies: jobs' `scaling` blocks, and policy files."""

@@ -1,0 +1,131 @@
+"""From `check` and `schedule` blocks to rules."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from sherpa_py.decide.hours import Hours
+from sherpa_py.decide.spec import NOTHING, OnError, Role, Rule, Signal, Strategy
+from sherpa_py.decide.strategies.fixed_value import FixedValue
+from sherpa_py.decide.strategies.within_bounds import WithinBounds
+from sherpa_py.policy.autoscaler.model import NOMAD_APM, Dialect
+from sherpa_py.policy.autoscaler.queries import group_signal
+from sherpa_py.policy.autoscaler.settings import Reader, duration
+from sherpa_py.policy.autoscaler.strategies import BUILT_IN, KEYS
+from sherpa_py.policy.model import GroupKey
+from sherpa_py.support import values
+from sherpa_py.support.cron import read_cron
+from sherpa_py.support.hcl import Block, as_text
+from sherpa_py.support.text import did_you_mean, quoted
+
+DEFAULT_WINDOW = 60
+_SETTINGS = ("source", "query", "query_window", "query_window_offset", "group", "on_error")
+
+
+def on_error(raw: object) -> OnError:
+    if raw not in (OnError.IGNORE, OnError.FAIL):
+        raise ValueError("write ignore or fail")
+    return OnError(str(raw))
+
+
+def texts(block: Block) -> dict[str, str]:
+    return {key: as_text(value) for key, value in block.settings.items()}
+
+
+def read_hours(reader: Reader, owner: Block) -> Hours | None:
+    if not (block := reader.one(owner, "schedule")):
+        return None
+    reader.expect(block, ("start", "end", "duration"))
+    faults = len(reader.faults)
+    start, end = (reader.take(block, key, lambda raw: read_cron(str(raw)), "") for key in ("start", "end"))
+    lasts = reader.take(block, "duration", duration, 0.0)
+    if len(reader.faults) == faults and not (start and bool(end) != bool(lasts)):
+        reader.fault(block, "schedule", "write start, and either end or a duration above 0")
+    return Hours(start, end or None, lasts)
+
+
+def read_check(
+    reader: Reader, check: Block, dialect: Dialect, key: GroupKey, otherwise: OnError, interval: float
+) -> Rule | None:
+    """`otherwise` is the policy's `on_check_error`. None if the check has a fault."""
+    faults, name = len(reader.faults), check.label
+    if len(check.labels) != 1:
+        reader.fault(check, "check", 'give it one name, as in check "load" { … }')
+    reader.expect(check, _SETTINGS, ("strategy", "schedule"))
+    strategy = _strategy(reader, check, dialect)
+    if isinstance(strategy, FixedValue) or not strategy:
+        signal = NOTHING
+    else:
+        signal = _signal(reader, check, dialect, key, strategy)
+        signal = signal if signal.own else replace(signal, interval=interval)
+    group = reader.take(check, "group", values.text, "")
+    failing, hours = reader.take(check, "on_error", on_error, otherwise), read_hours(reader, check)
+    if not strategy or len(reader.faults) > faults:
+        return None
+    title = f"the check {quoted(name)}"
+    return Rule(name, title, signal, strategy, title, group=group, on_error=failing, hours=hours)
+
+
+def _strategy(reader: Reader, check: Block, dialect: Dialect) -> Strategy | None:
+    if not (block := reader.one(check, "strategy")) or len(block.labels) != 1:
+        reader.fault(check, "strategy", 'add a named strategy, as in strategy "target-value" { target = 70 }')
+        return None
+    driver, given = dialect.strategies.get(block.label, block.label), texts(block)
+    if not (factory := dialect.plugins.get(block.label) or BUILT_IN.get(driver)):
+        known = [*BUILT_IN, *dialect.plugins]
+        hint = did_you_mean(driver, known, 0.8) or f"; use one of {', '.join(known)}, or configure its plugin"
+        reader.fault(check, "strategy", f"Sherpa has no strategy {quoted(driver)}{hint}")
+        return None
+    if driver in KEYS:
+        # Even in a file, nomad-autoscaler ignores these.
+        lenient = Reader(strict=False)
+        lenient.expect(block, KEYS[driver])
+        reader.warnings += lenient.warnings
+    try:
+        return factory(given)
+    except ValueError as error:
+        reader.fault(check, "strategy", f"strategy {quoted(block.label)}: {error}")
+        return None
+
+
+def _signal(reader: Reader, check: Block, dialect: Dialect, key: GroupKey, strategy: Strategy) -> Signal:
+    source = reader.take(check, "source", values.text, NOMAD_APM)
+    instant = check.settings.get("query_window") == "instant"
+    window = 0 if instant else reader.take(check, "query_window", duration, 0.0) or DEFAULT_WINDOW
+    offset = reader.take(check, "query_window_offset", duration, 0.0)
+    sources = {NOMAD_APM: NOMAD_APM, **(dialect.sources or {})}
+    if dialect.sources is not None and source not in sources:
+        hint = did_you_mean(source, sources, 0.8) or "; add an apm block with that label to the configuration"
+        reader.fault(check, "source", f"there is no source {quoted(source)}{hint}")
+    if not str(check.settings.get("query", "")).strip():
+        reader.fault(check, "query", "query is missing; add it")
+        return NOTHING
+    trigger = strategy.trigger if isinstance(strategy, WithinBounds) else 1
+    if sources.get(source) != NOMAD_APM:
+        if instant and trigger != 1:
+            reader.fault(
+                check, "query_window", "an instant query has one point; set within_bounds_trigger = 1"
+            )
+        return Signal(source, reader.take(check, "query", values.text, ""), window=window, offset=offset)
+    if trigger > 1:
+        never = f"nomad-apm gives one point, so it never has the {trigger} that it waits for"
+        reader.warn(check, "strategy", f"{never}; set within_bounds_trigger = 1")
+    return reader.take(check, "query", lambda raw: group_signal(values.text(raw), key), NOTHING)
+
+
+def mistakes(rules: Sequence[Rule]) -> Iterator[str]:
+    """Checks that are valid, and can't do what they were written for."""
+    bounded = [(rule, rule.strategy) for rule in rules if isinstance(rule.strategy, WithinBounds)]
+    for rule, strategy in bounded:
+        if strategy.lower >= strategy.upper:
+            yield f"{rule.title} can never act; put lower_bound below upper_bound"
+    if not any(strategy.role is Role.IN for _, strategy in bounded):
+        return
+    lowering = {rule.group for rule in rules if rule.group and rule.strategy.role is not Role.OUT}
+    for rule, strategy in bounded:
+        if strategy.role is Role.OUT and rule.group not in lowering and not rule.hours:
+            yield (
+                f"the policy never scales in, since {rule.title} votes for no change while load is low, and "
+                'that outweighs a vote to go down; give it and the low check one group, as in group = "load"'
+            )
+            return

@@ -1,0 +1,142 @@
+"""Which target each `scaling` block is for, in a job and in a policy file."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from sherpa_py.policy import sizes
+from sherpa_py.policy.autoscaler.compile import compile_block
+from sherpa_py.policy.autoscaler.model import LABELLED, NOMAD_TARGET, Dialect, ScalingBlock
+from sherpa_py.policy.autoscaler.settings import Reader
+from sherpa_py.policy.model import GroupKey, JobKey, Parsed, refused
+from sherpa_py.support import values
+from sherpa_py.support.hcl import Block, from_document
+from sherpa_py.support.text import did_you_mean, quoted
+
+_GROUP_KEYS = ("Namespace", "Job", "Group")
+_POOL_KEYS = {"node_class", "datacenter", "node_pool"}
+
+
+class Placed(NamedTuple):
+    where: str
+    key: GroupKey | None  # None for a policy that is too broken to tell
+    parsed: Parsed
+
+
+def by_target(policies: Iterable[Placed]) -> dict[GroupKey, Parsed]:
+    """Two enabled policies would pull against each other, so neither runs."""
+    rivals: dict[GroupKey, list[Placed]] = {}
+    for policy in policies:
+        if policy.key:
+            rivals.setdefault(policy.key, []).append(policy)
+    found = {}
+    for key, several in rivals.items():
+        live = [one for one in several if not one.parsed.spec or one.parsed.spec.enabled] or several[:1]
+        places = " and ".join(one.where for one in live[:2])
+        fix = "keep one, with the checks of both; each check can have a schedule"
+        found[key] = refused(f"{places} are for the same target; {fix}") if live[1:] else live[0].parsed
+    return found
+
+
+def from_job(
+    job: JobKey, groups: Mapping[str, ScalingBlock | None], dialect: Dialect
+) -> dict[GroupKey, Parsed]:
+    blocks = {name: block for name, block in groups.items() if block}
+    too_large = sizes.excess([block.policy for block in blocks.values()], sizes.JOB)
+    return by_target(
+        Placed(
+            f"the scaling block of {quoted(name)}", *_of_group(job.group(name), groups, dialect, too_large)
+        )
+        for name in blocks
+    )
+
+
+def _of_group(
+    own: GroupKey, groups: Mapping[str, ScalingBlock | None], dialect: Dialect, too_large: str | None
+) -> tuple[GroupKey, Parsed]:
+    around, reader, key = groups[own.group], Reader(strict=False), own
+    assert around
+    try:
+        if problem := too_large or sizes.excess([around.policy], sizes.POLICY):
+            raise ValueError(problem)
+        policy = from_document(dict(around.policy), LABELLED, kind="policy")
+        if target := reader.one(policy, "target"):
+            key = _sibling(reader, target, own, groups, dialect)
+        parsed = compile_block(reader, around, policy, key, dialect)
+    except ValueError as error:
+        parsed = refused(str(error))
+    except Exception as error:  # a fault of ours must stay with the group whose text found it
+        parsed = refused(f"Sherpa failed to read it ({type(error).__name__}); report this")
+    return key, parsed
+
+
+def _sibling(
+    reader: Reader, target: Block, own: GroupKey, groups: Iterable[str], dialect: Dialect
+) -> GroupKey:
+    """Whoever may submit one job must not borrow Sherpa's token for anything outside it."""
+    if not _scales_a_group(target, dialect):
+        fix = f"write target {quoted(NOMAD_TARGET)}, or move the policy to a file in the policy folder"
+        reader.fault(target, "target", f"a job's policy can scale only its own groups; {fix}")
+        return own
+    key = _group(reader, target, own)
+    if key.job_key != own.job_key:
+        other = f"the job {quoted(key.job)} in {quoted(key.namespace)}"
+        reader.fault(target, "target", f"a block in one job can't scale {other}; move it there, or to a file")
+    elif key.group not in groups:
+        hint = did_you_mean(key.group, groups, 0)
+        reader.fault(target, "target", f"the job has no group {quoted(key.group)}{hint}")
+    return own if reader.faults else key
+
+
+def _scales_a_group(target: Block, dialect: Dialect) -> bool:
+    return dialect.targets.get(target.label, target.label or NOMAD_TARGET) == NOMAD_TARGET
+
+
+def _group(reader: Reader, target: Block, otherwise: GroupKey) -> GroupKey:
+    lenient = Reader(strict=False)
+    lenient.expect(target, (*_GROUP_KEYS, "dry-run"))
+    reader.warnings += lenient.warnings
+    return GroupKey(
+        *(reader.take(target, key, values.text, d) for key, d in zip(_GROUP_KEYS, otherwise, strict=True))
+    )
+
+
+def from_file(file: Block, dialect: Dialect) -> Iterator[Placed]:
+    """Raises ValueError if it is no policy file."""
+    if strays := [*file.settings, *(block.kind for block in file.blocks if block.kind != "scaling")]:
+        fix = 'a policy file holds only scaling "NAME" { … } blocks; put the policy inside one'
+        raise ValueError(f"{file.place_of(strays[0])}: {quoted(strays[0])} is out of place: {fix}")
+    for block in file.blocks:
+        yield Placed(f"{quoted(block.label)} at {block.place}", *_of_file(block, dialect))
+
+
+def _of_file(block: Block, dialect: Dialect) -> tuple[GroupKey | None, Parsed]:
+    reader = Reader(strict=True)
+    reader.expect(block, ("enabled", "type", "min", "max"), ("policy",))
+    if len(block.labels) != 1 or not block.label:
+        reader.fault(block, "scaling", 'give it one name, as in scaling "web" { … }')
+    if block.settings.get("type", "cluster") not in ("cluster", "horizontal"):
+        reader.fault(block, "type", "write type as cluster or horizontal; Sherpa does not size tasks")
+    if "max" not in block.settings:
+        reader.fault(block, "max", "max is missing; add it")
+    if "enabled" not in block.settings:
+        reader.warn(block, "enabled", "a policy in a file is off by default; add enabled = true")
+    low, high = reader.take(block, "min", values.count, 0), reader.take(block, "max", values.count, None)
+    if high is not None and low > high:
+        reader.fault(block, "min", f"min = {low} is above max = {high}; lower it or raise the max")
+    around = ScalingBlock(reader.take(block, "enabled", values.boolean, False), low, high or 0, {})
+    policy = reader.one(block, "policy")
+    if not policy or not (target := reader.one(policy, "target")):
+        reader.fault(block, "target", 'add a policy block, with a target "NAME" block in it')
+        return None, reader.invalid()
+    if not _scales_a_group(target, dialect):
+        kind = "node pools" if target.settings.keys() & _POOL_KEYS else "it"
+        reader.fault(target, "target", f"Sherpa has no such target, and can't scale {kind}")
+        return None, reader.invalid()
+    key = _group(reader, target, GroupKey("default", "", ""))
+    if not (key.job and key.group):
+        reader.fault(target, "target", "name the group to scale, with Job, Group and any Namespace")
+        return None, reader.invalid()
+    parsed = compile_block(reader, around, policy, key, dialect)
+    return key, replace(parsed, notes=(f"it is {quoted(block.label)} at {block.place}", *parsed.notes))

@@ -1,0 +1,36 @@
+"""What the names in nomad-autoscaler's policies stand for."""
+
+from collections.abc import Callable, Mapping
+
+from msgspec import Struct
+
+from sherpa_py.decide.spec import Strategy
+
+NOMAD_APM, NOMAD_TARGET = "nomad-apm", "nomad-target"
+# The kinds of block, and how many labels each has.
+LABELLED = {"scaling": 1, "policy": 0, "check": 1, "strategy": 1, "target": 1, "schedule": 0, "sherpa": 0}
+
+Factory = Callable[[Mapping[str, str]], Strategy]  # raises ValueError with the fix
+
+
+class Dialect(Struct, frozen=True, eq=False):
+    """What an agent's configuration adds. Policies name labels, and a built-in driver is its own label."""
+
+    cooldown: float = 300
+    interval: float = 10
+    sources: Mapping[str, str] | None = None  # drivers by label; None when there is no telling
+    strategies: Mapping[str, str] = {}
+    targets: Mapping[str, str] = {}
+    plugins: Mapping[str, Factory] = {}  # strategies, by label
+
+
+NO_CONFIG = Dialect()
+
+
+class ScalingBlock(Struct, frozen=True):
+    """A group's, if it holds a policy."""
+
+    enabled: bool
+    min_count: int
+    max_count: int
+    policy: Mapping[str, object]

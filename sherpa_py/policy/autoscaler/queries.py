@@ -1,0 +1,42 @@
+"""nomad-apm's queries on task groups."""
+
+import re
+from typing import NamedTuple
+
+from sherpa_py.decide.group.figures import METRICS, OPERATORS
+from sherpa_py.decide.spec import ALLOCATIONS, CPU, Signal
+from sherpa_py.policy.autoscaler.model import NOMAD_APM
+from sherpa_py.policy.model import GroupKey
+from sherpa_py.support.text import did_you_mean
+
+_FIGURES = [f"{operator}_{metric}" for operator in OPERATORS for metric in METRICS]
+_LONG = re.compile(r"taskgroup_([^/]*)/([^/]+)/(.+)@([^@]+)")
+
+
+class GroupQuery(NamedTuple):
+    op: str
+    metric: str
+    key: GroupKey
+
+
+def group_query(query: str, own: GroupKey | None = None) -> GroupQuery:
+    """The short form stands for the group `own`. Raises ValueError."""
+    if long := _LONG.fullmatch(query):
+        query, own = long[1], GroupKey(long[4], long[3], long[2])
+    if "/" in query or not own:
+        raise ValueError("write OP_METRIC, or taskgroup_OP_METRIC/GROUP/JOB@NAMESPACE for another group")
+    if query not in _FIGURES:
+        known = f"write {', '.join(OPERATORS)}, then _ and one of {', '.join(METRICS)}"
+        raise ValueError(f"nomad-apm has no such figure; {known}{did_you_mean(query, _FIGURES, 0.8)}")
+    op, _, metric = query.partition("_")
+    return GroupQuery(op, metric, own)
+
+
+def group_signal(query: str, own: GroupKey | None) -> Signal:
+    """A group's figures on itself come from its census, which knows who is warming up or silent."""
+    op, metric, key = group_query(query, own)
+    if key != own:
+        return Signal(NOMAD_APM, query)
+    if (figure := f"{op}_{metric}") == "avg_cpu-allocated":
+        return CPU
+    return Signal(ALLOCATIONS, metric.removesuffix("-allocated"), figure=figure)

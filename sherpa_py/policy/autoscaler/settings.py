@@ -1,0 +1,67 @@
+"""Takes a block's settings one by one, and gathers every fault with its place."""
+
+import re
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+from sherpa_py.policy import sizes
+from sherpa_py.policy.model import Fault, Parsed
+from sherpa_py.support import values
+from sherpa_py.support.hcl import Block, as_text
+from sherpa_py.support.text import did_you_mean, quoted
+
+T = TypeVar("T")
+
+
+def duration(raw: object) -> float:
+    # Go's durations need a unit, and a bare 5 may as well mean minutes as seconds.
+    if re.fullmatch(r"[\d.]*[1-9][\d.]*", as_text(raw).strip()[: values.LONGEST_NUMBER]):
+        raise ValueError('write a unit too, as in "30s" or "5m"')
+    return values.seconds(raw)
+
+
+class Reader:
+    """nomad-autoscaler refuses an unknown key in a file and ignores one in a job; `strict` is the first."""
+
+    def __init__(self, strict: bool) -> None:
+        self.strict = strict
+        self.faults: list[Fault] = []
+        self.warnings: list[str] = []
+
+    def fault(self, block: Block, key: str, message: str) -> None:
+        self.faults.append(Fault(key, placed(block, key, message)))
+
+    def warn(self, block: Block, key: str, message: str) -> None:
+        self.warnings.append(placed(block, key, message))
+
+    def take(self, block: Block, key: str, read: Callable[[Any], T], default: T) -> T:
+        """An empty text is as good as none."""
+        raw = block.settings.get(key, "")
+        try:
+            return default if raw == "" else read(raw)
+        except ValueError as error:
+            self.fault(block, key, f"{key} = {quoted(as_text(raw))}: {error}")
+            return default
+
+    def one(self, block: Block, kind: str) -> Block | None:
+        found = block.all(kind)
+        if len(found) > 1:
+            self.fault(block, kind, f"it has {len(found)} {kind} blocks; keep one")
+        return found[0] if found else None
+
+    def expect(self, block: Block, settings: Collection[str], blocks: Collection[str] = ()) -> None:
+        for kind in (kind for kind in blocks if kind in block.settings):
+            self.fault(block, kind, f"{kind} must be a block; write {kind} {{ … }} with no =")
+        unknown = [key for key in block.settings if key not in settings and key not in blocks]
+        unknown += (inner.kind for inner in block.blocks if inner.kind not in blocks)
+        for key in unknown[: sizes.MOST_MESSAGES]:
+            hint = did_you_mean(key, [*settings, *blocks]) or "; remove it"
+            (self.fault if self.strict else self.warn)(block, key, f"{quoted(key)} is not a key here{hint}")
+
+    def invalid(self) -> Parsed:
+        return Parsed(None, tuple(self.faults[: sizes.MOST_MESSAGES]), tuple(sizes.first_few(self.warnings)))
+
+
+def placed(block: Block, key: str, message: str) -> str:
+    name = " ".join([block.kind, *map(quoted, block.labels)])
+    return ": ".join(filter(None, (block.place_of(key), name, message)))

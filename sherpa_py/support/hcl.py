@@ -1,0 +1,235 @@
+"""HCL files, and their JSON form, as plain blocks with their places.
+
+python-hcl2 parses. Its own conversion keeps expressions as text and drops most line numbers, so the tree is
+walked here. These files have no variables, so every value is worked out at once or refused.
+"""
+
+import json
+import operator
+import re
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from sherpa_py.support import values
+from sherpa_py.support.files import decoded
+from sherpa_py.support.text import quoted
+
+LARGEST = 256 * 1024  # bytes; parsing is slow, and the largest real files have a few thousand
+
+Labelled = Mapping[str, int]  # the kinds of block, and how many labels each has
+
+_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)", re.DOTALL)
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "\\": "\\"}
+_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+_WORDS = {"true": True, "false": False, "null": None}
+_NO_VARIABLES = "these files have no variables; write the value itself, or $${ for a literal ${"
+
+
+class Block(Struct, frozen=True):
+    kind: str
+    labels: tuple[str, ...] = ()
+    settings: dict[str, Any] = {}
+    blocks: tuple["Block", ...] = ()
+    place: str = ""  # FILE:LINE, as far as they are known
+    places: dict[str, str] = {}  # of its settings
+
+    @property
+    def label(self) -> str:
+        return self.labels[0] if self.labels else ""
+
+    def all(self, kind: str) -> list["Block"]:
+        return [block for block in self.blocks if block.kind == kind]
+
+    def place_of(self, key: str) -> str:
+        return self.places.get(key, self.place)
+
+
+def as_text(value: object) -> str:
+    """A setting as a string: `70.0` is "70", and true is "true"."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def read_blocks(data: bytes, file: str, labelled: Labelled) -> Block:
+    """The whole file, as a block with no kind. Raises ValueError with the place and the fix."""
+    try:
+        if len(data) > LARGEST:
+            raise ValueError(f"it is over the limit of {LARGEST // 1024} KiB; split it")
+        text = decoded(data) if data else ""
+        if file.lower().endswith(".json") or re.match(r"\s*\{(?!\{)", text):
+            return from_document(values.json_document(text), labelled, file)
+        return _body(_tree(re.sub(r"\r\n?", "\n", text)).children[0], "", (), file, file, labelled)
+    except _PlacedError as error:
+        raise ValueError(f"{file}:{error.line}: {error}") from None
+    except RecursionError:
+        raise ValueError(f"{file}: it is nested too deeply") from None
+    except ValueError as error:
+        raise ValueError(f"{file}: {error}") from None
+
+
+def from_document(
+    document: object, labelled: Labelled, place: str = "", kind: str = "", labels: tuple[str, ...] = ()
+) -> Block:
+    """From JSON, where a block is an object or a list of them, and each label adds a level."""
+    if not isinstance(document, dict):
+        raise ValueError(f"{' '.join([kind, *map(quoted, labels)]).strip() or 'it'} must be an object")
+    given = {name: value for name, value in document.items() if name != "//" and value is not None}
+    nested = {name for name, value in given.items() if name in labelled and isinstance(value, dict | list)}
+    blocks = [b for name in given if name in nested for b in _nested(name, (), given[name], labelled, place)]
+    return Block(kind, labels, {k: v for k, v in given.items() if k not in nested}, tuple(blocks), place)
+
+
+def _nested(
+    kind: str, labels: tuple[str, ...], value: Any, labelled: Labelled, place: str
+) -> Iterator[Block]:
+    for one in value if isinstance(value, list) else [value]:
+        if len(labels) < labelled[kind] and isinstance(one, dict) and _only_objects(one):
+            for label, inner in one.items():
+                yield from _nested(kind, (*labels, label), inner, labelled, place)
+        else:
+            yield from_document(one, labelled, place, kind, labels)
+
+
+def _only_objects(document: dict[str, Any]) -> bool:
+    """Otherwise its names can't be labels, and the block is left without one for its reader to report."""
+    return all(isinstance(value, dict | list) for value in document.values())
+
+
+class _PlacedError(Exception):
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+def _tree(text: str) -> Any:
+    # Not at the top, where a server without such files would pay for them.
+    import hcl2
+    from lark import UnexpectedInput
+
+    try:
+        return hcl2.parses_to_tree(text)
+    except UnexpectedInput as error:
+        lines = text.rstrip("\n").split("\n")
+        number = min(error.line, len(lines)) if error.line > 0 else len(lines)
+        line, ended = lines[number - 1], getattr(getattr(error, "token", None), "type", "") == "$END"
+        if "{{" in line or "[[" in line:
+            cause = "this is a template; give the file that it renders to"
+        elif re.search("[\u201c\u201d\u2018\u2019]", line) or re.search(r"=\s*'", line):
+            cause = 'write text in straight double quotes (")'
+        elif odd := re.search("[\u00a0\u200b-\u200f\u2060\u3000\ufeff]", line):
+            cause = f"it holds the invisible character U+{ord(odd[0]):04X}; retype the line"
+        elif line.lstrip().startswith("```"):
+            cause = "remove the Markdown code fence"
+        elif ended:
+            cause = "the file ends too soon; close every brace, quote and heredoc"
+        else:
+            # The line is not repeated, since it may hold a token.
+            cause = f"check the quotes, braces and = before column {error.column}"
+        raise _PlacedError(number, f"invalid HCL: {cause}") from None
+
+
+def _parts(node: Any) -> list[Any]:
+    """Its subtrees, without punctuation and comments."""
+    return [c for c in node.children if getattr(c, "data", "new_line_or_comment") != "new_line_or_comment"]
+
+
+def _name(node: Any) -> str:
+    return _string(node) if node.data == "string" else str(node.children[0])
+
+
+def _body(node: Any, kind: str, labels: tuple[str, ...], file: str, place: str, labelled: Labelled) -> Block:
+    settings: dict[str, Any] = {}
+    places: dict[str, str] = {}
+    blocks: list[Block] = []
+    for item in _parts(node):
+        *names, last = _parts(item)
+        name, here = _name(names[0]), f"{file}:{item.meta.line}"
+        if item.data == "block":
+            blocks.append(_body(last, name, tuple(map(_name, names[1:])), file, here, labelled))
+            continue
+        try:
+            value = _value(last)
+            if name in places:
+                raise ValueError("it is given twice; keep one")
+            places[name] = here
+            if name in labelled and isinstance(value, dict):
+                blocks += _nested(name, (), value, labelled, here)
+            elif value is not None:
+                settings[name] = value
+        except (ValueError, ArithmeticError) as error:
+            raise _PlacedError(item.meta.line, f"{name}: {error}") from None
+    return Block(kind, labels, settings, tuple(blocks), place, places)
+
+
+def _value(node: Any) -> Any:
+    parts = _parts(node)
+    match node.data:
+        case "expr_term" | "object_elem_key":
+            return _value(parts[0])
+        case "string":
+            return _string(node)
+        case "int_lit" | "float_lit":
+            number = values.number(node.children[0])
+            return int(node.children[0]) if node.data == "int_lit" else number
+        case "literal_value":
+            return _WORDS[node.children[0]]
+        case "heredoc_template" | "heredoc_template_trim":
+            text = "".join(f"{line}\n" for line in node.children[0].split("\n")[1:-2])
+            if re.search(r"(?<!\$)\$\{|(?<!%)%\{", text):
+                raise ValueError(_NO_VARIABLES)
+            text = text.replace("$${", "${").replace("%%{", "%{")
+            return textwrap.dedent(text) if node.data.endswith("trim") else text
+        case "tuple":
+            return [_value(part) for part in parts]
+        case "object":
+            return {_key(key): _value(value) for key, value in map(_parts, parts)}
+        case "unary_op" if node.children[0] == "-":
+            return -_number(parts[0])
+        case "binary_op" if (sign := _parts(parts[1])[0].children[-1]) in _OPERATORS:
+            return _OPERATORS[sign](_number(parts[0]), _number(_parts(parts[1])[1]))
+        case "function_call" if _name(parts[0]) == "jsonencode" and len(parts) == 2:
+            return json.dumps(_value(_parts(parts[1])[0]), ensure_ascii=False, separators=(",", ":"))
+        case "identifier":
+            raise ValueError("write text in double quotes; these files have no variables")
+    raise ValueError("write a plain value; these files have no variables, and no function but jsonencode")
+
+
+def _number(node: Any) -> float:
+    if isinstance(value := _value(node), bool) or not isinstance(value, int | float):
+        raise ValueError("only numbers can be calculated with; write text in double quotes")
+    return values.number(value)
+
+
+def _key(node: Any) -> str:
+    while node.data in ("object_elem_key", "expr_term"):
+        node = _parts(node)[0]
+    return _name(node) if node.data in ("identifier", "keyword") else as_text(_value(node))
+
+
+def _string(node: Any) -> str:
+    text = ""
+    for part in _parts(node):
+        piece = part.children[0]
+        if not isinstance(piece, str):
+            raise _PlacedError(node.meta.line, _NO_VARIABLES)
+        if "\n" in piece:
+            raise _PlacedError(
+                node.meta.line, "a quote is not closed on its line; close it, or use a heredoc"
+            )
+        try:
+            text += _ESCAPE.sub(_unescaped, piece[1:] if piece.startswith(("$${", "%%{")) else piece)
+        except ValueError as error:
+            raise _PlacedError(node.meta.line, str(error)) from None
+    return text
+
+
+def _unescaped(match: re.Match[str]) -> str:
+    if match[1] in _ESCAPES:
+        return _ESCAPES[match[1]]
+    if len(match[1]) == 1 or (code := int(match[1][1:], 16)) > 0x10FFFF or 0xD800 <= code <= 0xDFFF:
+        raise ValueError("a backslash starts no valid escape; write \\\\ for a backslash")
+    return chr(code)
