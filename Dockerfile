@@ -12,6 +12,8 @@ COPY pyproject.toml README.md LICENSE ./
 COPY sherpa_py sherpa_py
 RUN /opt/build/bin/hatchling build --target wheel \
  && /opt/sherpa/bin/pip install --no-cache-dir --no-deps dist/*.whl
+# The HCL parser saves its tables beside itself, which it can't do as the image's user.
+RUN /opt/sherpa/bin/python -c "import hcl2; hcl2.loads('')"
 
 FROM ${BASE_IMAGE}
 COPY --from=build /opt/sherpa /opt/sherpa

@@ -56,6 +56,10 @@ def _count(least: int) -> Typed:
 # What `doctor` needs in order to see the same services and policies as the server.
 SERVICE_FLAGS = [
     _flag("policy-engine-api-enabled", True, "Take policies through the API."),
+    _flag("policy-engine-nomad-scaling-enabled", False, "Read policies from jobs' scaling blocks."),
+    _flag(
+        "policy-dir", None, "A folder of policy files in HCL or JSON, which are reloaded when they change."
+    ),
     _flag("storage-consul-enabled", False, "Keep state in Consul, and elect a leader there."),
     _flag("storage-consul-path", "sherpa/", "The prefix of its keys.", Typed("path", _consul_path)),
     _flag("storage-path", None, "The SQLite file for state without Consul."),

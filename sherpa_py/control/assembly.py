@@ -6,6 +6,7 @@ import aiohttp
 
 from sherpa_py.control.gate import Gate
 from sherpa_py.control.leadership import Engine
+from sherpa_py.control.policy_dir import PolicyDir
 from sherpa_py.control.settings import EngineSettings
 from sherpa_py.control.term import Term
 from sherpa_py.nomad.calls import NomadCalls
@@ -43,12 +44,13 @@ def assemble(
     inbox = Inbox()
     fleet = Fleet(nomad, feeds, inbox, settings.interval)
     sampler = Sampler(feeds, fleet.doubt)
+    folder = PolicyDir(settings.policy_dir, settings.dialect, settings.block_policies, inbox)
 
     def new_term(state: State) -> Term:
         gate = Gate(lease.leads, state, settings.dry_run, now)
         reporter = Reporter(notifier, telemetry, settings.interval)
         policies = policy_sources(state.policies, settings.api_policies, settings.meta_policies)
-        resolver = Resolver([*policies, *more_policies], settings.dry_run)
+        resolver = Resolver([*policies, *folder.sources, *more_policies], settings.dry_run)
         drainer = Drainer(drain_session, gate.allows_drain, settings.interval)
         groups = Groups(
             fleet,
@@ -61,6 +63,6 @@ def assemble(
         )
         return Term(settings, state, gate, [groups], sources, reporter, inbox, now)
 
-    engine = Engine(settings, fleet, lease, store, notifier, telemetry, new_term, now)
+    engine = Engine(settings, fleet, folder, lease, store, notifier, telemetry, new_term, now)
     telemetry.registry.register(EngineCollector(engine.vitals, telemetry))
     return engine

@@ -66,15 +66,19 @@ class Gate:
         return pin if pin and pin.lasts(self._now()) else None
 
     def constraints(self, key: GroupKey, spec: Spec, seen: Observation) -> Constraints:
-        limits = [*spec.limits_at(self._now.time_of_day()), *seen.limits]
+        limits = [*spec.limits_at(time_of_day := self._now.time_of_day()), *seen.limits]
         if pin := self.pin(key):
             limits.append(pin.limit)
-        return Constraints(limits, self.pause(key), self._last_scaled(key, seen.scaled_at))
-
-    def _last_scaled(self, key: GroupKey, by_anyone: float) -> float:
-        """A time from the future counts from when it was first seen."""
         latest = self._state.latest.get(key)
-        stamps = (latest.seconds if latest and latest.Status == COMPLETED else -inf, by_anyone)
+        ours = latest if latest and latest.Status == COMPLETED else None
+        was_out = (
+            ours.Details.Direction == "out" if ours and ours.seconds > seen.scaled_at else seen.scaled_out
+        )
+        last_scaled = self._last_scaled(key, ours.seconds if ours else -inf, seen.scaled_at)
+        return Constraints(limits, self.pause(key), last_scaled, was_out, time_of_day)
+
+    def _last_scaled(self, key: GroupKey, *stamps: float) -> float:
+        """A time from the future counts from when it was first seen."""
         if (now := self._now()) >= max(stamps) and key not in self._ahead:
             return max(stamps)
         self._ahead[key] = seen = {

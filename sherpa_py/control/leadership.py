@@ -7,6 +7,7 @@ from math import inf
 
 import structlog
 
+from sherpa_py.control.policy_dir import PolicyDir
 from sherpa_py.control.settings import EngineSettings
 from sherpa_py.control.term import Term
 from sherpa_py.reporting.metrics import Vitals
@@ -35,6 +36,7 @@ class Engine:
         self,
         settings: EngineSettings,
         fleet: Fleet,
+        policies: PolicyDir,
         lease: Lease,
         store: Store,
         notifier: Notifier,
@@ -43,7 +45,7 @@ class Engine:
         now: SteadyClock,
     ) -> None:
         self.settings = settings
-        self.fleet = fleet
+        self.fleet, self.policies = fleet, policies
         self.lease, self.store = lease, store
         self.registry = telemetry.registry
         self._notifier, self._new_term = notifier, new_term
@@ -66,9 +68,11 @@ class Engine:
 
     async def run(self) -> None:
         """Runs until cancelled. Raises SettingError if the store belongs to another cluster."""
+        await self.policies.reload()  # or a policy that a file shadows could act first
         try:
             await first_of(
                 fleet=self.fleet.run(),
+                policy_files=self.policies.run(),
                 election=self._stand(),
                 notifier=self._notifier.run(),
                 leader_watch=self._watch_for_a_leader(),

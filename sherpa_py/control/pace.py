@@ -9,7 +9,7 @@ from math import floor
 import structlog
 
 from sherpa_py.policy.model import JobKey
-from sherpa_py.support.tasks import monotonic
+from sherpa_py.support.tasks import monotonic, wait_for
 
 log = structlog.get_logger()
 
@@ -109,6 +109,14 @@ class Pace:
         phase = self._phases[job]
         ticks = floor((after - self._origin) / self.interval - phase + 1e-6) + 1
         return self._origin + (ticks + phase) * self.interval
+
+    async def wait(self, wake: asyncio.Event, due: float) -> bool:
+        """Whether it was woken. A policy's own long interval must not look like a stall."""
+        while due - monotonic() > 2 * self.interval:
+            if await wait_for(wake, self.interval):
+                return True
+            self.note_progress()
+        return await wait_for(wake, due - monotonic())
 
     def note_period(self, seconds: float) -> None:
         self._periods += seconds

@@ -1,5 +1,7 @@
 from dataclasses import dataclass
 
+from sherpa_py.policy.autoscaler.model import NO_CONFIG, Dialect
+
 
 @dataclass(frozen=True)
 class EngineSettings:
@@ -8,6 +10,9 @@ class EngineSettings:
     jobs_at_once: int = 3
     meta_policies: bool = True
     api_policies: bool = True
+    block_policies: bool = False
+    policy_dir: str | None = None
+    dialect: Dialect = NO_CONFIG
     strict: bool = True
     dry_run: bool = False
     retention: float = 24 * 3600

@@ -146,12 +146,16 @@ class Term:
         due = self.pace.first_tick(key.job_key)
         finished = ticked = None
         while True:
-            woken = await wait_for(wake, due - monotonic())
+            woken = await self.pace.wait(wake, due)
             wake.clear()
             began = monotonic()
-            if finished is not None and self.pace.is_gap(began - finished):
+            spec = self.reports[key].policy.parsed.spec
+            own = spec.interval if spec and spec.interval != self.pace.interval else None
+            if finished is not None and self.pace.is_gap(began - finished - (own or 0)):
                 controller.forget_readings()
-            if not woken or began >= due:
+            if own:
+                due, ticked = began + own, None
+            elif not woken or began >= due or (ticked is None and due > began + self.pace.interval):
                 if ticked is None:
                     due = began
                 else:

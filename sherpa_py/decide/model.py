@@ -24,6 +24,7 @@ class Observation(Struct, frozen=True):
     count: int
     limits: tuple[Limit, ...] = ()  # that the platform sets
     scaled_at: float = -inf  # by anyone, on the platform's clock
+    scaled_out: bool = False  # at that time
     deploying: bool = False
     failed_release: bool = False  # any scaling would restart its rollout
 
@@ -45,9 +46,12 @@ class Constraints(Struct, frozen=True):
     limits: list[Limit]
     pause: Override | None = None
     last_scaled: float = -inf  # never in the future
+    last_was_out: bool = False
+    time_of_day: float = 0
 
     def cooldown_ends(self, spec: Spec, scale_out: bool, now: float) -> float | None:
         cooldown = spec.cooldown_out if scale_out else spec.cooldown_in
+        cooldown = max(cooldown, spec.cooldown_after_out if self.last_was_out else spec.cooldown_after_in)
         return self.last_scaled + cooldown if cooldown and now < self.last_scaled + cooldown else None
 
 

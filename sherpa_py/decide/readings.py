@@ -8,10 +8,16 @@ class Unknown(Struct, frozen=True):
     empty: bool = False  # the source answered, and has no such series
 
 
+class Series(Struct, frozen=True):
+    """A window's points, oldest first. There is at least one."""
+
+    values: tuple[float, ...]
+
+
 class AtLeast(Struct, frozen=True):
     """A partial answer. The true value is no lower, so it may scale out and never in."""
 
-    value: float
+    value: float | Series
     cause: str
 
 
@@ -25,4 +31,4 @@ class Usage(Struct, frozen=True, gc=False):
     absent: int = 0
 
 
-Answer = float | AtLeast | Unknown
+Answer = float | Series | AtLeast | Unknown

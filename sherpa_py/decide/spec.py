@@ -11,8 +11,10 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+from sherpa_py.decide.hours import Hours
 from sherpa_py.decide.limits import Limit, Rank, Schedule
 from sherpa_py.decide.readings import Unknown
+from sherpa_py.support.values import MAX_COUNT
 
 ALLOCATIONS = "allocations"  # the source of a group's own use, which is read with the group itself
 
@@ -21,6 +23,10 @@ class Signal(Struct, frozen=True, cache_hash=True):
     source: str  # a metric source's label
     query: str
     follows_load: bool = True  # memory doesn't: a process holds it however idle it is
+    window: float = 0  # seconds of points to read; 0 asks for one moment
+    offset: float = 0  # how long before now that ends
+    interval: float = 0  # how often it is read, if its policy sets that
+    figure: str = ""  # of a group's own use, as nomad-apm names it; else the mean share of the reservation
 
     @property
     def own(self) -> bool:
@@ -28,6 +34,8 @@ class Signal(Struct, frozen=True, cache_hash=True):
 
 
 CPU, MEMORY = Signal(ALLOCATIONS, "cpu"), Signal(ALLOCATIONS, "memory", follows_load=False)
+NOTHING = Signal("", "")  # for a strategy that needs no reading
+_RESTING = Limit(Rank.POLICY, "nothing, outside the policy's schedule", 0, MAX_COUNT)
 
 
 class Role(StrEnum):
@@ -36,6 +44,14 @@ class Role(StrEnum):
     OUT = auto()
     IN = auto()
     TARGET = auto()  # both
+
+
+class OnError(StrEnum):
+    """What a rule's unknown reading means for the other rules."""
+
+    BLOCK = auto()  # they may scale out, but not in
+    IGNORE = auto()
+    FAIL = auto()  # they may do neither
 
 
 class Situation(Struct, frozen=True, gc=False):
@@ -50,6 +66,8 @@ class Situation(Struct, frozen=True, gc=False):
     since_scaled: float = 0
     smallest_step_in: int = 1
     may_stop: bool = False  # the floor is 0, or can be
+    unplaced: int = 0
+    time_of_day: float = 0  # unlike `now`, it follows the clock's jumps
 
 
 class Vote(Struct, frozen=True):
@@ -60,6 +78,7 @@ class Vote(Struct, frozen=True):
     need: int = 0  # no scale-in may go below this
     partial: str = ""  # why the value is only a lower bound
     doubted: bool = False  # it would ask for less, but for silent allocations
+    note: str = ""  # for its strategy's sentence
 
     @property
     def role(self) -> Role:
@@ -89,8 +108,14 @@ class Rule(Struct, frozen=True, cache_hash=True):
     signal: Signal
     strategy: Strategy
     key: str = ""  # what a message should tell the user to change
+    # A check that asks for no change outweighs one that asks for less, unless both are in one named group.
+    group: str | None = None  # "" for a check in none; None for a rule that is no such check
+    on_error: OnError = OnError.BLOCK
+    hours: Hours | None = None
 
     def shown(self, value: float) -> str:
+        if self.signal.figure.endswith("_memory"):
+            return f"{value:,.0f} bytes"
         return f"{value:.6g}{'%' if self.signal.own else ''}"
 
 
@@ -105,6 +130,12 @@ class Spec(Struct, frozen=True, dict=True, kw_only=True):
     schedules: tuple[Schedule, ...] = ()
     cooldown_out: float = 0
     cooldown_in: float = 0
+    cooldown_after_out: float = 0  # these two hold both directions, and the last action picks between them
+    cooldown_after_in: float = 0
+    interval: float | None = None  # in place of the server's
+    hours: Hours | None = None  # outside them, nothing of the policy applies
+    max_is_forced: bool = False
+    makes_up: bool = True  # for allocations that all fail, with no vote for it
     scale_in_delay: float = 0
     unanimous: bool = True  # every rule that can scale in must agree to
     dead_band: float = 0  # the least step in, as a share of the count
@@ -127,14 +158,19 @@ class Spec(Struct, frozen=True, dict=True, kw_only=True):
     def key_for(self, field: str) -> str:
         return self.spelling.get(field, field)
 
+    def resting(self, time_of_day: float) -> bool:
+        return self.hours is not None and not self.hours.hold(time_of_day)
+
     def limits_at(self, time_of_day: float) -> list[Limit]:
+        if self.resting(time_of_day):
+            return [_RESTING]
         return [*self._own_limits, *(s.limit for s in self.schedules if s.ends(time_of_day))]
 
     @cached_property
     def _own_limits(self) -> tuple[Limit, Limit]:
         return (
             Limit(Rank.POLICY, "the policy's min", floor=self.min_count),
-            Limit(Rank.POLICY, "the policy's max", ceiling=self.max_count),
+            Limit(Rank.POLICY, "the policy's max", ceiling=self.max_count, forced=self.max_is_forced),
         )
 
     @cached_property
@@ -147,7 +183,12 @@ class Spec(Struct, frozen=True, dict=True, kw_only=True):
 
     @cached_property
     def queries(self) -> tuple[Signal, ...]:
-        return tuple(dict.fromkeys(rule.signal for rule in self.rules if not rule.signal.own))
+        signals = dict.fromkeys(rule.signal for rule in self.rules)
+        return tuple(signal for signal in signals if not signal.own and signal is not NOTHING)
+
+    @cached_property
+    def figures(self) -> frozenset[Signal]:
+        return frozenset(rule.signal for rule in self.rules if rule.signal.figure)
 
     @cached_property
     def waking(self) -> frozenset[Signal]:

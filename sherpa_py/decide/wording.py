@@ -78,10 +78,25 @@ def summary(evaluation: Evaluation) -> str:
         ceiling_by=bounds.ceiling_by,
         causes=why,
         because=f", because {why}" if why else "",
-        steady="nothing asks for a change" if decision.votes else "no check or target applies",
+        steady=_steady(evaluation) if decision.reason is Reason.STEADY else "",
         unknown="; ".join(unknown) or decision.detail,
         retry=f"; the next try is at {until}" if until else "",
     )
+
+
+def _steady(evaluation: Evaluation) -> str:
+    spec, votes = evaluation.spec, evaluation.decision.votes
+    if not votes:
+        scheduled = spec and (spec.hours or any(rule.hours for rule in spec.rules))
+        return "no check or target applies" + (
+            " at this time, by the policy's schedules" if scheduled else ""
+        )
+    if any(
+        v.rule.group is not None and v.wants is not None and v.wants < evaluation.decision.count
+        for v in votes
+    ):
+        return "a check asks for fewer, but not all agree"
+    return "nothing asks for a change"
 
 
 def lasting(override: Override) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Iterator, Mapping
 
-from sherpa_py.decide.readings import Answer, AtLeast, Unknown
+from sherpa_py.decide.readings import Answer, AtLeast, Series, Unknown
 from sherpa_py.decide.spec import Signal, Spec
 from sherpa_py.decide.strategies.tracking import Tracking
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
@@ -91,7 +91,7 @@ def _of_query(group: str, query: str, answer: Answer, is_total: bool) -> Iterato
         fix = "Mend what Prometheus names. Until then the query can scale the group out, but not in."
         yield Result(WARNING, group, f"{query}: {answer.cause}", fix)
         answer = answer.value
-    if is_total and answer < 0:
+    if is_total and not isinstance(answer, Series) and answer < 0:
         fix = "Make it return the whole load; `clamp_min(…, 0)` suits one that may rightly dip below 0."
         yield Result(
             FAULT, group, f"{query}: its total is negative ({answer:g}), which counts as unknown", fix

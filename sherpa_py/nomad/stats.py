@@ -67,7 +67,10 @@ def read_stats(body: bytes) -> dict[str, TaskSample]:
 def _sample(task: _Task) -> TaskSample:
     use = task.ResourceUsage or _Use()
     held = use.MemoryStats or _Memory()
-    return TaskSample(_cpu(use.CpuStats, held), _memory(held), task.Timestamp / 1e9)
+    cpu = cores = _cpu(use.CpuStats, held)
+    if use.CpuStats and (cpu is _NO_TICKS or not isinstance(cpu, Unknown)):
+        cores = use.CpuStats.Percent
+    return TaskSample(cpu, _memory(held), task.Timestamp / 1e9, cores)
 
 
 def _cpu(cpu: _Cpu | None, held: _Memory) -> float | Unknown:

@@ -11,6 +11,7 @@ from sherpa_py.decide.group.census import Allocation, Phase, Task
 from sherpa_py.decide.group.observation import Scaling
 from sherpa_py.nomad import model
 from sherpa_py.policy import jobs
+from sherpa_py.policy.autoscaler.model import ScalingBlock
 from sherpa_py.policy.model import GroupKey, JobKey
 from sherpa_py.policy.parse import misplaced, sherpa_keys
 from sherpa_py.support.text import plural, quoted
@@ -39,6 +40,8 @@ class _JobTask(Struct):
 class _Scaling(Struct):
     Min: int | None = None
     Max: int | None = None
+    Enabled: bool | None = None
+    Policy: dict[str, Any] | None = None
 
 
 class _Update(Struct):
@@ -107,6 +110,9 @@ def _group(group: _Group, strays: tuple[str, ...]) -> jobs.Group:
         (scaling.Min or 0, scaling.Max or 0) if scaling else None,
         strays
         + tuple(w for task in tasks for w in misplaced(task.Meta, f"the meta of task {quoted(task.Name)}")),
+        block=ScalingBlock(scaling.Enabled is not False, scaling.Min or 0, scaling.Max or 0, scaling.Policy)
+        if scaling and scaling.Policy
+        else None,
     )
 
 
@@ -232,6 +238,7 @@ class Alloc(Struct, gc=False):
 class _ScalingEvent(Struct):
     Time: int
     Count: int | None = None
+    PreviousCount: int = 0
     EvalID: str | None = None
     Meta: dict[str, Any] | None = None
 
@@ -248,7 +255,11 @@ class ScaleStatus(Struct):
         return {
             name: [
                 Scaling(
-                    e.Time / _NANO, e.Count, str((e.Meta or {}).get(EVENT_ID, "")) or None, e.EvalID or ""
+                    e.Time / _NANO,
+                    e.Count,
+                    str((e.Meta or {}).get(EVENT_ID, "")) or None,
+                    e.EvalID or "",
+                    out=e.Count > e.PreviousCount,
                 )
                 for e in group.Events or ()
                 if e.Count is not None

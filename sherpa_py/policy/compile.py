@@ -44,12 +44,12 @@ def compile_policy(policy: Policy, spell: Callable[[Key], str]) -> Spec:
         busy_above=policy.busy_cpu_percentage,
         drain_at=(policy.drain_port, policy.drain_path) if policy.drain_port else None,
         drain_timeout=policy.drain_timeout,
-        spelling=_spelling(spell),
+        spelling=spelling(spell),
     )
 
 
 @cache
-def _spelling(spell: Callable[[Key], str]) -> dict[str, str]:
+def spelling(spell: Callable[[Key], str]) -> dict[str, str]:
     names = {field: _NAMED_IN_MESSAGES.get(field, field) for field in Spec.__struct_fields__}
     return {field: spell(BY_NAME[name]) for field, name in names.items() if name in BY_NAME}
 

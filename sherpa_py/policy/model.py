@@ -32,6 +32,16 @@ class JobKey(NamedTuple):
 EVERYTHING = GroupKey("", "", "")  # a pause of all jobs; a pause of one job has "" as its group
 
 
+class Origin(NamedTuple):
+    """How a source of policies is spoken of."""
+
+    name: str
+    came: str  # "The policy …"
+    place: str  # "the policy in …"
+    to_change: str  # "Correct it and …"
+    to_remove: str
+
+
 class Fault(Struct, frozen=True):
     key: str
     message: str
@@ -45,6 +55,7 @@ class Parsed(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
     document: dict[str, Any] | None = None  # as the API shows and stores it
     strays: tuple[str, ...] = ()  # warnings of keys outside the policy, which hold whichever policy wins
+    notes: tuple[str, ...] = ()  # what `explain` says of it
 
     @property
     def present(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from sherpa_py.policy import sizes
 from sherpa_py.policy.checks import whole
-from sherpa_py.policy.compile import compile_policy
+from sherpa_py.policy.compile import compile_policy, spelling
 from sherpa_py.policy.keys import BY_NAME, DEFAULT_COOLDOWN, KEYS, TARGET_SCALE_IN_DELAY, Key, Policy
 from sherpa_py.policy.model import Fault, Parsed, refused
 from sherpa_py.policy.schedule import read_schedule
@@ -37,6 +37,8 @@ _SENT_BY_0_4_2 = {
 
 
 _IN_META_AS, _IN_JSON_AS = attrgetter("in_meta"), attrgetter("in_json")
+_BARE = attrgetter("name")
+BARE_SPELLING = spelling(_BARE)
 
 
 class _Reader:
@@ -169,6 +171,22 @@ def from_meta(meta: Mapping[str, str], too_large: str | None = None) -> Parsed:
     if names:
         reader.warnings.append('the group has sherpa_ keys but no policy; add sherpa_enabled = "true"')
     return Parsed(warnings=tuple(reader.warnings))
+
+
+def from_block(settings: Mapping[str, object], inherited: Mapping[str, object]) -> Parsed:
+    """From a `sherpa` block, whose keys have no prefix."""
+    reader, unknown = _Reader(_BARE), []
+    for typed, raw in settings.items():
+        name = typed.strip().lower().removeprefix(_PREFIX)
+        if key := BY_NAME.get(name):
+            reader.read(reader.given, name, name, raw, key.read)
+        elif name.startswith("schedule_") and (label := name.removeprefix("schedule_")):
+            reader.read(reader.schedules, label, name, raw, partial(read_schedule, label))
+        else:
+            unknown.append(typed)
+    reader.warnings += _unknown(unknown, "key", [*BY_NAME, "schedule_<name>"])
+    reader.given = {**inherited, **reader.given}
+    return reader.finish()
 
 
 def from_groups(documents: Mapping[str, object]) -> dict[str, Parsed]:

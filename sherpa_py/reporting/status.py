@@ -104,6 +104,7 @@ def _policy(report: Report) -> Iterator[str]:
     policy = report.policy
     yield f"The policy {policy.origin.came}." if policy.origin else _NO_POLICY
     yield from (f"It takes the place of the policy in {other.place}." for other in policy.shadows)
+    yield from map(sentence, policy.parsed.notes)
     if not policy.origin and policy.unscalable:
         yield sentence(policy.unscalable)
     if policy.parsed.spec and policy.parsed.spec.dry_run:

@@ -44,6 +44,8 @@ def server_settings(flags: Flags, environ: Mapping[str, str]) -> ServerSettings:
             jobs_at_once=flags["autoscaler_num_threads"],
             meta_policies=flags["policy_engine_nomad_meta_enabled"],
             api_policies=flags["policy_engine_api_enabled"],
+            block_policies=flags["policy_engine_nomad_scaling_enabled"],
+            policy_dir=flags["policy_dir"],
             strict=flags["policy_engine_strict_checking_enabled"],
             dry_run=flags["dry_run"],
             retention=flags["storage_event_retention"],

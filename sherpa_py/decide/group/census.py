@@ -51,6 +51,7 @@ class TaskSample(Struct, frozen=True, gc=False):
     cpu: float | Unknown
     memory: float | Unknown
     taken_at: float  # on the client's clock
+    cores: float | Unknown = 0  # CPU, where 100 is one core
 
 
 class Sample(Struct, frozen=True, gc=False):

@@ -45,7 +45,7 @@ def decide(
     """What an enabled policy makes of a group now, and the state to pass in next time."""
     count, lowered_before = seen.count, state.stored.lowered_from
     at, state = take_stock(spec, seen, constraints, state, now)
-    votes, rules = cast_votes(spec, {**readings, **seen.census.readings}, at, state.rules)
+    votes, rules = cast_votes(spec, {**readings, **seen.census.readings, **seen.figures}, at, state.rules)
 
     blind = blindness(count, votes)
     unknown_since = since(state.unknown_since, blind, now)

@@ -25,7 +25,7 @@ def upward(
     if not asking:
         # Load that crashes every allocation leaves no reading to show it. It is assumed unless known low.
         all_failing = at.failing and not (seen.census.serving or at.coming or seen.shortage or made_up)
-        if not all_failing or state.lowest.latest < count or count >= bounds.ceiling:
+        if not (all_failing and spec.makes_up) or state.lowest.latest < count or count >= bounds.ceiling:
             return None
         wanted = min(count + min(at.failing, spec.max_step_out or count), bounds.ceiling)
         return Proposal(Reason.SCALE_OUT, wanted) if any(vote.role is not Role.IN for vote in votes) else None

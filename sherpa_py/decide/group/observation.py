@@ -1,13 +1,14 @@
 """A task group at one moment, and what there is to say of it beside the decision."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
 from sherpa_py.decide.group.census import Census, LeftOut
 from sherpa_py.decide.model import Evaluation, Finding, Observation
-from sherpa_py.decide.readings import Usage
+from sherpa_py.decide.readings import Unknown, Usage
 from sherpa_py.decide.reasons import Reason
+from sherpa_py.decide.spec import Signal
 from sherpa_py.support.text import moment, plural, quoted, sentence
 
 LISTED_ALLOCATIONS = 20
@@ -20,6 +21,7 @@ class Scaling(Struct, frozen=True):
     count: int
     event_id: str | None = None  # set when a Sherpa server made it
     eval_id: str = ""
+    out: bool = False
 
 
 class Rival(Struct, frozen=True):
@@ -36,6 +38,7 @@ class Shortage(Struct, frozen=True):
 
 class GroupObservation(Observation, frozen=True, kw_only=True):
     census: Census
+    figures: Mapping[Signal, Usage | Unknown] = {}
     last_scaling: Scaling | None = None
     submitted_at: float = 0  # when the job's current version was made
     job_created: int = 0  # tells the job from a purged one of the same name

@@ -45,6 +45,8 @@ def take_stock(
         since_scaled=now - constraints.last_scaled,
         smallest_step_in=1 if spec.graceful else max(round(count * spec.dead_band), 1),
         may_stop=spec.may_stop,
+        unplaced=unplaced,
+        time_of_day=constraints.time_of_day,
     )
 
     steps = tuple(step for step in state.memory_steps if step.count < count)

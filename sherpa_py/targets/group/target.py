@@ -11,6 +11,7 @@ from math import inf
 
 from sherpa_py.decide.group.census import Sample, take_census
 from sherpa_py.decide.group.decision import decide
+from sherpa_py.decide.group.figures import figures
 from sherpa_py.decide.group.observation import GroupObservation
 from sherpa_py.decide.model import StoredState
 from sherpa_py.decide.readings import Unknown
@@ -59,10 +60,12 @@ class Groups:
         return map(job.group, self.fleet.jobs[job].job.groups if job in self.fleet.jobs else ())
 
     def problems(self) -> list[str]:
+        jobs = (view.job for view in self.fleet.jobs.values())
+        of_policies = self.resolver.problems() + self.resolver.hints(jobs)
         if self.fleet.failure:
-            return [self.fleet.failure]
+            return [self.fleet.failure, *of_policies]
         unreadable = self.fleet.unreadable.items()
-        return [
+        return of_policies + [
             f"the job {quoted(k.job)} in {quoted(k.namespace)} can't be read: {why}" for k, why in unreadable
         ]
 
@@ -125,8 +128,10 @@ class GroupTarget:
             count=group.count,
             limits=fleet.limits(view, key.group),
             scaled_at=scaling.time if scaling else -inf,
+            scaled_out=bool(scaling and scaling.out),
             deploying=deploying,
             census=census,
+            figures=figures(spec, census, self._samples) if spec.figures else {},
             last_scaling=scaling,
             submitted_at=view.job.submitted_at,
             job_created=view.job.create_index,

@@ -37,7 +37,7 @@ def draw(report: Report, events: Sequence[Event], now: float, period: float) -> 
             r.signal.query,
         )
         for r in (spec.rules if spec else ())
-        if r.signal.own
+        if r.signal.own and r.signal.figure in ("", "avg_memory-allocated")
     ]
     return chart(
         report.history.points(), limits, [bounds.floor, bounds.ceiling] if bounds else [], events, now, period
