@@ -1,0 +1,82 @@
+"""Each region's state in words."""
+
+from collections.abc import Iterator
+
+from sherpa_py.decide.group.regions import serving
+from sherpa_py.decide.model import Evaluation, Finding
+from sherpa_py.decide.regions import (
+    Blind,
+    Counts,
+    Federation,
+    Gone,
+    Ledger,
+    Member,
+    Peer,
+    PeerState,
+    Refused,
+    Regions,
+    Sighting,
+    Silence,
+)
+from sherpa_py.decide.spec import Spec
+from sherpa_py.support.text import did_you_mean, moment, plural, quoted, sentence
+
+_FINDINGS = {"region_lost": (PeerState.LOST, PeerState.SHORT), "region_unusable": (PeerState.UNUSABLE,)}
+
+
+def unlisted(spec: Spec, regions: Regions, home: str) -> str:
+    hint = did_you_mean(home, regions.weights).replace("did you mean", "is it misspelt as")
+    return f"{spec.key_for('regions')} does not name this region, {quoted(home)}, so it takes no share{hint}"
+
+
+def described(spec: Spec, regions: Regions, seen: Federation, ledger: Ledger) -> tuple[Peer, ...]:
+    if seen.home not in regions.weights:
+        return (Peer(seen.home, PeerState.UNUSABLE, sentence(unlisted(spec, regions, seen.home))),)
+    states = {name: _state(ledger.members.get(name), s, regions) for name, s in seen.peers.items()}
+    return tuple(
+        Peer(name, state, sentence(f"the region {quoted(name)} {clause}"))
+        for name, (state, clause) in states.items()
+    )
+
+
+def _state(member: Member | None, sighting: Sighting, regions: Regions) -> tuple[PeerState, str]:
+    cause = "" if sighting is None or isinstance(sighting, Counts) else f": {sighting.cause}"
+    if isinstance(sighting, Refused):
+        return PeerState.UNUSABLE, f"can't be read, so it is left out{cause}"
+    if member is None and isinstance(sighting, Gone | Silence):
+        return PeerState.UNUSABLE, f"has not been seen to run this group, so it is left out{cause}"
+    if member and member.away_since is not None:
+        if member.left == 0:
+            had = plural(member.count, "allocation")
+            return PeerState.LOST, f"is lost, with {had}, since {moment(member.away_since)}{cause}"
+        due = moment(member.away_since + regions.lost_after)
+        return PeerState.OUT_OF_REACH, f"is out of reach, and counts as lost from {due}{cause}"
+    if member and member.left is not None:
+        return PeerState.SHORT, f"runs only {member.left} of {plural(member.count, 'allocation')}"
+    if isinstance(sighting, Counts):
+        return PeerState.UP, f"is up, and runs {sighting.running} of {plural(sighting.count, 'allocation')}"
+    if isinstance(sighting, Blind):
+        return PeerState.UNKNOWN, f"can't be judged while this region's Nomad fails{cause}"
+    return PeerState.UNKNOWN, "has not been read yet"
+
+
+def peer_findings(peers: tuple[Peer, ...]) -> Iterator[Finding]:
+    for kind, states in _FINDINGS.items():
+        if said := [peer.sentence for peer in peers if peer.state in states]:
+            yield Finding(kind, " ".join(said))
+
+
+def peer_details(seen: Federation, evaluation: Evaluation) -> Iterator[str]:
+    spec, ledger = evaluation.spec, evaluation.state.stored.regions
+    yield from (peer.sentence for peer in evaluation.state.peers)
+    if not (spec and spec.regions and ledger and (own := ledger.members.get(seen.home))):
+        return
+    weights = spec.regions.weights
+    total = sum(weights[name] for name in serving(seen, ledger))
+    yield f"This region, {quoted(seen.home)}, weighs {weights[seen.home]:g} of the {total:g} that are up."
+    if any(member.left is not None for name, member in ledger.members.items() if name != seen.home):
+        if ledger.lost_at is None:
+            yield "The hold has ended, so the group's own readings decide."
+        else:
+            until = moment(ledger.lost_at + spec.regions.hold)
+            yield f"Until {until}, its share of what is missing is added to a count of {own.base}."

@@ -1,0 +1,73 @@
+"""Checks of the regions that policies name, made with the server's own probe."""
+
+import asyncio
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+
+from sherpa_py.decide.group.peers import unlisted
+from sherpa_py.decide.regions import Counts, Gone, Refused
+from sherpa_py.decide.spec import Spec
+from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
+from sherpa_py.nomad.regions import RegionCalls
+from sherpa_py.nomad.settings import NomadSettings
+from sherpa_py.policy.jobs import Job
+from sherpa_py.policy.model import GroupKey, JobKey
+from sherpa_py.support.text import plural, quoted
+from sherpa_py.targets.group.peers import Probe, unknown_region
+
+
+async def check_regions(
+    settings: NomadSettings, running: Mapping[GroupKey, Spec], jobs: Mapping[JobKey, Job]
+) -> list[Result]:
+    """Raises NomadError if our own Nomad fails."""
+    results: list[Result] = []
+    groups: dict[str, list[GroupKey]] = {}
+    for key, spec in running.items():
+        if not spec.regions:
+            continue
+        home = jobs[key.job_key].region
+        if home not in spec.regions.weights:
+            results.append(
+                Result(FAULT, key.label, unlisted(spec, spec.regions, home), "Add it to the list.")
+            )
+        for name in spec.regions.weights.keys() - {home}:
+            groups.setdefault(name, []).append(key)
+    if not groups:
+        return results
+    with closing(RegionCalls(settings)) as calls:
+        live = await calls.regions()
+        probes = [Probe(name, calls, time.time) for name in sorted(groups)]
+        await asyncio.gather(
+            *(p.read({key.job_key for key in groups[p.name]}) for p in probes if p.name in live)
+        )
+    for probe in probes:
+        if probe.name not in live:
+            probe.fail(unknown_region(probe.name, live))
+        results += dict.fromkeys(_of_region(probe, groups[probe.name]))
+    return results
+
+
+def _of_region(probe: Probe, groups: list[GroupKey]) -> Iterator[Result]:
+    subject, up = f"Region {probe.name}", 0
+    if probe.failure:
+        more = f" and {len(groups) - 1} more" if len(groups) > 1 else ""
+        fix = f"Check its name in the policy of {groups[0].label}{more}, and `nomad server members`."
+        yield Result(FAULT, subject, f"it is out of reach: {probe.failure}", fix)
+        return
+    for key in groups:
+        seen = probe.latest(key)
+        if isinstance(seen, Refused):
+            yield Result(FAULT, subject, seen.cause, "Make the token with `nomad acl token create -global`.")
+        elif isinstance(seen, Gone):
+            fix = "Run the job there, or take the region off the list."
+            yield Result(FAULT, subject, f"it does not run {quoted(key.label)}: {seen.cause}", fix)
+        elif isinstance(seen, Counts) and seen.placed >= seen.count:
+            up += 1
+        else:
+            has = f"has placed only {seen.placed} of {seen.count}" if seen else "gave no counts"
+            yield Result(
+                WARNING, subject, f"it {has} for {quoted(key.label)}", "See `nomad job status` there."
+            )
+    if up:
+        yield Result(OK, subject, f"it is up, and runs {plural(up, 'group')} that name{'s' * (up == 1)} it")
