@@ -89,7 +89,7 @@ class Nomad(HttpProcess):
         heartbeat: str = "30s",
         server_options: str = "",
     ) -> None:
-        http, self.rpc = free_port(), free_port()
+        http, self.rpc, self.serf = free_port(), free_port(), free_port()
         mode = ["-dev"] if dev and not join else []
         command = [binary("nomad"), "agent", *mode, "-config", folder / "nomad.hcl"]
         super().__init__(folder, command, f"{'https' if tls else 'http'}://127.0.0.1:{http}")
@@ -101,7 +101,7 @@ class Nomad(HttpProcess):
             folder=folder,
             http=http,
             rpc=self.rpc,
-            serf=free_port(),
+            serf=self.serf,
             servers=json.dumps([f"127.0.0.1:{join.rpc}"] if join else []),
             mhz=TOTAL_MHZ,
             memory=memory,

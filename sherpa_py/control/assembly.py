@@ -11,6 +11,7 @@ from sherpa_py.control.settings import EngineSettings
 from sherpa_py.control.term import Term
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.feeds import NomadFeeds
+from sherpa_py.nomad.regions import RegionCalls
 from sherpa_py.policy.resolver import PolicySource, Resolver, policy_sources
 from sherpa_py.reporting.metrics import EngineCollector
 from sherpa_py.reporting.notifier import Notifier
@@ -24,6 +25,7 @@ from sherpa_py.targets.base import Inbox
 from sherpa_py.targets.group.drain import Drainer
 from sherpa_py.targets.group.fleet import Fleet
 from sherpa_py.targets.group.overflow import Overflow
+from sherpa_py.targets.group.peers import Peers
 from sherpa_py.targets.group.sampler import Sampler
 from sherpa_py.targets.group.target import Groups
 
@@ -40,6 +42,7 @@ def assemble(
     telemetry: Telemetry,
     now: SteadyClock,
     more_policies: Sequence[PolicySource] = (),
+    regions: RegionCalls | None = None,
 ) -> Engine:
     inbox = Inbox()
     fleet = Fleet(nomad, feeds, inbox, settings.interval)
@@ -52,16 +55,10 @@ def assemble(
         policies = policy_sources(state.policies, settings.api_policies, settings.meta_policies)
         resolver = Resolver([*policies, *folder.sources, *more_policies], settings.dry_run)
         drainer = Drainer(drain_session, gate.allows_drain, settings.interval)
-        groups = Groups(
-            fleet,
-            resolver,
-            sampler,
-            drainer,
-            Overflow(fleet, resolver, reporter.reports, now),
-            now,
-            gate.made,
-        )
-        return Term(settings, state, gate, [groups], sources, reporter, inbox, now)
+        overflow = Overflow(fleet, resolver, reporter.reports, now)
+        peers = Peers(regions or RegionCalls(nomad.settings), settings.interval, now)
+        groups = Groups(fleet, resolver, sampler, drainer, overflow, peers, now, gate.made)
+        return Term(settings, state, gate, [groups], sources, reporter, inbox, now, {"peers": peers.run})
 
     engine = Engine(settings, fleet, folder, lease, store, notifier, telemetry, new_term, now)
     telemetry.registry.register(EngineCollector(engine.vitals, telemetry))

@@ -6,7 +6,7 @@ change to a job, a policy or an override only wakes the loops that it concerns; 
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import structlog
@@ -49,6 +49,7 @@ class Term:
     _reporter: Reporter
     _inbox: Inbox
     now: SteadyClock
+    _watchers: Mapping[str, Callable[[], Coroutine[None, None, None]]]  # that the targets read from, by name
 
     def __post_init__(self) -> None:
         self.actuator = Actuator(self.gate, self.state, self._reporter, self.settings.jobs_at_once, self.now)
@@ -64,6 +65,8 @@ class Term:
             async with self._tasks:
                 self._tasks.create_task(self._keep_spread(), name="spread")
                 self._tasks.create_task(self._keep_house(), name="housekeeping")
+                for name, watch in self._watchers.items():
+                    self._tasks.create_task(watch(), name=name)
                 inbox.open = True
                 self.reconsider(None)
                 started.set()

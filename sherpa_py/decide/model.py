@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from sherpa_py.decide.limits import Bounds, Limit, Override
 from sherpa_py.decide.reasons import ACTIONS, Reason
+from sherpa_py.decide.regions import Ledger, Peer
 from sherpa_py.decide.spec import Spec, Vote
 
 
@@ -78,6 +79,7 @@ class StoredState(Struct, frozen=True, rename="pascal", omit_defaults=True):
     made_up: MadeUp | None = None
     parked: bool = False  # a ceiling holds, or held, the group at 0
     blind_at_zero: tuple[str, ...] = ()  # waking queries that had no series while the group was at 0
+    regions: Ledger | None = None
 
 
 class Point(Struct, frozen=True, gc=False):
@@ -126,6 +128,7 @@ class ControllerState(Struct, frozen=True):
     memory_steps: tuple[MemoryStep, ...] = ()
     retries: int = 0
     retry_at: float | None = None
+    peers: tuple[Peer, ...] = ()  # the other regions, as last judged
 
     @property
     def memory_is_stuck(self) -> bool:

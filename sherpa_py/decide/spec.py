@@ -14,6 +14,7 @@ from msgspec import Struct
 from sherpa_py.decide.hours import Hours
 from sherpa_py.decide.limits import Limit, Rank, Schedule
 from sherpa_py.decide.readings import Unknown
+from sherpa_py.decide.regions import Regions
 from sherpa_py.support.values import MAX_COUNT
 
 ALLOCATIONS = "allocations"  # the source of a group's own use, which is read with the group itself
@@ -27,6 +28,7 @@ class Signal(Struct, frozen=True, cache_hash=True):
     offset: float = 0  # how long before now that ends
     interval: float = 0  # how often it is read, if its policy sets that
     figure: str = ""  # of a group's own use, as nomad-apm names it; else the mean share of the reservation
+    of_all_regions: bool = False  # a total, of which this region serves its share
 
     @property
     def own(self) -> bool:
@@ -150,6 +152,7 @@ class Spec(Struct, frozen=True, dict=True, kw_only=True):
     restores: bool = False
     overflow_to: tuple[str | None, str] | None = None  # a job, if it is another, and its group
     overflow_after: float = 0
+    regions: Regions | None = None
     busy_above: float | None = None
     drain_at: tuple[str, str] | None = None  # a port label and a path
     drain_timeout: float = 0

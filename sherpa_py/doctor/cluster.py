@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from sherpa_py.decide.spec import Spec
 from sherpa_py.doctor.clients import check_clients
+from sherpa_py.doctor.regions import check_regions
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import NomadError
@@ -45,6 +46,7 @@ async def check_nomad(
             finding = f"the token may {'' if allowed else 'not '}scale jobs in the namespace {namespace}"
             results.append(Result(OK if allowed else FAULT, "Nomad ACL", finding, "" if allowed else _RIGHTS))
         results += _policies(policies, running)
+        results += await check_regions(settings, running, jobs)
         results += await check_clients(nomad, feeds, running)
         histories = await asyncio.gather(
             *(_history(nomad, key) for key in sorted({k.job_key for k in running}))

@@ -72,6 +72,7 @@ class JobStub(Struct):
 
 
 class Job(JobStub):
+    Region: str | None = None
     Type: str | None = None
     Stop: bool | None = None
     Version: int | None = None
@@ -92,6 +93,7 @@ class Job(JobStub):
             (self.SubmitTime or 0) / _NANO,
             {group.Name: _group(group, strays) for group in groups},
             any(group.Update and group.Update.MaxParallel for group in groups),
+            intern(self.Region or ""),
         )
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator
 from functools import cache
 
+from sherpa_py.decide.regions import Regions
 from sherpa_py.decide.spec import CPU, MEMORY, Role, Rule, Signal, Spec
 from sherpa_py.decide.strategies.threshold import QueryThreshold, UsageThreshold
 from sherpa_py.decide.strategies.tracking import BAND_IN, Tracking
 from sherpa_py.policy.keys import BY_NAME, Key, Policy
+from sherpa_py.policy.regions import weights_of
 from sherpa_py.support.text import quoted
 
 PROMETHEUS = "prometheus"  # the label of the metric source that the server's flags set up
@@ -41,6 +43,9 @@ def compile_policy(policy: Policy, spell: Callable[[Key], str]) -> Spec:
         restores=policy.restore_count,
         overflow_to=(policy.overflow_job, policy.overflow_group) if policy.overflow_group else None,
         overflow_after=policy.overflow_after,
+        regions=Regions(weights_of(policy.regions), policy.region_lost_after, policy.region_hold)
+        if policy.regions
+        else None,
         busy_above=policy.busy_cpu_percentage,
         drain_at=(policy.drain_port, policy.drain_path) if policy.drain_port else None,
         drain_timeout=policy.drain_timeout,
@@ -79,5 +84,7 @@ def _targets(policy: Policy, spell: Callable[[Key], str]) -> Iterator[Rule]:
             alone = not (policy.target_cpu_percentage or policy.target_query)
             yield Rule(f"nomad-{signal.query}", title, signal, Tracking(target, alone), spell(BY_NAME[name]))
     if policy.target_query and policy.target_query_value:
-        signal, key = Signal(PROMETHEUS, policy.target_query), spell(BY_NAME["target_query_value"])
-        yield Rule("target-query", "the target query", signal, Tracking(policy.target_query_value), key)
+        signal = Signal(PROMETHEUS, policy.target_query, of_all_regions=policy.region_share_query)
+        title = "this region's share of the target query" if signal.of_all_regions else "the target query"
+        key = spell(BY_NAME["target_query_value"])
+        yield Rule("target-query", title, signal, Tracking(policy.target_query_value), key)

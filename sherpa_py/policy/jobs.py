@@ -34,6 +34,7 @@ class Job(Struct, frozen=True, dict=True):
     submitted_at: float
     groups: Mapping[str, Group]
     uses_deployments: bool = True
+    region: str = ""  # Nomad sets it to the one in which the job was registered
 
     @cached_property
     def meta_policies(self) -> dict[str, Parsed]:

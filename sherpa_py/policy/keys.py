@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar, get_args
 
 from sherpa_py.decide.limits import Schedule
 from sherpa_py.policy.checks import ExternalCheck, read_checks
+from sherpa_py.policy.regions import read_regions
 from sherpa_py.support import values
 
 T = TypeVar("T")
@@ -113,6 +114,11 @@ class Policy:
     overflow_group: str | None = _key(None, _name, "The group that makes up for unplaced allocations.")
     overflow_job: str | None = _key(None, _name, "That group's job.", "the same job")
     overflow_after: float = _key(60, _seconds, "How long allocations must have been unplaced.")
+
+    regions: str | None = _key(None, read_regions, "The regions that run this group, with their weights.")
+    region_lost_after: float = _key(30, _seconds, "How long a region must have been out of reach or short.")
+    region_hold: float = _key(600, _seconds, "How long the share of a lost region is held.")
+    region_share_query: bool = _key(False, values.boolean, "The target query is the total of all regions.")
 
     busy_cpu_percentage: float | None = _key(
         None, _percentage, "An allocation above this CPU use, or with no reading, is not stopped yet."

@@ -123,6 +123,11 @@ def _conflicts(policy: Policy) -> Iterator[tuple[tuple[str, str], str]]:
         yield ("target_query", "target_query_value"), "set both or neither"
     if policy.overflow_job and not policy.overflow_group:
         yield ("overflow_job", "overflow_group"), "name the group too"
+    for needed in ("regions", "target_query") if policy.region_share_query else ():
+        if not getattr(policy, needed):
+            yield ("region_share_query", needed), "a shared query needs both"
+    if policy.regions and not policy.region_hold:
+        yield ("region_hold", "regions"), "a lost region's share would never be taken; write 1s or more"
 
 
 def _schedule_conflicts(policy: Policy) -> Iterator[Fault]:

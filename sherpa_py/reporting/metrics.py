@@ -33,6 +33,7 @@ _OF_GROUPS = {
     "reason": "1 for the reason of its last decision.",
     "stuck": "1 while it is in trouble.",
     "finding": "1 for each thing reported beside the decision.",
+    "peer": "1 for the state of each other region.",
     "last_evaluation_timestamp_seconds": "When it was last evaluated.",
     "policy_fault": "1 for each fault that makes its policy invalid.",
     "actions_total": "Its scalings under this leader.",
@@ -119,6 +120,8 @@ def _samples(report: Report) -> Iterator[Sample]:
     yield "last_evaluation_timestamp_seconds", {}, evaluation.time
     for finding in report.findings:
         yield "finding", {"kind": finding.kind}, 1
+    for peer in evaluation.state.peers:
+        yield "peer", {"peer": peer.region, "state": peer.state.value}, 1
     # Series that start at 0 let Prometheus see a group's first scaling as an increase.
     actions = {("out", "Completed"): 0, ("in", "Completed"): 0} | dict(report.actions)
     for (direction, status), number in actions.items():

@@ -13,6 +13,7 @@ from sherpa_py.policy.model import GroupKey, JobKey
 from sherpa_py.policy.resolver import Resolved
 from sherpa_py.reporting.history import points_each
 from sherpa_py.reporting.notifier import Notifier
+from sherpa_py.reporting.peers import news
 from sherpa_py.reporting.report import Report, Span, reported
 from sherpa_py.reporting.telemetry import Telemetry
 from sherpa_py.store.records import COMPLETED, FROM_AUTOSCALER, Event, Intent
@@ -23,6 +24,7 @@ log = structlog.get_logger()
 # In evaluation intervals: how long trouble must last to be an episode, and stay away to end it.
 EPISODE_BEGINS, EPISODE_ENDS = 3, 30
 EPISODE_FADES = 1.5  # one evaluation without it does not start the count again
+_NO_EPISODE = ("silent", "region_lost")  # a loss has a notification of its own
 _VARYING = re.compile(r"[0-9a-f]{8}\S*|\d+")
 
 
@@ -48,6 +50,9 @@ class Reporter:
         )
         if before:
             _log_what_is_new(report, before)
+        if before and evaluation.state.peers:
+            for peer in news(evaluation.state.peers, before.evaluation.state.peers):
+                self._notifier.send("region", peer.sentence, key, peer.state.value)
         if report.troubled or key in self._episodes:
             self._follow_episodes(report)
 
@@ -88,7 +93,7 @@ class Reporter:
 
     def _follow_episodes(self, report: Report) -> None:
         now, episodes = report.evaluation.time, self._episodes.pop(report.key, {})
-        troubles = {finding.kind: finding.sentence for finding in report.findings if finding.kind != "silent"}
+        troubles = {found.kind: found.sentence for found in report.findings if found.kind not in _NO_EPISODE}
         if report.reason in TROUBLE or (report.stuck and report.reason is Reason.DEPLOYING):
             troubles[report.reason.value] = report.summary
         for kind, text in troubles.items():

@@ -44,7 +44,7 @@ async def test_a_lease_that_lapses_after_the_intent_is_stored_stops_the_call(
 
     state = StallingState(store, namespace)
     gate, fleet = Gate(lease.leads, state, False, SteadyClock(time.time)), Fleet(calls, None, Inbox(), 1)
-    groups = Groups(fleet, Resolver([]), None, None, Overflow(fleet, None, {}, time.time), time.time)
+    groups = Groups(fleet, Resolver([]), None, None, Overflow(fleet, None, {}, time.time), None, time.time)
     target = groups.target(GroupKey(namespace, "shop", "web"), GroupRecord())
     await lease.elect()
 

@@ -60,7 +60,7 @@ class World:
             MemoryStore(),
         )
         self.notes, self.queries = Notes(), Queries()
-        self.engine = self._running = None
+        self.engine = self._running = self.regions = None
 
     def now(self):
         return self.epoch + asyncio.get_running_loop().time()
@@ -79,7 +79,7 @@ class World:
             None,
             self.notes,
         )
-        self.engine = assemble(EngineSettings(**settings), *services, Telemetry(), now)
+        self.engine = assemble(EngineSettings(**settings), *services, Telemetry(), now, regions=self.regions)
         self._running = asyncio.create_task(self.engine.run())
         await asyncio.sleep(0.5)
 

@@ -11,7 +11,9 @@ from msgspec.structs import replace
 from sherpa_py.decide.group.direction import downward, upward, why_still
 from sherpa_py.decide.group.graceful import descend, drainable, would_stop
 from sherpa_py.decide.group.observation import GroupObservation
+from sherpa_py.decide.group.peers import described
 from sherpa_py.decide.group.progress import blind_at_zero, since, take_stock
+from sherpa_py.decide.group.regions import own_parts, region_floor, take_note
 from sherpa_py.decide.limits import Bounds, Limit, Rank, bounds_of
 from sherpa_py.decide.model import (
     Constraints,
@@ -24,6 +26,7 @@ from sherpa_py.decide.model import (
 )
 from sherpa_py.decide.readings import Answer, Unknown
 from sherpa_py.decide.reasons import ACTIONS, Reason
+from sherpa_py.decide.regions import Counts
 from sherpa_py.decide.spec import Signal, Situation, Spec, Vote
 from sherpa_py.decide.votes import asks_for_more, blindness, cast_votes, lowest_count
 from sherpa_py.decide.wording import lasting
@@ -45,6 +48,8 @@ def decide(
     """What an enabled policy makes of a group now, and the state to pass in next time."""
     count, lowered_before = seen.count, state.stored.lowered_from
     at, state = take_stock(spec, seen, constraints, state, now)
+    if seen.federation or state.stored.regions:
+        readings, state = _among_regions(spec, seen, readings, state, now)
     votes, rules = cast_votes(spec, {**readings, **seen.census.readings, **seen.figures}, at, state.rules)
 
     blind = blindness(count, votes)
@@ -75,6 +80,20 @@ def decide(
     return decision, _noted(seen, at, votes, state) if decision.reason is Reason.SCALE_OUT else state
 
 
+def _among_regions(
+    spec: Spec, seen: GroupObservation, readings: Mapping[Signal, Answer], state: ControllerState, now: float
+) -> tuple[Mapping[Signal, Answer], ControllerState]:
+    """This region's part of the readings, and the state with what is known of its peers."""
+    if not (spec.regions and seen.federation):
+        return readings, replace(state, stored=replace(state.stored, regions=None), peers=())
+    placed = seen.count - (seen.shortage.unplaced if seen.shortage else 0)
+    own = Counts(seen.count, placed, running=placed)
+    ledger = take_note(spec.regions, seen.federation, own, state.stored.regions, now)
+    peers = described(spec, spec.regions, seen.federation, ledger)
+    state = replace(state, stored=replace(state.stored, regions=ledger), peers=peers)
+    return own_parts(readings, spec.regions, seen.federation, ledger), state
+
+
 def _needs(spec: Spec, seen: GroupObservation, stored: StoredState, blind: str | None) -> Iterator[Limit]:
     """`blind` says which signals have been unknown for long: `all`, `some` (at 0) or none."""
     if (seen.count or stored.parked) and not spec.can_wake and seen.overflow is None:
@@ -91,6 +110,8 @@ def _needs(spec: Spec, seen: GroupObservation, stored: StoredState, blind: str |
         yield Limit(
             Rank.NEED, "overflow from a group with unplaced allocations", stored.overflow_base + extra
         )
+    if spec.regions and seen.federation and stored.regions:
+        yield from region_floor(spec.regions, seen.federation.home, stored.regions)
 
 
 def _propose(

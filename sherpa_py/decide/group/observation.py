@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 
 from sherpa_py.decide.group.census import Census, LeftOut
+from sherpa_py.decide.group.peers import peer_details, peer_findings
 from sherpa_py.decide.model import Evaluation, Finding, Observation
 from sherpa_py.decide.readings import Unknown, Usage
 from sherpa_py.decide.reasons import Reason
+from sherpa_py.decide.regions import Federation
 from sherpa_py.decide.spec import Signal
 from sherpa_py.support.text import moment, plural, quoted, sentence
 
@@ -50,6 +52,7 @@ class GroupObservation(Observation, frozen=True, kw_only=True):
     overflow_problem: str | None = None  # why its own overflow can't work
     drained: frozenset[str] = frozenset()  # allocations that just said that they are idle
     rival: Rival | None = None
+    federation: Federation | None = None  # set when the policy names regions
 
     def usage(self) -> dict[str, float]:
         return {s.query: use.percent for s, use in self.census.readings.items() if isinstance(use, Usage)}
@@ -99,6 +102,8 @@ class GroupObservation(Observation, frozen=True, kw_only=True):
             )
         if self.overflow_problem:
             yield Finding("overflow", sentence(self.overflow_problem))
+        if self.federation:
+            yield from peer_findings(evaluation.state.peers)
 
     def details(self, evaluation: Evaluation) -> dict[str, list[str]]:
         census = self.census
@@ -110,7 +115,8 @@ class GroupObservation(Observation, frozen=True, kw_only=True):
             lines.append(f"{self.shortage.unplaced} can't be placed: {self.shortage.why}.")
         for name, since in evaluation.state.stored.waiting.items():
             lines.append(f"Allocation {name[:8]} has been due to stop since {moment(since)}.")
-        return {"Allocations": lines}
+        regions = {"Regions": list(peer_details(self.federation, evaluation))} if self.federation else {}
+        return {"Allocations": lines, **regions}
 
 
 def _left_out(left: LeftOut) -> str:

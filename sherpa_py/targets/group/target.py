@@ -28,6 +28,7 @@ from sherpa_py.targets.group.drain import Drainer, Drains
 from sherpa_py.targets.group.fleet import Fleet
 from sherpa_py.targets.group.jobs import JobView
 from sherpa_py.targets.group.overflow import Overflow
+from sherpa_py.targets.group.peers import Peers
 from sherpa_py.targets.group.rivals import Ours, Rivals
 from sherpa_py.targets.group.sampler import Sampler, Track
 
@@ -41,6 +42,7 @@ class Groups:
     sampler: Sampler
     drainer: Drainer
     overflow: Overflow
+    peers: Peers
     now: Clock
     ours: Ours = lambda key, event_id: True
 
@@ -76,7 +78,7 @@ class GroupTarget:
     def __init__(self, key: GroupKey, kind: Groups, drains: Drains) -> None:
         self.key, self._job, self._drains = key, key.job_key, drains
         self._fleet, self._resolver, self._sampler = kind.fleet, kind.resolver, kind.sampler
-        self._overflow, self._now = kind.overflow, kind.now
+        self._overflow, self._peers, self._now = kind.overflow, kind.peers, kind.now
         self._tracks: dict[str, Track] = {}
         self._samples: Mapping[str, Sample | Unknown] = {}
         self._silent_since: Mapping[str, float] = {}
@@ -97,6 +99,7 @@ class GroupTarget:
 
     async def collect(self, spec: Spec | None, stored: StoredState) -> None:
         self._overflow.update(self.key, spec)
+        self._peers.update(self.key, spec, self._fleet.job(self._job))
         allocations = self._fleet.allocations(self.key)
         self._samples = await self._sampler.sample(
             allocations if spec and spec.needs_stats else (), self._tracks
@@ -143,6 +146,7 @@ class GroupTarget:
             overflow=self._overflow.into(key, stored),
             overflow_problem=self._overflow.problem(key, locked=bool(shortage and deploying)),
             drained=self._drains.idle,
+            federation=self._peers.of(key, spec, view.job.region),
         )
 
     async def refresh(self) -> Revision | None:
