@@ -14,7 +14,12 @@ from markupsafe import Markup
 
 from sherpa_py.support.text import duration
 
-SHAPES = {"out": "M-5 4 0-5 5 4z", "in": "M-5-4 0 5 5-4z", "failed": "M-4-4 4 4M4-4-4 4"}
+SHAPES = {
+    "out": "M-5 4 0-5 5 4z",
+    "in": "M-5-4 0 5 5-4z",
+    "failed": "M-4-4 4 4M4-4-4 4",
+    "other": "M-5 0 0-5 5 0 0 5z",
+}
 MOST_TIMES = 7
 _DAY = 86400
 _TIME_STEPS = (1, 5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)

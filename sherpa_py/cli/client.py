@@ -13,6 +13,7 @@ from sherpa_py.support import endpoint
 
 CONNECT_TIMEOUT, REPLY_TIMEOUT = 5, 60
 REDIRECTS = 5
+NOMAD_TOKEN = "X-Nomad-Token"
 
 namespace_option = click.option("--namespace", help="The job's namespace; by default, the server's own.")
 group_option = click.option("--group-name", help="One task group of the job.")
@@ -45,11 +46,15 @@ def call(method: str, path: str, body: object = None, **query: object) -> Any:
     url = f"{base}{path}?{parameters}".removesuffix("?")
     withheld = ""
     for _ in range(REDIRECTS):
-        status, location, text = _send(method, url, headers, body, tls_files)
-        if status not in (307, 308) or not location:
+        status, said, text = _send(method, url, headers, body, tls_files)
+        # NOMAD_TOKEN is set for Nomad's sake, so each server must ask for it.
+        asked = status == 401 and said.get("WWW-Authenticate", "").startswith(NOMAD_TOKEN)
+        if asked and not withheld and (own := endpoint.variable(os.environ, "NOMAD_TOKEN").value):
+            status, said, text = _send(method, url, {**headers, NOMAD_TOKEN: _one_line(own)}, body, tls_files)
+        if status not in (307, 308) or not (location := said.get("Location")):
             break
         previous, url = url, urljoin(url, location)
-        if headers and previous.startswith("https") and not url.startswith("https"):
+        if previous.startswith("https") and not url.startswith("https"):
             headers, withheld = {}, " (the token was not sent, because the leader's address is not https)"
     else:
         raise Failure(f"{base} redirects in a loop; check each server's --cluster-advertise-addr")
@@ -61,9 +66,16 @@ def call(method: str, path: str, body: object = None, **query: object) -> Any:
         raise Failure(f"the reply from {base} is not a Sherpa server's") from None
 
 
+def _one_line(token: str) -> str:
+    """The library's own refusal would repeat the token."""
+    if not (token.isascii() and token.isprintable()):
+        raise Failure("NOMAD_TOKEN holds a character that no token has; copy it again")
+    return token
+
+
 def _send(
     method: str, url: str, headers: dict[str, str], body: object, tls_files: list[endpoint.Setting]
-) -> tuple[int, str | None, str]:
+) -> tuple[int, http.client.HTTPMessage, str]:
     parts = urlsplit(url)
     ca, cert, key = tls_files
     tls = endpoint.client_tls(url, ca, identity=(cert, key))
@@ -79,7 +91,7 @@ def _send(
         target = f"{parts.path}?{parts.query}".removesuffix("?")
         connection.request(method, target, data, {**headers, "Content-Type": "application/json"})
         response = connection.getresponse()
-        reply = response.status, response.getheader("Location"), response.read().decode(errors="replace")
+        reply = response.status, response.headers, response.read().decode(errors="replace")
         connection.close()
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise Failure(

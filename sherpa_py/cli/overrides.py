@@ -1,4 +1,4 @@
-"""`sherpa pause`, `sherpa pin` and `sherpa resume`."""
+"""`sherpa pause`, `sherpa pin`, and the commands that end them."""
 
 from typing import Any
 
@@ -55,17 +55,35 @@ def pin(job: str, group_name: str, namespace: str | None, **body: Any) -> None:
         raise click.UsageError(f"--min {low} is above --max {high}")
     reply = call("POST", route("pin", job, group_name), body, namespace=namespace)
     say(f"Pinned {job}:{group_name} {until(reply)}.")
+    if "Waits" in reply:
+        say(reply["Waits"])
 
 
-@click.command(cls=Command, examples=["sherpa resume shop", "sherpa resume --all"])
-@click.argument("job", required=False)
-@group_option
-@_all_option
-@namespace_option
-def resume(job: str | None, group_name: str | None, everything: bool, namespace: str | None) -> None:
-    """End the pauses and pins of a group, of a job and its groups, or of everything."""
-    scope = _scope(job, group_name, namespace, everything)
-    reply = call("POST", route("resume", job, group_name), namespace=namespace)
-    say(f"Resumed {scope}." if reply["Ended"] else f"There was no pause or pin to end for {scope}.")
-    if reply["StillPaused"]:
-        say("A wider pause still covers it; resume the whole job, or give --all.")
+def _ending(verb: str, kinds: str, meaning: str) -> click.Command:
+    @click.command(verb, cls=Command, help=meaning, examples=[f"sherpa {verb} shop", f"sherpa {verb} --all"])
+    @click.argument("job", required=False)
+    @group_option
+    @_all_option
+    @click.option("--reason", help="A note for the audit trail.")
+    @namespace_option
+    def command(job: str | None, group_name: str | None, everything: bool, **query: str | None) -> None:
+        scope = _scope(job, group_name, query["namespace"], everything)
+        reply = call("POST", route(verb, job, group_name), None, **query)
+        done = f"{verb.capitalize()}{'ned' if verb == 'unpin' else 'd'} {scope}."
+        say(done if reply["Ended"] else f"There was no {kinds} to end for {scope}.")
+        # On standard error, so that what `resume` prints for scripts stays as it was.
+        for held in reply.get("Overrides", ()):
+            label = ":".join(filter(None, (held["Job"], held["Group"])))
+            covered = f"{label} in {held['Namespace']}" if label else "every job"
+            say(f"Ended the {held['Kind']} of {covered}, set {until(held['Override'])}.", err=True)
+        if reply["StillPaused"] and verb != "unpin":
+            say(f"A wider pause still covers it; {verb} the whole job, or give --all.")
+
+    return command
+
+
+resume = _ending(
+    "resume", "pause or pin", "End the pauses and pins of a group, of a job and its groups, or of everything."
+)
+unpause = _ending("unpause", "pause", "End pauses, and leave pins as they are.")
+unpin = _ending("unpin", "pin", "End pins, and leave pauses as they are.")

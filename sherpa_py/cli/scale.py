@@ -38,11 +38,22 @@ def _add_command(direction: str) -> None:
     @click.argument("job")
     @click.option("--group-name", required=True, help="The task group to scale.")
     @click.option("--count", type=COUNT, help="By how many; by default, the policy's step.")
-    @click.option("--meta", type=Typed("k=v:k2=v2", _pairs), help="Notes to keep with the event.")
+    @click.option(
+        "--meta",
+        type=Typed("k=v:k2=v2", _pairs),
+        multiple=True,
+        help="Notes to keep with the event. It can repeat.",
+    )
     @namespace_option
     def command(job: str, group_name: str, count: int | None, meta: Any, namespace: str | None) -> None:
         path = route("scale", direction, job, group_name)
-        reply = call("POST", path, {"Meta": meta or {}}, count=count, namespace=namespace)
+        reply = call(
+            "POST",
+            path,
+            {"Meta": {k: v for pairs in meta for k, v in pairs.items()}},
+            count=count,
+            namespace=namespace,
+        )
         print_pairs([("ID", reply["ID"]), ("EvalID", reply["EvaluationID"])])
 
 
@@ -55,7 +66,7 @@ _add_command("out")
 @click.option(
     "--latest", type=BOOLEAN, is_flag=False, flag_value="true", help="List each group's latest event alone."
 )
-@namespace_option
+@click.option("--namespace", help="One namespace, or * for all; by default, the server's own.")
 @format_option
 def status(event_id: str | None, latest: bool | None, namespace: str | None, form: str) -> None:
     """List scaling events, newest first, or show one."""
@@ -66,10 +77,14 @@ def status(event_id: str | None, latest: bool | None, namespace: str | None, for
     elif event_id:
         _print_event(reply)
     else:
-        events = [pair for groups in reply.values() for pair in groups.items()]
-        events.sort(key=lambda pair: -pair[1]["Time"])
-        rows = ((event["ID"], label, event["Status"], _time(event)) for label, event in events)
-        print_columns([("ID", "Job:Group", "Status", "Time"), *rows])
+        found = reply if namespace == "*" else {"": reply}
+        events: list[Any] = [
+            (name, *pair) for name in found for groups in found[name].values() for pair in groups.items()
+        ]
+        events.sort(key=lambda entry: -entry[2]["Time"])
+        rows = [(name, event["ID"], label, event["Status"], _time(event)) for name, label, event in events]
+        titles = ("Namespace", "ID", "Job:Group", "Status", "Time")
+        print_columns(row if namespace == "*" else row[1:] for row in [titles, *rows])
 
 
 def _print_event(groups: dict[str, Any]) -> None:
@@ -83,6 +98,8 @@ def _print_event(groups: dict[str, Any]) -> None:
         meta = ",".join(f"{name}={value}" for name, value in sorted((event["Meta"] or {}).items()))
         rows.append((label, event["Details"]["Count"], event["Details"]["Direction"], meta))
     print_columns(rows)
+    if "To" in first:  # apart from what scripts read
+        say(f"The change was from a count of {first['From']} to {first['To']}.", err=True)
 
 
 def _time(event: dict[str, Any]) -> str:

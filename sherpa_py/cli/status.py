@@ -65,7 +65,12 @@ def _lines(reply: dict[str, Any]) -> list[tuple[str, str]]:
     rows += map(_row, groups)
     several = len({group["Namespace"] for group in groups}) > 1
     colours = ["", *("red" if group["Trouble"] else "" for group in groups)]
-    return [*lines, *zip(columns(row if several else row[1:] for row in rows), colours, strict=True)]
+    hint = (
+        [("`sherpa explain JOB` says what to do about trouble.", "")]
+        if "red" in colours and sys.stdout.isatty()
+        else []
+    )
+    return [*lines, *zip(columns(row if several else row[1:] for row in rows), colours, strict=True), *hint]
 
 
 def _row(group: dict[str, Any]) -> Any:

@@ -1,16 +1,25 @@
 """What operators and webhooks may ask of the leader."""
 
-from sherpa_py.control.actuator import Step
+import contextlib
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from sherpa_py.control import audit
+from sherpa_py.control.actuator import CallFailedError, Step
+from sherpa_py.control.audit import Actor
 from sherpa_py.control.term import Term
 from sherpa_py.decide.limits import Override, bounds_of
 from sherpa_py.decide.model import Observation, StoredState
 from sherpa_py.decide.readings import Unknown
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.decide.spec import Spec
-from sherpa_py.policy.model import EVERYTHING, GroupKey, JobKey, Parsed
-from sherpa_py.store.records import COMPLETED, FROM_API, Event, group_of
-from sherpa_py.store.tables import Edit
-from sherpa_py.support.text import did_you_mean, quoted
+from sherpa_py.policy.model import EVERYTHING, POOLS, GroupKey, JobKey, Parsed
+from sherpa_py.store.backend import StoreError
+from sherpa_py.store.records import COMPLETED, FROM_API, AuditEntry, Event, group_of
+from sherpa_py.store.tables import Edit, Table
+from sherpa_py.support.text import did_you_mean, moment, quoted
 from sherpa_py.support.values import MAX_COUNT
 from sherpa_py.targets.base import BlockedError, Revision, Target
 from sherpa_py.targets.group.fleet import JOB_MAX_COUNT
@@ -24,13 +33,35 @@ class RefusedError(Exception):
         self.status = status
 
 
+Kind = Literal["pause", "pin"]
+BOTH: tuple[Kind, ...] = ("pause", "pin")
+NOBODY = Actor()
+
+
+class Held(Struct, frozen=True):
+    """A pause or a pin, with what it covers. An empty name stands for all."""
+
+    Kind: Kind
+    Namespace: str
+    Job: str
+    Group: str
+    Override: Override
+
+    @property
+    def key(self) -> GroupKey:
+        return GroupKey(self.Namespace, self.Job, self.Group)
+
+
 _DEPLOYING = "scale forbidden, job group currently deploying"
 _NO_POLICY = Spec(min_count=0, max_count=MAX_COUNT, request_step_out=0, request_step_in=0)
 
 
-async def scale(term: Term, key: GroupKey, direction: str, by: int, meta: dict[str, str]) -> Event:
+async def scale(
+    term: Term, key: GroupKey, direction: str, by: int, meta: dict[str, str], actor: Actor = NOBODY
+) -> Event:
     """`by` is 0 for the policy's step."""
     target, before, count = term.target(key), term.state.latest.get(key), 0
+    _check_not_a_pool(key.job_key)
 
     async def plan() -> Step:
         nonlocal count
@@ -42,13 +73,29 @@ async def scale(term: Term, key: GroupKey, direction: str, by: int, meta: dict[s
             raise RefusedError(409, "job group was scaled while this request waited")
         return Step(count, FROM_API, f"Sherpa: scaling {direction} on request", meta)
 
+    async def record(detail: str) -> None:
+        entry = actor.entry(term.now(), audit.SCALE, key, detail, meta.get("reason", ""))
+        audit.write_to_log([entry])
+        with contextlib.suppress(StoreError):  # the call has been made, and the log has it
+            await term.state.write(*audit.edits(term.state, [entry]))
+
     try:
         event = await term.actuator.scale(target, plan)
     except BlockedError as error:
+        if isinstance(error, CallFailedError):
+            await record(f"{direction} to {count}, which ended as {error.reason}")
         raise _refused(error, count) from None
     if not event:
         raise RefusedError(404, "job not found")
+    await record(f"{direction} from {event.From} to {event.To}, event {event.ID}")
     return event
+
+
+def _check_not_a_pool(job: JobKey) -> None:
+    if job.namespace == POOLS:
+        raise RefusedError(
+            409, "a node pool takes its policy from a file, and no scale requests; pin it instead"
+        )
 
 
 def _judge(term: Term, target: Target, seen: Observation | None, direction: str, by: int) -> int:
@@ -97,47 +144,69 @@ def _refused(error: BlockedError, count: int) -> RefusedError:
     return RefusedError(status, text)
 
 
-async def write_policies(term: Term, job: JobKey, policies: dict[str, Parsed]) -> None:
+async def write_policies(term: Term, job: JobKey, policies: dict[str, Parsed], actor: Actor = NOBODY) -> None:
+    _check_not_a_pool(job)
+    table, edits, entries = term.state.policies, [], []
+    for name, parsed in policies.items():
+        key = job.group(name)
+        change = audit.policy_change(term.target(key).policy().parsed.document, parsed.document)
+        edits.append(table.put(key, parsed))
+        entries.append(actor.entry(term.now(), "write-policy", key, change))
+    await _change(term, job, edits, entries)
+
+
+async def delete_policies(term: Term, job: JobKey, group: str | None, actor: Actor = NOBODY) -> None:
     table = term.state.policies
-    await _change(term, job, [table.put(job.group(name), parsed) for name, parsed in policies.items()])
+    keys = [group_of(name) for name in table if name[:2] == job and group in (None, name[2])]
+    entries = [actor.entry(term.now(), "delete-policy", key, "") for key in keys]
+    await _change(term, job, list(map(table.drop, keys)), entries)
 
 
-async def delete_policies(term: Term, job: JobKey, group: str | None) -> None:
-    table = term.state.policies
-    await _change(
-        term, job, [table.drop(name) for name in table if name[:2] == job and group in (None, name[2])]
-    )
-
-
-async def set_override(term: Term, scope: GroupKey, override: Override) -> None:
+async def set_override(term: Term, scope: GroupKey, override: Override, actor: Actor = NOBODY) -> None:
     """A pause of any scope, or with a min or max, a pin of one group."""
-    state, pins = term.state, override.min is not None or override.max is not None
+    kind: Kind = "pause" if override.min is None and override.max is None else "pin"
     if scope != EVERYTHING:
         known_groups(term, scope.job_key, scope.group or None)
-    if pins and not ((spec := term.target(scope).policy().parsed.spec) and spec.enabled):
+    if kind == "pin" and not ((spec := term.target(scope).policy().parsed.spec) and spec.enabled):
         raise RefusedError(409, "a pin needs a valid, enabled policy, and this group has none")
-    await _change(term, scope.job_key, [(state.pins if pins else state.pauses).put(scope, override)])
+    entry = actor.entry(term.now(), kind, scope, _terms(override), override.reason)
+    await _change(term, scope.job_key, [_table(term, kind).put(scope, override)], [entry])
 
 
-async def resume(term: Term, scope: GroupKey) -> int:
-    """Ends the pauses and pins within the scope, and returns how many there were."""
-    state, now = term.state, term.now()
+def in_force(term: Term, scope: GroupKey, kinds: Sequence[Kind] = BOTH) -> list[Held]:
+    """The pauses and pins within the scope."""
     within = tuple(filter(None, scope))
-    edits = [
-        table.drop(name)
-        for table in (state.pauses, state.pins)
-        for name, override in table.items()
-        if name[: len(within)] == within and override.lasts(now)
+    return [
+        Held(kind, *group_of(name), override)
+        for kind in kinds
+        for name, override in sorted(_table(term, kind).items())
+        if name[: len(within)] == within and override.lasts(term.now())
     ]
-    if not edits and scope != EVERYTHING:
+
+
+async def resume(term: Term, scope: GroupKey, kinds: Sequence[Kind] = BOTH, actor: Actor = NOBODY) -> int:
+    """Ends those in force, and returns how many there were."""
+    ended = in_force(term, scope, kinds)
+    if not ended and scope != EVERYTHING:
         known_groups(term, scope.job_key, scope.group or None)
-    await _change(term, scope.job_key, edits)
-    return len(edits)
+    entries = [actor.entry(term.now(), f"un{h.Kind}", h.key, f"it was {_terms(h.Override)}") for h in ended]
+    await _change(term, scope.job_key, [_table(term, h.Kind).drop(h.key) for h in ended], entries)
+    return len(ended)
 
 
-async def _change(term: Term, job: JobKey, edits: list[Edit]) -> None:
+def _table(term: Term, kind: Kind) -> Table[Override]:
+    return term.state.pauses if kind == "pause" else term.state.pins
+
+
+def _terms(override: Override) -> str:
+    bounds = [f"{name} {at}" for name, at in (("min", override.min), ("max", override.max)) if at is not None]
+    return ", ".join([*bounds, f"until {moment(override.until)}" if override.until else "with no end"])
+
+
+async def _change(term: Term, job: JobKey, edits: list[Edit], entries: list[AuditEntry]) -> None:
     try:
-        await term.state.write(*edits)
+        await term.state.write(*edits, *audit.edits(term.state, entries))
+        audit.write_to_log(entries)
     finally:
         term.reconsider(job if job.job else None, [group_of(e.name) for e in edits if e.name[2] and job.job])
 
@@ -149,10 +218,7 @@ def known_groups(term: Term, job: JobKey, group: str | None) -> list[str]:
         cause = unread.cause or "try again in a moment"
         raise RefusedError(503, f"Nomad's jobs have not been read yet: {cause}")
     if not names:
-        jobs = term.keys(None)
-        hint = did_you_mean(job.job, (key.job for key in jobs if key.namespace == job.namespace))
-        if elsewhere := sorted(key.namespace for key in jobs if key.job == job.job):
-            hint = f"; there is one in the namespace {quoted(elsewhere[0])}"
+        hint = did_you_mean(job.job, (key.job for key in term.keys(None) if key.namespace == job.namespace))
         raise RefusedError(404, f"there is no job {quoted(job.job)}{hint}")
     if group is not None and group not in names:
         hint = did_you_mean(group, names, 0)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 
 from msgspec import Struct
-from prometheus_client import CollectorRegistry
 from prometheus_client.metrics_core import Metric
+from prometheus_client.registry import Collector
 
 from sherpa_py.reporting.report import Report
 from sherpa_py.reporting.telemetry import Telemetry
@@ -62,7 +62,19 @@ class EngineCollector:
             yield from _groups(vitals.reports)
 
 
-def exposition(registry: CollectorRegistry) -> bytes:
+class Within(Collector):
+    """A registry without the series of other namespaces' groups."""
+
+    def __init__(self, registry: Collector, namespaces: frozenset[str]) -> None:
+        self._registry, self._shown = registry, {None, *namespaces}
+
+    def collect(self) -> Iterator[Metric]:
+        for family in self._registry.collect():
+            family.samples = [s for s in family.samples if s.labels.get("namespace") in self._shown]
+            yield family
+
+
+def exposition(registry: Collector) -> bytes:
     """Prometheus's text format. The library's writer checks every label of every sample anew, which at
     thousands of groups takes most of a second.
     """

@@ -13,6 +13,9 @@ from sherpa_py.policy.resolver import Resolved
 from sherpa_py.reporting.history import History
 
 LONG_DEPLOYMENT = 600
+_IGNORED_KEY = Finding(
+    "ignored_key", "A key in the policy has no effect, so the group may not scale as meant."
+)
 
 
 class Span(Struct, frozen=True):
@@ -77,6 +80,8 @@ def reported(
 ) -> Report:
     now, reason, seen = evaluation.time, evaluation.decision.reason, evaluation.observation
     findings, usage = (tuple(seen.findings(evaluation)), seen.usage()) if seen else ((), {})
+    if policy.parsed.ignored:
+        findings += (_IGNORED_KEY,)
     said = (key, evaluation, policy, pause, pin, summary(evaluation), findings, usage)
     if not before:
         return Report(*said, now, History(now))

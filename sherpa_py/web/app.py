@@ -1,14 +1,19 @@
 """Puts the routes together behind access control and one way of reporting errors."""
 
+from collections.abc import AsyncIterator
+
 import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from sherpa_py.control.commands import RefusedError
 from sherpa_py.control.leadership import Engine
+from sherpa_py.nomad.model import NomadError
+from sherpa_py.nomad.rights import NomadRights
 from sherpa_py.store.backend import StoreError
 from sherpa_py.web import openapi, operating, policies, scaling, system
-from sherpa_py.web.access import check_access
+from sherpa_py.web.access import CALLERS, admit
+from sherpa_py.web.callers import Answers, Callers
 from sherpa_py.web.context import ENGINE, LARGEST_BODY, NOT_FOUND, SETTINGS, ReplyError, WebSettings
 from sherpa_py.web.ui import pages
 
@@ -18,6 +23,9 @@ log = structlog.get_logger()
 def build_app(engine: Engine, settings: WebSettings) -> web.Application:
     app = web.Application(middlewares=[_guard], client_max_size=LARGEST_BODY + 1)
     app[ENGINE], app[SETTINGS] = engine, settings
+    app[operating.SCALINGS] = Answers(operating.SCALINGS_LAST)
+    if settings.nomad_acls:
+        app.cleanup_ctx.append(_asking_nomad)
     for module in (system, policies, scaling, operating, openapi):
         app.add_routes(module.routes)
     if settings.ui:
@@ -25,6 +33,13 @@ def build_app(engine: Engine, settings: WebSettings) -> web.Application:
     if settings.debug:
         app.router.add_get("/debug/pprof{profile:(/.*)?}", system.stacks)
     return app
+
+
+async def _asking_nomad(app: web.Application) -> AsyncIterator[None]:
+    nomad = NomadRights(app[ENGINE].fleet.nomad.settings)
+    app[CALLERS] = Callers(nomad)
+    yield
+    await nomad.close()
 
 
 @web.middleware
@@ -36,12 +51,13 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 async def _answer(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
-        check_access(request)
+        await admit(request)
         return await handler(request)
-    except ReplyError as error:
-        return error.response()
     except RefusedError as error:
-        return ReplyError(error.status, str(error)).response()
+        headers = error.headers if isinstance(error, ReplyError) else None
+        return ReplyError(error.status, await operating.with_hint(request, error), headers).response()
+    except NomadError as error:
+        return ReplyError(503, f"Nomad can't vouch for the token: {error}").response()
     except StoreError as error:
         return ReplyError(503, f"the change can't be stored: {error}").response()
     except web.HTTPNotFound:

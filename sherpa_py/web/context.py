@@ -11,7 +11,7 @@ from aiohttp import web
 from sherpa_py.control.commands import RefusedError
 from sherpa_py.control.leadership import Engine
 from sherpa_py.control.term import Term
-from sherpa_py.policy.model import EVERYTHING, GroupKey, JobKey
+from sherpa_py.policy.model import EVERYTHING, POOLS, GroupKey, JobKey
 from sherpa_py.support import values
 from sherpa_py.support.renewal import Secret
 from sherpa_py.support.text import printable, quoted
@@ -33,10 +33,12 @@ class WebSettings:
     protect_reads: bool = False
     ui: bool = False
     debug: bool = False
+    nomad_acls: bool = False
 
 
 ENGINE = web.AppKey("engine", Engine)
 SETTINGS = web.AppKey("settings", WebSettings)
+_JOB = web.RequestKey("job", JobKey)
 
 
 class ReplyError(RefusedError):
@@ -75,11 +77,16 @@ def namespace(request: web.Request) -> str:
     name = checked_name(request.query.get("namespace") or settings.home, "namespace")
     if name == "*":
         raise ReplyError(400, "this route takes one namespace, not *")
-    if not settings.watches(name):
+    if name != POOLS and not settings.watches(name):
         raise ReplyError(
             400, f"this server watches the namespace {quoted(settings.namespace)}, not {quoted(name)}"
         )
     return name
+
+
+def one_or_all(request: web.Request, by_default: str = "") -> str | None:
+    """The namespace of a list, or None for `*`."""
+    return None if (request.query.get("namespace") or by_default) == "*" else namespace(request)
 
 
 def checked_name(name: str, what: str) -> str:
@@ -89,8 +96,14 @@ def checked_name(name: str, what: str) -> str:
     return name
 
 
-def job_key(request: web.Request) -> JobKey:
-    return JobKey(namespace(request), checked_name(request.match_info["job"], "job ID"))
+def job_key(request: web.Request, name: str | None = None) -> JobKey:
+    """With no namespace given, a name that no job has may be a pool's. It is settled once for a request."""
+    if _JOB not in request:
+        key = JobKey(namespace(request), checked_name(name or request.match_info.get("job", ""), "job ID"))
+        pool, term = JobKey(POOLS, key.job), request.app[ENGINE].term
+        is_pool = term and not request.query.get("namespace") and not term.keys(key) and term.keys(pool)
+        request[_JOB] = pool if is_pool else key
+    return request[_JOB]
 
 
 def group_name(request: web.Request) -> str | None:

@@ -13,7 +13,7 @@ from sherpa_py.decide.limits import Override
 from sherpa_py.policy.keys import KEYS
 from sherpa_py.store.records import Event
 from sherpa_py.web.context import json_reply
-from sherpa_py.web.operating import Explanations, FleetStatus, Resumed
+from sherpa_py.web.operating import Audit, Explanations, FleetStatus, Pinned, Resumed
 from sherpa_py.web.scaling import Scaled
 from sherpa_py.web.system import Info, Leader
 
@@ -29,6 +29,12 @@ async def serve(request: web.Request) -> web.Response:
 def _optional(name: str, /, **fields: Any) -> Any:
     """Bodies are read by hand, as people type them, so their types are only described."""
     return defstruct(name, [(field, kind, UNSET) for field, kind in fields.items()])
+
+
+def _map_of(kind: str, depth: int) -> dict[str, Any]:
+    if not depth:
+        return {"$ref": f"#/components/schemas/{kind}"}
+    return {"type": "object", "additionalProperties": _map_of(kind, depth - 1)}
 
 
 def _operations() -> dict[str, tuple[str, int, Any, Any, dict[str, Any]]]:
@@ -50,6 +56,12 @@ def _operations() -> dict[str, tuple[str, int, Any, Any, dict[str, Any]]]:
     scale = ("Scale a group", 201, Scaled, _optional("Scaling", Meta=dict[str, str]), {"count": Count, **ns})
     pause = ("Pause scaling", 201, Override, _optional("Pause", For=float | str, Reason=str), ns)
     pin = _optional("Pin", Min=Count, Max=Count, For=float | str, Reason=str)
+    why = {"reason": str, **ns}
+    # With the namespace `*`, a list has one more level. JSON Schema can say so, and msgspec can't.
+    all_policies, all_events = (
+        Annotated[dict, Meta(extra_json_schema={"anyOf": [_map_of(kind, depth) for depth in (2, 3)]})]
+        for kind in ("Policy", "Event")
+    )
     scopes = ("", "/{job}", "/{job}/{group}")
     return {
         "get /v1/openapi.json": ("This description", 200, dict, None, {}),
@@ -57,15 +69,15 @@ def _operations() -> dict[str, tuple[str, int, Any, Any, dict[str, Any]]]:
         "get /v1/system/info": ("How the server is set up", 200, Info, None, {}),
         "get /v1/system/leader": ("Who leads", 200, Leader, None, {}),
         "get /v1/system/metrics": ("Metrics", 200, dict, None, {"format": Literal["prometheus"]}),
-        "get /v1/policies": ("Valid policies by job and group", 200, of[str, policies], None, ns),
+        "get /v1/policies": ("Valid policies by job and group", 200, all_policies, None, ns),
         "get /v1/policy/{job}": ("A job's policies by group", 200, policies, None, ns),
-        "post /v1/policy/{job}": ("Write the named groups' policies", 201, None, policies, ns),
-        "delete /v1/policy/{job}": ("Delete a job's API policies", 204, None, None, ns),
+        "post /v1/policy/{job}": ("Write the named groups' policies", 201, None, policies, why),
+        "delete /v1/policy/{job}": ("Delete a job's API policies", 204, None, None, why),
         "get /v1/policy/{job}/{group}": ("A group's policy", 200, policy, None, ns),
-        "post /v1/policy/{job}/{group}": ("Write a group's policy", 201, None, policy, ns),
-        "delete /v1/policy/{job}/{group}": ("Delete a group's API policy", 204, None, None, ns),
+        "post /v1/policy/{job}/{group}": ("Write a group's policy", 201, None, policy, why),
+        "delete /v1/policy/{job}/{group}": ("Delete a group's API policy", 204, None, None, why),
         **{f"{method} /v1/scale/{{direction}}/{{job}}/{{group}}": scale for method in ("post", "put")},
-        "get /v1/scale/status": ("Events, or the latest", 200, of[str, events], None, {"latest": bool, **ns}),
+        "get /v1/scale/status": ("Events, or the latest", 200, all_events, None, {"latest": bool, **ns}),
         "get /v1/scale/status/{id}": ("One event, by job:group", 200, events, None, {}),
         "get /v1/status": ("Every group, trouble first", 200, FleetStatus, None, ns),
         **{
@@ -73,8 +85,13 @@ def _operations() -> dict[str, tuple[str, int, Any, Any, dict[str, Any]]]:
             for s in scopes[1:]
         },
         **{f"post /v1/pause{scope}": pause for scope in scopes},
-        **{f"post /v1/resume{scope}": ("End pauses and pins", 200, Resumed, None, ns) for scope in scopes},
-        "post /v1/pin/{job}/{group}": ("Pin a group's bounds", 201, Override, pin, ns),
+        **{
+            f"post /v1/{verb}{scope}": (f"End {what}", 200, Resumed, None, why)
+            for verb, what in (("resume", "pauses and pins"), ("unpause", "pauses"), ("unpin", "pins"))
+            for scope in scopes
+        },
+        "post /v1/pin/{job}/{group}": ("Pin a group's bounds", 201, Pinned, pin, ns),
+        "get /v1/audit": ("Who changed what, newest first", 200, Audit, None, {"job": str, **ns}),
     }
 
 
@@ -111,9 +128,12 @@ def description() -> dict[str, Any]:
         "openapi": "3.1.0",
         "info": {"title": "Sherpa", "version": __version__},
         "paths": paths,
-        "security": [{}, {"token": []}],
+        "security": [{}, {"token": []}, {"nomad": []}],
         "components": {
             "schemas": components,
-            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+            "securitySchemes": {
+                "token": {"type": "http", "scheme": "bearer"},
+                "nomad": {"type": "apiKey", "in": "header", "name": "X-Nomad-Token"},
+            },
         },
     }

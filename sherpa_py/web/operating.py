@@ -1,25 +1,40 @@
-"""Status and explanations, pauses and pins."""
+"""Status and explanations, pauses and pins, and the audit trail."""
 
 import asyncio
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any
 
 from aiohttp import web
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import asdict, replace
 
 from sherpa_py.control import commands
 from sherpa_py.control.term import Term
+from sherpa_py.decide.group.observation import Scaling
 from sherpa_py.decide.limits import Override
+from sherpa_py.nomad.model import NomadError
 from sherpa_py.policy.model import GroupKey
 from sherpa_py.reporting import status
-from sherpa_py.store.records import group_of
+from sherpa_py.reporting.report import Overview
+from sherpa_py.store.records import AuditEntry, Event
 from sherpa_py.support import values
-from sherpa_py.support.text import did_you_mean, quoted
-from sherpa_py.web import context
-from sherpa_py.web.context import GROUP, JOB, ReplyError, json_reply
+from sherpa_py.support.text import did_you_mean, plural, quoted, sentence
+from sherpa_py.web import context, rights
+from sherpa_py.web.access import actor
+from sherpa_py.web.callers import Answers
+from sherpa_py.web.context import ENGINE, GROUP, JOB, ReplyError, json_reply
 
 routes = web.RouteTableDef()
 LONGEST_REASON = 500
+SCALINGS = web.AppKey("scalings", Answers)
+SCALINGS_LAST, SCALINGS_WAIT = 30, 2
+ENDINGS: dict[str, tuple[commands.Kind, ...]] = {
+    "resume": commands.BOTH,
+    "unpause": ("pause",),
+    "unpin": ("pin",),
+}
 
 
 class FleetStatus(Struct):
@@ -35,21 +50,83 @@ class Explanations(Struct):
 class Resumed(Struct):
     Ended: int
     StillPaused: bool
+    Overrides: list[commands.Held]  # those that were ended
 
 
-def explanation(term: Term, key: GroupKey) -> status.Explained:
-    events = [event for name, event in term.state.events.items() if group_of(name) == key]
-    events = events or list(filter(None, [term.state.latest.get(key)]))
-    return status.explanation(term.report(key), sorted(events, key=lambda event: -event.Time))
+class Pinned(Override, frozen=True):
+    waits: str | UnsetType = UNSET  # why the count does not move at once
+
+
+class Audit(Struct):
+    Entries: list[AuditEntry]
+
+
+def events_of(term: Term, key: GroupKey) -> list[Event]:
+    """Newest first."""
+    return sorted(
+        (event for name, event in term.state.events.items() if name[:3] == key), key=lambda e: -e.Time
+    )
+
+
+def explanation(term: Term, key: GroupKey, others: Sequence[status.Foreign] | None = ()) -> status.Explained:
+    events = events_of(term, key) or list(filter(None, [term.state.latest.get(key)]))
+    return status.explanation(term.report(key), events, others, term.now() + term.now.jump)
+
+
+async def scaled_by_others(request: web.Request, key: GroupKey) -> list[status.Foreign] | None:
+    """None if Nomad doesn't say in time. The fleet is not told, since a page must not sway a decision."""
+    fleet = request.app[ENGINE].fleet
+    if not (view := fleet.jobs.get(key.job_key)):
+        return []
+    scalings: dict[str, list[Scaling]] | None = view.scalings
+    if scalings is None and not fleet.failure:
+        question = (key.job_key, view.job.modify_index)
+        with contextlib.suppress(NomadError, TimeoutError):
+            async with asyncio.timeout(SCALINGS_WAIT):
+                scalings = await request.app[SCALINGS].to(question, lambda: fleet.nomad.scalings(key.job_key))
+    if scalings is None:
+        return None
+    others = (scaling for scaling in scalings.get(key.group, ()) if not scaling.event_id)
+    return [status.Foreign(s.time, s.previous, s.count, s.message) for s in others]
+
+
+def seen_overview(request: web.Request, term: Term, sight: rights.Sight) -> Overview:
+    overview = term.overview()
+    if sight.everything:
+        return overview
+    # Any other problem may name any job.
+    shown = [sentence(failure) for failure in [request.app[ENGINE].fleet.failure] if failure]
+    if hidden := sum(problem not in shown for problem in overview.problems):
+        shown.append(
+            f"The server has {plural(hidden, 'problem')} that only a token which reads everything sees."
+        )
+    reports = tuple(report for report in overview.reports if sight.covers(report.key.namespace))
+    return replace(overview, reports=reports, problems=tuple(shown))
+
+
+async def with_hint(request: web.Request, error: commands.RefusedError) -> str:
+    """A refusal's text, with the namespace in which the caller may have meant the job."""
+    term, name = request.app[ENGINE].term, request.match_info.get("job") or request.query.get("job")
+    if term and name and error.status in (403, 404):
+        with contextlib.suppress(NomadError, ReplyError):
+            asked, sight = context.namespace(request), await rights.sight(request)
+            found = sorted(
+                {k.namespace for k in term.keys(None) if k.job == name and sight.covers(k.namespace)}
+            )
+            if found and asked not in found:
+                text = str(error).partition("; did you mean")[0]
+                what = "one" if text.startswith("there is no job") else f"a job {quoted(name)}"
+                return f"{text}; there is {what} in the namespace {quoted(found[0])}"
+    return str(error)
 
 
 @routes.get("/v1/status")
 async def fleet_status(request: web.Request) -> web.Response:
-    term = await context.leading(request)
-    namespace = None if request.query.get("namespace", "") in ("", "*") else context.namespace(request)
-    overview, rows = term.overview(), []
+    term, rows = await context.leading(request), []
+    listed = await rights.listed(request, context.one_or_all(request, "*"))
+    overview = seen_overview(request, term, await rights.sight(request))
     for number, report in enumerate(sorted(overview.reports, key=status.trouble_first), 1):
-        if namespace in (None, report.key.namespace):
+        if listed.covers(report.key.namespace):
             rows.append(status.row(report))
         if not number % 100:
             await asyncio.sleep(0)  # thousands of rows must not hold up a health check
@@ -60,8 +137,26 @@ async def fleet_status(request: web.Request) -> web.Response:
 @routes.get(f"/v1/explain{GROUP}")
 async def explain(request: web.Request) -> web.Response:
     term, job = await context.leading(request), context.job_key(request)
-    names = commands.known_groups(term, job, context.group_name(request))
-    return json_reply(Explanations([explanation(term, job.group(name)) for name in names]))
+    keys = list(map(job.group, commands.known_groups(term, job, context.group_name(request))))
+    others = await asyncio.gather(*(scaled_by_others(request, key) for key in keys))
+    return json_reply(Explanations([explanation(term, *pair) for pair in zip(keys, others, strict=True)]))
+
+
+@routes.get("/v1/audit")
+async def audit(request: web.Request) -> web.Response:
+    """A pause of everything concerns every job, so whoever reads any sees it."""
+    term, job = await context.leading(request), request.query.get("job")
+    sight = await rights.listed(request, context.one_or_all(request, "*"))
+    entries = [
+        entry
+        for entry in term.state.audit.values()
+        if (
+            sight.covers(entry.Namespace) and job in (None, entry.Job)
+            if entry.Job
+            else sight != rights.Sight()
+        )
+    ]
+    return json_reply(Audit(sorted(entries, key=lambda entry: -entry.Time)))
 
 
 async def _override(request: web.Request, now: float, known: tuple[str, ...]) -> Override:
@@ -81,7 +176,7 @@ async def _override(request: web.Request, now: float, known: tuple[str, ...]) ->
         raise ReplyError(400, f"Reason is over {LONGEST_REASON} characters")
     if low is not None and high is not None and low > high:
         raise ReplyError(400, f"Min {low} is above Max {high}")
-    return Override(now, lasts and now + lasts, reason, low, high)
+    return Override(now, lasts and now + lasts, actor(request).hide(reason), low, high)
 
 
 @routes.post("/v1/pause")
@@ -90,7 +185,7 @@ async def _override(request: web.Request, now: float, known: tuple[str, ...]) ->
 async def pause(request: web.Request) -> web.Response:
     term = await context.leading(request)
     override = await _override(request, term.now(), ("For", "Reason"))
-    await commands.set_override(term, context.group_key(request), override)
+    await commands.set_override(term, context.group_key(request), override, actor(request))
     return json_reply(override, 201)
 
 
@@ -100,14 +195,21 @@ async def pin(request: web.Request) -> web.Response:
     override = await _override(request, term.now(), ("For", "Reason", "Min", "Max"))
     if override.min is None and override.max is None:
         raise ReplyError(400, "a pin needs Min, Max or both")
-    await commands.set_override(term, context.group_key(request), override)
-    return json_reply(override, 201)
+    key = context.group_key(request)
+    await commands.set_override(term, key, override, actor(request))
+    fleet = request.app[ENGINE].fleet
+    view = fleet.jobs.get(key.job_key)
+    waits = status.pin_waits(term.report(key), bool(view and view.deploying(fleet.deployment(view))))
+    return json_reply(Pinned(**asdict(override), waits=waits or UNSET), 201)
 
 
-@routes.post("/v1/resume")
-@routes.post(f"/v1/resume{JOB}")
-@routes.post(f"/v1/resume{GROUP}")
-async def resume(request: web.Request) -> web.Response:
+async def end(request: web.Request) -> web.Response:
     term, scope = await context.leading(request), context.group_key(request)
-    ended = await commands.resume(term, scope)
-    return json_reply(Resumed(ended, term.gate.pause(scope) is not None))
+    kinds = ENDINGS[request.path.split("/")[2]]
+    held = commands.in_force(term, scope, kinds)
+    ended = await commands.resume(term, scope, kinds, actor(request))
+    return json_reply(Resumed(ended, term.gate.pause(scope) is not None, held))
+
+
+for _verb, _scope in product(ENDINGS, ("", JOB, GROUP)):
+    routes.post(f"/v1/{_verb}{_scope}")(end)

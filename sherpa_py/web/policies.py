@@ -8,7 +8,8 @@ from sherpa_py.control import commands
 from sherpa_py.control.term import Term
 from sherpa_py.policy import parse
 from sherpa_py.support.text import quoted
-from sherpa_py.web import context
+from sherpa_py.web import context, rights
+from sherpa_py.web.access import actor
 from sherpa_py.web.context import NOT_FOUND, ReplyError, json_reply
 
 routes = web.RouteTableDef()
@@ -25,7 +26,12 @@ def _valid(term: Term, namespace: str, job: str | None = None) -> dict[str, dict
 
 @routes.get("/v1/policies")
 async def list_policies(request: web.Request) -> web.Response:
-    return json_reply(_valid(await context.leading(request), context.namespace(request)))
+    term, namespace = await context.leading(request), context.one_or_all(request)
+    sight = await rights.listed(request, namespace)
+    if namespace:
+        return json_reply(_valid(term, namespace))
+    names = sorted({key.namespace for key in term.reports if sight.covers(key.namespace)})
+    return json_reply({name: policies for name in names if (policies := _valid(term, name))})
 
 
 @routes.get(JOB)
@@ -59,9 +65,13 @@ async def write_policy(request: web.Request) -> web.Response:
         policies = parse.from_request(document, group)
     except ValueError as error:
         raise ReplyError(422, str(error)) from None
-    for name in policies:
+    for name, parsed in policies.items():
         context.checked_name(name, "group name")
-    await commands.write_policies(term, job, policies)
+        if parsed.spec:
+            await rights.require(
+                request, rights.borrowed(job.group(name), parsed.spec), ", which this policy uses"
+            )
+    await commands.write_policies(term, job, policies, actor(request))
     return web.Response(status=201)
 
 
@@ -69,5 +79,7 @@ async def write_policy(request: web.Request) -> web.Response:
 @routes.delete(GROUP)
 async def delete_policy(request: web.Request) -> web.Response:
     term = await _writable(request)
-    await commands.delete_policies(term, context.job_key(request), context.group_name(request))
+    await commands.delete_policies(
+        term, context.job_key(request), context.group_name(request), actor(request)
+    )
     return web.Response(status=204)

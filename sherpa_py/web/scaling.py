@@ -8,7 +8,8 @@ from msgspec import Struct
 from sherpa_py.control import commands
 from sherpa_py.store.records import Event, group_of
 from sherpa_py.support import values
-from sherpa_py.web import context
+from sherpa_py.web import context, rights
+from sherpa_py.web.access import actor
 from sherpa_py.web.context import NOT_FOUND, ReplyError, json_reply
 
 routes = web.RouteTableDef()
@@ -28,8 +29,9 @@ async def scale(request: web.Request) -> web.Response:
     if len(given) > 1:
         raise ReplyError(400, "count is given more than once")
     by = context.read("count", given.pop(), values.count)
-    meta = _meta((await context.json_fields(request)).get("meta"))
-    event = await commands.scale(term, key, request.match_info["direction"], by, meta)
+    meta, who = _meta((await context.json_fields(request)).get("meta")), actor(request)
+    meta = {name: who.hide(text) for name, text in meta.items()}
+    event = await commands.scale(term, key, request.match_info["direction"], by, meta, who)
     return json_reply(Scaled(event.ID, event.EvalID), 201)
 
 
@@ -43,20 +45,24 @@ def _meta(raw: Any) -> dict[str, str]:
 
 @routes.get("/v1/scale/status")
 async def list_events(request: web.Request) -> web.Response:
-    state, namespace = (await context.leading(request)).state, context.namespace(request)
+    state, namespace = (await context.leading(request)).state, context.one_or_all(request)
+    sight = await rights.listed(request, namespace)
     latest = context.read("latest", request.query.get("latest") or "false", values.boolean)
-    events: dict[str, dict[str, Event]] = {}
+    found: dict[str, dict[str, dict[str, Event]]] = {}
     for name, event in (state.latest if latest else state.events).items():
-        if name[0] == namespace:
-            events.setdefault(event.ID, {})[group_of(name).label] = event
-    return json_reply(events)
+        if sight.covers(name[0]):
+            found.setdefault(name[0], {}).setdefault(event.ID, {})[group_of(name).label] = event
+    return json_reply(found.get(namespace, {}) if namespace else found)
 
 
 @routes.get("/v1/scale/status/{id:[^/]+}")
 async def read_event(request: web.Request) -> web.Response:
     """An ID is unique, so it is found in whichever namespace it is."""
     state, wanted = (await context.leading(request)).state, request.match_info["id"].lower()
+    sight = await rights.sight(request)
     known = (*state.latest.items(), *state.events.items())
-    if found := {group_of(name).label: event for name, event in known if wanted == event.ID}:
+    if found := {
+        group_of(name).label: event for name, event in known if wanted == event.ID and sight.covers(name[0])
+    }:
         return json_reply(found)
     raise ReplyError(404, NOT_FOUND)

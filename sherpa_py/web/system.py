@@ -9,13 +9,14 @@ from typing import Any
 
 from aiohttp import web
 from msgspec import Struct
-from prometheus_client import CollectorRegistry
+from prometheus_client.registry import Collector
 
 from sherpa_py import __version__
-from sherpa_py.reporting.metrics import exposition
+from sherpa_py.reporting.metrics import Within, exposition
 from sherpa_py.reporting.statsd import dotted
 from sherpa_py.support.tasks import in_thread
 from sherpa_py.support.text import moment
+from sherpa_py.web import rights
 from sherpa_py.web.context import ENGINE, ReplyError, json_reply
 
 routes = web.RouteTableDef()
@@ -69,7 +70,8 @@ async def leader(request: web.Request) -> web.Response:
 @routes.get("/v1/system/metrics")
 async def metrics(request: web.Request) -> web.Response:
     engine = request.app[ENGINE]
-    registry = engine.registry
+    sight = await rights.sight(request)
+    registry = engine.registry if sight.everything else Within(engine.registry, sight.namespaces)
     # In a thread: at thousands of groups this takes long enough to delay a health check.
     if request.query.get("format") == "prometheus":
         body = await in_thread(lambda: exposition(registry))
@@ -77,7 +79,7 @@ async def metrics(request: web.Request) -> web.Response:
     return json_reply({"Timestamp": moment(engine.now()), **await in_thread(lambda: _summary(registry))})
 
 
-def _summary(registry: CollectorRegistry) -> dict[str, list[dict[str, Any]]]:
+def _summary(registry: Collector) -> dict[str, list[dict[str, Any]]]:
     gauges, counters, samples = [], [], []
     for family in registry.collect():
         count = 0.0

@@ -174,7 +174,7 @@ def test_users_text_stays_text_on_every_page(odd, visit):
     expect(page.get_by_role("heading", level=1)).to_have_text(label)
     expect(page).to_have_title(f"{label} · Sherpa")
     expect(page.locator(".notice", has_text="Pinned")).to_contain_text(MARKUP)
-    expect(page.locator(".markers .out")).to_have_text(re.compile("scaled out by 1"))
+    expect(page.locator(".counts .mark.out")).to_have_text(re.compile("scaled out by 1"))
     expect(made).to_have_count(0)
 
     page.get_by_role("link", name="This group's 1 event").click()

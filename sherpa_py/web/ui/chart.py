@@ -12,6 +12,7 @@ from sherpa_py.charts.panel import SHAPES, Band, Label, Line, Span, panel
 from sherpa_py.decide.spec import Role
 from sherpa_py.reporting.history import Point
 from sherpa_py.reporting.report import Report
+from sherpa_py.reporting.status import Foreign
 from sherpa_py.store.records import COMPLETED, Event
 from sherpa_py.support.text import plural
 from sherpa_py.web.ui.render import clock
@@ -25,10 +26,13 @@ class Chart(NamedTuple):
     start: float
     usage: Markup
     counts: Markup
+    limits: list[Label]
     shapes: dict[str, str] = SHAPES
 
 
-def draw(report: Report, events: Sequence[Event], now: float, period: float) -> Chart | None:
+def draw(
+    report: Report, events: Sequence[Event], now: float, period: float, others: Sequence[Foreign] = ()
+) -> Chart | None:
     spec, bounds = report.evaluation.spec, report.evaluation.decision.bounds
     limits = [
         Label(
@@ -40,7 +44,13 @@ def draw(report: Report, events: Sequence[Event], now: float, period: float) -> 
         if r.signal.own and r.signal.figure in ("", "avg_memory-allocated")
     ]
     return chart(
-        report.history.points(), limits, [bounds.floor, bounds.ceiling] if bounds else [], events, now, period
+        report.history.points(),
+        limits,
+        [bounds.floor, bounds.ceiling] if bounds else [],
+        events,
+        now,
+        period,
+        others,
     )
 
 
@@ -51,6 +61,7 @@ def chart(
     events: Sequence[Event],
     now: float,
     period: float,
+    others: Sequence[Foreign] = (),
 ) -> Chart | None:
     """None until there are two points to join."""
     if len(points) < 2:
@@ -60,6 +71,9 @@ def chart(
     points = list(_with_breaks([*points, Point(end)], period))
     # The first point is taken just after the first evaluation, which may have scaled.
     marks = [_mark(event) for event in events if start - period <= event.seconds <= end]
+    marks += (
+        Label(o.time, f"{clock(o.time)} UTC: {o}", "other") for o in others if start - period <= o.time <= end
+    )
     tips = list(_tips(points))
     highest = max(point.allocations or 0 for point in points)
     usage = panel(
@@ -85,7 +99,7 @@ def chart(
         bands=tips,
         reach=highest + 1,
     )
-    return Chart(start, usage, counts)
+    return Chart(start, usage, counts, limits)
 
 
 def _with_breaks(points: list[Point], period: float) -> Iterator[Point]:
@@ -101,6 +115,8 @@ def _with_breaks(points: list[Point], period: float) -> Iterator[Point]:
 def _mark(event: Event) -> Label:
     done, details = event.Status == COMPLETED, event.Details
     text = f"{'scaled' if done else 'failed to scale'} {details.Direction} by {details.Count}"
+    if isinstance(event.To, int):
+        text += f", from {event.From} to {event.To}"
     return Label(
         event.seconds, f"{clock(event.seconds)} UTC: {text}", details.Direction if done else "failed"
     )

@@ -1,5 +1,6 @@
 """The fleet, a group and the events. The server searches and pages, so a page's size is fixed."""
 
+import unicodedata
 from collections.abc import Awaitable, Callable
 from functools import wraps
 from pathlib import Path
@@ -9,12 +10,14 @@ from aiohttp.typedefs import Handler
 
 from sherpa_py.control import commands
 from sherpa_py.control.term import Term
-from sherpa_py.policy.model import GroupKey
+from sherpa_py.policy.model import POOLS, GroupKey, JobKey
 from sherpa_py.reporting import status
+from sherpa_py.reporting.report import Overview, Report
 from sherpa_py.store.records import Event, group_of
 from sherpa_py.support.text import sentence
-from sherpa_py.web import context
-from sherpa_py.web.operating import explanation
+from sherpa_py.web import context, rights
+from sherpa_py.web.context import ENGINE
+from sherpa_py.web.operating import events_of, explanation, scaled_by_others, seen_overview, with_hint
 from sherpa_py.web.ui.chart import draw
 from sherpa_py.web.ui.render import HEADERS, page_of, render
 
@@ -24,25 +27,31 @@ MOST_WORDS = 10
 _STATIC = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
 
-def _page(show: Callable[[web.Request, Term], Awaitable[web.Response]]) -> Handler:
+def _page(show: Callable[[web.Request, Term, Overview], Awaitable[web.Response]]) -> Handler:
     """Runs on the leader, and shows a refusal as a page that goes on refreshing."""
 
     @wraps(show)
     async def handler(request: web.Request) -> web.Response:
+        overview = None
         try:
-            return await show(request, await context.leading(request))
+            term = await context.leading(request)
+            overview = seen_overview(request, term, await rights.sight(request))
+            return await show(request, term, overview)
         except commands.RefusedError as error:
             if error.status < 400:
                 raise
-            return render(request, "error.html", error.status, refusal=sentence(str(error)))
+            refusal = sentence(await with_hint(request, error))
+            return render(request, "error.html", overview, error.status, refusal=refusal, choices=())
 
     return handler
 
 
 @routes.get("/")
 @routes.get("/ui/")
+@routes.get("/ui/events/")
 async def home(request: web.Request) -> web.Response:
-    return web.Response(status=302, headers={"Location": "/ui"})
+    page = request.rel_url.with_path(request.path.rstrip("/") or "/ui", keep_query=True)
+    return web.Response(status=302, headers={"Location": str(page)})
 
 
 @routes.get("/ui/static/{name}")
@@ -55,10 +64,15 @@ async def static(request: web.Request) -> web.StreamResponse:
 
 @routes.get("/ui")
 @_page
-async def fleet(request: web.Request, term: Term) -> web.Response:
+async def fleet(request: web.Request, term: Term, overview: Overview) -> web.Response:
     # Only the rows on the page are put into words, since that is most of the work.
-    overview, words = term.overview(), _words(request)
-    found = [r for r in overview.reports if _matches(words, r.key.namespace, r.key.label, r.reason)]
+    words, sight = _words(request), await rights.sight(request)
+    watched = (
+        request.app[ENGINE].fleet.nomad.settings.listed if sight.everything else sorted(sight.namespaces)
+    )
+    found = [
+        r for r in overview.reports if not words or _matches(words, r.key.namespace, r.key.label, *_states(r))
+    ]
     found.sort(key=status.trouble_first)
     subsets = {
         "": found,
@@ -70,6 +84,8 @@ async def fleet(request: web.Request, term: Term) -> web.Response:
     return render(
         request,
         "fleet.html",
+        overview,
+        watched=[name for name in watched if name not in (POOLS, rights.ANY_OTHER)],
         page=page_of(request, subsets[show]),
         show=show,
         counts={name: len(rows) for name, rows in subsets.items()},
@@ -78,34 +94,61 @@ async def fleet(request: web.Request, term: Term) -> web.Response:
 
 @routes.get("/ui/group")
 @_page
-async def group(request: web.Request, term: Term) -> web.Response:
-    key = _asked_group(request)
-    commands.known_groups(term, key.job_key, key.group)
-    report, events = term.report(key), _newest_first(term, key)
+async def group(request: web.Request, term: Term, overview: Overview) -> web.Response:
+    job, name = await _asked(request)
+    keys = list(map(job.group, commands.known_groups(term, job, name)))
+    if len(keys := [key for key in keys if key in term.reports] or keys) > 1:
+        return render(request, "error.html", overview, refusal="The job has several groups.", choices=keys)
+    key, others = keys[0], await scaled_by_others(request, keys[0])
+    report, events = term.report(key), events_of(term, key)
     return render(
         request,
         "group.html",
+        overview,
         report=report,
-        row=explanation(term, key),
-        chart=draw(report, [event for _, event in events], term.now(), term.pace.period),
+        row=explanation(term, key, others),
+        chart=draw(report, events, term.now(), term.pace.period, others or ()),
         events=len(events),
     )
 
 
 @routes.get("/ui/events")
 @_page
-async def history(request: web.Request, term: Term) -> web.Response:
-    only = _asked_group(request) if "job" in request.query else None
-    events = _newest_first(term, only)
-    if words := _words(request):
+async def history(request: web.Request, term: Term, overview: Overview) -> web.Response:
+    only, sight, words = None, await rights.sight(request), _words(request)
+    if "job" in request.query:
+        job, group = await _asked(request)
+        only = job.group(group or "")
+    within = tuple(filter(None, only or ()))
+    events = [
+        (group_of(name), event)
+        for name, event in term.state.events.items()
+        if sight.covers(name[0]) and name[: len(within)] == within
+    ]
+    if words:
         events = [entry for entry in events if _matches(words, *_searched(*entry))]
-    return render(request, "events.html", page=page_of(request, events), only=only, known=term.keys)
+    events.sort(key=lambda entry: -entry[1].Time)
+    return render(request, "events.html", overview, page=page_of(request, events), only=only, known=term.keys)
 
 
-def _asked_group(request: web.Request) -> GroupKey:
-    job = context.checked_name(request.query.get("job", ""), "job ID")
-    name = context.checked_name(request.query.get("group", ""), "group name")
-    return GroupKey(context.namespace(request), job, name)
+async def _asked(request: web.Request) -> tuple[JobKey, str | None]:
+    if not (name := request.query.get("job")):
+        raise context.ReplyError(400, "the address names no job; pick a group in the fleet")
+    job = context.job_key(request, name)
+    await rights.require(request, [rights.right_to(job.namespace)])
+    return job, request.query.get("group") or None
+
+
+def _states(report: Report) -> list[str]:
+    """The words that its badges and the filters use."""
+    spec = report.policy.parsed.spec
+    states = {
+        "trouble": report.troubled,
+        "paused": report.pause,
+        "pinned": report.pin,
+        "dry run": spec and spec.dry_run,
+    }
+    return [report.reason, *(finding.kind for finding in report.findings), *filter(states.get, states)]
 
 
 def _words(request: web.Request) -> list[str]:
@@ -118,16 +161,11 @@ def _matches(words: list[str], *fields: str) -> bool:
 
 
 def _folded(text: str) -> str:
-    """A reason is `at_max` in logs and "at max" on a page, and both find it."""
-    return text.casefold().replace("_", " ")
+    """A reason is `at_max` in logs and "at max" on a page, and both find it. Keyboards differ in the
+    width of letters, and in whether they type a joiner.
+    """
+    return unicodedata.normalize("NFKC", text).casefold().replace("_", " ").replace("\u200c", "")
 
 
 def _searched(key: GroupKey, event: Event) -> tuple[str, ...]:
     return key.namespace, key.label, event.ID, event.Status, *(event.Meta or {}).values()
-
-
-def _newest_first(term: Term, only: GroupKey | None) -> list[tuple[GroupKey, Event]]:
-    events = [
-        (group_of(name), event) for name, event in term.state.events.items() if only in (None, name[:3])
-    ]
-    return sorted(events, key=lambda entry: -entry[1].Time)

@@ -14,6 +14,7 @@ from sherpa_py import __version__
 from sherpa_py.decide import wording
 from sherpa_py.decide.reasons import ACTIONS, Reason
 from sherpa_py.reporting import status
+from sherpa_py.reporting.report import Overview, Report
 from sherpa_py.support.text import duration, moment, plural, printable, sentence
 from sherpa_py.web.context import ENGINE
 
@@ -52,9 +53,10 @@ def page_of(request: web.Request, rows: Sequence[Any]) -> Page:
     return Page(rows[skipped : skipped + PAGE_SIZE], number, last, skipped, len(rows))
 
 
-def render(request: web.Request, template: str, code: int = 200, **values: object) -> web.Response:
+def render(
+    request: web.Request, template: str, overview: Overview | None, code: int = 200, **values: object
+) -> web.Response:
     engine = request.app[ENGINE]
-    overview = engine.term.overview() if engine.term else None
     problems = [*(overview.problems if overview else ()), *map(sentence, filter(None, [engine.stuck]))]
     html = _templates.get_template(template).render(
         path=request.path,
@@ -62,6 +64,7 @@ def render(request: web.Request, template: str, code: int = 200, **values: objec
         now=engine.now(),
         settings=engine.settings,
         problems=problems,
+        has_standbys=engine.lease.shared,
         overview=overview,
         code=code,
         **values,
@@ -79,8 +82,8 @@ def _link(path: str, **query: object) -> str:
     return f"{path}?{given}" if given else path
 
 
-def _tone(row: status.GroupStatus) -> str:
-    return "trouble" if row.Trouble else _TONES.get(row.Reason, "waiting")
+def _tone(report: Report) -> str:
+    return "trouble" if report.stuck else _TONES.get(report.reason, "waiting")
 
 
 def _ago(seconds: float) -> str:
@@ -101,7 +104,14 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(link=_link, plural=plural, version=__version__)
+_templates.globals.update(
+    link=_link,
+    plural=plural,
+    notes_of=status.notes_of,
+    from_and_to=status.from_and_to,
+    pin_waits=status.pin_waits,
+    version=__version__,
+)
 _templates.filters.update(
     ago=_ago,
     clock=clock,

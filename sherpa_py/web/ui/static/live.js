@@ -5,12 +5,15 @@
 const EVERY_MS = 5000;
 const TIMEOUT_MS = 8000;
 const TYPING_MS = 150;
+const SILENT = "The server is not answering.";
+const FINGER_PX = 16;
 let timer;
 let latest = 0;
 
 const keyOf = (node) => node.dataset?.key ?? `${node.nodeName} ${node.getAttribute?.("class") ?? ""}`;
 
 function patch(node, fresh) {
+  if (node.id === "reading") return;
   if (node.nodeType !== Node.ELEMENT_NODE) {
     if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
     return;
@@ -40,8 +43,9 @@ function patch(node, fresh) {
 
 function warn(problem) {
   const since = document.querySelector("#updated time").textContent;
-  const text = problem ? `${problem} This page is from ${since}, and keeps trying.` : "";
   const banner = document.getElementById("stale");
+  const advice = problem === SILENT ? (banner.dataset.advice ?? "") : "";
+  const text = problem ? `${problem} This page is from ${since}, and keeps trying. ${advice}`.trim() : "";
   if (banner.textContent !== text) banner.textContent = text; // or a screen reader would repeat it
 }
 
@@ -58,7 +62,7 @@ async function load() {
     if (reply.status < 500 && page.getElementById("updated")) return page;
     return page.getElementById("refusal")?.textContent ?? `The server answers with status ${reply.status}.`;
   } catch {
-    return "The server is not answering.";
+    return SILENT;
   }
 }
 
@@ -91,6 +95,23 @@ function search(event) {
   refreshIn(TYPING_MS);
 }
 
+// A finger can't hover, so what is under it is written below the chart.
+function read(event) {
+  const panel = event.target.closest?.(".panel");
+  if (!panel) return;
+  const away = (part) => {
+    const { left, right } = part.getBoundingClientRect();
+    return Math.max(left - event.clientX, event.clientX - right, 0);
+  };
+  const nearest = (kind) => [...panel.querySelectorAll(kind)].sort((a, b) => away(a) - away(b))[0];
+  const [tip, mark] = [nearest(".tip"), nearest(".mark")];
+  document.querySelector(".tip.read")?.classList.remove("read");
+  tip?.classList.add("read");
+  document.getElementById("reading").textContent = (mark && away(mark) <= FINGER_PX ? mark : tip)?.textContent ?? "";
+}
+
+document.addEventListener("pointerdown", read);
+document.addEventListener("pointermove", read);
 document.addEventListener("input", search);
 document.addEventListener("submit", search);
 document.addEventListener("visibilitychange", () => refreshIn(0));

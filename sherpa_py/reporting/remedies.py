@@ -1,0 +1,91 @@
+"""What to do about each trouble, by the keys as the policy's own syntax spells them."""
+
+from collections import defaultdict
+from shlex import quote
+
+from sherpa_py.decide.model import Evaluation
+from sherpa_py.decide.readings import Unknown
+from sherpa_py.decide.reasons import Reason
+from sherpa_py.policy.resolver import MetaPolicies
+from sherpa_py.reporting.report import Report
+
+_DOCTOR = "Run `sherpa doctor` with the server's variables"
+_ALLOCATIONS = "Read the events of the allocations named here with `nomad alloc status`, and mend the cause."
+_MEMORY = "Look for a fixed heap or a leak, which more allocations can't help, or remove {memory}."
+# By reason, or by a finding's kind.
+REMEDIES: dict[str, str] = {
+    Reason.AT_MAX: "{raise_ceiling}",
+    Reason.ABOVE_MAX: "{raise_ceiling} To force it down, run `sherpa pin {target} --max {ceiling}`.",
+    Reason.NO_DATA: f"{_DOCTOR}. {{blind}}",
+    Reason.MEMORY_NOT_FALLING: _MEMORY,
+    Reason.FAILING: _ALLOCATIONS,
+    Reason.UNPLACED: "Add nodes, reserve less in the job, or name a group with room in {overflow_to}.",
+    Reason.FAILED_RELEASE: "Go back with `nomad job revert`, or deploy a good release.",
+    Reason.INVALID_POLICY: "Correct {faulty}, and {to_change}.",
+    Reason.NOT_SCALABLE: "Run the job as a service with this group. To drop the policy, {to_remove}.",
+    Reason.UNSETTLED: "Wait, since Sherpa finds out by itself. If this lasts, check the way to Nomad.",
+    Reason.NOMAD_FAILED: f"{_DOCTOR}, to check the way to Nomad and the token's rights.",
+    Reason.STORE_FAILED: f"{_DOCTOR}, to check the store and its token, or look at the state file's disk.",
+    Reason.ERROR: "Report it, with the traceback from the server's log.",
+    Reason.DEPLOYING: "Let the deployment end, or run `nomad deployment promote` or `nomad deployment fail`.",
+    "ignored_key": "Correct the key that the warning names, and {to_change}.",
+    "silent": f"{_DOCTOR}, to check that the node named here serves stats.",
+    "absent": _ALLOCATIONS,
+    "disconnected": "Bring the nodes back, or end their allocations with `nomad alloc stop`.",
+    "blind_at_zero": "Correct {waking}, or set {min_count} to 1.",
+    "lowered_by_redeploy": "Leave `count` out of the job file, or set {restores}.",
+    "overflow": "Correct {overflow_to}, or the group that it names.",
+}
+
+
+def remedies(report: Report) -> list[str]:
+    kinds = [*([report.reason] if report.stuck else []), *(finding.kind for finding in report.findings)]
+    texts = dict.fromkeys(REMEDIES[kind] for kind in kinds if kind in REMEDIES)
+    words = _words(report) if texts else {}
+    # A policy can be gone before its last evaluation's trouble is.
+    return [text.format_map(defaultdict(str, words)) for text in texts]
+
+
+def _words(report: Report) -> dict[str, str]:
+    policy, key = report.policy, report.key
+    origin, spec = policy.origin or MetaPolicies.origin, policy.parsed.spec
+    target = f"{quote(key.job)} --group-name {quote(key.group)} --namespace {quote(key.namespace)}"
+    words: dict[str, str] = {
+        "target": target,
+        "to_change": origin.to_change,
+        "to_remove": origin.to_remove,
+        "faulty": " and ".join(dict.fromkeys(fault.key for fault in policy.parsed.faults[:3])),
+    }
+    if not spec:
+        return words
+    bounds = report.bounds
+    return words | {
+        **{field: spec.key_for(field) for field in ("min_count", "overflow_to", "restores")},
+        "ceiling": str(bounds and bounds.ceiling),
+        "raise_ceiling": _raise_ceiling(report, spec.key_for("max_count"), origin.to_change, target),
+        "memory": " and ".join(rule.key for rule in spec.rules if not rule.signal.follows_load),
+        "waking": " and ".join(rule.key for rule in spec.rules if rule.signal in spec.waking),
+        "blind": _blind(report.evaluation),
+    }
+
+
+def _raise_ceiling(report: Report, max_count: str, to_change: str, target: str) -> str:
+    """The policy's max is not always what holds the count."""
+    bounds, decision = report.bounds, report.evaluation.decision
+    assert bounds
+    enough = max(bounds.ceiling + 1, decision.count, *(vote.wants or 0 for vote in decision.votes))
+    pin = f"`sherpa pin {target} --max {enough} --for 2h`"
+    seen = report.evaluation.observation
+    if seen and any(limit.cause == bounds.ceiling_by for limit in seen.limits):
+        return f"Raise the limit that {bounds.ceiling_by} sets; no key or pin can pass it."
+    if report.pin and bounds.ceiling_by == report.pin.limit.cause:
+        return f"Raise the pin with {pin}, or end it with `sherpa unpin`."
+    what = max_count if bounds.ceiling_by.startswith("the policy's") else f"the max of {bounds.ceiling_by}"
+    return f"Raise {what} and {to_change}, or for now, run {pin}."
+
+
+def _blind(evaluation: Evaluation) -> str:
+    rules = [vote.rule for vote in evaluation.decision.votes if isinstance(vote.value, Unknown)]
+    if queries := [rule.key for rule in rules if not rule.signal.own]:
+        return f"Check the query of {' and '.join(dict.fromkeys(queries))}, and its source."
+    return "Most often a Nomad client lacks publish_allocation_metrics."

@@ -1,0 +1,65 @@
+"""Callers as Nomad knows them. Its verdicts are kept briefly, and its failures not at all."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from sherpa_py.nomad.rights import Identity, NomadRights, Right
+from sherpa_py.support.tasks import monotonic
+
+T = TypeVar("T")
+VERDICT_LASTS = 10
+MOST_ANSWERS = 20_000
+
+
+class Answers:
+    """Nomad's recent answers. Those who ask the same at once share one call."""
+
+    def __init__(self, lasting: float) -> None:
+        self._lasting = lasting
+        self._asked: dict[Hashable, tuple[float, asyncio.Task[Any]]] = {}  # oldest first
+
+    def to(self, question: Hashable, ask: Callable[[], Coroutine[Any, Any, T]]) -> Awaitable[T]:
+        asked, now = self._asked, monotonic()
+        while asked and (asked[oldest := next(iter(asked))][0] <= now or len(asked) > MOST_ANSWERS):
+            del asked[oldest]
+        if question not in asked:
+            asked[question] = now + self._lasting, asyncio.create_task(ask(), name="question to Nomad")
+            asked[question][1].add_done_callback(partial(self._forget_failure, question))
+        return asyncio.shield(asked[question][1])
+
+    def _forget_failure(self, question: Hashable, task: asyncio.Task[Any]) -> None:
+        if task.cancelled() or task.exception():
+            self._asked.pop(question, None)
+
+
+@dataclass(frozen=True)
+class Caller:
+    identity: Identity
+    _verdict: Callable[[Right], Awaitable[bool]]
+
+    async def lacks(self, rights: set[Right]) -> list[Right]:
+        """Raises NomadError."""
+        asked = [] if self.identity.management else sorted(rights)
+        verdicts = await asyncio.gather(*map(self._verdict, asked))
+        return [right for right, allowed in zip(asked, verdicts, strict=True) if not allowed]
+
+
+class Callers:
+    def __init__(self, nomad: NomadRights) -> None:
+        self._nomad, self._answers = nomad, Answers(VERDICT_LASTS)
+
+    async def find(self, token: str) -> Caller | None:
+        """Raises NomadError."""
+        if not (token and token.isascii() and token.isprintable()):
+            return None
+        identity = await self._answers.to(token, partial(self._nomad.identify, token))
+        if not identity or identity.expires <= time.time():
+            return None
+        return Caller(
+            identity,
+            lambda right: self._answers.to((token, right), partial(self._nomad.allows, token, right)),
+        )

@@ -1,0 +1,101 @@
+"""With `--api-auth=nomad`, what each request needs of its caller's Nomad token.
+
+A route about one job needs a right in that job's namespace. Any other needs it everywhere, unless it is
+listed here, so a new route is closed until someone has thought about it.
+"""
+
+import uuid
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from aiohttp import web
+
+from sherpa_py.decide.spec import Spec
+from sherpa_py.nomad.rights import Capability, Right
+from sherpa_py.policy.model import POOLS, GroupKey
+from sherpa_py.web import context
+from sherpa_py.web.callers import Caller
+from sherpa_py.web.context import ENGINE, ReplyError
+
+CALLER = web.RequestKey("caller", Caller)
+# Reads that hold nothing about jobs, or whose handlers show only what is in the caller's `sight`.
+_FOR_ANY_TOKEN = {
+    *("/v1/openapi.json", "/v1/system/info", "/v1/system/leader", "/v1/system/metrics"),
+    *("/v1/status", "/v1/policies", "/v1/scale/status", "/v1/scale/status/{id}", "/v1/audit"),
+    *("/", "/ui", "/ui/", "/ui/static/{name}", "/ui/events", "/ui/events/", "/ui/group"),
+}
+_FOR_MANAGEMENT = ("/debug/", "/v1/agent/")
+ANY_OTHER = uuid.uuid4().hex  # a namespace that only a rule for "*" covers
+
+
+class Sight(NamedTuple):
+    """The namespaces that a caller may read."""
+
+    namespaces: frozenset[str] = frozenset()
+    everything: bool = False
+
+    def covers(self, namespace: str) -> bool:
+        return self.everything or namespace in self.namespaces
+
+
+async def authorise(request: web.Request) -> None:
+    resource, writing = request.match_info.route.resource, request.method not in ("GET", "HEAD")
+    if not resource or (not writing and resource.canonical in _FOR_ANY_TOKEN):
+        return
+    if resource.canonical.startswith(_FOR_MANAGEMENT):
+        if not request[CALLER].identity.management:
+            raise ReplyError(403, "permission denied: this needs a management token")
+        return
+    await context.leading(request)  # only the leader knows the pools
+    if "job" in request.match_info:
+        await require(request, [right_to(context.job_key(request).namespace, writing)])
+    elif await request[CALLER].lacks({right_to(name, writing) for name in _namespaces(request)}):
+        needed = f"{right_to('', writing)} in every watched namespace"
+        raise ReplyError(403, f"permission denied: this needs {needed}, and node rights if there are pools")
+
+
+def right_to(namespace: str, writing: bool = False) -> Right:
+    if namespace == POOLS:
+        return Right(Capability.WRITE_NODES if writing else Capability.READ_NODES)
+    return Right(Capability.SCALE_JOB if writing else Capability.READ_JOB, namespace)
+
+
+async def require(request: web.Request, rights: Iterable[Right], why: str = "") -> None:
+    if CALLER in request and (lacking := await request[CALLER].lacks(set(rights))):
+        raise ReplyError(403, f"permission denied: the Nomad token lacks {lacking[0]}{why}")
+
+
+async def sight(request: web.Request) -> Sight:
+    if CALLER not in request:
+        return Sight(everything=True)
+    rights = {name: right_to(name) for name in _namespaces(request)}
+    lacking = set(await request[CALLER].lacks(set(rights.values())))
+    return Sight(frozenset(name for name in rights if rights[name] not in lacking), not lacking)
+
+
+async def listed(request: web.Request, namespace: str | None) -> Sight:
+    """What a list covers: one namespace, which the caller must be able to read, or all that it can."""
+    if namespace is None:
+        return await sight(request)
+    await require(request, [right_to(namespace)])
+    return Sight(frozenset([namespace]))
+
+
+def _namespaces(request: web.Request) -> set[str]:
+    """Every one that this server could say something about, or act in."""
+    engine = request.app[ENGINE]
+    watched = engine.fleet.nomad.settings.listed
+    found = {
+        *(ANY_OTHER if name == "*" else name for name in watched),
+        *(k.namespace for k in engine.fleet.jobs),
+    }
+    if term := engine.term:
+        state = term.state
+        for names in (term.reports, state.policies, state.latest, state.pauses, state.pins, state.audit):
+            found.update(name[0] for name in names)
+    return found - {""}
+
+
+def borrowed(key: GroupKey, spec: Spec) -> Iterator[Right]:
+    """The rights of Sherpa's token that a policy would use, beyond scaling in its own namespace."""
+    yield from ()

@@ -1,0 +1,252 @@
+"""`--api-auth=nomad` against a Nomad with ACLs."""
+
+import ssl
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import pytest
+
+from devcluster.jobs import NO_DEPLOYMENTS, SECOND, group, job, policy
+from devcluster.nomad import Nomad
+from devcluster.process import wait_until
+from devcluster.proxy import Proxy, Reply, Server
+from devcluster.sherpa import Sherpa, run_cli
+from devcluster.tls import Certificates
+from sherpa_py.web.app import build_app
+from sherpa_py.web.context import WebSettings
+
+CALLERS = ("nobody", "expired", "reader", "scaler", "manager")
+# Who gets past the guard. The reader reads both namespaces, and the scaler reads and scales `ours` alone.
+OPEN, ANY_TOKEN = set(CALLERS), {"reader", "scaler", "manager"}
+READERS, SCALERS, MANAGERS = {"reader", "manager"}, {"scaler", "manager"}, {"manager"}
+READ, WRITE = (ANY_TOKEN, READERS), (SCALERS, MANAGERS)
+# By route, who is let through for `ours` and for `theirs`.
+TABLE = {
+    "GET /v1/system/health": (OPEN, OPEN),
+    **dict.fromkeys(
+        [
+            *(
+                f"GET /v1/{path}"
+                for path in ("system/info", "system/leader", "system/metrics", "openapi.json")
+            ),
+            *(f"GET {path}" for path in ("/", "/ui", "/ui/", "/ui/events/", "/ui/static/{name}")),
+            "GET /v1/scale/status/{id}",
+        ],
+        (ANY_TOKEN, ANY_TOKEN),
+    ),
+    **dict.fromkeys(
+        [
+            *(f"GET /v1/{path}" for path in ("status", "policies", "scale/status", "audit")),
+            *(f"GET /v1/{verb}/{{job}}{to}" for verb in ("policy", "explain") for to in ("", "/{group}")),
+            *("GET /ui/group", "GET /ui/events"),
+        ],
+        READ,
+    ),
+    **dict.fromkeys(
+        [
+            *(f"{method} /v1/scale/{{direction}}/{{job}}/{{group}}" for method in ("POST", "PUT")),
+            *(f"{method} /v1/policy/{{job}}{to}" for method in ("POST", "DELETE") for to in ("", "/{group}")),
+            "POST /v1/pin/{job}/{group}",
+            *(
+                f"POST /v1/{verb}/{{job}}{to}"
+                for verb in ("pause", "unpause", "unpin", "resume")
+                for to in ("", "/{group}")
+            ),
+        ],
+        WRITE,
+    ),
+    **{f"POST /v1/{verb}": (MANAGERS, MANAGERS) for verb in ("pause", "unpause", "unpin", "resume")},
+    "GET /debug/pprof{profile}": (MANAGERS, MANAGERS),
+}
+BODIES = {
+    "POST /v1/policy/{job}": {"web": {"Enabled": True}},
+    "POST /v1/policy/{job}/{group}": {"Enabled": True},
+    "POST /v1/pin/{job}/{group}": {"Max": 9},
+}
+FLAGS = ("--api-auth=nomad", "--ui", "--debug-enabled", "--log-level=debug")
+
+
+def rules(namespace, *capabilities):
+    return f'namespace "{namespace}" {{ capabilities = {list(capabilities)} }}\n'.replace("'", '"')
+
+
+@pytest.fixture(scope="module")
+def shared(folders):
+    with ExitStack() as stack:
+        nomad = stack.enter_context(Nomad(folders("acl"), acl=True))
+        expiring = nomad.call("POST", "/v1/acl/token", {"Type": "management", "ExpirationTTL": SECOND})
+        tokens = {
+            "nobody": "",
+            "expired": expiring["SecretID"],
+            "reader": nomad.create_token(rules("ours", "read-job") + rules("theirs", "read-job")),
+            "scaler": nomad.create_token(rules("ours", "read-job", "scale-job")),
+            "manager": nomad.http.headers["X-Nomad-Token"],
+        }
+        own = nomad.create_token(rules("*", "list-jobs", "read-job", "scale-job"))
+        meta = policy(min_count=0, max_count=9, cooldown=0)
+        for name in ("ours", "theirs"):
+            nomad.create_namespace(name)
+            for job_id in ("shop", f"only-{name}"):
+                nomad.run(job(job_id, group("web", 0, meta, Update=NO_DEPLOYMENTS)), name)
+        env = nomad.client_env | {"NOMAD_TOKEN": own, "NOMAD_NAMESPACE": "*"}
+        sherpa = stack.enter_context(Sherpa(folders("sherpa"), env, *FLAGS))
+
+        def ask(who, method, path, body=None, **query):
+            headers = {"X-Nomad-Token": tokens.get(who, who)} if who != "nobody" else {}
+            return sherpa.request(
+                method, path, headers=headers, json=body, params=query, allow_redirects=False
+            )
+
+        wait_until(lambda: ask("manager", "GET", "/v1/status").text.count('"steady"') == 4, "the jobs")
+        wait_until(lambda: ask("expired", "GET", "/v1/status").status_code != 200, "the token to expire")
+        yield SimpleNamespace(nomad=nomad, sherpa=sherpa, tokens=tokens, ask=ask, env=env)
+        assert [who for who, token in tokens.items() if token and token in sherpa.log] == []
+        assert "Traceback" not in sherpa.log
+
+
+def test_every_route_has_a_row():
+    routes = build_app(None, WebSettings("", ui=True, debug=True)).router.routes()
+    assert {f"{r.method} {r.resource.canonical}" for r in routes if r.method != "HEAD"} == TABLE.keys()
+
+
+def test_every_route_admits_just_those_whom_nomad_would(shared):
+    parts = {
+        "job": "shop",
+        "group": "web",
+        "direction": "out",
+        "id": "none",
+        "name": "icon.svg",
+        "profile": "",
+    }
+    wrong = []
+    for route, admitted in TABLE.items():
+        method, path = route.format(**parts).split()
+        for namespace, allowed in zip(("ours", "theirs"), admitted, strict=True):
+            for who in CALLERS:
+                reply = shared.ask(
+                    who, method, path, BODIES.get(route), namespace=namespace, job="shop", group="web"
+                )
+                done = {404} if "{id}" in route else {200, 201, 204, 302}
+                if reply.status_code not in (done if who in allowed else {403 if who in ANY_TOKEN else 401}):
+                    wrong.append((route, namespace, who, reply.status_code, reply.text[:100]))
+    assert wrong == []
+
+
+def test_lists_pages_metrics_and_hints_hold_only_what_the_caller_may_read(shared):
+    ask = shared.ask
+    ids = {
+        n: ask("manager", "POST", f"/v1/scale/out/only-{n}/web", namespace=n).json()["ID"]
+        for n in ("ours", "theirs")
+    }
+    for path, query in [
+        *((f"/v1/{path}", {"namespace": "*"}) for path in ("status", "policies", "scale/status", "audit")),
+        ("/v1/system/metrics", {"format": "prometheus"}),
+        *((path, {}) for path in ("/v1/system/metrics", "/ui", "/ui/events")),
+    ]:
+        narrow, wide = (ask(who, "GET", path, **query).text for who in ("scaler", "manager"))
+        assert ("only-ours" in narrow, "theirs" in narrow, "only-theirs" in wide) == (True, False, True), path
+    assert [ask("scaler", "GET", f"/v1/scale/status/{event}").status_code for event in ids.values()] == [
+        200,
+        404,
+    ]
+    for path in ("/v1/explain/only-theirs", "/v1/policy/only-theirs"):
+        assert 'in the namespace "theirs"' in ask("reader", "GET", path, namespace="ours").text
+        assert "namespace" not in ask("scaler", "GET", path, namespace="ours").text
+
+    ask("manager", "POST", "/v1/policy/secret-plan/web", {"Enabled": True}, namespace="theirs")
+    assert ask("manager", "POST", "/v1/pause/secret-plan", namespace="theirs").ok
+    ask("manager", "DELETE", "/v1/policy/secret-plan", namespace="theirs")
+    wait_until(
+        lambda: "secret-plan" in str(ask("manager", "GET", "/v1/status").json()["Problems"]), "a problem"
+    )
+    assert "The server has 1 problem" in ask("scaler", "GET", "/v1/status").json()["Problems"][0]
+    assert "secret-plan" not in ask("scaler", "GET", "/ui").text
+
+
+def test_pausing_everything_needs_the_right_in_namespaces_to_come_too(shared):
+    each = shared.nomad.create_token(rules("ours", "scale-job") + rules("theirs", "scale-job"))
+    but_one = shared.nomad.create_token(rules("*", "scale-job") + rules("theirs", "deny"))
+    everywhere = shared.nomad.create_token(rules("*", "submit-job"))
+    statuses = [shared.ask(token, "POST", "/v1/unpause").status_code for token in (each, but_one, everywhere)]
+    assert statuses == [403, 403, 200]
+
+
+def test_pools_need_node_rights(shared):
+    tokens = [shared.nomad.create_token(f'node {{ policy = "{level}" }}') for level in ("read", "write")]
+    for method, path, statuses in (("GET", "explain", [403, 404, 404]), ("POST", "pause", [403, 403, 404])):
+        replies = [
+            shared.ask(who, method, f"/v1/{path}/none", namespace="@pools") for who in ("scaler", *tokens)
+        ]
+        assert [reply.status_code for reply in replies] == statuses
+
+
+def test_the_cli_sends_its_token_and_the_trail_names_the_token_but_never_holds_it(shared):
+    token, cli = shared.tokens["scaler"], shared.sherpa.cli
+    refused = cli("pause", "only-ours", NOMAD_TOKEN=token)
+    assert 'lacks scale-job in the namespace "default"' in refused.stderr
+    assert 'in the namespace "ours"' in refused.stderr
+    assert (
+        cli(
+            "pause", "only-ours", "--namespace=ours", "--for=1s", f"--reason=see {token}", NOMAD_TOKEN=token
+        ).returncode
+        == 0
+    )
+    entry = shared.ask("reader", "GET", "/v1/audit", job="only-ours").json()["Entries"][0]
+    accessor = shared.nomad.request("GET", "/v1/acl/token/self", headers={"X-Nomad-Token": token}).json()[
+        "AccessorID"
+    ]
+    assert (entry["Action"], entry["Who"], entry["From"], entry["Reason"]) == (
+        "pause",
+        f"({accessor})",
+        "127.0.0.1",
+        "see <hidden>",
+    )
+    shared.ask("manager", "POST", "/v1/unpause")
+
+
+def test_a_verdict_is_kept_briefly_and_with_no_verdict_the_answer_is_no(shared, stack, launch):
+    proxy = stack.enter_context(Proxy(shared.nomad.url))
+    sherpa = launch(shared.env | {"NOMAD_ADDR": proxy.url}, *FLAGS)
+
+    def status(who):
+        return sherpa.request("GET", "/v1/policies?namespace=ours", auth=("", shared.tokens[who])).status_code
+
+    wait_until(lambda: status("scaler") == 200, "the lead")
+    statuses = [status("scaler") for _ in range(20)]
+    assert (set(statuses), sum("acl-check" in request.path for request in proxy.requests) < 10) == (
+        {200},
+        True,
+    )
+    for answer in (None, Reply(500, b"No cluster leader"), Reply(404, b"no route"), Reply(200, b"<html>")):
+        proxy.answer = lambda sent, answer=answer: answer if "acl-check" in sent.path else proxy.forward(sent)
+        assert status("reader") == 503
+    proxy.answer = proxy.forward
+    assert status("reader") == 200
+
+
+def test_a_nomad_without_acls_vouches_for_nobody(serve):
+    reply = serve("--api-auth=nomad").request("POST", "/v1/pause", headers={"X-Nomad-Token": "anything"})
+    assert (reply.status_code, "ACLs are off" in reply.text) == (503, True)
+
+
+def test_the_cli_gives_nomads_token_only_when_asked_and_never_from_https_to_http(tmp_path):
+    def asking(request):
+        return (
+            None
+            if "X-Nomad-Token" in request.headers
+            else Reply(401, headers={"WWW-Authenticate": "X-Nomad-Token"})
+        )
+
+    def sent(server):
+        return [request.headers.get("X-Nomad-Token") for request in server.requests]
+
+    certificates, context = Certificates(tmp_path), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*certificates.server)
+    other, plain = Server(lambda request: Reply(401, headers={"WWW-Authenticate": "Bearer"})), Server(asking)
+    secure = Server(lambda request: asking(request) or Reply(307, headers={"Location": plain.url}))
+    secure.listener.socket = context.wrap_socket(secure.listener.socket, server_side=True)
+    with other, plain, secure:
+        for url in (other.url, secure.url.replace("http", "https")):
+            env = {"NOMAD_TOKEN": "mine", "SHERPA_ADDR": url}
+            run_cli("status", "--client-ca-path", certificates.ca, env=env)
+    assert (sent(other), sent(secure), sent(plain)) == ([None], [None, "mine"], [None])
