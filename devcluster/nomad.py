@@ -112,7 +112,7 @@ class Nomad(HttpProcess):
         if stats:
             config += "telemetry { publish_allocation_metrics = true }\n"
         if acl:
-            config += "acl { enabled = true }\n"
+            config += 'acl {\n enabled = true\n token_min_expiration_ttl = "1s"\n}\n'
         if tls:
             config += f'tls {{\n http = true\n verify_https_client = true\n ca_file = "{tls.ca}"\n'
             config += ' cert_file = "{}"\n key_file = "{}"\n}}\n'.format(*tls.server)

@@ -87,6 +87,12 @@ SERVER_FLAGS = [
     _flag(
         "api-token-file", None, "A file that holds the token that writes need, in place of SHERPA_API_TOKEN."
     ),
+    _flag(
+        "api-auth",
+        "sherpa",
+        "With nomad, callers may do what their own Nomad token may.",
+        _choice("sherpa", "nomad"),
+    ),
     _flag("api-allow-anonymous-writes", False, "With no token set, accept writes from beyond loopback."),
     _flag("api-protect-reads", False, "Ask for the token on reads too, health apart."),
     _flag("cluster-advertise-addr", None, "The URL at which standbys' clients reach this server."),

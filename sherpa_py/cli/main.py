@@ -11,8 +11,19 @@ from sherpa_py.support.endpoint import SettingError
 from sherpa_py.support.text import printable
 
 # Every other command is in the module of its own name.
-_MODULES = {"explain": "status", "pause": "overrides", "pin": "overrides", "resume": "overrides"}
-_COMMANDS = ["completion", "doctor", "policy", "scale", "server", "simulate", "status", "system", *_MODULES]
+_MODULES = {"explain": "status"} | dict.fromkeys(("pause", "pin", "resume", "unpause", "unpin"), "overrides")
+_COMMANDS = [
+    "audit",
+    "completion",
+    "doctor",
+    "policy",
+    "scale",
+    "server",
+    "simulate",
+    "status",
+    "system",
+    *_MODULES,
+]
 
 
 class _Lazy(Group):

@@ -167,4 +167,14 @@ def _event(event_id: str, intent: Intent, outcome: Outcome) -> Event:
     status, meta = (
         (FAILED, {**intent.meta, "error": outcome.error}) if outcome.error else (COMPLETED, intent.meta)
     )
-    return Event(event_id, outcome.eval_id, intent.source, int(outcome.time * 1e9), status, details, meta)
+    return Event(
+        event_id,
+        outcome.eval_id,
+        intent.source,
+        int(outcome.time * 1e9),
+        status,
+        details,
+        meta,
+        intent.previous,
+        intent.count,
+    )

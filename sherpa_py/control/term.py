@@ -22,6 +22,7 @@ from sherpa_py.decide.readings import Unknown
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.decide.wording import lasting
 from sherpa_py.policy.model import EVERYTHING, GroupKey, JobKey
+from sherpa_py.policy.resolver import Resolved
 from sherpa_py.reporting.report import Overview, Report, reported
 from sherpa_py.reporting.reporter import Reporter
 from sherpa_py.signals.sources import Sources
@@ -37,6 +38,11 @@ log = structlog.get_logger()
 
 LISTED_PROBLEMS = 40
 REPORTED_JUMP = 60
+
+
+def _listed(policy: Resolved) -> bool:
+    """A group whose keys make no policy is listed too, since its author thinks that it has one."""
+    return bool(policy.origin or policy.parsed.ignored)
 
 
 @dataclass(eq=False)
@@ -112,7 +118,7 @@ class Term:
             if wake:
                 self._reporter.amend(key, policy, self.gate.pause(key), self.gate.pin(key))
             # A target that lost its policy while nobody led is evaluated once more, to end its drains.
-            elif policy.origin or (record and (record.policy or record.kept != StoredState())):
+            elif _listed(policy) or (record and (record.policy or record.kept != StoredState())):
                 wake = self._watch(target)
             if wake and urgent:
                 wake.set()
@@ -168,7 +174,7 @@ class Term:
                 due = self.pace.next_tick(key.job_key, max(began, due + self.pace.interval / 2))
             try:
                 evaluation = await controller.evaluate()
-                if evaluation.decision.reason is Reason.DISABLED and not target.policy().origin:
+                if evaluation.decision.reason is Reason.DISABLED and not _listed(target.policy()):
                     break
                 self._publish(target, evaluation)
             except Exception as error:
@@ -223,7 +229,8 @@ class Term:
     def report(self, key: GroupKey) -> Report:
         if key in self.reports:
             return self.reports[key]
-        held = self._controller(target := self.target(key)).hold(Reason.DISABLED, NO_POLICY)
+        target = self.target(key)
+        held = self._controller(target).hold(Reason.DISABLED, target.policy().unscalable or NO_POLICY)
         return reported(key, held, target.policy(), self.gate.pause(key), self.gate.pin(key))
 
     def overview(self) -> Overview:

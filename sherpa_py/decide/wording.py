@@ -4,11 +4,12 @@ from sherpa_py.decide.limits import Bounds, Override
 from sherpa_py.decide.model import Decision, Evaluation
 from sherpa_py.decide.readings import Unknown
 from sherpa_py.decide.reasons import Reason
-from sherpa_py.decide.spec import Vote
+from sherpa_py.decide.spec import Role, Vote
 from sherpa_py.support.text import moment, quoted
 
+_BOUNDS_ALONE = "no check or target applies, so only a request or a change of its bounds will move it"
 _SENTENCES = {
-    Reason.SCALE_OUT: "Scaling out from {previous} to {count}: {causes}.",
+    Reason.SCALE_OUT: "Scaling out from {previous} to {count}: {causes}{arithmetic}.",
     Reason.SCALE_IN: "Scaling in from {previous} to {count}: {causes}.",
     Reason.BELOW_FLOOR: "Raising the count from {previous} to {count}, the floor set by {floor_by}.",
     Reason.ABOVE_CEILING: (
@@ -77,6 +78,7 @@ def summary(evaluation: Evaluation) -> str:
         ceiling=bounds.ceiling,
         ceiling_by=bounds.ceiling_by,
         causes=why,
+        arithmetic=_arithmetic(decision) if decision.reason is Reason.SCALE_OUT else "",
         because=f", because {why}" if why else "",
         steady=_steady(evaluation) if decision.reason is Reason.STEADY else "",
         unknown="; ".join(unknown) or decision.detail,
@@ -86,6 +88,8 @@ def summary(evaluation: Evaluation) -> str:
 
 def _steady(evaluation: Evaluation) -> str:
     spec, votes = evaluation.spec, evaluation.decision.votes
+    if spec and not spec.rules:
+        return _BOUNDS_ALONE
     if not votes:
         scheduled = spec and (spec.hours or any(rule.hours for rule in spec.rules))
         return "no check or target applies" + (
@@ -97,6 +101,19 @@ def _steady(evaluation: Evaluation) -> str:
     ):
         return "a check asks for fewer, but not all agree"
     return "nothing asks for a change"
+
+
+def _arithmetic(decision: Decision) -> str:
+    """How a target's need became the new count."""
+    top = max(causes(decision), key=lambda vote: vote.wants or 0, default=None)
+    if not top or top.role is not Role.TARGET or top.rule.group is not None or not top.wants:
+        return ""
+    headroom = top.wants - top.need
+    text = f"; {top.need} plus headroom of {headroom} makes {top.wants}" if headroom > 0 else ""
+    if decision.count < top.wants and (bounds := decision.bounds):
+        limit = bounds.ceiling_by if decision.count == bounds.ceiling else "the limit on a step"
+        text += f", and {limit} allows {decision.count}"
+    return text
 
 
 def lasting(override: Override) -> str:

@@ -14,7 +14,7 @@ from sherpa_py.nomad.survey import NomadSurvey
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.model import GroupKey, JobKey
 from sherpa_py.policy.resolver import MetaPolicies, Resolved, Resolver, overflow_target
-from sherpa_py.support.text import plural
+from sherpa_py.support.text import plural, quoted
 
 CONNECTIONS = 8
 _RIGHTS = "Give NOMAD_TOKEN the capabilities list-jobs, read-job and scale-job in that namespace."
@@ -30,6 +30,7 @@ async def check_nomad(
     try:
         listed = [seen.key for seen in await nomad.jobs()]
         results.append(await _version(nomad))
+        results += await _namespaces(nomad, {key.namespace for key in listed})
         named = {key for key in resolver.keys(()) if settings.watches(key.namespace)}
         jobs = await _jobs(nomad, listed, {key.job_key for key in named}, results)
         unread = set(listed) - jobs.keys()
@@ -76,6 +77,16 @@ async def _version(nomad: NomadSurvey) -> Result:
     if version < (2, 0, 1):
         answers += ", which checks the job's modify index, though not atomically as 2.0.1 does"
     return Result(OK, "Nomad", answers)
+
+
+async def _namespaces(nomad: NomadSurvey, with_jobs: set[str]) -> list[Result]:
+    """Nomad lists the jobs of a namespace that doesn't exist as none."""
+    fix = "Correct NOMAD_NAMESPACE, or create it with `nomad namespace apply`."
+    return [
+        Result(FAULT, "Nomad", f"the namespace {quoted(name)} doesn't exist", fix)
+        for name in nomad.settings.listed
+        if name not in (*with_jobs, "*") and await nomad.lacks_namespace(name)
+    ]
 
 
 async def _jobs(

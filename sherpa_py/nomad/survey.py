@@ -2,7 +2,8 @@
 
 import contextlib
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from msgspec import Struct
 
@@ -68,6 +69,14 @@ class NomadSurvey(NomadCalls):
         except NomadError:
             return {}
         return {f"{node.Name} {node.ID[:8]}".strip(): _version(node.Version) for node in nodes}
+
+    async def lacks_namespace(self, name: str) -> bool:
+        """False too where the token may not know."""
+        try:
+            await self._call("namespace", f"namespace/{quote(name, safe='')}", dict[str, Any])
+        except NomadError as error:
+            return error.status == 404
+        return False
 
     async def drivers(self, key: GroupKey) -> dict[str, str]:
         """Of each of the group's tasks. An ID such as `x/summary` can be read only by a route below it."""

@@ -241,6 +241,7 @@ class _ScalingEvent(Struct):
     Time: int
     Count: int | None = None
     PreviousCount: int = 0
+    Message: str = ""
     EvalID: str | None = None
     Meta: dict[str, Any] | None = None
 
@@ -262,6 +263,8 @@ class ScaleStatus(Struct):
                     str((e.Meta or {}).get(EVENT_ID, "")) or None,
                     e.EvalID or "",
                     out=e.Count > e.PreviousCount,
+                    previous=e.PreviousCount,
+                    message=e.Message[:500],
                 )
                 for e in group.Events or ()
                 if e.Count is not None

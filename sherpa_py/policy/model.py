@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from sherpa_py.decide.spec import Spec
 
+POOLS = "@pools"  # stands in a node pool's key for the namespace, which can't have this name
+
 
 class GroupKey(NamedTuple):
     namespace: str
@@ -15,6 +17,10 @@ class GroupKey(NamedTuple):
     @property
     def job_key(self) -> "JobKey":
         return JobKey(self.namespace, self.job)
+
+    @property
+    def is_pool(self) -> bool:
+        return self.namespace == POOLS
 
     @property
     def label(self) -> str:
@@ -56,6 +62,7 @@ class Parsed(Struct, frozen=True):
     document: dict[str, Any] | None = None  # as the API shows and stores it
     strays: tuple[str, ...] = ()  # warnings of keys outside the policy, which hold whichever policy wins
     notes: tuple[str, ...] = ()  # what `explain` says of it
+    ignored: bool = False  # a key has no effect, as a warning says
 
     @property
     def present(self) -> bool:

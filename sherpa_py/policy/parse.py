@@ -65,7 +65,7 @@ class _Reader:
             shown = "" if isinstance(raw, dict | list) else f" = {quoted(raw)}"
             self.faults.append(Fault(typed, f"{typed}{shown}: {error}"))
 
-    def finish(self) -> Parsed:
+    def finish(self, ignored: bool) -> Parsed:
         policy = Policy(**self.given, schedules=tuple(s for _, s in sorted(self.schedules.items())))
         if "cooldown" not in self.given:
             policy = replace(policy, cooldown=_default_cooldown(policy))
@@ -82,7 +82,13 @@ class _Reader:
         spec = compile_policy(policy, self.spell)
         if not spec.can_scale_in and any(s.max_count is None for s in spec.schedules):
             self.warnings.append("no check or target scales in, so the count stays up when a schedule ends")
-        return Parsed(spec, (), (*self.warnings, *self._doubts(policy)), to_json(policy))
+        return Parsed(
+            spec,
+            (),
+            (*self.warnings, *self._doubts(policy)),
+            to_json(policy),
+            ignored=ignored and policy.enabled,
+        )
 
     def _show(self, policy: Policy, name: str) -> str:
         value, spelled = getattr(policy, name), self.spell(BY_NAME[name])
@@ -172,10 +178,10 @@ def from_meta(meta: Mapping[str, str], too_large: str | None = None) -> Parsed:
             unknown.append(typed)
     reader.warnings += _unknown(unknown, "key", _META_KEYS)
     if enabled:
-        return reader.finish()
+        return reader.finish(bool(unknown))
     if names:
         reader.warnings.append('the group has sherpa_ keys but no policy; add sherpa_enabled = "true"')
-    return Parsed(warnings=tuple(reader.warnings))
+    return Parsed(warnings=tuple(reader.warnings), ignored=bool(names))
 
 
 def from_block(settings: Mapping[str, object], inherited: Mapping[str, object]) -> Parsed:
@@ -191,7 +197,7 @@ def from_block(settings: Mapping[str, object], inherited: Mapping[str, object]) 
             unknown.append(typed)
     reader.warnings += _unknown(unknown, "key", [*BY_NAME, "schedule_<name>"])
     reader.given = {**inherited, **reader.given}
-    return reader.finish()
+    return reader.finish(bool(unknown))
 
 
 def from_groups(documents: Mapping[str, object]) -> dict[str, Parsed]:
@@ -232,7 +238,7 @@ def from_json(document: object) -> Parsed:
         reader.given.setdefault("min_count", 0)
     if not (reader.given or reader.schedules or reader.faults):
         reader.faults.append(Fault("policy", "; ".join(["the policy is empty", *reader.warnings])))
-    return reader.finish()
+    return reader.finish(bool(unknown))
 
 
 def from_request(document: object, group: str | None) -> dict[str, Parsed]:

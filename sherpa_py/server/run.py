@@ -34,7 +34,7 @@ from sherpa_py.support.clock import SteadyClock
 from sherpa_py.support.endpoint import NotYetError, SettingError
 from sherpa_py.support.sessions import async_session
 from sherpa_py.support.tasks import first_of
-from sherpa_py.web.access import LOOPBACK_ONLY, is_loopback
+from sherpa_py.web.access import warnings
 from sherpa_py.web.app import build_app
 
 log = structlog.get_logger()
@@ -144,6 +144,6 @@ async def _listen(engine: Engine, settings: ServerSettings, stack: AsyncExitStac
         namespace=nomad.namespace,
         dry_run=settings.engine.dry_run,
     )
-    if not (is_loopback(host) or settings.web.token or settings.web.anonymous_writes):
-        log.warning(f"listening beyond loopback, but {LOOPBACK_ONLY}")
+    for warning in warnings(settings.web, host):
+        log.warning(warning)
     return listener

@@ -75,7 +75,12 @@ def _web(flags: Flags, environ: Mapping[str, str], scheme: str) -> WebSettings:
     token = endpoint.secret(
         endpoint.variable(environ, "SHERPA_API_TOKEN"), flag_setting(flags, "api-token-file")
     )
-    if flags["api_protect_reads"] and not token:
+    nomad_acls = flags["api_auth"] == "nomad"
+    if nomad_acls and (token or flags["api_allow_anonymous_writes"]):
+        raise SettingError(
+            "--api-auth=nomad takes Nomad's tokens alone; drop the API token and anonymous writes"
+        )
+    if flags["api_protect_reads"] and not (token or nomad_acls):
         raise SettingError("--api-protect-reads needs a token; set SHERPA_API_TOKEN or --api-token-file")
     return WebSettings(
         advertise,
@@ -84,6 +89,7 @@ def _web(flags: Flags, environ: Mapping[str, str], scheme: str) -> WebSettings:
         flags["api_protect_reads"],
         flags["ui"],
         flags["debug_enabled"],
+        nomad_acls,
     )
 
 

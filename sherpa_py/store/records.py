@@ -3,7 +3,7 @@
 from typing import Any
 from urllib.parse import quote, unquote
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from sherpa_py.decide.model import StoredState
 from sherpa_py.policy.model import GroupKey
@@ -18,7 +18,10 @@ CURRENT = (
     *IDENTITY,
     "policies/",
     "state/latest-events/",
-    *(f"ext/{table}/" for table in ("policies", "latest-events", "intents", "groups", "pauses", "pins")),
+    *(
+        f"ext/{table}/"
+        for table in ("policies", "latest-events", "intents", "groups", "pauses", "pins", "audit")
+    ),
 )
 
 COMPLETED, FAILED = "Completed", "Failed"
@@ -43,6 +46,8 @@ class Event(Struct, frozen=True):
     Status: str
     Details: EventDetails
     Meta: dict[str, str] | None = None
+    From: int | UnsetType = UNSET  # earlier releases stored no counts
+    To: int | UnsetType = UNSET
 
     @property
     def seconds(self) -> float:
@@ -61,6 +66,18 @@ class Intent(Struct, frozen=True, rename="pascal"):
     meta: dict[str, str]
 
 
+class AuditEntry(Struct, frozen=True):
+    Time: float
+    Action: str
+    Namespace: str  # empty for all, as are the next two
+    Job: str
+    Group: str
+    Detail: str
+    Reason: str
+    Who: str
+    From: str
+
+
 class GroupRecord(Struct, frozen=True, rename="pascal", omit_defaults=True):
     policy: dict[str, Any] | None = None  # the meta policy in force
     kept: StoredState = StoredState()
@@ -68,7 +85,7 @@ class GroupRecord(Struct, frozen=True, rename="pascal", omit_defaults=True):
     gone_since: float | None = None  # when its job was purged
 
 
-Name = tuple[str, ...]  # namespace, job and group; for events and intents, then an ID
+Name = tuple[str, ...]  # namespace, job and group; for events, intents and audit entries, then an ID
 
 
 class Layout:

@@ -8,7 +8,7 @@ import msgspec
 from sherpa_py.decide.limits import Override
 from sherpa_py.policy import parse
 from sherpa_py.policy.model import Parsed, refused
-from sherpa_py.store.records import Event, GroupRecord, Intent, Layout, Name
+from sherpa_py.store.records import AuditEntry, Event, GroupRecord, Intent, Layout, Name
 from sherpa_py.support.values import json_document
 
 T = TypeVar("T")
@@ -65,6 +65,7 @@ class Tables:
         self.groups = Table("groups", _of(GroupRecord))
         self.pauses = Table("pauses", _of(Override))
         self.pins = Table("pins", _of(Override))
+        self.audit = Table("audit", _of(AuditEntry), parts=4)
         self.unreadable: dict[str, str] = {}  # by key, why
         self.layout = Layout(home)
         self.found_at: dict[

@@ -11,7 +11,16 @@ def printable(text: str) -> str:
     """Spell out control characters, so that users' text can't steer a terminal."""
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return "".join(
+        c if _harmless(c, before) else c.encode("unicode_escape").decode()
+        for before, c in pairwise(f" {text}")
+    )
+
+
+def _harmless(character: str, before: str) -> bool:
+    """Japanese has a space of its own. Persian and emoji need joiners, which only hide in Latin text."""
+    joins = character in "\u200c\u200d" and before > "\u058f" and before.isprintable()
+    return character.isprintable() or character == "\u3000" or joins
 
 
 def quoted(value: object, limit: int = 80) -> str:

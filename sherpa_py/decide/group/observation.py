@@ -24,6 +24,8 @@ class Scaling(Struct, frozen=True):
     event_id: str | None = None  # set when a Sherpa server made it
     eval_id: str = ""
     out: bool = False
+    previous: int = 0
+    message: str = ""
 
 
 class Rival(Struct, frozen=True):
