@@ -1,0 +1,1 @@
+"""The pure decision for a node pool."""
