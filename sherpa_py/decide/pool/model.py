@@ -1,6 +1,11 @@
 """A pool's machines, nodes and work, as the decision sees them."""
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
 from msgspec import Struct
+
+KEEP = "keep_node"  # the meta key, of a node or of work, that spares the node
 
 
 class Machines(Struct, frozen=True):
@@ -12,3 +17,107 @@ class Machines(Struct, frozen=True):
     unready: str = ""  # why nothing may be changed just now
     floor: int | None = None  # the provider's own limits
     ceiling: int | None = None
+
+
+class Resources(NamedTuple):
+    cpu: int = 0  # MHz
+    memory: int = 0  # MiB
+    disk: int = 0
+
+
+class Constraint(NamedTuple):
+    left: str
+    operator: str
+    right: str
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, self))
+
+
+class Demands(Struct, frozen=True, cache_hash=True):
+    """What work asks of a node, apart from room."""
+
+    node_pool: str = "default"
+    datacenters: tuple[str, ...] = ("*",)
+    constraints: tuple[Constraint, ...] = ()
+    drivers: tuple[str, ...] = ()
+    ports: tuple[int, ...] = ()  # static ones
+
+
+class Shape(Struct, frozen=True, cache_hash=True):
+    """All that decides where one allocation can go. The many jobs of one batch share it."""
+
+    size: Resources
+    demands: Demands = Demands()
+    apart_from: str = ""  # the job or group whose allocations it shares no node with
+    unjudged: tuple[str, ...] = ()  # needs that only Nomad can weigh, such as devices and volumes
+
+
+class Work(Struct, frozen=True):
+    """A task group, in its job's latest version."""
+
+    name: str
+    job: str
+    shape: Shape
+    type: str = "service"
+    version: int = 0
+    count: int = 1
+    queued: int = 0
+    keeps_node: bool = False
+
+
+class Allocation(Struct, frozen=True, gc=False):
+    """One that has not ended."""
+
+    id: str
+    node: str
+    work: str
+    job: str
+    size: Resources
+    type: str = "service"
+    version: int = 0
+    created: int = 0  # Nomad's index
+    running: bool = True
+    wanted: bool = True  # Nomad has not told it to stop
+    ports: tuple[int, ...] = ()
+
+
+class Node(Struct, frozen=True):
+    id: str
+    name: str
+    size: Resources  # less what the node reserves for itself
+    facts: Mapping[str, str]  # by the names that constraints use, such as node.class and meta.rack
+    drivers: frozenset[str] = frozenset()
+    status: str = "ready"
+    eligible: bool = True
+    draining: bool = False
+    created: int = 0  # Nomad's index
+    last_drain: str = ""  # its mark, if it was ours
+    drained: bool = False  # the last drain ran to its end
+    reserved_ports: tuple[range, ...] = ()
+    keep: bool = False
+
+    @property
+    def open(self) -> bool:
+        return self.status == "ready" and self.eligible
+
+
+class Cluster(Struct, frozen=True):
+    """Every node and all work, since a pool's work may move to nodes outside it."""
+
+    nodes: Mapping[str, Node]
+    allocations: Mapping[str, list[Allocation]]  # by node
+    work: Mapping[str, Work]
+    own_nodes: frozenset[str] = frozenset()  # that Sherpa runs on, or reaches Nomad through
+    hidden: str = ""  # why some work may be missing
+
+    def load(self, node: Node) -> list[Allocation]:
+        """What would have to move if the node went."""
+        return [a for a in self.allocations.get(node.id, ()) if a.wanted and a.type != "system"]
+
+    def reserved(self, node: Node) -> Resources:
+        return total([a.size for a in self.allocations.get(node.id, ()) if a.wanted])
+
+
+def total(sizes: list[Resources]) -> Resources:
+    return Resources(*map(sum, zip(*sizes, strict=True)))

@@ -1,0 +1,36 @@
+"""What a policy says of its pool, beside the rules and bounds that any target has."""
+
+from collections.abc import Mapping
+from enum import StrEnum, auto
+
+from msgspec import Struct
+
+from sherpa_py.decide.pool.model import Node
+
+
+class Pick(StrEnum):
+    """Which nodes go first."""
+
+    LEAST_BUSY = auto()
+    EMPTY = auto()
+    EMPTY_IGNORE_SYSTEM = auto()
+    NEWEST_CREATE_INDEX = auto()
+    OLDEST_CREATE_INDEX = auto()
+
+
+class PoolSpec(Struct, frozen=True, kw_only=True):
+    provider: str  # its label
+    config: Mapping[str, str] = {}  # the whole `target` block, for the provider
+    selector: Mapping[str, str]  # facts that each of its nodes has
+    id_key: str | None = None
+    pick: Pick = Pick.LEAST_BUSY
+    call_timeout: float = 60
+    drain_deadline: float = 900
+    drain_system_jobs: bool = True
+    purge: bool = False
+    waits_for_init: bool = True
+    waits_for_drains: bool = True
+    takes_ineligible: bool | None = None  # None leaves it to the strategy
+
+    def selects(self, node: Node) -> bool:
+        return all(node.facts.get(name) == value for name, value in self.selector.items())

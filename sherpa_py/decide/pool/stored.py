@@ -1,0 +1,53 @@
+"""What a new leader must be told of a pool. docs/storage.md describes it."""
+
+from enum import StrEnum, auto
+
+from msgspec import Struct
+
+
+class Stage(StrEnum):
+    CLOSE = auto()  # make it ineligible
+    DRAIN = auto()
+    GONE = auto()  # its instance was removed, and Nomad has yet to miss it
+    UNDO = auto()
+
+
+class Leaving(Struct, frozen=True, rename="pascal", omit_defaults=True):
+    """A node's removal. Each stage is stored before it is carried out."""
+
+    name: str
+    instance: str
+    stage: Stage
+    began: float
+    since: float  # in this stage
+    reopen: bool = True  # it was eligible before
+    purge: bool = False
+    work: dict[str, int] = {}  # the services on it, and how many of each ran anywhere
+
+    @property
+    def mark(self) -> str:
+        """Tells this removal's drain from any other."""
+        return f"{self.began:.3f}"
+
+    @property
+    def under_way(self) -> bool:
+        return self.stage in (Stage.CLOSE, Stage.DRAIN)
+
+
+class Tried(Struct, frozen=True, array_like=True):
+    """Queued work that has been offered nodes. It is forgotten when any of that work is placed."""
+
+    placed: int  # Nomad's index of its newest allocation
+    after: int  # the nodes on offer are those newer than this index
+    in_vain: bool = False
+
+
+class PoolRecord(Struct, frozen=True, rename="pascal", omit_defaults=True):
+    leaving: dict[str, Leaving] = {}  # by node ID
+    booting: dict[str, float] = {}  # instances without a node, and since when
+    ours: tuple[str, ...] = ()  # those of them that we ordered
+    short_since: float | None = None  # since when fewer have been listed than desired
+    tried: dict[str, Tried] = {}  # by a digest of the work's shape
+    node_size: tuple[int, int, int] | None = None  # learnt, for when the pool is empty
+    undone: str = ""  # why the last drain of a busy node was called off
+    undone_at: float = 0

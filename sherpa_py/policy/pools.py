@@ -1,0 +1,107 @@
+"""The parts of a policy file that only a node pool has. Each reader raises ValueError with the fix."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+from sherpa_py.decide.pool.fit import NODES_NEEDED, RESERVED, Fit
+from sherpa_py.decide.pool.settings import Pick, PoolSpec
+from sherpa_py.decide.spec import Rule, Signal
+from sherpa_py.support import values
+from sherpa_py.support.text import did_you_mean, quoted
+
+T = TypeVar("T")
+
+CLASSLESS = "autoscaler-default-pool"
+_SELECTORS = {"node_pool": "node.pool", "node_class": "node.class", "datacenter": "node.datacenter"}
+_QUERY = re.compile(
+    r"(?:node_)?percentage-allocated_(cpu|memory)(/.+/(?:class|node_class|datacenter|node_pool))?"
+)
+_FIT: dict[str, Callable[[object], float]] = {
+    "node_cpu": partial(values.count, least=1),
+    "node_memory": partial(values.count, least=1),
+    "spare_nodes": values.count,
+    "unneeded_for": values.seconds,
+    "join_timeout": lambda raw: _span(raw),
+}
+_TARGET_KEYS = (
+    *_SELECTORS,
+    *("node_id_key", "node_selector_strategy", "node_purge", "node_drain_deadline"),
+    *("node_drain_ignore_system_jobs", "node_filter_ignore_init", "node_filter_ignore_drain"),
+    *("node_filter_ignore_ineligible", "command", "timeout", "dry-run"),
+)
+
+
+def pool_target(label: str, config: Mapping[str, str]) -> PoolSpec:
+    """Keys that are not ours are the provider's, and only those of `command` are known here."""
+    if label == "command":
+        _only(config, _TARGET_KEYS, "the target command")
+        if not config.get("command", "").strip():
+            raise ValueError('the target needs its program, such as command = "/usr/local/bin/pool"')
+    selector = {fact: config[key].strip() for key, fact in _SELECTORS.items() if config.get(key, "").strip()}
+    if not selector:
+        raise ValueError("the target must name its nodes; add node_pool, node_class or datacenter")
+    if selector.get("node.pool") == "all":
+        raise ValueError('node_pool = "all" is not a pool that nodes are in; name one that they are')
+    if selector.get("node.class") == CLASSLESS:
+        selector["node.class"] = ""
+    read = partial(_read, config)
+    return PoolSpec(
+        provider=label,
+        config=dict(config),
+        selector=selector,
+        id_key=re.sub(r"^(attr|meta)\.", "", config.get("node_id_key", "").strip()) or None,
+        pick=read("node_selector_strategy", _pick) or Pick.LEAST_BUSY,
+        call_timeout=call_timeout(config if "command" in config else {}),
+        drain_deadline=read("node_drain_deadline", values.seconds) or 900,
+        drain_system_jobs=not read("node_drain_ignore_system_jobs", values.boolean),
+        purge=bool(read("node_purge", values.boolean)),
+        waits_for_init=not read("node_filter_ignore_init", values.boolean),
+        waits_for_drains=not read("node_filter_ignore_drain", values.boolean),
+        takes_ineligible=read("node_filter_ignore_ineligible", values.boolean),
+    )
+
+
+def call_timeout(config: Mapping[str, str]) -> float:
+    return _read(config, "timeout", _span) or 60
+
+
+def fit_rule(check: str, config: Mapping[str, str]) -> Rule:
+    _only(config, tuple(_FIT), "the strategy fit")
+    settings: dict[str, Any] = {key: _read(config, key, _FIT[key]) for key in config}
+    return Rule(check, "the number of nodes needed", NODES_NEEDED, Fit(**settings))
+
+
+def pool_signal(query: str) -> Signal:
+    """nomad-apm's long form names a pool too, but the target's is the one that is read."""
+    if not (found := _QUERY.fullmatch(query.strip())):
+        fix = "write percentage-allocated_cpu or percentage-allocated_memory"
+        raise ValueError(f"the query {quoted(query)} is not one for a pool; {fix}")
+    return RESERVED[found[1]]
+
+
+def _read(config: Mapping[str, str], key: str, reader: Callable[[object], T]) -> T | None:
+    try:
+        return reader(config[key]) if key in config else None
+    except ValueError as error:
+        raise ValueError(f"{key} = {quoted(config[key])}: {error}") from None
+
+
+def _only(config: Mapping[str, str], known: tuple[str, ...], owner: str) -> None:
+    for key in config:
+        if key not in known:
+            raise ValueError(f"{owner} has no setting {quoted(key)}{did_you_mean(key, known)}")
+
+
+def _span(raw: object) -> float:
+    if not (seconds := values.seconds(raw)):
+        raise ValueError("write a duration above 0, such as 90s or 15m")
+    return seconds
+
+
+def _pick(raw: object) -> Pick:
+    try:
+        return Pick(str(raw).strip().lower())
+    except ValueError:
+        raise ValueError(f"write one of {', '.join(Pick)}") from None
