@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
-from sherpa_py.decide.pool.fit import NODES_NEEDED, RESERVED, Fit
+from sherpa_py.decide.pool.fit import RESERVED, Fit
 from sherpa_py.decide.pool.settings import Pick, PoolSpec
-from sherpa_py.decide.spec import Rule, Signal
+from sherpa_py.decide.spec import Signal
 from sherpa_py.support import values
 from sherpa_py.support.text import did_you_mean, quoted
 
@@ -67,10 +67,10 @@ def call_timeout(config: Mapping[str, str]) -> float:
     return _read(config, "timeout", _span) or 60
 
 
-def fit_rule(check: str, config: Mapping[str, str]) -> Rule:
+def read_fit(config: Mapping[str, str]) -> Fit:
     _only(config, tuple(_FIT), "the strategy fit")
     settings: dict[str, Any] = {key: _read(config, key, _FIT[key]) for key in config}
-    return Rule(check, "the number of nodes needed", NODES_NEEDED, Fit(**settings))
+    return Fit(**settings)
 
 
 def pool_signal(query: str) -> Signal:

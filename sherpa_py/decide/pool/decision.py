@@ -76,9 +76,16 @@ def decide(
     count, before = seen.count, state_of(state.own)
     since_scaled = now - constraints.last_scaled
     stock = take_stock(spec, seen, state.stored.pool or PoolRecord(), before, since_scaled, now)
-    at = Situation(now, count, stock.census.booting, since_scaled=since_scaled, may_stop=spec.may_stop)
+    at = Situation(
+        now,
+        count,
+        stock.census.booting,
+        since_scaled=since_scaled,
+        may_stop=spec.may_stop,
+        time_of_day=constraints.time_of_day,
+    )
     votes, rules = cast_votes(spec, {**readings, **_readings(seen, stock)}, at, state.rules)
-    bounds = bounds_of(*constraints.limits, *_needs(spec))
+    bounds = bounds_of(*constraints.limits, *(() if spec.resting(at.time_of_day) else _needs(spec)))
     lowest = state.lowest.add(lowest_count(spec, count, votes, bounds), now, spec.scale_in_delay)
     case = _Case(spec, seen, stock, constraints, at, votes, bounds, lowest)
 
@@ -151,7 +158,13 @@ def _upward(case: _Case) -> Move | None:
 def _replacement(case: _Case) -> Move | None:
     """Removes our instances that never joined. If they are still needed, the next decision orders others."""
     seen, stock = case.seen, case.stock
-    if not stock.fit or stock.census.unmatched or seen.cluster.hidden or seen.provider_drains:
+    if (
+        not case.votes
+        or not stock.fit
+        or stock.census.unmatched
+        or seen.cluster.hidden
+        or seen.provider_drains
+    ):
         return None
     names = [n for n in stock.census.overdue if n in stock.record.ours and n not in seen.machines.protected]
     names = [n for n in names if n not in seen.removed][
@@ -245,6 +258,8 @@ def _objection(case: _Case) -> str:
     going = removal.under_way(stock.record)
     if case.constraints.pause or case.spec.dry_run:
         return "scaling was paused, or became a dry run"
+    if not case.votes and not case.forced:
+        return "no check applies at this time"
     if seen.cluster.hidden:
         return seen.cluster.hidden
     if seen.setback and not seen.setback.outward:

@@ -58,7 +58,7 @@ class Pools:
         now: Clock,
     ) -> None:
         self.nomad, self.providers, self.state, self.allows, self.now = nomad, providers, state, allows, now
-        self.shared_for = SHARED_FOR * interval
+        self.interval = interval
         self.undo_failures: dict[GroupKey, str] = {}
         self._resolver = resolver
         self._targets: dict[GroupKey, PoolTarget] = {}
@@ -142,7 +142,8 @@ class PoolTarget:
         return Revision(machines.desired, index, 0) if isinstance(machines, Machines) else None
 
     async def collect(self, spec: Spec | None, stored: StoredState) -> None:
-        await self._read(spec, max(monotonic() - self._pools.shared_for, self._wrote_at))
+        shared_for = SHARED_FOR * min(self._pools.interval, (spec and spec.interval) or inf)
+        await self._read(spec, max(monotonic() - shared_for, self._wrote_at))
         await self._tidy_up()
 
     async def refresh(self) -> Revision | None:
