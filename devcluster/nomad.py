@@ -46,6 +46,7 @@ client {{
   network_interface = "lo"
   cpu_total_compute = {mhz}
   memory_total_mb   = {memory}
+  node_pool         = "{node_pool}"
   gc_max_allocs     = 5000
   alloc_dir         = "{folder}/alloc"
   meta              = {{ {meta} }}
@@ -86,6 +87,7 @@ class Nomad(HttpProcess):
         join: "Nomad | None" = None,
         meta: Mapping[str, str] | None = None,
         memory: int = 200_000,
+        node_pool: str = "default",
         heartbeat: str = "30s",
         server_options: str = "",
     ) -> None:
@@ -105,6 +107,7 @@ class Nomad(HttpProcess):
             servers=json.dumps([f"127.0.0.1:{join.rpc}"] if join else []),
             mhz=TOTAL_MHZ,
             memory=memory,
+            node_pool=node_pool,
             meta=", ".join(f"{name} = {json.dumps(value)}" for name, value in (meta or {}).items()),
         )
         if not join:

@@ -50,7 +50,8 @@ class Actuator:
     def __init__(self, gate: Gate, state: State, reporter: Reporter, jobs_at_once: int, now: Clock) -> None:
         self._gate, self._state, self._reporter, self._now = gate, state, reporter, now
         self._turns: WeakValueDictionary[JobKey, asyncio.Lock] = WeakValueDictionary()
-        self._slots = asyncio.Semaphore(jobs_at_once)
+        # Pools have slots of their own, so that slow providers hold up no group.
+        self._slots = {is_pool: asyncio.Semaphore(jobs_at_once) for is_pool in (False, True)}
         self._in_flight: set[asyncio.Task[Event | None]] = set()
 
     async def scale(self, target: Target, plan: Plan) -> Event | None:
@@ -95,7 +96,7 @@ class Actuator:
 
     async def _scale(self, target: Target, plan: Plan) -> Event | None:
         try:
-            async with self._turn(target.key), self._slots:
+            async with self._turn(target.key), self._slots[target.key.is_pool]:
                 for _ in range(ATTEMPTS):
                     self._gate.check_open()
                     revision = await target.refresh()
@@ -130,6 +131,8 @@ class Actuator:
         try:
             eval_id = await target.apply(event_id, intent, step.message, self._gate.check_lease)
         except BlockedError as error:
+            if error.reason is Reason.UNREADY:  # the call goes on, and so its intent stays
+                raise
             if error.reason is Reason.DEPLOYING:  # a wait, and no failure
                 if not repeat:
                     await self._state.write(self._state.intents.drop(name))

@@ -11,6 +11,7 @@ from sherpa_py.control.settings import EngineSettings
 from sherpa_py.control.term import Term
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.feeds import NomadFeeds
+from sherpa_py.nomad.nodes import NodeCalls
 from sherpa_py.nomad.regions import RegionCalls
 from sherpa_py.policy.resolver import PolicySource, Resolver, policy_sources
 from sherpa_py.reporting.metrics import EngineCollector
@@ -21,13 +22,15 @@ from sherpa_py.signals.sources import Sources
 from sherpa_py.store.backend import Lease, Store
 from sherpa_py.store.state import State
 from sherpa_py.support.clock import SteadyClock
-from sherpa_py.targets.base import Inbox
+from sherpa_py.targets.base import Inbox, TargetKind
 from sherpa_py.targets.group.drain import Drainer
 from sherpa_py.targets.group.fleet import Fleet
 from sherpa_py.targets.group.overflow import Overflow
 from sherpa_py.targets.group.peers import Peers
 from sherpa_py.targets.group.sampler import Sampler
 from sherpa_py.targets.group.target import Groups
+from sherpa_py.targets.pool.providers.base import Providers
+from sherpa_py.targets.pool.target import Pools
 
 
 def assemble(
@@ -43,6 +46,8 @@ def assemble(
     now: SteadyClock,
     more_policies: Sequence[PolicySource] = (),
     regions: RegionCalls | None = None,
+    nodes: NodeCalls | None = None,
+    providers: Providers | None = None,
 ) -> Engine:
     inbox = Inbox()
     fleet = Fleet(nomad, feeds, inbox, settings.interval)
@@ -58,7 +63,14 @@ def assemble(
         overflow = Overflow(fleet, resolver, reporter.reports, now)
         peers = Peers(regions or RegionCalls(nomad.settings), settings.interval, now)
         groups = Groups(fleet, resolver, sampler, drainer, overflow, peers, now, gate.made)
-        return Term(settings, state, gate, [groups], sources, reporter, inbox, now, {"peers": peers.run})
+        kinds: list[TargetKind] = [groups]
+        if nodes:
+            # Never from a job or the API: a pool's policy runs programs and removes nodes.
+            from_files = Resolver([folder.files, *more_policies], settings.dry_run)
+            kinds.append(
+                Pools(nodes, providers or {}, from_files, state, gate.allows_drain, settings.interval, now)
+            )
+        return Term(settings, state, gate, kinds, sources, reporter, inbox, now, {"peers": peers.run})
 
     engine = Engine(settings, fleet, folder, lease, store, notifier, telemetry, new_term, now)
     telemetry.registry.register(EngineCollector(engine.vitals, telemetry))

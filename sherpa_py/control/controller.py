@@ -7,6 +7,7 @@ last decision's state is carried to the next evaluation.
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 
 from msgspec.structs import replace
@@ -25,7 +26,7 @@ from sherpa_py.signals.sources import Sources, read_all
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.records import FROM_AUTOSCALER, GroupRecord
 from sherpa_py.store.state import State
-from sherpa_py.support.tasks import Clock, backoff, monotonic
+from sherpa_py.support.tasks import Clock, backoff, in_thread, monotonic
 from sherpa_py.targets.base import BlockedError, Revision, Target
 
 LONGEST_BACKOFF = 120
@@ -53,7 +54,7 @@ class Controller:
 
     def forget_readings(self) -> None:
         """After a gap in the watching, nothing is known to have been low, so no drain goes on either."""
-        self._state = _undrained(ControllerState(self._state.stored))
+        self._state = ControllerState(self.target.stand_down(self._state.stored, for_good=False))
 
     async def evaluate(self) -> Evaluation:
         with self._pace.deciding(self._key.job_key):
@@ -84,9 +85,11 @@ class Controller:
             seen = await self.target.observe(spec, self._state.stored)
         except BlockedError as error:
             held = self.hold(error.reason, error.detail)
-            return replace(held, state=_undrained(held.state))  # the load may have returned unseen
+            stored = self.target.stand_down(held.state.stored, for_good=False)  # the load may be back, unseen
+            return replace(held, state=replace(held.state, stored=stored, own=None))
         constraints, now = self._gate.constraints(self._key, spec, seen), self._now()
-        decision, state = self.target.decide(spec, seen, readings, constraints, self._state, now)
+        decide = partial(self.target.decide, spec, seen, readings, constraints, self._state, now)
+        decision, state = await in_thread(decide) if self.target.heavy else decide()
         return Evaluation(now, decision, state, spec, seen)
 
     def _left_alone(self, policy: Resolved) -> Evaluation:
@@ -101,7 +104,7 @@ class Controller:
             held = self.hold(Reason.NOT_SCALABLE, policy.unscalable)
         else:
             held = self.hold(Reason.DISABLED, "the server runs with --autoscaler-enabled=false")
-        return replace(held, state=ControllerState())
+        return replace(held, state=ControllerState(self.target.stand_down(self._state.stored, for_good=True)))
 
     def hold(self, reason: Reason, detail: str = "") -> Evaluation:
         """An evaluation that got no readings."""
@@ -151,7 +154,8 @@ class Controller:
             return
         # No drain starts that a successor would not know of, nor does its timeout run.
         known = before.kept.waiting if record.drain_at == before.drain_at else {}
-        going_on = replace(stored, waiting={name: at for name, at in stored.waiting.items() if name in known})
+        waiting = {name: at for name, at in stored.waiting.items() if name in known}
+        going_on = replace(stored, waiting=waiting, pool=before.kept.pool)
         self._record = replace(before, kept=going_on)
         await self.target.follow(self._record)
         try:
@@ -172,10 +176,6 @@ def _not_after(stored: StoredState, now: float) -> StoredState:
     )
 
 
-def _undrained(state: ControllerState) -> ControllerState:
-    return replace(state, stored=replace(state.stored, waiting={}))
-
-
 def _blocked(evaluation: Evaluation, error: BlockedError) -> Evaluation:
     decision = evaluation.decision
     held = replace(
@@ -190,6 +190,8 @@ def _step(evaluation: Evaluation) -> Step:
     for vote in causes(decision):
         name, limit = vote.rule.name, vote.rule.strategy.limit
         meta |= {f"{name}-value": f"{vote.value:.2f}", f"{name}-threshold": f"{limit:.2f}"}
+    if decision.instances:
+        meta["instances"] = " ".join(decision.instances)
     if decision.timed_out:
         meta["drain-timeout"] = "an allocation was still busy when the drain timed out"
     return Step(decision.count, FROM_AUTOSCALER, f"Sherpa: {summary(evaluation)}", meta)

@@ -174,7 +174,8 @@ class Term:
                 due = self.pace.next_tick(key.job_key, max(began, due + self.pace.interval / 2))
             try:
                 evaluation = await controller.evaluate()
-                if evaluation.decision.reason is Reason.DISABLED and not _listed(target.policy()):
+                orphaned = evaluation.decision.reason is Reason.DISABLED and not _listed(target.policy())
+                if orphaned and not evaluation.state.stored.pool:  # a pool first puts its nodes back
                     break
                 self._publish(target, evaluation)
             except Exception as error:

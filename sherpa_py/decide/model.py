@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from sherpa_py.decide.limits import Bounds, Limit, Override
+from sherpa_py.decide.pool.stored import PoolRecord
 from sherpa_py.decide.reasons import ACTIONS, Reason
 from sherpa_py.decide.regions import Ledger, Peer
 from sherpa_py.decide.spec import Spec, Vote
@@ -80,6 +81,7 @@ class StoredState(Struct, frozen=True, rename="pascal", omit_defaults=True):
     parked: bool = False  # a ceiling holds, or held, the group at 0
     blind_at_zero: tuple[str, ...] = ()  # waking queries that had no series while the group was at 0
     regions: Ledger | None = None
+    pool: PoolRecord | None = None
 
 
 class Point(Struct, frozen=True, gc=False):
@@ -129,6 +131,7 @@ class ControllerState(Struct, frozen=True):
     retries: int = 0
     retry_at: float | None = None
     peers: tuple[Peer, ...] = ()  # the other regions, as last judged
+    own: object = None  # what only its kind of target keeps; it does not outlast a gap in the readings
 
     @property
     def memory_is_stuck(self) -> bool:
@@ -153,6 +156,7 @@ class Decision(Struct, frozen=True):
     until: float | None = None
     timed_out: bool = False  # the scale-in stops an allocation that is still busy
     detail: str = ""
+    instances: tuple[str, ...] = ()  # that a pool's scale-in removes
 
     @property
     def acts(self) -> bool:

@@ -22,6 +22,9 @@ class Reason(StrEnum):
     WOULD_OVERLOAD = auto()
     DEPLOYING = auto()
     DRAINING = auto()
+    BOOTING = auto()
+    NODES_NEEDED = auto()
+    UNREADY = auto()
     PAUSED = auto()
     DRY_RUN = auto()
     # Trouble.
@@ -36,6 +39,7 @@ class Reason(StrEnum):
     NOT_SCALABLE = auto()
     UNSETTLED = auto()
     NOMAD_FAILED = auto()
+    PROVIDER_FAILED = auto()
     STORE_FAILED = auto()
     ERROR = auto()
 

@@ -13,11 +13,13 @@ from msgspec import Struct
 
 from sherpa_py.decide.hours import Hours
 from sherpa_py.decide.limits import Limit, Rank, Schedule
+from sherpa_py.decide.pool.settings import PoolSpec
 from sherpa_py.decide.readings import Unknown
 from sherpa_py.decide.regions import Regions
 from sherpa_py.support.values import MAX_COUNT
 
 ALLOCATIONS = "allocations"  # the source of a group's own use, which is read with the group itself
+POOL = "pool"  # likewise for a node pool
 
 
 class Signal(Struct, frozen=True, cache_hash=True):
@@ -156,6 +158,7 @@ class Spec(Struct, frozen=True, dict=True, kw_only=True):
     busy_above: float | None = None
     drain_at: tuple[str, str] | None = None  # a port label and a path
     drain_timeout: float = 0
+    pool: PoolSpec | None = None
     spelling: Mapping[str, str] = {}  # by field, the key that a message should tell the user to change
 
     def key_for(self, field: str) -> str:
@@ -187,7 +190,7 @@ class Spec(Struct, frozen=True, dict=True, kw_only=True):
     @cached_property
     def queries(self) -> tuple[Signal, ...]:
         signals = dict.fromkeys(rule.signal for rule in self.rules)
-        return tuple(signal for signal in signals if not signal.own and signal is not NOTHING)
+        return tuple(s for s in signals if s.source not in (ALLOCATIONS, POOL) and s is not NOTHING)
 
     @cached_property
     def figures(self) -> frozenset[Signal]:

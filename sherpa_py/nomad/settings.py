@@ -17,6 +17,7 @@ class NomadSettings:
     endpoint: Endpoint
     namespaces: tuple[str, ...] = ("default",)
     region: str | None = None
+    allocation: str | None = None  # the one that Sherpa runs in
 
     @property
     def namespace(self) -> str:
@@ -54,6 +55,7 @@ def nomad_settings(environ: Mapping[str, str]) -> NomadSettings:
         Endpoint(url, headers, tls, get("NOMAD_TLS_SERVER_NAME").value if tls else None, socket),
         _namespaces(get("NOMAD_NAMESPACE")),
         get("NOMAD_REGION").value,
+        get("NOMAD_ALLOC_ID").value,
     )
 
 

@@ -35,6 +35,10 @@ class JobKey(NamedTuple):
         return GroupKey(self.namespace, self.job, name)
 
 
+def pool_key(name: str) -> GroupKey:
+    return GroupKey(POOLS, name, "nodes")
+
+
 EVERYTHING = GroupKey("", "", "")  # a pause of all jobs; a pause of one job has "" as its group
 
 

@@ -25,6 +25,7 @@ REMEDIES: dict[str, str] = {
     Reason.NOT_SCALABLE: "Run the job as a service with this group. To drop the policy, {to_remove}.",
     Reason.UNSETTLED: "Wait, since Sherpa finds out by itself. If this lasts, check the way to Nomad.",
     Reason.NOMAD_FAILED: f"{_DOCTOR}, to check the way to Nomad and the token's rights.",
+    Reason.PROVIDER_FAILED: f"{_DOCTOR}, or try the provider by hand.",
     Reason.STORE_FAILED: f"{_DOCTOR}, to check the store and its token, or look at the state file's disk.",
     Reason.ERROR: "Report it, with the traceback from the server's log.",
     Reason.DEPLOYING: "Let the deployment end, or run `nomad deployment promote` or `nomad deployment fail`.",
@@ -35,6 +36,13 @@ REMEDIES: dict[str, str] = {
     "blind_at_zero": "Correct {waking}, or set {min_count} to 1.",
     "lowered_by_redeploy": "Leave `count` out of the job file, or set {restores}.",
     "overflow": "Correct {overflow_to}, or the group that it names.",
+    "never_fits": "Change what the job asks for, or the pool's machines along with node_cpu and node_memory.",
+    "not_joined": "Read the machine's boot log, and its Nomad client's.",
+    "unmatched": "Set node_id_key to the attribute or meta key with the instance's ID, or mend the selector.",
+    "node_down": "Start its Nomad client again, or remove the instance.",
+    "overlap": "Narrow one policy's node_pool, node_class or datacenter.",
+    "hidden_work": "Give the token the policy in config/nomad-acl-pools.hcl.",
+    "drain_undone": "See with `nomad job status` why the work did not move, or set keep_node in its meta.",
 }
 
 

@@ -18,6 +18,7 @@ from sherpa_py.control.assembly import assemble
 from sherpa_py.control.leadership import Engine
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.feeds import NomadFeeds
+from sherpa_py.nomad.nodes import NodeCalls
 from sherpa_py.policy.resolver import PolicySource
 from sherpa_py.reporting.notifier import Notifier
 from sherpa_py.reporting.statsd import StatsdSink
@@ -34,6 +35,7 @@ from sherpa_py.support.clock import SteadyClock
 from sherpa_py.support.endpoint import NotYetError, SettingError
 from sherpa_py.support.sessions import async_session
 from sherpa_py.support.tasks import first_of
+from sherpa_py.targets.pool.providers.command import CommandProvider
 from sherpa_py.web.access import warnings
 from sherpa_py.web.app import build_app
 
@@ -106,6 +108,8 @@ def build(
     for_stats = settings.nomad_connections - for_calls - len(settings.nomad.listed)
     calls = NomadCalls(settings.nomad, for_calls, telemetry.nomad_call)
     stack.callback(calls.close)
+    nodes = NodeCalls(settings.nomad)
+    stack.callback(nodes.close)
     feeds = NomadFeeds(settings.nomad, for_stats, telemetry.nomad_call)
     stack.push_async_callback(feeds.close)
     sources = {
@@ -120,7 +124,19 @@ def build(
 
     notifier, now = Notifier(outside, settings.webhook, time.time), SteadyClock(time.time)
     return assemble(
-        settings.engine, calls, feeds, lease, store, sources, outside, notifier, telemetry, now, policies
+        settings.engine,
+        calls,
+        feeds,
+        lease,
+        store,
+        sources,
+        outside,
+        notifier,
+        telemetry,
+        now,
+        policies,
+        nodes=nodes,
+        providers={"command": CommandProvider()},
     )
 
 

@@ -51,6 +51,7 @@ class Target(Protocol):
     """The methods that are awaited raise BlockedError."""
 
     key: GroupKey
+    heavy: bool  # deciding takes long enough to need a thread
 
     @property
     def decide(self) -> Decide:
@@ -74,6 +75,9 @@ class Target(Protocol):
 
     async def settle(self, event_id: str, intent: Intent) -> Outcome | None:
         """What became of a write that got no clear answer. None while it could still land."""
+
+    def stand_down(self, stored: StoredState, for_good: bool) -> StoredState:
+        """What stays stored once no decision backs its drains: for lack of readings, or of a policy."""
 
     async def follow(self, record: GroupRecord) -> None:
         """Start and end drains to match a record that a successor would find."""

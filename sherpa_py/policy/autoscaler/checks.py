@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from sherpa_py.decide.hours import Hours
-from sherpa_py.decide.spec import NOTHING, OnError, Role, Rule, Signal, Strategy
+from sherpa_py.decide.pool.fit import NODES_NEEDED, Fit
+from sherpa_py.decide.spec import ALLOCATIONS, NOTHING, POOL, OnError, Role, Rule, Signal, Strategy
 from sherpa_py.decide.strategies.fixed_value import FixedValue
 from sherpa_py.decide.strategies.within_bounds import WithinBounds
 from sherpa_py.policy.autoscaler.model import NOMAD_APM, Dialect
@@ -13,6 +14,7 @@ from sherpa_py.policy.autoscaler.queries import group_signal
 from sherpa_py.policy.autoscaler.settings import Reader, duration
 from sherpa_py.policy.autoscaler.strategies import BUILT_IN, KEYS
 from sherpa_py.policy.model import GroupKey
+from sherpa_py.policy.pools import pool_signal
 from sherpa_py.support import values
 from sherpa_py.support.cron import read_cron
 from sherpa_py.support.hcl import Block, as_text
@@ -55,9 +57,13 @@ def read_check(
     strategy = _strategy(reader, check, dialect)
     if isinstance(strategy, FixedValue) or not strategy:
         signal = NOTHING
+    elif isinstance(strategy, Fit):
+        signal = NODES_NEEDED
+        if not key.is_pool:
+            reader.fault(check, "strategy", "fit is for node pools, whose policies go in the policy folder")
     else:
         signal = _signal(reader, check, dialect, key, strategy)
-        signal = signal if signal.own else replace(signal, interval=interval)
+        signal = signal if signal.source in (ALLOCATIONS, POOL) else replace(signal, interval=interval)
     group = reader.take(check, "group", values.text, "")
     failing, hours = reader.take(check, "on_error", on_error, otherwise), read_hours(reader, check)
     if not strategy or len(reader.faults) > faults:
@@ -110,6 +116,8 @@ def _signal(reader: Reader, check: Block, dialect: Dialect, key: GroupKey, strat
     if trigger > 1:
         never = f"nomad-apm gives one point, so it never has the {trigger} that it waits for"
         reader.warn(check, "strategy", f"{never}; set within_bounds_trigger = 1")
+    if key.is_pool and not str(check.settings["query"]).strip().startswith("taskgroup_"):
+        return reader.take(check, "query", lambda raw: pool_signal(values.text(raw)), NOTHING)
     return reader.take(check, "query", lambda raw: group_signal(values.text(raw), key), NOTHING)
 
 

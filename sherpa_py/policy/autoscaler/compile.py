@@ -6,13 +6,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from sherpa_py.decide.spec import NOTHING, OnError, Rule, Spec
+from sherpa_py.decide.pool.fit import NODES_NEEDED
+from sherpa_py.decide.pool.settings import PoolSpec
+from sherpa_py.decide.spec import NOTHING, POOL, OnError, Rule, Spec
 from sherpa_py.policy import parse, sizes
-from sherpa_py.policy.autoscaler.checks import mistakes, on_error, read_check, read_hours
+from sherpa_py.policy.autoscaler.checks import mistakes, on_error, read_check, read_hours, texts
 from sherpa_py.policy.autoscaler.model import Dialect, ScalingBlock
 from sherpa_py.policy.autoscaler.settings import Reader, duration, placed
 from sherpa_py.policy.keys import BY_NAME
 from sherpa_py.policy.model import GroupKey, Parsed
+from sherpa_py.policy.pools import pool_target
 from sherpa_py.support import text, values
 from sherpa_py.support.hcl import Block
 from sherpa_py.support.text import quoted
@@ -44,11 +47,14 @@ def compile_block(
     given = values.folded(ours.settings) if ours else {}
     if ours:
         spec = _with_our_keys(reader, ours, around, bool(checks or cooldown)) or spec
+    pool = _pool(reader, target, spec) if key.is_pool else None
     if reader.faults:
         return reader.invalid()
     if checks:
         spec = _with_checks(spec, checks, given)
-        cooldown = cooldown or (0 if given.keys() & _COOLDOWNS else dialect.cooldown)
+        # `fit` counts the nodes on the way and has a wait of its own, so a default cooldown only delays it.
+        paced = given.keys() & _COOLDOWNS or all(rule.signal == NODES_NEEDED for rule in checks)
+        cooldown = cooldown or (0 if paced else dialect.cooldown)
     spec = replace(
         spec,
         enabled=spec.enabled and around.enabled,
@@ -57,6 +63,7 @@ def compile_block(
         cooldown_after_in=cooldown,
         interval=interval,
         hours=hours,
+        pool=pool,
         spelling={
             **{field: f"{name} in a sherpa block" for field, name in parse.BARE_SPELLING.items()},
             **{field: name for field, name in _SPELLING.items() if field not in given},
@@ -64,6 +71,18 @@ def compile_block(
     )
     warnings = sizes.first_few([*reader.warnings, *(placed(policy, "", m) for m in mistakes(checks))])
     return Parsed(spec, (), tuple(warnings), _document(spec, policy), notes=tuple(_notes(spec, checks)))
+
+
+def _pool(reader: Reader, target: Block, ours: Spec) -> PoolSpec | None:
+    if ours.needs_stats or ours.drain_at or ours.overflow_to or ours.restores or ours.fallback_count:
+        reader.fault(
+            target, "target", "the sherpa block has keys that only a task group can use; remove them"
+        )
+    try:
+        return pool_target(target.label, texts(target))
+    except ValueError as error:
+        reader.fault(target, "target", str(error))
+        return None
 
 
 def _checks(reader: Reader, policy: Block, key: GroupKey, dialect: Dialect, interval: float) -> list[Rule]:
@@ -123,6 +142,12 @@ def _notes(spec: Spec, checks: Sequence[Rule]) -> Iterator[str]:
         signal = rule.signal
         if signal == NOTHING:
             facts = ["reads nothing"]
+        elif signal.source == POOL:
+            facts = [
+                "packs the pool's work"
+                if signal == NODES_NEEDED
+                else f"reads the pool's reserved {signal.query}"
+            ]
         elif signal.own:
             facts = [f"reads the group's own {signal.figure or 'avg_cpu-allocated'}"]
         else:

@@ -9,13 +9,12 @@ from sherpa_py.policy import sizes
 from sherpa_py.policy.autoscaler.compile import compile_block
 from sherpa_py.policy.autoscaler.model import LABELLED, NOMAD_TARGET, Dialect, ScalingBlock
 from sherpa_py.policy.autoscaler.settings import Reader
-from sherpa_py.policy.model import GroupKey, JobKey, Parsed, refused
+from sherpa_py.policy.model import GroupKey, JobKey, Parsed, pool_key, refused
 from sherpa_py.support import values
 from sherpa_py.support.hcl import Block, from_document
 from sherpa_py.support.text import did_you_mean, quoted
 
 _GROUP_KEYS = ("Namespace", "Job", "Group")
-_POOL_KEYS = {"node_class", "datacenter", "node_pool"}
 
 
 class Placed(NamedTuple):
@@ -131,10 +130,12 @@ def _of_file(block: Block, dialect: Dialect) -> tuple[GroupKey | None, Parsed]:
         reader.fault(block, "target", 'add a policy block, with a target "NAME" block in it')
         return None, reader.invalid()
     if not _scales_a_group(target, dialect):
-        kind = "node pools" if target.settings.keys() & _POOL_KEYS else "it"
-        reader.fault(target, "target", f"Sherpa has no such target, and can't scale {kind}")
-        return None, reader.invalid()
-    key = _group(reader, target, GroupKey("default", "", ""))
+        key = pool_key(block.label)
+    else:
+        key = _group(reader, target, GroupKey("default", "", ""))
+        if key.is_pool:
+            reader.fault(target, "target", f"Nomad has no namespace {quoted(key.namespace)}")
+            return None, reader.invalid()
     if not (key.job and key.group):
         reader.fault(target, "target", "name the group to scale, with Job, Group and any Namespace")
         return None, reader.invalid()

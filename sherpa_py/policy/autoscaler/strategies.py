@@ -11,6 +11,7 @@ from sherpa_py.decide.strategies.pass_through import PassThrough
 from sherpa_py.decide.strategies.target_value import TargetValue
 from sherpa_py.decide.strategies.within_bounds import Action, WithinBounds
 from sherpa_py.policy.autoscaler.model import Factory
+from sherpa_py.policy.pools import read_fit
 from sherpa_py.support import values
 from sherpa_py.support.text import quoted
 
@@ -72,6 +73,7 @@ BUILT_IN: dict[str, Factory] = {
     "threshold": _threshold,
     "pass-through": lambda given: PassThrough(_steps(given)),
     "fixed-value": lambda given: FixedValue(_take(given, "value", values.count)),
+    "fit": read_fit,
 }
 KEYS = {
     "target-value": ("target", "threshold", *_STEPS),

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from math import inf
 
+from msgspec.structs import replace
+
 from sherpa_py.decide.group.census import Sample, take_census
 from sherpa_py.decide.group.decision import decide
 from sherpa_py.decide.group.figures import figures
@@ -54,7 +56,7 @@ class Groups:
         return GroupTarget(key, self, Drains(key, self.drainer, record))
 
     def watches(self, key: GroupKey) -> bool:
-        return self.fleet.nomad.settings.watches(key.namespace)
+        return not key.is_pool and self.fleet.nomad.settings.watches(key.namespace)
 
     def keys(self, job: JobKey | None) -> Iterable[GroupKey]:
         if job is None:
@@ -74,6 +76,7 @@ class Groups:
 
 class GroupTarget:
     decide = staticmethod(decide)
+    heavy = False
 
     def __init__(self, key: GroupKey, kind: Groups, drains: Drains) -> None:
         self.key, self._job, self._drains = key, key.job_key, drains
@@ -186,6 +189,9 @@ class GroupTarget:
                 if any(release.version == view.job.version and release.scaled for release in releases):
                     return Outcome(view.job.submitted_at)
         return Outcome(intent.time, error="the call never reached Nomad")
+
+    def stand_down(self, stored: StoredState, for_good: bool) -> StoredState:
+        return StoredState() if for_good else replace(stored, waiting={})
 
     async def follow(self, record: GroupRecord) -> None:
         await self._drains.follow(record, self._fleet.allocations(self.key))
