@@ -1,6 +1,7 @@
 """A model of one task group under load, and the loop that lets a rule scale it."""
 
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable
 from itertools import pairwise
 from math import ceil, inf
@@ -30,7 +31,10 @@ class Trace(Struct, frozen=True):
 
 
 class Plant:
-    def __init__(self, count: int, per_allocation: float, startup: float, start: float) -> None:
+    def __init__(
+        self, count: int, per_allocation: float, startup: float, start: float, supersedes: bool = False
+    ) -> None:
+        self.supersedes = supersedes
         self.per_allocation = per_allocation
         self.startup = startup
         self.count = self.serving = count
@@ -39,6 +43,7 @@ class Plant:
         self.last_scaled = self._locked_until = -inf
         self.counts: Steps = [(start, count)]
         self.servings: Steps = [(start, count)]
+        self._orders: deque[tuple[float, int]] = deque()  # when each will serve, and how many then do
 
     @property
     def locked(self) -> bool:
@@ -60,14 +65,13 @@ class Plant:
 
     def advance(self, now: float, demand: float) -> None:
         self.now, self.demand = now, demand
-        # The lock lasts through a start-up, so at most one order is ever on the way.
-        if self.serving < self.count and now >= (ready := self.last_scaled + self.startup):
-            self.serving = self.count
-            self.servings.append((ready, self.count))
+        while self._orders and now >= self._orders[0][0]:
+            self.servings.append(self._orders.popleft())
+            self.serving = self.servings[-1][1]
 
     def scale(self, count: int) -> None:
-        """As on Nomad, a locked job refuses."""
-        if count == self.count or self.locked:
+        """As on Nomad, a locked job refuses, unless its deployment is ended first."""
+        if count == self.count or (self.locked and not (self.supersedes and count > self.count)):
             return
         self._locked_until = self.now + DEPLOYMENT_TAIL + (self.startup if count > self.count else 0)
         self.count, self.last_scaled = count, self.now
@@ -75,6 +79,8 @@ class Plant:
         if count < self.serving:
             self.serving = count
             self.servings.append((self.now, count))
+        else:
+            self._orders.append((self.now + self.startup, count))
 
 
 Rule = Callable[[Plant], int]  # the count that a controller wants now

@@ -5,6 +5,7 @@ from math import ceil
 
 from msgspec.structs import replace
 
+from sherpa_py.decide.forecast import DAY, Forecaster, Learned
 from sherpa_py.decide.group.census import LONGEST_STARTUP, NONE_SERVING, STARTING_LIMIT, Census
 from sherpa_py.decide.group.decision import decide
 from sherpa_py.decide.group.observation import GroupObservation
@@ -43,6 +44,8 @@ def modelled(spec: Spec, trace: Trace) -> tuple[Spec, list[str]]:
         notes.append("no simulated signal scales in, so only a lower max can bring the count down")
     if spec.graceful:
         notes.append("simulated allocations stop at once, with no wait for a drain or for busy CPU")
+    if spec.forecast and trace.seconds < 8 * DAY:
+        notes.append("the forecast starts with no history, and is at its best only after the first week")
     if spec.schedules and trace.times[0] < _YEAR:
         notes.append("the trace has no dates, so schedules take second 0 as Thursday 1970-01-01 00:00 UTC")
     return spec, notes
@@ -55,16 +58,24 @@ def simulate(
     startup: float,
     progress: Callable[[float], None] | None = None,
 ) -> Outcome:
-    state = ControllerState()
+    state, forecaster = ControllerState(), Forecaster(spec, Learned()) if spec.forecast else None
 
     def rule(plant: Plant) -> int:
         nonlocal state
         readings = dict.fromkeys(spec.queries, plant.demand)
-        constraints = Constraints(spec.limits_at(plant.now), last_scaled=plant.last_scaled)
-        decision, state = decide(spec, observed(spec, plant), readings, constraints, state, plant.now)
+        limits, seen = spec.limits_at(plant.now), observed(spec, plant)
+        if forecaster:
+            limits.append(forecaster.outlook(plant.now).limit)
+        decision, state = decide(
+            spec, seen, readings, Constraints(limits, None, plant.last_scaled), state, plant.now
+        )
+        if forecaster:
+            forecaster.learn(decision.votes, seen.startup)
         return decision.count
 
-    plant = Plant(_first_count(spec, trace, per_allocation), per_allocation, startup, trace.times[0])
+    plant = Plant(
+        _first_count(spec, trace, per_allocation), per_allocation, startup, trace.times[0], spec.supersedes
+    )
     return replay(trace, plant, rule, INTERVAL, progress)
 
 
@@ -80,7 +91,7 @@ def observed(spec: Spec, plant: Plant) -> GroupObservation:
         failing=overdue,
         startup=min(plant.startup, LONGEST_STARTUP) if ready else 0,
     )
-    return GroupObservation(plant.count, deploying=plant.locked, census=census)
+    return GroupObservation(plant.count, deploying=plant.locked, census=census, supersedable=spec.supersedes)
 
 
 def _first_count(spec: Spec, trace: Trace, per_allocation: float) -> int:

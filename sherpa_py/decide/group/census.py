@@ -7,8 +7,9 @@ from statistics import median
 
 from msgspec import Struct
 
+from sherpa_py.decide.group.boots import LONGEST_BOOT, Boots, Use, booting
 from sherpa_py.decide.readings import Unknown, Usage
-from sherpa_py.decide.spec import CPU, MEMORY, Signal, Spec
+from sherpa_py.decide.spec import CPU, MEMORY, Role, Signal, Spec
 
 STARTING_LIMIT = 300
 RECOVERED_AFTER = 30  # how long an allocation that kept restarting must run before it counts again
@@ -77,6 +78,7 @@ class Census(Struct, frozen=True):
     left_out: tuple[LeftOut, ...] = ()
     allocations: tuple[Allocation, ...] = ()
     cpu_by_allocation: Mapping[str, float] = {}
+    boots: Boots = Boots()
 
     @property
     def starting(self) -> int:
@@ -90,6 +92,7 @@ class Census(Struct, frozen=True):
 NONE_SERVING = Unknown("no allocation is running and past its warm-up")
 _NOT_SAMPLED = Unknown("not sampled")
 _PENDING, _WARMING = ("starting", "it is starting"), ("starting", "it is warming up")
+_BOOTING = "starting", "it uses far more CPU than the older ones, so it is taken to be booting"
 _STALE = Unknown("a running task has no fresh sample")
 
 
@@ -107,33 +110,50 @@ def take_census(
     samples: Mapping[str, Sample | Unknown],
     silent_since: Mapping[str, float],
     now: float,
+    boots: Boots = Boots(),  # noqa: B008 (it is frozen)
 ) -> tuple[Census, dict[str, float]]:
-    """Also returns since when each allocation has been silent, for the next call."""
+    """Also returns since when each allocation has been silent. That and `boots` go to the next call."""
     allocations = tuple(allocations)
     cpu: list[_Share] = []
     memory: list[_Share] = []
     left_out: list[LeftOut] = []
-    startups = []
+    startups, ages = [], []
     for allocation in allocations:
         sample = samples.get(allocation.id, _NOT_SAMPLED)
         tasks = [t for t in allocation.tasks if spec.task in (None, t.name)]
-        if excuse := _not_serving(spec, allocation, tasks, sample, now):
-            left_out.append(LeftOut(allocation, *excuse))
+        up_for = _serving_for(spec, allocation, tasks, sample, now)
+        if isinstance(up_for, tuple):
+            left_out.append(LeftOut(allocation, *up_for))
             continue
+        ages.append(up_for)
         cpu_share, memory_share = _shares(allocation, tasks, sample)
         cpu.append(cpu_share)
         memory.append(memory_share)
         if not any(task.restarts for task in tasks):
             startups.append(max(task.started_at for task in tasks) - allocation.created_at)
 
+    # Most groups have no new allocation, and pay nothing for this.
+    if (left_out or min(ages, default=inf) < LONGEST_BOOT) and (limit := _cpu_limit(spec)):
+        uses = (
+            Use(share.allocation.id, int(share.allocation.created_at), age, 100 * share.used / share.reserved)
+            for share, age in zip(cpu, ages, strict=True)
+            if not isinstance(share.used, Unknown)
+        )
+        coming = [left.allocation.id for left in left_out]
+        coming += (share.allocation.id for share in cpu if isinstance(share.used, Unknown))
+        found, boots = booting(uses, coming, limit, boots)
+        left_out += (LeftOut(share.allocation, *_BOOTING) for share in cpu if share.allocation.id in found)
+        cpu, memory = ([s for s in shares if s.allocation.id not in found] for shares in (cpu, memory))
+
     silent: dict[str, LeftOut] = {}
+    usage = _usage(spec, CPU, cpu, silent_since, silent, now)
     excuses = [(left.kind, left.why) for left in left_out]
     census = Census(
         serving=len(cpu),
-        cpu=_usage(spec, CPU, cpu, silent_since, silent, now),
+        cpu=usage,
         memory=_usage(spec, MEMORY, memory, silent_since, silent, now),
         pending=excuses.count(_PENDING),
-        warming=excuses.count(_WARMING),
+        warming=excuses.count(_WARMING) + excuses.count(_BOOTING),
         failing=sum(kind == "failing" for kind, _ in excuses),
         startup=min(max(median(startups), 0), LONGEST_STARTUP) if startups else 0,
         left_out=(*left_out, *(silent.values() if spec.needs_stats else ())),
@@ -143,13 +163,21 @@ def take_census(
             for share in (cpu if spec.busy_above else ())
             if not isinstance(share.used, Unknown)
         },
+        boots=Boots(boots.new, usage.percent if isinstance(usage, Usage) else None, boots.measured),
     )
     return census, {name: silent_since.get(name, now) for name in silent}
 
 
-def _not_serving(
+def _cpu_limit(spec: Spec) -> float:
+    """The lowest use at which CPU scales out, or 0."""
+    strategies = (rule.strategy for rule in spec.rules if rule.signal == CPU)
+    return min((strategy.limit for strategy in strategies if strategy.role is not Role.IN), default=0)
+
+
+def _serving_for(
     spec: Spec, allocation: Allocation, tasks: list[Task], sample: Sample | Unknown, now: float
-) -> tuple[str, str] | None:
+) -> float | tuple[str, str]:
+    """How long its tasks have run, or how and why it is left out."""
     if allocation.phase is Phase.MIGRATING:
         return "migrating", "it is leaving a draining node"
     if allocation.phase is Phase.FAILED:
@@ -167,7 +195,7 @@ def _not_serving(
     if restarting and up_for < max(spec.warmup, RECOVERED_AFTER):
         return "failing", "it keeps restarting"
     if up:
-        return _WARMING if spec.warmup and up_for < spec.warmup else None
+        return _WARMING if spec.warmup and up_for < spec.warmup else up_for
     began = max([allocation.created_at, *(at for task in tasks for at in task.restarts)])
     if now - began > STARTING_LIMIT:
         return "failing", "it is still starting after five minutes"

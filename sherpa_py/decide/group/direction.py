@@ -78,6 +78,8 @@ def why_still(seen: GroupObservation, at: Situation, votes: Sequence[Vote], boun
         return Reason.STARTING
     if unknown:
         return Reason.NO_DATA
+    if any(vote.futile for vote in votes):
+        return Reason.MEMORY_NOT_FALLING
     low = [vote for vote in votes if vote.crossed and vote.role is Role.IN]
     if not low or any(vote.crossed and vote.role is Role.OUT for vote in votes):
         return Reason.STEADY

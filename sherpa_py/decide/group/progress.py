@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from sherpa_py.decide.group.census import STARTING_LIMIT, Phase
+from sherpa_py.decide.group.heap import MEMORY_MOVE, fixed_heap
 from sherpa_py.decide.group.observation import GroupObservation
 from sherpa_py.decide.model import Constraints, ControllerState, StoredState
 from sherpa_py.decide.readings import Answer, Unknown, Usage
 from sherpa_py.decide.spec import Signal, Situation, Spec
 
 LOWERED_REPORTED_FOR = 3600
-MEMORY_FALL = 2  # percentage points that count as memory having fallen
 REPLACED_WITHIN = 30  # seconds, for an allocation whose node has disconnected
 FIRST_RETRY, LONGEST_RETRY = 15, 600
 
@@ -34,7 +34,20 @@ def take_stock(
     overdue = 0
     if missing_since is not None and now - missing_since > REPLACED_WITHIN:
         overdue = missing if now - missing_since > STARTING_LIMIT else min(missing, seen.disconnected)
-    # Drains go one by one, so a graceful scale-in has no dead band.
+
+    steps, heap = state.memory_steps, state.stored.fixed_heap
+    if steps or heap:
+        steps = tuple(step for step in steps if step.count < count and not heap)
+        if (
+            steps
+            and isinstance(census.memory, Usage)
+            and census.memory.percent < steps[-1].percent - MEMORY_MOVE
+        ):
+            steps = ()
+        heap = fixed_heap(spec, heap, steps, count, census.memory)
+
+    # Drains go one by one, and steps are given back however small they were.
+    banded = not (spec.graceful or (heap and count == heap.reached))
     at = Situation(
         now,
         count,
@@ -43,15 +56,11 @@ def take_stock(
         failing=census.failing + overdue,
         startup=census.startup,
         since_scaled=now - constraints.last_scaled,
-        smallest_step_in=1 if spec.graceful else max(round(count * spec.dead_band), 1),
+        smallest_step_in=max(round(count * spec.dead_band), 1) if banded else 1,
         may_stop=spec.may_stop,
         unplaced=unplaced,
         time_of_day=constraints.time_of_day,
     )
-
-    steps = tuple(step for step in state.memory_steps if step.count < count)
-    if steps and isinstance(census.memory, Usage) and census.memory.percent < steps[-1].percent - MEMORY_FALL:
-        steps = ()
 
     # Once a deployment has failed, Nomad neither places nor replaces allocations until the next version.
     retries, retry_at = (state.retries if census.serving < count or seen.deploying else 0), None
@@ -62,6 +71,8 @@ def take_stock(
             retries += 1
 
     stored = _to_store(spec, seen, state.stored, unplaced, now)
+    if heap is not stored.fixed_heap:
+        stored = replace(stored, fixed_heap=heap)
     # A new or rescheduled allocation serves until its second crash, so only more that go on serving end this.
     mended_since = since(
         state.mended_since, (made_up := stored.made_up) and census.serving > made_up.serving, now

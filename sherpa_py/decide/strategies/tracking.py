@@ -23,6 +23,15 @@ SATURATED_FROM, SATURATED_TO, SATURATED_FACTOR = 97, 103, 2.5
 UNCAPPED = 110  # a CPU reading that no hard limit would allow
 TREND_STEP, TREND_SHARE = 10, 1 / 3  # seconds, and the share of the start-up time to look ahead
 RESERVE_SWINGS, RESERVE_SLACK = 2, 0.5  # the slack keeps a faint swing from costing a whole allocation
+NOISE, NOISE_GAIN = 0.15, 4  # a rise within this share of the level is not projected; the rest, so many times
+ORDINARY = 0.2  # a share above the level, within which headroom is counted from the level
+LEVEL_SPAN = 150  # seconds
+QUICK_START, SLOW_START, SLOW_SWINGS = (
+    30,
+    120,
+    0.75,
+)  # seconds, and the further swings that a slow start keeps
+CALM = 0.05  # a swing, as a share of demand, for which a slow start keeps no more
 MINUTE, HOUR = 60, 3600
 
 
@@ -39,16 +48,19 @@ class Trend(Struct, frozen=True):
     readings: tuple[Point, ...] = ()  # of about the last minute, oldest first
     swing: float = 0  # the mean change in a minute, over about an hour
     uncapped_at: float = -inf
+    level: float = 0  # the mean of the last minutes, which follows a large fall at once
 
 
 class Tracking(Struct, frozen=True):
     limit: float
     alone: bool = False  # no other target could say that the last allocation is idle
+    wake_above: float = 0
     role: Role = Role.TARGET
 
     def explain(self, vote: Vote) -> str:
         each = "" if vote.rule.signal.own else " for each allocation"
-        return f" against a target of {vote.rule.shown(self.limit)}{each}, which needs {vote.need}"
+        needs = "but more allocations did not lower it" if vote.futile else f"which needs {vote.need}"
+        return f" against a target of {vote.rule.shown(self.limit)}{each}, {needs}"
 
     def vote(
         self, rule: Rule, reading: float | Usage, at: Situation, trend: Trend | None
@@ -59,16 +71,19 @@ class Tracking(Struct, frozen=True):
             return Vote(rule, Unknown(f"the query gave {reading:.6g}, and a total can't be negative")), trend
         else:
             value, needed = reading, min(reading / self.limit, MAX_COUNT)
-            demand = _Demand(needed, needed, needed, at.failing, reading <= 0)
+            idle = reading <= (self.wake_above if at.may_stop else 0)
+            demand = _Demand(needed, needed, needed, at.failing, idle)
 
         expected, reserve, band, saturated = demand.proven, 0.0, BAND_OUT, False
         just_scaled = at.since_scaled <= MINUTE
         # Memory grows with the count itself, so its changes say nothing about load.
         if rule.signal.follows_load:
             trend = _extended(trend or Trend(), demand.likely, at.now, uncapped=value > UNCAPPED)
-            reserve = RESERVE_SWINGS * trend.swing
-            if not at.coming:
-                expected += min(_slope(trend.readings) * TREND_SHARE * at.startup, expected)
+            reserve = _reserve(trend.swing, demand.likely, at.startup)
+            if not at.coming and (rise := demand.likely - (1 + NOISE) * trend.level) > 0:
+                expected += min(
+                    _slope(trend.readings) * TREND_SHARE * at.startup, NOISE_GAIN * rise, expected
+                )
             # A step that was sized half way up a surge must not be left just short.
             if just_scaled and demand.proven > SURGE * trend.readings[0].value:
                 band = 0
@@ -88,10 +103,15 @@ class Tracking(Struct, frozen=True):
             need = 0 if at.may_stop else _whole(kept)
         wants = None
         if not demand.idle and expected > (at.count - demand.spare) * (1 + band) + 1e-9:
-            wants = _whole(expected + max(expected * HEADROOM, LEAST_HEADROOM, reserve)) + demand.spare
+            # Headroom on top of a peak of noise would stay for good, since the way back in is narrower.
+            base = (
+                min(trend.level, expected) if trend and expected <= (1 + ORDINARY) * trend.level else expected
+            )
+            wants = _whole(max(expected, base + max(base * HEADROOM, LEAST_HEADROOM, reserve))) + demand.spare
         elif need <= at.count - at.smallest_step_in:
             wants = need
-        return Vote(rule, value, wants is not None, wants, need), trend
+        total = 0 if demand.idle else demand.likely
+        return Vote(rule, value, wants is not None, wants, need, demand=total, saturated=saturated), trend
 
     def _demand(self, usage: Usage, at: Situation, follows_load: bool) -> _Demand:
         carrying = usage.answering + usage.silent
@@ -109,18 +129,30 @@ def _whole(demand: float) -> int:
     return ceil(min(demand, MAX_COUNT) - 1e-9)
 
 
+def _reserve(swing: float, demand: float, startup: float) -> float:
+    """Demand wanders further while a slow allocation starts."""
+    if startup > QUICK_START and swing > CALM * demand:
+        slowness = min((startup - QUICK_START) / (SLOW_START - QUICK_START), 1)
+        swing += SLOW_SWINGS * slowness * (swing - CALM * demand)
+    return RESERVE_SWINGS * swing
+
+
 def _extended(trend: Trend, demand: float, now: float, uncapped: bool) -> Trend:
     readings, swing = trend.readings, trend.swing
     if readings and readings[-1].time >= now:
         readings = tuple(reading for reading in readings if reading.time < now)
     while len(readings) > 2 and readings[1].time <= now - MINUTE:
         readings = readings[1:]
-    before = next((reading.value for reading in reversed(readings[:2]) if reading.time <= now - MINUTE), None)
-    if before is not None:
-        # A change counts for no more than its lower end, so that one surge is not taken for noise.
-        change = min(abs(demand - before), demand, before)
-        swing += (change - swing) * min(now - readings[-1].time, MINUTE) / HOUR
-    return Trend((*readings, Point(now, demand)), swing, now if uncapped else trend.uncapped_at)
+    level = demand
+    if readings:
+        passed = min(now - readings[-1].time, MINUTE)
+        level = min(trend.level + (demand - trend.level) * passed / LEVEL_SPAN, (1 + NOISE) * demand)
+        before = readings[1] if len(readings) > 1 and readings[1].time <= now - MINUTE else readings[0]
+        if before.time <= now - MINUTE:
+            # A change counts for no more than its lower end, so that one surge is not taken for noise.
+            change = min(abs(demand - before.value), demand, before.value)
+            swing += (change - swing) * passed / HOUR
+    return Trend((*readings, Point(now, demand)), swing, now if uncapped else trend.uncapped_at, level)
 
 
 def _slope(readings: tuple[Point, ...]) -> float:

@@ -1,0 +1,32 @@
+"""A fixed heap above a memory target: the steps that lowered nothing are given back."""
+
+from msgspec.structs import replace
+
+from sherpa_py.decide.model import FixedHeap, MemoryStep
+from sherpa_py.decide.readings import Unknown, Usage
+from sherpa_py.decide.spec import MEMORY, Role, Spec, Vote
+
+MEMORY_MOVE = 2  # percentage points that count as a step having changed memory use
+HEAP_MOVE = 5  # and as a heap not being fixed after all; more, or noise would repeat the steps
+
+
+def fixed_heap(
+    spec: Spec, known: FixedHeap | None, steps: tuple[MemoryStep, ...], count: int, memory: Usage | Unknown
+) -> FixedHeap | None:
+    if not any(rule.signal == MEMORY and rule.strategy.role is Role.TARGET for rule in spec.rules):
+        return None
+    if isinstance(memory, Unknown) or memory.answering < count:
+        return known
+    if known:
+        return known if abs(memory.percent - known.percent) <= HEAP_MOVE else None
+    # Use that has risen may be load that grows as fast as the count.
+    if len(steps) >= 2 and memory.percent <= steps[0].percent + MEMORY_MOVE:
+        return FixedHeap(steps[0].count, count, memory.percent)
+    return None
+
+
+def discounted(vote: Vote, heap: FixedHeap, count: int) -> Vote:
+    """The memory target asks for the count from before its steps, and no more."""
+    if vote.rule.signal != MEMORY or vote.role is not Role.TARGET or vote.need <= heap.count:
+        return vote
+    return replace(vote, wants=heap.count if count > heap.count else None, need=heap.count, futile=True)
