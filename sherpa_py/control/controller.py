@@ -13,6 +13,7 @@ from math import inf
 from msgspec.structs import replace
 
 from sherpa_py.control.actuator import Actuator, CallFailedError, Step
+from sherpa_py.control.forecasts import Forecast
 from sherpa_py.control.gate import Gate
 from sherpa_py.control.pace import Pace
 from sherpa_py.control.settings import EngineSettings
@@ -27,7 +28,7 @@ from sherpa_py.store.backend import StoreError
 from sherpa_py.store.records import FROM_AUTOSCALER, GroupRecord
 from sherpa_py.store.state import State
 from sherpa_py.support.tasks import Clock, backoff, in_thread, monotonic
-from sherpa_py.targets.base import BlockedError, Revision, Target
+from sherpa_py.targets.base import BlockedError, Revision, Sampled, Target
 
 LONGEST_BACKOFF = 120
 NO_POLICY = "the group has no policy"
@@ -51,6 +52,8 @@ class Controller:
         self._failures, self._retry_at = 0, -inf
         self._failed: BlockedError | None = None
         self._scalings_read_at: Revision | Unknown | None = None
+        self._forecast = Forecast(self._key, self._store)
+        self._wanted = 0  # by the last evaluation
 
     def forget_readings(self) -> None:
         """After a gap in the watching, nothing is known to have been low, so no drain goes on either."""
@@ -61,11 +64,23 @@ class Controller:
             readings = await self._collect(self._active(self.target.policy()))
             await self._pace.join_batch()
             evaluation = await self._decide(readings)
+            if self._rests_on_one_sample(evaluation.decision) and isinstance(self.target, Sampled):
+                await self.target.sample_again()
+                evaluation = await self._decide(readings)
         if evaluation.decision.acts:
             evaluation = await self._act(evaluation, readings)
-        self._state = evaluation.state
+        self._state, self._wanted = evaluation.state, evaluation.decision.wanted
         await self._keep(evaluation)
+        if evaluation.forecast:
+            await self._forecast.learn(evaluation)
         return evaluation
+
+    def _rests_on_one_sample(self, decision: Decision) -> bool:
+        """Whether neither a query nor the last evaluation asks for as much as this scale-out."""
+        if decision.reason is not Reason.SCALE_OUT or self._wanted >= decision.count:
+            return False
+        enough = [vote for vote in causes(decision) if (vote.wants or 0) >= decision.count]
+        return bool(enough) and all(vote.rule.signal.own for vote in enough)
 
     def _active(self, policy: Resolved) -> Spec | None:
         return policy.running if self._settings.autoscale else None
@@ -88,9 +103,11 @@ class Controller:
             stored = self.target.stand_down(held.state.stored, for_good=False)  # the load may be back, unseen
             return replace(held, state=replace(held.state, stored=stored, own=None))
         constraints, now = self._gate.constraints(self._key, spec, seen), self._now()
+        if outlook := self._forecast.outlook(spec, now) if spec.forecast else None:
+            constraints = replace(constraints, limits=[*constraints.limits, outlook.limit])
         decide = partial(self.target.decide, spec, seen, readings, constraints, self._state, now)
         decision, state = await in_thread(decide) if self.target.heavy else decide()
-        return Evaluation(now, decision, state, spec, seen)
+        return Evaluation(now, decision, state, spec, seen, forecast=outlook)
 
     def _left_alone(self, policy: Resolved) -> Evaluation:
         spec = policy.parsed.spec

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
+from sherpa_py.control.forecasts import forgotten
 from sherpa_py.policy.model import GroupKey
 from sherpa_py.store.records import GroupRecord
 from sherpa_py.store.state import State
@@ -14,7 +15,9 @@ SKEW = 60  # seconds by which servers' clocks may differ without that being mend
 
 async def tidy(state: State, exists: Mapping[GroupKey, bool], retention: float, now: float) -> None:
     """`exists` covers the targets that have a record and no loop."""
-    await state.write(*_expired(state, retention, now), *_departed(state, exists, retention, now))
+    await state.write(
+        *_expired(state, retention, now), *_departed(state, exists, retention, now), *forgotten(state, now)
+    )
 
 
 def _expired(state: State, retention: float, now: float) -> Iterator[Edit]:

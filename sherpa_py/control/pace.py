@@ -14,7 +14,7 @@ from sherpa_py.support.tasks import monotonic, wait_for
 log = structlog.get_logger()
 
 STRETCHED = 1.2
-SIBLING_WAIT, SIBLING_POLL = 2, 0.02
+SIBLING_WAIT, SIBLING_POLL = 6, 0.02  # long enough for a sibling's second sample
 # Small jobs are due together, about this many allocations at a time: waking for each costs far more CPU.
 # It is under the default number of stats connections, so that a bunch takes one round trip.
 BUNCH = 25

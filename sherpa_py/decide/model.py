@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from sherpa_py.decide.forecast import Outlook
 from sherpa_py.decide.limits import Bounds, Limit, Override
 from sherpa_py.decide.pool.stored import PoolRecord
 from sherpa_py.decide.reasons import ACTIONS, Reason
@@ -29,6 +30,11 @@ class Observation(Struct, frozen=True):
     scaled_out: bool = False  # at that time
     deploying: bool = False
     failed_release: bool = False  # any scaling would restart its rollout
+
+    @property
+    def startup(self) -> float:
+        """Seconds from an order until it runs, where that has been measured."""
+        return 0
 
     def usage(self) -> dict[str, float]:
         """By resource, the percentages that are known."""
@@ -65,6 +71,14 @@ class MadeUp(Struct, frozen=True, rename="pascal"):
     serving: int
 
 
+class FixedHeap(Struct, frozen=True, rename="pascal"):
+    """Memory use that the steps from one count to another did not change."""
+
+    count: int
+    reached: int
+    percent: float
+
+
 class StoredState(Struct, frozen=True, rename="pascal", omit_defaults=True):
     """The part of a controller's state that a new leader could not work out."""
 
@@ -82,6 +96,7 @@ class StoredState(Struct, frozen=True, rename="pascal", omit_defaults=True):
     blind_at_zero: tuple[str, ...] = ()  # waking queries that had no series while the group was at 0
     regions: Ledger | None = None
     pool: PoolRecord | None = None
+    fixed_heap: FixedHeap | None = None
 
 
 class Point(Struct, frozen=True, gc=False):
@@ -135,7 +150,7 @@ class ControllerState(Struct, frozen=True):
 
     @property
     def memory_is_stuck(self) -> bool:
-        return len(self.memory_steps) >= 2
+        return len(self.memory_steps) >= 2 or self.stored.fixed_heap is not None
 
 
 class Proposal(Struct, frozen=True):
@@ -172,6 +187,7 @@ class Evaluation(Struct, frozen=True):
     spec: Spec | None = None
     observation: Observation | None = None
     counted: bool = True  # whether the decision's counts are known
+    forecast: Outlook | None = None
 
     @property
     def count(self) -> int | None:

@@ -83,6 +83,9 @@ class Vote(Struct, frozen=True):
     partial: str = ""  # why the value is only a lower bound
     doubted: bool = False  # it would ask for less, but for silent allocations
     note: str = ""  # for its strategy's sentence
+    futile: bool = False  # it would ask for more, but more did not lower the value
+    demand: float | None = None  # in allocations at the target, from a strategy that knows it
+    saturated: bool = False  # the demand is only what a limit lets through
 
     @property
     def role(self) -> Role:
@@ -159,6 +162,8 @@ class Spec(Struct, frozen=True, dict=True, kw_only=True):
     drain_at: tuple[str, str] | None = None  # a port label and a path
     drain_timeout: float = 0
     pool: PoolSpec | None = None
+    forecast: tuple[Rule, ...] = ()  # the rules whose demand is predicted
+    supersedes: bool = False  # a scale-out may end the deployment of our own last step
     spelling: Mapping[str, str] = {}  # by field, the key that a message should tell the user to change
 
     def key_for(self, field: str) -> str:

@@ -7,6 +7,7 @@ from sherpa_py.decide.spec import Spec
 from sherpa_py.doctor.clients import check_clients
 from sherpa_py.doctor.regions import check_regions
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
+from sherpa_py.doctor.supersede import check_supersede
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import ALL_NAMESPACES, NomadSettings
@@ -46,6 +47,7 @@ async def check_nomad(
             allowed = await nomad.may_scale(namespace)
             finding = f"the token may {'' if allowed else 'not '}scale jobs in the namespace {namespace}"
             results.append(Result(OK if allowed else FAULT, "Nomad ACL", finding, "" if allowed else _RIGHTS))
+        results += await check_supersede(nomad, running)
         results += _policies(policies, running)
         results += await check_regions(settings, running, jobs)
         results += await check_clients(nomad, feeds, running)

@@ -115,12 +115,26 @@ class NomadCalls:
         path, params = f"job/{quote(key.job, safe='')}/scale", {"namespace": key.namespace}
         return (await self._call("scale", path, wire.ScaleReply, params, body, guard))[0].EvalID
 
+    async def fail_deployment(self, deployment: Deployment, guard: Callable[[], None]) -> None:
+        """One that has ended already is left as it is."""
+        path, params = f"deployment/fail/{deployment.id}", {"namespace": deployment.key.namespace}
+        try:
+            await self._call("fail_deployment", path, dict, params, {}, guard)
+        except NomadError as error:
+            if "terminal deployment" not in str(error):
+                raise
+
     async def releases(self, key: JobKey) -> list[Release]:
         """The job's history, newest first."""
         reply = await self._of_job("versions", key, dict[str, Any], "versions", {"diffs": "true"})
         diffs = reply.get("Diffs") or []
         return [
-            Release(job["Version"], bool(job.get("VersionTag")), at < len(diffs) and _counts_alone(diffs[at]))
+            Release(
+                job["Version"],
+                bool(job.get("VersionTag")),
+                at < len(diffs) and _counts_alone(diffs[at]),
+                bool(job.get("Stable")),
+            )
             for at, job in enumerate(reply.get("Versions") or [])
         ]
 

@@ -48,6 +48,7 @@ class Deployment(Struct, frozen=True):
     job_version: int
     status: str
     order: tuple[int, int]  # its create and modify indexes
+    id: str = ""
 
     @property
     def active(self) -> bool:
@@ -71,6 +72,7 @@ class Release(Struct, frozen=True):
     version: int
     tagged: bool
     scaled: bool  # it differs from the version before it in counts alone
+    stable: bool = False
 
 
 Change = JobSeen | Deployment | Placement

@@ -126,10 +126,11 @@ class Deployment(Struct):
     Status: str
     CreateIndex: int
     ModifyIndex: int
+    ID: str = ""
 
     def ours(self) -> model.Deployment:
         key, order = JobKey(self.Namespace, self.JobID), (self.CreateIndex, self.ModifyIndex)
-        return model.Deployment(key, self.JobCreateIndex, self.JobVersion, self.Status, order)
+        return model.Deployment(key, self.JobCreateIndex, self.JobVersion, self.Status, order, self.ID)
 
 
 class _Cpu(Struct, gc=False):

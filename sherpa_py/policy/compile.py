@@ -13,7 +13,12 @@ from sherpa_py.support.text import quoted
 
 PROMETHEUS = "prometheus"  # the label of the metric source that the server's flags set up
 _RESOURCES = {CPU: "CPU", MEMORY: "memory"}
-_NAMED_IN_MESSAGES = {"restores": "restore_count", "overflow_to": "overflow_group", "drain_at": "drain_port"}
+_NAMED_IN_MESSAGES = {
+    "restores": "restore_count",
+    "overflow_to": "overflow_group",
+    "drain_at": "drain_port",
+    "supersedes": "supersede",
+}
 
 
 def compile_policy(policy: Policy, spell: Callable[[Key], str]) -> Spec:
@@ -49,6 +54,10 @@ def compile_policy(policy: Policy, spell: Callable[[Key], str]) -> Spec:
         busy_above=policy.busy_cpu_percentage,
         drain_at=(policy.drain_port, policy.drain_path) if policy.drain_port else None,
         drain_timeout=policy.drain_timeout,
+        forecast=tuple(
+            r for r in rules if policy.forecast and r.strategy.role is Role.TARGET and r.signal.follows_load
+        ),
+        supersedes=policy.supersede,
         spelling=spelling(spell),
     )
 
@@ -87,4 +96,5 @@ def _targets(policy: Policy, spell: Callable[[Key], str]) -> Iterator[Rule]:
         signal = Signal(PROMETHEUS, policy.target_query, of_all_regions=policy.region_share_query)
         title = "this region's share of the target query" if signal.of_all_regions else "the target query"
         key = spell(BY_NAME["target_query_value"])
-        yield Rule("target-query", title, signal, Tracking(policy.target_query_value), key)
+        tracking = Tracking(policy.target_query_value, wake_above=policy.wake_above)
+        yield Rule("target-query", title, signal, tracking, key)

@@ -105,6 +105,13 @@ class Policy:
     target_query_value: float | None = _key(
         None, _or_off(_amount), "How much of that total one allocation should carry."
     )
+    wake_above: float = _key(
+        0, _amount, "A target query at or below this is no demand, for reaching and leaving 0.", "0"
+    )
+    forecast: bool = _key(False, values.boolean, "Raise the floor ahead of daily and weekly peaks.")
+    supersede: bool = _key(
+        False, values.boolean, "End the deployment of Sherpa's own last step to scale out."
+    )
     max_scale_out_step: int | None = _key(None, _or_off(values.count), "The largest step out.", "no limit")
     max_scale_in_step: int | None = _key(None, _or_off(values.count), "The largest step in.", "no limit")
 

@@ -127,6 +127,10 @@ def _conflicts(policy: Policy) -> Iterator[tuple[tuple[str, str], str]]:
             yield names, "the scale-in threshold must be below the scale-out threshold"
     if bool(policy.target_query) != bool(policy.target_query_value):
         yield ("target_query", "target_query_value"), "set both or neither"
+    if policy.wake_above and not policy.target_query:
+        yield ("wake_above", "target_query"), "it applies to a target query; set one, or remove it"
+    if policy.forecast and not (policy.target_cpu_percentage or policy.target_query):
+        yield ("forecast", "target_cpu_percentage"), "a forecast needs a CPU target or a target query"
     if policy.overflow_job and not policy.overflow_group:
         yield ("overflow_job", "overflow_group"), "name the group too"
     for needed in ("regions", "target_query") if policy.region_share_query else ():

@@ -20,7 +20,16 @@ CURRENT = (
     "state/latest-events/",
     *(
         f"ext/{table}/"
-        for table in ("policies", "latest-events", "intents", "groups", "pauses", "pins", "audit")
+        for table in (
+            "policies",
+            "latest-events",
+            "intents",
+            "groups",
+            "pauses",
+            "pins",
+            "audit",
+            "forecasts",
+        )
     ),
 )
 

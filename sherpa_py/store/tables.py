@@ -5,6 +5,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
+from sherpa_py.decide.forecast import Learned
 from sherpa_py.decide.limits import Override
 from sherpa_py.policy import parse
 from sherpa_py.policy.model import Parsed, refused
@@ -66,6 +67,7 @@ class Tables:
         self.pauses = Table("pauses", _of(Override))
         self.pins = Table("pins", _of(Override))
         self.audit = Table("audit", _of(AuditEntry), parts=4)
+        self.forecasts = Table("forecasts", _of(Learned))
         self.unreadable: dict[str, str] = {}  # by key, why
         self.layout = Layout(home)
         self.found_at: dict[

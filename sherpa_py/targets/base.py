@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from msgspec import Struct
 
@@ -81,6 +81,14 @@ class Target(Protocol):
 
     async def follow(self, record: GroupRecord) -> None:
         """Start and end drains to match a record that a successor would find."""
+
+
+@runtime_checkable
+class Sampled(Protocol):
+    """A target whose own use is read in samples too short to act on alone."""
+
+    async def sample_again(self) -> None:
+        """Replace what `collect` read with later samples, as far as they come within a few seconds."""
 
 
 class TargetKind(Protocol):

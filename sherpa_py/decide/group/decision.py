@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from sherpa_py.decide.group.direction import downward, upward, why_still
 from sherpa_py.decide.group.graceful import descend, drainable, would_stop
+from sherpa_py.decide.group.heap import discounted
 from sherpa_py.decide.group.observation import GroupObservation
 from sherpa_py.decide.group.peers import described
 from sherpa_py.decide.group.progress import blind_at_zero, since, take_stock
@@ -51,6 +52,8 @@ def decide(
     if seen.federation or state.stored.regions:
         readings, state = _among_regions(spec, seen, readings, state, now)
     votes, rules = cast_votes(spec, {**readings, **seen.census.readings, **seen.figures}, at, state.rules)
+    if heap := state.stored.fixed_heap:
+        votes = tuple(discounted(vote, heap, count) for vote in votes)
 
     blind = blindness(count, votes)
     unknown_since = since(state.unknown_since, blind, now)
@@ -124,6 +127,10 @@ def _propose(
 ) -> Proposal:
     count = seen.count
     if count < bounds.floor:
+        # The call locks the job for a start-up time, so a predicted floor must not hold back a larger need.
+        out = spec.forecast and not spec.cooldown_out and upward(spec, seen, at, votes, bounds, state)
+        if out and out.reason is Reason.SCALE_OUT and out.wanted > bounds.floor:
+            return out
         return Proposal(Reason.BELOW_FLOOR, bounds.floor)
     if count > bounds.ceiling and bounds.forced:
         return Proposal(Reason.ABOVE_CEILING, bounds.ceiling)
@@ -154,7 +161,7 @@ def _held(
     urgent = reason is Reason.BELOW_FLOOR or (reason is Reason.ABOVE_CEILING and bounds.forced)
     if not urgent and (until := constraints.cooldown_ends(spec, wanted >= seen.count, now)):
         return Proposal(Reason.COOLDOWN, wanted, until)
-    if seen.deploying:
+    if seen.deploying and not (seen.supersedable and reason is Reason.SCALE_OUT):
         return Proposal(Reason.UNPLACED if seen.shortage else Reason.DEPLOYING, wanted)
     return proposal
 

@@ -1,6 +1,7 @@
 """A task group at one moment, and what there is to say of it beside the decision."""
 
 from collections.abc import Iterator, Mapping
+from math import ceil
 
 from msgspec import Struct
 
@@ -11,7 +12,7 @@ from sherpa_py.decide.readings import Unknown, Usage
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.decide.regions import Federation
 from sherpa_py.decide.spec import Signal
-from sherpa_py.support.text import moment, plural, quoted, sentence
+from sherpa_py.support.text import duration, moment, plural, quoted, sentence
 
 LISTED_ALLOCATIONS = 20
 
@@ -55,6 +56,12 @@ class GroupObservation(Observation, frozen=True, kw_only=True):
     drained: frozenset[str] = frozenset()  # allocations that just said that they are idle
     rival: Rival | None = None
     federation: Federation | None = None  # set when the policy names regions
+    supersedable: bool = False  # the deployment is that of our own last step, and may be ended
+    supersede_problem: str | None = None
+
+    @property
+    def startup(self) -> float:
+        return self.census.startup
 
     def usage(self) -> dict[str, float]:
         return {s.query: use.percent for s, use in self.census.readings.items() if isinstance(use, Usage)}
@@ -106,6 +113,15 @@ class GroupObservation(Observation, frozen=True, kw_only=True):
             yield Finding("overflow", sentence(self.overflow_problem))
         if self.federation:
             yield from peer_findings(evaluation.state.peers)
+        if self.supersede_problem:
+            yield Finding("supersede", sentence(self.supersede_problem))
+        if spec and (boot := self.census.boots.measured) > spec.warmup:
+            took = duration(5 * ceil(boot / 5))
+            yield Finding(
+                "slow_boot",
+                f"A new allocation used far more CPU than the others for its first {took}. "
+                f"If that is its boot, set {spec.key_for('warmup')} to {took}.",
+            )
 
     def details(self, evaluation: Evaluation) -> dict[str, list[str]]:
         census = self.census
@@ -118,7 +134,8 @@ class GroupObservation(Observation, frozen=True, kw_only=True):
         for name, since in evaluation.state.stored.waiting.items():
             lines.append(f"Allocation {name[:8]} has been due to stop since {moment(since)}.")
         regions = {"Regions": list(peer_details(self.federation, evaluation))} if self.federation else {}
-        return {"Allocations": lines, **regions}
+        forecast = {"Forecast": list(evaluation.forecast.sentences)} if evaluation.forecast else {}
+        return {"Allocations": lines, **regions, **forecast}
 
 
 def _left_out(left: LeftOut) -> str:

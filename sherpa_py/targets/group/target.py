@@ -11,6 +11,7 @@ from math import inf
 
 from msgspec.structs import replace
 
+from sherpa_py.decide.group.boots import Boots
 from sherpa_py.decide.group.census import Sample, take_census
 from sherpa_py.decide.group.decision import decide
 from sherpa_py.decide.group.figures import figures
@@ -22,7 +23,7 @@ from sherpa_py.decide.spec import Spec
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.policy.model import GroupKey, JobKey
 from sherpa_py.policy.resolver import Resolved, Resolver
-from sherpa_py.store.records import GroupRecord, Intent
+from sherpa_py.store.records import FROM_AUTOSCALER, GroupRecord, Intent
 from sherpa_py.support.tasks import Clock
 from sherpa_py.support.text import quoted
 from sherpa_py.targets.base import BlockedError, ConflictError, Outcome, Revision
@@ -31,8 +32,10 @@ from sherpa_py.targets.group.fleet import Fleet
 from sherpa_py.targets.group.jobs import JobView
 from sherpa_py.targets.group.overflow import Overflow
 from sherpa_py.targets.group.peers import Peers
+from sherpa_py.targets.group.resample import resampled
 from sherpa_py.targets.group.rivals import Ours, Rivals
 from sherpa_py.targets.group.sampler import Sampler, Track
+from sherpa_py.targets.group.supersede import Superseder
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,7 @@ class GroupTarget:
         self._samples: Mapping[str, Sample | Unknown] = {}
         self._silent_since: Mapping[str, float] = {}
         self._rivals = Rivals(kind.ours)
+        self._boots, self._superseder = Boots(), Superseder(kind.fleet.nomad)
         kind.overflow.update(key, self.policy().running)
 
     def policy(self) -> Resolved:
@@ -110,13 +114,18 @@ class GroupTarget:
         if spec and stored.waiting:
             await self._drains.ask_again([a for a in allocations if a.id in stored.waiting])
 
+    async def sample_again(self) -> None:
+        allocations = self._fleet.allocations(self.key)
+        self._samples = await resampled(self._sampler, allocations, self._tracks, self._samples)
+
     async def observe(self, spec: Spec, stored: StoredState) -> GroupObservation:
         fleet, nomad, key = self._fleet, self._fleet.nomad, self.key
         view = fleet.jobs[self._job]
         group, deployment = view.job.groups[key.group], fleet.deployment(view)
         census, self._silent_since = take_census(
-            spec, fleet.allocations(key), self._samples, self._silent_since, self._now()
+            spec, fleet.allocations(key), self._samples, self._silent_since, self._now(), self._boots
         )
+        self._boots = census.boots
         failed, failed_release, shortage, disconnected = view.failed(deployment), False, None, 0
         with _asking_nomad():
             if failed or deployment is None:
@@ -129,6 +138,7 @@ class GroupTarget:
             changed = stored.count is not None and stored.submitted_at != view.job.submitted_at
             if view.scalings is None and (changed or shortage or failed):
                 await view.read_scalings(nomad)
+            supersedable = await self._superseder.look(view, deployment, spec.supersedes)
         scaling, deploying = view.last_scaling(key.group), view.deploying(deployment)
         return GroupObservation(
             count=group.count,
@@ -150,6 +160,8 @@ class GroupTarget:
             overflow_problem=self._overflow.problem(key, locked=bool(shortage and deploying)),
             drained=self._drains.idle,
             federation=self._peers.of(key, spec, view.job.region),
+            supersedable=supersedable and not shortage,
+            supersede_problem=self._superseder.problem,
         )
 
     async def refresh(self) -> Revision | None:
@@ -158,6 +170,8 @@ class GroupTarget:
 
     async def apply(self, event_id: str, intent: Intent, message: str, guard: Callable[[], None]) -> str:
         try:
+            if intent.source == FROM_AUTOSCALER and intent.count > intent.previous:
+                await self._superseder.end(guard)
             return await self._fleet.nomad.scale(
                 self.key, intent.count, intent.job_modify_index, event_id, message, intent.meta, guard
             )
