@@ -1,22 +1,32 @@
-"""Checks of Consul and Prometheus."""
+"""Checks of the metric sources, and of the policies' queries."""
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Iterator, Mapping
+from contextlib import AsyncExitStack, closing, suppress
 
+from sherpa_py.decide.group.census import Allocation
 from sherpa_py.decide.readings import Answer, AtLeast, Series, Unknown
 from sherpa_py.decide.spec import Signal, Spec
 from sherpa_py.decide.strategies.tracking import Tracking
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
-from sherpa_py.policy.compile import PROMETHEUS
+from sherpa_py.nomad.calls import NomadCalls
+from sherpa_py.nomad.feeds import NomadFeeds
+from sherpa_py.nomad.model import NomadError
+from sherpa_py.nomad.settings import NomadSettings
+from sherpa_py.policy.autoscaler.model import NOMAD_APM
 from sherpa_py.policy.model import GroupKey
-from sherpa_py.signals.prometheus import NOT_CONFIGURED
-from sherpa_py.signals.sources import metric_sources, read_all
+from sherpa_py.signals.remote import EMPTY, Remote, Service
+from sherpa_py.signals.sources import NOT_CONFIGURED, MetricSource, Sources, read_all
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.consul_api import ConsulApi
 from sherpa_py.store.places import InConsul, Place
-from sherpa_py.support.endpoint import Endpoint
 from sherpa_py.support.text import quoted
+from sherpa_py.targets.group.neighbours import Neighbours
+from sherpa_py.targets.group.sampler import Sampler
+
+SHARED_FOR = 60
 
 
 async def check_store(place: Place) -> tuple[list[Result], dict[str, bytes]]:
@@ -60,35 +70,73 @@ async def _check_consul(consul: ConsulApi, place: InConsul) -> tuple[list[Result
         return [*results, Result(FAULT, "Consul ACL", str(error), "Check CONSUL_HTTP_TOKEN.")], {}
 
 
-async def check_prometheus(endpoint: Endpoint | None, policies: Mapping[GroupKey, Spec]) -> list[Result]:
-    sources = metric_sources(endpoint, fresh_for=60, count=lambda worked: None)
-    results = []
+async def check_sources(
+    services: Mapping[str, Service], policies: Mapping[GroupKey, Spec], others: Sources | None = None
+) -> list[Result]:
+    sources = {
+        **(others or {}),
+        **{label: Remote(service, SHARED_FOR) for label, service in services.items()},
+    }
     try:
-        if endpoint:
-            if isinstance(answer := await sources[PROMETHEUS].read(Signal(PROMETHEUS, "vector(1)")), Unknown):
-                return [Result(FAULT, "Prometheus", answer.cause, "Check its address, credentials and CA.")]
-            results.append(Result(OK, "Prometheus", f"{endpoint.url} answers"))
-        answers = await asyncio.gather(*(read_all(sources, spec.queries) for spec in policies.values()))
+        probes = await read_all(
+            sources, [Signal(label, service.probe) for label, service in services.items()]
+        )
+        results = [_of_service(services[signal.source], answer) for signal, answer in probes.items()]
+        # Each of their queries would only say the same again.
+        down = {label for label, result in zip(services, results, strict=True) if result.level == FAULT}
+        answers = await asyncio.gather(
+            *(
+                read_all(sources, [s for s in spec.queries if s.source not in down])
+                for spec in policies.values()
+            )
+        )
     finally:
         await asyncio.gather(*(source.close() for source in sources.values()))
     for (key, spec), read in zip(policies.items(), answers, strict=True):
         totals = {rule.signal for rule in spec.rules if isinstance(rule.strategy, Tracking)}
         if NOT_CONFIGURED in read.values():
-            fix = "Set SHERPA_METRIC_PROVIDER_PROMETHEUS_ADDR, for the server and for this command."
+            fix = (
+                "Set SHERPA_METRIC_PROVIDER_PROMETHEUS_ADDR or --config, for the server and for this command."
+            )
             results.append(Result(FAULT, key.label, NOT_CONFIGURED.cause, fix))
-            continue
         for signal, answer in read.items():
-            results += _of_query(key.label, quoted(signal.query, 200), answer, signal in totals)
+            if answer is not NOT_CONFIGURED:
+                results += _of_query(key.label, signal, services.get(signal.source), answer, signal in totals)
     return results
 
 
-def _of_query(group: str, query: str, answer: Answer, is_total: bool) -> Iterator[Result]:
+async def other_groups(
+    nomad: NomadSettings, policies: Mapping[GroupKey, Spec], stack: AsyncExitStack
+) -> dict[str, MetricSource]:
+    """nomad-apm, if a policy asks it about another group."""
+    if not any(signal.source == NOMAD_APM for spec in policies.values() for signal in spec.queries):
+        return {}
+    placed: dict[GroupKey, list[Allocation]] = {}
+    with closing(NomadCalls(nomad)) as calls, suppress(NomadError):  # the checks of Nomad report that
+        for placement in await calls.allocations():
+            if placement.allocation:
+                placed.setdefault(placement.key, []).append(placement.allocation)
+    stack.push_async_callback((feeds := NomadFeeds(nomad)).close)
+    sampler = Sampler(feeds, on_silence=lambda: None)
+    return {NOMAD_APM: Neighbours(nomad, lambda key: placed.get(key, ()), sampler, SHARED_FOR, time.time)}
+
+
+def _of_service(service: Service, answer: Answer) -> Result:
+    if isinstance(answer, Unknown) and answer != EMPTY:
+        return Result(FAULT, service.terms.name, answer.cause, "Check its address, credentials and CA.")
+    return Result(OK, service.terms.name, f"{service.endpoint.shown} answers")
+
+
+def _of_query(
+    group: str, signal: Signal, service: Service | None, answer: Answer, is_total: bool
+) -> Iterator[Result]:
+    query = quoted(signal.query, 200)
     if isinstance(answer, Unknown):
-        fix = "Make it return one number; `or vector(0)` stands in for series that are rightly absent."
+        fix = service.advice if service else "Correct the check's source or its query."
         yield Result(FAULT, group, f"{query}: {answer.cause}", fix)
         return
     if isinstance(answer, AtLeast):
-        fix = "Mend what Prometheus names. Until then the query can scale the group out, but not in."
+        fix = "Mend what is named here. Until then the query can scale the group out, but not in."
         yield Result(WARNING, group, f"{query}: {answer.cause}", fix)
         answer = answer.value
     if is_total and not isinstance(answer, Series) and answer < 0:

@@ -1,15 +1,22 @@
-"""What a metric source is, and the list of those that exist."""
+"""What a metric source is, and the list of those that exist. nomad-apm is with the fleet that it reads."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple, Protocol
 
+from sherpa_py.agent.config import AgentConfig, Plugin
 from sherpa_py.decide.readings import Answer, Unknown
 from sherpa_py.decide.spec import Signal
+from sherpa_py.policy.autoscaler.model import NOMAD_APM
 from sherpa_py.policy.compile import PROMETHEUS
-from sherpa_py.signals.prometheus import NOT_CONFIGURED, Prometheus
-from sherpa_py.support.endpoint import Endpoint
-from sherpa_py.support.text import quoted
+from sherpa_py.signals import datadog, influxdb, prometheus
+from sherpa_py.signals.remote import Service
+from sherpa_py.support.text import did_you_mean, quoted
+
+NOT_CONFIGURED = Unknown(
+    "no Prometheus is configured; set --metric-provider-prometheus-addr, or add an apm block to --config"
+)
 
 
 class MetricSource(Protocol):
@@ -22,8 +29,60 @@ class MetricSource(Protocol):
 Sources = Mapping[str, MetricSource]  # by label
 
 
-def metric_sources(prometheus: Endpoint | None, fresh_for: float, count: Callable[[bool], None]) -> Sources:
-    return {PROMETHEUS: Prometheus(prometheus, fresh_for, count)} if prometheus else {}
+class _Driver(NamedTuple):
+    name: str
+    keys: Sequence[str]
+    from_block: Callable[[Plugin, str, Mapping[str, str]], Service]
+
+
+DRIVERS = {
+    "prometheus": _Driver("Prometheus", prometheus.KEYS, prometheus.from_block),
+    "influxdb": _Driver("InfluxDB", influxdb.KEYS, influxdb.from_block),
+    "datadog": _Driver("Datadog", datadog.KEYS, datadog.from_block),
+}
+
+
+def services(config: AgentConfig, flags: Mapping[str, Any], environ: Mapping[str, str]) -> dict[str, Service]:
+    """By label. Raises SettingError."""
+    found = {}
+    for label, block in config.apms.items():
+        if driver := DRIVERS.get(block.driver):
+            name = driver.name if label == block.driver else f"{driver.name} {quoted(label)}"
+            found[label] = driver.from_block(block, name, environ)
+    if flagged := prometheus.from_flags(flags, environ):
+        found[PROMETHEUS] = flagged
+    return found
+
+
+class _Lacking(NamedTuple):
+    driver: str
+
+    async def read(self, signal: Signal) -> Answer:
+        have = ", ".join((*DRIVERS, NOMAD_APM))
+        return Unknown(f"its source has the driver {quoted(self.driver)}, and Sherpa has only {have}")
+
+    async def close(self) -> None:
+        """Nothing is held open."""
+
+
+def lacking(config: AgentConfig) -> dict[str, MetricSource]:
+    """A stand-in for each source whose driver we lack, so that only the policies that use it are held up."""
+    ours = (*DRIVERS, NOMAD_APM)
+    return {label: _Lacking(block.driver) for label, block in config.apms.items() if block.driver not in ours}
+
+
+def unread_keys(config: AgentConfig) -> Iterator[str]:
+    """A warning for each key that a source's driver passes over."""
+    for block in config.apms.values():
+        if block.driver == NOMAD_APM:
+            keys, hint = ["node_filter_*"], "; it reads the Nomad that Sherpa scales"
+        elif block.driver in DRIVERS:
+            keys, hint = [*DRIVERS[block.driver].keys], ""
+        else:
+            continue
+        for key in block.config:
+            if not any(fnmatchcase(key, known) for known in (*keys, "nomad_config_inherit")):
+                yield f"{block.place}: {quoted(key)} has no meaning here{hint or did_you_mean(key, keys)}"
 
 
 async def read_all(sources: Sources, signals: Sequence[Signal]) -> dict[Signal, Answer]:
@@ -32,6 +91,7 @@ async def read_all(sources: Sources, signals: Sequence[Signal]) -> dict[Signal, 
             return await sources[signal.source].read(signal)
         if signal.source == PROMETHEUS:
             return NOT_CONFIGURED
-        return Unknown(f"there is no source {quoted(signal.source)}")
+        fix = did_you_mean(signal.source, sources, 0.7) or "; add an apm block with that label to the config"
+        return Unknown(f"there is no source {quoted(signal.source)}{fix}")
 
     return dict(zip(signals, await asyncio.gather(*map(read, signals)), strict=True))

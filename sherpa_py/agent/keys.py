@@ -1,0 +1,113 @@
+"""Every setting of nomad-autoscaler's agent: how it is read, and what it becomes here.
+
+A key is `block.name`. Its flag is the same with hyphens, so `http.bind_port` is `-http-bind-port`.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from sherpa_py.support import values
+
+
+class Key(NamedTuple):
+    read: Callable[[Any], Any]  # raises ValueError with the fix
+    meaning: str = ""
+    default: Any = None
+    becomes: str = ""  # a flag of the server's, or one of Nomad's variables
+    unused: str = ""  # why it has no meaning here
+
+
+def _port(raw: object) -> int:
+    if not str(raw).strip().isdecimal() or (port := values.count(raw)) > 65535:
+        raise ValueError("write a port from 1 to 65535")
+    return port
+
+
+def _names(raw: object) -> str:
+    return ",".join(map(values.text, raw if isinstance(raw, list | tuple) else [raw]))
+
+
+def _between(least: float, most: float, span: str) -> Callable[[object], float]:
+    def read(raw: object) -> float:
+        if (seconds := values.seconds(raw)) and not least <= seconds <= most:
+            raise ValueError(f"write a duration {span}")
+        return seconds
+
+    return read
+
+
+def _variable_path(raw: object) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_~/-]{0,128}", path := values.text(raw)):
+        raise ValueError("write up to 128 letters, digits and the signs - _ ~ /, as Nomad's variables need")
+    return path
+
+
+def _unused(block: str, names: str, why: str, read: Callable[[Any], Any] = str) -> dict[str, Key]:
+    return {f"{block}.{name}": Key(read, unused=why) for name in names.split()}
+
+
+_text, _boolean = values.text, values.boolean
+_LOCK = "high_availability.lock"
+_PLAIN_METRICS = "metrics are counted as they happen, and carry no host name"
+
+KEYS = {
+    "log_level": Key(_text, "trace, debug, info, warn, error or off.", "info"),
+    "log_json": Key(_boolean, "Log JSON lines.", False),
+    "log_include_location": Key(_boolean, "Log the source file and line.", False, "--log-enable-dev"),
+    "enable_debug": Key(_boolean, "Serve stacks at /debug/pprof/.", False, "--debug-enabled"),
+    "plugin_dir": Key(_text, "Where plugins are.", "plugins"),
+    "http.bind_address": Key(_text, "The address to listen on.", "127.0.0.1", "--bind-addr"),
+    "http.bind_port": Key(_port, "The port to listen on.", 8080, "--bind-port"),
+    "nomad.address": Key(_text, "Nomad's URL.", None, "NOMAD_ADDR"),
+    "nomad.region": Key(_text, "Its region.", None, "NOMAD_REGION"),
+    "nomad.namespace": Key(_names, "A namespace, several, or *.", None, "NOMAD_NAMESPACE"),
+    "nomad.token": Key(_text, "An ACL token.", None, "NOMAD_TOKEN"),
+    "nomad.http_auth": Key(_text, "user:password, for a proxy before Nomad.", None, "NOMAD_HTTP_AUTH"),
+    "nomad.ca_cert": Key(_text, "A CA file to verify Nomad with.", None, "NOMAD_CACERT"),
+    "nomad.ca_path": Key(_text, "A folder of such files.", None, "NOMAD_CAPATH"),
+    "nomad.client_cert": Key(_text, "A certificate to show Nomad.", None, "NOMAD_CLIENT_CERT"),
+    "nomad.client_key": Key(_text, "Its key.", None, "NOMAD_CLIENT_KEY"),
+    "nomad.tls_server_name": Key(_text, "The name in Nomad's certificate.", None, "NOMAD_TLS_SERVER_NAME"),
+    "nomad.skip_verify": Key(_boolean, "Don't verify that certificate.", None, "NOMAD_SKIP_VERIFY"),
+    "policy.dir": Key(_text, "A folder of policy files."),
+    "policy.default_cooldown": Key(values.seconds, "For policies that set none.", 300),
+    "policy.default_evaluation_interval": Key(
+        _between(0.1, values.MAX_SECONDS, "of at least 100ms"), "For policies that set none.", 10
+    ),
+    "policy.source_disable_file": Key(_boolean, "Read no policy files.", False),
+    "policy.source_disable_nomad": Key(_boolean, "Read no scaling blocks.", False),
+    "telemetry.prometheus_metrics": Key(_boolean, "No effect: they are always served.", False),
+    "telemetry.statsd_address": Key(_text, "Send metrics here over UDP.", None, "--telemetry-statsd-address"),
+    "telemetry.statsite_address": Key(
+        _text, "Send metrics here over TCP.", None, "--telemetry-statsite-address"
+    ),
+    "high_availability.enabled": Key(_boolean, "Scale only while holding a lock in Nomad.", False),
+    f"{_LOCK}_namespace": Key(_text, "The lock's namespace.", "default"),
+    f"{_LOCK}_path": Key(_variable_path, "Its variable.", "nomad-autoscaler/lock"),
+    f"{_LOCK}_ttl": Key(_between(10, 86400, "from 10s to 24h"), "How long a renewal lasts.", 60),
+    f"{_LOCK}_delay": Key(values.seconds, "How long an expired lock stays closed.", 30),
+    **_unused("nomad", "block_query_wait_time", "Sherpa follows Nomad's event stream"),
+    **_unused("policy_eval", "workers ack_timeout delivery_limit", "each policy has a loop of its own"),
+    **_unused("telemetry", "collection_interval prometheus_retention_time", _PLAIN_METRICS),
+    **_unused("telemetry", "disable_hostname enable_hostname_label", _PLAIN_METRICS, _boolean),
+    **_unused("telemetry", "dogstatsd_address dogstatsd_tags", "give DogStatsD's address as statsd_address"),
+    **_unused(
+        "telemetry",
+        "circonus_api_token circonus_api_app circonus_api_url circonus_submission_interval "
+        "circonus_submission_url circonus_check_id circonus_check_force_metric_activation "
+        "circonus_check_instance_id circonus_check_search_tag circonus_check_tags "
+        "circonus_check_display_name circonus_broker_id circonus_broker_select_tag",
+        "Sherpa sends nothing to Circonus",
+    ),
+    **_unused(
+        "dynamic_application_sizing",
+        "metrics_preload_threshold evaluate_after namespace_label job_label group_label task_label "
+        "cpu_metric memory_metric",
+        "Sherpa changes counts, not sizes",
+    ),
+}
+
+
+def flag_of(key: str) -> str:
+    return "-" + re.sub("[._]", "-", key.replace("dynamic_application_sizing", "das"))

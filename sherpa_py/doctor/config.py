@@ -1,0 +1,80 @@
+"""Checks of nomad-autoscaler's config files, for `validate` and `doctor`."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from structlog.testing import capture_logs
+
+from sherpa_py.agent.config import LABELLED, TOP_LEVEL, AgentConfig, take_file
+from sherpa_py.agent.server import in_its_words, variables
+from sherpa_py.control.policy_dir import PolicyDir
+from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
+from sherpa_py.nomad.settings import nomad_settings
+from sherpa_py.policy.resolver import PolicySource
+from sherpa_py.signals.sources import DRIVERS, unread_keys
+from sherpa_py.support.endpoint import NotYetError, SettingError
+from sherpa_py.support.files import decoded
+from sherpa_py.support.hcl import read_blocks
+from sherpa_py.support.text import quoted
+from sherpa_py.targets.base import Inbox
+
+# `validate` may run far from the agent, whose variables and files it then can't see.
+_AS_IF_SET = {"DD_API_KEY": "set", "DD_APP_KEY": "set"}
+_OF_POLICIES = {"job", "taskgroups", "scaling", "max", "min", "check"}
+
+
+def is_agent_config(data: bytes, file: str) -> bool:
+    """Raises ValueError if it is not text."""
+    try:
+        whole = read_blocks(data, file, LABELLED)
+        names = {*whole.settings, *(block.kind for block in whole.blocks)}
+    except ValueError:
+        # A broken one must be told apart too, or it would be sent to Nomad as a job, secrets and all.
+        names = set(re.findall(r'(?m)^[ \t{]*"?(\w+)"?[ \t]*[{=":]', decoded(data)))
+    return bool(names & TOP_LEVEL) and not {name.lower() for name in names} & _OF_POLICIES
+
+
+def check_agent_config(data: bytes, file: str) -> list[str]:
+    """Returns the warnings, and raises ValueError. It calls no service."""
+    config = AgentConfig(as_agent=True)
+    take_file(config, read_blocks(data, file, LABELLED))
+    try:
+        with suppress(NotYetError), in_its_words(config):
+            nomad_settings(variables(config, {}))
+        for block in config.apms.values():
+            if block.driver in DRIVERS:
+                with suppress(NotYetError):
+                    DRIVERS[block.driver].from_block(block, block.label, _AS_IF_SET)
+    except SettingError as error:
+        raise ValueError(str(error)) from None
+    return [*config.warnings(), *unread_keys(config), *_plugins(config)]
+
+
+def _plugins(config: AgentConfig) -> Iterator[str]:
+    built_in = {plugin.driver for kind in AgentConfig().plugins.values() for plugin in kind.values()}
+    for block in (block for kind in config.plugins.values() for block in kind.values()):
+        if block.driver not in (*built_in, *DRIVERS):
+            yield f"{block.place} names the plugin {quoted(block.driver)}, which is not part of Sherpa"
+
+
+def check_config(config: AgentConfig) -> Iterator[Result]:
+    if config.paths:
+        role = "`sherpa agent`" if config.as_agent else "`sherpa server`"
+        other = f"--agent={str(not config.as_agent).lower()}"
+        yield Result(OK, "Config", f"it can be read, and is checked as {role} would run it (or say {other})")
+    for warning in (*config.warnings(), *unread_keys(config)):
+        yield Result(WARNING, "Config", warning, "Remove it, unless nomad-autoscaler reads this file too.")
+
+
+async def check_policy_dir(
+    flags: Mapping[str, Any], config: AgentConfig
+) -> tuple[list[Result], list[PolicySource]]:
+    """Also returns the sources of nomad-autoscaler's policies that are switched on."""
+    blocks = flags["policy_engine_nomad_scaling_enabled"]
+    folder = PolicyDir(flags["policy_dir"], config.dialect, blocks, Inbox())
+    with capture_logs():  # they would only repeat the results
+        await folder.reload()
+    fix = "Correct it and save the file."
+    return [Result(FAULT, "Policy files", problem, fix) for problem in folder.files.problems], folder.sources

@@ -1,0 +1,65 @@
+"""Datadog's time series queries, `GET /api/v1/query`."""
+
+import math
+import re
+from collections.abc import Mapping
+
+import msgspec
+from msgspec import Struct
+
+from sherpa_py.agent.config import Plugin
+from sherpa_py.decide.readings import Answer
+from sherpa_py.decide.spec import Signal
+from sherpa_py.signals.remote import Request, Service, located, reading
+from sherpa_py.signals.shared import Terms
+from sherpa_py.support import values
+from sherpa_py.support.endpoint import Endpoint, Setting, SettingError, client_tls, secret, variable
+
+KEYS = ("dd_api_key", "dd_app_key", "site", "dd_api_rate_per_sec", "address")
+NEWEST_WITHIN = 120  # Datadog has no instant queries, and its points arrive up to a minute late
+
+
+class _Series(Struct):
+    pointlist: list[tuple[float | None, float | None]] | None = None
+
+
+class _Reply(Struct):
+    status: str = ""
+    error: str = ""
+    errors: list[str] = []
+    series: list[_Series] | None = None
+
+
+class Datadog(Service):
+    probe = "avg:datadog.agent.running{*}"
+    advice = "Make it return one series, and allow for Datadog's delay with a longer window or an offset."
+
+    def request(self, signal: Signal, end: float) -> Request:
+        start = int(end) - math.ceil(signal.window or NEWEST_WITHIN)
+        return Request("/api/v1/query", {"query": signal.query, "from": str(start), "to": str(int(end))})
+
+    def answer(self, signal: Signal, status: int, body: bytes) -> Answer:
+        reply = msgspec.json.decode(body, type=_Reply)
+        if status != 200 or reply.status != "ok":
+            return self.refusal(status, reply.error or "; ".join(reply.errors) or body.decode())
+        series = [[n for _, n in one.pointlist or () if n is not None] for one in reply.series or ()]
+        return reading(signal, series, "by leaving out `by {…}`")
+
+
+def from_block(block: Plugin, name: str, environ: Mapping[str, str]) -> Datadog:
+    site, address, rate = map(block.setting, ("site", "address", "dd_api_rate_per_sec"))
+    if site.value and not re.fullmatch(r"(?!api\.|app\.)[a-z0-9.-]+", site.value):
+        raise SettingError(f"{site.name} must be a site alone, such as datadoghq.eu or us3.datadoghq.com")
+    url, headers, parameters = located(
+        address if address.value else Setting(site.name, f"https://api.{site.value or 'datadoghq.com'}")
+    )
+    for header, key in (("DD-API-KEY", "dd_api_key"), ("DD-APPLICATION-KEY", "dd_app_key")):
+        if not (given := secret(block.setting(key)) or secret(variable(environ, key.upper()))):
+            raise SettingError(f"{block.place}: {key} is missing; add it to config, or set {key.upper()}")
+        headers[header] = given
+    try:
+        per_second = values.number(rate.value or 0)
+    except ValueError as error:
+        raise SettingError(f"{rate.name}: {error}") from None
+    terms = Terms(name, per_second=per_second if per_second > 0 else math.inf)
+    return Datadog(terms, Endpoint(url, headers, client_tls(url, Setting(""))), parameters)

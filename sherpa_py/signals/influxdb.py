@@ -1,0 +1,105 @@
+"""InfluxDB 1, and later versions through their compatible `/query`. The InfluxQL must limit time itself."""
+
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+from msgspec import Struct
+
+from sherpa_py.agent.config import Plugin
+from sherpa_py.decide.readings import Answer, Unknown
+from sherpa_py.decide.spec import Signal
+from sherpa_py.signals.remote import EMPTY, Request, Service, located, reading
+from sherpa_py.signals.shared import Terms
+from sherpa_py.support.endpoint import Endpoint, Setting, SettingError, basic_auth, client_tls
+
+KEYS = ("address", "database", "db", "username", "password", "shared_secret", "version")
+TOKEN_LASTS = 120
+
+
+class _Series(Struct):
+    columns: list[str]
+    values: list[list[float | str | bool | None]] = []
+
+
+class _Result(Struct):
+    series: list[_Series] = []
+    error: str = ""
+    partial: bool = False
+
+
+class _Reply(Struct):
+    results: list[_Result] | None = None
+    error: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class InfluxDB(Service):
+    database: str
+    user: str = ""
+    shared_secret: str = field(default="", repr=False)
+
+    # Unlike SHOW, a SELECT says so if the database does not exist.
+    probe = "SELECT * FROM sherpa_doctor LIMIT 1"
+    advice = "Make it select one series of numbers, and limit its time, as with WHERE time > now() - 1m."
+
+    def objection(self, query: str) -> str | None:
+        """Whoever may submit a job writes its queries, and InfluxDB runs a DROP even from a GET."""
+        if re.fullmatch(r"(?is)\s*select\b(?!.*(?<![a-z_])into\b)[^;]*(;\s*)?", query):
+            return None
+        return "InfluxDB is sent only SELECT, one at a time and without INTO; rewrite the query"
+
+    def request(self, signal: Signal, end: float) -> Request:
+        asked = {"db": self.database, "q": signal.query, "epoch": "ms"}
+        if not self.shared_secret:
+            return Request("/query", asked)
+        import jwt  # not at the top, where every server would pay for it
+
+        token = jwt.encode({"username": self.user, "exp": int(time.time()) + TOKEN_LASTS}, self.shared_secret)
+        return Request("/query", asked, headers={"Authorization": f"Bearer {token}"})
+
+    def answer(self, signal: Signal, status: int, body: bytes) -> Answer:
+        reply = msgspec.json.decode(body, type=_Reply)
+        error = reply.error or next((result.error for result in reply.results or () if result.error), "")
+        if status != 200 or error or reply.results is None:
+            return self.refusal(status, error or body.decode())
+        if any(result.partial for result in reply.results):
+            return Unknown(f"{self.terms.name} cut the result off at its max-row-limit; select fewer rows")
+        try:
+            series = [_points(one) for result in reply.results for one in result.series]
+        except (ValueError, IndexError):
+            return Unknown("the query's result is not a time and a number; select a numeric field")
+        series = [points for points in series if points]
+        return reading(signal, series, "by grouping on no tag") if series else EMPTY
+
+
+def _points(series: _Series) -> list[float]:
+    columns = series.columns
+    at = columns.index("time")
+    value = columns.index("value") if "value" in columns else int(at == 0)
+    # ORDER BY time DESC puts the newest first.
+    rows = sorted(series.values, key=lambda row: float(row[at] or 0))
+    return [float(str(row[value])) for row in rows if row[value] is not None]
+
+
+def from_block(block: Plugin, name: str, environ: Mapping[str, str]) -> InfluxDB:
+    url, headers, parameters = located(block.setting("address"))
+    database, db, user, password, shared_secret, version = (
+        block.setting(key).value or "" for key in KEYS[1:]
+    )
+    for wrong, fix in (
+        (not (database or db), "database is missing; add it to config"),
+        (version not in ("", "1"), 'version must be "1", which later versions answer too; remove it'),
+        (password and shared_secret, "password and shared_secret exclude each other; keep one"),
+        (bool(user) != bool(password or shared_secret), "username goes with password or shared_secret"),
+    ):
+        if wrong:
+            raise SettingError(f"{block.place}: {fix}")
+    if user:
+        headers = basic_auth(f"{user}:{password}") if password else {}
+    endpoint = Endpoint(url, headers, client_tls(url, Setting("")))
+    return InfluxDB(
+        Terms(name), endpoint, parameters, database=database or db, user=user, shared_secret=shared_secret
+    )

@@ -1,0 +1,103 @@
+"""What every source's queries go through: shared answers, a time limit, a pace and a lane for slow ones.
+
+Groups that ask the same thing share one call and its answer. Queries that were slow last time share a few
+connections and leave the rest to the others, so that one job's heavy query can't make every group blind.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from math import inf
+from typing import NamedTuple
+
+from sherpa_py.decide.readings import Answer, Unknown
+from sherpa_py.decide.spec import Signal
+from sherpa_py.support.tasks import monotonic
+
+CONNECTIONS = 32
+SLOW_QUERY = 1
+SLOW_FOR = 120
+SLOW_CONNECTIONS = 8
+FRESH_SHARE = 0.9  # of an interval, so that a group never gets its own last answer again
+
+_CROWDED = Unknown(f"the query took over {SLOW_QUERY} s, and {SLOW_CONNECTIONS} other slow ones were running")
+_REPLACED = Unknown("its source was being replaced")
+
+
+class Terms(NamedTuple):
+    """What a source allows."""
+
+    name: str  # in sentences
+    timeout: float = 10
+    per_second: float = inf
+
+
+class Shared:
+    def __init__(
+        self,
+        ask: Callable[[Signal], Awaitable[Answer]],
+        terms: Terms,
+        interval: float,
+        count: Callable[[bool], None] = lambda worked: None,
+    ) -> None:
+        self._ask, self._terms, self._interval, self._count = ask, terms, interval, count
+        self._answers: dict[Signal, asyncio.Task[Answer]] = {}
+        self._next_call = -inf
+        self._slow: set[Signal] = set()
+        self._lanes = {
+            False: asyncio.Semaphore(CONNECTIONS - SLOW_CONNECTIONS),
+            True: asyncio.Semaphore(SLOW_CONNECTIONS),
+        }
+
+    async def close(self) -> None:
+        for answer in self._answers.values():
+            answer.cancel()
+
+    async def read(self, signal: Signal) -> Answer:
+        if not (answer := self._answers.get(signal)):
+            answer = self._answers[signal] = asyncio.create_task(self._once(signal), name="query")
+        if not answer.done():
+            # Awaited directly, its cancellation would end the group's loop, and the other way round.
+            await asyncio.wait([answer])
+        return _REPLACED if answer.cancelled() else answer.result()
+
+    async def _once(self, signal: Signal) -> Answer:
+        terms, fresh_until = self._terms, monotonic() + FRESH_SHARE * (signal.interval or self._interval)
+        try:
+            answer = await self._in_time(signal)
+        except TimeoutError:
+            answer = Unknown(f"{terms.name} gave no answer within {terms.timeout:g} s")
+        finally:
+            asyncio.get_running_loop().call_at(fresh_until, self._answers.pop, signal)
+        self._count(not isinstance(answer, Unknown))
+        return answer
+
+    async def _in_time(self, signal: Signal) -> Answer:
+        terms, now = self._terms, monotonic()
+        if (wait := self._next_call - now) >= terms.timeout:
+            return Unknown(f"{terms.name} has more queries than its limit of {terms.per_second:g} a second")
+        self._next_call = max(self._next_call, now) + 1 / terms.per_second
+        if wait > 0:
+            await asyncio.sleep(wait)
+        async with asyncio.timeout(terms.timeout):
+            return await self._in_its_lane(signal)
+
+    async def _in_its_lane(self, signal: Signal) -> Answer:
+        """A query that turns out to be slow moves over to the slow lane, or is dropped if that is full."""
+        slow = signal in self._slow
+        with ExitStack() as at_end:
+            async with self._lanes[slow]:
+                asking = asyncio.ensure_future(self._ask(signal))
+                at_end.callback(asking.cancel)
+                await asyncio.wait([asking], timeout=SLOW_QUERY)
+                if asking.done():
+                    self._slow.discard(signal)
+                if asking.done() or slow:
+                    return await asking
+            self._slow.add(signal)
+            # Or one that has become quick could wait behind the slow ones for good.
+            asyncio.get_running_loop().call_later(SLOW_FOR, self._slow.discard, signal)
+            if self._lanes[True].locked():
+                return _CROWDED
+            async with self._lanes[True]:
+                return await asking

@@ -1,0 +1,40 @@
+"""`sherpa agent` with the token that can't list jobs: scaling, its routes, and reloads."""
+
+import signal
+
+from devcluster.process import wait_until
+from tests.support.agents import SCALE, following, guarded, nomad_block, start_agent  # noqa: F401
+from tests.support.fake_datadog import API_KEY, Datadog
+
+
+def test_it_scales_and_a_reload_takes_a_new_source_and_token_or_changes_nothing(guarded, start_agent, stack):  # noqa: F811
+    first, second = (stack.enter_context(Datadog()) for _ in range(2))
+    first.series["a{*}"], second.series["a{*}"] = [[2.0]], [[4.0]]
+    old, new = guarded.create_token(SCALE), guarded.create_token(SCALE)
+    shop = guarded.run(following("shop", "datadog", "a{*}"))
+    unused = 'policy_eval { ack_timeout = "1m" }\n'
+    agent = start_agent(nomad_block(guarded, old) + first.block() + unused)
+    shop.wait_for_count(2)
+    assert agent.log.count("has no meaning here") == 1
+    assert agent.request("GET", "/v1/health").content == b""
+    assert "sherpa_leader 1" in agent.request("GET", "/v1/metrics?format=prometheus").text
+    assert agent.get("/v1/metrics")["Gauges"]
+
+    agent.configure(nomad_block(guarded, new) + second.block() + 'apm "broken" { driver = "influxdb" }')
+    refused = agent.request("POST", "/v1/agent/reload")
+    assert refused.status_code == 400 and "address is missing" in refused.text
+    first.series["a{*}"] = [[3.0]]
+    shop.wait_for_count(3)
+    assert not second.requests
+
+    agent.configure(nomad_block(guarded, new) + second.block() + "enable_debug = true")
+    agent.send(signal.SIGHUP)
+    wait_until(lambda: "enable_debug takes effect only after a restart" in agent.log, "the reload")
+    accessor = guarded.request("GET", "/v1/acl/token/self", headers={"X-Nomad-Token": old}).json()[
+        "AccessorID"
+    ]
+    guarded.call("DELETE", f"/v1/acl/token/{accessor}")
+    second.series["a{*}"] = [[5.0]]
+    shop.wait_for_count(5)
+    assert agent.request("PUT", "/v1/agent/reload").ok
+    assert not any(secret in agent.log for secret in (old, new, API_KEY))

@@ -1,0 +1,32 @@
+"""Reads signals through the sources that a config describes."""
+
+from contextlib import AsyncExitStack
+
+from sherpa_py.agent.config import LABELLED, AgentConfig, take_file
+from sherpa_py.signals.remote import Remote
+from sherpa_py.signals.sources import lacking, read_all, services
+from sherpa_py.support.hcl import read_blocks
+
+NO_FLAGS = {f"metric_provider_prometheus_{name}": None for name in ("addr", "token_file", "ca_path")}
+
+
+def config_of(text):
+    config = AgentConfig(as_agent=True)
+    take_file(config, read_blocks(text.encode(), "agent.hcl", LABELLED))
+    return config
+
+
+def apm(driver, label=None, **config):
+    settings = "".join(f'    "{name}" = "{value}"\n' for name, value in config.items())
+    return f'apm "{label or driver}" {{\n  driver = "{driver}"\n  config = {{\n{settings}  }}\n}}\n'
+
+
+async def read(text, *signals, environ=None):
+    """One after the other."""
+    config = config_of(text)
+    async with AsyncExitStack() as stack:
+        sources = lacking(config)
+        for label, service in services(config, NO_FLAGS, environ or {}).items():
+            sources[label] = Remote(service, 1, lambda worked: None)
+            stack.push_async_callback(sources[label].close)
+        return [(await read_all(sources, [signal]))[signal] for signal in signals]
