@@ -13,6 +13,7 @@ from functools import partial
 import structlog
 
 from sherpa_py.agent.config import AgentConfig
+from sherpa_py.agent.keys import KEYS
 from sherpa_py.agent.server import in_its_words, policy_dir, variables
 from sherpa_py.control.leadership import Engine
 from sherpa_py.reporting.telemetry import Telemetry
@@ -104,7 +105,7 @@ def _needing_a_restart(started: AgentConfig, now: AgentConfig) -> Iterator[str]:
     for key in sorted({*started.given, *now.given}) if now.as_agent else ():
         # A token can replace another, but not come or go.
         came_or_went = key == "nomad.token" and bool(started[key]) != bool(now[key])
-        if started[key] != now[key] and (came_or_went or not key.startswith(_RELOADED)):
+        if started[key] != now[key] and (came_or_went or not (KEYS[key].unused or key.startswith(_RELOADED))):
             yield key
     if started.targets != now.targets:
         yield "the target blocks"

@@ -38,6 +38,6 @@ def nomad_block(nomad, token):
 def following(name, source, query, cooldown="1s"):
     """A job whose count is its query's value."""
     check = {"source": source, "query": query, "strategy": [{"pass-through": [{}]}]}
-    policy = {"evaluation_interval": "500ms", "cooldown": cooldown, "check": [{"load": [check]}]}
+    policy = {"evaluation_interval": "1s", "cooldown": cooldown, "check": [{"load": [check]}]}
     scaling = {"Min": 1, "Max": 9, "Enabled": True, "Policy": policy}
     return job(name, group(Scaling=scaling, Update=NO_DEPLOYMENTS))
