@@ -3,7 +3,7 @@ BIN := .venv/bin
 # End-to-end tests mostly wait for Nomad, so more of them than cores run at once.
 WORKERS ?= 4
 
-.PHONY: setup lint test test-slow test-ui demo lock
+.PHONY: setup lint test test-slow test-debian test-ui demo lock
 
 .venv/installed: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
@@ -26,6 +26,11 @@ test: setup lint
 
 test-slow: setup
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal tests/slow
+
+# Needs Debian's influxdb. Datadog's client has thousands of modules, so `make test` does without it.
+test-debian: setup
+	$(BIN)/pip install --quiet --no-compile --constraint requirements-dev.txt datadog-api-client==2.62.0
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile tests/debian
 
 test-ui: setup
 	$(BIN)/pytest tests/ui

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from sherpa_py.cli.base import EXIT_FAULTS, Command, format_option
+from sherpa_py.cli.base import BOOLEAN, EXIT_FAULTS, Command, format_option
 from sherpa_py.cli.flags import SERVICE_FLAGS
 from sherpa_py.cli.output import print_json, say
 from sherpa_py.support.text import printable
@@ -18,9 +18,16 @@ _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
     params=list(SERVICE_FLAGS),
     examples=["sherpa doctor", "sherpa doctor --storage-consul-enabled --format json"],
 )
+@click.option(
+    "--agent",
+    type=BOOLEAN,
+    is_flag=False,
+    flag_value="true",
+    help="Check as `sherpa agent` would run. Implied by a --config that sets what only the agent reads.",
+)
 @format_option
 def doctor(form: str, **flags: Any) -> None:
-    """Check Nomad, the policies, and Consul and Prometheus if configured. Exits 1 for a fault.
+    """Check Nomad, the policies, the store and the metric sources. Exits 1 for a fault.
 
     Give it the server's variables. It needs no running server, and changes nothing.
     """

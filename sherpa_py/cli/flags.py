@@ -10,6 +10,21 @@ from sherpa_py.support import values
 from sherpa_py.support.endpoint import variable_of
 
 
+def _repeated(name: str, meaning: str) -> click.Option:
+    """Its variable has one value to a line."""
+    lines = Typed("text", str)
+    lines.envvar_list_splitter = "\n"  # type: ignore[misc]
+    return click.Option(
+        [f"--{name}"],
+        type=lines,
+        multiple=True,
+        default=(),
+        envvar=variable_of(name),
+        show_envvar=True,
+        help=meaning,
+    )
+
+
 def _seconds(least: float) -> Typed:
     def read(raw: object) -> float:
         if (seconds := values.seconds(raw)) < least:
@@ -55,6 +70,7 @@ def _count(least: int) -> Typed:
 
 # What `doctor` needs in order to see the same services and policies as the server.
 SERVICE_FLAGS = [
+    _repeated("config", "A config file of nomad-autoscaler's, or a folder, for its sources and targets."),
     _flag("policy-engine-api-enabled", True, "Take policies through the API."),
     _flag("policy-engine-nomad-scaling-enabled", False, "Read policies from jobs' scaling blocks."),
     _flag(
@@ -64,10 +80,13 @@ SERVICE_FLAGS = [
     _flag("storage-consul-path", "sherpa/", "The prefix of its keys.", Typed("path", _consul_path)),
     _flag("storage-path", None, "The SQLite file for state without Consul."),
     _flag(
-        "metric-provider-prometheus-addr", None, "Prometheus's URL, with any path prefix or user:password@."
+        "metric-provider-prometheus-addr",
+        None,
+        "Prometheus's URL, with any path, user:password@ or parameters.",
     ),
     _flag("metric-provider-prometheus-token-file", None, "A file that holds a bearer token for it."),
     _flag("metric-provider-prometheus-ca-path", None, "A CA file to verify it with."),
+    _repeated("metric-provider-prometheus-header", "`NAME: VALUE`, to send with each query. It repeats."),
 ]
 
 SERVER_FLAGS = [

@@ -13,6 +13,7 @@ from sherpa_py.support.text import printable
 # Every other command is in the module of its own name.
 _MODULES = {"explain": "status"} | dict.fromkeys(("pause", "pin", "resume", "unpause", "unpin"), "overrides")
 _COMMANDS = [
+    "agent",
     "audit",
     "completion",
     "doctor",

@@ -1,5 +1,6 @@
 """Puts an engine together. The kinds of target are listed here."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 
 import aiohttp
@@ -13,6 +14,7 @@ from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.nodes import NodeCalls
 from sherpa_py.nomad.regions import RegionCalls
+from sherpa_py.policy.autoscaler.model import NOMAD_APM
 from sherpa_py.policy.resolver import PolicySource, Resolver, policy_sources
 from sherpa_py.reporting.metrics import EngineCollector
 from sherpa_py.reporting.notifier import Notifier
@@ -25,6 +27,7 @@ from sherpa_py.support.clock import SteadyClock
 from sherpa_py.targets.base import Inbox, TargetKind
 from sherpa_py.targets.group.drain import Drainer
 from sherpa_py.targets.group.fleet import Fleet
+from sherpa_py.targets.group.neighbours import Neighbours
 from sherpa_py.targets.group.overflow import Overflow
 from sherpa_py.targets.group.peers import Peers
 from sherpa_py.targets.group.sampler import Sampler
@@ -52,6 +55,8 @@ def assemble(
     inbox = Inbox()
     fleet = Fleet(nomad, feeds, inbox, settings.interval)
     sampler = Sampler(feeds, fleet.doubt)
+    neighbours = Neighbours(nomad.settings, fleet.allocations, sampler, settings.interval, now)
+    sources = ChainMap({NOMAD_APM: neighbours}, sources)  # type: ignore[arg-type]
     folder = PolicyDir(settings.policy_dir, settings.dialect, settings.block_policies, inbox)
 
     def new_term(state: State) -> Term:

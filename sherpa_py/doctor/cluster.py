@@ -18,7 +18,10 @@ from sherpa_py.policy.resolver import MetaPolicies, Resolved, Resolver, overflow
 from sherpa_py.support.text import plural, quoted
 
 CONNECTIONS = 8
-_RIGHTS = "Give NOMAD_TOKEN the capabilities list-jobs, read-job and scale-job in that namespace."
+_RIGHTS = (
+    "Give NOMAD_TOKEN the capabilities list-jobs, read-job and scale-job in that namespace. "
+    'For `sherpa agent`, policy = "scale" is enough.'
+)
 
 
 async def check_nomad(
@@ -33,6 +36,8 @@ async def check_nomad(
         results.append(await _version(nomad))
         results += await _namespaces(nomad, {key.namespace for key in listed})
         named = {key for key in resolver.keys(()) if settings.watches(key.namespace)}
+        if settings.by_policies:
+            listed = sorted({*listed, *(key.job_key for key in named)})
         jobs = await _jobs(nomad, listed, {key.job_key for key in named}, results)
         unread = set(listed) - jobs.keys()
         keys = (

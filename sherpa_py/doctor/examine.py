@@ -2,32 +2,47 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from dataclasses import replace
 from typing import Any
 
+from sherpa_py.agent.config import AgentConfig, load_config
+from sherpa_py.agent.server import in_its_words, server_flags, variables
 from sherpa_py.doctor.cluster import check_nomad
+from sherpa_py.doctor.config import check_config, check_policy_dir
 from sherpa_py.doctor.result import WARNING, Result
-from sherpa_py.doctor.services import check_prometheus, check_store
+from sherpa_py.doctor.services import check_sources, check_store, other_groups
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.policy.resolver import Resolver, policy_sources
-from sherpa_py.signals.prometheus import prometheus_endpoint
+from sherpa_py.signals.sources import lacking, services
 from sherpa_py.store.places import chosen_place
 from sherpa_py.store.tables import Tables
 from sherpa_py.support.renewal import cautions
 
 
 def examine(flags: Mapping[str, Any], environ: Mapping[str, str]) -> list[Result]:
-    return asyncio.run(_examine(flags, environ))
+    config = load_config(flags["config"])
+    if bool(config.only_for_an_agent) if flags["agent"] is None else flags["agent"]:
+        config = load_config(flags["config"], {"policy.dir": flags["policy_dir"] or ""}, as_agent=True)
+        flags, environ = server_flags(config, flags, environ), variables(config, environ)
+    with in_its_words(config):
+        return asyncio.run(_examine(flags, environ, config))
 
 
-async def _examine(flags: Mapping[str, Any], environ: Mapping[str, str]) -> list[Result]:
-    nomad, prometheus = nomad_settings(environ), prometheus_endpoint(flags, environ)
+async def _examine(flags: Mapping[str, Any], environ: Mapping[str, str], config: AgentConfig) -> list[Result]:
+    nomad = replace(nomad_settings(environ), by_policies=config.as_agent)
+    configured = services(config, flags, environ)
     of_store, values = await check_store(chosen_place(flags, environ))
     stored = Tables(nomad.home)
     stored.load(values)
     for key, why in stored.unreadable.items():
         of_store.append(Result(WARNING, "Store", f"{key} can't be read: {why}", "Mend or delete that key."))
 
-    sources = policy_sources(stored.policies, flags["policy_engine_api_enabled"], meta=True)
-    of_nomad, policies = await check_nomad(nomad, Resolver(sources))
+    sources = policy_sources(stored.policies, flags["policy_engine_api_enabled"], meta=not config.as_agent)
+    of_folder, in_blocks = await check_policy_dir(flags, config)
+    of_nomad, policies = await check_nomad(nomad, Resolver([*sources, *in_blocks]))
+    async with AsyncExitStack() as stack:
+        others = lacking(config) | await other_groups(nomad, policies, stack)
+        of_sources = await check_sources(configured, policies, others)
     unread = (Result(WARNING, "Settings", caution, "Unset one of the two.") for caution in cautions())
-    return [*unread, *of_nomad, *of_store, *await check_prometheus(prometheus, policies)]
+    return [*unread, *check_config(config), *of_folder, *of_nomad, *of_store, *of_sources]

@@ -13,7 +13,7 @@ from nomad.api.exceptions import BaseNomadException
 
 from sherpa_py.decide.group.observation import Scaling
 from sherpa_py.nomad import wire
-from sherpa_py.nomad.model import Deployment, JobSeen, NomadError, Placement, Release
+from sherpa_py.nomad.model import UNTOLD, Deployment, JobSeen, NomadError, Placement, Release
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.model import GroupKey, JobKey
@@ -42,6 +42,9 @@ class NomadCalls:
         self._session.close()
 
     async def jobs(self) -> list[JobSeen]:
+        if self.settings.by_policies:
+            keys = await self._pages("scaling/policies", list[wire.ScalingPolicy], wire.ScalingPolicy.job)
+            return [JobSeen(key, UNTOLD) for key in set(keys)]
         stubs = await self._pages("jobs", list[wire.JobStub], lambda stub: stub)
         # Dispatched and periodic children are never scaled, and can number thousands.
         return [JobSeen(stub.key, stub.JobModifyIndex) for stub in stubs if not stub.ParentID]
@@ -227,7 +230,8 @@ class NomadCalls:
 
 
 def refusal(settings: NomadSettings, status: int, text: str) -> NomadError:
-    hint = "; NOMAD_TOKEN needs list-jobs, read-job and scale-job" if status == 403 else ""
+    rights = 'policy = "scale"' if settings.by_policies else "list-jobs, read-job and scale-job"
+    hint = f"; NOMAD_TOKEN needs {rights}" if status == 403 else ""
     return NomadError(f"Nomad answered {status}: {settings.endpoint.scrub(text)}{hint}", status)
 
 

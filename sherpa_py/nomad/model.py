@@ -7,6 +7,8 @@ from msgspec import Struct
 from sherpa_py.decide.group.census import Allocation
 from sherpa_py.policy.model import GroupKey, JobKey
 
+UNTOLD = 0  # for a job's modify index: no job has it, so the job is fetched
+
 
 class NomadError(Exception):
     """With a status, Nomad answered; without one, the call may or may not have arrived."""

@@ -18,6 +18,7 @@ class NomadSettings:
     namespaces: tuple[str, ...] = ("default",)
     region: str | None = None
     allocation: str | None = None  # the one that Sherpa runs in
+    by_policies: bool = False  # jobs are found through their scaling policies, which needs no list-jobs
 
     @property
     def namespace(self) -> str:

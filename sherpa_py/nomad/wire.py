@@ -97,6 +97,13 @@ class Job(JobStub):
         )
 
 
+class ScalingPolicy(Struct):
+    Target: dict[str, str]
+
+    def job(self) -> JobKey:
+        return JobKey(self.Target.get("Namespace", "default"), self.Target.get("Job", ""))
+
+
 class JobVersions(Struct):
     Versions: Annotated[list[Job], Meta(min_length=1)]  # newest first
 

@@ -13,7 +13,12 @@ from sherpa_py.reporting.telemetry import Telemetry
 # `job` would clash with the label that Prometheus gives every scrape.
 GROUP_LABELS = ("namespace", "job_id", "group")
 
-_OUTCOMES = {"trigger": "Scalings by the autoscaler", "prometheus": "Prometheus queries"}
+_OUTCOMES = {
+    "trigger": "Scalings by the autoscaler",
+    "prometheus": "Prometheus queries",
+    "influxdb": "InfluxDB queries",
+    "datadog": "Datadog queries",
+}
 _OF_SERVER = {
     "leader": "1 while this server leads.",
     "nomad_up": "1 while Nomad answers.",

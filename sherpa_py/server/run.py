@@ -22,13 +22,13 @@ from sherpa_py.nomad.nodes import NodeCalls
 from sherpa_py.policy.resolver import PolicySource
 from sherpa_py.reporting.notifier import Notifier
 from sherpa_py.reporting.statsd import StatsdSink
-from sherpa_py.reporting.telemetry import Telemetry
+from sherpa_py.server.configured import Configured
 from sherpa_py.server.listener import Listener, most_connections
 from sherpa_py.server.reload import hangups, keep_fresh
 from sherpa_py.server.settings import ServerSettings, host_and_port
 from sherpa_py.server.stderr import QueuedStderr
 from sherpa_py.server.systemd import Systemd
-from sherpa_py.signals.sources import Sources, metric_sources
+from sherpa_py.signals.sources import Sources
 from sherpa_py.store.backend import Member, Private
 from sherpa_py.store.local import MemoryStore
 from sherpa_py.support.clock import SteadyClock
@@ -36,6 +36,7 @@ from sherpa_py.support.endpoint import NotYetError, SettingError
 from sherpa_py.support.sessions import async_session
 from sherpa_py.support.tasks import first_of
 from sherpa_py.targets.pool.providers.command import CommandProvider
+from sherpa_py.web import agent
 from sherpa_py.web.access import warnings
 from sherpa_py.web.app import build_app
 
@@ -61,8 +62,9 @@ async def _serve(settings: ServerSettings, systemd: Systemd, stderr: QueuedStder
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
 
     async with AsyncExitStack() as stack:
-        engine = build(settings, stack)
-        listener = await _listen(engine, settings, stack)
+        configured = Configured(settings, stack)
+        engine = build(settings, stack, configured=configured)
+        listener = await _listen(engine, settings, configured, stack)
         systemd.notify("READY=1")
 
         async def stop() -> None:
@@ -84,7 +86,7 @@ async def _serve(settings: ServerSettings, systemd: Systemd, stderr: QueuedStder
             engine=engine.run(),
             api=listener.run(),
             watchdog=watchdog,
-            reload=keep_fresh(hangup),
+            reload=keep_fresh(hangup, partial(configured.on_hangup, engine)),
             **sinks,
         )
         if ended != "stop":
@@ -96,13 +98,15 @@ def build(
     stack: AsyncExitStack,
     more: Sources | None = None,
     policies: Sequence[PolicySource] = (),
+    configured: Configured | None = None,
 ) -> Engine:
     """`more` and `policies` are sources beside the listed ones."""
     member = Member(str(uuid.uuid4()), host_and_port(*settings.bind), settings.web.advertise)
     place, dry_run = settings.storage, settings.engine.dry_run
     lease, store = (Private(member), MemoryStore(place.copy)) if dry_run else place.open(member)
     stack.callback(store.close)
-    telemetry, interval = Telemetry(), settings.engine.interval
+    configured = configured or Configured(settings, stack)
+    telemetry = configured.telemetry
     # Each event stream has a connection, an eighth of them serve other calls, and the rest fetch stats.
     for_calls = max(settings.nomad_connections // 8, 1)
     for_stats = settings.nomad_connections - for_calls - len(settings.nomad.listed)
@@ -112,12 +116,9 @@ def build(
     stack.callback(nodes.close)
     feeds = NomadFeeds(settings.nomad, for_stats, telemetry.nomad_call)
     stack.push_async_callback(feeds.close)
-    sources = {
-        **metric_sources(settings.prometheus, 0.9 * interval, partial(telemetry.count, "prometheus")),
-        **(more or {}),
-    }
-    for source in sources.values():
+    for source in (more or {}).values():
         stack.push_async_callback(source.close)
+    sources = {**configured.sources, **more} if more else configured.sources
     # This session carries no credentials.
     outside = async_session(None, DRAIN_CONNECTIONS)
     stack.push_async_callback(outside.close)
@@ -140,9 +141,14 @@ def build(
     )
 
 
-async def _listen(engine: Engine, settings: ServerSettings, stack: AsyncExitStack) -> Listener:
+async def _listen(
+    engine: Engine, settings: ServerSettings, configured: Configured, stack: AsyncExitStack
+) -> Listener:
     connections = most_connections(reserved=settings.nomad_connections)
-    listener = Listener(build_app(engine, settings.web), settings.tls, connections)
+    app = build_app(engine, settings.web)
+    if settings.config.as_agent:
+        app.add_routes(agent.routes(partial(configured.reload, engine)))
+    listener = Listener(app, settings.tls, connections)
     stack.push_async_callback(listener.close)
     host, port = settings.bind
     address = host_and_port(host, port)

@@ -1,17 +1,19 @@
 """The server's flags and variables, checked once and turned into frozen settings."""
 
 import ssl
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import urlsplit
 
+from sherpa_py.agent.config import AgentConfig, load_config
 from sherpa_py.control.settings import EngineSettings
 from sherpa_py.nomad.settings import NomadSettings, nomad_settings
-from sherpa_py.signals.prometheus import prometheus_endpoint
+from sherpa_py.signals.remote import Service
+from sherpa_py.signals.sources import services
 from sherpa_py.store.places import Place, chosen_place
 from sherpa_py.support import endpoint
-from sherpa_py.support.endpoint import Endpoint, Setting, SettingError, flag_setting
+from sherpa_py.support.endpoint import Setting, SettingError, flag_setting
 from sherpa_py.support.text import quoted
 from sherpa_py.web.context import WebSettings
 
@@ -25,7 +27,9 @@ class ServerSettings:
     nomad: NomadSettings
     nomad_connections: int
     storage: Place
-    prometheus: Endpoint | None
+    config: AgentConfig
+    services: Mapping[str, Service]  # the metric sources, by label
+    services_of: Callable[[AgentConfig], Mapping[str, Service]] = field(repr=False)  # for a reload
     bind: tuple[str, int]
     tls: ssl.SSLContext | None
     statsd: tuple[str, int] | None
@@ -33,10 +37,13 @@ class ServerSettings:
     webhook: str | None = field(repr=False)
 
 
-def server_settings(flags: Flags, environ: Mapping[str, str]) -> ServerSettings:
+def server_settings(
+    flags: Flags, environ: Mapping[str, str], config: AgentConfig | None = None
+) -> ServerSettings:
     """Raises SettingError."""
     tls = endpoint.server_tls(flag_setting(flags, "tls-cert-path"), flag_setting(flags, "tls-cert-key-path"))
-    nomad = nomad_settings(environ)
+    config = config or load_config(flags["config"])
+    nomad = replace(nomad_settings(environ), by_policies=config.as_agent)
     return ServerSettings(
         engine=EngineSettings(
             interval=flags["autoscaler_evaluation_interval"],
@@ -46,6 +53,7 @@ def server_settings(flags: Flags, environ: Mapping[str, str]) -> ServerSettings:
             api_policies=flags["policy_engine_api_enabled"],
             block_policies=flags["policy_engine_nomad_scaling_enabled"],
             policy_dir=flags["policy_dir"],
+            dialect=config.dialect,
             strict=flags["policy_engine_strict_checking_enabled"],
             dry_run=flags["dry_run"],
             retention=flags["storage_event_retention"],
@@ -55,7 +63,9 @@ def server_settings(flags: Flags, environ: Mapping[str, str]) -> ServerSettings:
         nomad=nomad,
         nomad_connections=_nomad_connections(flags["nomad_max_connections"], nomad),
         storage=chosen_place(flags, environ),
-        prometheus=prometheus_endpoint(flags, environ),
+        config=config,
+        services=services(config, flags, environ),
+        services_of=lambda changed: services(changed, flags, environ),
         bind=(flags["bind_addr"], flags["bind_port"]),
         tls=tls,
         statsd=_host_and_port(flag_setting(flags, "telemetry-statsd-address")),

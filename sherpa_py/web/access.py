@@ -17,7 +17,7 @@ from sherpa_py.web.context import SETTINGS, ReplyError, WebSettings
 from sherpa_py.web.rights import CALLER, authorise
 
 CALLERS = web.AppKey("callers", Callers)
-HEALTH = ("/v1/system/health",)
+HEALTH = ("/v1/system/health", "/v1/health")
 SHORT_TOKEN = 16
 LOOPBACK_ONLY = (
     "writes are accepted from loopback only; set SHERPA_API_TOKEN (or --api-token-file) and send it "

@@ -13,11 +13,13 @@ from devcluster.proxy import Proxy, Reply, Server
 from devcluster.sherpa import run_cli
 from sherpa_py.doctor import clients
 from sherpa_py.doctor.cluster import check_nomad
-from sherpa_py.doctor.services import check_prometheus
+from sherpa_py.doctor.services import check_sources
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.policy.model import GroupKey
 from sherpa_py.policy.parse import from_meta
 from sherpa_py.policy.resolver import MetaPolicies, Resolver
+from sherpa_py.signals.prometheus import Prometheus
+from sherpa_py.signals.shared import Terms
 from sherpa_py.support.endpoint import Endpoint
 
 CONFIG = Path(__file__).parents[2] / "config"
@@ -205,6 +207,8 @@ def test_doctor_flags_a_negative_total_and_a_partial_answer():
         GroupKey("default", "shop", "web"): from_meta(policy(target_query="q", target_query_value=1)).spec
     }
     with Server(lambda request: Reply(200, json.dumps(reply).encode())) as server:
-        _, partial, negative = asyncio.run(check_prometheus(Endpoint(server.url), policies))
+        _, partial, negative = asyncio.run(
+            check_sources({"prometheus": Prometheus(Terms("Prometheus"), Endpoint(server.url))}, policies)
+        )
     assert (partial.level, negative.level) == ("warning", "fault")
     assert '"away"' in partial.finding and "negative (-1)" in negative.finding

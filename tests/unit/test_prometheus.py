@@ -7,23 +7,24 @@ import pytest
 
 from sherpa_py.decide.readings import Unknown
 from sherpa_py.decide.spec import Signal
-from sherpa_py.signals.prometheus import CONNECTIONS, QUERY_TIMEOUT, SLOW_CONNECTIONS, SLOW_FOR, Prometheus
-from sherpa_py.support.endpoint import Endpoint
+from sherpa_py.signals.prometheus import QUERY_TIMEOUT
+from sherpa_py.signals.shared import CONNECTIONS, SLOW_CONNECTIONS, SLOW_FOR, Shared, Terms
 from sherpa_py.support.tasks import monotonic
 
 pytestmark = pytest.mark.looptime
 
 
-class Slow(Prometheus):
+class Slow(Shared):
     """In place of the HTTP call, each query takes its time in `takes`."""
 
-    def __init__(self):
-        super().__init__(Endpoint("http://prometheus.invalid"), 9, lambda worked: None)
+    def __init__(self, **terms):
+        super().__init__(self._take_time, Terms("Prometheus", QUERY_TIMEOUT, **terms), 10)
         self.takes = {}
         self.asked = Counter()
         self.open = self.most_open = 0
 
-    async def _ask(self, query):
+    async def _take_time(self, signal):
+        query = signal.query
         self.asked[query] += 1
         self.open += 1
         self.most_open = max(self.most_open, self.open)
@@ -91,3 +92,25 @@ async def test_a_query_that_has_become_quick_is_read_again_behind_slow_ones(prom
 async def test_a_query_that_is_slow_but_answers_is_read_every_time(prometheus):
     prometheus.takes["slow"] = 4
     assert [(await prometheus.round("slow"))["slow"][0] for _ in range(3)] == [1] * 3
+
+
+async def test_an_answer_is_shared_for_most_of_the_policys_own_interval(prometheus):
+    for _ in range(3):
+        await prometheus.read(Signal("prometheus", "often", interval=2))
+        await prometheus.read(Signal("prometheus", "seldom"))
+        await asyncio.sleep(2)
+    assert prometheus.asked == {"often": 3, "seldom": 1}
+
+
+async def test_a_rate_limit_spaces_the_calls_and_refuses_those_that_would_wait_too_long():
+    answers = list((await Slow(per_second=1).round(*"abcdefg")).values())
+    assert answers[:5] == [(1, second + 0.01) for second in range(5)]
+    assert answers[5:] == [(Unknown("Prometheus has more queries than its limit of 1 a second"), 0)] * 2
+
+
+async def test_a_source_that_is_closed_by_a_reload_ends_no_evaluation(prometheus):
+    prometheus.takes["slow"] = 60
+    reading = asyncio.create_task(prometheus.read(Signal("prometheus", "slow")))
+    await asyncio.sleep(0.1)
+    await prometheus.close()
+    assert await reading == Unknown("its source was being replaced")

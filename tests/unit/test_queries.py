@@ -11,15 +11,17 @@ from devcluster.proxy import Reply, Server
 from devcluster.tls import Certificates
 from sherpa_py.decide.readings import AtLeast, Unknown
 from sherpa_py.decide.spec import Signal
-from sherpa_py.signals.prometheus import Prometheus, prometheus_endpoint
+from sherpa_py.signals.prometheus import from_flags
+from sherpa_py.signals.remote import Remote
+from sherpa_py.support.endpoint import SettingError
 
 ONE = json.dumps({"status": "success", "data": {"resultType": "scalar", "result": [0, "1"]}}).encode()
 
 
-async def ask(addr, *queries, environ=None, ca=None):
-    flags = {"addr": addr, "token_file": None, "ca_path": ca}
+async def ask(addr, *queries, environ=None, ca=None, headers=()):
+    flags = {"addr": addr, "token_file": None, "ca_path": ca, "header": headers}
     flags = {f"metric_provider_prometheus_{name}": value for name, value in flags.items()}
-    prometheus = Prometheus(prometheus_endpoint(flags, environ or {}), 1, lambda worked: None)
+    prometheus = Remote(from_flags(flags, environ or {}), 1, lambda worked: None)
     try:
         return await asyncio.gather(*(prometheus.read(Signal("prometheus", query)) for query in queries))
     finally:
@@ -151,3 +153,30 @@ async def test_a_warning_is_quoted_short_and_without_secrets_or_control_characte
 async def test_a_refusal_or_a_malformed_reply_is_unknown(status, body, cause):
     answer = await answer_to(status, body)
     assert isinstance(answer, Unknown) and cause in answer.cause
+
+
+async def test_a_tenants_headers_and_the_addresss_parameters_go_with_every_query():
+    with Server(lambda request: Reply(200, ONE)) as server:
+        addr = f"{server.url}/select/?extra_label=team%3Da&extra_label=env=b&dedup"
+        assert await ask(addr, "up", headers=["X-Scope-OrgID: a|b", " X-Note :at 10:30 "]) == [1]
+    (request,) = server.requests
+    sent = parse_qs(urlsplit(request.target).query, keep_blank_values=True)
+    assert request.path == "/select/api/v1/query"
+    assert (sent["extra_label"], sent["dedup"], sent["query"]) == (["team=a", "env=b"], [""], ["up"])
+    assert (request.headers["X-Scope-OrgID"], request.headers["X-Note"]) == ("a|b", "at 10:30")
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        ["X-Key s3cret"],
+        ["X-Key: s3cret\r\nHost: b"],
+        [": s3cret"],
+        ["A: s3cret", "a: b"],
+        ["Connection: s3cret"],
+    ],
+)
+async def test_a_bad_header_is_refused_without_being_shown(headers):
+    with Server(lambda request: Reply(200, ONE)) as server, pytest.raises(SettingError) as refusal:
+        await ask(server.url, "up", headers=headers)
+    assert "--metric-provider-prometheus-header" in str(refusal.value) and "s3cret" not in str(refusal.value)

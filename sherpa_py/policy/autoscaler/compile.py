@@ -26,6 +26,8 @@ _COOLDOWNS = {"cooldown", "scale_out_cooldown", "scale_in_cooldown"}
 _SPELLING = {"min_count": "min", "max_count": "max", "dry_run": "dry-run"}
 _OURS = "\0"  # the group of a `sherpa` block's rules, which no check can name
 
+WARMUP: float = BY_NAME["warmup"].default
+
 
 def compile_block(
     reader: Reader, around: ScalingBlock, policy: Block, key: GroupKey, dialect: Dialect
@@ -42,7 +44,7 @@ def compile_block(
     hours, target = read_hours(reader, policy), next(iter(policy.all("target")), Block("target"))
     dry_run = reader.take(target, "dry-run", values.boolean, False)
 
-    spec = Spec(min_count=around.min_count, max_count=around.max_count, warmup=BY_NAME["warmup"].default)
+    spec = Spec(min_count=around.min_count, max_count=around.max_count, warmup=WARMUP)
     ours = reader.one(policy, "sherpa")
     given = values.folded(ours.settings) if ours else {}
     if ours:

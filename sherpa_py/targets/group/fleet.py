@@ -16,7 +16,7 @@ from sherpa_py.decide.group.census import Allocation
 from sherpa_py.decide.limits import Limit, Rank
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.feeds import NomadFeeds
-from sherpa_py.nomad.model import Change, Deployment, JobSeen, NomadError, Placement
+from sherpa_py.nomad.model import UNTOLD, Change, Deployment, JobSeen, NomadError, Placement
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.model import GroupKey, JobKey
 from sherpa_py.support.tasks import backoff, monotonic, wait_for
@@ -45,6 +45,7 @@ class Fleet:
         self._feeds = feeds
         self._poll_every = min(max(interval, 2), 10)
         self._listed: set[JobKey] = set()
+        self._named: set[JobKey] = set()
         self._listed_at = -inf
         self._relist = asyncio.Event()
         self._journal: list[Change] | None = None
@@ -66,6 +67,13 @@ class Fleet:
         if key not in self._wanted:
             self._wanted.add(key)
             self._to_fetch.put_nowait(key)
+
+    def expect(self, named: set[JobKey]) -> None:
+        """Policy files may name jobs with no scaling block, which Nomad's scaling policies leave out."""
+        if new := named - self._named:
+            self._listed |= new
+            self._relist.set()
+        self._named = named
 
     def doubt(self) -> None:
         """Other calls to Nomad are failing, so find out soon whether it is there at all."""
@@ -109,6 +117,10 @@ class Fleet:
         ticket = next(self._tickets)
         job = await self.nomad.job(key)
         self.unreadable.pop(key, None)
+        # The stream tells of every job, and each that is kept would be fetched again at every listing.
+        unlisted = self.nomad.settings.by_policies and key not in self._named
+        if job and unlisted and not any(group.native_bounds for group in job.groups.values()):
+            job = None
         if not job:
             self._listed.discard(key)
         known = self.jobs.get(key)
@@ -190,6 +202,7 @@ class Fleet:
             deployments = await self.nomad.deployments()
         finally:
             self._journal = None
+        jobs += (JobSeen(key, UNTOLD) for key in self._named)
         before = self.deployments
         self.placements, self.deployments = {}, {}
         self._listed = {job.key for job in jobs}

@@ -62,6 +62,8 @@ class Groups:
         return not key.is_pool and self.fleet.nomad.settings.watches(key.namespace)
 
     def keys(self, job: JobKey | None) -> Iterable[GroupKey]:
+        if self.fleet.nomad.settings.by_policies and job not in self.fleet.jobs:
+            self.fleet.expect({key.job_key for key in self.resolver.keys(()) if self.watches(key)})
         if job is None:
             return filter(self.watches, self.resolver.keys(view.job for view in self.fleet.jobs.values()))
         return map(job.group, self.fleet.jobs[job].job.groups if job in self.fleet.jobs else ())
