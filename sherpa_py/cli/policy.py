@@ -24,6 +24,7 @@ _EXAMPLE = {
     "ScaleInCPUPercentageThreshold": 30,
     "ScaleInMemoryPercentageThreshold": 30,
 }
+_TARGET_EXAMPLE = {"Enabled": True, "MinCount": 2, "MaxCount": 10, "TargetCPUPercentage": 70}
 
 _group_option = click.option("--policy-group-name", "group", help="Act on this task group alone.")
 
@@ -98,10 +99,11 @@ def _print_policy(group: str, fields: dict[str, Any]) -> None:
     say()
 
 
-@policy.command(examples=["sherpa policy init > policy.json"])
-def init() -> None:
+@policy.command(examples=["sherpa policy init --target > policy.json", "sherpa policy init"])
+@click.option("--target", is_flag=True, help="Start from a CPU target, in place of thresholds.")
+def init(target: bool) -> None:
     """Print an example policy for one group."""
-    print_json(_EXAMPLE)
+    print_json(_TARGET_EXAMPLE if target else _EXAMPLE)
 
 
 @policy.command(examples=["sherpa policy write shop policy.json --policy-group-name web"])
@@ -138,22 +140,28 @@ def delete(job: str, group: str | None, namespace: str | None) -> None:
     say(f"Successfully deleted job {'group ' if group else ''}scaling policy")
 
 
-@policy.command(examples=["sherpa policy validate policy.json jobs/*.nomad.hcl"])
+@policy.command(
+    examples=[
+        "sherpa policy validate policy.json jobs/*.nomad.hcl",
+        "sherpa policy validate --strict policies/*.hcl",
+    ]
+)
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False))
+@click.option("--strict", is_flag=True, help="Also exit 1 for a warning, or for a policy with bounds alone.")
 @format_option
-def validate(files: tuple[str, ...], form: str) -> None:
-    """Check policy files and Nomad job files. Exits 1 if any has a fault.
+def validate(files: tuple[str, ...], strict: bool, form: str) -> None:
+    """Check policies, Nomad jobs and nomad-autoscaler's files. Exits 1 if any has a fault.
 
     It needs no Sherpa server. Job files in HCL are parsed by the Nomad at NOMAD_ADDR.
     """
     from sherpa_py.doctor.files import check_file
 
-    results = [check_file(file) for file in files]
+    results = [check_file(file, strict) for file in files]
     if form == "json":
         print_json([{"File": r.file, "Faults": r.faults, "Warnings": r.warnings} for r in results])
     for result in results if form == "text" else ():
         lines = [*(f"fault: {f}" for f in result.faults), *(f"warning: {w}" for w in result.warnings)]
         for line in lines or ["ok"]:
             say(f"{result.file}: {line}")
-    if any(result.faults for result in results):
+    if any(result.faults or (strict and result.warnings) for result in results):
         raise click.exceptions.Exit(EXIT_FAULTS)

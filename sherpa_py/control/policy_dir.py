@@ -12,6 +12,7 @@ import structlog
 from sherpa_py.policy.autoscaler.documents import Placed
 from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.autoscaler.sources import Blocks, Files, read_policies
+from sherpa_py.policy.model import GroupKey
 from sherpa_py.policy.resolver import PolicySource
 from sherpa_py.support import hcl
 from sherpa_py.support.text import sentence
@@ -51,24 +52,28 @@ class PolicyDir:
         await self.reload()
 
     async def reload(self) -> None:
+        known = self.files.problems
+        if (changed := await self.load()) is None:
+            return
+        for problem in (problem for problem in self.files.problems if problem not in known):
+            log.error(sentence(problem))
+        if self._path:
+            log.info("read the policy files", dir=self._path, policies=len(list(self.files.named())))
+        for job in (None, *(key.job_key for key in changed)):
+            self._inbox.put(job)
+
+    async def load(self) -> set[GroupKey] | None:
+        """Returns the targets whose policies have changed, or None if no file has."""
         async with self._loading:
-            contents = await self._read()
-            if contents == self._contents:
-                return
+            if (contents := await self._read()) == self._contents:
+                return None
             if self._contents is not None:
                 await asyncio.sleep(SETTLES_IN)
                 if contents != await self._read():
-                    return
+                    return None
             problems = await asyncio.to_thread(self._compile, contents) if contents or self._good else []
-            known = self.files.problems
             self._contents = contents
-            changed = self.files.hold(self._policies, problems)
-            for problem in (problem for problem in self.files.problems if problem not in known):
-                log.error(sentence(problem))
-            if self._path:
-                log.info("read the policy files", dir=self._path, policies=len(list(self.files.named())))
-            for job in (None, *(key.job_key for key in changed)):
-                self._inbox.put(job)
+            return self.files.hold(self._policies, problems)
 
     async def _read(self) -> Contents:
         return await asyncio.to_thread(_contents, self._path, list(self._good)) if self._path else {}

@@ -1,7 +1,8 @@
-"""Checks policy files and job files, for `sherpa policy validate`."""
+"""Reads the policies in any kind of file, for `sherpa policy validate` and the simulator."""
 
 import asyncio
 import os
+import re
 from contextlib import closing
 from dataclasses import dataclass, field
 
@@ -11,12 +12,29 @@ from sherpa_py.nomad.calls import NomadCalls, read_job
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.policy import parse
+from sherpa_py.policy.autoscaler.documents import by_target
+from sherpa_py.policy.autoscaler.model import NO_CONFIG, Dialect
+from sherpa_py.policy.autoscaler.sources import Blocks, read_policies
 from sherpa_py.policy.jobs import Job
-from sherpa_py.policy.model import Parsed
-from sherpa_py.policy.resolver import Resolver, overflow_target, policy_sources
+from sherpa_py.policy.model import Fault, Parsed
+from sherpa_py.policy.resolver import MetaPolicies, Resolver, overflow_target
 from sherpa_py.support import values
 from sherpa_py.support.files import decoded, read_bytes
 from sherpa_py.support.text import quoted
+
+_JOB = re.compile(r'^[ \t]*job[ \t]+["\w]', re.MULTILINE)
+_POLICY_FILE = re.compile(r"^[ \t]*(scaling|policy)\b", re.MULTILINE)
+_BOUNDS_ALONE = (
+    "it has bounds alone, so only requests move the count; add a target, a threshold or a schedule"
+)
+
+
+@dataclass
+class Found:
+    """The policies in a file, by group or by their own names. A lone policy's name is empty."""
+
+    policies: dict[str, Parsed]
+    noun: str = "group"  # none, where the messages have their places
 
 
 @dataclass
@@ -25,62 +43,110 @@ class Checked:
     faults: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def add(self, where: str, parsed: Parsed) -> None:
-        self.faults += (where + fault.message for fault in parsed.faults)
-        self.warnings += (where + warning for warning in parsed.warnings)
+    def add(self, found: Found, strict: bool = False) -> None:
+        for name, parsed in found.policies.items():
+            where, spec = f"{found.noun} {quoted(name)}: " if name and found.noun else "", parsed.spec
+            idle = strict and spec and spec.enabled and not (spec.rules or spec.schedules)
+            self.faults += (self._here(where + fault.message) for fault in parsed.faults)
+            self.warnings += (
+                self._here(where + w) for w in (*parsed.warnings, *[_BOUNDS_ALONE] * bool(idle))
+            )
+        if not (self.warnings or any(parsed.present for parsed in found.policies.values())):
+            self.warnings.append(f"no {found.noun or 'block'} has a policy")
+
+    def refuse(self, message: str) -> None:
+        self.faults.append(self._here(message))
+
+    def _here(self, message: str) -> str:
+        """The file's name already opens the line."""
+        if not message.startswith(f"{self.file}:"):
+            return message
+        rest = message.removeprefix(f"{self.file}:")
+        return f"line {rest}" if rest[:1].isdecimal() else rest.lstrip()
 
 
-def check_file(file: str) -> Checked:
+def check_file(file: str, strict: bool = False, dialect: Dialect = NO_CONFIG) -> Checked:
     checked = Checked(file)
     try:
-        raw = read_bytes(file)
-        text = decoded(raw).strip()
-        if not text:
-            raise ValueError("the file is empty")
-        if text.startswith(("{", "[")) or file.lower().endswith(".json"):
-            check_json(values.json_document(raw), checked)
-        else:
-            _check_job(asyncio.run(_parse_hcl(text)), checked)
+        checked.add(policies_in(read_bytes(file), file, dialect), strict)
     except OSError as error:
-        checked.faults.append(f"can't read it: {error.strerror}")
+        checked.refuse(f"can't read it: {error.strerror}")
     except ValueError as error:
-        checked.faults.append(str(error))
-    except NomadError as error:
-        # Nomad's servers can't read local files or be given variables; its own command can.
-        local = "filesystem function" in str(error) or "ariable" in str(error)
-        hint = "; try `nomad job run -output FILE | sherpa policy validate -`" if local else ""
-        checked.faults.append(f"the Nomad at NOMAD_ADDR did not parse it as HCL: {error}{hint}")
+        checked.refuse(str(error))
     return checked
 
 
-async def _parse_hcl(text: str) -> Job:
-    with closing(NomadCalls(nomad_settings(os.environ))) as nomad:
-        return await nomad.parse(text)
+def policies_in(data: bytes, file: str, dialect: Dialect = NO_CONFIG) -> Found:
+    """Raises ValueError. A job in HCL is parsed by the Nomad at NOMAD_ADDR."""
+    if not (text := decoded(data).strip()):
+        raise ValueError("the file is empty")
+    if not (re.match(r"\{(?!\{)|\[", text) or file.lower().endswith(".json")):
+        if _POLICY_FILE.search(text) and not _JOB.search(text):
+            return _of_policy_file(data, file, dialect)
+        return _of_job(asyncio.run(_parse_hcl(text)), dialect)
+    document = values.json_document(data)
+    scaling = document.get("scaling") if isinstance(document, dict) else None
+    # A group may be called "scaling" too, but its policy holds more than blocks.
+    if isinstance(scaling, list) or parse.holds_groups(scaling):
+        return _of_policy_file(data, file, dialect)
+    return policies_of(document, dialect)
 
 
-def check_json(document: object, checked: Checked) -> None:
+def policies_of(document: object, dialect: Dialect = NO_CONFIG) -> Found:
+    """From a job in Nomad's JSON, or from one or several of Sherpa's policies."""
     fields = values.folded(document) if isinstance(document, dict) else {}
     for candidate in (fields.get("job"), document):
         if isinstance(candidate, dict) and "taskgroups" in values.folded(candidate):
-            return _check_job(read_job(candidate), checked)
+            return _of_job(read_job(candidate), dialect)
     if isinstance(document, dict) and parse.holds_groups(document):
-        for name, parsed in parse.from_groups(document).items():
-            checked.add(f"group {quoted(name)}: ", parsed)
-        return None
-    return checked.add("", parse.from_json(document))
+        return Found(parse.from_groups(document))
+    return Found({"": parse.from_json(document)})
 
 
-def _check_job(job: Job, checked: Checked) -> None:
-    resolver = Resolver(policy_sources({}, api=False, meta=True))
-    policies = {key: resolver.resolve(key, job) for key in map(job.key.group, job.groups)}
-    for key, policy in policies.items():
-        where, spec = f"group {quoted(key.group)}: ", policy.parsed.spec
-        checked.add(where, replace(policy.parsed, warnings=policy.warnings))
+async def _parse_hcl(text: str) -> Job:
+    try:
+        with closing(NomadCalls(nomad_settings(os.environ))) as nomad:
+            return await nomad.parse(text)
+    except NomadError as error:
+        hint = ""
+        if error.status == 403:
+            hint = "; give NOMAD_TOKEN the capability parse-job, or "
+        # Nomad's servers can't read local files or be given variables; its own command can.
+        elif "filesystem function" in str(error) or "ariable" in str(error):
+            hint = "; "
+        hint += "try `nomad job run -output FILE | sherpa policy validate -`" if hint else ""
+        raise ValueError(f"the Nomad at NOMAD_ADDR did not parse it as HCL: {error}{hint}") from None
+
+
+def _of_policy_file(data: bytes, file: str, dialect: Dialect) -> Found:
+    placed = read_policies(data, file, dialect)
+    policies, held = {}, by_target(placed)
+    for one in placed:
+        name = one.where if one.name in policies else one.name
+        clash = one.key and one.parsed.spec and not held[one.key].spec
+        policies[name] = held[one.key] if one.key and clash else one.parsed
+    return Found(policies, noun="")
+
+
+def _of_job(job: Job, dialect: Dialect) -> Found:
+    resolver, policies = Resolver([MetaPolicies(), Blocks(dialect)]), {}
+    for key in map(job.key.group, job.groups):
+        policy, faults = resolver.resolve(key, job), []
+        spec, target = policy.parsed.spec, overflow_target(key, policy.running)
         if spec and spec.enabled and policy.unscalable:
-            checked.faults.append(f"{where}{policy.unscalable}; remove the policy")
-        target = overflow_target(key, policy.running)
-        if spec and target and target.job_key == job.key and (target == key or target not in policies):
+            faults.append(f"{policy.unscalable}; remove the policy")
+        if (
+            spec
+            and target
+            and target.job_key == job.key
+            and (target == key or target.group not in job.groups)
+        ):
             fix = "name another group of this job, or its job too"
-            checked.faults.append(f"{where}{spec.key_for('overflow_to')} = {quoted(target.group)}: {fix}")
-    if not any(policy.origin for policy in policies.values()) and not checked.warnings:
-        checked.warnings.append("no group has a policy")
+            faults.append(f"{spec.key_for('overflow_to')} = {quoted(target.group)}: {fix}")
+        shadowed = (f"its meta takes the place of the policy in {other.place}" for other in policy.shadows)
+        policies[key.group] = replace(
+            policy.parsed,
+            faults=(*policy.parsed.faults, *(Fault("policy", fault) for fault in faults)),
+            warnings=(*policy.warnings, *shadowed),
+        )
+    return Found(policies)

@@ -1,6 +1,6 @@
 """A job as policies see it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from msgspec import Struct
@@ -11,6 +11,7 @@ from sherpa_py.policy.autoscaler.documents import from_job
 from sherpa_py.policy.autoscaler.model import Dialect, ScalingBlock
 from sherpa_py.policy.model import Fault, GroupKey, JobKey, Parsed, refused
 from sherpa_py.policy.parse import from_meta
+from sherpa_py.support import values
 from sherpa_py.support.text import did_you_mean, quoted
 
 
@@ -54,9 +55,29 @@ class Job(Struct, frozen=True, dict=True):
 
 def _policy(group: Group, too_large: str | None) -> Parsed:
     try:
-        return replace(from_meta(group.meta, too_large), strays=group.misplaced)
+        parsed = from_meta(group.meta, too_large)
+        return replace(parsed, warnings=(*parsed.warnings, *_clashes(parsed, group)), strays=group.misplaced)
     except Exception as error:  # a fault of ours must stay with the group whose text found it
         return refused(f"Sherpa failed to read it ({type(error).__name__}); report this")
+
+
+def _clashes(parsed: Parsed, group: Group) -> Iterator[str]:
+    """Bounds in meta that don't do what the group's `scaling` block would lead one to expect."""
+    if not (spec := parsed.spec) or not spec.enabled or not group.native_bounds:
+        return
+    (low, high), given = group.native_bounds, values.folded(group.meta)
+    min_key, max_key = spec.key_for("min_count"), spec.key_for("max_count")
+    if max_key not in given and spec.max_count < high:
+        yield (
+            f"{max_key} is {spec.max_count} by default, which undercuts the max of {high} in the job's "
+            f"scaling block; set {max_key}"
+        )
+    for key, count in ((min_key, spec.min_count), (max_key, spec.max_count)):
+        if key in given and not low <= count <= high:
+            yield (
+                f"{key} = {count} is outside the job's scaling block, which allows only {low} to {high}; "
+                "make the two agree"
+            )
 
 
 def fitted(parsed: Parsed, group: Group) -> Parsed:

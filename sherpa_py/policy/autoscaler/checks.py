@@ -13,6 +13,7 @@ from sherpa_py.policy.autoscaler.model import NOMAD_APM, Dialect
 from sherpa_py.policy.autoscaler.queries import group_signal
 from sherpa_py.policy.autoscaler.settings import Reader, duration
 from sherpa_py.policy.autoscaler.strategies import BUILT_IN, KEYS
+from sherpa_py.policy.checks import source_label
 from sherpa_py.policy.model import GroupKey
 from sherpa_py.policy.pools import pool_signal
 from sherpa_py.support import values
@@ -21,6 +22,7 @@ from sherpa_py.support.hcl import Block, as_text
 from sherpa_py.support.text import did_you_mean, quoted
 
 DEFAULT_WINDOW = 60
+_USUAL_SOURCES = ("prometheus", "influxdb", "datadog")
 _SETTINGS = ("source", "query", "query_window", "query_window_offset", "group", "on_error")
 
 
@@ -95,7 +97,7 @@ def _strategy(reader: Reader, check: Block, dialect: Dialect) -> Strategy | None
 
 
 def _signal(reader: Reader, check: Block, dialect: Dialect, key: GroupKey, strategy: Strategy) -> Signal:
-    source = reader.take(check, "source", values.text, NOMAD_APM)
+    source = reader.take(check, "source", source_label, NOMAD_APM)
     instant = check.settings.get("query_window") == "instant"
     window = 0 if instant else reader.take(check, "query_window", duration, 0.0) or DEFAULT_WINDOW
     offset = reader.take(check, "query_window_offset", duration, 0.0)
@@ -103,6 +105,8 @@ def _signal(reader: Reader, check: Block, dialect: Dialect, key: GroupKey, strat
     if dialect.sources is not None and source not in sources:
         hint = did_you_mean(source, sources, 0.8) or "; add an apm block with that label to the configuration"
         reader.fault(check, "source", f"there is no source {quoted(source)}{hint}")
+    elif source not in (*sources, *_USUAL_SOURCES):
+        reader.warn(check, "source", f"the source {quoted(source)} needs an apm block with that label")
     if not str(check.settings.get("query", "")).strip():
         reader.fault(check, "query", "query is missing; add it")
         return NOTHING

@@ -18,6 +18,7 @@ _GROUP_KEYS = ("Namespace", "Job", "Group")
 
 
 class Placed(NamedTuple):
+    name: str
     where: str
     key: GroupKey | None  # None for a policy that is too broken to tell
     parsed: Parsed
@@ -45,7 +46,9 @@ def from_job(
     too_large = sizes.excess([block.policy for block in blocks.values()], sizes.JOB)
     return by_target(
         Placed(
-            f"the scaling block of {quoted(name)}", *_of_group(job.group(name), groups, dialect, too_large)
+            name,
+            f"the scaling block of {quoted(name)}",
+            *_of_group(job.group(name), groups, dialect, too_large),
         )
         for name in blocks
     )
@@ -107,7 +110,7 @@ def from_file(file: Block, dialect: Dialect) -> Iterator[Placed]:
         fix = 'a policy file holds only scaling "NAME" { … } blocks; put the policy inside one'
         raise ValueError(f"{file.place_of(strays[0])}: {quoted(strays[0])} is out of place: {fix}")
     for block in file.blocks:
-        yield Placed(f"{quoted(block.label)} at {block.place}", *_of_file(block, dialect))
+        yield Placed(block.label, f"{quoted(block.label)} at {block.place}", *_of_file(block, dialect))
 
 
 def _of_file(block: Block, dialect: Dialect) -> tuple[GroupKey | None, Parsed]:
