@@ -27,6 +27,7 @@ _EXAMPLE = {
 _TARGET_EXAMPLE = {"Enabled": True, "MinCount": 2, "MaxCount": 10, "TargetCPUPercentage": 70}
 
 _group_option = click.option("--policy-group-name", "group", help="Act on this task group alone.")
+_reason_option = click.option("--reason", help="A note for the audit trail.")
 
 
 @click.group(cls=Group, examples=["sherpa policy list", "sherpa policy validate shop.nomad.hcl"])
@@ -59,8 +60,15 @@ def list_policies(namespace: str | None, form: str) -> None:
     if form == "json":
         print_json(jobs)
     else:
-        rows = [(f"{job}:{name}", *map(one.get, _COLUMNS)) for job in jobs for name, one in jobs[job].items()]
-        print_columns([("Job:Group", *_COLUMNS), *sorted(rows, key=lambda row: row[0])])
+        every = namespace == "*"
+        rows = [
+            (space, f"{job}:{name}", *map(one.get, _COLUMNS))
+            for space, in_it in (jobs if every else {"": jobs}).items()
+            for job, groups in in_it.items()
+            for name, one in groups.items()
+        ]
+        table = [("Namespace", "Job:Group", *_COLUMNS), *sorted(rows, key=lambda row: row[:2])]
+        print_columns(table if every else [row[1:] for row in table])
     for line in _invalid(namespace):
         say(line, err=True)
 
@@ -110,8 +118,9 @@ def init(target: bool) -> None:
 @click.argument("job")
 @click.argument("file", type=click.Path(readable=False))
 @_group_option
+@_reason_option
 @namespace_option
-def write(job: str, file: str, group: str | None, namespace: str | None) -> None:
+def write(job: str, file: str, group: str | None, reason: str | None, namespace: str | None) -> None:
     """Write policies from a JSON file.
 
     The file maps group names to policies, or with --policy-group-name, holds one policy.
@@ -123,7 +132,7 @@ def write(job: str, file: str, group: str | None, namespace: str | None) -> None
         policies = from_request(document, group)
     except ValueError as error:
         raise Failure(f"{file}: {error}") from None
-    call("POST", route("policy", job, group), document, namespace=namespace)
+    call("POST", route("policy", job, group), document, namespace=namespace, reason=reason)
     for name, parsed in policies.items():
         for warning in parsed.warnings:
             say(f"Warning: {name}: {warning}", err=True)
@@ -133,10 +142,11 @@ def write(job: str, file: str, group: str | None, namespace: str | None) -> None
 @policy.command(examples=["sherpa policy delete shop", "sherpa policy delete shop --policy-group-name web"])
 @click.argument("job")
 @_group_option
+@_reason_option
 @namespace_option
-def delete(job: str, group: str | None, namespace: str | None) -> None:
+def delete(job: str, group: str | None, reason: str | None, namespace: str | None) -> None:
     """Delete policies that were written through the API."""
-    call("DELETE", route("policy", job, group), namespace=namespace)
+    call("DELETE", route("policy", job, group), namespace=namespace, reason=reason)
     say(f"Successfully deleted job {'group ' if group else ''}scaling policy")
 
 
