@@ -85,10 +85,7 @@ def _strategy(reader: Reader, check: Block, dialect: Dialect) -> Strategy | None
         reader.fault(check, "strategy", f"Sherpa has no strategy {quoted(driver)}{hint}")
         return None
     if driver in KEYS:
-        # Even in a file, nomad-autoscaler ignores these.
-        lenient = Reader(strict=False)
-        lenient.expect(block, KEYS[driver])
-        reader.warnings += lenient.warnings
+        reader.expect(block, KEYS[driver], lenient=True)
     try:
         return factory(given)
     except ValueError as error:

@@ -72,7 +72,8 @@ def compile_block(
         },
     )
     warnings = sizes.first_few([*reader.warnings, *(placed(policy, "", m) for m in mistakes(checks))])
-    return Parsed(spec, (), tuple(warnings), _document(spec, policy), notes=tuple(_notes(spec, checks)))
+    notes, ignored = tuple(_notes(spec, checks)), reader.ignored and spec.enabled
+    return Parsed(spec, (), tuple(warnings), _document(spec), notes=notes, ignored=ignored)
 
 
 def _pool(reader: Reader, target: Block, ours: Spec) -> PoolSpec | None:
@@ -114,6 +115,7 @@ def _with_our_keys(reader: Reader, block: Block, around: ScalingBlock, has_coold
         reader.fault(block, fault.key, fault.message)
     for warning in parsed.warnings:
         reader.warn(block, "", warning)
+    reader.ignored |= parsed.ignored
     return parsed.spec
 
 
@@ -159,7 +161,7 @@ def _notes(spec: Spec, checks: Sequence[Rule]) -> Iterator[str]:
         yield f"{rule.title} {', and '.join(facts)}"
 
 
-def _document(spec: Spec, policy: Block) -> dict[str, Any]:
+def _document(spec: Spec) -> dict[str, Any]:
     """For `policy list` and `policy read`. A target's settings may hold secrets, so they are left out."""
     return {
         "Enabled": spec.enabled,

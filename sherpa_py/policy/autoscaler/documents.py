@@ -92,13 +92,13 @@ def _sibling(
 
 
 def _scales_a_group(target: Block, dialect: Dialect) -> bool:
-    return dialect.targets.get(target.label, target.label or NOMAD_TARGET) == NOMAD_TARGET
+    """Where no configuration says what a label stands for, the settings do."""
+    likely = not target.label or {"Job", "Group"} <= target.settings.keys()
+    return dialect.targets.get(target.label, NOMAD_TARGET if likely else target.label) == NOMAD_TARGET
 
 
 def _group(reader: Reader, target: Block, otherwise: GroupKey) -> GroupKey:
-    lenient = Reader(strict=False)
-    lenient.expect(target, (*_GROUP_KEYS, "dry-run"))
-    reader.warnings += lenient.warnings
+    reader.expect(target, (*_GROUP_KEYS, "dry-run"), lenient=True)
     return GroupKey(
         *(reader.take(target, key, values.text, d) for key, d in zip(_GROUP_KEYS, otherwise, strict=True))
     )

@@ -27,6 +27,7 @@ class Reader:
         self.strict = strict
         self.faults: list[Fault] = []
         self.warnings: list[str] = []
+        self.ignored = False  # some key has no effect
 
     def fault(self, block: Block, key: str, message: str) -> None:
         self.faults.append(Fault(key, placed(block, key, message)))
@@ -49,14 +50,19 @@ class Reader:
             self.fault(block, kind, f"it has {len(found)} {kind} blocks; keep one")
         return found[0] if found else None
 
-    def expect(self, block: Block, settings: Collection[str], blocks: Collection[str] = ()) -> None:
+    def expect(
+        self, block: Block, settings: Collection[str], blocks: Collection[str] = (), lenient: bool = False
+    ) -> None:
+        """`lenient` is for a plugin's settings, where nomad-autoscaler ignores a key even in a file."""
         for kind in (kind for kind in blocks if kind in block.settings):
             self.fault(block, kind, f"{kind} must be a block; write {kind} {{ … }} with no =")
         unknown = [key for key in block.settings if key not in settings and key not in blocks]
         unknown += (inner.kind for inner in block.blocks if inner.kind not in blocks)
+        self.ignored |= bool(unknown)
+        report = self.fault if self.strict and not lenient else self.warn
         for key in unknown[: sizes.MOST_MESSAGES]:
             hint = did_you_mean(key, [*settings, *blocks]) or "; remove it"
-            (self.fault if self.strict else self.warn)(block, key, f"{quoted(key)} is not a key here{hint}")
+            report(block, key, f"{quoted(key)} is not a key here{hint}")
 
     def invalid(self) -> Parsed:
         return Parsed(None, tuple(self.faults[: sizes.MOST_MESSAGES]), tuple(sizes.first_few(self.warnings)))

@@ -134,6 +134,19 @@ def test_a_broken_block_is_invalid(block, said):
     assert said in parsed.problem
 
 
+@pytest.mark.parametrize(
+    "block",
+    [
+        scaling(target_value(), cooldwon="1m"),
+        scaling(check(settings={"target": 1, "max_scale_upp": 2})),
+        scaling(sherpa=[{"target_cpu_precentage": 70}]),
+    ],
+)
+def test_a_mistyped_key_in_a_job_is_trouble_but_does_not_stop_the_policy(block):
+    parsed = compiled(block)
+    assert (bool(parsed.spec), parsed.ignored, "did you mean" in parsed.warnings[0]) == (True, True, True)
+
+
 def test_labels_are_those_of_the_configuration():
     dialect = Dialect(cooldown=7, interval=3, sources={"own": "nomad-apm"}, strategies={"tv": "target-value"})
     long_form = "taskgroup_avg_cpu-allocated/web/shop@default"
