@@ -32,6 +32,8 @@ class _Lazy(Group):
         return sorted(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name == "validate" and not ctx.resilient_parsing:
+            raise click.UsageError("there is no such command; run `sherpa policy validate FILE...`")
         if cmd_name not in _COMMANDS:
             return None
         module = import_module(f"sherpa_py.cli.{_MODULES.get(cmd_name, cmd_name)}")

@@ -54,6 +54,8 @@ async def check_nomad(
             results.append(Result(OK if allowed else FAULT, "Nomad ACL", finding, "" if allowed else _RIGHTS))
         results += await check_supersede(nomad, running)
         results += _policies(policies, running)
+        fix = "See docs/switching.md, or leave them to nomad-autoscaler."
+        results += (Result(WARNING, "Policies", hint, fix) for hint in resolver.hints(jobs.values()))
         results += await check_regions(settings, running, jobs)
         results += await check_clients(nomad, feeds, running)
         histories = await asyncio.gather(

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from sherpa_py.decide.spec import ALLOCATIONS
 from sherpa_py.policy.sizes import MOST_CHECKS, MOST_MESSAGES, first_few
 from sherpa_py.support import values
 from sherpa_py.support.text import did_you_mean, quoted
@@ -19,6 +20,7 @@ class ExternalCheck(Struct, frozen=True):
     greater: bool
     value: float
     scales_out: bool
+    source: str = ""  # a metric source's label, in place of the Prometheus that flags set up
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -28,6 +30,7 @@ class ExternalCheck(Struct, frozen=True):
             "ComparisonOperator": "greater-than" if self.greater else "less-than",
             "ComparisonValue": whole(self.value),
             "Action": "scale-out" if self.scales_out else "scale-in",
+            **({"Source": self.source} if self.source else {}),
         }
 
 
@@ -49,6 +52,12 @@ def _query(raw: object) -> str:
     return query
 
 
+def source_label(raw: object) -> str:
+    if (label := values.text(raw)) == ALLOCATIONS:
+        raise ValueError("that name is reserved; give the source another label")
+    return label
+
+
 # Each field's reader, and what stands for it when it is left out.
 _FIELDS: dict[str, tuple[Callable[[object], Any], object]] = {
     "Enabled": (values.boolean, False),
@@ -57,6 +66,7 @@ _FIELDS: dict[str, tuple[Callable[[object], Any], object]] = {
     "ComparisonOperator": (partial(_one_of, ("greater-than", "less-than")), ""),
     "ComparisonValue": (values.number, ""),
     "Action": (partial(_one_of, ("scale-in", "scale-out")), ""),
+    "Source": (source_label, ""),
 }
 
 
@@ -86,7 +96,7 @@ def _read_check(name: str, document: object, faults: list[str]) -> ExternalCheck
         faults.append(f"{where} must be an object with {', '.join(_FIELDS)}")
         return None
     given, read = values.folded(document), {}
-    missing = [field for field in _FIELDS if field.lower() not in given]
+    missing = [field for field in _FIELDS if field.lower() not in given and field != "Source"]
     for field, (reader, default) in _FIELDS.items():
         raw = given.pop(field.lower(), None)
         try:
@@ -105,4 +115,5 @@ def _read_check(name: str, document: object, faults: list[str]) -> ExternalCheck
         read["ComparisonOperator"] == "greater-than",
         read["ComparisonValue"],
         read["Action"] == "scale-out",
+        read["Source"],
     )

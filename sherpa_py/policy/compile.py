@@ -81,7 +81,7 @@ def _thresholds(policy: Policy, spell: Callable[[Key], str]) -> Iterator[Rule]:
         role = Role.OUT if check.scales_out else Role.IN
         compared, signal = (
             QueryThreshold(role, check.value, steps[role], check.greater),
-            Signal(PROMETHEUS, check.query),
+            Signal(check.source or PROMETHEUS, check.query),
         )
         name = quoted(check.name)
         yield Rule(check.name, f"the check {name}", signal, compared, f"the external check {name}")
@@ -93,7 +93,8 @@ def _targets(policy: Policy, spell: Callable[[Key], str]) -> Iterator[Rule]:
             alone = not (policy.target_cpu_percentage or policy.target_query)
             yield Rule(f"nomad-{signal.query}", title, signal, Tracking(target, alone), spell(BY_NAME[name]))
     if policy.target_query and policy.target_query_value:
-        signal = Signal(PROMETHEUS, policy.target_query, of_all_regions=policy.region_share_query)
+        source = policy.target_query_source or PROMETHEUS
+        signal = Signal(source, policy.target_query, of_all_regions=policy.region_share_query)
         title = "this region's share of the target query" if signal.of_all_regions else "the target query"
         key = spell(BY_NAME["target_query_value"])
         tracking = Tracking(policy.target_query_value, wake_above=policy.wake_above)

@@ -9,7 +9,7 @@ from types import UnionType
 from typing import Any, NamedTuple, TypeVar, get_args
 
 from sherpa_py.decide.limits import Schedule
-from sherpa_py.policy.checks import ExternalCheck, read_checks
+from sherpa_py.policy.checks import ExternalCheck, read_checks, source_label
 from sherpa_py.policy.regions import read_regions
 from sherpa_py.support import values
 
@@ -102,6 +102,12 @@ class Policy:
     target_cpu_percentage: float | None = _key(None, _percentage, "Keep CPU use near this.")
     target_memory_percentage: float | None = _key(None, _percentage, "Keep memory use near this.")
     target_query: str | None = _key(None, _name, "A PromQL total, such as requests a second.")
+    target_query_source: str | None = _key(
+        None,
+        lambda raw: source_label(raw) or None,
+        "The label of the source that answers it.",
+        "`prometheus`",
+    )
     target_query_value: float | None = _key(
         None, _or_off(_amount), "How much of that total one allocation should carry."
     )

@@ -194,7 +194,7 @@ class FakeNomad:
         if modify_index and modify_index != job.modify_index:
             raise NomadError("Nomad answered 500: Enforcing job modify index", 500)
         self._commit(replace(job, groups={**job.groups, key.group: replace(group, count=count)}))
-        scaling = Scaling(self.now(), count, event_id, str(uuid.uuid4()))
+        scaling = Scaling(self.now(), count, event_id, str(uuid.uuid4()), out=count > group.count)
         self.events.setdefault(job.key, {}).setdefault(key.group, []).insert(0, scaling)
         return scaling.eval_id
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from sherpa_py.doctor.files import Checked, check_file, check_json
+from sherpa_py.doctor.files import check_file, policies_of
 from sherpa_py.nomad.calls import read_job
 from sherpa_py.policy import parse
 from sherpa_py.policy.checks import read_checks
@@ -119,7 +119,7 @@ PARSERS = {
     "JSON": (lambda t: values.json_document(saved(t)), '{"a": [1, 2.5, {"b": "c"}]}', ValueError),
     "requests": (request, json.dumps({"web": POLICY}), ValueError),
     "job files": (
-        lambda t: check_json(values.json_document(saved(t)), Checked("")),
+        lambda t: policies_of(values.json_document(saved(t))),
         json.dumps({"Job": {"ID": "shop", "Meta": ON, "TaskGroups": [GROUP]}}),
         ValueError,
     ),
