@@ -2,6 +2,7 @@
 
 import re
 import time
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -22,12 +23,12 @@ TOKEN_LASTS = 120
 class _Series(Struct):
     columns: list[str]
     values: list[list[float | str | bool | None]] = []
+    partial: bool = False
 
 
 class _Result(Struct):
     series: list[_Series] = []
     error: str = ""
-    partial: bool = False
 
 
 class _Reply(Struct):
@@ -57,7 +58,9 @@ class InfluxDB(Service):
             return Request("/query", asked)
         import jwt  # not at the top, where every server would pay for it
 
-        token = jwt.encode({"username": self.user, "exp": int(time.time()) + TOKEN_LASTS}, self.shared_secret)
+        claims = {"username": self.user, "exp": int(time.time()) + TOKEN_LASTS}
+        with warnings.catch_warnings(action="ignore"):  # of a short secret, in a line that is not the log's
+            token = jwt.encode(claims, self.shared_secret)
         return Request("/query", asked, headers={"Authorization": f"Bearer {token}"})
 
     def answer(self, signal: Signal, status: int, body: bytes) -> Answer:
@@ -65,7 +68,7 @@ class InfluxDB(Service):
         error = reply.error or next((result.error for result in reply.results or () if result.error), "")
         if status != 200 or error or reply.results is None:
             return self.refusal(status, error or body.decode())
-        if any(result.partial for result in reply.results):
+        if any(one.partial for result in reply.results for one in result.series):
             return Unknown(f"{self.terms.name} cut the result off at its max-row-limit; select fewer rows")
         try:
             series = [_points(one) for result in reply.results for one in result.series]

@@ -1,5 +1,8 @@
 """Jobs and a config as nomad-autoscaler's documentation has them, on real Nomad, Prometheus and InfluxDB."""
 
+import itertools
+import time
+
 from devcluster.influxdb import DATABASE, PASSWORD, USER
 from devcluster.process import wait_until
 from devcluster.prometheus import Prometheus
@@ -93,9 +96,10 @@ def test_they_scale_out_and_in_with_the_documented_token(guarded, start_agent, i
         parsed = guarded.call("POST", "/v1/jobs/parse", {"JobHCL": JOB % (name, CHECKS[name])})
         return guarded.run(parsed).wait_until_settled()
 
+    seconds = itertools.count(int(time.time()) - 60)
+
     def busy(percent):
-        for _ in range(2):
-            influxdb.write(f"search busy={percent}")
+        influxdb.write(*(f"search busy={percent} {next(seconds)}" for _ in range(2)))
 
     shop, search, helper = map(run, ("shop", "search", "helper"))
     connections = [30]

@@ -2,9 +2,32 @@
 
 import signal
 
+from devcluster.jobs import NO_DEPLOYMENTS, group, job, policy
 from devcluster.process import wait_until
 from tests.support.agents import SCALE, following, guarded, nomad_block, start_agent  # noqa: F401
 from tests.support.fake_datadog import API_KEY, Datadog
+
+FIXED = """
+scaling "plain" {
+  enabled = true
+  type    = "horizontal"
+  min     = 1
+  max     = 5
+  policy {
+    evaluation_interval = "1s"
+    check "three" {
+      strategy "fixed-value" {
+        value = 3
+      }
+    }
+    target "nomad-target" {
+      Namespace = "default"
+      Job       = "plain"
+      Group     = "web"
+    }
+  }
+}
+"""
 
 
 def test_it_scales_and_a_reload_takes_a_new_source_and_token_or_changes_nothing(guarded, start_agent, stack):  # noqa: F811
@@ -38,3 +61,16 @@ def test_it_scales_and_a_reload_takes_a_new_source_and_token_or_changes_nothing(
     shop.wait_for_count(5)
     assert agent.request("PUT", "/v1/agent/reload").ok
     assert not any(secret in agent.log for secret in (old, new, API_KEY))
+
+
+def test_a_policy_file_that_is_added_finds_a_job_with_no_scaling_block(guarded, start_agent, tmp_path):  # noqa: F811
+    plain = guarded.run(job("plain", group(Update=NO_DEPLOYMENTS)))
+    meta = guarded.run(job("meta", group(meta=policy(min_count=2), Update=NO_DEPLOYMENTS)))
+    (folder := tmp_path / "policies").mkdir()
+    flags = ("-nomad-address", guarded.url, f"-policy-dir={folder}", "-log-json")
+    agent = start_agent("", *flags, NOMAD_TOKEN=guarded.create_token(SCALE))
+    wait_until(lambda: "read the fleet" in agent.log, "the fleet")
+    (folder / "plain.hcl").write_text(FIXED)
+    plain.wait_for_count(3)
+    assert [row["Job"] for row in agent.get("/v1/status")["Groups"]] == ["plain"] and meta.count() == 1
+    assert agent.log_lines()[0]["message"] == "started"
