@@ -29,6 +29,7 @@ EVERY_KIND = [*KINDS, *SURROUNDINGS]
 @click.option("--kind", "kinds", multiple=True, type=click.Choice(EVERY_KIND), help="Only these kinds.")
 @click.option("--step", "steps", multiple=True, type=click.Choice([s.value for s in Step]), help="Only here.")
 @click.option("--without", type=click.Choice(list(SABOTAGES)), help="Take a safeguard out of the servers.")
+@click.option("--store", default="consul", type=click.Choice(["consul", "nomad"]), show_default=True)
 def main(
     seed: int,
     faults: int,
@@ -37,10 +38,12 @@ def main(
     kinds: tuple[str, ...],
     steps: tuple[str, ...],
     without: str | None,
+    store: str,
 ) -> None:
     """Inject faults into clusters of three Sherpa servers. Exits with 1 after a violation."""
     at = [Step(step) for step in steps or Step if not (without == "intent" and step.startswith("intent"))]
-    plan = deal(seed, faults, kinds or (list(KINDS) if steps else EVERY_KIND), at)
+    wanted = kinds or (list(KINDS) if steps else EVERY_KIND)
+    plan = deal(seed, faults, [kind for kind in wanted if store == "consul" or "consul" not in kind], at)
     plan += [Fault(kind, None) for kind in SIGNALS for _ in range(takeovers)]
     if not plan:
         raise click.UsageError("these options leave no fault to inject")
@@ -50,7 +53,7 @@ def main(
     root.chmod(0o755)
     with ProcessPoolExecutor(clusters) as pool:
         runs = [
-            pool.submit(run_cluster, root / f"cluster{n}", f"{seed}/{n}", plan[n::clusters], without)
+            pool.submit(run_cluster, root / f"cluster{n}", f"{seed}/{n}", plan[n::clusters], without, store)
             for n in range(clusters)
         ]
     outcomes = [run.result() for run in runs]

@@ -22,7 +22,7 @@ PATIENCE = 120  # seconds after which scaling has not resumed
 class Replica:
     sherpa: Sherpa
     nomad: Wire
-    consul: Wire
+    consul: Wire  # without a Consul, the store is behind the wire to Nomad, and this is that wire
 
     def in_office(self) -> bool:
         """It holds the lock, has loaded the store, and serves the leader's routes."""
@@ -41,7 +41,7 @@ class Cluster:
         stack: ExitStack,
         launch: Callable[[dict[str, str]], Sherpa],
         nomad: Nomad,
-        consul: Consul,
+        consul: Consul | None,
         namespace: str = "default",
         consul_path: str = "sherpa/",
     ) -> None:
@@ -56,16 +56,18 @@ class Cluster:
         self._trap: Trap | None = None
 
     def add(self, **env: str) -> Replica:
-        nomad, consul = (
-            self._stack.enter_context(Wire(agent.url, self.consul_path, lambda: self._trap, self.job_writes))
-            for agent in (self.nomad, self.consul)
-        )
+        def wire_to(url: str) -> Wire:
+            return self._stack.enter_context(Wire(url, self.consul_path, lambda: self._trap, self.job_writes))
+
+        nomad = wire_to(self.nomad.url)
+        consul = wire_to(self.consul.url) if self.consul else nomad
+        store = "CONSUL" if self.consul else "NOMAD"
         shared = {
             "NOMAD_ADDR": nomad.url,
             "NOMAD_NAMESPACE": self.namespace,
             "CONSUL_HTTP_ADDR": consul.url,
-            "SHERPA_STORAGE_CONSUL_ENABLED": "true",
-            "SHERPA_STORAGE_CONSUL_PATH": self.consul_path,
+            f"SHERPA_STORAGE_{store}_ENABLED": "true",
+            f"SHERPA_STORAGE_{store}_PATH": self.consul_path,
         }
         self.replicas.append(Replica(self._launch(shared | env), nomad, consul))
         for wire in (nomad, consul):
@@ -87,8 +89,18 @@ class Cluster:
         return next(replica for replica in self.replicas if wire in (replica.nomad, replica.consul))
 
     def stored(self, prefix: str) -> dict[str, Any]:
-        """Read from Consul itself, by the rest of each key."""
-        return {key: json.loads(raw) for key, raw in self.consul.tree(self.consul_path + prefix).items()}
+        """Read from the agent itself, by the rest of each key."""
+        if self.consul:
+            return {key: json.loads(raw) for key, raw in self.consul.tree(self.consul_path + prefix).items()}
+        area = self.consul_path + (
+            "events/" if "events/" in prefix and "latest" not in prefix else "records/"
+        )
+        items: dict[str, str] = {}
+        for stub in self.nomad.get("/v1/vars", prefix=area, namespace=self.namespace):
+            reply = self.nomad.request("GET", f"/v1/var/{stub['Path']}", params={"namespace": self.namespace})
+            if reply.status_code != 404:
+                items |= reply.json()["Items"]
+        return {k.removeprefix(prefix): json.loads(text) for k, text in items.items() if k.startswith(prefix)}
 
     def intents(self) -> dict[str, Any]:
         return self.stored("ext/intents/")

@@ -101,7 +101,8 @@ def _delay(scene: Scene) -> Iterator[None]:
     yield
 
 
-def _restart(scene: Scene, agent: Process) -> Iterator[None]:
+def _restart(scene: Scene, agent: Process | None) -> Iterator[None]:
+    assert agent
     agent.stop(signal.SIGKILL)
     time.sleep(OUTAGE * scene.fault.harsh)
     agent.start()

@@ -31,11 +31,11 @@ class Outcome:
     violations: list[Violation] = field(default_factory=list)
 
 
-def run_cluster(folder: Path, seed: str, faults: Sequence[Fault], without: str | None) -> Outcome:
+def run_cluster(folder: Path, seed: str, faults: Sequence[Fault], without: str | None, store: str) -> Outcome:
     outcome = Outcome()
     command = (sys.executable, "-m", "benchmarks.faults.launcher", *filter(None, [without]))
     with ExitStack() as stack:
-        consul = stack.enter_context(Consul(folder / "consul", dev=False))
+        consul = stack.enter_context(Consul(folder / "consul", dev=False)) if store == "consul" else None
         nomad = stack.enter_context(Nomad(folder / "nomad", dev=False))
         gauges = stack.enter_context(Gauges())
 

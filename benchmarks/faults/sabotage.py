@@ -8,21 +8,31 @@ from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.store.consul_api import ConsulApi
 from sherpa_py.store.state import State
 from sherpa_py.store.tables import Edit
+from sherpa_py.store.variables_api import VariablesApi
 
 
 def without_fencing() -> None:
-    """No lease check or modify index for Nomad, and no conditions on a write to Consul."""
-    scale, transact = NomadCalls.scale, ConsulApi.transact
+    """No lease check or modify index for Nomad, and no conditions on a write to the store."""
+    scale, transact, call = NomadCalls.scale, ConsulApi.transact, VariablesApi._call
 
     async def any_index(self: NomadCalls, key: Any, count: int, index: int, *rest: Any) -> str:
         return await scale(self, key, count, 0, *rest)
 
+    async def without_index(
+        self: VariablesApi, method: str, route: str, right: str, params: Any, *rest: Any, **more: Any
+    ) -> Any:
+        kept = {name: value for name, value in params.items() if name != "cas" or route.endswith("/lease")}
+        return await call(self, method, route, right, kept, *rest, **more)
+
     async def unconditional(self: ConsulApi, operations: list[dict[str, Any]]) -> Any:
-        return await transact(self, [op for op in operations if not op["KV"]["Verb"].startswith("check-")])
+        if operations[0]["KV"]["Verb"] == "check-session":  # not an election
+            operations = [op for op in operations if not op["KV"]["Verb"].startswith("check-")]
+        return await transact(self, operations)
 
     patch.object(Gate, "check_lease", lambda self: None).start()
     patch.object(NomadCalls, "scale", any_index).start()
     patch.object(ConsulApi, "transact", unconditional).start()
+    patch.object(VariablesApi, "_call", without_index).start()
 
 
 def without_intent() -> None:

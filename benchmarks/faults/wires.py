@@ -30,12 +30,25 @@ _WRITES = {
 }
 
 
+def _in_variable(keys: Iterable[str]) -> list[tuple[tuple[Step, Step], str]]:
+    """An outcome is two writes there: the event, then the record. The event's ID picks the one to hold."""
+    names = dict(filter(None, map(Layout("").parse, keys)))
+    if "intents" in names:
+        return [(_WRITES["intents"], names["intents"][1])]
+    if "events" in names and names["events"][3] < "8":
+        return [(_WRITES["events"], names["events"][1])]
+    return [(_WRITES["events"], names["latest-events"][1])] if "latest-events" in names else []
+
+
 def moments(request: Request, consul_path: str) -> tuple[set[Moment], set[Moment]]:
     """What a request stands for before it is passed on, and after."""
     if request.path == "/v1/txn":
         sets = [op["KV"]["Key"] for op in json.loads(request.body) if op["KV"]["Verb"] == "set"]
         places = filter(None, (Layout("").parse(key.removeprefix(consul_path)) for key in sets))
         writes = [(_WRITES[table], name[1]) for table, name in places if table in _WRITES]
+        return {(steps[0], job) for steps, job in writes}, {(steps[1], job) for steps, job in writes}
+    if request.method == "PUT" and request.path.startswith("/v1/var/"):
+        writes = _in_variable(json.loads(request.body)["Items"])
         return {(steps[0], job) for steps, job in writes}, {(steps[1], job) for steps, job in writes}
     job, _, route = request.path.removeprefix("/v1/job/").partition("/")
     if (request.method, route) == ("POST", "scale"):

@@ -1,11 +1,12 @@
 """Two interfaces: a store of keys and values, and the lease that says which server may write it."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
-from typing import Protocol
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
+T = TypeVar("T")
 Changes = Mapping[str, bytes | None]  # None deletes the key
 
 
@@ -45,26 +46,38 @@ class Store(Protocol):
     name: str
 
     async def read(self, prefix: str) -> dict[str, bytes]:
+        """One of the keys of the store's identity, if it is there."""
         return await self.read_each([prefix])
 
     async def read_each(self, prefixes: Sequence[str]) -> dict[str, bytes]:
         """What is under up to `LARGEST_WRITE` prefixes. Each target's keys are as of one moment."""
 
-    async def keys(self, prefix: str) -> list[str]:
-        """There may be very many, so this is given more time than any other call."""
+    def pages(self, prefixes: Sequence[str]) -> AsyncIterator[dict[str, bytes]]:
+        """For any number of keys, a few at a time."""
+
+    def check(self, changes: Changes) -> None:
+        """Raises StoreError for changes that are too large ever to be stored."""
+        return
+
+    async def review(self) -> None:
+        """Called often by the leader. Undoes late writes, in a store that can't refuse them all."""
+        return
 
     async def write(self, changes: Changes) -> None:
         """At most `LARGEST_WRITE` keys, and only while this server leads.
 
         The atomic unit is one target's record: the keys whose names in `Layout` share namespace, job and
         group. A past event may land ahead of the rest, and other targets' keys may fail on their own.
-        Calls must not overlap. One that failed may still land, but never after a later one that succeeded.
+        Calls must not overlap. One that failed may still land, but never after a later one to the same
+        target that succeeded.
         """
-
-    def close(self) -> None: ...
 
 
 LARGEST_WRITE = 60
+
+
+def parts(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[at : at + size] for at in range(0, len(items), size))
 
 
 class Private:

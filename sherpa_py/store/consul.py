@@ -1,46 +1,54 @@
-"""The store in Consul, and the election of the one server that may write it."""
+"""The store in Consul, and the election of the one server that may write it.
+
+The lead is a lock held by a session, as in Sherpa 0.4.2. Consul is slow to end a dead server's session,
+so the holder also locks a heartbeat key, and rewrites it to renew its lease. A standby takes both locks
+away once the heartbeat has stood still for longer than that lease. A holder that writes no heartbeat is
+never cut short.
+
+A holder that can't reach Nomad says so in its heartbeat. A standby that can reach it answers in another
+key, and only then does the holder step down.
+"""
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from itertools import count
 from typing import Any
 
 import msgspec
 import structlog
 
-from sherpa_py.store.backend import Changes, Member, NotLeaderError, StoreError
+from sherpa_py.store.backend import LARGEST_WRITE, Changes, Member, NotLeaderError, Store, StoreError, parts
 from sherpa_py.store.consul_api import SESSION_TTL, ConsulApi, RolledBackError, is_denial, operation
+from sherpa_py.store.lease import TimedLease, blocking_for
 from sherpa_py.support.clock import uptime
-from sherpa_py.support.tasks import first_of, wait_for
 
 log = structlog.get_logger()
 
-LOCK = "cluster/lock"
-LEADERS = "cluster/leader/"
+LOCK, LEADERS = "cluster/lock", "cluster/leader/"
+HEARTBEAT, SUCCESSOR = "ext/heartbeat", "ext/successor"
+LEASE_KEYS = (LOCK, LEADERS, HEARTBEAT, SUCCESSOR)
 LOCK_FLAGS = 3304740253564472344  # Consul's Go client refuses a lock without them
-RENEW_EVERY = 2.5
-LEASE = SESSION_TTL - 2  # a margin for clocks that run at different rates
+WELL, CUT_OFF = b'"well"', b'"cut off from Nomad"'
+ASK_NOMAD_EVERY = 5
+HEAD_START = 2  # of a successor, over the servers that can't reach Nomad
 
 
-class ConsulLease:
-    shared = True
+class ConsulLease(TimedLease):
+    renew_every, lasts = 2.5, 7.5
 
-    def __init__(self, api: ConsulApi, path: str, member: Member) -> None:
-        self.leader: Member | None = None
-        self.missed_renewals = 0
-        self._api = api
-        self._path = path
-        self._member = member
+    def __init__(
+        self, api: ConsulApi, path: str, member: Member, reaches_nomad: Callable[[], Awaitable[bool]]
+    ) -> None:
+        super().__init__(member)
+        self._api, self._path, self._reaches_nomad = api, path, reaches_nomad
         self._member_key = path + LEADERS + member.ID
         self._stamp: int | None = None  # that key's modify index; None after a write that failed
-        self._stampings = count()
+        # Consul keeps the index of a key that is set to what it holds, so the flags differ each time.
+        self._flags = count(1)
         self._session: str | None = None
-        self._deadline = 0.0
-        self._lost = asyncio.Event()
-
-    def leads(self) -> bool:
-        return uptime() < self._deadline
+        self._session_renewed_at = 0.0
+        self._cut_off = False  # this server could not reach Nomad when it last mattered
 
     async def elect(self) -> None:
         index = 0
@@ -51,8 +59,17 @@ class ConsulLease:
                 lock, index = await self._api.watch(self._path + LOCK, index)
                 if lock and lock.session:
                     self.leader = await self._holder(lock.value)
+                    if silent := await self._follow(lock.session):
+                        if await self._acquire(
+                            operation("check-index", self._path + HEARTBEAT, Index=silent)
+                        ):
+                            return
+                        self.leader = None
                 else:
                     self.leader = None
+                    if self._cut_off:
+                        self._cut_off = False
+                        await asyncio.sleep(HEAD_START)
                     if await self._acquire():
                         return
                 if not self.leader:
@@ -66,18 +83,41 @@ class ConsulLease:
     async def _holder(self, member_id: bytes) -> Member | None:
         entry, _ = await self._api.watch(self._path + LEADERS + member_id.decode(errors="replace"))
         with contextlib.suppress(ValueError, RecursionError, msgspec.DecodeError):
-            return msgspec.json.decode(entry.value, type=Member) if entry else None
+            holder = msgspec.json.decode(entry.value if entry else b"", type=Member)
+            return holder if holder.AdvertiseAddr else None
         return None
 
-    async def _acquire(self) -> bool:
-        asked = uptime()
+    async def _follow(self, session: str) -> int | None:
+        """While that session has the heartbeat. Returns the heartbeat's index if it has stood still."""
+        beat, _ = await self._api.watch(self._path + HEARTBEAT)
+        while beat and beat.session == session:
+            if (left := self._patience_left((session, beat.modified))) <= 0:
+                return beat.modified
+            self._cut_off = beat.value == CUT_OFF and not await self._reaches_nomad()
+            if beat.value == CUT_OFF and not self._cut_off:
+                await self._api.transact([operation("set", self._path + SUCCESSOR, session.encode())])
+            beat, _ = await self._api.watch(self._path + HEARTBEAT, beat.modified, blocking_for(left))
+        return None
+
+    async def seize(self) -> bool:
+        lock, _ = await self._api.watch(self._path + LOCK)
+        while not await self._acquire(operation("delete", self._path + HEARTBEAT)):
+            await asyncio.sleep(0.5)
+        return bool(lock and lock.session)
+
+    async def _acquire(self, condition: dict[str, Any] | None = None) -> bool:
+        """With a condition that holds, the lock is taken from its holder."""
+        asked, path = uptime(), self._path
         self._session = await self._api.create_session()
-        lock = (self._path + LOCK, self._member.ID.encode())
         try:
             indexes = await self._api.transact(
                 [
-                    operation("lock", *lock, Session=self._session, Flags=LOCK_FLAGS),
-                    operation("delete-tree", self._path + LEADERS),
+                    *((condition, operation("delete", path + LOCK)) if condition else ()),
+                    self._lock("lock"),
+                    operation("delete", path + SUCCESSOR),
+                    operation("delete", path + HEARTBEAT),
+                    operation("lock", path + HEARTBEAT, WELL, Session=self._session),
+                    operation("delete-tree", path + LEADERS),
                     self._describe_self(),
                 ]
             )
@@ -86,47 +126,32 @@ class ConsulLease:
             if is_denial(error):
                 raise
             return False
-        self._deadline, self.leader, self._stamp = asked + LEASE, self._member, indexes[self._member_key]
-        self._lost.clear()
+        self._stamp, self._session_renewed_at, self._cut_off = indexes[self._member_key], asked, False
+        self._won(asked)
         return True
 
-    def _describe_self(self) -> dict[str, Any]:
-        # Consul keeps the index of a key that is set to what it holds, so the flags differ each time.
+    def _lock(self, verb: str) -> dict[str, Any]:
         return operation(
-            "set", self._member_key, msgspec.json.encode(self._member), Flags=next(self._stampings)
+            verb, self._path + LOCK, self._member.ID.encode(), Session=self._session, Flags=LOCK_FLAGS
         )
 
-    async def hold(self) -> None:
-        try:
-            await first_of(lease=self._run_out(), renewal=self._renew(), lock=self._watch_lock())
-        finally:
-            self._lose()
+    def _describe_self(self) -> dict[str, Any]:
+        return operation("set", self._member_key, msgspec.json.encode(self._member), Flags=next(self._flags))
 
-    async def _run_out(self) -> None:
-        while self.leads() and not await wait_for(self._lost, self._deadline - uptime()):
-            pass
+    async def _renew_once(self) -> bool:
+        assert self._session
+        asked = uptime()
+        # The session must outlast the lease that this heartbeat buys: a server that knows of no heartbeat
+        # goes by the session alone.
+        if asked + self.lasts > self._session_renewed_at + SESSION_TTL - self.renew_every:
+            if not await self._api.renew_session(self._session):
+                return False
+            self._session_renewed_at = asked
+        health = CUT_OFF if self._cut_off else WELL
+        return await self._api.relock(self._path + HEARTBEAT, health, self._session, next(self._flags))
 
-    def _lose(self) -> None:
-        self._deadline, self.leader = 0, None
-        self._lost.set()
-
-    async def _renew(self) -> None:
-        pause = RENEW_EVERY
-        while self._session:
-            await asyncio.sleep(pause)
-            asked = uptime()
-            try:
-                alive = await self._api.renew_session(self._session)
-            except StoreError as error:
-                self.missed_renewals += 1
-                log.warning("can't renew the lease", error=str(error))
-                pause = 0.5
-                continue
-            # A lease that has lapsed stays lapsed, whatever a late answer says.
-            if not alive or not self.leads():
-                return self._lose()
-            self._deadline, pause = asked + LEASE, RENEW_EVERY
-        return None
+    def _watchers(self) -> dict[str, Coroutine[Any, Any, object]]:
+        return {"lock": self._watch_lock(), "nomad": self._give_way()}
 
     async def _watch_lock(self) -> None:
         """Notices a lock that an operator deleted, which no renewal would show."""
@@ -135,22 +160,31 @@ class ConsulLease:
             try:
                 lock, index = await self._api.watch(self._path + LOCK, index)
             except StoreError:
-                await asyncio.sleep(RENEW_EVERY)
+                await asyncio.sleep(self.renew_every)
                 continue
             if not lock or lock.session != self._session:
                 return self._lose()
+
+    async def _give_way(self) -> None:
+        assert self._session
+        while True:
+            await asyncio.sleep(ASK_NOMAD_EVERY)
+            self._cut_off = not (await self._reaches_nomad() or await self._reaches_nomad())
+            while self._cut_off:
+                await asyncio.sleep(1)
+                with contextlib.suppress(StoreError):
+                    successor, _ = await self._api.watch(self._path + SUCCESSOR)
+                    if successor and successor.value == self._session.encode():
+                        log.warning("can't reach Nomad; giving way to a standby that can")
+                        return
+                self._cut_off = not await self._reaches_nomad()
 
     async def resign(self) -> None:
         self._lose()
         if self._session:
             with contextlib.suppress(RolledBackError):
-                lock = (self._path + LOCK, self._member.ID.encode())
-                await self._api.transact(
-                    [
-                        operation("unlock", *lock, Session=self._session, Flags=LOCK_FLAGS),
-                        operation("delete", self._member_key),
-                    ]
-                )
+                own = (self._member_key, self._path + HEARTBEAT)
+                await self._api.transact([self._lock("unlock"), *(operation("delete", key) for key in own)])
             await self._drop_session()
 
     async def _drop_session(self) -> None:
@@ -172,7 +206,7 @@ class ConsulLease:
         self._stamp = stamp
 
 
-class ConsulStore:
+class ConsulStore(Store):
     name = "Consul"
 
     def __init__(self, api: ConsulApi, path: str, lease: ConsulLease) -> None:
@@ -184,13 +218,15 @@ class ConsulStore:
     async def read_each(self, prefixes: Sequence[str]) -> dict[str, bytes]:
         return await self._api.trees(self._path, prefixes)
 
-    async def keys(self, prefix: str) -> list[str]:
-        return [key.removeprefix(self._path) for key in await self._api.keys(self._path + prefix)]
+    async def pages(self, prefixes: Sequence[str]) -> AsyncIterator[dict[str, bytes]]:
+        for prefix in prefixes:
+            listed = (key.removeprefix(self._path) for key in await self._api.keys(self._path + prefix))
+            # Consul's UI makes empty keys as folders.
+            keys = [key for key in listed if key[-1:] not in ("", "/") and not key.startswith(LEASE_KEYS)]
+            for page in parts(keys, LARGEST_WRITE):
+                yield await self.read_each(page)
 
     async def write(self, changes: Changes) -> None:
         await self._lease.transact(
             [operation("delete" if v is None else "set", self._path + key, v) for key, v in changes.items()]
         )
-
-    def close(self) -> None:
-        self._api.close()

@@ -1,25 +1,27 @@
 """Consul's variables and the few calls that we make. The only module that imports py-consul."""
 
+import asyncio
 import base64
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
+import aiohttp
 import msgspec
 import requests
 from consul.std import HTTPClient
 
 from sherpa_py.store.backend import StoreError
 from sherpa_py.support.endpoint import Endpoint, address, basic_auth, client_tls, flag, secret, variable
-from sherpa_py.support.sessions import blocking_session
+from sherpa_py.support.sessions import async_session, blocking_session
 from sherpa_py.support.tasks import in_thread
 
 T = TypeVar("T")
 CALL_TIMEOUT = 3
 LIST_TIMEOUT = 60
-SESSION_TTL = 10
+SESSION_TTL = 20
 WATCH_FOR = 15  # so that a watch whose connection died in silence ends sooner than a dead leader's session
 
 
@@ -48,6 +50,7 @@ class RolledBackError(StoreError):
 class Entry(NamedTuple):
     value: bytes
     session: str
+    modified: int
 
 
 class _Item(msgspec.Struct):
@@ -78,19 +81,23 @@ class ConsulApi:
     """Built on py-consul's HTTP client alone.
 
     Its `Consul` class misreads the TLS variables and sends no token with transactions, so the token
-    travels in the session's headers instead.
+    travels in the session's headers instead. The lease's calls, which never stop, go through aiohttp, which
+    needs no thread for them.
     """
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, tenancy: Mapping[str, str]) -> None:
         self.endpoint = endpoint
+        self._tenancy = tenancy
+        self._steady = async_session(endpoint, 8)
         session, scheme = blocking_session(endpoint, 8), urlsplit(endpoint.url).scheme
         self._http = HTTPClient(scheme=scheme, connections_timeout=CALL_TIMEOUT)
         self._patient = HTTPClient(scheme=scheme, connections_timeout=LIST_TIMEOUT)
         for client in (self._http, self._patient):
             client.base_uri, client.session = endpoint.url, session
 
-    def close(self) -> None:
+    async def close(self) -> None:
         self._http.session.close()
+        await self._steady.close()
 
     async def tree(self, path: str, prefix: str) -> dict[str, bytes]:
         params = [("recurse", ""), ("consistent", "")]
@@ -98,7 +105,7 @@ class ConsulApi:
         return _under(path, self._as(list[_Item], found or []))
 
     async def trees(self, path: str, prefixes: Sequence[str]) -> dict[str, bytes]:
-        reads = json.dumps([operation("get-tree", path + prefix) for prefix in prefixes])
+        reads = self._encoded([operation("get-tree", path + prefix) for prefix in prefixes])
         reply, _ = await self._call(self._http.put, "/v1/txn", [("consistent", "")], data=reads)
         return _under(path, [result.KV for result in self._as(_Results, reply).Results or ()])
 
@@ -106,16 +113,34 @@ class ConsulApi:
         found, _ = await self._call(self._patient.get, f"/v1/kv/{prefix}", [("keys", ""), ("consistent", "")])
         return self._as(list[str], found or [])
 
-    async def watch(self, key: str, index: int = 0) -> tuple[Entry | None, int]:
-        """The key and its index; with an index, once it has changed or `WATCH_FOR` has passed."""
-        params = [("index", str(index)), ("wait", f"{WATCH_FOR}s")] if index else []
-        found, index = await self._call(self._http.get, f"/v1/kv/{key}", params)
-        items = self._as(list[_Item], found or [])
-        return Entry(items[0].Value or b"", items[0].Session or "") if items else None, max(index, 1)
+    async def watch(self, key: str, index: int = 0, wait: float = WATCH_FOR) -> tuple[Entry | None, int]:
+        """The key and its index; with an index, once it has changed or the wait is over."""
+        params = {"index": str(index), "wait": f"{wait:.3f}s"} if index else {}
+        found, index = await self._often("GET", f"/v1/kv/{key}", params, wait=wait * 1.1 if index else 0)
+        item = next(iter(self._as(list[_Item], found or [])), None)
+        entry = Entry(item.Value or b"", item.Session or "", item.ModifyIndex) if item else None
+        return entry, max(index, 1)
+
+    async def relock(self, key: str, value: bytes, session: str, flags: int) -> bool:
+        """Rewrites the key, unless another session holds it or ours has ended."""
+        try:
+            reply, _ = await self._often(
+                "PUT", f"/v1/kv/{key}", {"acquire": session, "flags": str(flags)}, value
+            )
+        except StoreError as error:
+            if "invalid session" in str(error):
+                return False
+            raise
+        return self._as(bool, reply)
+
+    def _encoded(self, operations: list[dict[str, Any]]) -> str:
+        """A transaction takes its namespace and partition from each operation."""
+        own = {{"ns": "Namespace", "partition": "Partition"}[name]: v for name, v in self._tenancy.items()}
+        return json.dumps([{"KV": each["KV"] | own} for each in operations])
 
     async def transact(self, operations: list[dict[str, Any]]) -> dict[str, int]:
         """Returns the modify index of each key that it wrote or checked."""
-        reply, _ = await self._call(self._http.put, "/v1/txn", data=json.dumps(operations))
+        reply, _ = await self._call(self._http.put, "/v1/txn", data=self._encoded(operations))
         return {result.KV.Key: result.KV.ModifyIndex for result in self._as(_Results, reply).Results or ()}
 
     async def create_session(self) -> str:
@@ -125,7 +150,7 @@ class ConsulApi:
         return self._as(_Session, reply).ID
 
     async def renew_session(self, session: str) -> bool:
-        return bool((await self._call(self._http.put, f"/v1/session/renew/{session}"))[0])
+        return bool((await self._often("PUT", f"/v1/session/renew/{session}", {}))[0])
 
     async def destroy_session(self, session: str) -> None:
         await self._call(self._http.put, f"/v1/session/destroy/{session}")
@@ -146,22 +171,48 @@ class ConsulApi:
         try:
             return msgspec.convert(reply, shape)
         except msgspec.ValidationError:
-            raise StoreError(f"the reply from {self.endpoint.url} is not Consul's") from None
+            raise StoreError(f"the reply from {self.endpoint.shown} is not Consul's") from None
 
-    async def _call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, int]:
+    async def _call(
+        self, method: Callable[..., Any], path: str, params: Sequence[tuple[str, str]] = (), **more: Any
+    ) -> tuple[Any, int]:
+        query = [*params, *self._tenancy.items()]
         try:
-            response = await in_thread(lambda: method(lambda reply: reply, *args, **kwargs))
+            response = await in_thread(lambda: method(lambda reply: reply, path, query, **more))
         except (requests.RequestException, OSError) as error:
             raise StoreError(f"Consul: {self.endpoint.unreachable(error)}") from None
-        if response.code not in (200, 404):
-            hint = "; check CONSUL_HTTP_TOKEN's rights" if "ermission denied" in response.body else ""
-            message = f"Consul answered {response.code}: {self.endpoint.scrub(response.body)}{hint}"
-            raise (RolledBackError if response.code == 409 else StoreError)(message)
+        return self._read(response.code, response.headers, response.body)
+
+    async def _often(
+        self, method: str, path: str, params: dict[str, str], data: bytes | None = None, wait: float = 0
+    ) -> tuple[Any, int]:
+        endpoint = self.endpoint
         try:
-            index = int(response.headers.get("X-Consul-Index", 0))
-            return json.loads(response.body) if response.code == 200 else None, index
+            async with (
+                asyncio.timeout(CALL_TIMEOUT + wait),
+                self._steady.request(
+                    method,
+                    endpoint.url + quote(path),
+                    params={**params, **self._tenancy},
+                    data=data,
+                    allow_redirects=False,
+                    server_hostname=endpoint.server_name,
+                ) as response,
+            ):
+                body = await response.read()
+        except (aiohttp.ClientError, OSError) as error:
+            raise StoreError(f"Consul: {endpoint.unreachable(error)}") from None
+        return self._read(response.status, response.headers, body.decode(errors="replace"))
+
+    def _read(self, status: int, headers: Mapping[str, str], body: str) -> tuple[Any, int]:
+        if status not in (200, 404):
+            hint = "; check CONSUL_HTTP_TOKEN's rights" if "ermission denied" in body else ""
+            message = f"Consul answered {status}: {self.endpoint.scrub(body)}{hint}"
+            raise (RolledBackError if status == 409 else StoreError)(message)
+        try:
+            return json.loads(body) if status == 200 else None, int(headers.get("X-Consul-Index", 0))
         except (ValueError, RecursionError):
-            raise StoreError(f"the reply from {self.endpoint.url} is not Consul's") from None
+            raise StoreError(f"the reply from {self.endpoint.shown} is not Consul's") from None
 
 
 def _under(path: str, items: list[_Item]) -> dict[str, bytes]:

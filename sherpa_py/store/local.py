@@ -1,14 +1,15 @@
 """Stores for a single server: a SQLite file, and memory for a dry run."""
 
+import asyncio
 import fcntl
 import sqlite3
 import threading
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
-from sherpa_py.store.backend import Changes, Store, StoreError
+from sherpa_py.store.backend import LARGEST_WRITE, Changes, Store, StoreError, parts
 from sherpa_py.support.endpoint import NotYetError, SettingError
 from sherpa_py.support.tasks import in_thread
 
@@ -34,7 +35,8 @@ class FileStore(Store):
         except BlockingIOError:
             raise SettingError(
                 f"another Sherpa server is already using the state file {path}; stop it, give this one "
-                f"its own {_FLAG}, or share state with --storage-consul-enabled"
+                f"its own {_FLAG}, or share state with --storage-consul-enabled or "
+                "--storage-nomad-enabled"
             ) from None
         except (OSError, sqlite3.Error) as error:
             # A disk that is full, read-only or not mounted yet may be usable at the next start.
@@ -48,9 +50,13 @@ class FileStore(Store):
             lambda: dict(row for p in prefixes for row in _rows(self._database, p).items())
         )
 
-    async def keys(self, prefix: str) -> list[str]:
-        query = f"SELECT key FROM kv WHERE {_UNDER}"
-        return await self._use(lambda: [key for (key,) in self._database.execute(query, (prefix,))])
+    async def pages(self, prefixes: Sequence[str]) -> AsyncIterator[dict[str, bytes]]:
+        def keys() -> list[str]:
+            query = f"SELECT key FROM kv WHERE {_UNDER}"
+            return [key for prefix in prefixes for (key,) in self._database.execute(query, (prefix,))]
+
+        for page in parts(await self._use(keys), LARGEST_WRITE):
+            yield await self.read_each(page)
 
     async def write(self, changes: Changes) -> None:
         def write() -> None:
@@ -103,16 +109,15 @@ class MemoryStore(Store):
         self._seed = seed
         self.values: dict[str, bytes] = {}
 
-    async def keys(self, prefix: str) -> list[str]:
-        return list(await self.read(prefix))
+    async def pages(self, prefixes: Sequence[str]) -> AsyncIterator[dict[str, bytes]]:
+        for page in parts(list((await self.read_each(prefixes)).items()), LARGEST_WRITE):
+            yield dict(page)
+            await asyncio.sleep(0)
 
     async def read_each(self, prefixes: Sequence[str]) -> dict[str, bytes]:
         if self._seed:
             self.values, self._seed = await self._seed(), None
-        # A page of events names whole keys, and a search for each page would take quadratic time.
-        whole = {key: self.values[key] for key in prefixes if key in self.values and key[-1:] != "/"}
-        rest = tuple(prefix for prefix in prefixes if prefix not in whole)
-        return whole | {k: v for k, v in self.values.items() if k.startswith(rest)} if rest else whole
+        return {key: value for key, value in self.values.items() if key.startswith(tuple(prefixes))}
 
     async def write(self, changes: Changes) -> None:
         for key, value in changes.items():
@@ -120,6 +125,3 @@ class MemoryStore(Store):
                 self.values.pop(key, None)
             else:
                 self.values[key] = value
-
-    def close(self) -> None:
-        """Nothing is held open."""

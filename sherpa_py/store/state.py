@@ -15,7 +15,7 @@ import msgspec
 import structlog
 
 from sherpa_py.store import records
-from sherpa_py.store.backend import LARGEST_WRITE, Changes, NotLeaderError, Store, StoreError
+from sherpa_py.store.backend import LARGEST_WRITE, Changes, NotLeaderError, Store, StoreError, parts
 from sherpa_py.store.records import Cluster, Event, Name
 from sherpa_py.store.tables import Edit, Tables
 from sherpa_py.support.endpoint import SettingError
@@ -95,21 +95,16 @@ class State(Tables):
 
     async def read_events(self) -> None:
         """Tries until it has them all."""
-        pages, failures = None, 0
+        failures = 0
         while not self.has_all_events.is_set():
             try:
-                if pages is None:
-                    keys = [key for prefix in records.PAST for key in await self._store.keys(prefix)]
-                    pages = deque(_parts(keys, LARGEST_WRITE))
-                elif pages:
-                    self._read(await self._store.read_each(pages[0]))
-                    pages.popleft()
-                elif part := self._events_to_put_back[-ATOMIC_EDITS:]:
+                async for page in self._store.pages(records.PAST):
+                    self._read(page)
+                    self._events_failure = None
+                while part := self._events_to_put_back[-ATOMIC_EDITS:]:
                     await self.write(*(self.events.put(name, event) for name, event in part))
                     del self._events_to_put_back[-ATOMIC_EDITS:]
-                else:
-                    self.has_all_events.set()
-                failures, self._events_failure = 0, None
+                self.has_all_events.set()
             except StoreError as error:
                 failures, self._events_failure = failures + 1, str(error)
                 await asyncio.sleep(backoff(failures, 60))
@@ -124,14 +119,15 @@ class State(Tables):
             [(dict(self._changes(part)), part) for part in _by_target(urgent, lambda edit: edit.name)]
         )
         # One part at a time, or an intent could wait behind a month of events.
-        for part in _parts(expired, ATOMIC_EDITS):
+        for part in parts(expired, ATOMIC_EDITS):
             await self._send([(dict(self._changes(part)), part)])
 
     async def repair(self) -> None:
         """A write that failed may have landed all the same. Put back what we believe is stored."""
         if not self._queue:  # or a write in flight could be undone
-            parts = _by_target(list(self._in_doubt), lambda key: (self.layout.parse(key) or ("", ()))[1])
-            await self._send([({key: self.values.get(key) for key in part}, ()) for part in parts])
+            doubts = _by_target(list(self._in_doubt), lambda key: (self.layout.parse(key) or ("", ()))[1])
+            await self._send([({key: self.values.get(key) for key in part}, ()) for part in doubts])
+        await self._store.review()
 
     def _changes(self, edits: Sequence[Edit]) -> Iterator[tuple[str, bytes | None]]:
         for table, name, value in edits:
@@ -139,12 +135,14 @@ class State(Tables):
                 yield other, None
             yield self.layout.key(table.name, name), None if value is None else table.encode(value)
 
-    async def _send(self, parts: Sequence[tuple[Changes, Sequence[Edit]]]) -> None:
-        if not parts:
+    async def _send(self, units: Sequence[tuple[Changes, Sequence[Edit]]]) -> None:
+        if not units:
             return
         if self._closed:
             raise NotLeaderError
-        writes = [_Write(*part, asyncio.get_running_loop().create_future()) for part in parts]
+        for changes, _ in units:  # now, or it would fail the writes that share its call
+            self._store.check(changes)
+        writes = [_Write(*unit, asyncio.get_running_loop().create_future()) for unit in units]
         self._queue += writes
         if not self._writer or self._writer.done():
             self._writer = asyncio.create_task(self._write_queue(), name="store writer")
@@ -206,16 +204,12 @@ class State(Tables):
         self._refuse_all(str(NotLeaderError()))
 
 
-def _parts(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
-    return (items[at : at + size] for at in range(0, len(items), size))
-
-
 def _by_target(items: Sequence[T], name: Callable[[T], Name]) -> Iterator[Sequence[T]]:
     """In parts of up to `ATOMIC_EDITS`, which split no target that fits into one."""
     targets: dict[Name, list[T]] = {}
     for item in items:
         targets.setdefault(name(item)[:3] if len(items) > ATOMIC_EDITS else (), []).append(item)
-    return (part for own in targets.values() for part in _parts(own, ATOMIC_EDITS))
+    return (part for own in targets.values() for part in parts(own, ATOMIC_EDITS))
 
 
 def cluster_in(values: Mapping[str, bytes]) -> Cluster | None:

@@ -43,7 +43,7 @@ def paused(stack, cluster, deploy):
 
 def lasting(cluster):
     tree = cluster.consul.tree("sherpa/")
-    return {k: v for k, v in tree.items() if not k.startswith(("cluster/l", "ext/groups/"))}
+    return {k: v for k, v in tree.items() if not k.startswith(("cluster/l", "ext/groups/", "ext/heartbeat"))}
 
 
 def restart(consul):

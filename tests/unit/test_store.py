@@ -201,7 +201,7 @@ async def test_a_fault_in_the_watch_on_the_lock_ends_the_lease_and_is_raised():
     api = AsyncMock()
     api.watch.side_effect = [(None, 1), KeyError("a fault of ours")]
     api.transact.return_value = {"cluster/leader/id": 1}
-    lease = ConsulLease(api, "", MEMBER)
+    lease = ConsulLease(api, "", MEMBER, AsyncMock())
     await lease.elect()
     with pytest.raises(KeyError):
         await asyncio.wait_for(lease.hold(), 60)
@@ -241,7 +241,7 @@ async def test_the_file_keeps_values_and_takes_one_server_at_a_time(tmp_path):
     with closing(FileStore(path)) as second:
         assert await second.read("a/") == {"a/1": b"x"}
         await second.write({"a/\U0010ffff": b"", "a0": b""})
-        assert await second.keys("a/") == ["a/1", "a/\U0010ffff"]
+        assert [key async for page in second.pages(["a/"]) for key in page] == ["a/1", "a/\U0010ffff"]
         assert await second.read_each(["a/1", "b"]) == {"a/1": b"x", "b": b"z"}
 
 
@@ -261,7 +261,7 @@ def test_a_read_only_disk_is_worth_another_start(tmp_path, monkeypatch):
 
 
 def test_the_file_is_in_systemds_first_state_directory():
-    flags = {"storage_consul_enabled": False, "storage_path": None}
+    flags = {"storage_consul_enabled": False, "storage_nomad_enabled": False, "storage_path": None}
     assert chosen_place(flags, {"STATE_DIRECTORY": "/var/lib/a:/var/lib/b"}).path == Path(
         "/var/lib/a/sherpa.db"
     )

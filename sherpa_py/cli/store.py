@@ -1,0 +1,78 @@
+"""`sherpa store`."""
+
+import asyncio
+import os
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import msgspec
+
+from sherpa_py.cli.base import Failure, Group
+from sherpa_py.cli.files import read_file
+from sherpa_py.cli.flags import SERVICE_FLAGS
+from sherpa_py.support.text import plural
+from sherpa_py.support.values import json_document
+
+T = TypeVar("T")
+LARGEST_MIB = 1024
+_FLAGS = [flag for flag in SERVICE_FLAGS if flag.opts[0].startswith("--storage-")]
+
+
+@click.group(cls=Group, examples=["sherpa store export backup.json", "sherpa store import backup.json"])
+def store() -> None:
+    """Back up the stored state, or move it between SQLite, Consul and Nomad.
+
+    Give these commands the server's variables. They need no running server.
+    """
+
+
+@store.command(params=list(_FLAGS), examples=["sherpa store export --storage-consul-enabled backup.json"])
+@click.argument("file", default="-")
+def export(file: str, **flags: Any) -> None:
+    """Write all that the store holds to FILE, or to standard output."""
+    from sherpa_py.store.transfer import exported
+
+    contents = _run(exported(_place(flags)))
+    try:
+        with click.open_file(file, "wb", atomic=not Path(file).exists() or Path(file).is_file()) as out:
+            out.write(msgspec.json.format(msgspec.json.encode(contents)) + b"\n")
+    except OSError as error:
+        raise Failure(f"can't write {file}: {error.strerror}") from None
+    click.echo(f"Exported {plural(len(contents.Values), 'value')}.", err=True)
+
+
+@store.command(
+    "import", params=list(_FLAGS), examples=["sherpa store import --storage-nomad-enabled backup.json"]
+)
+@click.argument("file")
+@click.option("--force", is_flag=True, help="Replace what the store holds, and depose its leader meanwhile.")
+def import_(file: str, force: bool, **flags: Any) -> None:
+    """Fill an empty store from FILE, or from standard input if that is -."""
+    from sherpa_py.store.transfer import import_into, values_of
+
+    try:
+        values = values_of(json_document(read_file(file, LARGEST_MIB)))
+    except ValueError as error:
+        raise Failure(f"can't import {file}: {error}") from None
+    _run(import_into(_place(flags), values, force))
+    click.echo(f"Imported {plural(len(values), 'value')}.", err=True)
+
+
+def _place(flags: dict[str, Any]) -> Any:
+    from sherpa_py.store.places import chosen_place
+
+    place = chosen_place(flags, os.environ)
+    for warning in place.warnings:
+        click.echo(f"Warning: {warning}.", err=True)
+    return place
+
+
+def _run(work: Coroutine[Any, Any, T]) -> T:
+    from sherpa_py.store.backend import StoreError
+
+    try:
+        return asyncio.run(work)
+    except StoreError as error:
+        raise Failure(str(error)) from None

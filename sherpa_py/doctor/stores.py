@@ -1,0 +1,76 @@
+"""Checks of the place where the state is kept."""
+
+import contextlib
+
+from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
+from sherpa_py.store.backend import StoreError
+from sherpa_py.store.consul_api import ConsulApi
+from sherpa_py.store.places import InConsul, InFile, InNomad, Place, copy_of
+from sherpa_py.store.variables_api import ConflictError, VariablesApi
+from sherpa_py.store.variables_lease import FREE, LEASE
+
+Checked = tuple[list[Result], dict[str, bytes]]
+NO_SUCH_INDEX = 2**62
+
+
+async def check_store(place: Place) -> Checked:
+    """Also returns what is stored."""
+    async with contextlib.AsyncExitStack() as stack:
+        if isinstance(place, InConsul):
+            results, values = await _check_consul(place.api(stack), place)
+        elif isinstance(place, InNomad):
+            results, values = await _check_variables(place.api(stack), place)
+        else:
+            results, values = await _check_file(place)
+    for finding, _, fix in (warning.partition("; ") for warning in place.warnings):
+        results.append(Result(WARNING, "Store", finding, f"{fix[0].upper()}{fix[1:]}."))
+    return results, values
+
+
+async def _check_file(place: InFile) -> Checked:
+    try:
+        values = await copy_of(place)
+    except StoreError as error:
+        fix = "Run as the server's user, or set --storage-path."
+        return [Result(FAULT, "State file", str(error), fix)], {}
+    return [Result(OK, "State file", f"{place.path} can be read")] if values else [], values
+
+
+async def _check_variables(api: VariablesApi, place: InNomad) -> Checked:
+    try:
+        values = await copy_of(place)
+        # Nomad checks the token, and then refuses these for their index.
+        for items in (FREE, {}):
+            with contextlib.suppress(ConflictError):
+                await api.put(LEASE, items, NO_SUCH_INDEX)
+    except StoreError as error:
+        return [Result(FAULT, "Nomad variables", str(error), "Check NOMAD_ADDR and the token's policy.")], {}
+    finding = f"the token may use {place.path} in the namespace {place.namespace}"
+    return [Result(OK, "Nomad variables", finding)], values
+
+
+async def _check_consul(consul: ConsulApi, place: InConsul) -> Checked:
+    path = place.path
+    try:
+        leader = await consul.get("/v1/status/leader")
+    except StoreError as error:
+        return [Result(FAULT, "Consul", str(error), "Check CONSUL_HTTP_ADDR and the TLS variables.")], {}
+    if not leader:
+        return [Result(FAULT, "Consul", "it has no leader", "Bring its servers back to a quorum.")], {}
+    version = "its version is not shown to this token"
+    with contextlib.suppress(StoreError):
+        version = f"version {(await consul.get('/v1/agent/self'))['Config']['Version']}"
+    results = [Result(OK, "Consul", f"{consul.endpoint.shown} answers; {version}")]
+    try:
+        for what, rule, allowed in (
+            (f"write under {path}", f'key_prefix "{path}"', await consul.may_write(f"{path}cluster/lock")),
+            ("create sessions", 'session_prefix ""', await consul.may_create_sessions()),
+        ):
+            fix = f'Give CONSUL_HTTP_TOKEN the rule {rule} {{ policy = "write" }}.'
+            finding = f"the token may {'' if allowed else 'not '}{what}"
+            results.append(
+                Result(OK, "Consul ACL", finding) if allowed else Result(FAULT, "Consul ACL", finding, fix)
+            )
+        return results, await copy_of(place)
+    except StoreError as error:
+        return [*results, Result(FAULT, "Consul ACL", str(error), "Check CONSUL_HTTP_TOKEN.")], {}

@@ -1,0 +1,198 @@
+"""The store in Nomad's variables, which have no transactions and can't be fenced by a lock.
+
+All of a target's keys are the items of one variable, so they change together. Each past event has a
+variable of its own. Paths are hashes, since Nomad allows few characters in them.
+
+Every write names the index that it replaces, and that index was learnt while the lease held. So a write
+that arrives late fails if the variable has been written since. If it hasn't, the write lands behind the
+leader's back, and `review` undoes it. That costs a list now and then, where rewriting every variable at
+each takeover would cost a Raft write for each target.
+"""
+
+import asyncio
+import base64
+import hashlib
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from math import inf
+from typing import TypeVar
+
+from sherpa_py.store.backend import LARGEST_WRITE, Changes, NotLeaderError, Store, StoreError, parts
+from sherpa_py.store.records import PAST, Layout
+from sherpa_py.store.variables_api import ConflictError, Variable, VariablesApi
+from sherpa_py.support.tasks import monotonic
+from sherpa_py.support.text import quoted
+
+T = TypeVar("T")
+RECORDS, EVENTS = "records/", "events/"
+CLUSTER = f"{RECORDS}cluster"  # the keys that belong to no target
+BINARY = "base64:"  # starts the name of an item whose value is not text
+LARGEST_VARIABLE = 65536
+REVIEW_EVERY = 30
+
+
+class VariableStore(Store):
+    name = "Nomad"
+
+    def __init__(self, api: VariablesApi, home: str, leads: Callable[[], bool]) -> None:
+        self._api, self._layout, self._leads = api, Layout(home), leads
+        self._records: dict[str, Variable] = {}  # by path, as we last read or wrote them
+        self._found_in: dict[str, str] = {}  # by key, where that is not the path that we would choose
+        self._reviewed_at = inf
+        self._turn = asyncio.Lock()
+
+    async def read(self, prefix: str) -> dict[str, bytes]:
+        return _values([await self._api.get(self._path(prefix))], (prefix,))
+
+    async def read_each(self, prefixes: Sequence[str]) -> dict[str, bytes]:
+        async with self._turn:
+            indexes = await self._listed()
+            known = {p: v for p, v in self._records.items() if indexes.get(p) == v.ModifyIndex}
+            wanted = [path for path in indexes if path not in known]
+            self._records = known | dict(zip(wanted, await self._each(self._api.get, wanted), strict=True))
+            self._reviewed_at = monotonic()
+        self._found_in = {}
+        for path, variable in self._records.items():
+            keys = (name.removeprefix(BINARY) for name in variable.Items)
+            self._found_in |= {key: path for key in keys if self._path(key) != path}
+        return _values(self._records.values(), tuple(prefixes))
+
+    async def _listed(self) -> dict[str, int]:
+        """A list without the right to it is empty, so a read, which is refused aloud, vouches for it."""
+        exists = (await self._api.get(CLUSTER)).ModifyIndex
+        indexes = await self._api.indexes(RECORDS)
+        if exists and CLUSTER not in indexes:
+            raise self._api.lacks("list")
+        return indexes
+
+    async def pages(self, prefixes: Sequence[str]) -> AsyncIterator[dict[str, bytes]]:
+        if not set(prefixes) <= set(PAST):
+            yield await self.read_each(prefixes)
+        for paths in parts(list(await self._api.indexes(EVENTS)), LARGEST_WRITE):
+            # Half of the connections stay free for writes.
+            yield _values(await self._each(self._api.get, paths, share=2), tuple(prefixes))
+
+    def check(self, changes: Changes) -> None:
+        for path, own in self._by_path(changes).items():
+            items = self._items(path, own)
+            size = sum(len(name.encode()) + len(text.encode()) for name, text in items.items())
+            if size > LARGEST_VARIABLE:
+                largest = max(items, key=lambda name: len(items[name]))
+                raise StoreError(
+                    f"the value at {quoted(largest, 200)} has {len(items[largest].encode())} bytes, which "
+                    f"makes its record {size}, and a Nomad variable holds at most {LARGEST_VARIABLE}"
+                )
+
+    async def write(self, changes: Changes) -> None:
+        by_path = self._by_path(changes)
+
+        async def write(path: str) -> None:
+            await self._replace(path, self._items(path, by_path[path]))
+
+        async with self._turn:
+            # Events first: while an intent is stored, the next leader writes its event again.
+            for area in (EVENTS, RECORDS):
+                await self._each(write, [path for path in by_path if path.startswith(area)])
+
+    async def review(self) -> None:
+        if monotonic() - self._reviewed_at < REVIEW_EVERY:
+            return
+        async with self._turn:
+            indexes, known = await self._listed(), self._records
+            self._reviewed_at = monotonic()
+            moved = [
+                path
+                for path in indexes.keys() | known.keys()
+                if indexes.get(path, 0) != known.get(path, Variable()).ModifyIndex
+            ]
+            await self._each(self._undo, moved[:LARGEST_WRITE])
+
+    async def _undo(self, path: str) -> None:
+        items, stored = self._items(path, {}), await self._api.get(path)
+        if stored.Items == items:  # a rotation of Nomad's keys moves every index
+            self._records[path] = stored
+        else:
+            await self._replace(path, items)
+
+    async def _replace(self, path: str, items: Mapping[str, str]) -> None:
+        async def put(index: int) -> Variable:
+            if not self._leads():
+                raise NotLeaderError
+            return await self._api.put(path, items, index)
+
+        try:
+            written = await put(self._records.get(path, Variable()).ModifyIndex)
+        except ConflictError:
+            written = await put((await self._api.get(path)).ModifyIndex)
+        if items and path.startswith(RECORDS):
+            self._records[path] = written
+        else:
+            self._records.pop(path, None)
+
+    def _path(self, key: str) -> str:
+        if key.startswith(PAST):
+            return EVENTS + _hashed(key)
+        place = self._layout.parse(key)
+        return self._found_in.get(key) or (RECORDS + _hashed(place[1][:3]) if place else CLUSTER)
+
+    def _by_path(self, changes: Changes) -> dict[str, dict[str, bytes | None]]:
+        found: dict[str, dict[str, bytes | None]] = {}
+        for key, value in changes.items():
+            found.setdefault(self._path(key), {})[key] = value
+        return found
+
+    def _items(self, path: str, changes: Changes) -> dict[str, str]:
+        before = self._records.get(path, Variable()).Items
+        items = {name: text for name, text in before.items() if name.removeprefix(BINARY) not in changes}
+        return items | as_text({key: value for key, value in changes.items() if value is not None})
+
+    async def _each(
+        self, call: Callable[[str], Awaitable[T]], paths: Sequence[str], share: int = 1
+    ) -> list[T]:
+        """Several at a time. After a failure no more are begun, and those under way are awaited."""
+        results: dict[str, T] = {}
+        left = list(paths)
+
+        async def work() -> None:
+            try:
+                while left:
+                    path = left.pop()
+                    results[path] = await call(path)
+            finally:
+                left.clear()
+
+        workers = [work() for _ in range(min(self._api.connections // share, len(paths)))]
+        for failure in await asyncio.gather(*workers, return_exceptions=True):
+            if failure:
+                raise failure
+        return [results[path] for path in paths]
+
+
+def _hashed(name: object) -> str:
+    return hashlib.sha256(json.dumps(name).encode()).hexdigest()[:32]
+
+
+def as_text(values: Mapping[str, bytes]) -> dict[str, str]:
+    items = {}
+    for key, value in values.items():
+        try:
+            items[key] = value.decode()
+        except UnicodeDecodeError:
+            items[BINARY + key] = base64.b64encode(value).decode()
+    return items
+
+
+def as_bytes(items: Mapping[str, str]) -> dict[str, bytes]:
+    values = {}
+    for name, text in items.items():
+        try:
+            value = base64.b64decode(text) if name.startswith(BINARY) else text.encode()
+        except ValueError:  # it is reported as unreadable, like any other
+            value = text.encode()
+        values[name.removeprefix(BINARY)] = value
+    return values
+
+
+def _values(variables: Iterable[Variable], prefixes: tuple[str, ...]) -> dict[str, bytes]:
+    every = (pair for variable in variables for pair in as_bytes(variable.Items).items())
+    return {key: value for key, value in every if key.startswith(prefixes)}

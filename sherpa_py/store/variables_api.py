@@ -1,0 +1,116 @@
+"""The few calls that we make to Nomad's variables."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import aiohttp
+import msgspec
+
+from sherpa_py.nomad.settings import NomadSettings
+from sherpa_py.store.backend import StoreError
+from sherpa_py.support.sessions import async_session
+
+T = TypeVar("T")
+CALL_TIMEOUT = 3
+PAGE = 2000
+
+
+class Variable(msgspec.Struct, frozen=True):
+    Items: dict[str, str] = {}
+    ModifyIndex: int = 0  # 0: it does not exist
+
+
+class _Stub(msgspec.Struct):
+    Path: str
+    ModifyIndex: int
+
+
+class ConflictError(StoreError):
+    """The variable is not at the index that was named, and nothing was written."""
+
+
+class VariablesApi:
+    """Paths are relative to `root`."""
+
+    def __init__(self, nomad: NomadSettings, namespace: str, root: str, connections: int) -> None:
+        self.connections = connections
+        self._endpoint, self._namespace, self._root = nomad.endpoint, namespace, root
+        self._scope = {"namespace": namespace} | ({"region": nomad.region} if nomad.region else {})
+        self._session = async_session(nomad.endpoint, connections)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def lacks(self, right: str) -> StoreError:
+        return StoreError(
+            f'Nomad\'s token lacks the right "{right}" on the variables {self._root}*; in the namespace '
+            f'"{self._namespace}" it needs variables {{ path "{self._root}*" {{ capabilities = '
+            '["write", "read", "list", "destroy"] } }'
+        )
+
+    async def get(self, path: str, after: int = 0, wait: float = 0) -> Variable:
+        """With `after`, once the variable has passed that index or `wait` is over."""
+        params = {"index": after, "wait": f"{wait:.3f}s"} if after else {}
+        status, body, _ = await self._call("GET", f"var/{self._root}{path}", "read", params, wait=wait)
+        return Variable() if status == 404 else self._as(Variable, body)
+
+    async def indexes(self, prefix: str) -> dict[str, int]:
+        """By path. Nomad leaves out, without a word, what the token may not list."""
+        found, token = {}, ""
+        while True:
+            params = {"prefix": self._root + prefix, "per_page": PAGE, "next_token": token}
+            _, body, token = await self._call("GET", "vars", "list", params, wait=CALL_TIMEOUT)
+            for stub in self._as(list[_Stub], body):
+                found[stub.Path.removeprefix(self._root)] = stub.ModifyIndex
+            if not token:
+                return found
+
+    async def put(self, path: str, items: Mapping[str, str], index: int) -> Variable:
+        """Only if the variable is still at `index`. With no items it is deleted."""
+        route, cas = f"var/{self._root}{path}", {"cas": index}
+        if not items:
+            await self._call("DELETE", route, "destroy", cas)
+            return Variable()
+        _, body, _ = await self._call("PUT", route, "write", cas, msgspec.json.encode({"Items": items}))
+        return self._as(Variable, body)
+
+    def _as(self, shape: type[T], body: bytes) -> T:
+        try:
+            return msgspec.json.decode(body, type=shape)
+        except (ValueError, RecursionError, msgspec.DecodeError):
+            raise StoreError(f"the reply from {self._endpoint.shown} is not Nomad's") from None
+
+    async def _call(
+        self,
+        method: str,
+        route: str,
+        right: str,
+        params: Mapping[str, Any],
+        data: bytes | None = None,
+        wait: float = 0,
+    ) -> tuple[int, bytes, str]:
+        endpoint = self._endpoint
+        try:
+            async with (
+                asyncio.timeout(CALL_TIMEOUT + wait),
+                self._session.request(
+                    method,
+                    f"{endpoint.url}/v1/{route}",
+                    params={**self._scope, **params},
+                    data=data,
+                    allow_redirects=False,
+                    server_hostname=endpoint.server_name,
+                ) as response,
+            ):
+                status, body = response.status, await response.read()
+        except (aiohttp.ClientError, OSError) as error:
+            raise StoreError(f"Nomad: {endpoint.unreachable(error)}") from None
+        # Any other 404, such as a proxy's, says nothing about the variable.
+        if status in (200, 204) or (status == 404 and body.strip() == b"variable not found"):
+            return status, body, response.headers.get("X-Nomad-NextToken", "")
+        if status == 409:
+            raise ConflictError(f"the variable {route.removeprefix('var/')} was changed by someone else")
+        if status == 403:
+            raise self.lacks(right)
+        raise StoreError(f"Nomad answered {status}: {endpoint.scrub(body.decode(errors='replace'))}")

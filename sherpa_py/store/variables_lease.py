@@ -1,0 +1,86 @@
+"""A lease in one Nomad variable, from check-and-set alone.
+
+Nomad's own locks take 20 s to expire, and a stale holder can leave one locked for good. Here the holder
+rewrites the variable each second, and a waiter takes it at the index at which it has seen it stand still.
+"""
+
+import asyncio
+import contextlib
+
+import msgspec
+
+from sherpa_py.store.backend import Member, StoreError
+from sherpa_py.store.lease import TimedLease, blocking_for
+from sherpa_py.store.variables_api import ConflictError, VariablesApi
+from sherpa_py.support.clock import uptime
+
+LEASE = "lease"
+FREE = {"ID": ""}
+
+
+class VariableLease(TimedLease):
+    renew_every, lasts = 1, 4
+
+    def __init__(self, api: VariablesApi, member: Member) -> None:
+        super().__init__(member)
+        self._api = api
+        self._index = 0  # of our last write
+        self._held_by_another = False
+
+    async def elect(self) -> None:
+        try:
+            seen = await self._api.get(LEASE)
+            while True:
+                holder = seen.Items.get("ID")
+                # One that was deleted is not free, since its holder may not know yet.
+                if seen.ModifyIndex:
+                    self._held_by_another = holder not in ("", self._member.ID)
+                left = self._patience_left(seen.ModifyIndex) if self._held_by_another else 0
+                address = seen.Items.get("AdvertiseAddr") if left > 0 else None
+                self.leader = Member(holder or "", seen.Items.get("Addr", ""), address) if address else None
+                if left <= 0 and await self._take(seen.ModifyIndex):
+                    return
+                if left > 0 and not seen.ModifyIndex:
+                    await asyncio.sleep(min(left, 0.25))
+                seen = await self._api.get(LEASE, seen.ModifyIndex * (left > 0), blocking_for(left))
+        except StoreError:
+            self.leader = None
+            raise
+
+    async def seize(self) -> bool:
+        while True:
+            seen = await self._api.get(LEASE)
+            if await self._take(seen.ModifyIndex):
+                return bool(seen.Items.get("ID"))
+
+    async def _take(self, index: int) -> bool:
+        asked = uptime()
+        try:
+            await self._write(msgspec.structs.asdict(self._member), index)
+        except ConflictError:
+            return False
+        self._held_by_another = False
+        self._won(asked)
+        return True
+
+    async def _write(self, items: dict[str, str], index: int) -> None:
+        self._index = (await self._api.put(LEASE, items, index)).ModifyIndex
+
+    async def _write_if_ours(self, items: dict[str, str]) -> bool:
+        with contextlib.suppress(ConflictError):
+            await self._write(items, self._index)
+            return True
+        # A write of ours that timed out may have moved the index, or a rotation of Nomad's keys.
+        seen = await self._api.get(LEASE)
+        if ours := seen.Items.get("ID") == self._member.ID:
+            await self._write(items, seen.ModifyIndex)
+        return ours
+
+    async def _renew_once(self) -> bool:
+        return await self._write_if_ours(msgspec.structs.asdict(self._member))
+
+    async def resign(self) -> None:
+        self._lose()
+        if self._index:
+            await self._write_if_ours(FREE)
+            self._index = 0
