@@ -40,7 +40,7 @@ def _port(raw: object) -> int:
     return port
 
 
-def _consul_path(raw: object) -> str:
+def _folder(raw: object) -> str:
     if not (path := str(raw).strip().strip("/")):
         raise ValueError("write a path such as sherpa/")
     return f"{path}/"
@@ -77,8 +77,13 @@ SERVICE_FLAGS = [
         "policy-dir", None, "A folder of policy files in HCL or JSON, which are reloaded when they change."
     ),
     _flag("storage-consul-enabled", False, "Keep state in Consul, and elect a leader there."),
-    _flag("storage-consul-path", "sherpa/", "The prefix of its keys.", Typed("path", _consul_path)),
-    _flag("storage-path", None, "The SQLite file for state without Consul."),
+    _flag("storage-consul-path", "sherpa/", "The prefix of its keys.", Typed("path", _folder)),
+    _flag("storage-consul-namespace", None, "Their namespace, in Consul Enterprise."),
+    _flag("storage-consul-partition", None, "Their admin partition, in Consul Enterprise."),
+    _flag("storage-nomad-enabled", False, "Keep state in Nomad's variables, and elect a leader there."),
+    _flag("storage-nomad-path", "sherpa/", "The prefix of their paths.", Typed("path", _folder)),
+    _flag("storage-nomad-namespace", None, "Their namespace, if not that of NOMAD_NAMESPACE."),
+    _flag("storage-path", None, "The SQLite file for state in neither Consul nor Nomad."),
     _flag(
         "metric-provider-prometheus-addr",
         None,

@@ -22,6 +22,7 @@ _COMMANDS = [
     "server",
     "simulate",
     "status",
+    "store",
     "system",
     *_MODULES,
 ]

@@ -11,7 +11,8 @@ from sherpa_py.agent.server import in_its_words, server_flags, variables
 from sherpa_py.doctor.cluster import check_nomad
 from sherpa_py.doctor.config import check_config, check_policy_dir
 from sherpa_py.doctor.result import WARNING, Result
-from sherpa_py.doctor.services import check_sources, check_store, other_groups
+from sherpa_py.doctor.services import check_sources, other_groups
+from sherpa_py.doctor.stores import check_store
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.policy.resolver import Resolver, policy_sources
 from sherpa_py.signals.sources import lacking, services

@@ -1,7 +1,6 @@
 """Checks of the metric sources, and of the policies' queries."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import AsyncExitStack, closing, suppress
@@ -19,55 +18,11 @@ from sherpa_py.policy.autoscaler.model import NOMAD_APM
 from sherpa_py.policy.model import GroupKey
 from sherpa_py.signals.remote import EMPTY, Remote, Service
 from sherpa_py.signals.sources import NOT_CONFIGURED, MetricSource, Sources, read_all
-from sherpa_py.store.backend import StoreError
-from sherpa_py.store.consul_api import ConsulApi
-from sherpa_py.store.places import InConsul, Place
 from sherpa_py.support.text import quoted
 from sherpa_py.targets.group.neighbours import Neighbours
 from sherpa_py.targets.group.sampler import Sampler
 
 SHARED_FOR = 60
-
-
-async def check_store(place: Place) -> tuple[list[Result], dict[str, bytes]]:
-    """Also returns what is stored."""
-    if isinstance(place, InConsul):
-        with contextlib.closing(ConsulApi(place.endpoint)) as consul:
-            return await _check_consul(consul, place)
-    try:
-        values = await place.copy()
-    except StoreError as error:
-        return [
-            Result(FAULT, "State file", str(error), "Run as the server's user, or set --storage-path.")
-        ], {}
-    return [Result(OK, "State file", f"{place.path} can be read")] if values else [], values
-
-
-async def _check_consul(consul: ConsulApi, place: InConsul) -> tuple[list[Result], dict[str, bytes]]:
-    path = place.path
-    try:
-        leader = await consul.get("/v1/status/leader")
-    except StoreError as error:
-        return [Result(FAULT, "Consul", str(error), "Check CONSUL_HTTP_ADDR and the TLS variables.")], {}
-    if not leader:
-        return [Result(FAULT, "Consul", "it has no leader", "Bring its servers back to a quorum.")], {}
-    version = "its version is not shown to this token"
-    with contextlib.suppress(StoreError):
-        version = f"version {(await consul.get('/v1/agent/self'))['Config']['Version']}"
-    results = [Result(OK, "Consul", f"{consul.endpoint.url} answers; {version}")]
-    try:
-        for what, rule, allowed in (
-            (f"write under {path}", f'key_prefix "{path}"', await consul.may_write(f"{path}cluster/lock")),
-            ("create sessions", 'session_prefix ""', await consul.may_create_sessions()),
-        ):
-            fix = f'Give CONSUL_HTTP_TOKEN the rule {rule} {{ policy = "write" }}.'
-            finding = f"the token may {'' if allowed else 'not '}{what}"
-            results.append(
-                Result(OK, "Consul ACL", finding) if allowed else Result(FAULT, "Consul ACL", finding, fix)
-            )
-        return results, await place.copy()
-    except StoreError as error:
-        return [*results, Result(FAULT, "Consul ACL", str(error), "Check CONSUL_HTTP_TOKEN.")], {}
 
 
 async def check_sources(

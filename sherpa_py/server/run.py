@@ -31,6 +31,7 @@ from sherpa_py.server.systemd import Systemd
 from sherpa_py.signals.sources import Sources
 from sherpa_py.store.backend import Member, Private
 from sherpa_py.store.local import MemoryStore
+from sherpa_py.store.places import copy_of
 from sherpa_py.support.clock import SteadyClock
 from sherpa_py.support.endpoint import NotYetError, SettingError
 from sherpa_py.support.sessions import async_session
@@ -103,8 +104,11 @@ def build(
     """`more` and `policies` are sources beside the listed ones."""
     member = Member(str(uuid.uuid4()), host_and_port(*settings.bind), settings.web.advertise)
     place, dry_run = settings.storage, settings.engine.dry_run
-    lease, store = (Private(member), MemoryStore(place.copy)) if dry_run else place.open(member)
-    stack.callback(store.close)
+    lease, store = (
+        (Private(member), MemoryStore(partial(copy_of, place))) if dry_run else place.open(member, stack)
+    )
+    for warning in place.warnings:
+        log.warning(warning)
     configured = configured or Configured(settings, stack)
     telemetry = configured.telemetry
     # Each event stream has a connection, an eighth of them serve other calls, and the rest fetch stats.

@@ -32,9 +32,13 @@ def test_in_steady_state_nomad_gets_stats_and_lists_and_consul_the_session(
     sherpa.wait_for_evaluations("shop", 3)
     wait_until(lambda: RENEWAL in to_consul.peek().calls, "a renewal")
     seen = to_nomad.take()
-    assert seen.calls.keys() - RE_LIST == {STATS}
+    assert seen.calls.keys() - RE_LIST - {"GET /v1/status/leader"} == {STATS}
     assert seen.reads.keys() == {allocation["ID"] for allocation in shop.running()}
-    assert to_consul.take().calls.keys() <= {RENEWAL, f"GET /v1/kv/{consul_path}cluster/lock"}
+    assert to_consul.take().calls.keys() <= {
+        RENEWAL,
+        f"GET /v1/kv/{consul_path}cluster/lock",
+        f"PUT /v1/kv/{consul_path}ext/heartbeat",
+    }
 
 
 def test_the_connection_limit_holds_while_a_node_hangs_and_after_it_recovers(launch, stack, tmp_path):

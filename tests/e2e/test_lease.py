@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import AsyncExitStack
 
 import pytest
 
@@ -28,9 +29,12 @@ async def test_a_lease_that_lapses_after_the_intent_is_stored_stops_the_call(
     stack, nomad, consul, namespace, consul_path, deploy
 ):
     shop = deploy(job("shop", group()))
-    lease, store = InConsul(consul_endpoint(consul.client_env), consul_path).open(Member("a", "", ""))
+    place, held = (
+        InConsul(consul_endpoint(consul.client_env), consul_path, nomad_settings(nomad.client_env)),
+        AsyncExitStack(),
+    )
+    lease, store = place.open(Member("a", "", ""), held)
     calls = NomadCalls(nomad_settings(nomad.client_env))
-    stack.callback(store.close)
     stack.callback(calls.close)
 
     class StallingState(State):
@@ -48,7 +52,8 @@ async def test_a_lease_that_lapses_after_the_intent_is_stored_stops_the_call(
     target = groups.target(GroupKey(namespace, "shop", "web"), GroupRecord())
     await lease.elect()
 
-    with pytest.raises(BlockedError, match="not the leader"):
-        await Actuator(gate, state, None, 1, time.time).scale(target, plan)
+    async with held:
+        with pytest.raises(BlockedError, match="not the leader"):
+            await Actuator(gate, state, None, 1, time.time).scale(target, plan)
     assert len(consul.tree(f"{consul_path}ext/intents/")) == 1
     assert (shop.count(), shop.get()["Version"]) == (1, 0)
