@@ -1,10 +1,22 @@
-# Runs two Sherpa servers on Nomad, with state and the leader's lock in Consul.
+# Runs two Sherpa servers on Nomad, with their state and the leader's lease in Nomad's variables.
 #   docker build -t registry.example.com/sherpa:1 . && docker push registry.example.com/sherpa:1
-#   nomad var put nomad/jobs/sherpa nomad_token=… consul_token=… api_token=…
+#   nomad acl policy apply -namespace default -job sherpa sherpa config/sherpa-job-acl.hcl
 #   nomad job run -var image=registry.example.com/sherpa:1 config/sherpa.nomad.hcl
 variable "image" {
   type    = string
   default = "sherpa:local"
+}
+
+variable "namespaces" {
+  description = "Those to watch, such as ops,shop or ops,*. The state is kept in the first."
+  type        = string
+  default     = "$${NOMAD_NAMESPACE}" # the job's own
+}
+
+variable "api_auth" {
+  description = "With nomad, the API and the UI take callers' own Nomad tokens. That needs ACLs."
+  type        = string
+  default     = "sherpa"
 }
 
 job "sherpa" {
@@ -35,36 +47,42 @@ job "sherpa" {
     task "sherpa" {
       driver = "docker"
 
-      # Time to finish a scale call and release the lock.
+      # Time to finish a scale call and hand over the lead.
       kill_timeout = "30s"
       kill_signal  = "SIGTERM"
 
       config {
         image = var.image
-        # The host's network, so that the local Nomad and Consul agents are on loopback.
+        # The host's network, so that the address that Nomad advertises for the port is the server's own.
         network_mode = "host"
       }
 
-      # Nomad sets NOMAD_NAMESPACE to this job's namespace, so that is the one that Sherpa watches.
+      # The task's own identity is its token, and the socket needs no certificate, even under mutual TLS.
+      identity {
+        file = true
+      }
+
       env {
-        NOMAD_ADDR                    = "http://127.0.0.1:4646"
-        CONSUL_HTTP_ADDR              = "http://127.0.0.1:8500"
-        SHERPA_STORAGE_CONSUL_ENABLED = "true"
+        NOMAD_ADDR                    = "unix://${NOMAD_SECRETS_DIR}/api.sock"
+        NOMAD_TOKEN_FILE              = "${NOMAD_SECRETS_DIR}/nomad_token"
+        NOMAD_NAMESPACE               = var.namespaces
+        SHERPA_STORAGE_NOMAD_ENABLED  = "true"
         SHERPA_BIND_ADDR              = "0.0.0.0"
         SHERPA_BIND_PORT              = "${NOMAD_PORT_http}"
         SHERPA_CLUSTER_ADVERTISE_ADDR = "http://${NOMAD_ADDR_http}"
+        SHERPA_API_AUTH               = var.api_auth
         SHERPA_UI                     = "true"
       }
 
+      # Optional. Without api_auth=nomad, commands such as `sherpa pause` need this from other machines:
+      #   nomad var put nomad/jobs/sherpa api_token=…
       template {
-        destination = "secrets/tokens.env"
+        destination = "secrets/api.env"
         env         = true
         data        = <<-EOT
-          {{ with nomadVar "nomad/jobs/sherpa" }}
-          NOMAD_TOKEN={{ .nomad_token }}
-          CONSUL_HTTP_TOKEN={{ .consul_token }}
+          {{ if nomadVarExists "nomad/jobs/sherpa" }}{{ with nomadVar "nomad/jobs/sherpa" }}
           SHERPA_API_TOKEN={{ .api_token }}
-          {{ end }}
+          {{ end }}{{ end }}
         EOT
       }
 
