@@ -4,6 +4,7 @@ A route about one job needs a right in that job's namespace. Any other needs it 
 listed here, so a new route is closed until someone has thought about it.
 """
 
+import contextlib
 import uuid
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from aiohttp import web
 
 from sherpa_py.decide.spec import Spec
 from sherpa_py.nomad.rights import Capability, Right
+from sherpa_py.policy.autoscaler.queries import group_query
 from sherpa_py.policy.model import POOLS, GroupKey
 from sherpa_py.web import context
 from sherpa_py.web.callers import Caller
@@ -21,7 +23,7 @@ CALLER = web.RequestKey("caller", Caller)
 # Reads that hold nothing about jobs, or whose handlers show only what is in the caller's `sight`.
 _FOR_ANY_TOKEN = {
     *("/v1/openapi.json", "/v1/system/info", "/v1/system/leader", "/v1/system/metrics"),
-    *("/v1/status", "/v1/policies", "/v1/scale/status", "/v1/scale/status/{id}", "/v1/audit"),
+    *("/v1/status", "/v1/policies", "/v1/scale/status", "/v1/scale/status/{id}", "/v1/audit", "/v1/metrics"),
     *("/", "/ui", "/ui/", "/ui/static/{name}", "/ui/events", "/ui/events/", "/ui/group"),
 }
 _FOR_MANAGEMENT = ("/debug/", "/v1/agent/")
@@ -97,5 +99,12 @@ def _namespaces(request: web.Request) -> set[str]:
 
 
 def borrowed(key: GroupKey, spec: Spec) -> Iterator[Right]:
-    """The rights of Sherpa's token that a policy would use, beyond scaling in its own namespace."""
-    yield from ()
+    """The rights of Sherpa's token that a policy would use, beyond scaling in its own namespace.
+
+    That covers an overflow job, which is always in the same one.
+    """
+    for region in spec.regions.weights if spec.regions else ():
+        yield Right(Capability.READ_JOB, key.namespace, region)
+    for signal in spec.queries:
+        with contextlib.suppress(ValueError):
+            yield Right(Capability.READ_JOB, group_query(signal.query).key.namespace)

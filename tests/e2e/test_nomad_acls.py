@@ -171,6 +171,31 @@ def test_pausing_everything_needs_the_right_in_namespaces_to_come_too(shared):
     assert statuses == [403, 403, 200]
 
 
+@pytest.mark.parametrize(
+    ("fields", "lacking", "more"),
+    [
+        (
+            {"TargetQuery": "taskgroup_avg_cpu/web/shop@theirs", "TargetQueryValue": 1},
+            'read-job in the namespace "theirs"',
+            rules("ours", "scale-job") + rules("theirs", "read-job"),
+        ),
+        (
+            {"Regions": "global=1"},
+            'read-job in the namespace "ours" in the region "global"',
+            rules("ours", "scale-job", "read-job"),
+        ),
+    ],
+)
+def test_a_policy_needs_of_its_writer_the_rights_that_it_borrows(shared, fields, lacking, more):
+    refused, written = (
+        shared.ask(token, "POST", "/v1/policy/unrun/web", fields, namespace="ours")
+        for token in map(shared.nomad.create_token, (rules("ours", "scale-job"), more))
+    )
+    assert (refused.status_code, lacking in refused.text, written.status_code) == (403, True, 201), (
+        refused.text
+    )
+
+
 def test_pools_need_node_rights(shared):
     tokens = [shared.nomad.create_token(f'node {{ policy = "{level}" }}') for level in ("read", "write")]
     for method, path, statuses in (("GET", "explain", [403, 404, 404]), ("POST", "pause", [403, 403, 404])):

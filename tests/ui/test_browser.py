@@ -154,6 +154,18 @@ def test_an_open_page_follows_the_lead_to_another_server(serve, in_consul, visit
     expect(page).to_have_url(f"{second.url}/ui/events?q=shop")
 
 
+def test_an_open_page_says_where_to_go_when_its_leader_stays_down(serve, in_consul, visit):
+    first = serve("--ui", **in_consul)
+    wait_until(first.leads, "a leader")
+    second = serve("--ui", **in_consul)
+    page = visit(second, others=[first], failing_loads=True)
+    first.stop()
+    expect(page.get_by_role("alert")).to_contain_text("open any other Sherpa server's address")
+    wait_until(second.leads, "the standby to lead")
+    page.goto(second.url)
+    expect(page.get_by_role("heading", level=1)).to_have_text("Fleet")
+
+
 def test_the_token_is_the_password_for_pages_and_their_refreshes(nomad, namespace, serve, visit):
     sherpa = serve("--ui", "--api-protect-reads", SHERPA_API_TOKEN="open-sesame")
     page = visit(sherpa, http_credentials={"username": "anyone", "password": "open-sesame"})
