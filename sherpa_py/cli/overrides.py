@@ -40,7 +40,7 @@ def pause(
 
 @click.command(cls=Command, examples=['sherpa pin shop --group-name web --min 8 --for 2h --reason "launch"'])
 @click.argument("job")
-@click.option("--group-name", required=True, help="The task group to pin.")
+@click.option("--group-name", required=True, help="The task group to pin; for a node pool, nodes.")
 @click.option("--min", type=COUNT, help="The floor.")
 @click.option("--max", type=COUNT, help="The ceiling. A count above it comes down, whatever the load.")
 @_for_option

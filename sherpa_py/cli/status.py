@@ -63,7 +63,8 @@ def _lines(reply: dict[str, Any]) -> list[tuple[str, str]]:
         return [*lines, ('No group has a policy. Add sherpa_enabled = "true" to a task group\'s meta.', "")]
     rows = [("Namespace", "Job:Group", "Count", "Min", "Max", "CPU", "Memory", "Reason", "Decision")]
     rows += map(_row, groups)
-    several = len({group["Namespace"] for group in groups}) > 1
+    namespaces = {group["Namespace"] for group in groups}
+    several = len(namespaces) > 1 or "@pools" in namespaces
     colours = ["", *("red" if group["Trouble"] else "" for group in groups)]
     hint = (
         [("`sherpa explain JOB` says what to do about trouble.", "")]

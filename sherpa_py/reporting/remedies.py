@@ -22,7 +22,7 @@ REMEDIES: dict[str, str] = {
     Reason.UNPLACED: "Add nodes, reserve less in the job, or name a group with room in {overflow_to}.",
     Reason.FAILED_RELEASE: "Go back with `nomad job revert`, or deploy a good release.",
     Reason.INVALID_POLICY: "Correct {faulty}, and {to_change}.",
-    Reason.NOT_SCALABLE: "Run the job as a service with this group. To drop the policy, {to_remove}.",
+    Reason.NOT_SCALABLE: "{run_it} To drop the policy, {to_remove}.",
     Reason.UNSETTLED: "Wait, since Sherpa finds out by itself. If this lasts, check the way to Nomad.",
     Reason.NOMAD_FAILED: f"{_DOCTOR}, to check the way to Nomad and the token's rights.",
     Reason.PROVIDER_FAILED: f"{_DOCTOR}, or try the provider by hand.",
@@ -36,6 +36,11 @@ REMEDIES: dict[str, str] = {
     "blind_at_zero": "Correct {waking}, or set {min_count} to 1.",
     "lowered_by_redeploy": "Leave `count` out of the job file, or set {restores}.",
     "overflow": "Correct {overflow_to}, or the group that it names.",
+    "another_server": "Stop one of the two servers, or give both the same store.",
+    "region_lost": "Bring that region back, and see that this one has room for its share meanwhile.",
+    "region_unusable": "Correct {regions}, run the job in that region, or give Sherpa a global token.",
+    "supersede": "Give Sherpa's token fail-deployment, or remove {supersedes}.",
+    "slow_boot": "Set {warmup} to cover the boot.",
     "never_fits": "Change what the job asks for, or the pool's machines along with node_cpu and node_memory.",
     "not_joined": "Read the machine's boot log, and its Nomad client's.",
     "unmatched": "Set node_id_key to the attribute or meta key with the instance's ID, or mend the selector.",
@@ -60,6 +65,9 @@ def _words(report: Report) -> dict[str, str]:
     target = f"{quote(key.job)} --group-name {quote(key.group)} --namespace {quote(key.namespace)}"
     words: dict[str, str] = {
         "target": target,
+        "run_it": "Correct the pool's target block."
+        if key.is_pool
+        else "Run the job as a service with this group.",
         "to_change": origin.to_change,
         "to_remove": origin.to_remove,
         "faulty": " and ".join(dict.fromkeys(fault.key for fault in policy.parsed.faults[:3])),
@@ -68,7 +76,7 @@ def _words(report: Report) -> dict[str, str]:
         return words
     bounds = report.bounds
     return words | {
-        **{field: spec.key_for(field) for field in ("min_count", "overflow_to", "restores")},
+        **{field: spec.key_for(field) for field in spec.__struct_fields__},
         "ceiling": str(bounds and bounds.ceiling),
         "raise_ceiling": _raise_ceiling(report, spec.key_for("max_count"), origin.to_change, target),
         "memory": " and ".join(rule.key for rule in spec.rules if not rule.signal.follows_load),
@@ -96,4 +104,6 @@ def _blind(evaluation: Evaluation) -> str:
     rules = [vote.rule for vote in evaluation.decision.votes if isinstance(vote.value, Unknown)]
     if queries := [rule.key for rule in rules if not rule.signal.own]:
         return f"Check the query of {' and '.join(dict.fromkeys(queries))}, and its source."
+    if evaluation.spec and evaluation.spec.pool:
+        return "The token must read every node, and every namespace's allocations."
     return "Most often a Nomad client lacks publish_allocation_metrics."

@@ -11,6 +11,23 @@ from devcluster.process import wait_until
 PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
 IDLE = policy(min_count=0)
 OVERLOADED = policy(min_count=1, max_count=1, warmup=0, target_memory_percentage=0.001)
+POOL = """
+scaling "workers" {
+  enabled = true
+  min     = 0
+  max     = 3
+  policy {
+    evaluation_interval = "1s"
+    check "room" {
+      strategy "fit" {}
+    }
+    target "command" {
+      command    = "%s"
+      node_class = "workers"
+    }
+  }
+}
+"""
 
 
 def names(page):
@@ -125,3 +142,21 @@ def test_a_nomad_token_is_the_password_and_shows_its_own_namespace(stack, folder
     expect(names(page)).to_have_text(["ours:web"])
     page.goto("/ui/group?namespace=theirs&job=theirs&group=web")
     expect(page.get_by_role("heading", level=1)).to_have_text("Not allowed")
+
+
+def test_a_pool_and_a_region_have_their_place_on_the_pages(nomad, namespace, serve, visit, tmp_path):
+    (program := tmp_path / "pool").write_text("""#!/bin/sh\necho '{"desired": 0, "instances": []}'\n""")
+    program.chmod(0o755)
+    (folder := tmp_path / "policies").mkdir()
+    (folder / "pool.hcl").write_text(POOL % program)
+    nomad.run(job("shop", group("web", 0, policy(min_count=0, regions="global=1, west=1"))), namespace)
+    sherpa = serve("--ui", "--policy-dir", str(folder))
+    sherpa.wait_for_evaluations("workers", 1, "nodes")
+    sherpa.call("POST", "/v1/pin/workers/nodes", {"Max": 0, "Reason": "the weekend"})
+    page = visit(sherpa)
+    expect(page.get_by_role("row", name="workers node pool")).to_contain_text("the weekend")
+    page.get_by_role("link", name="workers").click()
+    expect(page.locator(".explanation")).to_contain_text("The pool is pinned")
+    page.goto("/ui/group?job=shop")
+    expect(page.locator(".verdict")).to_contain_text('The region "west"')
+    expect(page.locator(".notice", has_text="What to do")).to_contain_text("Correct sherpa_regions")
