@@ -89,7 +89,8 @@ def _raise_ceiling(report: Report, max_count: str, to_change: str, target: str) 
     """The policy's max is not always what holds the count."""
     bounds, decision = report.bounds, report.evaluation.decision
     assert bounds
-    enough = max(bounds.ceiling + 1, decision.count, *(vote.wants or 0 for vote in decision.votes))
+    # A command that gets pasted should not multiply the count on the word of one reading.
+    enough = max(bounds.ceiling + 1, decision.count, min(decision.wanted, 2 * bounds.ceiling))
     pin = f"`sherpa pin {target} --max {enough} --for 2h`"
     seen = report.evaluation.observation
     if seen and any(limit.cause == bounds.ceiling_by for limit in seen.limits):

@@ -103,6 +103,8 @@ def borrowed(key: GroupKey, spec: Spec) -> Iterator[Right]:
 
     That covers an overflow job, which is always in the same one.
     """
+    if spec.supersedes:
+        yield Right(Capability.FAIL_DEPLOYMENT, key.namespace)
     for region in spec.regions.weights if spec.regions else ():
         yield Right(Capability.READ_JOB, key.namespace, region)
     for signal in spec.queries:

@@ -6,12 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from devcluster.agent import Agent
 from devcluster.jobs import NO_DEPLOYMENTS, SECOND, group, job, policy
 from devcluster.nomad import Nomad
 from devcluster.process import wait_until
 from devcluster.proxy import Proxy, Reply, Server
 from devcluster.sherpa import Sherpa, run_cli
 from devcluster.tls import Certificates
+from sherpa_py.web import agent
 from sherpa_py.web.app import build_app
 from sherpa_py.web.context import WebSettings
 
@@ -23,6 +25,9 @@ READ, WRITE = (ANY_TOKEN, READERS), (SCALERS, MANAGERS)
 # By route, who is let through for `ours` and for `theirs`.
 TABLE = {
     "GET /v1/system/health": (OPEN, OPEN),
+    "GET /v1/health": (OPEN, OPEN),
+    "GET /v1/metrics": (ANY_TOKEN, ANY_TOKEN),
+    **{f"{method} /v1/agent/reload": (MANAGERS, MANAGERS) for method in ("POST", "PUT")},
     **dict.fromkeys(
         [
             *(
@@ -88,24 +93,30 @@ def shared(folders):
             nomad.create_namespace(name)
             for job_id in ("shop", f"only-{name}"):
                 nomad.run(job(job_id, group("web", 0, meta, Update=NO_DEPLOYMENTS)), name)
+        deployed = nomad.run(job("deployed", group("web", 1)), "ours")
         env = nomad.client_env | {"NOMAD_TOKEN": own, "NOMAD_NAMESPACE": "*"}
         sherpa = stack.enter_context(Sherpa(folders("sherpa"), env, *FLAGS))
+        as_agent = stack.enter_context(Agent(folders("agent"), "", "--api-auth=nomad", env=env))
 
         def ask(who, method, path, body=None, **query):
             headers = {"X-Nomad-Token": tokens.get(who, who)} if who != "nobody" else {}
-            return sherpa.request(
+            server = as_agent if path in {route.path for route in agent.routes(None)} else sherpa
+            return server.request(
                 method, path, headers=headers, json=body, params=query, allow_redirects=False
             )
 
         wait_until(lambda: ask("manager", "GET", "/v1/status").text.count('"steady"') == 4, "the jobs")
         wait_until(lambda: ask("expired", "GET", "/v1/status").status_code != 200, "the token to expire")
+        deployed.wait_for_deployment("successful")
         yield SimpleNamespace(nomad=nomad, sherpa=sherpa, tokens=tokens, ask=ask, env=env)
         assert [who for who, token in tokens.items() if token and token in sherpa.log] == []
         assert "Traceback" not in sherpa.log
 
 
 def test_every_route_has_a_row():
-    routes = build_app(None, WebSettings("", ui=True, debug=True)).router.routes()
+    app = build_app(None, WebSettings("", ui=True, debug=True))
+    app.add_routes(agent.routes(None))
+    routes = app.router.routes()
     assert {f"{r.method} {r.resource.canonical}" for r in routes if r.method != "HEAD"} == TABLE.keys()
 
 
@@ -180,6 +191,11 @@ def test_pausing_everything_needs_the_right_in_namespaces_to_come_too(shared):
             rules("ours", "scale-job") + rules("theirs", "read-job"),
         ),
         (
+            {"Supersede": True, "TargetCPUPercentage": 50},
+            'fail-deployment in the namespace "ours"',
+            rules("ours", "read-job", "scale-job", "fail-deployment"),
+        ),
+        (
             {"Regions": "global=1"},
             'read-job in the namespace "ours" in the region "global"',
             rules("ours", "scale-job", "read-job"),
@@ -189,7 +205,10 @@ def test_pausing_everything_needs_the_right_in_namespaces_to_come_too(shared):
 def test_a_policy_needs_of_its_writer_the_rights_that_it_borrows(shared, fields, lacking, more):
     refused, written = (
         shared.ask(token, "POST", "/v1/policy/unrun/web", fields, namespace="ours")
-        for token in map(shared.nomad.create_token, (rules("ours", "scale-job"), more))
+        for token in map(
+            shared.nomad.create_token,
+            (rules("ours", "scale-job", *["read-job"] * ("Regions" not in fields)), more),
+        )
     )
     assert (refused.status_code, lacking in refused.text, written.status_code) == (403, True, 201), (
         refused.text

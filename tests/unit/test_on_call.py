@@ -146,6 +146,8 @@ async def test_a_scale_out_shows_its_arithmetic_and_its_event_the_counts_and_uni
     assert world.said(
         "to 7: CPU is 75% against a target of 50%, which needs 6; 6 plus headroom of 1 makes 7."
     )
+    await world.stop()
+    await world.start()
     assert "by 3, from 4 to 7 allocations (scale_out; CPU 75% against 50%)" in section(world, "Last actions")
 
 

@@ -75,6 +75,15 @@ def test_the_axes_reach_an_overload_but_not_a_distant_ceiling():
     assert [limit[0].get("y1") for limit in parts(made.counts, "limit")] == ["66.67%"]
 
 
+def test_a_forecast_is_a_step_line_that_runs_past_now():
+    points = [Point(0, 1), Point(60, 1)]
+    counts = chart(points, [], [], [], 60, 10, forecast=[(0, 1), (80, 4), (100, 4)]).counts
+    assert (path(counts, "line forecast"), path(counts, "line count")) == (
+        "M0 75L80 75L80 0L100 0h0",
+        "M0 75L60 75h0",
+    )
+
+
 def test_one_point_makes_no_chart():
     assert drawn([(0, 1, 50)], now=10) is None
 

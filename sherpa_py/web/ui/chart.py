@@ -9,6 +9,7 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from sherpa_py.charts.panel import SHAPES, Band, Label, Line, Span, panel
+from sherpa_py.decide.forecast import SLOT
 from sherpa_py.decide.spec import Role
 from sherpa_py.reporting.history import Point
 from sherpa_py.reporting.report import Report
@@ -27,6 +28,7 @@ class Chart(NamedTuple):
     usage: Markup
     counts: Markup
     limits: list[Label]
+    has_forecast: bool
     shapes: dict[str, str] = SHAPES
 
 
@@ -43,15 +45,14 @@ def draw(
         for r in (spec.rules if spec else ())
         if r.signal.own and r.signal.figure in ("", "avg_memory-allocated")
     ]
-    return chart(
-        report.history.points(),
-        limits,
-        [bounds.floor, bounds.ceiling] if bounds else [],
-        events,
-        now,
-        period,
-        others,
-    )
+    points, outlook = report.history.points(), report.evaluation.forecast
+    # A look ahead must not squeeze the history.
+    ahead = min(outlook.lead, (now - points[0].at) / 3) if outlook and points else 0
+    forecast = outlook.points(points[0].at, now + ahead) if outlook and points else []
+    if forecast:
+        forecast.append((min(forecast[-1][0] // SLOT * SLOT + SLOT, now + ahead), forecast[-1][1]))
+    edges = [bounds.floor, bounds.ceiling] if bounds else []
+    return chart(points, limits, edges, events, now, period, others, forecast)
 
 
 def chart(
@@ -62,12 +63,13 @@ def chart(
     now: float,
     period: float,
     others: Sequence[Foreign] = (),
+    forecast: Sequence[tuple[float, float]] = (),
 ) -> Chart | None:
     """None until there are two points to join."""
     if len(points) < 2:
         return None
     start, end = points[0].at, max(now, points[-1].at)
-    span = Span(start, max(end, start + SHORTEST_SPAN))
+    span = Span(start, max(end, start + SHORTEST_SPAN, *(at for at, _ in forecast)))
     points = list(_with_breaks([*points, Point(end)], period))
     # The first point is taken just after the first evaluation, which may have scaled.
     marks = [_mark(event) for event in events if start - period <= event.seconds <= end]
@@ -92,14 +94,17 @@ def chart(
         "counts",
         f"The count over time, with {plural(len(marks), 'scaling event')}",
         span,
-        [Line("count", [(p.at, p.allocations) for p in points], steps=True, filled=True)],
+        [
+            Line("count", [(p.at, p.allocations) for p in points], steps=True, filled=True),
+            Line("forecast", forecast, steps=True),
+        ],
         # A ceiling far overhead would flatten the line.
         limits=[Label(bound) for bound in bounds if bound <= 3 * highest + 5],
         marks=marks,
         bands=tips,
         reach=highest + 1,
     )
-    return Chart(start, usage, counts, limits)
+    return Chart(start, usage, counts, limits, bool(forecast))
 
 
 def _with_breaks(points: list[Point], period: float) -> Iterator[Point]:
