@@ -3,7 +3,8 @@
 from typing import Any
 from urllib.parse import quote, unquote
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, json
+from msgspec.structs import replace
 
 from sherpa_py.decide.model import StoredState
 from sherpa_py.policy.model import GroupKey
@@ -61,6 +62,28 @@ class Event(Struct, frozen=True):
     @property
     def seconds(self) -> float:
         return self.Time / 1e9
+
+
+class _StoredDetails(EventDetails, frozen=True):
+    From: int | UnsetType = UNSET
+    To: int | UnsetType = UNSET
+
+
+class _StoredEvent(Event, frozen=True):
+    """It has just Sherpa 0.4.2's fields, so the counts go among its details. The API's details are fixed."""
+
+    Details: _StoredDetails
+
+
+def write_event(event: Event) -> bytes:
+    details = _StoredDetails(event.Details.Count, event.Details.Direction, event.From, event.To)
+    return json.encode(replace(event, Details=details, From=UNSET, To=UNSET))
+
+
+def read_event(raw: bytes) -> Event:
+    e = json.decode(raw, type=_StoredEvent)
+    details = EventDetails(e.Details.Count, e.Details.Direction)
+    return Event(e.ID, e.EvalID, e.Source, e.Time, e.Status, details, e.Meta, e.Details.From, e.Details.To)
 
 
 class Intent(Struct, frozen=True, rename="pascal"):

@@ -9,7 +9,7 @@ from sherpa_py.decide.forecast import Learned
 from sherpa_py.decide.limits import Override
 from sherpa_py.policy import parse
 from sherpa_py.policy.model import Parsed, refused
-from sherpa_py.store.records import AuditEntry, Event, GroupRecord, Intent, Layout, Name
+from sherpa_py.store.records import AuditEntry, GroupRecord, Intent, Layout, Name, read_event, write_event
 from sherpa_py.support.values import json_document
 
 T = TypeVar("T")
@@ -60,8 +60,8 @@ def _write_policy(parsed: Parsed) -> bytes:
 class Tables:
     def __init__(self, home: str) -> None:
         self.policies = Table("policies", _read_policy, _write_policy)
-        self.events = Table("events", _of(Event), parts=4)
-        self.latest = Table("latest-events", _of(Event))
+        self.events = Table("events", read_event, write_event, parts=4)
+        self.latest = Table("latest-events", read_event, write_event)
         self.intents = Table("intents", _of(Intent), parts=4)
         self.groups = Table("groups", _of(GroupRecord))
         self.pauses = Table("pauses", _of(Override))
