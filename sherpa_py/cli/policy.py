@@ -158,15 +158,21 @@ def delete(job: str, group: str | None, reason: str | None, namespace: str | Non
 )
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False))
 @click.option("--strict", is_flag=True, help="Also exit 1 for a warning, or for a policy with bounds alone.")
+@click.option(
+    "--config", multiple=True, metavar="PATH", help="An agent's configuration, whose labels the policies use."
+)
 @format_option
-def validate(files: tuple[str, ...], strict: bool, form: str) -> None:
+def validate(files: tuple[str, ...], strict: bool, config: tuple[str, ...], form: str) -> None:
     """Check policies, Nomad jobs and nomad-autoscaler's files. Exits 1 if any has a fault.
 
     It needs no Sherpa server. Job files in HCL are parsed by the Nomad at NOMAD_ADDR.
     """
+    from sherpa_py.agent.config import load_config
     from sherpa_py.doctor.files import check_file
+    from sherpa_py.policy.autoscaler.model import NO_CONFIG
 
-    results = [check_file(file, strict) for file in files]
+    dialect = load_config(config).dialect if config else NO_CONFIG
+    results = [check_file(file, strict, dialect) for file in files]
     if form == "json":
         print_json([{"File": r.file, "Faults": r.faults, "Warnings": r.warnings} for r in results])
     for result in results if form == "text" else ():

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from sherpa_py.doctor.config import check_agent_config, is_agent_config
 from sherpa_py.nomad.calls import NomadCalls, read_job
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import nomad_settings
@@ -47,17 +48,15 @@ class Checked:
         for name, parsed in found.policies.items():
             where, spec = f"{found.noun} {quoted(name)}: " if name and found.noun else "", parsed.spec
             idle = strict and spec and spec.enabled and not (spec.rules or spec.schedules)
-            self.faults += (self._here(where + fault.message) for fault in parsed.faults)
-            self.warnings += (
-                self._here(where + w) for w in (*parsed.warnings, *[_BOUNDS_ALONE] * bool(idle))
-            )
+            self.faults += (self.here(where + fault.message) for fault in parsed.faults)
+            self.warnings += (self.here(where + w) for w in (*parsed.warnings, *[_BOUNDS_ALONE] * bool(idle)))
         if not (self.warnings or any(parsed.present for parsed in found.policies.values())):
             self.warnings.append(f"no {found.noun or 'block'} has a policy")
 
     def refuse(self, message: str) -> None:
-        self.faults.append(self._here(message))
+        self.faults.append(self.here(message))
 
-    def _here(self, message: str) -> str:
+    def here(self, message: str) -> str:
         """The file's name already opens the line."""
         if not message.startswith(f"{self.file}:"):
             return message
@@ -68,7 +67,10 @@ class Checked:
 def check_file(file: str, strict: bool = False, dialect: Dialect = NO_CONFIG) -> Checked:
     checked = Checked(file)
     try:
-        checked.add(policies_in(read_bytes(file), file, dialect), strict)
+        if (data := read_bytes(file)).strip() and is_agent_config(data, file):
+            checked.warnings += map(checked.here, check_agent_config(data, file))
+        else:
+            checked.add(policies_in(data, file, dialect), strict)
     except OSError as error:
         checked.refuse(f"can't read it: {error.strerror}")
     except ValueError as error:

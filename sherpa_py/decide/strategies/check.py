@@ -6,7 +6,6 @@ lowers the count. Failing allocations carry nothing, and Nomad may keep them and
 top.
 """
 
-from fractions import Fraction
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -17,9 +16,12 @@ from sherpa_py.support.text import plural
 from sherpa_py.support.values import MAX_COUNT
 
 
-def exact(number: float) -> Fraction:
-    """The decimal that was written. In binary, 10 less 70% is just over 3, and would round up to 4."""
-    return Fraction(f"{number:.15g}")
+def exact(number: float) -> float:
+    """A result without the error in its last digits, which rounding would turn into a whole allocation.
+
+    Fractions would not do: a reading such as 20 / 3 arrives with that error in it.
+    """
+    return float(f"{min(max(number, -MAX_COUNT), MAX_COUNT):.12g}")
 
 
 class Load(NamedTuple):

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from sherpa_py.decide.readings import Usage
 from sherpa_py.decide.spec import Role, Rule, Situation, Vote
-from sherpa_py.decide.strategies.check import Steps, asking, load_of, vote_for
+from sherpa_py.decide.strategies.check import Steps, asking, exact, load_of, vote_for
 
 
 class PassThrough(Struct, frozen=True):
@@ -15,9 +15,10 @@ class PassThrough(Struct, frozen=True):
 
     def vote(self, rule: Rule, reading: float | Usage, at: Situation, state: None) -> tuple[Vote, None]:
         load = load_of(reading, at)
-        vote = vote_for(rule, load, at, self.steps.within(int(load.value), at.count), at.count)
+        value = exact(load.value)
+        vote = vote_for(rule, load, at, self.steps.within(int(value), at.count), at.count)
         # 3.5 at a count of 3 changes nothing, but it is a vote to go up, and so outweighs one to go down.
-        return replace(vote, wants=at.count) if load.value > at.count and not vote.wants else vote, None
+        return replace(vote, wants=at.count) if value > at.count and not vote.wants else vote, None
 
     def explain(self, vote: Vote) -> str:
         return asking(vote)

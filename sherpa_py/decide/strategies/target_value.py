@@ -17,11 +17,11 @@ class TargetValue(Struct, frozen=True):
 
     def vote(self, rule: Rule, reading: float | Usage, at: Situation, state: None) -> tuple[Vote, None]:
         load = load_of(reading, at)
-        factor, wanted = exact(load.value) / (exact(self.limit) or 1), load.running
+        factor, wanted = load.value / (self.limit or 1), load.running
         if not load.running:
-            wanted = max(ceil(factor), 0)
-        elif abs(factor - 1) > exact(self.tolerance):
-            wanted = max(ceil(load.running * factor), 0)
+            wanted = max(ceil(exact(factor)), 0)
+        elif not exact(1 - self.tolerance) <= exact(factor) <= exact(1 + self.tolerance):
+            wanted = max(ceil(exact(load.running * factor)), 0)
         wanted = self.steps.within(wanted, load.running)
         return vote_for(rule, load, at, wanted + load.spare, load.running + load.spare), None
 

@@ -46,7 +46,7 @@ class WithinBounds(Struct, frozen=True):
         elif self.action == "delta":
             wanted += int(self.amount)
         else:
-            wanted = ceil(load.running * (1 + exact(self.amount) / 100)) + load.spare
+            wanted = ceil(exact(load.running * (100 + self.amount) / 100)) + load.spare
         vote = vote_for(rule, load, at, wanted, start)
         return replace(vote, note=f"{inside} of {len(points)}"), None
 

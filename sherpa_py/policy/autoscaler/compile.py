@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from sherpa_py.decide.pool.fit import NODES_NEEDED
 from sherpa_py.decide.pool.settings import PoolSpec
-from sherpa_py.decide.spec import NOTHING, POOL, OnError, Rule, Spec
+from sherpa_py.decide.spec import NOTHING, POOL, OnError, Role, Rule, Spec
 from sherpa_py.policy import parse, sizes
 from sherpa_py.policy.autoscaler.checks import mistakes, on_error, read_check, read_hours, texts
 from sherpa_py.policy.autoscaler.model import Dialect, ScalingBlock
@@ -121,7 +121,11 @@ def _with_our_keys(reader: Reader, block: Block, around: ScalingBlock, has_coold
 
 def _with_checks(spec: Spec, checks: Sequence[Rule], given: dict[str, Any]) -> Spec:
     """Checks get none of our own waits and margins, unless the `sherpa` block asks for them."""
-    ours = [rule if spec.unanimous else replace(rule, group=_OURS) for rule in spec.rules]
+    # Under `scale_in_when = "any"`, ours agree to a scale-in if one does, as a named group of checks would.
+    ours = [
+        rule if spec.unanimous or rule.strategy.role is Role.OUT else replace(rule, group=_OURS)
+        for rule in spec.rules
+    ]
     rules = (*checks, *ours)
     return replace(
         spec,

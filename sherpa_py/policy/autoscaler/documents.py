@@ -134,6 +134,8 @@ def _of_file(block: Block, dialect: Dialect) -> tuple[GroupKey | None, Parsed]:
         return None, reader.invalid()
     if not _scales_a_group(target, dialect):
         key = pool_key(block.label)
+        if target.label not in ("command", *dialect.targets):
+            reader.warn(target, "target", "it needs a target block with that label in the configuration")
     else:
         key = _group(reader, target, GroupKey("default", "", ""))
         if key.is_pool:

@@ -8,11 +8,13 @@ from sherpa_py.decide.group.decision import decide
 from sherpa_py.decide.group.observation import GroupObservation
 from sherpa_py.decide.model import Constraints, ControllerState
 from sherpa_py.decide.readings import AtLeast, Series, Unknown, Usage
+from sherpa_py.simulate.plant import Trace
+from sherpa_py.simulate.run import modelled, simulate
 from tests.support.blocks import check, compiled, scaling, target_value, threshold
 from tests.support.virtual import EPOCH
 
 FAILED, EMPTY = Unknown("it timed out"), Unknown("no series", empty=True)
-IDLE = Census(0, Usage(0, 0, 0), Usage(0, 0, 0))
+IDLE = Census(0, Usage(10, 10, 10), Usage(10, 10, 10))
 
 
 def decided(block, count, answers, now=EPOCH, **census):
@@ -49,6 +51,8 @@ def count_after(strategy, settings, count, reading, **census):
         ({"target": 10}, 0, 25, 3),
         ({"target": 10}, 0, 0, 0),
         ({"target": 0.7}, 10, 2.1, 30),  # 2.1 / 0.7 is over 3 in binary
+        ({"target": 10}, 3, 20 / 3, 2),
+        ({"target": 10}, 3, 1e-30, 1),
         ({"target": 10, "max_scale_up": 2}, 4, 100, 6),
         ({"target": 10, "max_scale_up": 0}, 4, 100, 4),
         ({"target": 10, "max_scale_down": 1}, 4, 0, 3),
@@ -93,6 +97,7 @@ def test_threshold(settings, count, points, expected):
         ("pass-through", {}, 3, 3.5, 3),
         ("pass-through", {}, 3, 2.9, 2),
         ("pass-through", {}, 3, -4, 0),
+        ("pass-through", {}, 5, 0.3 / 0.1, 3),
         ("pass-through", {}, 0, 0.9, 0),
         ("pass-through", {"max_scale_up": 2}, 3, 50, 5),
         ("pass-through", {"max_scale_down": 1}, 3, 0, 2),
@@ -157,6 +162,20 @@ def test_high_and_low_thresholds_scale_in_only_in_a_group(group, expected):
     assert decided(scaling(high, low), 5, {"high": 10, "low": 10}).count == expected
 
 
+@pytest.mark.parametrize(
+    ("ours", "expected"),
+    [
+        ({"scale_out_cpu_percentage_threshold": 70}, 4),
+        ({"scale_in_cpu_percentage_threshold": 30}, 9),
+        ({"scale_in_cpu_percentage_threshold": 30, "scale_in_memory_percentage_threshold": 5}, 9),
+        ({"scale_in_cpu_percentage_threshold": 5}, 10),
+    ],
+)
+def test_a_sherpa_block_votes_as_one_more_check(ours, expected):
+    block = scaling(check("q", "pass-through"), sherpa=[ours | {"scale_in_delay": 0}])
+    assert decided(block, 10, {"q": 4}).count == expected
+
+
 @pytest.mark.parametrize("missing", [FAILED, EMPTY, AtLeast(Series((1,)), "a store is down")])
 @pytest.mark.parametrize("group", ["", "g"])
 @pytest.mark.parametrize(
@@ -191,3 +210,27 @@ def test_schedules_include_their_start_and_not_their_finish(finish, after_eight,
     assert decided(of_check, 5, {"q": 2}, now).count == (8 if active else 2)
     of_policy = scaling(check("q", "pass-through"), low=7, schedule=schedule)
     assert decided(of_policy, 5, {"q": 2}, now).count == (7 if active else 5)
+
+
+@pytest.mark.parametrize(
+    ("checks", "most", "last"),
+    [
+        ([target_value(target=50)], 8, 2),
+        ([target_value(target=50, source="nomad-apm", query="avg_cpu-allocated")], 8, 2),
+        ([check("q", "pass-through")], 4, 1),
+        ([check("q", "fixed-value", {"value": 5})], 5, 5),
+        (
+            [
+                check("q", "threshold", {"lower_bound": 70, "delta": 1}, group="g"),
+                check("r", "threshold", {"upper_bound": 30, "delta": -1}, group="g"),
+            ],
+            6,
+            3,
+        ),
+    ],
+)
+def test_the_simulator_runs_checks(checks, most, last):
+    trace = Trace((0, 100, 101, 1000, 1001, 2000), (100, 100, 400, 400, 100, 100))
+    spec, _ = modelled(compiled(scaling(*checks, cooldown="1m")).spec, trace)
+    counts = [count for _, count in simulate(spec, trace, per_allocation=100, startup=30).counts]
+    assert (max(counts), counts[-1]) == (most, last)

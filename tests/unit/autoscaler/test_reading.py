@@ -94,7 +94,7 @@ def test_a_file_and_both_shapes_of_a_block_give_one_policy(name, data):
         ('"target-value"', '"cron"', 'line 11: check "load": Sherpa has no strategy "cron"'),
         ('Group = "web"', "", "name the group to scale"),
         ("  }\n}\n", "  }\n", "the file ends too soon"),
-        ('scaling "web" {', "policy {", '"policy" is out of place'),
+        ("# Caf", "max = 9\n# Caf", 'line 1: "max" is out of place'),
         ("# Caf", FILE + "# Caf", "are for the same target"),
         ("min     = 1", "min = " + "[" * 2000 + "]" * 2000, "nested too deeply"),
         ("# Caf", "#" * 300_000, "over the limit of 256 KiB"),
@@ -199,6 +199,17 @@ def test_strict_fails_on_bounds_alone_and_passes_what_init_prints(tmp_path):
     example = CliRunner().invoke(sherpa, ["policy", "init", "--target"]).output
     assert json.loads(example)["TargetCPUPercentage"] == 70
     assert validate(tmp_path, example, "--strict", name="p.json") == (0, "ok\n")
+
+
+def test_validate_takes_an_agents_configuration_and_checks_labels_against_it(tmp_path):
+    config = 'apm "prom" {\n  driver = "prometheus"\n  config = { address = "http://127.0.0.1:1" }\n}\n'
+    assert validate(tmp_path, config, name="agent.hcl") == (0, "ok\n")
+    assert validate(tmp_path, f"{config}log_levle = 1", name="bad.hcl")[0] == 1
+    flags = ("--config", str(tmp_path / "agent.hcl"))
+    assert validate(tmp_path, FILE.replace("prometheus", "prom"), *flags) == (0, "ok\n")
+    code, output = validate(tmp_path, FILE.replace("prometheus", "graphite"), *flags)
+    assert (code, 'there is no source "graphite"' in output) == (1, True)
+    assert "needs an apm block" in validate(tmp_path, FILE.replace("prometheus", "prom"))[1]
 
 
 def test_sherpa_validate_points_to_the_command():

@@ -1,0 +1,91 @@
+"""Scaling blocks as a real Nomad parses and returns them, and a policy file beside them."""
+
+from devcluster.jobs import group, job
+from devcluster.process import wait_until
+from devcluster.sherpa import run_cli
+from sherpa_py.policy.autoscaler.sources import BLOCKS_FLAG
+from tests.support.agents import guarded  # noqa: F401
+
+JOB = """
+job "shop" {
+  group "web" {
+    scaling {
+      min = 1
+      max = 3
+      policy {
+        evaluation_interval  = "1s"
+        cooldown             = "1s"
+        cooldown_on_scale_up = "1h"
+        check "memory" {
+          query = "sum_memory"
+          strategy "threshold" {
+            lower_bound           = 1
+            within_bounds_trigger = 1
+            delta                 = 1
+          }
+        }
+        sherpa {
+          warmup       = "1s"
+          schedule_day = "cron=0 8 * * *; for=1h; min=1; max=3"
+        }
+      }
+    }
+    task "app" { driver = "raw_exec" }
+  }
+}
+"""
+FILE = """
+scaling "mail" {
+  enabled = true
+  max     = 5
+  policy {
+    cooldown = "1s"
+    check "fixed" {
+      strategy "fixed-value" { value = %d }
+    }
+    target "nomad-target" {
+      Namespace = "%s"
+      Job       = "mail"
+      Group     = "web"
+    }
+  }
+}
+"""
+
+
+def test_a_block_and_a_file_scale_and_a_cooldown_reaches_a_new_server(
+    nomad, namespace, deploy, serve, tmp_path
+):
+    parsed = nomad.call("POST", "/v1/jobs/parse", {"JobHCL": JOB, "Canonicalize": True})
+    block = parsed["TaskGroups"][0]["Scaling"]
+    shop, mail = deploy(job("shop", group(Scaling=block))), deploy(job("mail", group()))
+    (folder := tmp_path / "policies").mkdir()
+    (folder / "mail.hcl").write_text(FILE % (2, namespace))
+    env = nomad.client_env | {"NOMAD_NAMESPACE": namespace, "SHERPA_STORAGE_PATH": str(tmp_path / "none.db")}
+    assert BLOCKS_FLAG in run_cli("doctor", env=env).stdout
+
+    server = serve(BLOCKS_FLAG, "--policy-dir", str(folder))
+    shop.wait_for_count(2)
+    mail.wait_for_count(2)
+    (folder / "mail.hcl").write_text(FILE % (1, namespace))
+    mail.wait_for_count(1)
+    explained = server.cli("explain", "shop").stdout
+    assert "comes from the job's scaling block" in explained
+    assert "not a key" not in explained
+    (folder / "mail.hcl").write_text("scaling {{")
+    wait_until(lambda: "mail.hcl:1" in server.cli("status").stdout, "the broken file is reported")
+    server.stop()
+
+    # It has a state file of its own, so only Nomad's event can tell it that the last scaling went up.
+    serve(BLOCKS_FLAG).wait_for_reason("shop", "cooldown")
+    assert shop.counts_sent() == [2]
+
+
+def test_validate_names_the_capability_that_parsing_a_job_needs(guarded, tmp_path):  # noqa: F811
+    (file := tmp_path / "shop.hcl").write_text(JOB)
+    for capability, code, said in (("read-job", 1, "capability parse-job"), ("parse-job", 0, "ok")):
+        token = guarded.create_token(f'namespace "default" {{ capabilities = ["{capability}"] }}')
+        result = run_cli(
+            "policy", "validate", "--strict", file, env=guarded.client_env | {"NOMAD_TOKEN": token}
+        )
+        assert (result.returncode, said in result.stdout) == (code, True), result.stdout
