@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from structlog.testing import capture_logs
-
 from sherpa_py.agent.config import LABELLED, TOP_LEVEL, AgentConfig, take_file
 from sherpa_py.agent.server import in_its_words, variables
 from sherpa_py.control.policy_dir import PolicyDir
@@ -74,7 +72,6 @@ async def check_policy_dir(
     """Also returns the sources of nomad-autoscaler's policies that are switched on."""
     blocks = flags["policy_engine_nomad_scaling_enabled"]
     folder = PolicyDir(flags["policy_dir"], config.dialect, blocks, Inbox())
-    with capture_logs():  # they would only repeat the results
-        await folder.reload()
+    await folder.load()
     fix = "Correct it and save the file."
     return [Result(FAULT, "Policy files", problem, fix) for problem in folder.files.problems], folder.sources

@@ -12,8 +12,9 @@ from sherpa_py.decide.group.observation import GroupObservation
 from sherpa_py.decide.limits import bounds_of
 from sherpa_py.decide.model import Constraints, ControllerState
 from sherpa_py.decide.readings import Unknown, Usage
-from sherpa_py.decide.spec import CPU, Role, Spec
+from sherpa_py.decide.spec import Role, Spec
 from sherpa_py.decide.strategies.tracking import BAND_IN
+from sherpa_py.simulate.checks import HOW_CHECKS_READ, is_a_level, is_check, is_modelled, readings
 from sherpa_py.simulate.plant import Outcome, Plant, Trace, replay
 from sherpa_py.support.values import MAX_COUNT
 
@@ -28,25 +29,24 @@ def modelled(spec: Spec, trace: Trace) -> tuple[Spec, list[str]]:
 
     Left in, such a signal would be unknown for ever, and so block every scale-in.
     """
-    rules = tuple(
-        r for r in spec.rules if r.signal == CPU or (not r.signal.own and r.strategy.role is Role.TARGET)
-    )
-    notes = []
+    if spec.pool:
+        raise ValueError("it is a node pool's policy, and the simulator models a task group")
+    rules = tuple(filter(is_modelled, spec.rules))
+    notes = [HOW_CHECKS_READ] * any(map(is_check, rules))
     if lacking := ", ".join(rule.key for rule in spec.rules if rule not in rules):
         problem = f"the simulator models neither memory nor external checks, and leaves out {lacking}"
         if not (rules or spec.schedules):
             raise ValueError(f"{problem}; add a CPU target, a CPU threshold, a target query or a schedule")
         notes.append(problem)
-        spec = replace(
-            spec, rules=rules, dead_band=0 if any(r.strategy.role is Role.IN for r in rules) else BAND_IN
-        )
+        banded = not any(r.strategy.role is Role.IN or r.group is not None for r in rules)
+        spec = replace(spec, rules=rules, dead_band=BAND_IN if banded else 0)
     if not spec.can_scale_in:
         notes.append("no simulated signal scales in, so only a lower max can bring the count down")
     if spec.graceful:
         notes.append("simulated allocations stop at once, with no wait for a drain or for busy CPU")
     if spec.forecast and trace.seconds < 8 * DAY:
         notes.append("the forecast starts with no history, and is at its best only after the first week")
-    if spec.schedules and trace.times[0] < _YEAR:
+    if (spec.schedules or spec.hours or any(rule.hours for rule in rules)) and trace.times[0] < _YEAR:
         notes.append("the trace has no dates, so schedules take second 0 as Thursday 1970-01-01 00:00 UTC")
     return spec, notes
 
@@ -62,13 +62,12 @@ def simulate(
 
     def rule(plant: Plant) -> int:
         nonlocal state
-        readings = dict.fromkeys(spec.queries, plant.demand)
         limits, seen = spec.limits_at(plant.now), observed(spec, plant)
         if forecaster:
             limits.append(forecaster.outlook(plant.now).limit)
-        decision, state = decide(
-            spec, seen, readings, Constraints(limits, None, plant.last_scaled), state, plant.now
-        )
+        was_out = len(plant.counts) > 1 and plant.count > plant.counts[-2][1]
+        constraints = Constraints(limits, None, plant.last_scaled, was_out, plant.now)
+        decision, state = decide(spec, seen, readings(spec, plant), constraints, state, plant.now)
         if forecaster:
             forecaster.learn(decision.votes, seen.startup)
         return decision.count
@@ -76,7 +75,7 @@ def simulate(
     plant = Plant(
         _first_count(spec, trace, per_allocation), per_allocation, startup, trace.times[0], spec.supersedes
     )
-    return replay(trace, plant, rule, INTERVAL, progress)
+    return replay(trace, plant, rule, spec.interval or INTERVAL, progress)
 
 
 def observed(spec: Spec, plant: Plant) -> GroupObservation:
@@ -100,7 +99,7 @@ def _first_count(spec: Spec, trace: Trace, per_allocation: float) -> int:
     needs = [
         (100 * demand / per_allocation if rule.signal.own else demand) / rule.strategy.limit
         for rule in spec.rules
-        if rule.strategy.role is not Role.IN
+        if rule.strategy.role is not Role.IN and rule.strategy.limit > 0 and is_a_level(rule)
     ]
     need = ceil(min(max(needs, default=demand / per_allocation), MAX_COUNT) - 1e-9)
     bounds = bounds_of(*spec.limits_at(trace.times[0]))
