@@ -31,6 +31,7 @@ async def check_regions(
             results.append(
                 Result(FAULT, key.label, unlisted(spec, spec.regions, home), "Add it to the list.")
             )
+            continue
         for name in spec.regions.weights.keys() - {home}:
             groups.setdefault(name, []).append(key)
     if not groups:

@@ -58,6 +58,11 @@ def wait_for_peers(sherpa, **states):
     wait_until(lambda: all(one in sherpa.metrics() for one in series), f"the peers to be {states}")
 
 
+def wait_for_scaling(shop, count):
+    """Nomad records the event a moment after the count."""
+    wait_until(lambda: shop.counts_sent()[-1:] == [count], f"{shop.nomad.region} to be scaled to {count}")
+
+
 def report(what, began, *shops):
     took = [round(shop.scalings()[-1]["Time"] / 1e9 - began, 1) for shop in shops]
     print(f"{what}: the shares were taken after {took} s")
@@ -74,8 +79,8 @@ def test_a_killed_and_a_frozen_region_are_made_up_for_once_and_across_leaders(re
 
     regions["north"].stop(signal.SIGKILL)
     began = time.time()
-    east.wait_for_count(4)
-    west.wait_for_count(2)
+    wait_for_scaling(east, 4)
+    wait_for_scaling(west, 2)
     report("killed", began, east, west)
     explained = first.cli("explain", east.id).stdout
     assert 'The region "north" is lost, with 3 allocations' in " ".join(explained.split())
@@ -88,16 +93,16 @@ def test_a_killed_and_a_frozen_region_are_made_up_for_once_and_across_leaders(re
 
     regions["west"].send(signal.SIGSTOP)
     began = time.time()
-    east.wait_for_count(6)
+    wait_for_scaling(east, 6)
     report("then frozen", began, east)
     second.wait_for_evaluations(east.id, 2)
     assert (east.counts_sent(), second.status(east.id)["Min"]) == ([4, 6], 6)
 
     regions["west"].send(signal.SIGCONT)
-    east.wait_for_count(4)
+    wait_for_scaling(east, 4)
     regions["north"].start()
-    east.wait_for_count(2)
-    west.wait_for_count(1)
+    wait_for_scaling(east, 2)
+    wait_for_scaling(west, 1)
     wait_for_peers(second, west="up", north="up")
     # West's own Nomad was frozen, so it took nobody for lost. Each region only ever came down after its rise.
     assert (max(west.counts_sent()), shops["north"].counts_sent()) == (2, [])
@@ -107,12 +112,12 @@ def test_a_killed_and_a_frozen_region_are_made_up_for_once_and_across_leaders(re
     wait_for_peers(in_west, east="up", north="up")
     regions["north"].send(signal.SIGSTOP)
     began = time.time()
-    east.wait_for_count(4)
-    west.wait_for_count(2)
+    wait_for_scaling(east, 4)
+    wait_for_scaling(west, 2)
     report("frozen", began, east, west)
     regions["north"].send(signal.SIGCONT)
-    east.wait_for_count(2)
-    west.wait_for_count(1)
+    wait_for_scaling(east, 2)
+    wait_for_scaling(west, 1)
     assert (east.counts_sent()[sent[0] :], west.counts_sent()[sent[1] :]) == ([4, 2], [2, 1])
 
 
