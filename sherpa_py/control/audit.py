@@ -17,7 +17,7 @@ from sherpa_py.store.tables import Edit
 log = structlog.get_logger()
 
 MOST_IN_A_NAMESPACE = 500
-BYTES_OF_A_TARGET = 2**14  # a quarter of the Nomad variable that holds its record
+BYTES_OF_A_TARGET = 2**14  # its entries share one Nomad variable
 LONGEST_TEXT = 500
 SCALE = "scale"
 

@@ -15,6 +15,7 @@ from sherpa_py.web import openapi, operating, policies, scaling, system
 from sherpa_py.web.access import CALLERS, admit
 from sherpa_py.web.callers import Answers, Callers
 from sherpa_py.web.context import ENGINE, LARGEST_BODY, NOT_FOUND, SETTINGS, ReplyError, WebSettings
+from sherpa_py.web.rights import CALLER
 from sherpa_py.web.ui import pages
 
 log = structlog.get_logger()
@@ -50,12 +51,16 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 
 async def _answer(request: web.Request, handler: Handler) -> web.StreamResponse:
+    admitted = False
     try:
         await admit(request)
+        admitted = True
         return await handler(request)
     except RefusedError as error:
         headers = error.headers if isinstance(error, ReplyError) else None
-        return ReplyError(error.status, await operating.with_hint(request, error), headers).response()
+        # A hint names a namespace, so it is not for a caller who is still unknown.
+        text = await operating.with_hint(request, error) if admitted or CALLER in request else str(error)
+        return ReplyError(error.status, text, headers).response()
     except NomadError as error:
         return ReplyError(503, f"Nomad can't vouch for the token: {error}").response()
     except StoreError as error:

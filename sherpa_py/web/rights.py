@@ -17,7 +17,7 @@ from sherpa_py.policy.autoscaler.queries import group_query
 from sherpa_py.policy.model import POOLS, GroupKey
 from sherpa_py.web import context
 from sherpa_py.web.callers import Caller
-from sherpa_py.web.context import ENGINE, ReplyError
+from sherpa_py.web.context import ENGINE, SETTINGS, ReplyError
 
 CALLER = web.RequestKey("caller", Caller)
 # Reads that hold nothing about jobs, or whose handlers show only what is in the caller's `sight`.
@@ -63,12 +63,12 @@ def right_to(namespace: str, writing: bool = False) -> Right:
 
 
 async def require(request: web.Request, rights: Iterable[Right], why: str = "") -> None:
-    if CALLER in request and (lacking := await request[CALLER].lacks(set(rights))):
+    if request.app[SETTINGS].nomad_acls and (lacking := await request[CALLER].lacks(set(rights))):
         raise ReplyError(403, f"permission denied: the Nomad token lacks {lacking[0]}{why}")
 
 
 async def sight(request: web.Request) -> Sight:
-    if CALLER not in request:
+    if not request.app[SETTINGS].nomad_acls:
         return Sight(everything=True)
     rights = {name: right_to(name) for name in _namespaces(request)}
     lacking = set(await request[CALLER].lacks(set(rights.values())))

@@ -164,6 +164,11 @@ def test_lists_pages_metrics_and_hints_hold_only_what_the_caller_may_read(shared
         assert 'in the namespace "theirs"' in ask("reader", "GET", path, namespace="ours").text
         assert "namespace" not in ask("scaler", "GET", path, namespace="ours").text
 
+    from_a_site = shared.sherpa.request(
+        "POST", "/v1/pause/only-theirs", headers={"Sec-Fetch-Site": "cross-site"}
+    )
+    assert (from_a_site.status_code, "namespace" in from_a_site.text) == (403, False)
+
     ask("manager", "POST", "/v1/policy/secret-plan/web", {"Enabled": True}, namespace="theirs")
     assert ask("manager", "POST", "/v1/pause/secret-plan", namespace="theirs").ok
     ask("manager", "DELETE", "/v1/policy/secret-plan", namespace="theirs")
