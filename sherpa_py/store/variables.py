@@ -133,6 +133,8 @@ class VariableStore(Store):
         if key.startswith(PAST):
             return EVENTS + _hashed(key)
         place = self._layout.parse(key)
+        if place and place[0] == "audit":  # apart, so that it can't take the room that an intent needs
+            return RECORDS + _hashed((*place[1][:3], "audit"))
         return self._found_in.get(key) or (RECORDS + _hashed(place[1][:3]) if place else CLUSTER)
 
     def _by_path(self, changes: Changes) -> dict[str, dict[str, bytes | None]]:
