@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sherpa_py.agent.keys import KEYS, flag_of
+from sherpa_py.agent.keys import KEYS, LEVELS, flag_of
 from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.compile import PROMETHEUS
 from sherpa_py.support import values
@@ -96,6 +96,8 @@ class AgentConfig:
             for key in self.given:
                 if why := KEYS[key].unused:
                     yield f"{self.places[key]} has no meaning here: {why}"
+            if self["log_level"].lower() not in LEVELS:
+                yield f"{self.places['log_level']} counts as info; write one of {', '.join(LEVELS)}"
         elif keys := self.only_for_an_agent:
             yield f"only `sherpa agent` reads {', '.join(keys)}; this server goes by its flags and variables"
 

@@ -51,6 +51,8 @@ _text, _boolean = values.text, values.boolean
 _LOCK = "high_availability.lock"
 _PLAIN_METRICS = "metrics are counted as they happen, and carry no host name"
 
+LEVELS = {level: level for level in ("trace", "debug", "info", "warn", "error")} | {"off": "panic"}
+
 KEYS = {
     "log_level": Key(_text, "trace, debug, info, warn, error or off.", "info"),
     "log_json": Key(_boolean, "Log JSON lines.", False),

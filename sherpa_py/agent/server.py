@@ -10,11 +10,9 @@ from typing import Any
 import platformdirs
 
 from sherpa_py.agent.config import AgentConfig
-from sherpa_py.agent.keys import KEYS
+from sherpa_py.agent.keys import KEYS, LEVELS
 from sherpa_py.support.endpoint import SettingError, variable_of
 from sherpa_py.support.hcl import as_text
-
-_LEVELS = {level: level for level in ("trace", "debug", "info", "warn", "error")} | {"off": "panic"}
 
 
 def server_flags(config: AgentConfig, own: Mapping[str, Any], environ: Mapping[str, str]) -> dict[str, Any]:
@@ -27,7 +25,7 @@ def server_flags(config: AgentConfig, own: Mapping[str, Any], environ: Mapping[s
     return {
         **own,
         **flags,
-        "log_level": _LEVELS.get(config["log_level"].lower(), "info"),
+        "log_level": LEVELS.get(config["log_level"].lower(), "info"),
         "log_format": "json" if config["log_json"] else "human",
         "autoscaler_evaluation_interval": config["policy.default_evaluation_interval"],
         "policy_engine_api_enabled": False,

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from sherpa_py.agent.config import LABELLED, TOP_LEVEL, AgentConfig, take_file
@@ -12,6 +12,8 @@ from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.policy.resolver import PolicySource
 from sherpa_py.signals.sources import DRIVERS, unread_keys
+from sherpa_py.store.autoscaler_lock import UNNAMED, Lock, LockLease
+from sherpa_py.store.backend import StoreError
 from sherpa_py.support.endpoint import NotYetError, SettingError
 from sherpa_py.support.files import decoded
 from sherpa_py.support.hcl import read_blocks
@@ -75,3 +77,22 @@ async def check_policy_dir(
     await folder.load()
     fix = "Correct it and save the file."
     return [Result(FAULT, "Policy files", problem, fix) for problem in folder.files.problems], folder.sources
+
+
+async def check_lock(lock: Lock | None, shared_store: bool) -> list[Result]:
+    if not lock:
+        return []
+    subject = "High availability"
+    try:
+        async with AsyncExitStack() as stack:
+            allowed = await LockLease(lock, UNNAMED, stack).may_write()
+    except StoreError as error:
+        return [Result(FAULT, subject, str(error), "Check Nomad's address.")]
+    finding = f"the token may {'' if allowed else 'not '}take the lock {lock.path}"
+    results = [
+        Result(OK, subject, finding) if allowed else Result(FAULT, subject, finding, f"Give it {lock.rule}.")
+    ]
+    if not shared_store:
+        finding = "cooldowns pass on to the next leader, but pauses and pins stay in this agent's own file"
+        results.append(Result(WARNING, subject, finding, "Give every agent --storage-nomad-enabled."))
+    return results

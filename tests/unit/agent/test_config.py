@@ -133,6 +133,7 @@ def test_validate_warns_once_of_each_setting_with_no_meaning_and_finds_a_broken_
     unused = b'policy_eval {\n workers = { cluster = 2 }\n}\ntelemetry { circonus_api_token = "s3cret" }'
     workers, circonus = check_agent_config(unused, "agent.hcl")
     assert "agent.hcl:2: policy_eval.workers has no meaning here" in workers and "s3cret" not in circonus
+    assert "counts as info" in check_agent_config(b'log_level = "verbose"', "agent.hcl")[0]
     with pytest.raises(ValueError, match="address is missing"):
         check_agent_config(b'apm "prometheus" { driver = "prometheus" }', "agent.hcl")
 

@@ -1,0 +1,206 @@
+"""nomad-autoscaler's own lock, so that it and Sherpa never scale at once while one replaces the other.
+
+Nomad frees a lock that is not renewed after twice its TTL, plus its delay. We trust it for one TTL. It fences
+nothing, so a store keeps its own lease, and the server that holds that one then waits for the lock.
+"""
+
+import asyncio
+import contextlib
+from contextlib import AsyncExitStack
+from typing import NamedTuple
+
+import aiohttp
+import msgspec
+import structlog
+
+from sherpa_py.agent.config import AgentConfig
+from sherpa_py.nomad.settings import NomadSettings
+from sherpa_py.store.backend import Lease, Member, StoreError
+from sherpa_py.store.lease import TimedLease
+from sherpa_py.support.clock import uptime
+from sherpa_py.support.sessions import async_session
+from sherpa_py.support.tasks import first_of
+
+log = structlog.get_logger()
+
+CALL_TIMEOUT = 3
+UNNAMED = Member("", "", "")  # nomad-autoscaler, or a Sherpa whose entry this token may not read
+
+
+class Lock(NamedTuple):
+    nomad: NomadSettings
+    namespace: str
+    path: str
+    ttl: float
+    delay: float
+
+    @property
+    def rule(self) -> str:
+        variables = f'variables {{ path "{self.path}" {{ capabilities = ["write"] }} }}'
+        return f'{variables} in the namespace "{self.namespace}"'
+
+    def around(self, lease: Lease, member: Member, stack: AsyncExitStack) -> Lease:
+        return _Both(lease, LockLease(self, member, stack))
+
+
+def lock_of(config: AgentConfig, nomad: NomadSettings) -> Lock | None:
+    if not (config.as_agent and config["high_availability.enabled"]):
+        return None
+    return Lock(nomad, *(config[f"high_availability.lock_{name}"] for name in Lock._fields[1:]))
+
+
+class _Held(msgspec.Struct):
+    ID: str = ""
+
+
+class _Variable(msgspec.Struct):
+    Items: dict[str, str] | None = None
+    Lock: _Held | None = None
+
+
+class LockLease(TimedLease):
+    def __init__(self, lock: Lock, member: Member, stack: AsyncExitStack) -> None:
+        super().__init__(member)
+        self.lasts, self.renew_every = lock.ttl, lock.ttl / 2
+        self._lock, self._retry_every = lock, lock.ttl / 10
+        self._id = ""
+        self._session = async_session(lock.nomad.endpoint, 1)
+        stack.push_async_callback(self._session.close)
+
+    async def elect(self) -> None:
+        try:
+            while True:
+                asked = uptime()
+                # After a lapse the lock may still be ours, and Nomad would not give it to us a second time.
+                if (self._id and await self._renewed()) or await self._acquired():
+                    return self._won(asked)
+                if not self.leader:
+                    log.info("another autoscaler holds the lock; standing by", path=self._lock.path)
+                self.leader = await self._holder()
+                await asyncio.sleep(self._retry_every)
+        except StoreError:
+            self.leader = None
+            raise
+
+    async def seize(self) -> bool:
+        raise StoreError("Nomad's lock can't be taken from its holder")
+
+    async def resign(self) -> None:
+        self._lose()
+        if held := self._id:
+            self._id = ""
+            await self._call("lock-release", {"Lock": {"ID": held}})
+
+    async def may_write(self) -> bool:
+        """Renews a lock that nobody holds. Nomad checks the token first, then refuses."""
+        return (await self._send("lock-renew", {"Lock": {"ID": "sherpa-doctor"}}))[0] != 403
+
+    async def _renew_once(self) -> bool:
+        try:
+            return await self._renewed()
+        except StoreError:
+            await asyncio.sleep(self._retry_every / 2)  # at once, an outage would fill the log
+            raise
+
+    async def _renewed(self) -> bool:
+        if not await self._call("lock-renew", {"Lock": {"ID": self._id}}):
+            self._id = ""
+        return bool(self._id)
+
+    async def _acquired(self) -> bool:
+        terms = {"TTL": f"{self._lock.ttl:f}s", "LockDelay": f"{self._lock.delay:f}s"}
+        body = {"Path": self._lock.path, "Items": self._member, "Lock": terms}
+        variable = await self._call("lock-acquire", body)
+        self._id = variable.Lock.ID if variable and variable.Lock else ""
+        return bool(self._id)
+
+    async def _holder(self) -> Member:
+        with contextlib.suppress(StoreError, msgspec.ValidationError):
+            if variable := await self._call("", None):
+                return msgspec.convert(variable.Items, Member)
+        return UNNAMED
+
+    async def _call(self, action: str, body: object) -> _Variable | None:
+        """None if the lock is not to be had, or no longer ours."""
+        status, reply = await self._send(action, body)
+        text, endpoint = reply.decode(errors="replace"), self._lock.nomad.endpoint
+        if status == 409 or (status == 404 and "variable" in text):
+            return None
+        if status == 403:
+            raise StoreError(f"Nomad's token may not take the lock; it needs {self._lock.rule}")
+        if status == 200:
+            with contextlib.suppress(msgspec.DecodeError):
+                return msgspec.json.decode(reply, type=_Variable)
+        raise StoreError(f"Nomad answered {status} about the lock: {endpoint.scrub(text)}")
+
+    async def _send(self, action: str, body: object) -> tuple[int, bytes]:
+        nomad, endpoint = self._lock.nomad, self._lock.nomad.endpoint
+        params = {"namespace": self._lock.namespace, "region": nomad.region or ""}
+        try:
+            async with (
+                asyncio.timeout(CALL_TIMEOUT),
+                self._session.request(
+                    "PUT" if action else "GET",
+                    f"{endpoint.url}/v1/var/{self._lock.path}",
+                    params=params | ({action: ""} if action else {}),
+                    data=msgspec.json.encode(body) if action else None,
+                    allow_redirects=False,
+                ) as response,
+            ):
+                return response.status, await response.read()
+        except (aiohttp.ClientError, OSError) as error:
+            raise StoreError(f"Nomad: {endpoint.unreachable(error)}") from None
+
+
+class _Both:
+    """Leads while it holds the store's lease and the lock."""
+
+    shared = True
+
+    def __init__(self, lease: Lease, lock: LockLease) -> None:
+        self._lease, self._lock = lease, lock
+        self._holding: asyncio.Task[None] | None = None
+
+    @property
+    def leader(self) -> Member | None:
+        return self._lock.leader if self._lease.leads() else self._lease.leader
+
+    @property
+    def missed_renewals(self) -> int:
+        return self._lease.missed_renewals + self._lock.missed_renewals
+
+    def leads(self) -> bool:
+        return self._lock.leads() and self._lease.leads()
+
+    async def elect(self) -> None:
+        while True:
+            if not self._holding or self._holding.done():
+                await self._lease.elect()
+                self._holding = asyncio.create_task(self._lease.hold(), name="store's lease")
+            try:
+                if await first_of(lock=self._lock.elect(), lease=self._lease_lost()) == "lock":
+                    return
+            except StoreError:
+                await self._leave_the_store()  # to a server that can reach the lock
+                raise
+
+    async def hold(self) -> None:
+        if await first_of(lock=self._lock.hold(), lease=self._lease_lost()) == "lease":
+            await self._lock.resign()
+
+    async def resign(self) -> None:
+        try:
+            await self._lock.resign()
+        finally:
+            await self._leave_the_store()
+
+    async def _lease_lost(self) -> None:
+        assert self._holding
+        await asyncio.shield(self._holding)
+
+    async def _leave_the_store(self) -> None:
+        if holding := self._holding:
+            self._holding = None
+            holding.cancel()
+            await asyncio.wait([holding])
+        await self._lease.resign()
