@@ -9,14 +9,15 @@ from typing import Any
 from sherpa_py.agent.config import AgentConfig, load_config
 from sherpa_py.agent.server import in_its_words, server_flags, variables
 from sherpa_py.doctor.cluster import check_nomad
-from sherpa_py.doctor.config import check_config, check_policy_dir
+from sherpa_py.doctor.config import check_config, check_lock, check_policy_dir
 from sherpa_py.doctor.result import WARNING, Result
 from sherpa_py.doctor.services import check_sources, other_groups
 from sherpa_py.doctor.stores import check_store
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.policy.resolver import Resolver, policy_sources
 from sherpa_py.signals.sources import lacking, services
-from sherpa_py.store.places import chosen_place
+from sherpa_py.store.autoscaler_lock import lock_of
+from sherpa_py.store.places import InFile, chosen_place
 from sherpa_py.store.tables import Tables
 from sherpa_py.support.renewal import cautions
 
@@ -33,7 +34,8 @@ def examine(flags: Mapping[str, Any], environ: Mapping[str, str]) -> list[Result
 async def _examine(flags: Mapping[str, Any], environ: Mapping[str, str], config: AgentConfig) -> list[Result]:
     nomad = replace(nomad_settings(environ), by_policies=config.as_agent)
     configured = services(config, flags, environ)
-    of_store, values = await check_store(chosen_place(flags, environ))
+    of_store, values = await check_store(place := chosen_place(flags, environ))
+    of_store += await check_lock(lock_of(config, nomad), shared_store=not isinstance(place, InFile))
     stored = Tables(nomad.home)
     stored.load(values)
     for key, why in stored.unreadable.items():

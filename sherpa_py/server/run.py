@@ -29,7 +29,8 @@ from sherpa_py.server.settings import ServerSettings, host_and_port
 from sherpa_py.server.stderr import QueuedStderr
 from sherpa_py.server.systemd import Systemd
 from sherpa_py.signals.sources import Sources
-from sherpa_py.store.backend import Member, Private
+from sherpa_py.store.autoscaler_lock import lock_of
+from sherpa_py.store.backend import Lease, Member, Private
 from sherpa_py.store.local import MemoryStore
 from sherpa_py.store.places import copy_of
 from sherpa_py.support.clock import SteadyClock
@@ -104,11 +105,14 @@ def build(
     """`more` and `policies` are sources beside the listed ones."""
     member = Member(str(uuid.uuid4()), host_and_port(*settings.bind), settings.web.advertise)
     place, dry_run = settings.storage, settings.engine.dry_run
+    lease: Lease
     lease, store = (
         (Private(member), MemoryStore(partial(copy_of, place))) if dry_run else place.open(member, stack)
     )
     for warning in place.warnings:
         log.warning(warning)
+    if not dry_run and (lock := lock_of(settings.config, settings.nomad)):
+        lease = lock.around(lease, member, stack)
     configured = configured or Configured(settings, stack)
     telemetry = configured.telemetry
     # Each event stream has a connection, an eighth of them serve other calls, and the rest fetch stats.

@@ -27,8 +27,12 @@ class Member(Struct, frozen=True):
 
 class Lease(Protocol):
     shared: bool  # whether other servers may take it
-    leader: Member | None
-    missed_renewals: int
+
+    @property
+    def leader(self) -> Member | None: ...
+
+    @property
+    def missed_renewals(self) -> int: ...
 
     async def elect(self) -> None:
         """Return once this server leads. Raises StoreError while the store is out of reach."""

@@ -66,6 +66,8 @@ async def leading(request: web.Request) -> Term:
     leader = engine.lease.leader
     if not leader or engine.lease.leads():
         raise ReplyError(503, "no cluster leader found")
+    if not leader.AdvertiseAddr:
+        raise ReplyError(503, "another autoscaler holds the lock, and this one stands by; ask that one")
     if leader.AdvertiseAddr == request.app[SETTINGS].advertise:
         raise ReplyError(503, "no cluster leader found: the lock's holder advertises this server's address")
     location = printable(leader.AdvertiseAddr.rstrip("/")) + request.rel_url.raw_path_qs

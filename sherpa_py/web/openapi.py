@@ -9,11 +9,10 @@ from aiohttp import web
 from msgspec import UNSET, Meta, defstruct
 
 from sherpa_py import __version__
-from sherpa_py.decide.limits import Override
 from sherpa_py.policy.keys import KEYS
 from sherpa_py.store.records import Event
 from sherpa_py.web.context import json_reply
-from sherpa_py.web.operating import Audit, Explanations, FleetStatus, Pinned, Resumed
+from sherpa_py.web.operating import Audit, Explanations, FleetStatus, Paused, Pinned, Resumed
 from sherpa_py.web.scaling import Scaled
 from sherpa_py.web.system import Info, Leader
 
@@ -54,7 +53,7 @@ def _operations() -> dict[str, tuple[str, int, Any, Any, dict[str, Any]]]:
     policy = _optional("Policy", **keys, ScaleToZero=bool, Schedules=dict[str, str])
     policies, events, ns = of[str, policy], dict[str, Event], {"namespace": str}
     scale = ("Scale a group", 201, Scaled, _optional("Scaling", Meta=dict[str, str]), {"count": Count, **ns})
-    pause = ("Pause scaling", 201, Override, _optional("Pause", For=float | str, Reason=str), ns)
+    pause = ("Pause scaling", 201, Paused, _optional("Pause", For=float | str, Reason=str), ns)
     pin = _optional("Pin", Min=Count, Max=Count, For=float | str, Reason=str)
     why = {"reason": str, **ns}
     # With the namespace `*`, a list has one more level. JSON Schema can say so, and msgspec can't.
