@@ -32,6 +32,21 @@ def excess(policies: Collection[Any], limit: Size) -> str | None:
     return None
 
 
+def unfolded(block: object) -> dict[str, Any]:
+    """Every key and list item of a nested block, side by side as in meta, for `excess` to count."""
+    flat: dict[str, Any] = {}
+    pending = [("", block)]
+    while pending and len(flat) <= JOB.keys:
+        name, value = pending.pop()
+        kind = "sherpa_schedule_" if "schedule" in name.lower() else ""
+        flat[f"{kind}{len(flat)}{name}"] = None if isinstance(value, Mapping | list) else value
+        if isinstance(value, Mapping):
+            pending += value.items()
+        elif isinstance(value, list):
+            pending += (("", item) for item in value)
+    return flat
+
+
 def _size(policy: Mapping[str, Any], unit: str) -> int:
     if unit == "keys":
         return len(policy)

@@ -110,6 +110,7 @@ def _tree(text: str) -> Any:
     import hcl2
     from lark import UnexpectedInput
 
+    text = re.sub(r"(=[ \t]*<<-?\w+)[ \t]+\n", r"\1\n", text)  # a space that nobody can see
     try:
         return hcl2.parses_to_tree(text)
     except UnexpectedInput as error:

@@ -43,7 +43,7 @@ def from_job(
     job: JobKey, groups: Mapping[str, ScalingBlock | None], dialect: Dialect
 ) -> dict[GroupKey, Parsed]:
     blocks = {name: block for name, block in groups.items() if block}
-    too_large = sizes.excess([block.policy for block in blocks.values()], sizes.JOB)
+    too_large = sizes.excess([sizes.unfolded(block.policy) for block in blocks.values()], sizes.JOB)
     return by_target(
         Placed(
             name,
@@ -60,8 +60,8 @@ def _of_group(
     around, reader, key = groups[own.group], Reader(strict=False), own
     assert around
     try:
-        if problem := too_large or sizes.excess([around.policy], sizes.POLICY):
-            raise ValueError(problem)
+        if too_large:
+            raise ValueError(too_large)
         policy = from_document(dict(around.policy), LABELLED, kind="policy")
         if target := reader.one(policy, "target"):
             key = _sibling(reader, target, own, groups, dialect)

@@ -60,7 +60,8 @@ class Reader:
         unknown += (inner.kind for inner in block.blocks if inner.kind not in blocks)
         self.ignored |= bool(unknown)
         report = self.fault if self.strict and not lenient else self.warn
-        for key in sorted(unknown)[: sizes.MOST_MESSAGES]:  # Nomad returns them in any order
+        room = max(sizes.MOST_MESSAGES + 1 - len(self.faults) - len(self.warnings), self.strict)
+        for key in sorted(unknown)[:room]:  # Nomad returns them in any order
             hint = did_you_mean(key, [*settings, *blocks]) or "; remove it"
             report(block, key, f"{quoted(key)} is not a key here{hint}")
 

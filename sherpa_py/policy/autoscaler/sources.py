@@ -66,4 +66,6 @@ class Files:
 
 def read_policies(data: bytes, name: str, dialect: Dialect) -> list[Placed]:
     """Raises ValueError with the place and the fix."""
+    if not data.strip():  # as a failed copy leaves it
+        raise ValueError(f"{name}: it is empty; fill it or delete it")
     return list(from_file(read_blocks(data, name, LABELLED), dialect))

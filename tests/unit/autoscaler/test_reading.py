@@ -4,13 +4,16 @@ import json
 
 import pytest
 from click.testing import CliRunner
+from hypothesis import given
+from hypothesis import strategies as st
 
 from devcluster.jobs import policy
 from sherpa_py.cli.main import sherpa
 from sherpa_py.control.policy_dir import PolicyDir
 from sherpa_py.decide.spec import CPU, Signal
-from sherpa_py.policy.autoscaler.model import NO_CONFIG, Dialect
+from sherpa_py.policy.autoscaler.model import LABELLED, NO_CONFIG, Dialect
 from sherpa_py.policy.autoscaler.sources import read_policies
+from sherpa_py.policy.autoscaler.strategies import BUILT_IN
 from sherpa_py.targets.base import Inbox
 from tests.support.blocks import check, compiled, scaling, shop, target_value, threshold
 from tests.support.virtual import WEB
@@ -63,6 +66,7 @@ def validate(tmp_path, content, *flags, name="policy.hcl"):
         ("a.hcl", FILE.replace("\n", "\r\n").encode("utf-8-sig")),
         ("a.hcl", FILE.replace("\n", "\r\n").encode("utf-16")),
         ("a.hcl", FILE.replace("  ", "\t").rstrip().encode("cp1252")),
+        ("a.hcl", FILE.replace("<<-EOT", "<<-EOT ").replace("{\n", "{ \n").encode()),
         ("a.json", JSON_FILE.encode()),
         ("a.JSON", JSON_FILE.encode("utf-16")),
     ],
@@ -126,6 +130,10 @@ def test_a_broken_file_is_reported_with_its_place(tmp_path, old, new, said):
         (scaling(target_value(), target=[{"nomad-target": [{"Namespace": "bank"}]}]), "can't scale the job"),
         (scaling(sherpa=[{"target_cpu_percentage": "lots"}]), 'sherpa: target_cpu_percentage = "lots"'),
         (scaling(7), "check must be an object"),
+        (scaling(*[target_value()] * 201), "201 checks; the limit is 200"),
+        (scaling(*[{}] * 20_000), "keys, and the limit is 10,000"),
+        (scaling(sherpa=[{f"schedule_{n}": "" for n in range(1001)}]), "schedules, and the limit is 1,000"),
+        (scaling(target_value(query="x" * 2**20)), "characters, and the limit is"),
     ],
 )
 def test_a_broken_block_is_invalid(block, said):
@@ -145,6 +153,25 @@ def test_a_broken_block_is_invalid(block, said):
 def test_a_mistyped_key_in_a_job_is_trouble_but_does_not_stop_the_policy(block):
     parsed = compiled(block)
     assert (bool(parsed.spec), parsed.ignored, "did you mean" in parsed.warnings[0]) == (True, True, True)
+
+
+WORDS = st.sampled_from([*LABELLED, *BUILT_IN, "query", "source", "Group", "start", "cooldown", "1e999", ""])
+ANYTHING = st.recursive(
+    WORDS | st.none() | st.booleans() | st.floats(allow_nan=False, allow_infinity=False),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(WORDS, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@given(st.dictionaries(WORDS, ANYTHING, max_size=2), st.sampled_from(["policy", "check", "strategy"]))
+def test_a_block_of_any_shape_is_a_policy_or_has_a_fault_of_its_own(noise, where):
+    settings = {"target": 1} | (noise if where == "strategy" else {})
+    body = check(settings=settings)["load"][0] | (noise if where == "check" else {})
+    block = scaling({"load": [body]})
+    block["Policy"] |= noise if where == "policy" else {}
+    parsed = compiled(block)
+    assert parsed.present
+    assert "Sherpa failed" not in parsed.problem
 
 
 def test_labels_are_those_of_the_configuration():
@@ -235,8 +262,9 @@ async def test_a_folder_follows_its_files_and_keeps_what_it_had_of_a_broken_one(
     file.write_text(FILE.replace("= 9", "= 7"), "utf-8")
     assert (await highest(), folder.files.problems) == (7, [])
     assert await inbox.take() == [None, WEB.job_key]
-    file.write_text(FILE[:200], "utf-8")
-    assert await highest() == 7
-    assert "its earlier policies hold" in folder.files.problems[0]
+    for cut_short in (FILE[:200], ""):
+        file.write_text(cut_short, "utf-8")
+        assert await highest() == 7
+        assert "its earlier policies hold" in folder.files.problems[0]
     file.unlink()
     assert (await highest(), folder.files.problems) == (None, [])
