@@ -53,6 +53,7 @@ async def info(request: web.Request) -> web.Response:
     engine = request.app[ENGINE]
     settings, nomad = engine.settings, engine.fleet.nomad.settings
     engines = {"Sherpa API": settings.api_policies, "Nomad Job Group Meta": settings.meta_policies}
+    engines |= {"Policy Files": bool(settings.policy_dir), "Nomad Scaling Blocks": settings.block_policies}
     enabled = [name for name, on in engines.items() if on]
     setup = (enabled[0] if enabled else "Disabled", engine.store.name, settings.autoscale, settings.strict)
     return json_reply(
