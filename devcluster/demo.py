@@ -1,4 +1,4 @@
-"""`make demo`: Sherpa follows a real load on a real Nomad, until Ctrl-C."""
+"""`make demo`: a job follows a real load on a real Nomad, and a pool follows the job, until Ctrl-C."""
 
 import itertools
 import signal
@@ -11,11 +11,13 @@ from pathlib import Path
 
 from devcluster.jobs import WARMUP, Load, group, job, policy
 from devcluster.nomad import Nomad
+from devcluster.pool import LoopbackPool
 from devcluster.process import free_port
 from devcluster.sherpa import Sherpa
 
 # (seconds, demand in whole allocations)
-WAVE = ((15, 0.4), (35, 2.6), (40, 0.4))
+WAVE = ((15, 0.4), (45, 2.6), (60, 0.4))
+NODE_MEMORY = 150  # room for two allocations
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -43,12 +45,15 @@ def _show(stack: ExitStack) -> None:
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sherpa-demo-"))).resolve()
     folder.chmod(0o755)
     _say("Starting Nomad on loopback")
-    nomad = stack.enter_context(Nomad(folder / "nomad"))
+    nomad = stack.enter_context(Nomad(folder / "nomad", heartbeat="5s"))
+    pool = stack.enter_context(LoopbackPool(folder / "pool", nomad, memory=NODE_MEMORY))
+    pool.write_policy(unneeded_for="5s")
     load = Load(folder / "load", reservation=0.1)
     meta = policy(min_count=1, max_count=6, target_cpu_percentage=70, warmup=WARMUP, scale_in_delay="10s")
-    nomad.run(job("shop", group("web", 1, meta, [load.task()])))
+    nomad.run(job("shop", group("web", 1, meta, [load.task()]), NodePool=pool.name))
     settings = {"SHERPA_BIND_PORT": str(_port()), "SHERPA_AUTOSCALER_EVALUATION_INTERVAL": "2"}
-    sherpa = stack.enter_context(Sherpa(folder / "sherpa", nomad.client_env | settings, "--ui"))
+    flags = ("--ui", "--policy-dir", str(pool.policies))
+    sherpa = stack.enter_context(Sherpa(folder / "sherpa", nomad.client_env | settings, *flags))
     _say(f"Web UI: {sherpa.url}/ui")
     _say(f"In another terminal: .venv/bin/sherpa explain shop --addr {sherpa.url}")
     _say(f"Nomad is at {nomad.url}. Ctrl-C stops everything.")
@@ -62,7 +67,7 @@ def _show(stack: ExitStack) -> None:
             lines = sherpa.log_lines()
             for line in lines[shown:]:
                 if "group" in line:
-                    _say(line["message"])
+                    _say(f"{line['job']}: {line['message']}")
             shown = len(lines)
 
 

@@ -3,6 +3,7 @@
 The program only passes its arguments to this process. So the clients are our own children, and end with us.
 """
 
+import contextlib
 import json
 import socketserver
 import threading
@@ -11,6 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
 from typing import Self
+
+import requests
 
 from devcluster.jobs import PYTHON
 from devcluster.nomad import Nomad
@@ -68,6 +71,7 @@ class LoopbackPool:
         self.program.chmod(0o755)
 
     def __enter__(self) -> Self:
+        self._server.call("POST", f"/v1/node/pool/{self.name}", {"Name": self.name})
         threading.Thread(target=self._listener.serve_forever, daemon=True).start()
         return self
 
@@ -75,6 +79,9 @@ class LoopbackPool:
         self._listener.shutdown()
         self._listener.server_close()
         self._machines.shutdown()
+        # While the clients still run, or the server would wait to hear that their allocations have ended.
+        with contextlib.suppress(requests.RequestException, TimeoutError):
+            self._server.purge_all("*")
         for client in self.instances.values():
             client.close()
 
@@ -86,6 +93,9 @@ class LoopbackPool:
 
     def nodes(self) -> list[dict[str, object]]:
         return [node for node in self._server.get("/v1/nodes") if node["NodePool"] == self.name]
+
+    def resize(self, to: int) -> None:
+        self._answer(f"resize {to}")
 
     def _answer(self, call: str) -> str:
         if failure := self.intercept(call, False):
@@ -106,5 +116,6 @@ class LoopbackPool:
     def _add(self) -> None:
         folder = self._folder / f"{self.name}-{next(self._numbers)}"
         client = Nomad(folder, join=self._server, memory=self._memory, node_pool=self.name)
+        client.http.headers.update(self._server.http.headers)
         self.instances[client.name] = client
         self._machines.submit(client.start)

@@ -11,7 +11,7 @@ from sherpa_py.support.text import quoted
 from sherpa_py.support.values import boolean
 
 DRAIN_MARK = "sherpa_removal"
-Meta = dict[str, str] | None
+Texts = dict[str, str] | None
 
 
 class _Amounts(Struct, gc=False):
@@ -45,7 +45,7 @@ class _Driver(Struct):
 
 class _LastDrain(Struct):
     Status: str = ""
-    Meta: Meta = None
+    Meta: Texts = None
 
 
 class NodeStub(Struct):
@@ -63,8 +63,8 @@ class Node(Struct):
     ModifyIndex: int
     NodeClass: str = ""
     NodePool: str = "default"
-    Attributes: Meta = None
-    Meta: Meta = None
+    Attributes: Texts = None
+    Meta: Texts = None
     Drivers: dict[str, _Driver] | None = None
     NodeResources: _Sizes | None = None
     ReservedResources: _ReservedSizes | None = None
@@ -203,7 +203,7 @@ class _Task(Struct):
     Resources: _Asked
     Constraints: list[_Constraint] | None = None
     Lifecycle: _Lifecycle | None = None
-    Meta: Meta = None
+    Meta: Texts = None
 
 
 class _Disk(Struct):
@@ -222,7 +222,7 @@ class _Group(Struct):
     Networks: list[_Network] | None = None
     Volumes: dict[str, _Volume] | None = None
     EphemeralDisk: _Disk | None = None
-    Meta: Meta = None
+    Meta: Texts = None
 
 
 class Job(Struct):
@@ -235,7 +235,7 @@ class Job(Struct):
     NodePool: str = ""
     Datacenters: list[str] | None = None
     Constraints: list[_Constraint] | None = None
-    Meta: Meta = None
+    Meta: Texts = None
 
     def ours(self) -> dict[str, Work]:
         """By group."""

@@ -237,7 +237,7 @@ def _held(case: _Case, move: Move) -> Move:
     if acts and not urgent and (until := case.constraints.cooldown_ends(case.spec, outward, now)):
         return Move(Reason.COOLDOWN, wanted, until=until)
     if move.record:
-        return _draining(case, move.record, "being made ineligible")
+        return _draining(case, move.record, "has begun")
     return move
 
 
@@ -279,9 +279,9 @@ def _go_on(case: _Case) -> Move:
     going = removal.under_way(record)
     if any(left.stage is Stage.CLOSE for left in going.values()):
         leaving = record.leaving | removal.drain(seen.cluster, going, case.at.now)
-        return _draining(case, replace(record, leaving=leaving), "being drained")
+        return _draining(case, replace(record, leaving=leaving), "is at its drain")
     if not removal.has_moved(seen.cluster, going):
-        return _draining(case, record, "being drained")
+        return _draining(case, record, "is at its drain")
     if seen.machines.unready:
         return Move(Reason.UNREADY, seen.count - len(going), seen.machines.unready)
     detail = f"no work is left on {listed([left.name for left in going.values()])}"
@@ -292,6 +292,6 @@ def _go_on(case: _Case) -> Move:
 
 def _draining(case: _Case, record: PoolRecord, stage: str) -> Move:
     going = removal.under_way(record).values()
-    detail = f"{listed([left.name for left in going])} {'is' if len(going) == 1 else 'are'} {stage}"
+    detail = f"the removal of {listed([left.name for left in going])} {stage}"
     until = max(left.since for left in going) + case.seen.pool.drain_deadline
     return Move(Reason.DRAINING, case.seen.count - len(going), detail, until, record=record)

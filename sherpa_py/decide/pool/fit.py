@@ -25,7 +25,7 @@ class Fit(Struct, frozen=True):
         return Vote(rule, needed, differs, int(needed) if differs else None), None
 
     def explain(self, vote: Vote) -> str:
-        return f", the {'node' if vote.value == 1 else 'nodes'} that the work needs"
+        return " (nodes needed)"
 
 
 def fit_of(spec: Spec) -> Fit | None:

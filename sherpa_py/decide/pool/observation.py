@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
+from sherpa_py.decide.limits import Limit, Rank
 from sherpa_py.decide.model import Evaluation, Finding, Observation
 from sherpa_py.decide.pool.constraints import Host
 from sherpa_py.decide.pool.model import Cluster, Machines, Node
@@ -64,6 +65,31 @@ class PoolObservation(Observation, frozen=True, kw_only=True):
 
     def details(self, evaluation: Evaluation) -> dict[str, list[str]]:
         return state_of(evaluation.state.own).details
+
+
+def look_at(
+    pool: PoolSpec,
+    others: Mapping[str, PoolSpec],
+    machines: Machines,
+    cluster: Cluster,
+    id_key: str | None = None,
+    provider_drains: bool = False,
+) -> PoolObservation:
+    """The last two are the provider's."""
+    nodes = cluster.nodes.values()
+    members = [node for node in nodes if pool.selects(node)]
+    return PoolObservation(
+        count=machines.desired,
+        limits=(Limit(Rank.PLATFORM, "the provider's own limit", machines.floor, machines.ceiling),),
+        pool=pool,
+        machines=machines,
+        cluster=cluster,
+        members=members,
+        others={node.id: name for name, other in others.items() for node in nodes if other.selects(node)},
+        id_key=pool.id_key or id_key,
+        provider_drains=provider_drains,
+        percent=percent_reserved(cluster, [node for node in members if node.open]),
+    )
 
 
 def state_of(own: object) -> PoolState:

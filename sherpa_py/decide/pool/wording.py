@@ -14,10 +14,10 @@ from sherpa_py.support.text import moment, plural, quoted
 NAMED = 3
 LINES = 20
 _STAGES = {
-    Stage.CLOSE: "is being made ineligible",
-    Stage.DRAIN: "is being drained",
-    Stage.GONE: "has lost its instance, and Nomad has yet to mark it down",
-    Stage.UNDO: "is being put back as it was",
+    Stage.CLOSE: "Being made ineligible",
+    Stage.DRAIN: "Being drained",
+    Stage.GONE: "Removed, and not yet down in Nomad",
+    Stage.UNDO: "Being put back",
 }
 
 
@@ -62,7 +62,7 @@ def details(seen: PoolObservation, stock: Stock, record: PoolRecord) -> dict[str
     queue = [f"{listed([work.name])} waits for room for {work.queued}." for work in growth.waiting[:LINES]]
     queue += [f"{listed([w.name])} gets no node for {w.queued}: {why}." for w, why in growth.hopeless[:LINES]]
     removal = [
-        f"{listed(names)} {text}."
+        f"{text}: {listed(names)}."
         for stage, text in _STAGES.items()
         if (names := [left.name for left in record.leaving.values() if left.stage is stage])
     ]

@@ -12,12 +12,11 @@ from math import inf
 
 from msgspec.structs import replace
 
-from sherpa_py.decide.limits import Limit, Rank
 from sherpa_py.decide.model import StoredState
 from sherpa_py.decide.pool import removal
 from sherpa_py.decide.pool.decision import decide
 from sherpa_py.decide.pool.model import Cluster, Machines
-from sherpa_py.decide.pool.observation import Call, PoolObservation, percent_reserved
+from sherpa_py.decide.pool.observation import Call, PoolObservation, look_at
 from sherpa_py.decide.pool.settings import PoolSpec
 from sherpa_py.decide.pool.stored import Leaving, PoolRecord, Stage
 from sherpa_py.decide.readings import Unknown
@@ -170,29 +169,11 @@ class PoolTarget:
         if isinstance(machines, Unknown):
             raise BlockedError(Reason.PROVIDER_FAILED, machines.cause)
         provider, pool = self._read_for
-        others, limits = self._pools.others(self.key), (machines.floor, machines.ceiling)
-        call, removed, setback = self._call(), self._removed(), self._orders.setback
-
-        def look() -> PoolObservation:
-            nodes = cluster.nodes.values()
-            members = [node for node in nodes if pool.selects(node)]
-            return PoolObservation(
-                count=machines.desired,
-                limits=(Limit(Rank.PLATFORM, "the provider's own limit", *limits),),
-                pool=pool,
-                machines=machines,
-                cluster=cluster,
-                members=members,
-                others={n.id: name for name, other in others.items() for n in nodes if other.selects(n)},
-                id_key=pool.id_key or provider.id_key,
-                provider_drains=provider.drains,
-                percent=percent_reserved(cluster, [node for node in members if node.open]),
-                call=call,
-                removed=removed,
-                setback=setback,
-            )
-
-        return await in_thread(look)
+        others = self._pools.others(self.key)
+        seen = await in_thread(
+            partial(look_at, pool, others, machines, cluster, provider.id_key, provider.drains)
+        )
+        return replace(seen, call=self._call(), removed=self._removed(), setback=self._orders.setback)
 
     def _call(self) -> Call | None:
         for name, intent in self._pools.state.intents.items():

@@ -1,0 +1,1 @@
+"""How well and how fast node pools are scaled: `python -m benchmarks.pools`."""

@@ -1,0 +1,148 @@
+"""Node pools whose instances are real Nomad clients."""
+
+import signal
+import threading
+from pathlib import Path
+
+import pytest
+
+from devcluster.jobs import NO_DEPLOYMENTS, group, job, task
+from devcluster.nomad import Nomad
+from devcluster.pool import LoopbackPool
+from devcluster.process import wait_until
+from devcluster.sherpa import run_cli
+
+CONFIG = Path(__file__).parents[2] / "config"
+PATIENT = 180
+
+
+@pytest.fixture
+def server(request, stack, folders):
+    return stack.enter_context(Nomad(folders("nomad"), heartbeat="4s", acl=hasattr(request, "param")))
+
+
+@pytest.fixture
+def pool(stack, folders, server):
+    return stack.enter_context(LoopbackPool(folders("pool"), server))
+
+
+def service(name, count, memory, **more):
+    tasks = [task(memory=memory)]
+    return job(name, group("web", count, None, tasks, Update=NO_DEPLOYMENTS, **more), NodePool="workers")
+
+
+def row(sherpa):
+    return sherpa.status("workers", "nodes") or {"Findings": [], "Reason": None}
+
+
+def wait_for_finding(sherpa, text):
+    wait_until(lambda: any(text in finding for finding in row(sherpa)["Findings"]), text, PATIENT)
+
+
+def test_a_pool_grows_for_what_fits_shrinks_with_its_job_and_returns_to_zero(server, pool, launch):
+    pool.write_policy()
+    server.run(service("giant", 1, 5000))
+    sherpa = launch(server.client_env, "--policy-dir", str(pool.policies))
+    wait_for_finding(sherpa, "each needs 5000 MiB, and a new node has 1000 free")
+    assert pool.writes == []
+
+    shop = server.run(service("shop", 3, 600)).wait_until_settled(PATIENT)
+    windows = {"LTarget": "${attr.kernel.name}", "Operand": "=", "RTarget": "windows"}
+    server.run(service("desktop", 1, 600, Constraints=[windows]))
+    wait_for_finding(sherpa, "1 other group")
+    assert (
+        "would not meet the constraint ${attr.kernel.name} = windows"
+        in sherpa.cli("explain", "workers").stdout
+    )
+    assert pool.writes == ["resize 3"]
+
+    kept = shop.by_index()[0]
+    shop.scale(1)
+    wait_until(lambda: len(pool.instances) == 1, "two instances to go", PATIENT)
+    assert shop.by_index() == [kept]
+    shop.scale(0)
+    wait_until(lambda: not pool.instances and not pool.nodes(), "every node to be purged", PATIENT)
+    assert [call.split()[0] for call in pool.writes].count("resize") == 1
+
+
+def half_empty_nodes(server, pool):
+    """Two nodes with a small allocation each. Returns its job."""
+    pool.resize(2)
+    wait_until(lambda: sum(bool(node["Drivers"]) for node in pool.nodes()) == 2, "two nodes", PATIENT)
+    spread = [{"Attribute": "${node.unique.id}", "Weight": 100}]
+    shop = server.run(service("shop", 2, 200, Spreads=spread)).wait_until_settled(PATIENT)
+    assert len({allocation["NodeID"] for allocation in shop.running()}) == 2
+    return shop
+
+
+def test_a_leader_killed_at_each_step_loses_no_node_and_no_allocation(server, pool, launch):
+    shop = half_empty_nodes(server, pool)
+    pool.write_policy(timeout="10s")
+    steps = {
+        "closed": lambda call, done: any(n["SchedulingEligibility"] != "eligible" for n in pool.nodes()),
+        "drain begun": lambda call, done: any(n["LastDrain"] for n in pool.nodes()),
+        "removal on its way": lambda call, done: call.startswith("remove") and not done,
+        "removed": lambda call, done: call.startswith("remove") and done,
+        "before the purge": lambda call, done: any(n["Status"] == "down" for n in pool.nodes()),
+        "order on its way": lambda call, done: call.startswith("resize") and not done,
+        "ordered": lambda call, done: call.startswith("resize") and done,
+    }
+    placed, started, killed = [], threading.Event(), threading.Event()
+
+    def kill_at_the_next_step(call, done):
+        started.wait(PATIENT)
+        if steps and next(iter(steps.values()))(call, done):
+            del steps[next(iter(steps))]
+            sherpa.send(signal.SIGKILL)
+            killed.set()
+            return "the leader has died"
+        return None
+
+    def reached(condition):
+        if killed.is_set():
+            killed.clear()
+            started.clear()
+            sherpa.stop()
+            sherpa.start()
+            started.set()
+        live = [a for a in shop.get("/allocations") if a["DesiredStatus"] == "run"]
+        placed.append(sum(a["ClientStatus"] in ("pending", "running") for a in live))
+        return condition()
+
+    pool.intercept = kill_at_the_next_step
+    sherpa = launch(server.client_env, "--policy-dir", str(pool.policies))
+    started.set()
+    wait_until(lambda: reached(lambda: len(pool.nodes()) == 1), "one node to be purged", 2 * PATIENT)
+    big = server.run(service("big", 1, 900))
+    wait_until(lambda: reached(big.running), "a new node", PATIENT)
+    sherpa.wait_for_reason("workers", "steady", "nodes", PATIENT)
+
+    assert not steps
+    assert set(placed) == {2}
+    assert [call.split()[0] for call in pool.writes] == ["resize", "remove", "resize"]
+    assert [node["SchedulingEligibility"] for node in pool.nodes()] == ["eligible"] * 2
+    events = sherpa.get("/v1/explain/workers/nodes", namespace="@pools")["Events"]
+    assert [e["Details"]["Direction"] for e in events if e["Status"] == "Completed"] == ["out", "in"]
+
+
+@pytest.mark.parametrize("server", ["with ACLs"], indirect=True)
+def test_only_a_token_that_sees_every_namespace_removes_nodes(server, pool, launch):
+    pool.resize(1)
+    pool.write_policy()
+    ordinary, rights = ((CONFIG / name).read_text() for name in ("nomad-acl.hcl", "nomad-acl-pools.hcl"))
+    flags = ("--policy-dir", str(pool.policies))
+    for rules, namespace in (
+        (f'{ordinary}\nnode {{ policy = "write" }}', "*"),
+        (f'{rights}\nnamespace "secret" {{ policy = "deny" }}', "secret"),
+    ):
+        env = server.client_env | {"NOMAD_TOKEN": server.create_token(rules)}
+        sherpa = launch(env, *flags)
+        wait_for_finding(sherpa, f'lacks list-jobs or read-job in the namespace "{namespace}"')
+        wait_until(pool.nodes, "the node")
+        sherpa.wait_for_evaluations("workers", 5, "nodes")
+        sherpa.stop()
+    assert "removes no node" in run_cli("doctor", *flags, env=env).stdout
+    assert (pool.writes, pool.nodes()[0]["SchedulingEligibility"]) == (["resize 1"], "eligible")
+
+    launch(server.client_env | {"NOMAD_TOKEN": server.create_token(ordinary + rights)}, *flags)
+    wait_until(lambda: not pool.instances, "the instance to go", PATIENT)

@@ -1,0 +1,207 @@
+"""A cluster's nodes, its scheduler and a pool's provider, in virtual time.
+
+It packs the fullest node first and knows only CPU and memory. As in Nomad, a drain does not check for room,
+and an instance that is ended stays ready until its heartbeat is missed.
+"""
+
+from collections import defaultdict
+from contextlib import contextmanager
+from itertools import count
+from unittest import mock
+
+from msgspec.structs import replace
+
+from sherpa_py.decide.pool.model import Allocation, Cluster, Demands, Machines, Node, Resources, Shape, Work
+from sherpa_py.policy.autoscaler.model import Dialect
+from sherpa_py.policy.autoscaler.sources import Files, read_policies
+from sherpa_py.policy.model import pool_key
+
+WORKERS = pool_key("workers")
+SIZE = Resources(4000, 8192, 100_000)
+FIT = 'check "room" {\n strategy "fit" {\n node_cpu = 4000\n node_memory = 8192\n %s\n}\n}'
+HEARTBEAT, START = 20, 5
+
+
+def at_percent(target, resource="memory"):
+    query = f'query = "percentage-allocated_{resource}"'
+    return f'check "{resource}" {{\n{query}\n strategy "target-value" {{ target = {target} }}\n}}\n'
+
+
+def pool_policy(checks=FIT % "", target="", name="workers", least=0, most=20):
+    block = f'target "command" {{\n command = "/pool"\n node_pool = "workers"\n {target}\n}}'
+    bounds = f"enabled = true\n min = {least}\n max = {most}"
+    return f'scaling "{name}" {{\n {bounds}\n policy {{\n{checks}\n{block}\n}}\n}}\n'
+
+
+def node(name, size=SIZE, facts=None, **more):
+    known = {"node.pool": "workers", "node.datacenter": "dc1", "node.class": "", "node.unique.name": name}
+    return Node(name, name, size, known | (facts or {}), **more)
+
+
+def work(name, cpu, memory, number=1, kind="service", demands=None, **shape):
+    shape = Shape(Resources(cpu, memory), demands or Demands("workers"), **shape)
+    return Work(f"default/{name}:web", f"default/{name}", shape, kind, count=number)
+
+
+@contextmanager
+def without_threads():
+    """Virtual time would race ahead while a thread works."""
+
+    async def at_once(call):
+        return call()
+
+    with (
+        mock.patch("sherpa_py.control.controller.in_thread", at_once),
+        mock.patch("sherpa_py.targets.pool.target.in_thread", at_once),
+    ):
+        yield
+
+
+class FakePool:
+    id_key, drains = None, False
+
+    def __init__(self, world, policy=None):
+        self.now = world.now
+        self.nodes, self.work, self.allocations = {}, {}, {}
+        self.instances = {}  # by name, when it joins
+        self.boot, self.size, self.hidden, self.told = 60, SIZE, "", {}
+        self.refuses = lambda work, node: False  # for a cause that Sherpa can't see
+        self.name_of = lambda instance: instance
+        self.before = self.after = lambda call: None  # of each call; they may raise
+        self.writes, self.killed = [], []
+        self._numbers, self._starts, self._down_at, self._joined = count(1), {}, {}, set()
+        self.files = Files()
+        self.set_policy(pool_policy() if policy is None else policy)
+        world.more = {"more_policies": [self.files], "nodes": self, "providers": {"command": self}}
+
+    def set_policy(self, text):
+        self.files.hold({"pool.hcl": read_policies(text.encode(), "pool.hcl", Dialect())} if text else {})
+
+    def add(self, *loads, **more):
+        """A running instance, with an allocation of each of these."""
+        name = f"i-{next(self._numbers)}"
+        self.instances[name] = self.now()
+        self._join(name, **more)
+        for load in loads:
+            self.work[load.name] = load
+            self._place(load, self.name_of(name), 0)
+        return self.name_of(name)
+
+    def run(self, load):
+        self.work[load.name] = load
+        for surplus in self.of(load)[load.count :]:
+            del self.allocations[surplus.id]
+        self.step()
+
+    def of(self, load):
+        return [a for a in self.allocations.values() if a.work == load.name]
+
+    def closed(self):
+        return [n.id for n in self.nodes.values() if n.status == "ready" and (n.draining or not n.eligible)]
+
+    def calls(self, verb):
+        return [call for call in self.writes if call.startswith(verb)]
+
+    def _join(self, instance, **more):
+        self._joined.add(instance)
+        name = self.name_of(instance)
+        self.nodes[name] = node(name, self.size, created=next(self._numbers), **more)
+
+    def _set(self, name, **fields):
+        self.nodes[name] = replace(self.nodes[name], **fields)
+
+    def _place(self, load, on, delay):
+        index = next(self._numbers)
+        fields = (str(index), on, load.name, load.job, load.shape.size, load.type, 0, index)
+        self.allocations[str(index)] = Allocation(*fields, running=not delay)
+        self._starts[str(index)] = self.now() + delay
+
+    def step(self):
+        now = self.now()
+        for name, at in self.instances.items():
+            if name not in self._joined and now >= at:
+                self._join(name)
+        for name in [name for name, at in self._down_at.items() if now >= at]:
+            del self._down_at[name]
+            self._set(name, status="down")
+        free = {n.id: list(n.size[:2]) for n in self.nodes.values() if n.open}
+        placed = defaultdict(int)
+        for a in list(self.allocations.values()):
+            if self.nodes[a.node].draining or self.nodes[a.node].status == "down":
+                del self.allocations[a.id]
+                continue
+            if not a.running and now >= self._starts[a.id]:
+                self.allocations[a.id] = replace(a, running=True)
+            placed[a.work] += 1
+            if room := free.get(a.node):
+                room[:] = room[0] - a.size.cpu, room[1] - a.size.memory
+        for name in [name for name, each in self.nodes.items() if each.draining]:
+            self._set(name, draining=False, drained=True)
+        for load in self.work.values():
+            (cpu, memory, _), left = (
+                load.shape.size,
+                0 if load.type == "system" else load.count - placed[load.name],
+            )
+            while left > 0:
+                able = [
+                    n for n, (c, m) in free.items() if c >= cpu and m >= memory and not self.refuses(load, n)
+                ]
+                if not (name := min(able, key=lambda n: free[n][::-1], default=None)):
+                    break
+                free[name] = [free[name][0] - cpu, free[name][1] - memory]
+                self._place(load, name, START)
+                left -= 1
+            if load.queued != left:
+                self.work[load.name] = replace(load, queued=left)
+
+    @contextmanager
+    def _call(self, call, guard=lambda: None):
+        guard()
+        self.before(call)
+        yield
+        if call not in ("status", "cluster"):
+            self.writes.append(call)
+        self.after(call)
+
+    async def cluster(self):
+        with self._call("cluster"):
+            self.step()
+            by_node = defaultdict(list)
+            for allocation in self.allocations.values():
+                by_node[allocation.node].append(allocation)
+            return Cluster(dict(self.nodes), dict(by_node), dict(self.work), hidden=self.hidden)
+
+    async def close_node(self, name, guard):
+        with self._call(f"close {name}", guard):
+            self._set(name, eligible=False)
+
+    async def drain(self, name, mark, deadline, system_jobs, guard):
+        with self._call(f"drain {name}", guard):
+            self._set(name, eligible=False, draining=True, drained=False, last_drain=mark)
+
+    async def end_drain(self, name, reopen, guard):
+        with self._call(f"reopen {name}", guard):
+            self._set(name, draining=False, eligible=reopen or self.nodes[name].eligible)
+
+    async def purge(self, name, guard):
+        with self._call(f"purge {name}", guard):
+            del self.nodes[name]
+
+    async def status(self, config):
+        with self._call("status"):
+            return replace(Machines(len(self.instances), tuple(self.instances)), **self.told)
+
+    async def resize(self, config, to, previous):
+        with self._call(f"resize {to}"):
+            while len(self.instances) < to:
+                self.instances[f"i-{next(self._numbers)}"] = self.now() + self.boot
+
+    async def remove(self, config, instances):
+        with self._call(f"remove {' '.join(instances)}"):
+            for instance in instances:
+                del self.instances[instance]
+                if (name := self.name_of(instance)) in self.nodes:
+                    self._down_at[name] = self.now() + HEARTBEAT
+                    self.killed += [
+                        a for a in self.allocations.values() if a.node == name and a.type != "system"
+                    ]

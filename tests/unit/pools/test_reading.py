@@ -1,0 +1,62 @@
+"""A pool's policy as it is written, and constraints as Nomad reads them."""
+
+import pytest
+
+from sherpa_py.decide.pool.constraints import Host, judge
+from sherpa_py.decide.pool.model import Constraint, Demands
+from sherpa_py.policy.autoscaler.model import Dialect
+from sherpa_py.policy.autoscaler.sources import read_policies
+from tests.support.constraints import CASES, META
+from tests.support.fake_pool import FIT, WORKERS, at_percent, pool_policy
+
+UNJUDGED = [("rack", "regexp", "^r", None), ("beta", "semver", ">= 1.0.0", None), ("rack", "new", "r", None)]
+
+
+def read(text):
+    (policy,) = read_policies(text.encode(), "pool.hcl", Dialect())
+    assert policy.key == WORKERS
+    return policy.parsed
+
+
+@pytest.mark.parametrize(("key", "operator", "value", "meets"), CASES + UNJUDGED)
+def test_a_constraint_is_judged_or_left_to_nomad(key, operator, value, meets):
+    demands = Demands(constraints=(Constraint(f"${{meta.{key}}}", operator, value),))
+    assert judge(demands, Host({f"meta.{name}": text for name, text in META.items()})).meets is meets
+    assert judge(demands, Host({}, complete=False)).meets is None
+
+
+@pytest.mark.parametrize(
+    ("glob", "meets"), [("*", True), ("eu-*-1", True), ("eu", False), ("eu-w*west-1", False)]
+)
+def test_datacenters_are_globs(glob, meets):
+    assert judge(Demands(datacenters=(glob,)), Host({"node.datacenter": "eu-west-1"})).meets is meets
+
+
+def test_only_fit_goes_without_the_default_cooldown():
+    assert read(pool_policy()).spec.cooldown_after_out == 0
+    assert read(pool_policy(at_percent(70))).spec.cooldown_after_out == 300
+    assert read(pool_policy(f'cooldown = "1m"\n{FIT % ""}')).spec.cooldown_after_out == 60
+
+
+def test_all_selectors_must_match_and_one_class_stands_for_none():
+    pool = read(pool_policy(target='node_class = "autoscaler-default-pool"\n datacenter = "dc2"')).spec.pool
+    assert pool.selector == {"node.pool": "workers", "node.class": "", "node.datacenter": "dc2"}
+
+
+@pytest.mark.parametrize(
+    ("text", "fix"),
+    [
+        (pool_policy(FIT % "spare_node = 1"), 'did you mean "spare_nodes"'),
+        (pool_policy(FIT % 'unneeded_for = "soon"'), "such as 90s"),
+        (pool_policy(FIT % "join_timeout = 0"), "above 0"),
+        (pool_policy(target="node_pruge = true"), 'did you mean "node_purge"'),
+        (pool_policy(target='node_selector_strategy = "idle"'), "write one of least_busy"),
+        (pool_policy().replace('node_pool = "workers"', ""), "add node_pool, node_class or datacenter"),
+        (pool_policy().replace('command = "/pool"', ""), "needs its program"),
+        (pool_policy(at_percent(70, "disk")), "write percentage-allocated_cpu"),
+        (pool_policy("sherpa {\n target_cpu_percentage = 70\n}"), "only a task group"),
+    ],
+)
+def test_a_mistake_is_refused_with_its_place_and_fix(text, fix):
+    problem = read(text).problem
+    assert fix in problem and "pool.hcl" in problem
