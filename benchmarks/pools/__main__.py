@@ -13,14 +13,17 @@ def main() -> None:
     parser.add_argument("part", choices=("replay", "speed"))
     parser.add_argument("--hours", type=float, default=12)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--work", choices=replay.WORKLOADS, action="append")
     options = parser.parse_args()
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory(), processors=[])
     if options.part == "speed":
         asyncio.run(speed.report())
         return
     with without_threads():
-        loop = looptime.patch_event_loop(asyncio.new_event_loop(), _enabled=True, noop_cycles=1)
-        loop.run_until_complete(replay.report(options.hours, options.seed))
+        loop = looptime.patch_event_loop(asyncio.SelectorEventLoop(), _enabled=True, noop_cycles=1)
+        loop.run_until_complete(
+            replay.report(options.work or list(replay.WORKLOADS), options.hours, options.seed)
+        )
 
 
 if __name__ == "__main__":

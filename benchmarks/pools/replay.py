@@ -30,7 +30,7 @@ class Stream(NamedTuple):
 
 
 SERVICES, BATCHES = Stream("service", 6, (1, 6), (30, 180)), Stream("batch", 1, (10, 60), (10, 30))
-WORKLOADS = {"Services and batches": (SERVICES, BATCHES), "Services alone": (SERVICES,)}
+WORKLOADS = {"both": (SERVICES, BATCHES), "services": (SERVICES,), "batches": (BATCHES,)}
 
 
 class Arrival(NamedTuple):
@@ -82,11 +82,11 @@ async def run(checks: str, jobs: list[Arrival], seconds: float) -> tuple[float, 
     return node_seconds / 3600, unplaced_seconds / 3600
 
 
-async def report(hours: float, seed: int) -> None:
+async def report(workloads: list[str], hours: float, seed: int) -> None:
     seconds = WARM_UP + hours * 3600
     print("| Work | Policy | Node-hours | Allocation-hours unplaced |\n|---|---|--:|--:|")
-    for title, streams in WORKLOADS.items():
-        jobs = list(arrivals(streams, seconds, seed))
+    for title in workloads:
+        jobs = list(arrivals(WORKLOADS[title], seconds, seed))
         for name, checks in POLICIES.items():
             nodes, unplaced = await run(checks, jobs, seconds)
             print(f"| {title} | {name} | {nodes:.0f} | {unplaced:.2f} |", flush=True)

@@ -121,7 +121,7 @@ def test_a_leader_killed_at_each_step_loses_no_node_and_no_allocation(server, po
     assert set(placed) == {2}
     assert [call.split()[0] for call in pool.writes] == ["resize", "remove", "resize"]
     assert [node["SchedulingEligibility"] for node in pool.nodes()] == ["eligible"] * 2
-    events = sherpa.get("/v1/explain/workers/nodes", namespace="@pools")["Events"]
+    events = sherpa.get("/v1/explain/workers/nodes", namespace="@pools")["Groups"][0]["Events"]
     assert [e["Details"]["Direction"] for e in events if e["Status"] == "Completed"] == ["out", "in"]
 
 
