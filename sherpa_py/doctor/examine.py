@@ -10,6 +10,7 @@ from sherpa_py.agent.config import AgentConfig, load_config
 from sherpa_py.agent.server import in_its_words, server_flags, variables
 from sherpa_py.doctor.cluster import check_nomad
 from sherpa_py.doctor.config import check_config, check_lock, check_policy_dir
+from sherpa_py.doctor.pools import check_pools
 from sherpa_py.doctor.result import WARNING, Result
 from sherpa_py.doctor.services import check_sources, other_groups
 from sherpa_py.doctor.stores import check_store
@@ -20,6 +21,7 @@ from sherpa_py.store.autoscaler_lock import lock_of
 from sherpa_py.store.places import InFile, chosen_place
 from sherpa_py.store.tables import Tables
 from sherpa_py.support.renewal import cautions
+from sherpa_py.targets.pool.providers.command import CommandProvider
 
 
 def examine(flags: Mapping[str, Any], environ: Mapping[str, str]) -> list[Result]:
@@ -44,6 +46,7 @@ async def _examine(flags: Mapping[str, Any], environ: Mapping[str, str], config:
     sources = policy_sources(stored.policies, flags["policy_engine_api_enabled"], meta=not config.as_agent)
     of_folder, in_blocks = await check_policy_dir(flags, config)
     of_nomad, policies = await check_nomad(nomad, Resolver([*sources, *in_blocks]))
+    of_nomad += await check_pools(nomad, Resolver(in_blocks), {"command": CommandProvider()})
     async with AsyncExitStack() as stack:
         others = lacking(config) | await other_groups(nomad, policies, stack)
         of_sources = await check_sources(configured, policies, others)

@@ -61,6 +61,7 @@ class World:
         )
         self.notes, self.queries = Notes(), Queries()
         self.engine = self._running = self.regions = None
+        self.more = {}  # further arguments of `assemble`
 
     def now(self):
         return self.epoch + asyncio.get_running_loop().time()
@@ -79,7 +80,9 @@ class World:
             None,
             self.notes,
         )
-        self.engine = assemble(EngineSettings(**settings), *services, Telemetry(), now, regions=self.regions)
+        self.engine = assemble(
+            EngineSettings(**settings), *services, Telemetry(), now, regions=self.regions, **self.more
+        )
         self._running = asyncio.create_task(self.engine.run())
         await asyncio.sleep(0.5)
 
