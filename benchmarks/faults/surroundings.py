@@ -90,11 +90,18 @@ def _fail_deployment(cluster: Cluster, traffic: Traffic, harsh: bool) -> None:
     """The step goes to the ceiling, so that no further scale-out can mend the group by chance."""
     job, levels = RunningJob(cluster.nomad, cluster.namespace, NEEDY), traffic.gauges.levels
     full, history = SERVICES[NEEDY].ceiling, traffic.histories[NEEDY]
-    job.wait_until_settled(PATIENCE)
-    failures = len(history.failed)
+
+    def at_rest() -> bool:
+        """On a busy machine, even a sound deployment can miss this job's short deadline."""
+        return len(job.running()) == FLOOR and job.get("/deployment")["Status"] != "running"
+
+    wait_until(at_rest, "the job's last deployment to end", PATIENCE)
+    version = job.get()["Version"]
     traffic.dependency.unlink()
     levels[f"{NEEDY}:web"] = HIGH
-    wait_until(lambda: len(history.failed) > failures, "the scale-out's deployment to fail", PATIENCE)
+    wait_until(
+        lambda: max(history.failed, default=0) > version, "the scale-out's deployment to fail", PATIENCE
+    )
     if harsh:
         # The retry's deployment succeeds without the missing allocation, which Nomad then reschedules.
         wait_until(
@@ -107,7 +114,6 @@ def _fail_deployment(cluster: Cluster, traffic: Traffic, harsh: bool) -> None:
         )
     traffic.dependency.touch()
     wait_until(lambda: len(job.running()) == full, "the group to fill up after a failed deployment", PATIENCE)
-    job.wait_until_settled(PATIENCE)
     levels[f"{NEEDY}:web"] = LOW
     job.wait_for_count(FLOOR, timeout=PATIENCE)
 

@@ -196,7 +196,6 @@ class ConsulApi:
                     params={**params, **self._tenancy},
                     data=data,
                     allow_redirects=False,
-                    server_hostname=endpoint.server_name,
                 ) as response,
             ):
                 body = await response.read()

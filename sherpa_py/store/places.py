@@ -127,8 +127,6 @@ def _in_consul(flags: Mapping[str, Any], environ: Mapping[str, str]) -> InConsul
                 f"{theirs.name} is ignored, since following it would move an existing store; "
                 f"to keep the state in that {word}, set {ours.name}"
             )
-    if variable(environ, "CONSUL_HTTP_TOKEN").value and variable(environ, "CONSUL_HTTP_TOKEN_FILE").value:
-        warnings.append("CONSUL_HTTP_TOKEN_FILE is ignored, since CONSUL_HTTP_TOKEN is set too; unset one")
     path = flags["storage_consul_path"]
     return InConsul(consul_endpoint(environ), path, nomad_settings(environ), tenancy, tuple(warnings))
 

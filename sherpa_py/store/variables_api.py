@@ -100,7 +100,6 @@ class VariablesApi:
                     params={**self._scope, **params},
                     data=data,
                     allow_redirects=False,
-                    server_hostname=endpoint.server_name,
                 ) as response,
             ):
                 status, body = response.status, await response.read()
