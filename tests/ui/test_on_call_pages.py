@@ -103,7 +103,7 @@ def test_on_a_phone_labels_stay_off_the_chart_and_a_touch_reads_it(nomad, namesp
     expect(page.locator(".thresholds li:visible")).to_have_text(["CPU out above 90%", "memory out above 90%"])
     page.locator(".usage").tap(position={"x": 2, "y": 50})
     expect(page.locator("#reading")).to_have_text(re.compile(r"UTC: count 1, CPU .+, memory"))
-    page.locator(".mark.other").tap()
+    page.locator(".counts .mark.other").tap()
     updated = page.locator("#updated").text_content()
     expect(page.locator("#updated")).not_to_have_text(updated)
     expect(page.locator("#reading")).to_contain_text(said)
