@@ -114,6 +114,11 @@ def _signal(reader: Reader, check: Block, dialect: Dialect, key: GroupKey, strat
                 check, "query_window", "an instant query has one point; set within_bounds_trigger = 1"
             )
         return Signal(source, reader.take(check, "query", values.text, ""), window=window, offset=offset)
+    if not check.settings.get("source") and "(" in str(check.settings["query"]):
+        reader.fault(
+            check, "source", 'its query is not one of nomad-apm\'s; add source = "prometheus" or another'
+        )
+        return NOTHING
     if trigger > 1:
         never = f"nomad-apm gives one point, so it never has the {trigger} that it waits for"
         reader.warn(check, "strategy", f"{never}; set within_bounds_trigger = 1")

@@ -129,6 +129,7 @@ def test_a_broken_file_is_reported_with_its_place(tmp_path, old, new, said):
         (scaling(target_value(), target=[{"command": [{"command": "/bin/true"}]}]), "only its own groups"),
         (scaling(target_value(), target=[{"nomad-target": [{"Namespace": "bank"}]}]), "can't scale the job"),
         (scaling(sherpa=[{"target_cpu_percentage": "lots"}]), 'sherpa: target_cpu_percentage = "lots"'),
+        (scaling(target_value(source="", query="sum(up)")), 'add source = "prometheus"'),
         (scaling(7), "check must be an object"),
         (scaling(*[target_value()] * 201), "201 checks; the limit is 200"),
         (scaling(*[{}] * 20_000), "keys, and the limit is 10,000"),
