@@ -25,6 +25,7 @@ from sherpa_py.support.text import quoted
 
 _JOB = re.compile(r'^[ \t]*job[ \t]+["\w]', re.MULTILINE)
 _POLICY_FILE = re.compile(r"^[ \t]*(scaling|policy)\b", re.MULTILINE)
+_BLOCK_POLICY = re.compile(r'\bstrategy[ \t]+"|\bsherpa[ \t]*\{|"strategy"\s*:|"sherpa"\s*:\s*\[')
 _BOUNDS_ALONE = (
     "it has bounds alone, so only requests move the count; add a target, a threshold or a schedule"
 )
@@ -92,6 +93,18 @@ def policies_in(data: bytes, file: str, dialect: Dialect = NO_CONFIG) -> Found:
     if isinstance(scaling, list) or parse.holds_groups(scaling):
         return _of_policy_file(data, file, dialect)
     return policies_of(document, dialect)
+
+
+def block_to_simulate(data: bytes, file: str, name: str | None) -> Parsed | None:
+    """The policy that holds for a group, or has this name. None if the file has none in a `scaling` block."""
+    if not _BLOCK_POLICY.search(decoded(data) if data else ""):
+        return None
+    policies = {label: one for label, one in policies_in(data, file).policies.items() if one.present}
+    if name is None and len(policies) == 1:
+        return next(iter(policies.values()))
+    if policies and name not in policies:
+        raise ValueError(f"choose one of its policies with --group: {', '.join(map(quoted, policies))}")
+    return policies.get(name or "")
 
 
 def policies_of(document: object, dialect: Dialect = NO_CONFIG) -> Found:

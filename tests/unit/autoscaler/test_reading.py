@@ -11,6 +11,7 @@ from devcluster.jobs import policy
 from sherpa_py.cli.main import sherpa
 from sherpa_py.control.policy_dir import PolicyDir
 from sherpa_py.decide.spec import CPU, Signal
+from sherpa_py.doctor.files import block_to_simulate
 from sherpa_py.policy.autoscaler.model import LABELLED, NO_CONFIG, Dialect
 from sherpa_py.policy.autoscaler.sources import read_policies
 from sherpa_py.policy.autoscaler.strategies import BUILT_IN
@@ -238,6 +239,19 @@ def test_validate_takes_an_agents_configuration_and_checks_labels_against_it(tmp
     code, output = validate(tmp_path, FILE.replace("prometheus", "graphite"), *flags)
     assert (code, 'there is no source "graphite"' in output) == (1, True)
     assert "needs an apm block" in validate(tmp_path, FILE.replace("prometheus", "prom"))[1]
+
+
+def test_the_simulator_is_given_the_policy_of_a_file_or_a_block():
+    def highest(content, name="a.hcl", group=None):
+        parsed = block_to_simulate(content.encode(), name, group)
+        return parsed and parsed.spec.max_count
+
+    two = FILE + FILE.replace('"web"', '"api"').replace("= 9", "= 4")
+    assert (highest(FILE), highest(two, group="api")) == (9, 4)
+    assert highest(json.dumps(shop(scaling(target_value(), high=7))), "job.json") == 7
+    assert highest('{"MaxCount": 5}', "policy.json") is None
+    with pytest.raises(ValueError, match='--group: "web", "api"'):
+        highest(two)
 
 
 def test_sherpa_validate_points_to_the_command():
