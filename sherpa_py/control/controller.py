@@ -66,11 +66,13 @@ class Controller:
             evaluation = await self._decide(readings)
             if self._rests_on_one_sample(evaluation.decision) and isinstance(self.target, Sampled):
                 await self.target.sample_again()
-                evaluation = await self._decide(readings)
+                evaluation = await self._confirm(readings)
         if evaluation.decision.acts:
             evaluation = await self._act(evaluation, readings)
         self._state, self._wanted = evaluation.state, evaluation.decision.wanted
-        await self._keep(evaluation)
+        if (failure := await self._keep(evaluation)) and not evaluation.decision.acts:
+            unstored = replace(evaluation.decision, reason=Reason.STORE_FAILED, detail=failure)
+            evaluation = replace(evaluation, decision=unstored)
         if evaluation.forecast:
             await self._forecast.learn(evaluation)
         return evaluation
@@ -81,6 +83,17 @@ class Controller:
             return False
         enough = [vote for vote in causes(decision) if (vote.wants or 0) >= decision.count]
         return bool(enough) and all(vote.rule.signal.own for vote in enough)
+
+    async def _confirm(self, readings: Mapping[Signal, Answer]) -> Evaluation:
+        """The second sample can call a scale-out off. But the first was high, so load has not been low."""
+        self._state = replace(self._state, lowest=Window())
+        evaluation = await self._decide(readings)
+        decision = evaluation.decision
+        if decision.reason not in (Reason.SCALE_IN, Reason.DRAINING):
+            return evaluation
+        count = decision.previous
+        still = Decision(count, Reason.STEADY, count, count, decision.bounds, decision.votes)
+        return replace(evaluation, decision=still, state=self._state)
 
     def _active(self, policy: Resolved) -> Spec | None:
         return policy.running if self._settings.autoscale else None
@@ -157,9 +170,10 @@ class Controller:
         self._failures, self._failed = 0, None
         return evaluation
 
-    async def _keep(self, evaluation: Evaluation) -> None:
+    async def _keep(self, evaluation: Evaluation) -> str | None:
+        """Returns the store's failure, if that keeps a drain from starting."""
         if isinstance(self.target.revision(), Unknown):
-            return
+            return None
         stored, policy, before = evaluation.state.stored, self.target.policy(), self._record
         spec = policy.parsed.spec
         document = policy.parsed.document if policy.origin is MetaPolicies.origin else None
@@ -168,7 +182,7 @@ class Controller:
         )
         in_store = self._store.groups.get(self._key, GroupRecord())
         if record == before == in_store:
-            return
+            return None
         # No drain starts that a successor would not know of, nor does its timeout run.
         known = before.kept.waiting if record.drain_at == before.drain_at else {}
         waiting = {name: at for name, at in stored.waiting.items() if name in known}
@@ -178,11 +192,12 @@ class Controller:
         try:
             if record != in_store:
                 await self._store.write(self._store.groups.put(self._key, record))
-        except StoreError:
+        except StoreError as error:
             self._state = replace(self._state, stored=going_on)  # the next evaluation tries again
-            return
+            return None if going_on == stored else str(error)
         self._record = record
         await self.target.follow(record)
+        return None
 
 
 def _not_after(stored: StoredState, now: float) -> StoredState:

@@ -1,7 +1,7 @@
 """One spell of leadership: a loop for every target with a policy.
 
-Loops share nothing but the reports that they publish, so a hung node or an exception holds up no other. A
-change to a job, a policy or an override only wakes the loops that it concerns; they read the rest themselves.
+Loops read only each other's reports, so a hung node or an exception holds up no other. A change to a job, a
+policy or an override only wakes the loops that it concerns; they read the rest themselves.
 """
 
 import asyncio
@@ -174,6 +174,8 @@ class Term:
                 due = self.pace.next_tick(key.job_key, max(began, due + self.pace.interval / 2))
             try:
                 evaluation = await controller.evaluate()
+                if own and evaluation.state.stored.waiting:
+                    due = min(due, began + self.pace.interval)  # or the drains' leases would run out
                 orphaned = evaluation.decision.reason is Reason.DISABLED and not _listed(target.policy())
                 if orphaned and not evaluation.state.stored.pool:  # a pool first puts its nodes back
                     break
@@ -209,7 +211,7 @@ class Term:
             for chore in (self.state.repair, self._settle, self._tidy):
                 try:
                     await chore()
-                except (BlockedError, StoreError) as error:
+                except StoreError as error:
                     log.debug("housekeeping failed, and will be tried again", error=str(error))
                 except Exception:
                     log.exception("housekeeping failed, and will be tried again")
@@ -217,7 +219,10 @@ class Term:
 
     async def _settle(self) -> None:
         for key in filter(self.watches, set(map(group_of, self.state.intents))):
-            await self.actuator.settle(self.target(key))
+            try:
+                await self.actuator.settle(self.target(key))
+            except BlockedError as error:  # one that can't be read must not keep the others' intents open
+                log.debug("an intent can't be settled yet", **key._asdict(), error=str(error))
 
     async def _tidy(self) -> None:
         unwatched = filter(self.watches, map(group_of, self.state.groups.keys() - self.reports.keys()))

@@ -7,6 +7,7 @@ from sherpa_py.decide.group.census import Phase
 from sherpa_py.decide.group.graceful import would_stop
 from sherpa_py.decide.limits import Override
 from sherpa_py.decide.reasons import Reason
+from sherpa_py.store.backend import StoreError
 from sherpa_py.targets.base import BlockedError
 from sherpa_py.targets.group.drain import Drainer
 from sherpa_py.targets.group.target import GroupTarget
@@ -186,3 +187,15 @@ async def test_an_idle_answer_is_not_believed_once_its_lease_may_have_ended(worl
     application.status = 200
     await world.run_for(120)
     assert (application.status, world.nomad.count()) == (202, 2)
+
+
+@pytest.mark.looptime
+async def test_a_drain_that_cannot_be_stored_is_not_begun_and_says_why(world, application, monkeypatch):
+    async def refuse(*edits):
+        raise StoreError("the value is too large")
+
+    await world.start()
+    monkeypatch.setattr(world.term.state, "write", refuse)
+    await world.run_for(60)
+    assert (application.heard, world.reason()) == ([], "store_failed")
+    assert "too large" in world.sentence()

@@ -1,11 +1,15 @@
 """Policies in scaling blocks, on the whole engine in virtual time."""
 
+from itertools import pairwise
+
 import pytest
 
 from devcluster.jobs import group, job, policy
+from devcluster.workers import DRAIN_PORT
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.policy.autoscaler.sources import BLOCKS_FLAG
+from sherpa_py.targets.group.drain import SHORTEST_LEASE, Drainer
 from tests.support.blocks import check, scaling, shop, target_value, threshold
 from tests.support.fake_nomad import use
 from tests.support.virtual import WEB
@@ -173,3 +177,27 @@ async def test_explain_says_why_a_low_check_does_not_scale_in(world):
         'The check "low" is 10, with 1 of 1 points under 30 and 1 needed, which asks for 1.',
     ]
     assert [line for line in told(world, "Policy") if "never scales in" in line]
+
+
+async def test_a_second_sample_that_is_low_does_not_turn_a_scale_out_into_a_scale_in(world):
+    readings = iter([95, 95])
+    world.nomad.usage = lambda allocation: use(next(readings, 10))
+    world.nomad.run(shop(scaling(own("avg_cpu-allocated", 50), evaluation_interval="1m")))
+    await world.run_for(30, **ON)
+    assert (world.nomad.calls.count("stats"), world.nomad.counts()) == (4, [])
+
+
+async def test_a_drains_lease_is_renewed_between_a_policys_rare_evaluations(world, monkeypatch):
+    asked = []
+
+    async def answer(self, method, *where):
+        asked.append(world.now())
+        return 202
+
+    monkeypatch.setattr(Drainer, "call", answer)
+    world.queries["need"] = 1
+    block = scaling(FOLLOW, evaluation_interval="5m", sherpa=[{"drain_port": "drain"}])
+    world.nomad.run(shop(block, Networks=DRAIN_PORT))
+    await world.run_for(400, **ON)
+    assert world.reason() is Reason.DRAINING
+    assert max(after - before for before, after in pairwise(asked)) < SHORTEST_LEASE
