@@ -11,7 +11,7 @@ from sherpa_py.control.policy_dir import PolicyDir
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.policy.resolver import PolicySource
-from sherpa_py.signals.sources import DRIVERS, unread_keys
+from sherpa_py.signals.sources import DRIVERS, service, unread_keys
 from sherpa_py.store.autoscaler_lock import UNNAMED, Lock, LockLease
 from sherpa_py.store.backend import StoreError
 from sherpa_py.support.endpoint import NotYetError, SettingError
@@ -46,7 +46,7 @@ def check_agent_config(data: bytes, file: str) -> list[str]:
         for block in config.apms.values():
             if block.driver in DRIVERS:
                 with suppress(NotYetError):
-                    DRIVERS[block.driver].from_block(block, block.label, _AS_IF_SET)
+                    service(block, _AS_IF_SET)
     except SettingError as error:
         raise ValueError(str(error)) from None
     return [*config.warnings(), *unread_keys(config), *_plugins(config)]

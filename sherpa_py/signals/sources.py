@@ -1,8 +1,10 @@
 """What a metric source is, and the list of those that exist. nomad-apm is with the fleet that it reads."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
 from sherpa_py.agent.config import AgentConfig, Plugin
@@ -10,7 +12,7 @@ from sherpa_py.decide.readings import Answer, Unknown
 from sherpa_py.decide.spec import Signal
 from sherpa_py.policy.autoscaler.model import NOMAD_APM
 from sherpa_py.policy.compile import PROMETHEUS
-from sherpa_py.signals import datadog, influxdb, prometheus
+from sherpa_py.signals import prometheus
 from sherpa_py.signals.remote import Service
 from sherpa_py.support.text import did_you_mean, quoted
 
@@ -29,26 +31,26 @@ class MetricSource(Protocol):
 Sources = Mapping[str, MetricSource]  # by label
 
 
-class _Driver(NamedTuple):
-    name: str
-    keys: Sequence[str]
-    from_block: Callable[[Plugin, str, Mapping[str, str]], Service]
+# Each is a module here, with `KEYS` and `from_block`, and is imported only if a block names it.
+DRIVERS = {"prometheus": "Prometheus", "influxdb": "InfluxDB", "datadog": "Datadog"}
 
 
-DRIVERS = {
-    "prometheus": _Driver("Prometheus", prometheus.KEYS, prometheus.from_block),
-    "influxdb": _Driver("InfluxDB", influxdb.KEYS, influxdb.from_block),
-    "datadog": _Driver("Datadog", datadog.KEYS, datadog.from_block),
-}
+def service(block: Plugin, environ: Mapping[str, str]) -> Service:
+    """For a block with one of `DRIVERS`. Raises SettingError."""
+    name = DRIVERS[block.driver] + ("" if block.label == block.driver else f" {quoted(block.label)}")
+    made: Service = _module(block.driver).from_block(block, name, environ)
+    return made
+
+
+def _module(driver: str) -> ModuleType:
+    return import_module(f"sherpa_py.signals.{driver}")
 
 
 def services(config: AgentConfig, flags: Mapping[str, Any], environ: Mapping[str, str]) -> dict[str, Service]:
     """By label. Raises SettingError."""
-    found = {}
-    for label, block in config.apms.items():
-        if driver := DRIVERS.get(block.driver):
-            name = driver.name if label == block.driver else f"{driver.name} {quoted(label)}"
-            found[label] = driver.from_block(block, name, environ)
+    found = {
+        label: service(block, environ) for label, block in config.apms.items() if block.driver in DRIVERS
+    }
     if flagged := prometheus.from_flags(flags, environ):
         found[PROMETHEUS] = flagged
     return found
@@ -77,7 +79,7 @@ def unread_keys(config: AgentConfig) -> Iterator[str]:
         if block.driver == NOMAD_APM:
             keys, hint = ["node_filter_*"], "; it reads the Nomad that Sherpa scales"
         elif block.driver in DRIVERS:
-            keys, hint = [*DRIVERS[block.driver].keys], ""
+            keys, hint = [*_module(block.driver).KEYS], ""
         else:
             continue
         for key in block.config:
