@@ -1,6 +1,7 @@
 """One decision for 1,000 nodes and 20,000 allocations, and what it does to the event loop meanwhile."""
 
 import asyncio
+import gc
 import random
 import sys
 import time
@@ -61,7 +62,8 @@ def timed(spec: Spec, seen: PoolObservation) -> tuple[float, str]:
 
 
 async def report() -> None:
-    sys.setswitchinterval(0.0002)  # as the server does
+    gc.set_threshold(50_000)  # both as in the server
+    sys.setswitchinterval(0.0002)
     spec = read_policies(pool_policy(FIT, most=5000).encode(), "pool.hcl", Dialect())[0].parsed.spec
     assert spec
     print("| The pool | Decision | CPU, ms | Longest wait of the event loop, ms |\n|---|---|--:|--:|")

@@ -13,7 +13,7 @@ from msgspec import Struct
 from sherpa_py.decide.pool.census import Census
 from sherpa_py.decide.pool.constraints import judge
 from sherpa_py.decide.pool.fit import Fit
-from sherpa_py.decide.pool.model import Cluster, Demands, Resources, Shape, Work
+from sherpa_py.decide.pool.model import Cluster, Demands, Shape, Work
 from sherpa_py.decide.pool.observation import PoolObservation
 from sherpa_py.decide.pool.packing import UNLIMITED, Room, Template, selected
 from sherpa_py.decide.pool.stored import Tried
@@ -37,7 +37,6 @@ class _Rooms:
     def __init__(self, existing: list[Room], idle: list[Room], blanks: int, new: Template) -> None:
         self.existing, self.idle, self._new, self.blanks = existing, idle, new, blanks
         self.imagined = [new.room() for _ in range(min(blanks, MOST_NEW))]
-        self._open = list(self.imagined)
         self._suitable: dict[tuple[Demands, bool], list[Room]] = {}
         self._full: set[Shape] = set()
 
@@ -53,18 +52,18 @@ class _Rooms:
             self._full.add(work.shape)
         return left
 
-    def pack_imagined(self, work: Work, left: int, smallest: Work) -> None:
-        left = _fill(self._open, work, left)
+    def pack_imagined(self, work: Work, left: int) -> None:
+        left = _fill(self.imagined, work, left)
         while left and len(self.imagined) < self.blanks + MOST_NEW:
             self.imagined.append(room := self._new.room())
-            self._open.append(room)
             left = _fill([room], work, left)
-        self._open = [room for room in self._open if room.takes(smallest)]
 
 
 def _fill(rooms: list[Room], work: Work, left: int) -> int:
+    cpu, memory, _ = work.shape.size
     for room in rooms:
-        if number := min(room.takes(work), left):
+        # Most rooms are too full, and finding that without a call is ten times as fast.
+        if room.memory >= memory and room.cpu >= cpu and (number := min(room.takes(work), left)):
             room.pack(work, number)
             if not (left := left - number):
                 break
@@ -99,7 +98,6 @@ def grow(
     rooms = _Rooms(list(existing.values()), empty, census.coming + len(arrived), new)
     newest = max((node.created for node in seen.members), default=0)
     newest_idle = max((node.created for node in idle), default=0)
-    smallest = _smallest(queue)
     misfits: dict[Shape, str] = {}
 
     for work in queue:
@@ -123,7 +121,7 @@ def grow(
             growth.waiting.append(work)
             packed = sum(room.packed for room in empty)
             if left := rooms.pack_existing(work, refused or bool(shape.unjudged)):
-                rooms.pack_imagined(work, left, smallest)
+                rooms.pack_imagined(work, left)
                 growth.on_order[digest] = Tried(last, newest)
             if sum(room.packed for room in empty) > packed:
                 growth.tried.setdefault(digest, Tried(last, 0))
@@ -142,12 +140,6 @@ def _queue(seen: PoolObservation, new: Template) -> list[Work]:
         (work for work in queued if judge(work.shape.demands, selector).meets is not False),
         key=lambda w: -max(w.shape.size.cpu / (free.cpu or 1), w.shape.size.memory / (free.memory or 1)),
     )
-
-
-def _smallest(queue: list[Work]) -> Work:
-    """A node without room for this has room for nothing in the queue."""
-    sizes = [work.shape.size for work in queue]
-    return Work("", "", Shape(Resources(*map(min, zip(*sizes, strict=True)))))
 
 
 def _newest_allocations(cluster: Cluster) -> dict[Shape, int]:

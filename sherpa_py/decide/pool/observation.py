@@ -35,6 +35,7 @@ class PoolState(Struct, frozen=True):
     listed: frozenset[str] | None = None
     ordered: int | None = None  # the count of an order whose instances are not all listed yet
     likeness: Host | None = None  # of the nodes that the pool last had
+    examined: frozenset[str] = frozenset()
     findings: tuple[Finding, ...] = ()
     details: dict[str, list[str]] = {}
 

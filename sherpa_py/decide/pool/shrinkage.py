@@ -13,19 +13,20 @@ from sherpa_py.decide.pool.census import Census
 from sherpa_py.decide.pool.constraints import Host, judge
 from sherpa_py.decide.pool.fit import Fit
 from sherpa_py.decide.pool.model import KEEP, Allocation, Cluster, Node, Work, total
-from sherpa_py.decide.pool.observation import PoolObservation
+from sherpa_py.decide.pool.observation import PoolObservation, PoolState
 from sherpa_py.decide.pool.packing import Room
 from sherpa_py.decide.pool.settings import Pick
 from sherpa_py.support.text import quoted
 
 MOST_BUSY = 20  # nodes with work that are found room for in one decision
 EFFORT = 600_000  # looks at a node in one decision, which bounds its time
-JUDGING = 10  # the looks that judging constraints is worth
+JUDGING = 40  # the looks that judging constraints is worth
 
 
 class Shrinkage(Struct):
     going: list[Node] = []
     staying: dict[str, str] = {}  # by node ID, why
+    examined: set[str] = set()  # in vain, in a round that takes several decisions
 
 
 class Refuge:
@@ -86,10 +87,10 @@ def _immovable(allocation: Allocation, cluster: Cluster) -> str:
 
 
 def shrink(
-    fit: Fit | None, seen: PoolObservation, census: Census, leaving: Iterable[str], first: Iterable[str]
+    fit: Fit | None, seen: PoolObservation, census: Census, leaving: Iterable[str], before: PoolState
 ) -> Shrinkage:
-    """Without `fit`, any node whose work has room may go. `first` were unneeded last time, and stay so."""
-    found, cluster, closed, known = Shrinkage(), seen.cluster, set(leaving), set(first)
+    """Without `fit`, any node whose work has room may go."""
+    found, cluster, closed, known = Shrinkage(), seen.cluster, set(leaving), before.unneeded_since
     candidates = []
     for node in census.nodes:
         if node.id not in closed:
@@ -97,7 +98,9 @@ def shrink(
                 found.staying[node.id] = why
             else:
                 candidates.append(node)
-    candidates.sort(key=lambda n: (bool(fit and cluster.load(n)), n.id not in known, _rank(seen, n)))
+    candidates.sort(key=lambda n: _rank(seen, n))
+    # Those that were unneeded stay so, and a few that can't go must not use up every decision's effort.
+    candidates.sort(key=lambda n: (bool(fit and cluster.load(n)), n.id not in known, n.id in before.examined))
     if fit and fit.spare_nodes:
         idle = [node for node in census.nodes if node.open and not cluster.load(node)]
         idle.sort(key=lambda node: (node.id not in found.staying, node.id in known))
@@ -106,19 +109,22 @@ def shrink(
             closed.add(node.id)
     if not candidates:
         return found
-    refuge, busy = Refuge(seen, closed), 0
+    refuge, busy, unfinished = Refuge(seen, closed), 0, False
     for node in candidates:
         if node.id in closed:
             continue
         if (loaded := bool(cluster.load(node))) and (busy >= MOST_BUSY or refuge.effort > EFFORT):
             found.staying[node.id] = "other nodes are looked at first"
+            unfinished |= busy < MOST_BUSY and node.id not in before.examined
         elif refuge.was_given_work(node):
             found.staying[node.id] = "it has the room that another node's work needs"
         elif why := refuge.take_in(node):
             found.staying[node.id] = why
+            found.examined.add(node.id)
         else:
             found.going.append(node)
             busy += loaded
+    found.examined = found.examined | before.examined if unfinished else set()
     return found
 
 

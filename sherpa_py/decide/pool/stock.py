@@ -25,7 +25,7 @@ class Stock(Struct, frozen=True):
     state: PoolState
 
     def any_with_room(self, seen: PoolObservation) -> list[Node]:
-        return shrink(None, seen, self.census, (), ()).going
+        return shrink(None, seen, self.census, (), PoolState()).going
 
 
 def take_stock(
@@ -51,7 +51,9 @@ def take_stock(
     record = replace(record, tried=growth.tried)
     shrinkage = Shrinkage()
     if not (growth.waiting or growth.nodes or seen.provider_drains or seen.cluster.hidden):
-        shrinkage = shrink(fit, seen, census, removal.under_way(record), before.unneeded_since)
+        shrinkage = shrink(fit, seen, census, removal.under_way(record), before)
     unneeded = {node.id: before.unneeded_since.get(node.id, now) for node in shrinkage.going if fit}
-    state = PoolState(unneeded, growth.queued_since, listed, before.ordered, host)
+    state = PoolState(
+        unneeded, growth.queued_since, listed, before.ordered, host, frozenset(shrinkage.examined)
+    )
     return Stock(fit, census, new, growth, shrinkage, record, state)

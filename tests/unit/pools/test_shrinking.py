@@ -88,6 +88,16 @@ async def test_a_node_stays_and_explain_says_why(world, pool, load, node, cause)
     assert any(f'"{name}"' in line and cause in line for line in lines), lines
 
 
+async def test_nodes_that_cannot_go_do_not_hide_one_that_can(world, pool, monkeypatch):
+    monkeypatch.setattr("sherpa_py.decide.pool.shrinkage.EFFORT", 1)
+    name = two_nodes(pool)
+    for number in range(3):
+        pinned = Constraint("${node.unique.name}", "regexp", "i-")
+        pool.add(work(f"stuck-{number}", 10, 10, demands=Demands("workers", constraints=(pinned,))))
+    await world.run_for(150)
+    assert pool.calls("remove") == [f"remove {name}"]
+
+
 async def test_a_regular_expression_holds_on_a_node_with_the_same_value(world, pool):
     name = two_nodes(pool, constrained("${node.datacenter}", "regexp", "(dc+)+1"))
     await world.run_for(100)
