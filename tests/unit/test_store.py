@@ -174,6 +174,7 @@ async def test_no_error_of_a_decoder_keeps_the_store_from_opening(monkeypatch):
 
     monkeypatch.setattr(tables, "json_document", decode)
     monkeypatch.setattr(tables, "_of", lambda shape: decode)
+    monkeypatch.setattr(tables, "read_event", decode)
     state = await opened(old_store())
     assert (len(state.unreadable), len(state.policies)) == (4, 3)
     assert "can't be read" in state.policies[WEB].problem
