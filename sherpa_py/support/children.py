@@ -1,0 +1,25 @@
+"""What a program that we run is told, and what may be repeated of its answers."""
+
+import os
+import re
+from collections.abc import Mapping
+
+from sherpa_py.support.text import printable
+
+_OUR_SETTINGS = ("SHERPA_", "NOMAD_TOKEN", "CONSUL_HTTP_", "NOMAD_HTTP_AUTH", "NOTIFY_SOCKET", "WATCHDOG_")
+_SECRET = re.compile("token|secret|passw|key|auth|credentials", re.IGNORECASE)
+_SHORTEST_SECRET = 4
+
+
+def child_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not name.startswith(_OUR_SETTINGS)}
+
+
+def without_secrets(text: str, *settings: Mapping[str, str]) -> str:
+    """As one short line. Another's settings are known only by their names, so those tell what is secret."""
+    secrets = (value.strip() for given in settings for name, value in given.items() if _SECRET.search(name))
+    # The longest first, since one may be part of another.
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "<hidden>")
+    return printable(" ".join(text.split())[:400])

@@ -1,0 +1,216 @@
+"""aws-asg on moto, on loopback."""
+
+import os
+import sys
+import uuid
+
+import boto3
+import pytest
+
+from devcluster.agent import Agent
+from devcluster.nomad import Nomad
+from devcluster.process import HttpProcess, free_port, wait_until
+from devcluster.proxy import Proxy, Reply
+from devcluster.sherpa import run_cli
+from sherpa_py.agent.config import Plugin
+from sherpa_py.targets.pool.providers.aws import AwsProvider
+from sherpa_py.targets.pool.providers.base import ProviderError
+from tests.support.agents import nomad_block
+
+KEYS = {"aws_access_key_id": "dummy-id", "aws_secret_access_key": "dummy-secret"}
+REGION = "eu-west-1"
+TERMINATE = "TerminateInstanceInAutoScalingGroup"
+POLICY = """
+scaling "workers" {
+  enabled = true
+  min     = %d
+  max     = 5
+  policy {
+    evaluation_interval = "1s"
+    cooldown            = "1s"
+    check "none" {
+      strategy "fixed-value" {
+        value = 0
+      }
+    }
+    target "aws-asg" {
+      aws_asg_name = "%s"
+      node_pool    = "on-aws"
+    }
+  }
+}
+"""
+
+
+class Moto(HttpProcess):
+    def ready(self):
+        return self.request("GET", "/moto-api/").ok
+
+
+@pytest.fixture(scope="module")
+def moto(folders):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        port = free_port()
+        patch.setenv("AWS_ENDPOINT_URL", url := f"http://127.0.0.1:{port}")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_CONFIG_FILE", os.devnull)
+        patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+        for name, value in KEYS.items():
+            patch.setenv(name.upper(), value)
+        command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
+        with Moto(folders("moto"), command, url, {"MOTO_EC2_LOAD_DEFAULT_AMIS": "false"}) as server:
+            yield server
+
+
+class Group:
+    def __init__(self, url):
+        self.aws = boto3.client("autoscaling", REGION, endpoint_url=url)
+        self.name = uuid.uuid4().hex
+        self.config = {"aws_asg_name": self.name}
+        self.aws.create_launch_configuration(
+            LaunchConfigurationName=self.name, ImageId="ami-12345678", InstanceType="t3.small"
+        )
+        self.call(
+            "create_auto_scaling_group",
+            LaunchConfigurationName=self.name,
+            AvailabilityZones=[f"{REGION}a"],
+            MinSize=0,
+            MaxSize=4,
+            DesiredCapacity=2,
+        )
+
+    def call(self, action, **arguments):
+        return getattr(self.aws, action)(AutoScalingGroupName=self.name, **arguments)
+
+    def instances(self):
+        (group,) = self.aws.describe_auto_scaling_groups(AutoScalingGroupNames=[self.name])[
+            "AutoScalingGroups"
+        ]
+        assert group["DesiredCapacity"] == len(group["Instances"])
+        return sorted(one["InstanceId"] for one in group["Instances"])
+
+    def protect(self, instance):
+        self.call("set_instance_protection", InstanceIds=[instance], ProtectedFromScaleIn=True)
+
+
+@pytest.fixture
+def group(moto):
+    return Group(moto.url)
+
+
+@pytest.fixture
+def front(moto, stack, monkeypatch):
+    """Answers the actions in `replies` in moto's place: it has no activities, refreshes or faults."""
+    proxy = stack.enter_context(Proxy(moto.url))
+    proxy.replies = {}
+
+    def answer(request):
+        action = request.body.decode().partition("&")[0].removeprefix("Action=")
+        return proxy.replies[action] if action in proxy.replies else proxy.forward(request)
+
+    proxy.answer = answer
+    monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+    return proxy
+
+
+@pytest.fixture
+async def provider(moto):
+    made = AwsProvider(Plugin("aws-asg", "aws-asg", config={"aws_region": REGION, **KEYS}))
+    yield made
+    await made.close()
+
+
+async def test_it_grows_and_ends_just_the_named_instances(group, provider):
+    await provider.resize(group.config, 4, 2)
+    seen = await provider.status(group.config)
+    assert (seen.desired, sorted(seen.instances), seen.floor, seen.ceiling) == (4, group.instances(), 0, 4)
+    assert not seen.unready and not seen.protected
+    first, second, third, fourth = group.instances()
+    await provider.remove(group.config, [second, third])
+    assert group.instances() == [first, fourth]
+
+
+async def test_protection_holds_unless_it_is_switched_off(group, provider):
+    kept, other = group.instances()
+    group.protect(kept)
+    assert (await provider.status(group.config)).protected == {kept}
+    with pytest.raises(ProviderError, match="is protected") as failure:
+        await provider.remove(group.config, [other, kept])
+    assert failure.value.refused and group.instances() == [kept, other]
+    await provider.remove({**group.config, "scale_in_protection": "false"}, [kept])
+    assert group.instances() == [other]
+
+
+async def test_nothing_may_go_while_terminate_is_suspended(group, provider):
+    group.call("suspend_processes", ScalingProcesses=["Terminate"])
+    assert (await provider.status(group.config)).protected == {*group.instances()}
+
+
+async def test_it_ends_no_instance_of_another_group_and_never_lets_aws_choose(moto, group, provider):
+    other = Group(moto.url)
+    with pytest.raises(ProviderError, match="not in service here"):
+        await provider.remove(group.config, other.instances()[:1])
+    with pytest.raises(ProviderError, match="raised to 2"):
+        await provider.resize(group.config, 1, 0)
+    assert len(group.instances()) == len(other.instances()) == 2
+
+
+async def test_a_wrong_or_missing_name_is_no_empty_group(provider):
+    with pytest.raises(ProviderError, match=f'{REGION} has no Auto Scaling group "wrokers"'):
+        await provider.status({"aws_asg_name": "wrokers"})
+    with pytest.raises(ProviderError, match="needs aws_asg_name"):
+        await provider.status({})
+
+
+@pytest.mark.parametrize(
+    ("action", "listed", "member", "unready"),
+    [
+        ("DescribeScalingActivities", "Activities", "<Progress>30</Progress>", True),
+        ("DescribeScalingActivities", "Activities", "<Progress>100</Progress>", False),
+        ("DescribeInstanceRefreshes", "InstanceRefreshes", "<Status>InProgress</Status>", True),
+        ("DescribeInstanceRefreshes", "InstanceRefreshes", "<Status>Successful</Status>", False),
+    ],
+)
+async def test_it_waits_for_what_aws_is_doing(group, front, provider, action, listed, member, unready):
+    result = f"<{action}Result><{listed}><member>{member}</member></{listed}></{action}Result>"
+    front.replies[action] = Reply(body=f"<{action}Response>{result}</{action}Response>".encode())
+    assert bool((await provider.status(group.config)).unready) == unready
+
+
+@pytest.mark.parametrize(("status", "refused"), [(403, True), (500, False), (None, False)])
+async def test_a_failed_write_is_sent_once_and_shows_no_key(group, front, provider, status, refused):
+    body = b"<ErrorResponse><Error><Code>No</Code><Message>not dummy-id</Message></Error></ErrorResponse>"
+    front.replies[TERMINATE] = status and Reply(status, body)
+    with pytest.raises(ProviderError) as failure:
+        await provider.remove(group.config, group.instances())
+    assert failure.value.refused == refused and "dummy" not in str(failure.value)
+    assert sum(TERMINATE.encode() in request.body for request in front.requests) == 1
+
+
+async def test_nonsense_is_a_failure(group, front, provider):
+    front.replies["DescribeAutoScalingGroups"] = Reply(body=b"Welcome")
+    with pytest.raises(ProviderError, match="AWS: "):
+        await provider.status(group.config)
+
+
+def test_an_agent_drains_and_ends_the_unprotected_node_and_grows_again(
+    group, nomad, folders, stack, tmp_path
+):
+    kept, _ = instances = group.instances()
+    group.protect(kept)
+    for instance in instances:
+        client = stack.enter_context(Nomad(folders("client"), join=nomad, node_pool="on-aws"))
+        client.call("POST", "/v1/client/metadata", {"Meta": {AwsProvider.id_key: instance}})
+    (policies := tmp_path / "policies").mkdir()
+    (policies / "pool.hcl").write_text(POLICY % (0, group.name))
+    target = f'target "aws-asg" {{\n driver = "aws-asg"\n config = {{ aws_region = "{REGION}" }}\n}}\n'
+    config = f'{nomad_block(nomad, "")}{target}policy {{\n dir = "{policies}"\n}}\n'
+    agent = stack.enter_context(Agent(tmp_path / "agent", config))
+    wait_until(lambda: group.instances() == [kept], "the unprotected instance to end")
+    assert "its provider is set to 1" in " ".join(run_cli("doctor", "--config", agent.config).stdout.split())
+
+    (policies / "pool.hcl").write_text(POLICY % (3, group.name))
+    wait_until(lambda: len(group.instances()) == 3, "the group to grow to its min")
+    assert kept in group.instances() and "Traceback" not in agent.log
