@@ -1,0 +1,20 @@
+"""A strategy plugin's check. Asking the plugin is I/O, so its answer arrives as the reading."""
+
+from msgspec import Struct
+
+from sherpa_py.decide.readings import Advice, Unknown
+from sherpa_py.decide.spec import Role, Rule, Situation, Vote
+from sherpa_py.decide.strategies.check import Load, asking, vote_for
+
+
+class Advised(Struct, frozen=True):
+    limit: float = 0  # only the plugin knows it
+    role: Role = Role.TARGET
+
+    def vote(self, rule: Rule, reading: object, at: Situation, state: None) -> tuple[Vote, None]:
+        if not isinstance(reading, Advice) or reading.start != at.count:
+            return Vote(rule, Unknown(f"its strategy plugin was not asked about a count of {at.count}")), None
+        return vote_for(rule, Load(reading.value, at.count), at, reading.wanted, at.count), None
+
+    def explain(self, vote: Vote) -> str:
+        return asking(vote)

@@ -1,0 +1,111 @@
+"""nomad-autoscaler's metric and strategy plugins.
+
+A check with a strategy plugin is read in two steps: its query like any other, and then, once the count is
+known, the plugin's advice on those points. The plugin is a source too, so reloads and time limits cover it.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+
+from msgspec.structs import replace
+
+from sherpa_py.agent.config import AgentConfig, Plugin
+from sherpa_py.agent.plugin_host import DOWN, NONE, UP, Host, PluginError, pairs
+from sherpa_py.decide.readings import Advice, Answer, AtLeast, Series, Unknown
+from sherpa_py.decide.spec import Signal
+from sherpa_py.policy.autoscaler.model import NOMAD_APM
+from sherpa_py.signals.remote import reading
+from sherpa_py.signals.shared import Shared, Terms
+from sherpa_py.signals.sources import DRIVERS, MetricSource, Sources
+from sherpa_py.support.endpoint import Endpoint
+from sherpa_py.support.text import quoted
+from sherpa_py.support.values import MAX_COUNT
+
+_STRATEGY = "strategy "  # before its label, among the sources
+
+
+class _Hosted(Shared):
+    def __init__(self, host: Host, ask: Callable[[Host, Signal], Awaitable[Answer]], interval: float) -> None:
+        super().__init__(partial(self._answer, ask), Terms(host.name), interval)
+        self._host = host
+
+    async def _answer(self, ask: Callable[[Host, Signal], Awaitable[Answer]], signal: Signal) -> Answer:
+        try:
+            return await ask(self._host, signal)
+        except PluginError as error:
+            return Unknown(str(error))
+
+    async def close(self) -> None:
+        await super().close()
+        await self._host.close()
+
+
+def source_blocks(config: AgentConfig) -> dict[str, Plugin]:
+    """By their labels among the sources."""
+    return {**config.apms, **{_STRATEGY + label: block for label, block in config.strategy_plugins.items()}}
+
+
+def plugin_sources(config: AgentConfig, nomad: Endpoint, interval: float) -> dict[str, MetricSource]:
+    """One for each block whose driver is not ours. None starts its program before it is read."""
+    sources: dict[str, MetricSource] = {}
+    for label, block in config.apms.items():
+        if block.driver not in (*DRIVERS, NOMAD_APM):
+            sources[label] = _Hosted(Host(config, "apm", block, nomad), _query, interval)
+    for label, block in config.strategy_plugins.items():
+        sources[_STRATEGY + label] = _Hosted(Host(config, "strategy", block, nomad), _run, interval)
+    return sources
+
+
+async def advised(sources: Sources, readings: Mapping[Signal, Answer], count: int) -> dict[Signal, Answer]:
+    """With a strategy plugin's advice in place of each reading that is meant for one."""
+
+    async def advice(signal: Signal, answer: Answer) -> Answer:
+        if not signal.question or isinstance(answer, Unknown | Advice):
+            return answer
+        if isinstance(answer, AtLeast):  # nothing says that a plugin asks for more as the value grows
+            return Unknown(f"the value is only a lower bound: {answer.cause}")
+        if not (source := sources.get(_STRATEGY + signal.question.strategy)):
+            return Unknown(f"there is no strategy {quoted(signal.question.strategy)} any more")
+        points = answer.values if isinstance(answer, Series) else (answer,)
+        return await source.read(
+            replace(signal, question=replace(signal.question, points=points, count=count))
+        )
+
+    return dict(zip(readings, await asyncio.gather(*map(advice, readings, readings.values())), strict=True))
+
+
+async def _query(host: Host, signal: Signal) -> Answer:
+    end = time.time() - signal.offset
+    span = {"start": _time(end - signal.window), "end": _time(end)}
+    found = await host.call("Query", query=signal.query, range=span)
+    points = sorted(found.points, key=lambda point: (point.time.seconds, point.time.nanos))
+    return reading(signal, [[point.value for point in points]], "")
+
+
+async def _run(host: Host, signal: Signal) -> Answer:
+    if not (asked := signal.question) or not asked.points:
+        return Unknown(f"{host.name} is a strategy, and no source")
+    # Readings keep no times, so the points are spread over the window.
+    end, step = time.time() - signal.offset, signal.window / len(asked.points)
+    points = [{"time": _time(end - step * age), "value": v} for age, v in enumerate(reversed(asked.points))]
+    settings = dict(asked.settings)
+    check = {
+        "name": asked.check,
+        "source": signal.source,
+        "query": signal.query,
+        "window": _time(signal.window),
+        "strategy": {"name": asked.strategy, "config": pairs(settings)},
+    }
+    reply = await host.call("Run", settings, action={}, check=check, points=points[::-1], count=asked.count)
+    action, start = reply.action, asked.count
+    wanted = {NONE: start, UP: max(action.count, start), DOWN: min(action.count, start)}.get(action.direction)
+    if action.error or wanted is None or not 0 <= wanted <= MAX_COUNT:
+        gave = "an error" if action.error else "no direction" if wanted is None else f"a count of {wanted}"
+        return Unknown(f"{host.name} gave {gave}")
+    return Advice(asked.points[-1], start, wanted)
+
+
+def _time(seconds: float) -> dict[str, int]:
+    return {"seconds": int(seconds), "nanos": int(seconds % 1 * 1e9)}

@@ -1,0 +1,55 @@
+"""One of nomad-autoscaler's target plugins as a provider. It tells only a count, and removes nodes itself."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from sherpa_py.agent.plugin_host import DOWN, UP, Host, PluginError, pairs
+from sherpa_py.decide.pool.model import Machines
+from sherpa_py.policy.pools import pool_target
+from sherpa_py.support.text import duration
+from sherpa_py.support.values import MAX_COUNT
+from sherpa_py.targets.pool.providers.base import Config, ProviderError
+
+STATUS_TIMEOUT = 20
+SCALE_TIMEOUT = 1800  # beside the drain's own deadline
+
+
+class PluginProvider:
+    id_key = None
+    drains = True
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    async def status(self, config: Config) -> Machines:
+        status = await self._call("Status", config, STATUS_TIMEOUT)
+        if not 0 <= status.count <= MAX_COUNT:
+            raise ProviderError(f"{self._host.name} gave a count of {status.count}")
+        return Machines(status.count, unready="" if status.ready else f"{self._host.name} is not ready")
+
+    async def resize(self, config: Config, count: int, previous: int) -> None:
+        action = {
+            "count": count,
+            "reason": f"Sherpa scales from {previous} to {count}",
+            "direction": UP if count > previous else DOWN,
+            "meta": {"value": b"{}"},
+        }
+        limit = SCALE_TIMEOUT + pool_target("", config).drain_deadline
+        await self._call("Scale", config, limit, action=action)
+
+    async def remove(self, config: Config, instances: Sequence[str]) -> None:
+        raise ProviderError(f"{self._host.name} can't be told which instances to remove", refused=True)
+
+    async def close(self) -> None:
+        await self._host.close()
+
+    async def _call(self, name: str, config: Config, limit: float, **fields: Any) -> Any:
+        try:
+            async with asyncio.timeout(limit):
+                return await self._host.call(name, hide=config, config=pairs(config), **fields)
+        except PluginError as error:
+            raise ProviderError(str(error), error.refused) from None
+        except TimeoutError:
+            text = f"{self._host.name} gave no answer to {name} within {duration(limit)}"
+            raise ProviderError(text) from None
