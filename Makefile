@@ -27,9 +27,11 @@ test: setup lint
 test-slow: setup
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal tests/slow
 
-# Needs Debian's influxdb. Datadog's client has thousands of modules, so `make test` does without it.
+# Needs the Debian packages that .ci/run lists. Datadog's client and moto have thousands of modules, so
+# `make test` does without them.
 test-debian: setup
-	$(BIN)/pip install --quiet --no-compile --constraint requirements-dev.txt datadog-api-client==2.62.0
+	$(BIN)/pip install --quiet --no-compile --constraint requirements-dev.txt datadog-api-client==2.62.0 \
+		moto==5.2.7 flask flask-cors grpclib==0.4.9 protobuf==7.37.1
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile tests/debian
 
 test-ui: setup

@@ -10,6 +10,7 @@ from typing import Any
 
 from sherpa_py.agent.keys import KEYS, LEVELS, flag_of
 from sherpa_py.policy.autoscaler.model import Dialect
+from sherpa_py.policy.autoscaler.strategies import BUILT_IN
 from sherpa_py.policy.compile import PROMETHEUS
 from sherpa_py.support import values
 from sherpa_py.support.endpoint import NotYetError, Setting, SettingError
@@ -71,6 +72,10 @@ class AgentConfig:
         return self.plugins["strategy"]
 
     @property
+    def strategy_plugins(self) -> Mapping[str, Plugin]:
+        return {label: block for label, block in self.strategies.items() if block.driver not in BUILT_IN}
+
+    @property
     def plugin_dir(self) -> Path:
         return Path(self["plugin_dir"]).absolute()
 
@@ -84,6 +89,7 @@ class AgentConfig:
             sources={PROMETHEUS: "prometheus", **drivers["apm"]},
             strategies=drivers["strategy"],
             targets=drivers["target"],
+            plugins=tuple(self.strategy_plugins),
         )
 
     @property

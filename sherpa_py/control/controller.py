@@ -23,6 +23,7 @@ from sherpa_py.decide.reasons import Reason
 from sherpa_py.decide.spec import Signal, Spec
 from sherpa_py.decide.wording import causes, summary
 from sherpa_py.policy.resolver import MetaPolicies, Resolved
+from sherpa_py.signals.plugins import advised
 from sherpa_py.signals.sources import Sources, read_all
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.records import FROM_AUTOSCALER, GroupRecord
@@ -101,7 +102,12 @@ class Controller:
     async def _collect(self, spec: Spec | None) -> Mapping[Signal, Answer]:
         collecting = self.target.collect(spec, self._state.stored)
         if spec and spec.queries:
-            return (await asyncio.gather(read_all(self._sources, spec.queries), collecting))[0]
+            readings, _ = await asyncio.gather(read_all(self._sources, spec.queries), collecting)
+            if any(signal.question for signal in readings) and isinstance(
+                at := self.target.revision(), Revision
+            ):
+                return await advised(self._sources, readings, at.count)
+            return readings
         await collecting
         return {}
 

@@ -21,6 +21,14 @@ class AtLeast(Struct, frozen=True):
     cause: str
 
 
+class Advice(Struct, frozen=True):
+    """What a strategy plugin made of a reading."""
+
+    value: float  # the newest point
+    start: int  # the count that it was told
+    wanted: int
+
+
 class Usage(Struct, frozen=True, gc=False):
     """One resource, over the allocations that count."""
 
@@ -31,4 +39,4 @@ class Usage(Struct, frozen=True, gc=False):
     absent: int = 0
 
 
-Answer = float | Series | AtLeast | Unknown
+Answer = float | Series | AtLeast | Advice | Unknown

@@ -22,6 +22,16 @@ ALLOCATIONS = "allocations"  # the source of a group's own use, which is read wi
 POOL = "pool"  # likewise for a node pool
 
 
+class Question(Struct, frozen=True):
+    """For a strategy plugin."""
+
+    strategy: str  # its label
+    check: str
+    settings: tuple[tuple[str, str], ...]
+    points: tuple[float, ...] = ()  # these two are filled in as it is asked
+    count: int = 0
+
+
 class Signal(Struct, frozen=True, cache_hash=True):
     source: str  # a metric source's label
     query: str
@@ -31,6 +41,7 @@ class Signal(Struct, frozen=True, cache_hash=True):
     interval: float = 0  # how often it is read, if its policy sets that
     figure: str = ""  # of a group's own use, as nomad-apm names it; else the mean share of the reservation
     of_all_regions: bool = False  # a total, of which this region serves its share
+    question: Question | None = None  # the reading is then that plugin's advice
 
     @property
     def own(self) -> bool:

@@ -6,7 +6,7 @@ from math import inf
 from msgspec.structs import replace
 
 from sherpa_py.decide.limits import Bounds
-from sherpa_py.decide.readings import Answer, AtLeast, Series, Unknown, Usage
+from sherpa_py.decide.readings import Advice, Answer, AtLeast, Series, Unknown, Usage
 from sherpa_py.decide.spec import NOTHING, OnError, Role, Rule, Signal, Situation, Spec, Vote
 
 NOT_QUERIED = Unknown("the query was not run")
@@ -35,7 +35,7 @@ def cast_votes(
     return tuple(replace(vote, wants=None) for vote in votes) if abandoned else tuple(votes), states
 
 
-def _as_read_by(rule: Rule, reading: float | Usage | Series) -> float | Usage | Series:
+def _as_read_by(rule: Rule, reading: float | Usage | Series | Advice) -> object:
     if isinstance(reading, Series) and not getattr(rule.strategy, "reads_series", False):
         return reading.values[-1]
     return reading

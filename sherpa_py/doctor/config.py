@@ -6,10 +6,13 @@ from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from sherpa_py.agent.config import LABELLED, TOP_LEVEL, AgentConfig, take_file
+from sherpa_py.agent.plugin_host import missing
 from sherpa_py.agent.server import in_its_words, variables
 from sherpa_py.control.policy_dir import PolicyDir
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
 from sherpa_py.nomad.settings import nomad_settings
+from sherpa_py.policy.autoscaler.model import NOMAD_APM, NOMAD_TARGET
+from sherpa_py.policy.autoscaler.strategies import BUILT_IN
 from sherpa_py.policy.resolver import PolicySource
 from sherpa_py.signals.sources import DRIVERS, service, unread_keys
 from sherpa_py.store.autoscaler_lock import UNNAMED, Lock, LockLease
@@ -19,6 +22,7 @@ from sherpa_py.support.files import decoded
 from sherpa_py.support.hcl import read_blocks
 from sherpa_py.support.text import quoted
 from sherpa_py.targets.base import Inbox
+from sherpa_py.targets.pool.providers.listed import PROVIDERS
 
 # `validate` may run far from the agent, whose variables and files it then can't see.
 _AS_IF_SET = {"DD_API_KEY": "set", "DD_APP_KEY": "set"}
@@ -53,10 +57,11 @@ def check_agent_config(data: bytes, file: str) -> list[str]:
 
 
 def _plugins(config: AgentConfig) -> Iterator[str]:
-    built_in = {plugin.driver for kind in AgentConfig().plugins.values() for plugin in kind.values()}
-    for block in (block for kind in config.plugins.values() for block in kind.values()):
-        if block.driver not in (*built_in, *DRIVERS):
-            yield f"{block.place} names the plugin {quoted(block.driver)}, which is not part of Sherpa"
+    ours = {"apm": (*DRIVERS, NOMAD_APM), "target": (*PROVIDERS, NOMAD_TARGET), "strategy": tuple(BUILT_IN)}
+    for kind, blocks in config.plugins.items():
+        for block in blocks.values():
+            if block.driver not in ours[kind] and (why := missing(config, block)):
+                yield f"{block.place} names the plugin {quoted(block.driver)}, which {why}"
 
 
 def check_config(config: AgentConfig) -> Iterator[Result]:
@@ -66,6 +71,8 @@ def check_config(config: AgentConfig) -> Iterator[Result]:
         yield Result(OK, "Config", f"it can be read, and is checked as {role} would run it (or say {other})")
     for warning in (*config.warnings(), *unread_keys(config)):
         yield Result(WARNING, "Config", warning, "Remove it, unless nomad-autoscaler reads this file too.")
+    for warning in _plugins(config):
+        yield Result(WARNING, "Config", warning, "Until then, no policy that uses it can act.")
 
 
 async def check_policy_dir(

@@ -12,16 +12,17 @@ from sherpa_py.doctor.cluster import check_nomad
 from sherpa_py.doctor.config import check_config, check_lock, check_policy_dir
 from sherpa_py.doctor.pools import check_pools
 from sherpa_py.doctor.result import WARNING, Result
-from sherpa_py.doctor.services import check_sources, other_groups
+from sherpa_py.doctor.services import SHARED_FOR, check_sources, other_groups
 from sherpa_py.doctor.stores import check_store
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.policy.resolver import Resolver, policy_sources
-from sherpa_py.signals.sources import lacking, services
+from sherpa_py.signals.plugins import plugin_sources
+from sherpa_py.signals.sources import services
 from sherpa_py.store.autoscaler_lock import lock_of
 from sherpa_py.store.places import InFile, chosen_place
 from sherpa_py.store.tables import Tables
 from sherpa_py.support.renewal import cautions
-from sherpa_py.targets.pool.providers.command import CommandProvider
+from sherpa_py.targets.pool.providers.listed import open_providers
 
 
 def examine(flags: Mapping[str, Any], environ: Mapping[str, str]) -> list[Result]:
@@ -46,9 +47,11 @@ async def _examine(flags: Mapping[str, Any], environ: Mapping[str, str], config:
     sources = policy_sources(stored.policies, flags["policy_engine_api_enabled"], meta=not config.as_agent)
     of_folder, in_blocks = await check_policy_dir(flags, config)
     of_nomad, policies = await check_nomad(nomad, Resolver([*sources, *in_blocks]))
-    of_nomad += await check_pools(nomad, Resolver(in_blocks), {"command": CommandProvider()})
     async with AsyncExitStack() as stack:
-        others = lacking(config) | await other_groups(nomad, policies, stack)
+        providers = open_providers(config, nomad.endpoint, stack)
+        of_nomad += await check_pools(nomad, Resolver(in_blocks), providers)
+        others = plugin_sources(config, nomad.endpoint, SHARED_FOR)
+        others |= await other_groups(nomad, policies, stack)
         of_sources = await check_sources(configured, policies, others)
     unread = (Result(WARNING, "Settings", caution, "Unset one of the two.") for caution in cautions())
     return [*unread, *check_config(config), *of_folder, *of_nomad, *of_store, *of_sources]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AsyncExitStack, closing, suppress
 
 from sherpa_py.decide.group.census import Allocation
-from sherpa_py.decide.readings import Answer, AtLeast, Series, Unknown
+from sherpa_py.decide.readings import Answer, AtLeast, Unknown
 from sherpa_py.decide.spec import Signal, Spec
 from sherpa_py.decide.strategies.tracking import Tracking
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
@@ -16,6 +16,7 @@ from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.policy.autoscaler.model import NOMAD_APM
 from sherpa_py.policy.model import GroupKey
+from sherpa_py.signals.plugins import advised
 from sherpa_py.signals.remote import EMPTY, Remote, Service
 from sherpa_py.signals.sources import NOT_CONFIGURED, MetricSource, Sources, read_all
 from sherpa_py.support.text import quoted
@@ -39,12 +40,12 @@ async def check_sources(
         results = [_of_service(services[signal.source], answer) for signal, answer in probes.items()]
         # Each of their queries would only say the same again.
         down = {label for label, result in zip(services, results, strict=True) if result.level == FAULT}
-        answers = await asyncio.gather(
-            *(
-                read_all(sources, [s for s in spec.queries if s.source not in down])
-                for spec in policies.values()
-            )
-        )
+
+        async def read_for(spec: Spec) -> dict[Signal, Answer]:
+            readings = await read_all(sources, [s for s in spec.queries if s.source not in down])
+            return await advised(sources, readings, max(spec.min_count, 1))
+
+        answers = await asyncio.gather(*map(read_for, policies.values()))
     finally:
         await asyncio.gather(*(source.close() for source in sources.values()))
     for (key, spec), read in zip(policies.items(), answers, strict=True):
@@ -94,7 +95,7 @@ def _of_query(
         fix = "Mend what is named here. Until then the query can scale the group out, but not in."
         yield Result(WARNING, group, f"{query}: {answer.cause}", fix)
         answer = answer.value
-    if is_total and not isinstance(answer, Series) and answer < 0:
+    if is_total and isinstance(answer, int | float) and answer < 0:
         fix = "Make it return the whole load; `clamp_min(…, 0)` suits one that may rightly dip below 0."
         yield Result(
             FAULT, group, f"{query}: its total is negative ({answer:g}), which counts as unknown", fix

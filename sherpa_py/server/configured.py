@@ -18,8 +18,9 @@ from sherpa_py.agent.server import in_its_words, policy_dir, variables
 from sherpa_py.control.leadership import Engine
 from sherpa_py.reporting.telemetry import Telemetry
 from sherpa_py.server.settings import ServerSettings
+from sherpa_py.signals.plugins import plugin_sources, source_blocks
 from sherpa_py.signals.remote import Remote, Service
-from sherpa_py.signals.sources import MetricSource, Sources, lacking, unread_keys
+from sherpa_py.signals.sources import MetricSource, Sources, unread_keys
 from sherpa_py.support import renewal
 from sherpa_py.support.endpoint import SettingError, secret, variable
 from sherpa_py.support.tasks import in_thread
@@ -34,7 +35,8 @@ class Configured:
     def __init__(self, settings: ServerSettings, stack: AsyncExitStack) -> None:
         self.telemetry = Telemetry()
         self._settings, self._config = settings, settings.config
-        self._sources = self._opened(settings.config, settings.services)
+        self._sources: dict[str, MetricSource] = {}
+        self._open_new(settings.config, settings.services)
         self._turn = asyncio.Lock()
         stack.push_async_callback(self._close)
         _warn(settings.config)
@@ -57,12 +59,10 @@ class Configured:
             except SettingError as error:
                 log.error("can't reload; the old configuration is kept", error=str(error))
                 raise
-            before, self._config = self._config.apms, config
-            changed = {k for k in {*before, *config.apms} if before.get(k) != config.apms.get(k)}
+            before, after, self._config = source_blocks(self._config), source_blocks(config), config
+            changed = {k for k in {*before, *after} if before.get(k) != after.get(k)}
             retired = [self._sources.pop(label) for label in changed & self._sources.keys()]
-            self._sources |= self._opened(
-                config, {k: v for k, v in services.items() if k not in self._sources}
-            )
+            self._open_new(config, services)
             await asyncio.gather(*(source.close() for source in retired))
             for held in renewal.in_use if token else ():
                 if (
@@ -85,12 +85,14 @@ class Configured:
             token = secret(variable(variables(config, os.environ), _TOKEN)) if config.as_agent else None
             return config, self._settings.services_of(config), token.value if token else None
 
-    def _opened(self, config: AgentConfig, services: Mapping[str, Service]) -> dict[str, MetricSource]:
-        opened = lacking(config)
+    def _open_new(self, config: AgentConfig, services: Mapping[str, Service]) -> None:
+        interval = self._settings.engine.interval
         for label, service in services.items():
-            count = partial(self.telemetry.count, type(service).__name__.lower())
-            opened[label] = Remote(service, self._settings.engine.interval, count)
-        return opened
+            if label not in self._sources:
+                count = partial(self.telemetry.count, type(service).__name__.lower())
+                self._sources[label] = Remote(service, interval, count)
+        for label, source in plugin_sources(config, self._settings.nomad.endpoint, interval).items():
+            self._sources.setdefault(label, source)
 
     async def _close(self) -> None:
         await asyncio.gather(*(source.close() for source in self._sources.values()))

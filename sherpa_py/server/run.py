@@ -37,7 +37,7 @@ from sherpa_py.support.clock import SteadyClock
 from sherpa_py.support.endpoint import NotYetError, SettingError
 from sherpa_py.support.sessions import async_session
 from sherpa_py.support.tasks import first_of
-from sherpa_py.targets.pool.providers.command import CommandProvider
+from sherpa_py.targets.pool.providers.listed import open_providers
 from sherpa_py.web import agent
 from sherpa_py.web.access import warnings
 from sherpa_py.web.app import build_app
@@ -145,7 +145,7 @@ def build(
         now,
         policies,
         nodes=nodes,
-        providers={"command": CommandProvider()},
+        providers=open_providers(settings.config, settings.nomad.endpoint, stack),
     )
 
 

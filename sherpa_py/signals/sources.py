@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from importlib import import_module
 from types import ModuleType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from sherpa_py.agent.config import AgentConfig, Plugin
 from sherpa_py.decide.readings import Answer, Unknown
@@ -54,23 +54,6 @@ def services(config: AgentConfig, flags: Mapping[str, Any], environ: Mapping[str
     if flagged := prometheus.from_flags(flags, environ):
         found[PROMETHEUS] = flagged
     return found
-
-
-class _Lacking(NamedTuple):
-    driver: str
-
-    async def read(self, signal: Signal) -> Answer:
-        have = ", ".join((*DRIVERS, NOMAD_APM))
-        return Unknown(f"its source has the driver {quoted(self.driver)}, and Sherpa has only {have}")
-
-    async def close(self) -> None:
-        """Nothing is held open."""
-
-
-def lacking(config: AgentConfig) -> dict[str, MetricSource]:
-    """A stand-in for each source whose driver we lack, so that only the policies that use it are held up."""
-    ours = (*DRIVERS, NOMAD_APM)
-    return {label: _Lacking(block.driver) for label, block in config.apms.items() if block.driver not in ours}
 
 
 def unread_keys(config: AgentConfig) -> Iterator[str]:

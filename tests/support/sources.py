@@ -3,8 +3,10 @@
 from contextlib import AsyncExitStack
 
 from sherpa_py.agent.config import LABELLED, AgentConfig, take_file
+from sherpa_py.signals.plugins import plugin_sources
 from sherpa_py.signals.remote import Remote
-from sherpa_py.signals.sources import lacking, read_all, services
+from sherpa_py.signals.sources import read_all, services
+from sherpa_py.support.endpoint import Endpoint
 from sherpa_py.support.hcl import read_blocks
 
 NO_FLAGS = {f"metric_provider_prometheus_{name}": None for name in ("addr", "token_file", "ca_path")}
@@ -25,7 +27,9 @@ async def read(text, *signals, environ=None):
     """One after the other."""
     config = config_of(text)
     async with AsyncExitStack() as stack:
-        sources = lacking(config)
+        sources = plugin_sources(config, Endpoint("http://127.0.0.1:1"), 1)
+        for source in sources.values():
+            stack.push_async_callback(source.close)
         for label, service in services(config, NO_FLAGS, environ or {}).items():
             sources[label] = Remote(service, 1, lambda worked: None)
             stack.push_async_callback(sources[label].close)

@@ -17,7 +17,7 @@ from math import ceil
 from msgspec.structs import replace
 
 from sherpa_py.decide.limits import Limit, Rank
-from sherpa_py.decide.readings import Answer, AtLeast, Series, Unknown
+from sherpa_py.decide.readings import Answer, AtLeast, Unknown
 from sherpa_py.decide.regions import (
     Blind,
     Counts,
@@ -186,7 +186,7 @@ def own_parts(
 
 def _own_part(total: Answer, regions: Regions, seen: Federation, ledger: Ledger) -> Answer:
     whole, partial = (total.value, total.cause) if isinstance(total, AtLeast) else (total, "")
-    if isinstance(whole, Unknown | Series):  # a shared query has no window
+    if not isinstance(whole, int | float):  # a shared query has no window
         return total
     if seen.home not in regions.weights:
         return Unknown(f"this region, {quoted(seen.home)}, has no weight")

@@ -6,11 +6,12 @@ from msgspec.structs import replace
 
 from sherpa_py.decide.hours import Hours
 from sherpa_py.decide.pool.fit import NODES_NEEDED, Fit
-from sherpa_py.decide.spec import ALLOCATIONS, NOTHING, POOL, OnError, Role, Rule, Signal, Strategy
+from sherpa_py.decide.spec import ALLOCATIONS, NOTHING, POOL, OnError, Question, Role, Rule, Signal, Strategy
+from sherpa_py.decide.strategies.advised import Advised
 from sherpa_py.decide.strategies.fixed_value import FixedValue
 from sherpa_py.decide.strategies.within_bounds import WithinBounds
 from sherpa_py.policy.autoscaler.model import NOMAD_APM, Dialect
-from sherpa_py.policy.autoscaler.queries import group_signal
+from sherpa_py.policy.autoscaler.queries import group_signal, spelt_out
 from sherpa_py.policy.autoscaler.settings import Reader, duration
 from sherpa_py.policy.autoscaler.strategies import BUILT_IN, KEYS
 from sherpa_py.policy.checks import source_label
@@ -66,6 +67,12 @@ def read_check(
     else:
         signal = _signal(reader, check, dialect, key, strategy)
         signal = signal if signal.source in (ALLOCATIONS, POOL) else replace(signal, interval=interval)
+    if isinstance(strategy, Advised) and (block := reader.one(check, "strategy")):
+        if signal.source == POOL:
+            reader.fault(
+                check, "strategy", "a plugin can't read a pool's own figures; use target-value or fit"
+            )
+        signal = replace(signal, question=Question(block.label, name, tuple(texts(block).items())))
     group = reader.take(check, "group", values.text, "")
     failing, hours = reader.take(check, "on_error", on_error, otherwise), read_hours(reader, check)
     if not strategy or len(reader.faults) > faults:
@@ -79,7 +86,9 @@ def _strategy(reader: Reader, check: Block, dialect: Dialect) -> Strategy | None
         reader.fault(check, "strategy", 'add a named strategy, as in strategy "target-value" { target = 70 }')
         return None
     driver, given = dialect.strategies.get(block.label, block.label), texts(block)
-    if not (factory := dialect.plugins.get(block.label) or BUILT_IN.get(driver)):
+    if block.label in dialect.plugins:
+        return Advised()
+    if not (factory := BUILT_IN.get(driver)):
         known = [*BUILT_IN, *dialect.plugins]
         hint = did_you_mean(driver, known, 0.8) or f"; use one of {', '.join(known)}, or configure its plugin"
         reader.fault(check, "strategy", f"Sherpa has no strategy {quoted(driver)}{hint}")
@@ -124,7 +133,9 @@ def _signal(reader: Reader, check: Block, dialect: Dialect, key: GroupKey, strat
         reader.warn(check, "strategy", f"{never}; set within_bounds_trigger = 1")
     if key.is_pool and not str(check.settings["query"]).strip().startswith("taskgroup_"):
         return reader.take(check, "query", lambda raw: pool_signal(values.text(raw)), NOTHING)
-    return reader.take(check, "query", lambda raw: group_signal(values.text(raw), key), NOTHING)
+    # A plugin is asked before the group's census is taken, so it reads its own group as it would another.
+    read = spelt_out if isinstance(strategy, Advised) else group_signal
+    return reader.take(check, "query", lambda raw: read(values.text(raw), key), NOTHING)
 
 
 def mistakes(rules: Sequence[Rule]) -> Iterator[str]:

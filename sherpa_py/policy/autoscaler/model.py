@@ -21,7 +21,7 @@ class Dialect(Struct, frozen=True, eq=False):
     sources: Mapping[str, str] | None = None  # drivers by label; None when there is no telling
     strategies: Mapping[str, str] = {}
     targets: Mapping[str, str] = {}
-    plugins: Mapping[str, Factory] = {}  # strategies, by label
+    plugins: tuple[str, ...] = ()  # the labels of the strategies that are external plugins
 
 
 NO_CONFIG = Dialect()

@@ -32,6 +32,11 @@ def group_query(query: str, own: GroupKey | None = None) -> GroupQuery:
     return GroupQuery(op, metric, own)
 
 
+def spelt_out(query: str, own: GroupKey | None) -> Signal:
+    op, metric, key = group_query(query, own)
+    return Signal(NOMAD_APM, f"taskgroup_{op}_{metric}/{key.group}/{key.job}@{key.namespace}")
+
+
 def group_signal(query: str, own: GroupKey | None) -> Signal:
     """A group's figures on itself come from its census, which knows who is warming up or silent."""
     op, metric, key = group_query(query, own)

@@ -63,7 +63,7 @@ async def test_each_label_has_its_own_server_and_a_partial_range_is_a_lower_boun
 
 async def test_a_driver_or_label_that_we_lack_is_named():
     lacked, misspelt = await read(apm("instana", "shop"), Signal("shop", "q"), Signal("shopp", "q"))
-    assert 'the driver "instana"' in lacked.cause
+    assert 'the plugin "instana" is not part of Sherpa' in lacked.cause
     assert misspelt == Unknown('there is no source "shopp"; did you mean "shop"?')
 
 

@@ -12,13 +12,13 @@ import msgspec
 
 from sherpa_py.decide.pool.model import Machines
 from sherpa_py.policy.pools import call_timeout
+from sherpa_py.support.children import child_environment
 from sherpa_py.support.text import duration, printable, quoted
 from sherpa_py.support.values import MAX_COUNT, json_document
 from sherpa_py.targets.pool.providers.base import Config, ProviderError
 
 STATUS_TIMEOUT = 20  # at most, since each evaluation waits for it
 LONGEST_OUTPUT = 4 * 2**20
-_OUR_SETTINGS = ("SHERPA_", "NOMAD_TOKEN", "CONSUL_HTTP_", "NOMAD_HTTP_AUTH", "NOTIFY_SOCKET", "WATCHDOG_")
 
 # An ID comes back as an argument, where a leading hyphen would make it an option.
 _Id = Annotated[str, msgspec.Meta(pattern=r"\A[^\s\x00-\x1f-][^\s\x00-\x1f]*\Z", max_length=256)]
@@ -60,7 +60,6 @@ class CommandProvider:
 async def _run(config: Config, arguments: list[str], at_most: float = float("inf")) -> bytes:
     """Output goes to files: a machine that the program starts would hold a pipe open."""
     program, verb = config.get("command", "").strip(), f"`{arguments[0]}`"
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(_OUR_SETTINGS)}
     with contextlib.ExitStack() as files:
         try:
             limit = min(call_timeout(config), at_most)
@@ -71,7 +70,7 @@ async def _run(config: Config, arguments: list[str], at_most: float = float("inf
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=output,
                 stderr=errors,
-                env=environment,
+                env=child_environment(),
                 start_new_session=True,
             )
         except (OSError, ValueError) as error:
