@@ -12,9 +12,9 @@ from sherpa_py.support.text import quoted
 
 Cell = tuple[int, str]  # its line, and its text
 
-_LARGEST = 1e18
+LARGEST = 1e18
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_LAST_TIME = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
+LAST_TIME = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
 _GAPS = frozenset(
     ("", "-", "\N{EN DASH}", "\N{EM DASH}", "null", "none", "nan", "na", "n/a", "#n/a", "undefined")
 )
@@ -78,7 +78,7 @@ def _numbered(cells: Sequence[Cell]) -> list[float]:
     # Milli-, micro- and nanoseconds since the epoch each have three more digits.
     times = [n / next((u for u in (1e9, 1e6, 1e3) if n >= 1e8 * u), 1) for n in numbers]
     for cell, time in zip(cells, times, strict=True):
-        if time > _LAST_TIME:
+        if time > LAST_TIME:
             raise fault(cell, "is too large for a time since the epoch")
     return times
 
@@ -105,7 +105,7 @@ def _dated(cell: Cell, day_first: bool) -> float:
         time = _minute(before + after, day_first) + float(seconds.replace(",", "."))
     except (ValueError, ArithmeticError):
         raise fault(cell, "is not a time; write 2024-01-31 08:00:00, or seconds since the epoch") from None
-    if not -86400 < time < _LAST_TIME:
+    if not -86400 < time < LAST_TIME:
         raise fault(cell, "is out of range; check its year")
     return time
 
@@ -144,8 +144,8 @@ def read_amounts(cells: Sequence[Cell], delimiter: str) -> list[float]:
         if unit != parts[0][2]:
             raise fault(cell, f"has another unit than line {cells[0][0]}; export plain numbers")
         amount = float(f"{whole}{'.' if mark else ''}{fraction}") * _MULTIPLES[multiple]
-        if not 0 <= amount <= _LARGEST:
-            raise fault(cell, f"can't be a load; write a number from 0 to {_LARGEST:g}")
+        if not 0 <= amount <= LARGEST:
+            raise fault(cell, f"can't be a load; write a number from 0 to {LARGEST:g}")
         amounts.append(amount)
     return amounts
 

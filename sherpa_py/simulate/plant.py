@@ -110,15 +110,18 @@ def replay(
         if progress and not tick % _PROGRESS_EVERY:
             progress(now - start)
     plant.advance(end, trace.values[-1])
+    return scored(trace, plant.counts, plant.servings, plant.per_allocation)
 
+
+def scored(trace: Trace, counts: Steps, servings: Steps, per_allocation: float) -> Outcome:
     demanded = unserved = 0.0
     shortfalls: list[tuple[float, float]] = []
     # Between two of these times, demand is linear and capacity is constant.
-    servings, serving = dict(plant.servings), 0
-    for begin, until in pairwise(sorted({*trace.times, *servings})):
-        first, last, serving = trace.at(begin), trace.at(until), servings.get(begin, serving)
+    changes, serving = dict(servings), 0
+    for begin, until in pairwise(sorted({*trace.times, *changes})):
+        first, last, serving = trace.at(begin), trace.at(until), changes.get(begin, serving)
         demanded += (first + last) / 2 * (until - begin)
-        first, last = first - serving * plant.per_allocation, last - serving * plant.per_allocation
+        first, last = first - serving * per_allocation, last - serving * per_allocation
         if max(first, last) <= 0:
             continue
         if min(first, last) < 0:
@@ -129,11 +132,12 @@ def replay(
             begin = shortfalls.pop()[0]
         shortfalls.append((begin, until))
 
-    paid = sum(count * (until - since) for (since, count), (until, _) in pairwise([*plant.counts, (end, 0)]))
+    spans = pairwise([*counts, (trace.times[-1], 0)])
+    paid = sum(count * (until - since) for (since, count), (until, _) in spans)
     return Outcome(
         100 * unserved / demanded if demanded else 0,
-        paid * plant.per_allocation / demanded if demanded else None,
-        plant.counts,
-        plant.servings,
+        paid * per_allocation / demanded if demanded else None,
+        counts,
+        servings,
         shortfalls,
     )

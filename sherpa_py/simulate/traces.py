@@ -1,4 +1,4 @@
-"""Reading a load history from CSV, as people export it. A fault is a ValueError that names the line."""
+"""Reading a load history from CSV as people export it, or from Prometheus. A fault is a ValueError."""
 
 import csv
 import io
@@ -7,7 +7,10 @@ import unicodedata
 from collections.abc import Sequence
 from itertools import islice, pairwise
 
+from sherpa_py.signals.ranges import Recorded, read_reply
 from sherpa_py.simulate.cells import (
+    LARGEST,
+    LAST_TIME,
     Cell,
     fault,
     is_amount,
@@ -20,12 +23,13 @@ from sherpa_py.simulate.cells import (
 )
 from sherpa_py.simulate.plant import Trace
 from sherpa_py.support.files import decoded
-from sherpa_py.support.text import did_you_mean, duration, quoted
+from sherpa_py.support.text import did_you_mean, duration, moment, quoted
 
 Row = tuple[int, list[str]]  # its line, and its cells
 
 LONGEST = 3 * 366 * 86400
-_SNIFFED_ROWS = 200
+_SNIFFED_ROWS, _MOST_EMPTY_ROWS = 200, 20_000
+_DELIMITERS = "\t;,| "
 _TIME_NAME = re.compile(r"_?(time.*|date.*|ts|t|epoch.*|unix.*|seconds?|secs?)", re.IGNORECASE)
 _HEADINGS = frozenset(("time", "timestamp", "date", "datetime", "seconds"))
 _SHAPE = "each row needs a time and a load, such as 2024-01-31 08:00:00,120"
@@ -33,8 +37,11 @@ _SHAPE = "each row needs a time and a load, such as 2024-01-31 08:00:00,120"
 
 def read_trace(data: bytes, column: str | None = None, day_first: bool | None = None) -> Trace:
     """`column` is the name of the load's column, or its number from 1. `day_first` settles 01/02/2024."""
-    text = _plain(decoded(data))
-    delimiter = max("\t;,| ", key=lambda d: sum(_is_data(c) for _, c in _rows(text, d, _SNIFFED_ROWS)))
+    text = decoded(data)
+    if re.match(r"\s*\{", text):
+        return from_series(read_reply(text), column)
+    text = _plain(text)
+    delimiter = _delimiter(text)
     header, rows = _split(_rows(text, delimiter))
     clocks = _time_columns(header, rows)
     index = _load_column(header, rows, clocks, column)
@@ -47,6 +54,46 @@ def read_trace(data: bytes, column: str | None = None, day_first: bool | None = 
     times = read_times(stamps, day_first)
     loads = read_amounts([(line, cells[index]) for line, cells in rows], delimiter)
     return _ordered(sorted(zip(times, stamps, loads, strict=True)))
+
+
+def from_series(recorded: Recorded, column: str | None) -> Trace:
+    """`column` is a series' number from 1, one of its labels' values, or `label=value`."""
+    names = list(recorded)
+    if column is not None:
+        wanted = f"{column.strip().replace(chr(34), '').strip('{}')},"
+        labelled = [name for name in names if f",{wanted}" in f",{name}," or f"={wanted}" in f"{name},"]
+        names = labelled or [name for number, name in enumerate(names, 1) if str(number) == column.strip()]
+    if not recorded:
+        raise ValueError("the query's result is empty; check the query and its time range")
+    if len(names) != 1:
+        listed = ", ".join(f"{n} {quoted(name, 200)}" for n, name in enumerate(list(recorded)[:20], 1))
+        problem = "it has several series" if names else f"it has no series {quoted(column)}"
+        raise ValueError(f"{problem}; add them up with sum(), or choose one with --column: {listed}")
+    loads = dict(sorted(recorded[names[0]]))
+    if len(loads) < 2:
+        raise ValueError("it has fewer than two samples; ask for a longer range")
+    trace = Trace(tuple(loads), tuple(loads.values()))
+    if trace.seconds > LONGEST or not 0 <= trace.times[0] < LAST_TIME:
+        raise ValueError("its times must be seconds since the epoch, and span three years at most")
+    for time, load in loads.items():
+        if not 0 <= load <= LARGEST:
+            raise ValueError(f"{load:g} at {moment(time)} can't be a load, which is from 0 to {LARGEST:g}")
+    return trace
+
+
+def _delimiter(text: str) -> str:
+    """An export has rows without a value where its series did not exist, so its start may not show it."""
+    lines = text.split("\n")
+    spots = ["\n".join(lines[at:][:_SNIFFED_ROWS]) for at in {0, len(lines) // 2, -_SNIFFED_ROWS}]
+    for parts, most in ((spots, _SNIFFED_ROWS), ([text], _MOST_EMPTY_ROWS)):
+        found = {
+            d: [c for part in parts for _, c in _rows(part, d, most) if _is_data(c)] for d in _DELIMITERS
+        }
+        # A date and a clock time alone look like two cells between spaces.
+        loaded = {d: sum(any(map(is_amount, cells)) for cells in rows) for d, rows in found.items()}
+        if any(loaded.values()):
+            break
+    return max(found, key=lambda d: (loaded[d], len(found[d])))
 
 
 def _at(cells: Sequence[str], index: int) -> str:

@@ -1,0 +1,153 @@
+"""What `sherpa simulate` and `sherpa tune` share: a policy, a load history, and a progress bar."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+import click
+from rich.console import Console
+from rich.progress import Progress
+
+from sherpa_py.cli.base import DURATION, Failure, Typed
+from sherpa_py.cli.files import read_file
+from sherpa_py.cli.output import say
+from sherpa_py.decide.spec import Spec
+from sherpa_py.doctor.files import block_to_simulate
+from sherpa_py.signals import prometheus
+from sherpa_py.signals.ranges import read_range
+from sherpa_py.simulate import run
+from sherpa_py.simulate.plant import Trace
+from sherpa_py.simulate.policies import read_policy
+from sherpa_py.simulate.traces import LONGEST, from_series, read_trace
+from sherpa_py.support import values
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_LARGEST_TRACE_MIB = 256
+_MOST_POINTS = 1_000_000
+
+
+def _load(raw: object) -> float:
+    fix = "write the load that one allocation serves at full CPU, such as 100"
+    value = values.number(raw, fix)
+    if not 1e-9 <= value <= 1e18:
+        raise ValueError(fix)
+    return value
+
+
+_OPTIONS = (
+    click.argument("policy_file", metavar="POLICY"),
+    click.argument("trace_file", metavar="TRACE"),
+    click.option(
+        "--per-allocation",
+        type=Typed("number", _load),
+        required=True,
+        help="The load that one allocation serves at 100% CPU, in the trace's unit.",
+    ),
+    click.option(
+        "--startup",
+        type=DURATION,
+        default="30s",
+        show_default=True,
+        help="How long an allocation takes to serve.",
+    ),
+    click.option("--column", metavar="NAME", help="The column or series with the load, by name or number."),
+    click.option(
+        "--dates",
+        type=click.Choice(["day-first", "month-first"], case_sensitive=False),
+        help="How to read a date such as 01/02/2024, if the trace does not show it.",
+    ),
+    click.option("--group", metavar="NAME", help="The group to simulate, if POLICY holds several."),
+    click.option(
+        "--prometheus", "address", metavar="URL", help="Ask this Prometheus; TRACE is then a query."
+    ),
+    click.option("--last", type=DURATION, default="7d", show_default=True, help="How far back to ask it."),
+    click.option(
+        "--step", type=DURATION, default="1m", show_default=True, help="The time between its samples."
+    ),
+)
+
+
+def replay_options(command: F) -> F:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+class Inputs(NamedTuple):
+    spec: Spec  # as far as it is modelled
+    document: dict[str, Any]
+    from_job: bool
+    trace: Trace
+    notes: list[str]
+
+
+def read_inputs(
+    policy_file: str,
+    trace_file: str,
+    column: str | None,
+    dates: str | None,
+    group: str | None,
+    address: str | None,
+    last: float,
+    step: float,
+) -> Inputs:
+    if policy_file == trace_file == "-":
+        raise click.UsageError("only one of POLICY and TRACE can be standard input")
+    with reading(policy_file):
+        data = read_file(policy_file)
+        block = block_to_simulate(data, policy_file, group)
+        parsed, from_job = (block, True) if block else read_policy(data, policy_file, group)
+        if not parsed.spec:
+            raise ValueError(parsed.problem)
+    for warning in parsed.warnings:
+        say(f"Warning: {warning}", err=True)
+    with reading(trace_file):
+        if address is not None:
+            trace = _queried(address, trace_file, last, step, column)
+        elif "(" in trace_file and not os.access(trace_file, os.F_OK):
+            raise ValueError("there is no such file; if this is a query, give --prometheus URL")
+        else:
+            data = read_file(trace_file, _LARGEST_TRACE_MIB)
+            trace = read_trace(data, column, dates == "day-first" if dates else None)
+    with reading(policy_file):
+        spec, notes = run.modelled(parsed.spec, trace)
+    return Inputs(spec, parsed.document or {}, from_job, trace, notes)
+
+
+def _queried(address: str, query: str, last: float, step: float, column: str | None) -> Trace:
+    if not (1 <= step <= last <= LONGEST and last / step <= _MOST_POINTS):
+        raise click.UsageError(
+            f"--step must be 1s or more, and --last from 1 to {_MOST_POINTS:,} steps and three years at most"
+        )
+    # The server's own variables give the token, the CA and the headers.
+    flags: dict[str, Any] = {
+        name: os.environ.get(f"SHERPA_{name.upper()}", "")
+        for name in (f"metric_provider_prometheus_{part}" for part in ("token_file", "ca_path", "header"))
+    }
+    flags["metric_provider_prometheus_header"] = flags["metric_provider_prometheus_header"].splitlines()
+    if not (
+        service := prometheus.from_flags(flags | {"metric_provider_prometheus_addr": address}, os.environ)
+    ):
+        raise click.UsageError("--prometheus is empty; give an address such as http://127.0.0.1:9090")
+    now = int(time.time())
+    return from_series(asyncio.run(read_range(service, query, now - last // step * step, now, step)), column)
+
+
+@contextmanager
+def reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise Failure(f"{'standard input' if path == '-' else path}: {error}") from None
+
+
+@contextmanager
+def progress_bar(title: str, total: float, wanted: bool = True) -> Iterator[Callable[[float], None]]:
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not (wanted and console.is_terminal)) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda done: bar.update(task, completed=done)

@@ -1,0 +1,43 @@
+"""What `sherpa tune` may change in a policy's JSON form, and that form as a job's meta."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from sherpa_py.policy.checks import whole
+from sherpa_py.policy.keys import BY_NAME, KEYS
+
+_PERCENTAGES = [
+    BY_NAME[f"{name}_cpu_percentage{end}"].in_json
+    for name, end in (("target", ""), ("scale_out", "_threshold"), ("scale_in", "_threshold"))
+]
+_QUERY_VALUE, _DELAY, _MIN, _FORECAST = (
+    BY_NAME[name].in_json for name in ("target_query_value", "scale_in_delay", "min_count", "forecast")
+)
+
+
+class Levers(Struct, frozen=True):
+    scale_in_delay: float
+    min_count: int
+    forecast: bool
+    scale: float = 1  # of the CPU target, the CPU thresholds and the target query's value
+
+
+def adjusted(document: Mapping[str, Any], levers: Levers) -> dict[str, Any]:
+    changed = {**document, _DELAY: whole(levers.scale_in_delay), _FORECAST: levers.forecast}
+    if levers.min_count:  # 0 is not written so, and is never a change
+        changed[_MIN] = levers.min_count
+        changed.pop("ScaleToZero", None)
+    for field in (*_PERCENTAGES, _QUERY_VALUE) if levers.scale != 1 else ():
+        if value := document.get(field):
+            digits = 3 if field == _QUERY_VALUE or value * levers.scale >= 100 else 2
+            changed[field] = whole(float(f"{value * levers.scale:.{digits}g}"))
+    return changed
+
+
+def as_meta(document: Mapping[str, Any]) -> dict[str, str]:
+    meta = {key.in_meta: document[key.in_json] for key in KEYS if key.in_json in document}
+    meta |= {f"sherpa_schedule_{name}": source for name, source in document.get("Schedules", {}).items()}
+    return {key: value if isinstance(value, str) else json.dumps(value) for key, value in meta.items()}

@@ -1,0 +1,88 @@
+"""Past values from Prometheus's range queries, for forecasts and the simulator. A fault is a ValueError."""
+
+import asyncio
+from math import isfinite
+
+import aiohttp
+import msgspec
+from msgspec import Struct
+
+from sherpa_py.signals.remote import Service
+from sherpa_py.support.sessions import async_session, read_at_most
+from sherpa_py.support.text import quoted
+
+POINTS_A_CALL = 10_000  # Prometheus refuses over 11,000
+CALL_TIMEOUT = 60
+LARGEST_REPLY = 32 * 2**20
+
+Recorded = dict[str, list[tuple[float, float]]]  # by a series' labels, its times and values
+
+
+class _Series(Struct):
+    values: list[tuple[float, str | float]]
+    metric: dict[str, str] = {}
+
+
+class _Data(Struct):
+    resultType: str
+    result: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class _Reply(Struct):
+    status: str = "success"
+    data: _Data | None = None
+    error: str = ""
+
+
+def read_reply(text: bytes | str) -> Recorded:
+    """A value that is not a number is left out, as a gap."""
+    try:
+        reply = msgspec.json.decode(text, type=_Reply)
+        if reply.status != "success":
+            raise ValueError(f"the query failed: {quoted(reply.error, 300)}")
+        if not reply.data or reply.data.resultType != "matrix":
+            raise ValueError("it holds no range of values; save a reply of /api/v1/query_range")
+        found = msgspec.json.decode(reply.data.result, type=list[_Series] | None) or []
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(f"it is not a reply of Prometheus's /api/v1/query_range: {error}") from None
+    recorded: Recorded = {}
+    for series in found:
+        labels = ",".join(f"{name}={value}" for name, value in sorted(series.metric.items()))
+        points = ((time, float(value)) for time, value in series.values)
+        recorded.setdefault(labels, []).extend(point for point in points if isfinite(point[1]))
+    return recorded
+
+
+async def read_range(service: Service, query: str, start: float, end: float, step: float) -> Recorded:
+    recorded: Recorded = {}
+    async with async_session(service.endpoint, 1) as session:
+        while start <= end:
+            until = min(start + (POINTS_A_CALL - 1) * step, end)
+            asked = {"query": query, "start": f"{start:.3f}", "end": f"{until:.3f}", "step": f"{step:.3f}"}
+            for labels, points in (await _ask(session, service, asked)).items():
+                recorded.setdefault(labels, []).extend(points)
+            start = until + step
+    return recorded
+
+
+async def _ask(session: aiohttp.ClientSession, service: Service, asked: dict[str, str]) -> Recorded:
+    endpoint = service.endpoint
+    url, parameters = f"{endpoint.url}/api/v1/query_range", list(service.parameters)
+    try:
+        async with (
+            asyncio.timeout(CALL_TIMEOUT),
+            session.post(url, params=parameters, data=asked, allow_redirects=False) as response,
+        ):
+            body = await read_at_most(response, LARGEST_REPLY)
+    except TimeoutError:
+        raise ValueError(f"Prometheus gave no answer within {CALL_TIMEOUT} s") from None
+    except (aiohttp.ClientError, OSError) as error:
+        raise ValueError(f"Prometheus: {endpoint.unreachable(error)}") from None
+    if body is None:
+        raise ValueError("the query's result is over 32 MiB; aggregate it, for instance with sum()")
+    if response.status != 200:
+        raise ValueError(service.refusal(response.status, body.decode(errors="replace")).cause)
+    try:
+        return read_reply(body)
+    except ValueError as error:
+        raise ValueError(endpoint.scrub(str(error))) from None
