@@ -24,6 +24,7 @@ _COMMANDS = [
     "status",
     "store",
     "system",
+    "tune",
     *_MODULES,
 ]
 

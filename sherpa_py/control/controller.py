@@ -53,8 +53,11 @@ class Controller:
         self._failures, self._retry_at = 0, -inf
         self._failed: BlockedError | None = None
         self._scalings_read_at: Revision | Unknown | None = None
-        self._forecast = Forecast(self._key, self._store)
+        self._forecast = Forecast(self._key, self._store, self._sources)
         self._wanted = 0  # by the last evaluation
+
+    def close(self) -> None:
+        self._forecast.close()
 
     def forget_readings(self) -> None:
         """After a gap in the watching, nothing is known to have been low, so no drain goes on either."""

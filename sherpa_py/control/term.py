@@ -143,7 +143,8 @@ class Term:
         if key.job_key not in self._loops:
             self.pace.add(key.job_key, self.reports[key].evaluation.count or 0)
         self._loops.setdefault(key.job_key, {})[key] = target, wake
-        self._tasks.create_task(self._loop(controller, wake), name=f"group {key.label}")
+        loop = self._tasks.create_task(self._loop(controller, wake), name=f"group {key.label}")
+        loop.add_done_callback(lambda _: controller.close())
         return wake
 
     def _publish(self, target: Target, evaluation: Evaluation) -> None:

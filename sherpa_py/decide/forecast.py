@@ -21,7 +21,7 @@ from sherpa_py.support.text import duration, plural
 SLOT, DAY = 600, 86400
 SLOTS = DAY // SLOT
 KEPT_DAYS, CHECKED_DAYS, SIMILAR_DAYS = 14, 7, 5
-GOOD = 0.6  # of a flat guess's squared error
+SIMILAR, GOOD = 0.6, 0.8  # shares of a flat guess's squared error
 ABSENT, ABSENT_SLOTS = 0.5, 3  # demand under this share of the prediction, for this long, sets it aside
 FAINT = 0.05  # of an allocation: less wakes no group, and rounds down
 HIDDEN_SLOTS = 6
@@ -59,10 +59,16 @@ class Plan(Struct, frozen=True):
     demand: Day = ()
     good: int = 0
     checked: int = 0
+    miss: float = 0  # the median error on those days
 
     @property
     def trusted(self) -> bool:
         return 2 * self.good >= self.checked > 0
+
+    def needed(self, first: int, last: int) -> float:
+        """The usual error comes on top, but it wakes no group for which nothing is predicted."""
+        demand = max(self.between(first, last), default=0)
+        return demand + min(self.miss, demand)
 
     def between(self, first: int, last: int) -> list[float]:
         start = self.day * SLOTS
@@ -160,6 +166,9 @@ class Forecaster:
     def learned(self, now: float) -> Learned:
         return Learned(now, self._startup, {rule.name: one.history for rule, one in self._rules.items()})
 
+    def lacks_history(self, rule: Rule) -> bool:
+        return len(self._rules[rule].history.slots) < (CHECKED_DAYS + 1) * SLOTS
+
     def seed(self, rule: Rule, totals: Iterable[tuple[float, float]]) -> None:
         """Fills the gaps in a history. A total is a query's value, or the sum of allocations' percentages."""
         learner, found = self._rules[rule], dict[int, list[float]]()
@@ -184,7 +193,7 @@ class Forecaster:
             self._turn(slot)
         if reach != self._reach:
             usable = [one.plan for one in self._rules.values() if one.plan.trusted and not one.absent]
-            demand = max((x for plan in usable for x in plan.between(slot, reach)), default=0)
+            demand = max((plan.needed(slot, reach) for plan in usable), default=0)
             plans = tuple((rule.title, one.plan, one.absent) for rule, one in self._rules.items())
             self._outlook, self._reach = Outlook(ceil(demand - FAINT), lead, plans), reach
         return self._outlook
@@ -204,16 +213,18 @@ def _plan(slots: Mapping[int, float], today: int) -> Plan:
     if not days:
         return Plan(today)
     flat = [fmean(slots.values())] * SLOTS
-    checked = [day for day in days if day >= today - CHECKED_DAYS and day > min(days)]
-    good = sum(_error(_predict(days, d, flat), days[d]) < GOOD * _error(flat, days[d]) for d in checked)
-    return Plan(today, (*_predict(days, today, flat), *_predict(days, today + 1, flat)), good, len(checked))
+    past = [(_predict(days, d, flat), days[d]) for d in days if d >= today - CHECKED_DAYS and d > min(days)]
+    good = sum(_error(predicted, seen) < GOOD * _error(flat, seen) for predicted, seen in past)
+    misses = [abs(a - b) for pair in past for a, b in zip(*pair, strict=True) if not isnan(a + b)]
+    demand = (*_predict(days, today, flat), *_predict(days, today + 1, flat))
+    return Plan(today, demand, good, len(past), median_low(misses or [0]))
 
 
 def _predict(days: Mapping[int, Day], day: int, flat: Day) -> Day:
     earlier = {at: means for at, means in days.items() if at < day}
     like = earlier.get(day - 7) or earlier[max(earlier)]
     errors, unlike = {at: _error(means, like) for at, means in earlier.items()}, _error(flat, like)
-    similar = [earlier[at] for at in sorted(errors, key=errors.__getitem__) if errors[at] <= GOOD * unlike]
+    similar = [earlier[at] for at in sorted(errors, key=errors.__getitem__) if errors[at] <= SIMILAR * unlike]
     usual = [
         median_low([x for x in at if not isnan(x)] or [nan])
         for at in zip(*similar[:SIMILAR_DAYS], strict=True)

@@ -1,5 +1,6 @@
 """A metric source behind HTTP. Each kind says only how to ask and how to read the reply."""
 
+import asyncio
 import math
 import re
 import time
@@ -62,7 +63,8 @@ class Remote(Shared):
         self, service: Service, interval: float, count: Callable[[bool], None] = lambda worked: None
     ) -> None:
         super().__init__(self._call, service.terms, interval, count)
-        self._service = service
+        self.service = service
+        self.long_calls = asyncio.Lock()  # so that a new fleet asks for its histories one by one
         self._session = async_session(service.endpoint, CONNECTIONS)
         self._rest_until = -math.inf
 
@@ -71,7 +73,7 @@ class Remote(Shared):
         await self._session.close()
 
     async def _call(self, signal: Signal) -> Answer:
-        service, name = self._service, self._service.terms.name
+        service, name = self.service, self.service.terms.name
         if objection := service.objection(signal.query):
             return Unknown(objection)
         if (left := self._rest_until - monotonic()) > 0:

@@ -8,7 +8,7 @@ import json
 import operator
 import re
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -20,6 +20,7 @@ from sherpa_py.support.text import quoted
 LARGEST = 256 * 1024  # bytes; parsing is slow, and the largest real files have a few thousand
 
 Labelled = Mapping[str, int]  # the kinds of block, and how many labels each has
+Wanted = Callable[[str, str], bool]  # by a block's kind and a name in it, whether that is read at all
 
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)", re.DOTALL)
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "\\": "\\"}
@@ -54,7 +55,9 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def read_blocks(data: bytes, file: str, labelled: Labelled) -> Block:
+def read_blocks(
+    data: bytes, file: str, labelled: Labelled, wanted: Wanted = lambda kind, name: True
+) -> Block:
     """The whole file, as a block with no kind. Raises ValueError with the place and the fix."""
     try:
         if len(data) > LARGEST:
@@ -62,7 +65,7 @@ def read_blocks(data: bytes, file: str, labelled: Labelled) -> Block:
         text = decoded(data) if data else ""
         if file.lower().endswith(".json") or re.match(r"\s*\{(?!\{)", text):
             return from_document(values.json_document(text), labelled, file)
-        return _body(_tree(re.sub(r"\r\n?", "\n", text)).children[0], "", (), file, file, labelled)
+        return _body(_tree(re.sub(r"\r\n?", "\n", text)).children[0], "", (), file, file, labelled, wanted)
     except _PlacedError as error:
         raise ValueError(f"{file}:{error.line}: {error}") from None
     except RecursionError:
@@ -142,15 +145,19 @@ def _name(node: Any) -> str:
     return _string(node) if node.data == "string" else str(node.children[0])
 
 
-def _body(node: Any, kind: str, labels: tuple[str, ...], file: str, place: str, labelled: Labelled) -> Block:
+def _body(
+    node: Any, kind: str, labels: tuple[str, ...], file: str, place: str, labelled: Labelled, wanted: Wanted
+) -> Block:
     settings: dict[str, Any] = {}
     places: dict[str, str] = {}
     blocks: list[Block] = []
     for item in _parts(node):
         *names, last = _parts(item)
         name, here = _name(names[0]), f"{file}:{item.meta.line}"
+        if not wanted(kind, name):
+            continue
         if item.data == "block":
-            blocks.append(_body(last, name, tuple(map(_name, names[1:])), file, here, labelled))
+            blocks.append(_body(last, name, tuple(map(_name, names[1:])), file, here, labelled, wanted))
             continue
         try:
             value = _value(last)
