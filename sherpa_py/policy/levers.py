@@ -27,6 +27,7 @@ class Levers(Struct, frozen=True):
 
 def adjusted(document: Mapping[str, Any], levers: Levers) -> dict[str, Any]:
     changed = {**document, _DELAY: whole(levers.scale_in_delay), _FORECAST: levers.forecast}
+    changed[BY_NAME["enabled"].in_json] = True  # or pasting it would switch scaling off
     if levers.min_count:  # 0 is not written so, and is never a change
         changed[_MIN] = levers.min_count
         changed.pop("ScaleToZero", None)

@@ -156,3 +156,16 @@ def test_stray_requests_wake_no_group_and_keep_none_awake():
 @pytest.mark.parametrize("keys", [{"wake_above": 1}, {"forecast": True, "target_memory_percentage": 70}])
 def test_a_key_without_the_target_that_it_needs_is_a_fault(keys):
     assert from_meta(policy(**keys)).faults[0].key == f"sherpa_{next(iter(keys))}"
+
+
+@pytest.mark.parametrize("seed", range(2))
+async def test_noisy_new_allocations_do_not_hold_up_a_surge(world, seed):
+    dice, load = random.Random(seed), 120
+    world.shop(2, policy(**CPU | {"min_count": 2, "warmup": 15, "scale_in_delay": 10}))
+    world.nomad.usage = lambda allocation: use(load / world.nomad.count() + dice.uniform(-25, 25))
+    await world.run_for(20, interval=5)
+    before, load = len(world.nomad.counts()), 840
+    await world.run_for(60)
+    assert len(world.nomad.counts()) - before <= 2
+    assert 12 <= world.nomad.count() <= 15
+    assert "slow_boot" not in world.findings()

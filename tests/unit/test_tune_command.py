@@ -64,6 +64,7 @@ def test_the_tuned_policy_does_what_it_says_and_a_looser_figure_costs_less(run):
     given = json.loads(run(simulate, TARGET, CSV, "--format=json").stdout)
     assert strict["UnservedPercent"] <= 0.1 < given["UnservedPercent"]
     assert loose["UnservedPercent"] <= 5
+    assert strict["Policy"]["Enabled"]
     assert loose["CostRatio"] < min(strict["CostRatio"], given["CostRatio"])
     again = json.loads(run(simulate, strict["Policy"], CSV, "--format=json").stdout)
     assert (again["UnservedPercent"], again["CostRatio"]) == (strict["UnservedPercent"], strict["CostRatio"])
