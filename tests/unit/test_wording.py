@@ -53,6 +53,9 @@ SENTENCES = {
         "Waiting to go from 3 to 2: allocation 1234abcd (index 2) has been busy since "
         f"1970-01-01 00:01:00 UTC, and has until {UNTIL}.",
     ),
+    "booting": (3, 3, {"detail": "2 instances on the way"}, "Staying at 3, with 2 instances on the way."),
+    "nodes_needed": (3, 2, {"detail": "no node can be spared"}, "Staying at 3: no node can be spared."),
+    "unready": (3, 4, {"detail": "a refresh runs"}, "Staying at 3 for now: a refresh runs."),
     "paused": (
         3,
         4,
@@ -88,6 +91,7 @@ SENTENCES = {
     "not_scalable": (3, 3, {"detail": "the job is stopped"}, "Not scaling: the job is stopped."),
     "unsettled": (3, 4, {"detail": "x"}, "Waiting to go from 3 to 4: a scale call may still land (x)."),
     "nomad_failed": (3, 4, {"detail": "x"}, "Staying at 3, because a call to Nomad failed: x."),
+    "provider_failed": (3, 4, {"detail": "x"}, "Staying at 3, because the pool's provider failed: x."),
     "store_failed": (3, 4, {"detail": "x"}, "Not going from 3 to 4: the intent can't be stored (x)."),
     "error": (3, 3, {"detail": "KeyError"}, "The evaluation failed: KeyError."),
 }
