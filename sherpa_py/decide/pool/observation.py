@@ -52,6 +52,7 @@ class PoolObservation(Observation, frozen=True, kw_only=True):
     call: Call | None = None
     removed: Mapping[str, float] = {}  # the instances of the latest scale-in, and its time
     setback: Setback | None = None
+    unbriefed: bool = False  # the last leader kept its records where this one can't read them
 
     def instance(self, node: Node) -> str:
         if not self.id_key:

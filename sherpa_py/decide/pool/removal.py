@@ -5,6 +5,7 @@ did not take effect, because a call failed or the leader died first, is undone a
 leader can take over at any point. An entry is dropped only when Nomad shows that nothing is left to undo.
 """
 
+import contextlib
 from collections import Counter
 from collections.abc import Collection, Mapping
 
@@ -20,6 +21,7 @@ from sherpa_py.support.text import quoted
 
 GRACE = 300  # seconds past the drain's deadline for the work to run again
 RESPITE = 900  # after a drain that moved work in vain, before the next
+SHUTDOWN = 300  # an instance that was ended may be listed, and its node ready, for this long
 LONGEST_SHUTDOWN = 900  # a node that outlives its instance by this long was never that instance
 
 
@@ -29,6 +31,23 @@ def begin(seen: PoolObservation, census: Census, nodes: list[Node], now: float) 
         n.id: Leaving(n.name, census.instance_of[n.id], Stage.CLOSE, now, now, n.eligible, purge)
         for n in nodes
     }
+
+
+def inherit(record: PoolRecord, seen: PoolObservation, now: float) -> PoolRecord:
+    """The removals of a leader whose store we lack, known by the marks of their drains.
+
+    The instance of a drained node may be ending, so it counts as gone until it proves to be running.
+    """
+    found, pool = {}, seen.pool
+    for node in seen.members:
+        with contextlib.suppress(ValueError):  # no mark of ours
+            began = float(node.last_drain)
+            # A mark outlasts its removal, and someone else may have closed the node since.
+            recent = abs(now - began) < pool.drain_deadline + GRACE + LONGEST_SHUTDOWN
+            if recent and not node.eligible and (node.draining or node.drained):
+                stage = Stage.UNDO if node.draining else Stage.GONE
+                found[node.id] = Leaving(node.name, seen.instance(node), stage, began, now, purge=pool.purge)
+    return replace(record, leaving=found | record.leaving)
 
 
 def under_way(record: PoolRecord) -> dict[str, Leaving]:
@@ -62,7 +81,7 @@ def review(
             # One that is not purged is reopened, or its machine would be useless if it were started again.
             over = not left.purge if node.status == "down" else abs(now - left.since) > LONGEST_SHUTDOWN
             back = listed is not None and not ended and node.status == "ready"
-            if over or back:
+            if over or (back and abs(now - left.since) > SHUTDOWN):
                 left = replace(left, stage=Stage.UNDO, since=now)
         leaving[name] = left
     return replace(record, leaving=leaving)
@@ -100,7 +119,10 @@ def obstacle(
         elif stranded := [work for work in left.work if work in cluster.work and cluster.work[work].queued]:
             return f"{quoted(stranded[0], 200)} found no room"
         elif abs(now - left.since) > seen.pool.drain_deadline + GRACE:
-            return f"the work of {label} was not running elsewhere in time"
+            if not has_moved(cluster, {name: left}):
+                return f"the work of {label} was not running elsewhere in time"
+            if seen.machines.unready:
+                return seen.machines.unready
     return ""
 
 

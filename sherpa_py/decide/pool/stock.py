@@ -33,6 +33,8 @@ def take_stock(
 ) -> Stock:
     fit, instances = fit_of(spec), seen.machines.instances
     settings, listed = fit or Fit(), None if instances is None else frozenset(instances)
+    if seen.unbriefed and before.listed is None:
+        record = removal.inherit(record, seen, now)
     record = removal.review(record, seen.cluster, listed, seen.removed, now)
     census, record = take_census(seen, record, before, settings.join_timeout, since_scaled, now)
 

@@ -94,6 +94,10 @@ class Orders:
         self._succeeded()
         return None
 
+    async def finish(self) -> None:
+        if self._call:
+            await asyncio.wait([self._call[1]])
+
     def _task(self, event_id: str) -> asyncio.Task[ProviderError | None] | None:
         return self._call[1] if self._call and self._call[0] == event_id else None
 

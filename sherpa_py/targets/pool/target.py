@@ -55,7 +55,10 @@ class Pools:
         allows: Callable[[GroupKey, bool], bool],
         interval: float,
         now: Clock,
+        unbriefed: bool,
     ) -> None:
+        """`unbriefed` if the last leader had a store of its own. It may then have scaled a moment ago."""
+        self.unbriefed, self.scaled_at = unbriefed, now() if unbriefed else -inf
         self.nomad, self.providers, self.state, self.allows, self.now = nomad, providers, state, allows, now
         self.interval = interval
         self.undo_failures: dict[GroupKey, str] = {}
@@ -82,6 +85,10 @@ class Pools:
 
     def problems(self) -> list[str]:
         return [f"the pool {quoted(key.job)} {text}" for key, text in self.undo_failures.items()]
+
+    async def finish(self) -> None:
+        for target in list(self._targets.values()):
+            await target.finish()
 
     def policy(self, key: GroupKey) -> Resolved:
         policy = self._resolver.resolve(key, None)
@@ -173,7 +180,14 @@ class PoolTarget:
         seen = await in_thread(
             partial(look_at, pool, others, machines, cluster, provider.id_key, provider.drains)
         )
-        return replace(seen, call=self._call(), removed=self._removed(), setback=self._orders.setback)
+        return replace(
+            seen,
+            call=self._call(),
+            removed=self._removed(),
+            setback=self._orders.setback,
+            scaled_at=self._pools.scaled_at,
+            unbriefed=self._pools.unbriefed,
+        )
 
     def _call(self) -> Call | None:
         for name, intent in self._pools.state.intents.items():
@@ -203,6 +217,9 @@ class PoolTarget:
         guard()
         await self._orders.send(*self._read_for, event_id, intent)
         return ""
+
+    async def finish(self) -> None:
+        await self._orders.finish()
 
     async def settle(self, event_id: str, intent: Intent) -> Outcome | None:
         if not self.policy().running:

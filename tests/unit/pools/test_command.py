@@ -1,5 +1,6 @@
 """The `command` provider, on real programs."""
 
+import asyncio
 import sys
 from pathlib import Path
 
@@ -71,6 +72,18 @@ async def test_a_program_that_hangs_is_killed_with_its_children(program, tmp_pat
     assert not error.value.refused
     status = Path(f"/proc/{int((tmp_path / 'pid').read_text())}/cmdline")
     wait_until(lambda: not status.exists() or not status.read_bytes(), "its child to end")
+
+
+@pytest.mark.parametrize(("trap", "tidied"), [("sleep 0.2; touch tidied; exit", True), ("", False)])
+async def test_a_stop_asks_a_program_to_end_and_then_kills_it(program, tmp_path, monkeypatch, trap, tidied):
+    monkeypatch.setattr("sherpa_py.targets.pool.providers.command.GRACE", 60 if tidied else 0.1)
+    script = f"trap '{trap}' TERM; echo $$ > new; mv new pid; while :; do sleep 0.1; done"
+    call = asyncio.create_task(CommandProvider().resize(program(script), 1, 0))
+    await asyncio.to_thread(wait_until, (tmp_path / "pid").exists, "the program")
+    call.cancel()
+    await asyncio.wait([call])
+    wait_until(lambda: not psutil.pid_exists(int((tmp_path / "pid").read_text())), "it to end")
+    assert (tmp_path / "tidied").exists() == tidied
 
 
 async def test_a_command_with_arguments_is_refused():

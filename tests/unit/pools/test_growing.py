@@ -164,3 +164,35 @@ async def test_a_cluster_policy_follows_its_percentage_and_counts_booting_instan
     pool.run(work("a", 100, 2048, 4))
     await world.run_for(200)
     assert pool.writes == ["resize 1", "resize 2"]
+
+
+async def test_a_pool_grows_only_within_its_schedule(world, pool):
+    hours = 'schedule {\n start = "5 8 * * *"\n duration = "10m"\n}\n'
+    pool.set_policy(pool_policy(hours + FIT % ""))
+    pool.run(work("a", 100, 5000))
+    await world.run_for(290)
+    assert pool.writes == []
+    await world.run_for(620)
+    assert pool.writes == ["resize 1"]
+    pool.run(work("a", 100, 5000, 2))
+    await world.run_for(100)
+    assert pool.writes == ["resize 1"]
+
+
+async def test_a_pool_has_metrics_and_notifications(world, pool):
+    pool.set_policy(pool_policy(most=2))
+    pool.run(work("a", 100, 4100, 3))
+    pool.run(work("giant", 5000, 100))
+    await world.run_for(700)
+    ours = [sample for sample in world.series() if sample.labels.get("namespace") == "@pools"]
+
+    def value(name, **labels):
+        name = f"sherpa_group_{name}"
+        return [s.value for s in ours if s.name == name and labels.items() <= s.labels.items()]
+
+    assert value("count") == value("max_count") == [2]
+    assert value("utilisation_percent", resource="memory") == [pytest.approx(50, abs=0.1)]
+    assert value("reason", reason="at_max") == value("finding", kind="never_fits") == [1]
+    assert value("actions_total", direction="out", status="Completed") == [1]
+    told = {(kind, reason) for kind, reason, _ in world.notes.sent}
+    assert told >= {("scaling", "scale_out"), ("stuck", "at_max")}

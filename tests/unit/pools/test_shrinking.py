@@ -10,6 +10,7 @@ from sherpa_py.decide.limits import Override
 from sherpa_py.decide.pool.model import Constraint, Demands
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.nomad.model import NomadError
+from sherpa_py.store.local import MemoryStore
 from sherpa_py.targets.pool.providers.base import ProviderError
 from tests.support.fake_pool import FIT, WORKERS, at_percent, pool_policy, work
 
@@ -173,6 +174,92 @@ async def test_an_instance_that_stays_listed_for_a_while_is_removed_once(world, 
     pool.told = {"instances": tuple(pool.instances)}
     await world.run_for(200)
     assert pool.writes[2:] == [f"remove {name}", f"purge {name}"]
+
+
+async def test_an_instance_that_is_slow_to_end_stays_closed_after_a_later_scaling(world, pool, monkeypatch):
+    monkeypatch.setattr("tests.support.fake_pool.HEARTBEAT", 200)
+    name = two_nodes(pool)
+    pool.told = {"instances": tuple(pool.instances)}
+    await world.start()
+    await until(lambda: pool.calls("remove"))
+    pool.run(work("late", 100, 8000))
+    await world.run_for(250)
+    assert pool.writes[2:] == [f"remove {name}", "resize 2", f"purge {name}"]
+
+
+async def test_a_node_whose_instance_was_only_missing_from_one_status_is_put_back(world, pool):
+    name = two_nodes(pool)
+    await world.start()
+    await until(lambda: pool.calls("drain"))
+    pool.told = {"instances": tuple(pool.instances)[:1]}
+    await world.run_for(15)
+    pool.told = {}
+    await world.run_for(320)
+    assert pool.writes[2:] == [f"reopen {name}"]
+
+
+async def test_a_finished_drain_is_not_late_for_a_slow_interval(world, pool):
+    name = two_nodes(pool)
+    pool.set_policy(pool_policy(f'evaluation_interval = "6m"\n{QUICK}', 'node_drain_deadline = "30s"'))
+    await world.start()
+    for _ in range(150):
+        await asyncio.sleep(10)
+        pool.step()
+    assert pool.writes[:3] == [f"{step} {name}" for step in ("close", "drain", "remove")]
+
+
+async def test_a_stop_waits_for_the_provider(world, pool):
+    resize = pool.resize
+
+    async def slowly(*arguments):
+        await asyncio.sleep(15)
+        await resize(*arguments)
+
+    pool.resize = slowly
+    pool.run(BIG)
+    await world.start()
+    await until(lambda: world.term.state.intents)
+    await world.engine.finish()
+    assert pool.writes == ["resize 1"]
+
+
+@pytest.fixture
+def take_over(world, monkeypatch):
+    """As agents do that share a lock, and each have a file of their own."""
+    monkeypatch.setattr("sherpa_py.control.assembly.FileStore", MemoryStore)
+    world.lease.shared = True
+
+    async def take_over():
+        await world.stop()
+        world.store = MemoryStore()
+        await world.start()
+
+    return take_over
+
+
+async def test_a_leader_without_the_last_ones_store_holds_one_cooldown(world, pool, take_over):
+    pool.set_policy(pool_policy(at_percent(50)))
+    pool.add(BIG)
+    await world.start()
+    await until(lambda: pool.writes)
+    await take_over()
+    pool.run(replace(BIG, count=2))
+    await world.run_for(280)
+    assert (world.reason(WORKERS), pool.writes) == (Reason.COOLDOWN, ["resize 2"])
+    await world.run_for(40)
+    assert pool.writes == ["resize 2", "resize 3"]
+
+
+@pytest.mark.parametrize(("last", "then"), [("drain", "reopen"), ("remove", "purge")])
+async def test_a_leader_without_the_last_ones_store_knows_its_drains(world, pool, take_over, last, then):
+    name = two_nodes(pool)
+    others = [pool.add(eligible=False, drained=True, last_drain=mark) for mark in ("", "x", "1000.000")]
+    await world.start()
+    await until(lambda: pool.calls(last))
+    done = len(pool.writes)
+    await take_over()
+    await world.run_for(325)
+    assert (pool.writes[done:], pool.closed()) == ([f"{then} {name}"], others)
 
 
 async def test_a_provider_that_takes_minutes_holds_up_no_evaluation_and_is_asked_once(world, pool):

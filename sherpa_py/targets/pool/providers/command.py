@@ -18,6 +18,7 @@ from sherpa_py.support.values import MAX_COUNT, json_document
 from sherpa_py.targets.pool.providers.base import Config, ProviderError
 
 STATUS_TIMEOUT = 20  # at most, since each evaluation waits for it
+GRACE = 5  # seconds from SIGTERM to SIGKILL
 LONGEST_OUTPUT = 4 * 2**20
 
 # An ID comes back as an argument, where a leading hyphen would make it an option.
@@ -84,10 +85,7 @@ async def _run(config: Config, arguments: list[str], at_most: float = float("inf
             raise ProviderError(f"{verb} took over {duration(limit)}, and was killed") from None
         finally:
             if process.returncode is None:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(process.wait(), 1)
+                await _end(process)
         if process.returncode:
             last_line = _read(errors).decode(errors="replace").strip().rpartition("\n")[2]
             said = f": {quoted(last_line, 200)}" if last_line else ""
@@ -101,6 +99,22 @@ async def _wait(process: asyncio.subprocess.Process, verb: str, *files: IO[bytes
             await asyncio.wait_for(process.wait(), 0.1)
         if any(os.fstat(file.fileno()).st_size > LONGEST_OUTPUT for file in files):
             raise ProviderError(f"{verb} printed over {LONGEST_OUTPUT // 2**20} MiB")
+
+
+async def _end(process: asyncio.subprocess.Process) -> None:
+    """A tool that is killed outright may leave a lock, or a machine half made."""
+    try:
+        with contextlib.suppress(ProcessLookupError, TimeoutError):
+            os.killpg(process.pid, signal.SIGTERM)
+            async with asyncio.timeout(GRACE):
+                while True:  # a wrapper script ends before the tool that it runs
+                    await asyncio.sleep(0.05)
+                    os.killpg(process.pid, 0)
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(process.wait(), 1)
 
 
 def _read(file: IO[bytes]) -> bytes:
