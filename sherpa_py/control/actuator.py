@@ -75,7 +75,7 @@ class Actuator:
         """Begin nothing more, and wait for the calls under way."""
         self._gate.closed = True
         if self._in_flight:
-            await asyncio.wait(self._in_flight, timeout=2 * CALL_TIMEOUT)
+            await asyncio.wait(self._in_flight)
 
     async def abandon(self) -> None:
         """The term is over. Open intents are the next leader's to settle."""

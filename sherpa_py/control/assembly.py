@@ -22,6 +22,7 @@ from sherpa_py.reporting.reporter import Reporter
 from sherpa_py.reporting.telemetry import Telemetry
 from sherpa_py.signals.sources import Sources
 from sherpa_py.store.backend import Lease, Store
+from sherpa_py.store.local import FileStore
 from sherpa_py.store.state import State
 from sherpa_py.support.clock import SteadyClock
 from sherpa_py.targets.base import Inbox, TargetKind
@@ -72,8 +73,9 @@ def assemble(
         if nodes:
             # Never from a job or the API: a pool's policy runs programs and removes nodes.
             from_files = Resolver([folder.files, *more_policies], settings.dry_run)
+            unbriefed, allows = lease.shared and isinstance(store, FileStore), gate.allows_drain
             kinds.append(
-                Pools(nodes, providers or {}, from_files, state, gate.allows_drain, settings.interval, now)
+                Pools(nodes, providers or {}, from_files, state, allows, settings.interval, now, unbriefed)
             )
         return Term(settings, state, gate, kinds, sources, reporter, inbox, now, {"peers": peers.run})
 

@@ -85,7 +85,7 @@ class Engine:
     async def finish(self) -> None:
         """Let the calls in flight end, ahead of a shutdown."""
         if self._term:
-            await self._term.actuator.finish()
+            await self._term.finish()
 
     @property
     def stuck(self) -> str | None:

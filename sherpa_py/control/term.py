@@ -5,6 +5,7 @@ policy or an override only wakes the loops that it concerns; they read the rest 
 """
 
 import asyncio
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from sherpa_py.decide.model import Evaluation, StoredState
 from sherpa_py.decide.readings import Unknown
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.decide.wording import lasting
+from sherpa_py.nomad.calls import CALL_TIMEOUT
 from sherpa_py.policy.model import EVERYTHING, GroupKey, JobKey
 from sherpa_py.policy.resolver import Resolved
 from sherpa_py.reporting.report import Overview, Report, reported
@@ -84,6 +86,14 @@ class Term:
                     inbox.open, self.gate.closed = False, True
         finally:
             await self.actuator.abandon()
+
+    async def finish(self) -> None:
+        """Begin nothing more, and wait for the calls under way, as long as a supervisor would."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(2 * CALL_TIMEOUT):
+                await self.actuator.finish()
+                for kind in self._kinds:
+                    await kind.finish()
 
     def watches(self, key: GroupKey) -> bool:
         return any(kind.watches(key) for kind in self._kinds)

@@ -100,6 +100,6 @@ async def check_lock(lock: Lock | None, shared_store: bool) -> list[Result]:
         Result(OK, subject, finding) if allowed else Result(FAULT, subject, finding, f"Give it {lock.rule}.")
     ]
     if not shared_store:
-        finding = "cooldowns pass on to the next leader, but pauses and pins stay in this agent's own file"
+        finding = "node pools' records, pauses and pins stay in this agent's own file at a takeover"
         results.append(Result(WARNING, subject, finding, "Give every agent --storage-nomad-enabled."))
     return results

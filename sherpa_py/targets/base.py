@@ -105,6 +105,9 @@ class TargetKind(Protocol):
 
     def problems(self) -> list[str]: ...
 
+    async def finish(self) -> None:
+        """Wait for the writes that outlast their `apply`."""
+
 
 class Inbox:
     """Events only enqueue a key: that of a job that changed, or None for all. A standby keeps none."""

@@ -68,6 +68,9 @@ class Groups:
             return filter(self.watches, self.resolver.keys(view.job for view in self.fleet.jobs.values()))
         return map(job.group, self.fleet.jobs[job].job.groups if job in self.fleet.jobs else ())
 
+    async def finish(self) -> None:
+        """A group's writes all end within `apply`."""
+
     def problems(self) -> list[str]:
         jobs = (view.job for view in self.fleet.jobs.values())
         of_policies = self.resolver.problems() + self.resolver.hints(jobs)
