@@ -2,11 +2,12 @@
 
 import signal
 import threading
+from datetime import datetime
 from pathlib import Path
 
 import pytest
 
-from devcluster.jobs import NO_DEPLOYMENTS, group, job, task
+from devcluster.jobs import NO_DEPLOYMENTS, SECOND, group, job, task
 from devcluster.nomad import Nomad
 from devcluster.pool import LoopbackPool
 from devcluster.process import wait_until
@@ -73,6 +74,27 @@ def half_empty_nodes(server, pool):
     shop = server.run(service("shop", 2, 200, Spreads=spread)).wait_until_settled(PATIENT)
     assert len({allocation["NodeID"] for allocation in shop.running()}) == 2
     return shop
+
+
+def test_nomad_starts_a_replacement_only_once_the_drained_allocation_has_ended(server, pool):
+    """So docs/pools.md can't offer `shutdown_delay`, of a task or of a group, to overlap the two."""
+    delay, services = 10 * SECOND, [{"Name": "shop", "Provider": "nomad"}]
+    specs = [service("task", 1, 200), service("group", 1, 200, ShutdownDelay=delay, Services=services)]
+    specs[0]["TaskGroups"][0]["Tasks"][0]["ShutdownDelay"] = delay
+    pool.resize(1)
+    jobs = [server.run(spec).wait_until_settled(PATIENT) for spec in specs]
+    (node,) = pool.nodes()
+    pool.resize(2)
+    wait_until(lambda: sum(bool(node["Drivers"]) for node in pool.nodes()) == 2, "two nodes", PATIENT)
+    server.call("POST", f"/v1/node/{node['ID']}/drain", {"DrainSpec": {"Deadline": 900 * SECOND}})
+
+    def states():
+        return [{a["ClientStatus"]: a["TaskStates"] for a in each.get("/allocations")} for each in jobs]
+
+    wait_until(lambda: all(s.keys() == {"complete", "running"} for s in states()), "the moves", PATIENT)
+    for state in states():
+        ended, started = state["complete"]["app"]["FinishedAt"], state["running"]["app"]["StartedAt"]
+        assert datetime.fromisoformat(ended) < datetime.fromisoformat(started)
 
 
 def test_a_leader_killed_at_each_step_loses_no_node_and_no_allocation(server, pool, launch):
