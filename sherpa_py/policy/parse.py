@@ -109,7 +109,8 @@ class _Reader:
         for key in KEYS:
             value = getattr(policy, key.name)
             if "percentage" in key.name and value and value < 1:
-                yield f"{self.spell(key)} = {value:g} is under one percent; {value:.0%} is {value * 100:g}"
+                meant = f"{value * 100:g}"
+                yield f"{self.spell(key)} = {value:g} is under one percent; {meant}% is {meant}"
 
 
 def _default_cooldown(policy: Policy) -> int:

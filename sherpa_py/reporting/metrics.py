@@ -135,8 +135,8 @@ def _samples(report: Report) -> Iterator[Sample]:
     yield "reason", {"reason": decision.reason.value}, 1
     yield "stuck", {}, report.stuck
     yield "last_evaluation_timestamp_seconds", {}, evaluation.time
-    for finding in report.findings:
-        yield "finding", {"kind": finding.kind}, 1
+    for kind in dict.fromkeys(finding.kind for finding in report.findings):  # no series twice
+        yield "finding", {"kind": kind}, 1
     for peer in evaluation.state.peers:
         yield "peer", {"peer": peer.region, "state": peer.state.value}, 1
     # Series that start at 0 let Prometheus see a group's first scaling as an increase.

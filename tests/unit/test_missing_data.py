@@ -9,7 +9,7 @@ from sherpa_py.nomad.model import NomadError
 from tests.support.fake_nomad import use
 from tests.support.timeline import QUERY, Timeline
 from tests.support.virtual import WEB, standard
-from tests.unit.test_rules import QUEUE
+from tests.unit.test_rules import QUEUE, checks
 
 
 def test_a_partial_total_scales_out_and_never_in():
@@ -116,3 +116,12 @@ async def test_a_schedule_with_only_a_max_cannot_wake_a_group(world):
     world.nomad.usage = lambda allocation: use(0)
     await world.run_for(600)
     assert world.nomad.counts() == [1]
+
+
+@pytest.mark.looptime
+async def test_two_findings_of_one_kind_make_one_series(world):
+    waking = checks(a=("a", ">", 1, "out"), b=("b", ">", 1, "out"))
+    world.shop(0, policy(min_count=0, fallback_after=0, external_checks=waking))
+    await world.run_for(30)
+    assert [finding.kind for finding in world.term.report(WEB).findings] == ["blind_at_zero"] * 2
+    assert [sample.name for sample in world.series()].count("sherpa_group_finding") == 1

@@ -167,7 +167,7 @@ class Peers:
                         for name, probe in self._probes.items():
                             # So a misspelt name costs no call, however many there are.
                             if name not in live:
-                                probe.fail(unknown_region(name, live))
+                                probe.fail(unknown_region(name, () if probe.has_answered else live))
                             elif name not in reads:
                                 reads[name] = tasks.create_task(probe.read(jobs[name]), name=f"region {name}")
                     await (wait_for(self._wanted, self._period) if self._named else self._wanted.wait())
