@@ -1,5 +1,6 @@
 """What is stored, and under which keys. docs/storage.md describes this format; keep the two in step."""
 
+import re
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -34,6 +35,7 @@ CURRENT = (
     ),
 )
 
+_COUNTS = "sherpa_from_to"
 COMPLETED, FAILED = "Completed", "Failed"
 FROM_API, FROM_AUTOSCALER = "API", "InternalAutoscaler"
 
@@ -64,26 +66,17 @@ class Event(Struct, frozen=True):
         return self.Time / 1e9
 
 
-class _StoredDetails(EventDetails, frozen=True):
-    From: int | UnsetType = UNSET
-    To: int | UnsetType = UNSET
-
-
-class _StoredEvent(Event, frozen=True):
-    """It has just Sherpa 0.4.2's fields, so the counts go among its details. The API's details are fixed."""
-
-    Details: _StoredDetails
-
-
 def write_event(event: Event) -> bytes:
-    details = _StoredDetails(event.Details.Count, event.Details.Direction, event.From, event.To)
-    return json.encode(replace(event, Details=details, From=UNSET, To=UNSET))
+    """A stored event has just Sherpa 0.4.2's fields, so the counts go in its meta."""
+    meta = event.Meta if event.From is UNSET else {**(event.Meta or {}), _COUNTS: f"{event.From} {event.To}"}
+    return json.encode(replace(event, Meta=meta, From=UNSET, To=UNSET))
 
 
 def read_event(raw: bytes) -> Event:
-    e = json.decode(raw, type=_StoredEvent)
-    details = EventDetails(e.Details.Count, e.Details.Direction)
-    return Event(e.ID, e.EvalID, e.Source, e.Time, e.Status, details, e.Meta, e.Details.From, e.Details.To)
+    event = json.decode(raw, type=Event)
+    meta = dict(event.Meta or {})
+    counts = re.fullmatch(r"([0-9]{1,9}) ([0-9]{1,9})", meta.pop(_COUNTS, ""))
+    return replace(event, Meta=meta, From=int(counts[1]), To=int(counts[2])) if counts else event
 
 
 class Intent(Struct, frozen=True, rename="pascal"):

@@ -140,7 +140,13 @@ def test_a_dry_run_beside_a_leader_changes_neither_nomad_nor_consul(
     wait_until(real.leads, "the lead")
     real.call("POST", "/v1/policy/shop/web", {"Enabled": True, "MinCount": 3})
     real.wait_for_reason("shop", "disabled")
-    before = consul.get(f"/v1/kv/{consul_path}", recurse="")
+
+    def stored():
+        entries = consul.get(f"/v1/kv/{consul_path}", recurse="")
+        # The leader's heartbeat moves by itself, but must stay its own.
+        return [e["Session"] if e["Key"].endswith("/heartbeat") else e for e in entries]
+
+    before = stored()
 
     dry = serve("--dry-run", **in_consul)
     assert "would go from 1 to 3" in dry.wait_for_reason("shop", "dry_run")["Summary"]
@@ -148,7 +154,7 @@ def test_a_dry_run_beside_a_leader_changes_neither_nomad_nor_consul(
     dry.call("POST", "/v1/policy/shop/web", {"Enabled": True, "MinCount": 4})
     dry.wait_for_evaluations("shop", 2)
     dry.stop()
-    assert consul.get(f"/v1/kv/{consul_path}", recurse="") == before
+    assert stored() == before
     assert shop.get()["Version"] == 0
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from dataclasses import replace
 
 import pytest
 
@@ -31,7 +30,7 @@ async def test_the_fake_behaves_like_a_real_agent(kind, nomad, namespace, deploy
     key = JobKey(namespace, spec["ID"])
     if kind == "real":
         running = deploy(spec)
-        settings = replace(nomad_settings(nomad.client_env), namespace=namespace)
+        settings = nomad_settings(nomad.client_env | {"NOMAD_NAMESPACE": namespace})
         calls, feeds = NomadCalls(settings), NomadFeeds(settings)
     else:
         calls = feeds = FakeNomad(time.time)
