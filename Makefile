@@ -25,7 +25,8 @@ test: setup lint
 	$(BIN)/pytest tests/e2e -m alone
 
 test-slow: setup
-	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal tests/slow
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal tests/slow -m "not alone"
+	$(BIN)/pytest tests/slow -m alone
 
 # Needs the Debian packages that .ci/run lists. Datadog's client and moto have thousands of modules, so
 # `make test` does without them.

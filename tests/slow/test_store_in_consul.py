@@ -81,6 +81,7 @@ def test_without_the_last_leader_a_standby_leads_and_both_say_what_was_lost(clus
     assert not cluster.stored("ext/pauses/")
 
 
+@pytest.mark.alone
 def test_a_store_with_100_000_events_is_led_before_they_are_read(cluster, deploy):
     def event():
         body = {"ID": str(uuid.uuid4()), "EvalID": str(uuid.uuid4()), "Source": "API", "Time": time_ns()}
