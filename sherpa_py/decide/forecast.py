@@ -25,6 +25,7 @@ SIMILAR, GOOD = 0.6, 0.8  # shares of a flat guess's squared error
 ABSENT, ABSENT_SLOTS = 0.5, 3  # demand under this share of the prediction, for this long, sets it aside
 FAINT = 0.05  # of an allocation: less wakes no group, and rounds down
 HIDDEN_SLOTS = 6
+MISSES = 2  # times the usual error, on top of a prediction
 _LARGEST = 60000  # that a 16-bit float holds
 
 Day = Sequence[float]  # NaN where nothing is known
@@ -66,9 +67,9 @@ class Plan(Struct, frozen=True):
         return 2 * self.good >= self.checked > 0
 
     def needed(self, first: int, last: int) -> float:
-        """The usual error comes on top, but it wakes no group for which nothing is predicted."""
+        """A margin comes on top, but it wakes no group for which nothing is predicted."""
         demand = max(self.between(first, last), default=0)
-        return demand + min(self.miss, demand)
+        return demand + min(MISSES * self.miss, demand)
 
     def between(self, first: int, last: int) -> list[float]:
         start = self.day * SLOTS
