@@ -22,11 +22,10 @@ lint: .venv/installed
 
 test: setup lint
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m "not alone"
-	$(BIN)/pytest tests/e2e -m alone
 
 test-slow: setup
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal tests/slow -m "not alone"
-	$(BIN)/pytest tests/slow -m alone
+	$(BIN)/pytest tests/e2e tests/slow -m alone
 
 # Needs the Debian packages that .ci/run lists. Datadog's client and moto have thousands of modules, so
 # `make test` does without them.
