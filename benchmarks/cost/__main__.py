@@ -1,4 +1,4 @@
-"""python -m benchmarks.cost real | stand-in"""
+"""python -m benchmarks.cost real | stand-in | large"""
 
 import argparse
 import sys
@@ -10,7 +10,7 @@ from functools import partial
 from math import ceil
 from pathlib import Path
 
-from benchmarks.cost import measure
+from benchmarks.cost import large, measure
 from benchmarks.cost.cluster import GROUP_SIZE, nodes_for, places
 from benchmarks.cost.measure import Subject
 from benchmarks.cost.recording import measured_job
@@ -90,6 +90,24 @@ def stand_in(bench: Bench, sizes: Sequence[int], hanging: float) -> list[Subject
     return subjects
 
 
+def in_rotation(bench: Bench, sizes: Sequence[int]) -> list[Subject]:
+    """One after the other, since a large fleet and its stand-in have a core each."""
+    subjects = []
+    for size in sizes:
+        nomad = StandIn(bench.folder / f"{size}-nomad", size, large.GROUP_SIZE, large.NOISE)
+        jobs = {place.id: place.job for place in places(size, large.GROUP_SIZE)}
+        subjects.append(bench.subject(str(size), nomad, jobs))
+        large.run(subjects[-1], nomad)
+        subjects[-1].daemon.stop()
+    return subjects
+
+
+def large_size(text: str) -> int:
+    if int(text) < 1000 or int(text) % large.GROUP_SIZE:
+        raise argparse.ArgumentTypeError(f"write a multiple of {large.GROUP_SIZE}, from 1000 up")
+    return int(text)
+
+
 def fleet_size(text: str) -> int:
     if int(text) <= 0 or int(text) % GROUP_SIZE:
         raise argparse.ArgumentTypeError(f"write a positive multiple of {GROUP_SIZE}, the size of a group")
@@ -116,11 +134,18 @@ def main() -> None:
     on_stand_in = modes.add_parser("stand-in", help="on a stand-in Nomad; the sizes run side by side")
     on_stand_in.add_argument("--allocations", type=fleet_size, nargs="+", default=[100, 1000, 10000])
     on_stand_in.add_argument("--hanging", type=percentage, default=0, help="the share of nodes that hang")
+    on_large = modes.add_parser("large", help="on the stand-in, with noise and surges; one size at a time")
+    on_large.add_argument("--allocations", type=large_size, nargs="+", default=[10_000, 100_000])
     options = parser.parse_args()
-    print("This takes about three minutes.", file=sys.stderr)
+    print(
+        f"This takes about {'five minutes a size' if options.mode == 'large' else 'three minutes'}.",
+        file=sys.stderr,
+    )
     with ExitStack() as stack:
         if options.mode == "real":
             subjects = real(Bench(stack), options.peer)
+        elif options.mode == "large":
+            subjects = in_rotation(Bench(stack), sorted(set(options.allocations)))
         else:
             subjects = stand_in(Bench(stack), sorted(set(options.allocations)), options.hanging)
     titles = dict.fromkeys(title for subject in subjects for title in subject.figures)

@@ -5,6 +5,7 @@ import random
 import time
 import uuid
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 from msgspec.json import encode
@@ -28,20 +29,22 @@ def nodes_for(allocations: int) -> int:
     return max(allocations // NODE_SIZE, 20)
 
 
-def places(allocations: int) -> list[Place]:
+def places(allocations: int, group_size: int = GROUP_SIZE) -> list[Place]:
     """The same on every call, so that the benchmark knows what the stand-in holds."""
     chance = random.Random(0)
     nodes = [at % nodes_for(allocations) for at in range(allocations)]
     chance.shuffle(nodes)
     return [
-        Place(str(uuid.UUID(int=chance.getrandbits(128))), job_id(at // GROUP_SIZE), node)
+        Place(str(uuid.UUID(int=chance.getrandbits(128))), job_id(at // group_size), node)
         for at, node in enumerate(nodes)
     ]
 
 
 class Cluster:
-    def __init__(self, allocations: int) -> None:
-        self.hot: set[str] = set()  # jobs
+    def __init__(self, allocations: int, group_size: int, noise: int) -> None:
+        """Each sample is off by up to `noise` percentage points."""
+        self.hot: dict[str, int] = {}  # percent, by job or by allocation
+        self._group_size, self._noise, self._chance = group_size, noise, random.Random(0)
         self.places: dict[str, Place] = {}
         self.jobs: dict[str, Json] = {}
         self.deployments: dict[str, Json] = {}
@@ -51,11 +54,11 @@ class Cluster:
         self._real: dict[str, Json] = json.loads(FILE.read_text())
         self._index = 100
         self._scalings: dict[str, list[Json]] = {}
-        self._stats = {percent: self._stats_at(percent) for percent in (CALM, HOT)}
-        for at, place in enumerate(places(allocations)):
-            self._place(place, at % GROUP_SIZE)
-            if at % GROUP_SIZE == GROUP_SIZE - 1:
-                self._register(place.job, GROUP_SIZE, version=0)
+        self._stats = cache(self._stats_at)
+        for at, place in enumerate(places(allocations, group_size)):
+            self._place(place, at % group_size)
+            if at % group_size == group_size - 1:
+                self._register(place.job, group_size, version=0)
 
     def _stats_at(self, percent: int) -> list[bytes]:
         """The reply, cut where the timestamps go."""
@@ -68,7 +71,9 @@ class Cluster:
         return encode(stats).split(b'"NOW"')
 
     def stats(self, place: Place) -> bytes:
-        return (b"%d" % time.time_ns()).join(self._stats[HOT if place.job in self.hot else CALM])
+        percent = self.hot.get(place.id) or self.hot.get(place.job, CALM)
+        percent += self._chance.randint(-self._noise, self._noise)
+        return (b"%d" % time.time_ns()).join(self._stats(percent))
 
     def _place(self, place: Place, index: int) -> Json:
         self.places[place.id] = place
@@ -88,7 +93,7 @@ class Cluster:
 
     def _register(self, name: str, count: int, version: int) -> None:
         real, index = self._real, self._index
-        meta = measured_job(0, GROUP_SIZE)["TaskGroups"][0]["Meta"]
+        meta = measured_job(0, self._group_size)["TaskGroups"][0]["Meta"]
         group = real["job"]["TaskGroups"][0] | {"Count": count, "Meta": meta}
         own = {"ID": name, "Name": name, "JobModifyIndex": index, "SubmitTime": time.time_ns()}
         self.jobs[name] = real["job"] | own | {"Version": version, "TaskGroups": [group]}
@@ -110,7 +115,11 @@ class Cluster:
     def scale_out(self, name: str, order: Json) -> Json:
         """The new allocations run at once, and bring the load back down."""
         self._index += 1
-        self.hot.discard(name)
+        self.hot = {
+            hot: p
+            for hot, p in self.hot.items()
+            if name != (self.places[hot].job if hot in self.places else hot)
+        }
         before, count = self.jobs[name]["TaskGroups"][0]["Count"], order["Count"]
         self._register(name, count, self.jobs[name]["Version"] + 1)
         scaling = {"Count": count, "PreviousCount": before, "Time": time.time_ns()}

@@ -38,6 +38,11 @@ class Subject:
     hanging: Collection[str] = ()  # allocations
     figures: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def rotates(self) -> bool:
+        """Whether it has too many allocations to read each in every interval."""
+        return len(self.jobs) > EngineSettings().stats_rate * INTERVAL
+
 
 def daemon_settings(nomad: Meter, consul: Meter, path: str) -> dict[str, str]:
     return {
@@ -56,14 +61,17 @@ def daemon_settings(nomad: Meter, consul: Meter, path: str) -> dict[str, str]:
 def start(subject: Subject, own: bool = True) -> None:
     began, groups = time.monotonic(), len(set(subject.jobs.values()))
     subject.daemon.start()
-    wait_until(lambda: len(subject.nomad.peek().reads) == len(subject.jobs), "every allocation's read", 120)
+    if not subject.rotates:
+        wait_until(
+            lambda: len(subject.nomad.peek().reads) == len(subject.jobs), "every allocation's read", 120
+        )
 
     def all_decided() -> bool:
         rows = subject.daemon.get("/v1/status")["Groups"]
         return sum(row["CPUPercent"] is not None for row in rows) == groups
 
     if own:
-        wait_until(all_decided, "every group's evaluation", every=1)
+        wait_until(all_decided, "every group's evaluation", 180, every=2 if subject.rotates else 1)
     subject.figures["first full evaluation, s"] = f"{time.monotonic() - began:.1f}"
     time.sleep(INTERVAL)  # for the start's backlog of calls and writes to clear
 
@@ -76,7 +84,7 @@ def quiet_window(subject: Subject) -> None:
     time.sleep(WINDOW)
     cpu, nomad, consul = _cpu_seconds(pid) - cpu, subject.nomad.take(), subject.consul.take()
     # An allocation that was read twice in an interval counts once, and one that was skipped doesn't count.
-    due = min(len(subject.jobs) * WINDOW / INTERVAL, nomad.calls[STATS])
+    due = min(len(subject.jobs) * WINDOW / INTERVAL, inf if subject.rotates else nomad.calls[STATS])
     reads = {name: nomad.reads.get(name, []) for name in subject.jobs if name not in subject.hanging}
     each_second = Counter(int(at - began) for times in nomad.reads.values() for at in times)
     renewals = consul.calls.get("PUT /v1/session/renew/*", 0)
@@ -85,13 +93,15 @@ def quiet_window(subject: Subject) -> None:
         "kB to and from Nomad *": f"{nomad.bytes / due / 1000:.2f}",
         "CPU, µs *": f"{cpu / due * 1e6:.0f}",
         "CPU, % of a core": f"{100 * cpu / WINDOW:.2f}",
-        "peak memory, MiB": _peak_memory(pid),
+        "peak memory, MiB": peak_memory(pid),
         "peak connections to Nomad": str(max(at_start, nomad.most_connections)),
         "list calls a minute": str(sum(nomad.calls.get(f"GET /v1/{name}", 0) for name in _LISTS)),
         "Consul calls a minute: renewals, others": f"{renewals}, {sum(consul.calls.values()) - renewals}",
         "stats calls in the busiest second": str(max(each_second.values(), default=0)),
-        "sweep, s": f"{max(times[0] if times else inf for times in reads.values()) - began:.1f}",
     }
+    if subject.rotates:
+        return
+    subject.figures["sweep, s"] = f"{max(times[0] if times else inf for times in reads.values()) - began:.1f}"
     troubled = {subject.jobs[name] for name in subject.hanging}
     for title, hit in (("interval, s", False), ("  of groups on a hung node", True)):
         if chosen := [times for name, times in reads.items() if (subject.jobs[name] in troubled) == hit]:
@@ -109,36 +119,45 @@ def busy_window(subject: Subject, steps: Mapping[str, Callable[[], None]]) -> No
     daemon = subject.daemon
     cpu = _cpu_seconds(daemon.pid)
     with ThreadPoolExecutor() as threads:
-        scraping = threads.submit(_poll, f"{daemon.url}/v1/system/metrics?format=prometheus", SCRAPE_EVERY)
-        probing = threads.submit(_poll, f"{daemon.url}/v1/system/health", PROBE_EVERY)
+        scraping = threads.submit(poll, f"{daemon.url}/v1/system/metrics?format=prometheus", SCRAPE_EVERY)
+        probing = threads.submit(poll, f"{daemon.url}/v1/system/health", PROBE_EVERY)
         stepped = {}
         for job, step in steps.items():
             time.sleep(INTERVAL / len(steps))
             stepped[job] = time.time()
             step()
-    cpu, scaled = _cpu_seconds(daemon.pid) - cpu, subject.nomad.take().scaled
+    cpu, scaled = _cpu_seconds(daemon.pid) - cpu, subject.nomad.scaled()
     scrapes, probes = scraping.result(), probing.result()
     during = [(a, b) for a, b in probes if any(a < end and began < b for began, end in scrapes)]
     apart = set(probes).difference(during)
-    missed = re.search(r"^sherpa_lease_renewals_missed_total (\S+)", daemon.metrics(), re.MULTILINE)
-    assert missed
     reaction = max(scaled.get(job, inf) - at for job, at in stepped.items())
     subject.figures |= {
         "load step to scale call, worst, s": f"{reaction:.1f}",
-        "health p99, ms: all, between, in scrapes": ", ".join(map(_p99, (probes, apart, during))),
+        "health p99, ms: all, between, in scrapes": ", ".join(map(p99, (probes, apart, during))),
         "one scrape, ms": f"{1000 * median(end - began for began, end in scrapes):.0f}",
         "CPU with probes and scrapes, % of a core": f"{100 * cpu / WINDOW:.2f}",
-        "peak memory with them, MiB": _peak_memory(daemon.pid),
-        "missed lease renewals, lost leases": f"{float(missed[1]):.0f}, {daemon.log.count('lost the lead')}",
+        "peak memory with them, MiB": peak_memory(daemon.pid),
     }
+    note_the_lease(subject)
 
 
-def _poll(url: str, every: float) -> list[tuple[float, float]]:
+def note_the_lease(subject: Subject) -> None:
+    missed, lost = metric(subject, "lease_renewals_missed_total"), subject.daemon.log.count("lost the lead")
+    subject.figures["missed lease renewals, lost leases"] = f"{missed:.0f}, {lost}"
+
+
+def metric(subject: Subject, name: str) -> float:
+    found = re.search(rf"^sherpa_{name} (\S+)", subject.daemon.metrics(), re.MULTILINE)
+    assert found
+    return float(found[1])
+
+
+def poll(url: str, every: float, seconds: float = WINDOW) -> list[tuple[float, float]]:
     """When each call began and ended. One that waited for the call before it began when it was due."""
     spans, first = [], time.monotonic()
     with requests.Session() as http:
         http.trust_env = False
-        for number in range(round(WINDOW / every)):
+        for number in range(round(seconds / every)):
             began = first + number * every
             if (early := began - time.monotonic()) > 0:
                 time.sleep(early)
@@ -148,7 +167,7 @@ def _poll(url: str, every: float) -> list[tuple[float, float]]:
     return spans
 
 
-def _p99(spans: Collection[tuple[float, float]]) -> str:
+def p99(spans: Collection[tuple[float, float]]) -> str:
     seconds = sorted(end - began for began, end in spans)
     return f"{1000 * seconds[ceil(0.99 * len(seconds)) - 1]:.0f}" if seconds else "-"
 
@@ -169,6 +188,6 @@ def _cpu_seconds(pid: int) -> float:
     return time.clock_gettime(~pid << 3 | 2)
 
 
-def _peak_memory(pid: int) -> str:
+def peak_memory(pid: int) -> str:
     kib = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]
     return f"{int(kib) / 1024:.0f}"

@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from msgspec.json import encode
 
-from benchmarks.cost.cluster import Cluster
+from benchmarks.cost.cluster import GROUP_SIZE, HOT, Cluster
 from benchmarks.cost.tally import STATS, Counted, Counter, Meter, Request, listen, reply
 
 LATENCY = 0.02
@@ -24,11 +24,12 @@ _NOT_FOUND = reply(b"not found", status="404 Not Found")
 
 
 class StandIn(Meter):
-    def __init__(self, folder: Path, allocations: int) -> None:
-        super().__init__(folder, __name__, allocations)
+    def __init__(self, folder: Path, allocations: int, group_size: int = GROUP_SIZE, noise: int = 0) -> None:
+        super().__init__(folder, __name__, allocations, group_size, noise)
 
-    def heat(self, job: str) -> None:
-        self.order("heat", job)
+    def heat(self, *names: str, percent: int = HOT) -> None:
+        """Jobs or single allocations, until the job is scaled."""
+        self.order("heat", dict.fromkeys(names, percent))
 
     def hang(self, nodes: Iterable[int]) -> None:
         """From now on, stats calls to these nodes, and to no others, are never answered."""
@@ -36,11 +37,11 @@ class StandIn(Meter):
 
 
 class _Nomad:
-    def __init__(self, allocations: int) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         self.counter = Counter()
         self.hanging: set[int] = set()
         self.streams: set[_Connection] = set()
-        self.cluster = Cluster(allocations)
+        self.cluster = cluster
         self.cluster.publish = self._publish
 
     def _publish(self, frame: bytes) -> None:
@@ -83,7 +84,7 @@ class _Connection(Counted):
 
     def control(self, order: str, body: bytes) -> object:
         if order == "heat":
-            self._nomad.cluster.hot.add(json.loads(body))
+            self._nomad.cluster.hot.update(json.loads(body))
         elif order == "hang":
             self._nomad.hanging = set(json.loads(body))
         else:
@@ -109,4 +110,4 @@ class _Connection(Counted):
 
 
 if __name__ == "__main__":
-    listen(int(sys.argv[1]), partial(_Connection, _Nomad(int(sys.argv[2]))))
+    listen(int(sys.argv[1]), partial(_Connection, _Nomad(Cluster(*map(int, sys.argv[2:])))))

@@ -91,7 +91,7 @@ class Counted(asyncio.Protocol):
         tally = self._counter.tally
         if order == "take":
             self._counter.tally = Tally(most_connections=len(self._counter.connections))
-        return tally
+        return tally.scaled if order == "scaled" else tally
 
     def serve(self, request: Request) -> None:
         raise NotImplementedError
@@ -130,6 +130,10 @@ class Meter(HttpProcess):
 
     def peek(self) -> Tally:
         return msgspec.json.decode(self.order("peek"), type=Tally)
+
+    def scaled(self) -> dict[str, float]:
+        """As in the tally, which for a large fleet is too long to ask for often."""
+        return msgspec.json.decode(self.order("scaled"), type=dict[str, float])
 
     def take(self) -> Tally:
         """Starts a new tally."""

@@ -34,6 +34,13 @@ def _seconds(least: float) -> Typed:
     return Typed("duration", read)
 
 
+def _rate(raw: object) -> float:
+    fix = "write the calls a second as a number from 1 up, or 0 for no limit"
+    if (rate := values.number(raw, fix)) and rate < 1:
+        raise ValueError(fix)
+    return rate
+
+
 def _port(raw: object) -> int:
     if not str(raw).strip().isdecimal() or not 0 < (port := values.count(raw)) < 65536:
         raise ValueError("write a port from 1 to 65535")
@@ -71,6 +78,13 @@ def _count(least: int) -> Typed:
 # What `doctor` needs in order to see the same services and policies as the server.
 SERVICE_FLAGS = [
     _repeated("config", "A config file of nomad-autoscaler's, or a folder, for its sources and targets."),
+    _flag("autoscaler-evaluation-interval", "10", "Seconds between a group's evaluations.", _seconds(0.1)),
+    _flag(
+        "nomad-stats-rate",
+        "1200",
+        "The most stats calls a second, or 0 for no limit. Beyond it, groups are read in rotation.",
+        Typed("number", _rate),
+    ),
     _flag("policy-engine-api-enabled", True, "Take policies through the API."),
     _flag("policy-engine-nomad-scaling-enabled", False, "Read policies from jobs' scaling blocks."),
     _flag(
@@ -96,7 +110,6 @@ SERVICE_FLAGS = [
 
 SERVER_FLAGS = [
     _flag("autoscaler-enabled", True, "Evaluate policies. Without it, only requests scale."),
-    _flag("autoscaler-evaluation-interval", "10", "Seconds between a group's evaluations.", _seconds(0.1)),
     _flag("autoscaler-num-threads", 3, "How many jobs are acted on at once.", _count(1)),
     _flag("dry-run", False, "Decide and report, but change nothing in Nomad or the store."),
     _flag("nomad-max-connections", 32, "The most connections to Nomad, in all.", _count(4)),

@@ -56,6 +56,7 @@ def status(watch: bool, namespace: str | None, form: str) -> None:
 def _lines(reply: dict[str, Any]) -> list[tuple[str, str]]:
     """Each line with its colour."""
     lines = [(printable(problem), "red") for problem in reply["Problems"]]
+    lines += [(printable(note), "yellow") for note in reply.get("Notes", ())]
     if reply["DryRun"]:
         lines.append(("This server is a dry run, and changes nothing.", "yellow"))
     groups = reply["Groups"]
@@ -81,8 +82,10 @@ def _row(group: dict[str, Any]) -> Any:
     if group["Pin"]:
         notes.append(f"Pinned {until(group['Pin'])}.")
     counts = ("-" if group[name] is None else group[name] for name in ("Count", "Min", "Max"))
+    about = "~" if group.get("Estimated") else ""
     usage = (
-        "-" if group[name] is None else f"{group[name]:.0f}%" for name in ("CPUPercent", "MemoryPercent")
+        "-" if group[name] is None else f"{about}{group[name]:.0f}%"
+        for name in ("CPUPercent", "MemoryPercent")
     )
     return (
         group["Namespace"],

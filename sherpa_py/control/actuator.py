@@ -10,6 +10,7 @@ import asyncio
 import contextlib
 import uuid
 from collections.abc import Awaitable, Callable
+from math import inf
 from weakref import WeakValueDictionary
 
 import structlog
@@ -23,6 +24,7 @@ from sherpa_py.reporting.reporter import Reporter
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.records import COMPLETED, FAILED, Event, EventDetails, Intent, Name, group_of
 from sherpa_py.store.state import State
+from sherpa_py.support.line import Line
 from sherpa_py.support.tasks import Clock
 from sherpa_py.targets.base import BlockedError, ConflictError, Outcome, Revision, Target
 
@@ -51,12 +53,15 @@ class Actuator:
         self._gate, self._state, self._reporter, self._now = gate, state, reporter, now
         self._turns: WeakValueDictionary[JobKey, asyncio.Lock] = WeakValueDictionary()
         # Pools have slots of their own, so that slow providers hold up no group.
-        self._slots = {is_pool: asyncio.Semaphore(jobs_at_once) for is_pool in (False, True)}
+        self._slots = {is_pool: Line(jobs_at_once) for is_pool in (False, True)}
         self._in_flight: set[asyncio.Task[Event | None]] = set()
 
-    async def scale(self, target: Target, plan: Plan) -> Event | None:
-        """Raises BlockedError. Once begun, the action is finished even if the caller goes away."""
-        task = asyncio.create_task(self._scale(target, plan), name=f"scale {target.key.label}")
+    async def scale(self, target: Target, plan: Plan, rank: float = -inf) -> Event | None:
+        """Raises BlockedError. Once begun, the action is finished even if the caller goes away.
+
+        Of those that wait, the lowest rank goes first: by default, an operator's request.
+        """
+        task = asyncio.create_task(self._scale(target, plan, rank), name=f"scale {target.key.label}")
         self._in_flight.add(task)
         task.add_done_callback(self._forget)
         await asyncio.wait([task])
@@ -94,9 +99,9 @@ class Actuator:
     def _turn(self, key: GroupKey) -> asyncio.Lock:
         return self._turns.setdefault(key.job_key, asyncio.Lock())
 
-    async def _scale(self, target: Target, plan: Plan) -> Event | None:
+    async def _scale(self, target: Target, plan: Plan, rank: float) -> Event | None:
         try:
-            async with self._turn(target.key), self._slots[target.key.is_pool]:
+            async with self._turn(target.key), self._slots[target.key.is_pool].turn(rank):
                 for _ in range(ATTEMPTS):
                     self._gate.check_open()
                     revision = await target.refresh()

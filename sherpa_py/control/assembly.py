@@ -55,7 +55,7 @@ def assemble(
 ) -> Engine:
     inbox = Inbox()
     fleet = Fleet(nomad, feeds, inbox, settings.interval)
-    sampler = Sampler(feeds, fleet.doubt)
+    sampler = Sampler(feeds, fleet.doubt, settings.stats_rate, fleet.slots)
     neighbours = Neighbours(nomad.settings, fleet.allocations, sampler, settings.interval, now)
     sources = ChainMap({NOMAD_APM: neighbours}, sources)  # type: ignore[arg-type]
     folder = PolicyDir(settings.policy_dir, settings.dialect, settings.block_policies, inbox)
@@ -77,7 +77,9 @@ def assemble(
             kinds.append(
                 Pools(nodes, providers or {}, from_files, state, allows, settings.interval, now, unbriefed)
             )
-        return Term(settings, state, gate, kinds, sources, reporter, inbox, now, {"peers": peers.run})
+        return Term(
+            settings, state, gate, sampler.budget, kinds, sources, reporter, inbox, now, {"peers": peers.run}
+        )
 
     engine = Engine(settings, fleet, folder, lease, store, notifier, telemetry, new_term, now)
     telemetry.registry.register(EngineCollector(engine.vitals, telemetry))

@@ -13,11 +13,20 @@ from math import inf
 from msgspec.structs import replace
 
 from sherpa_py.control.actuator import Actuator, CallFailedError, Step
+from sherpa_py.control.estimates import Estimates
 from sherpa_py.control.forecasts import Forecast
 from sherpa_py.control.gate import Gate
 from sherpa_py.control.pace import Pace
 from sherpa_py.control.settings import EngineSettings
-from sherpa_py.decide.model import ControllerState, Decision, Evaluation, StoredState, Window
+from sherpa_py.decide.model import (
+    ControllerState,
+    Decision,
+    Evaluation,
+    Observation,
+    StoredState,
+    Window,
+    rank,
+)
 from sherpa_py.decide.readings import Answer, Unknown
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.decide.spec import Signal, Spec
@@ -32,6 +41,7 @@ from sherpa_py.support.tasks import Clock, backoff, in_thread, monotonic
 from sherpa_py.targets.base import BlockedError, Revision, Sampled, Target
 
 LONGEST_BACKOFF = 120
+FRESH_FOR = 10  # seconds; samples that have waited longer for an action are taken again
 NO_POLICY = "the group has no policy"
 
 
@@ -54,10 +64,14 @@ class Controller:
         self._failed: BlockedError | None = None
         self._scalings_read_at: Revision | Unknown | None = None
         self._forecast = Forecast(self._key, self._store, self._sources)
-        self._wanted = 0  # by the last evaluation
+        self._wanted = 0  # by the last evaluation, if it had a full reading
+        self._sampled = self.target if isinstance(self.target, Sampled) else None
+        self._estimates = self._sampled and Estimates(self._sampled)
 
     def close(self) -> None:
         self._forecast.close()
+        if self._sampled:
+            self._sampled.close()
 
     def forget_readings(self) -> None:
         """After a gap in the watching, nothing is known to have been low, so no drain goes on either."""
@@ -68,12 +82,18 @@ class Controller:
             readings = await self._collect(self._active(self.target.policy()))
             await self._pace.join_batch()
             evaluation = await self._decide(readings)
-            if self._rests_on_one_sample(evaluation.decision) and isinstance(self.target, Sampled):
-                await self.target.sample_again()
+            if self._estimates and evaluation.estimated:
+                decide, barred = partial(self._decide, readings), self._barred(evaluation)
+                evaluation = await self._estimates.settled(evaluation, self._state.stored, decide, barred)
+            if self._sampled and self._rests_on_one_sample(evaluation.decision):
+                await self._sampled.sample_again()
                 evaluation = await self._confirm(readings)
         if evaluation.decision.acts:
             evaluation = await self._act(evaluation, readings)
-        self._state, self._wanted = evaluation.state, evaluation.decision.wanted
+        self._state, self._wanted = (
+            evaluation.state,
+            0 if evaluation.estimated else evaluation.decision.wanted,
+        )
         if (failure := await self._keep(evaluation)) and not evaluation.decision.acts:
             unstored = replace(evaluation.decision, reason=Reason.STORE_FAILED, detail=failure)
             evaluation = replace(evaluation, decision=unstored)
@@ -114,12 +134,12 @@ class Controller:
         await collecting
         return {}
 
-    async def _decide(self, readings: Mapping[Signal, Answer]) -> Evaluation:
+    async def _decide(self, readings: Mapping[Signal, Answer], seen: Observation | None = None) -> Evaluation:
         policy = self.target.policy()
         if not (spec := self._active(policy)):
             return self._left_alone(policy)
         try:
-            seen = await self.target.observe(spec, self._state.stored)
+            seen = seen or await self.target.observe(spec, self._state.stored)
         except BlockedError as error:
             held = self.hold(error.reason, error.detail)
             stored = self.target.stand_down(held.state.stored, for_good=False)  # the load may be back, unseen
@@ -155,21 +175,31 @@ class Controller:
         )
         return Evaluation(self._now(), decision, state, counted=isinstance(revision, Revision))
 
-    async def _act(self, evaluation: Evaluation, readings: Mapping[Signal, Answer]) -> Evaluation:
+    def _barred(self, evaluation: Evaluation) -> BlockedError | None:
+        """Why an action would not be tried, whatever is decided."""
         if self._failed and monotonic() < self._retry_at:
-            return _blocked(evaluation, self._failed)
+            return self._failed
         if evaluation.spec and evaluation.spec.dry_run and self._scalings_read_at == self.target.revision():
-            return _blocked(evaluation, BlockedError(Reason.DRY_RUN))  # as the gate would, after three reads
+            return BlockedError(Reason.DRY_RUN)  # as the gate would, after three reads
+        return None
+
+    async def _act(self, evaluation: Evaluation, readings: Mapping[Signal, Answer]) -> Evaluation:
+        if barred := self._barred(evaluation):
+            return _blocked(evaluation, barred)
+        sampled_at = monotonic()
         if evaluation.decision.count < evaluation.decision.previous:
             await self._pace.let_siblings_decide(self._key.job_key)
 
         async def plan() -> Step | None:
-            nonlocal evaluation
+            nonlocal evaluation, sampled_at
+            if self._sampled and monotonic() - sampled_at > FRESH_FOR:
+                await self._sampled.sample_all()
+                sampled_at = monotonic()
             evaluation, self._scalings_read_at = await self._decide(readings), self.target.revision()
             return _step(evaluation) if evaluation.decision.acts else None
 
         try:
-            await self._actuator.scale(self.target, plan)
+            await self._actuator.scale(self.target, plan, rank(evaluation.decision.overload, sampled_at))
         except BlockedError as error:
             if isinstance(error, CallFailedError):
                 self._failures += 1

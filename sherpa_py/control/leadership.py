@@ -113,7 +113,7 @@ class Engine:
             len(term.state.intents),
             len(term.state.unreadable),
         )
-        return Vitals(figures, tuple(term.reports.values()))
+        return Vitals(figures | term.budget.figures(), tuple(term.reports.values()))
 
     def unhealthy(self) -> str | None:
         if not self.term:

@@ -8,6 +8,7 @@ class EngineSettings:
     interval: float = 10
     autoscale: bool = True
     jobs_at_once: int = 3
+    stats_rate: float = 1200  # calls a second, or 0 for no limit
     meta_policies: bool = True
     api_policies: bool = True
     block_policies: bool = False

@@ -34,7 +34,7 @@ from sherpa_py.store.state import State
 from sherpa_py.support.clock import SteadyClock
 from sherpa_py.support.tasks import monotonic, wait_for
 from sherpa_py.support.text import duration, quoted, sentence
-from sherpa_py.targets.base import BlockedError, Inbox, Target, TargetKind
+from sherpa_py.targets.base import BlockedError, Inbox, Ration, Target, TargetKind
 
 log = structlog.get_logger()
 
@@ -52,6 +52,7 @@ class Term:
     settings: EngineSettings
     state: State
     gate: Gate
+    budget: Ration
     _kinds: Sequence[TargetKind]
     _sources: Sources
     _reporter: Reporter
@@ -185,8 +186,9 @@ class Term:
                 due = self.pace.next_tick(key.job_key, max(began, due + self.pace.interval / 2))
             try:
                 evaluation = await controller.evaluate()
-                if own and evaluation.state.stored.waiting:
-                    due = min(due, began + self.pace.interval)  # or the drains' leases would run out
+                if own and (evaluation.state.stored.waiting or evaluation.decision.reason is Reason.READING):
+                    # Or the drains' leases would run out, and it would lose its place in the line.
+                    due = min(due, began + self.pace.interval)
                 orphaned = evaluation.decision.reason is Reason.DISABLED and not _listed(target.policy())
                 if orphaned and not evaluation.state.stored.pool:  # a pool first puts its nodes back
                     break
@@ -256,7 +258,13 @@ class Term:
             found[LISTED_PROBLEMS:] = [f"There are {len(found) - LISTED_PROBLEMS} more."]
         paused = self.gate.pause(EVERYTHING)
         return Overview(
-            self.now(), tuple(self.reports.values()), tuple(found), paused, self._loaded, self.pace.period
+            self.now(),
+            tuple(self.reports.values()),
+            tuple(found),
+            paused,
+            self._loaded,
+            self.pace.period,
+            self.budget.notes(),
         )
 
     def _problems(self) -> Iterator[str]:

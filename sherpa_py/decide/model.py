@@ -13,6 +13,9 @@ from sherpa_py.decide.reasons import ACTIONS, Reason
 from sherpa_py.decide.regions import Ledger, Peer
 from sherpa_py.decide.spec import Spec, Vote
 
+WAIT_AS_OVERLOAD = 600  # seconds of waiting that weigh as much as an overload of 1
+MOST_OVERLOAD = 10
+
 
 class Finding(NamedTuple):
     """Something to report beside the decision."""
@@ -35,6 +38,20 @@ class Observation(Struct, frozen=True):
     def startup(self) -> float:
         """Seconds from an order until it runs, where that has been measured."""
         return 0
+
+    @property
+    def estimated(self) -> bool:
+        """Whether only a part of it was read. Nothing may be done on such a reading."""
+        return False
+
+    @property
+    def rise(self) -> float:
+        """How many times higher its use is, if the rest has risen like the part that was read."""
+        return 1
+
+    def risen(self) -> "Observation":
+        """As it is in that case."""
+        return self
 
     def usage(self) -> dict[str, float]:
         """By resource, the percentages that are known."""
@@ -177,6 +194,20 @@ class Decision(Struct, frozen=True):
     def acts(self) -> bool:
         return self.reason in ACTIONS
 
+    @property
+    def overload(self) -> float:
+        """How many times more it needs than it has, if it is heading out. Otherwise 0."""
+        if self.wanted <= self.previous:
+            return 0
+        count = max(self.previous, 1)
+        asking = (vote.load(count) for vote in self.votes if (vote.wants or 0) > self.previous)
+        return max(1, (self.bounds.floor if self.bounds else 0) / count, *asking)
+
+
+def rank(overload: float, since: float) -> float:
+    """A place in a line, lowest first. Waiting counts too, so that no scale-in is put off for ever."""
+    return since / WAIT_AS_OVERLOAD - min(overload, MOST_OVERLOAD)
+
 
 class Evaluation(Struct, frozen=True):
     """A decision with what it rested on. A target that is left alone has no observation."""
@@ -192,3 +223,7 @@ class Evaluation(Struct, frozen=True):
     @property
     def count(self) -> int | None:
         return self.decision.count if self.counted else None
+
+    @property
+    def estimated(self) -> bool:
+        return self.observation is not None and self.observation.estimated

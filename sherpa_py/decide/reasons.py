@@ -22,6 +22,7 @@ class Reason(StrEnum):
     WOULD_OVERLOAD = auto()
     DEPLOYING = auto()
     DRAINING = auto()
+    READING = auto()
     BOOTING = auto()
     NODES_NEEDED = auto()
     UNREADY = auto()

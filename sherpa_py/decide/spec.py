@@ -102,6 +102,13 @@ class Vote(Struct, frozen=True):
     def role(self) -> Role:
         return self.rule.strategy.role
 
+    def load(self, count: int) -> float:
+        """The reading over its limit, or 0 where that is not known."""
+        if self.demand is not None:
+            return self.demand / count
+        limit = self.rule.strategy.limit
+        return 0 if isinstance(self.value, Unknown) or limit <= 0 else self.value / limit
+
 
 class Strategy(Protocol):
     """A frozen value, so that a strategy whose settings change starts with no state."""

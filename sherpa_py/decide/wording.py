@@ -26,6 +26,7 @@ _SENTENCES = {
     Reason.WOULD_OVERLOAD: "Staying at {count}: a check is low, but fewer allocations would be overloaded.",
     Reason.DEPLOYING: "Waiting to go from {previous} to {wanted}: a deployment of the job is under way.",
     Reason.DRAINING: "Waiting to go from {previous} to {wanted}: {detail}, and has until {until}.",
+    Reason.READING: "Staying at {count} for now: {detail}.",
     Reason.BOOTING: "Staying at {count}, with {detail}.",
     Reason.NODES_NEEDED: "Staying at {count}: {detail}.",
     Reason.UNREADY: "Staying at {count} for now: {detail}.",

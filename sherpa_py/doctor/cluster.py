@@ -16,6 +16,7 @@ from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.model import GroupKey, JobKey
 from sherpa_py.policy.resolver import MetaPolicies, Resolved, Resolver, overflow_target
 from sherpa_py.support.text import plural, quoted
+from sherpa_py.targets.group.budget import over_budget
 
 CONNECTIONS = 8
 _RIGHTS = (
@@ -25,7 +26,7 @@ _RIGHTS = (
 
 
 async def check_nomad(
-    settings: NomadSettings, resolver: Resolver
+    settings: NomadSettings, resolver: Resolver, interval: float, stats_rate: float
 ) -> tuple[list[Result], dict[GroupKey, Spec]]:
     """Also returns the policies that would run."""
     nomad, feeds = NomadSurvey(settings, CONNECTIONS), NomadFeeds(settings, CONNECTIONS)
@@ -56,6 +57,7 @@ async def check_nomad(
         results += _policies(policies, running)
         fix = "See docs/switching.md, or leave them to nomad-autoscaler."
         results += (Result(WARNING, "Policies", hint, fix) for hint in resolver.hints(jobs.values()))
+        results += _budget(running, jobs, interval, stats_rate)
         results += await check_regions(settings, running, jobs)
         results += await check_clients(nomad, feeds, running)
         histories = await asyncio.gather(
@@ -142,6 +144,19 @@ def _policies(policies: Mapping[GroupKey, Resolved], running: Mapping[GroupKey, 
     else:
         fix = 'Add sherpa_enabled = "true" to a task group\'s meta, or check NOMAD_NAMESPACE.'
         yield Result(WARNING, "Policies", "no group has a valid, enabled policy", fix)
+
+
+def _budget(
+    running: Mapping[GroupKey, Spec], jobs: Mapping[JobKey, Job], interval: float, rate: float
+) -> Iterator[Result]:
+    needed = sum(
+        jobs[key.job_key].groups[key.group].count / (spec.interval or interval)
+        for key, spec in running.items()
+        if spec.needs_stats
+    )
+    if needed > rate > 0:
+        fix = "Nothing is wrong. To find a single hot allocation sooner, raise the rate, if Nomad has room."
+        yield Result(WARNING, "Stats", over_budget(needed, rate), fix)
 
 
 async def _history(nomad: NomadSurvey, key: JobKey) -> Result | None:

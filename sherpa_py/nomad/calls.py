@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -23,38 +24,16 @@ from sherpa_py.support.tasks import in_thread
 T = TypeVar("T")
 Observer = Callable[[str, float], None]  # told each call's name and seconds
 Params = dict[str, str] | None
+Pause = Callable[[], Awaitable[object]] | None  # between the pages of a list
 
 CALL_TIMEOUT = 10
 PAGE = 500
 
 
-class NomadCalls:
-    def __init__(
-        self, settings: NomadSettings, connections: int = 2, observe: Observer = lambda *_: None
-    ) -> None:
-        self.settings = settings
-        self.connections = connections
-        self._observe = observe
-        self._slots = asyncio.Semaphore(connections)
-        self._session = blocking_session(settings.endpoint, connections)
+class JobReads(ABC):
+    """The routes of one job, over any HTTP client."""
 
-    def close(self) -> None:
-        self._session.close()
-
-    async def jobs(self) -> list[JobSeen]:
-        if self.settings.by_policies:
-            keys = await self._pages("scaling/policies", list[wire.ScalingPolicy], wire.ScalingPolicy.job)
-            return [JobSeen(key, UNTOLD) for key in set(keys)]
-        stubs = await self._pages("jobs", list[wire.JobStub], lambda stub: stub)
-        # Dispatched and periodic children are never scaled, and can number thousands.
-        return [JobSeen(stub.key, stub.JobModifyIndex) for stub in stubs if not stub.ParentID]
-
-    async def allocations(self) -> list[Placement]:
-        params = {"resources": "true", "filter": 'ClientStatus != "complete"'}
-        return await self._pages("allocations", list[wire.Alloc], wire.Alloc.ours, params)
-
-    async def deployments(self) -> list[Deployment]:
-        return await self._pages("deployments", list[wire.Deployment], wire.Deployment.ours)
+    settings: NomadSettings
 
     async def job(self, key: JobKey) -> Job | None:
         """None only when Nomad itself says that there is no such job: a proxy has its own 404s."""
@@ -75,6 +54,57 @@ class NomadCalls:
         if job.key != key:
             raise NomadError(f"the reply from {self.settings.endpoint.shown} is not about that job", 400)
         return None if job.ParentID else job.ours()
+
+    async def _of_job(
+        self, name: str, key: JobKey, shape: type[T], route: str = "", params: Params = None
+    ) -> T:
+        path = f"job/{quote(key.job, safe='')}/{route}".removesuffix("/")
+        return await self._get(name, path, shape, {"namespace": key.namespace, **(params or {})})
+
+    @abstractmethod
+    async def _get(self, name: str, path: str, shape: type[T], params: dict[str, str]) -> T: ...
+
+
+class NomadCalls(JobReads):
+    def __init__(
+        self, settings: NomadSettings, connections: int = 2, observe: Observer = lambda *_: None
+    ) -> None:
+        self.settings = settings
+        self.connections = connections
+        self._observe = observe
+        self._slots = asyncio.Semaphore(connections)
+        self._session = blocking_session(settings.endpoint, connections)
+        self._placements: dict[str, Placement] = {}  # of the last listing
+
+    def close(self) -> None:
+        self._session.close()
+
+    async def jobs(self) -> list[JobSeen]:
+        if self.settings.by_policies:
+            keys = await self._pages("scaling/policies", list[wire.ScalingPolicy], wire.ScalingPolicy.job)
+            return [JobSeen(key, UNTOLD) for key in set(keys)]
+        stubs = await self._pages("jobs", list[wire.JobStub], lambda stub: stub)
+        # Dispatched and periodic children are never scaled, and can number thousands.
+        return [JobSeen(stub.key, stub.JobModifyIndex) for stub in stubs if not stub.ParentID]
+
+    async def allocations(self, pause: Pause = None) -> list[Placement]:
+        """One that has not changed is the same object as last time, which saves its making and its memory."""
+        known, listed = self._placements, {}
+
+        def ours(stub: wire.Alloc) -> Placement:
+            placement = known.get(stub.ID)
+            if not placement or placement.modify_index != stub.ModifyIndex:
+                placement = stub.ours()
+            listed[placement.id] = placement
+            return placement
+
+        params = {"resources": "true", "filter": 'ClientStatus != "complete"'}
+        placements = await self._pages("allocations", list[wire.Alloc], ours, params, pause)
+        self._placements = listed
+        return placements
+
+    async def deployments(self) -> list[Deployment]:
+        return await self._pages("deployments", list[wire.Deployment], wire.Deployment.ours)
 
     async def deployment(self, key: JobKey) -> Deployment | None:
         shape: Any = wire.Deployment | None
@@ -156,27 +186,34 @@ class NomadCalls:
             return error.status != 403
         return True
 
-    async def _of_job(
-        self, name: str, key: JobKey, shape: type[T], route: str = "", params: Params = None
-    ) -> T:
-        path = f"job/{quote(key.job, safe='')}/{route}".removesuffix("/")
-        return (await self._call(name, path, shape, {"namespace": key.namespace, **(params or {})}))[0]
+    async def _get(self, name: str, path: str, shape: type[T], params: dict[str, str]) -> T:
+        return (await self._call(name, path, shape, params))[0]
 
     async def _pages(
-        self, name: str, shape: type[list[Any]], convert: Callable[[Any], T], params: Params = None
+        self,
+        name: str,
+        shape: type[list[Any]],
+        convert: Callable[[Any], T],
+        params: Params = None,
+        pause: Pause = None,
     ) -> list[T]:
         items: list[T] = []
         for namespace in (listed := self.settings.listed):
             query = {"namespace": namespace, "per_page": str(PAGE), **(params or {})}
             try:
-                items += await self._pages_of(name, shape, convert, query)
+                items += await self._pages_of(name, shape, convert, query, pause)
             except NomadError as error:
                 where = f" in the namespace {namespace}" if error.status == 403 and len(listed) > 1 else ""
                 raise NomadError(f"{error}{where}", error.status) from None
         return items
 
     async def _pages_of(
-        self, name: str, shape: type[list[Any]], convert: Callable[[Any], T], query: dict[str, str]
+        self,
+        name: str,
+        shape: type[list[Any]],
+        convert: Callable[[Any], T],
+        query: dict[str, str],
+        pause: Pause,
     ) -> list[T]:
         items: list[T] = []
         tokens = set()
@@ -185,6 +222,8 @@ class NomadCalls:
             items += map(convert, page)
             if not token:
                 return items
+            if pause:
+                await pause()
             if token in tokens:
                 # Before Nomad 1.10.2, pages could repeat for ever.
                 query["per_page"], query["next_token"], items = "0", "", []
@@ -211,15 +250,14 @@ class NomadCalls:
             guard()
             try:
                 response = route.request(method=method, params=params, json=body, timeout=CALL_TIMEOUT)
-                reply = msgspec.json.decode(response.content, type=shape)
             except BaseNomadException as error:
                 answer = error.nomad_resp
                 if not isinstance(answer, requests.Response):
                     raise NomadError(f"Nomad: {endpoint.unreachable(answer)}") from None
                 raise refusal(self.settings, answer.status_code, answer.text) from None
-            except msgspec.DecodeError as error:
-                raise NomadError(f"the reply from {endpoint.shown} is not Nomad's: {error}") from None
-            return reply, response.headers.get("X-Nomad-NextToken", "")
+            return decoded(self.settings, response.content, shape), response.headers.get(
+                "X-Nomad-NextToken", ""
+            )
 
         async with self._slots:
             began = time.perf_counter()
@@ -227,6 +265,13 @@ class NomadCalls:
                 return await in_thread(call)
             finally:
                 self._observe(name, time.perf_counter() - began)
+
+
+def decoded(settings: NomadSettings, body: bytes, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(body, type=shape)
+    except msgspec.DecodeError as error:
+        raise NomadError(f"the reply from {settings.endpoint.shown} is not Nomad's: {error}") from None
 
 
 def refusal(settings: NomadSettings, status: int, text: str) -> NomadError:

@@ -1,4 +1,4 @@
-"""The two busy paths: allocation stats and the event stream."""
+"""The busy paths: allocation stats, the reading of a whole fleet's jobs, and the event stream."""
 
 import asyncio
 import time
@@ -12,7 +12,7 @@ from yarl import URL
 
 from sherpa_py.decide.group.census import TaskSample
 from sherpa_py.nomad import wire
-from sherpa_py.nomad.calls import Observer, refusal
+from sherpa_py.nomad.calls import CALL_TIMEOUT, JobReads, Observer, T, decoded, refusal
 from sherpa_py.nomad.model import Change, JobSeen, NomadError
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.nomad.stats import read_stats
@@ -27,12 +27,12 @@ Stream = AsyncGenerator[list[Change], None]
 _FRAME = msgspec.json.Decoder(wire.Frame)
 
 
-class NomadFeeds:
+class NomadFeeds(JobReads):
     def __init__(
         self, settings: NomadSettings, connections: int = 2, observe: Observer = lambda *_: None
     ) -> None:
-        self.connections = connections  # for stats; each namespace's stream has one more
-        self._settings = settings
+        self.connections = connections  # each namespace's stream has one more
+        self.settings = settings
         self._observe = observe
         self._session = async_session(settings.endpoint, len(settings.listed))
         self._pool = Pool(settings.endpoint)
@@ -50,22 +50,36 @@ class NomadFeeds:
             path = f"{self._prefix}/v1/client/allocation/{quote(allocation_id, safe='')}/stats"
             status, body = await self._pool.get(path + self._query)
             if status != 200:
-                raise refusal(self._settings, status, body.decode(errors="replace"))
+                raise refusal(self.settings, status, body.decode(errors="replace"))
             return read_stats(body)
         except (OSError, ValueError, RecursionError) as error:
-            raise NomadError(self._settings.endpoint.unreachable(error)) from None
+            raise NomadError(self.settings.endpoint.unreachable(error)) from None
         finally:
             self._observe("stats", time.perf_counter() - began)
 
+    async def _get(self, name: str, path: str, shape: type[T], params: dict[str, str]) -> T:
+        """The caller limits the calls at once."""
+        began, query = time.perf_counter(), f"{self._query}{'&' if self._query else '?'}{urlencode(params)}"
+        try:
+            async with asyncio.timeout(CALL_TIMEOUT):
+                status, body = await self._pool.get(f"{self._prefix}/v1/{path}{query}")
+        except OSError as error:
+            raise NomadError(f"Nomad: {self.settings.endpoint.unreachable(error)}") from None
+        finally:
+            self._observe(name, time.perf_counter() - began)
+        if status != 200:
+            raise refusal(self.settings, status, body.decode(errors="replace"))
+        return decoded(self.settings, body, shape)
+
     def changes(self) -> Stream:
         """One list for each frame, empty for a heartbeat. It only ever ends by raising NomadError."""
-        streams = [self._changes_in(namespace) for namespace in self._settings.listed]
+        streams = [self._changes_in(namespace) for namespace in self.settings.listed]
         return streams[0] if len(streams) == 1 else _merged(streams)
 
     async def _changes_in(self, namespace: str) -> Stream:
         query = [("namespace", namespace)]
         query += [("topic", topic) for topic in ("Job", "Deployment", "Allocation")]
-        url = f"{self._settings.endpoint.url}/v1/event/stream{self._query}"
+        url = f"{self.settings.endpoint.url}/v1/event/stream{self._query}"
         try:
             async with asyncio.timeout(STREAM_SILENCE):
                 response = await self._session.get(url, params=query, allow_redirects=False)
@@ -75,7 +89,7 @@ class NomadFeeds:
                     async with asyncio.timeout(STREAM_SILENCE):
                         chunk = await response.content.readany()
                     if response.status != 200:
-                        raise refusal(self._settings, response.status, chunk.decode(errors="replace"))
+                        raise refusal(self.settings, response.status, chunk.decode(errors="replace"))
                     if not chunk:
                         raise NomadError("Nomad closed the event stream")
                     unfinished += chunk
@@ -84,7 +98,7 @@ class NomadFeeds:
                         for line in filter(None, lines):
                             yield list(_changes(_FRAME.decode(line)))
         except (aiohttp.ClientError, OSError, ValueError, RecursionError) as error:
-            raise NomadError(self._settings.endpoint.unreachable(error)) from None
+            raise NomadError(self.settings.endpoint.unreachable(error)) from None
 
 
 async def _merged(streams: list[Stream]) -> Stream:

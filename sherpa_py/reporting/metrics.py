@@ -6,7 +6,9 @@ from functools import cache
 from msgspec import Struct
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
+from prometheus_client.samples import Sample
 
+from sherpa_py.policy.model import GroupKey
 from sherpa_py.reporting.report import Report
 from sherpa_py.reporting.telemetry import Telemetry
 
@@ -27,6 +29,10 @@ _OF_SERVER = {
     "lease_renewals_missed_total": "Failed lease renewals.",
     "notifications_dropped_total": "Undelivered notifications.",
     "evaluation_period_seconds": "The interval that is achieved.",
+    "stats_rate_needed": "The stats calls a second that would read every group in full.",
+    "stats_rate_budget": "Those that are allowed. Absent with no budget.",
+    "stats_budget_use_ratio": "The share of the budget that was used, over about half a minute.",
+    "full_readings_waiting": "Groups that wait for the budget to allow a full reading.",
     "open_intents": "Scale calls whose outcome is not known.",
     "unreadable_values": "Stored values that can't be read.",
 }
@@ -43,12 +49,39 @@ _OF_GROUPS = {
     "policy_fault": "1 for each fault that makes its policy invalid.",
     "actions_total": "Its scalings under this leader.",
 }
-Sample = tuple[str, dict[str, str], float]
+Labels = tuple[tuple[str, str], ...]  # beside `GROUP_LABELS`
 
 
 class Vitals(Struct, frozen=True):
     figures: Mapping[str, float]  # by the names in `_OF_SERVER`
     reports: Sequence[Report] | None = None  # the leader's
+
+
+class _OfGroups(Metric):
+    """A family with series for every group. Most scrapes need only their text, which `lines` makes in a
+    fraction of the time that the library's samples take.
+    """
+
+    def __init__(self, name: str, meaning: str) -> None:
+        family, self._sample_name = _family(name, meaning), f"sherpa_{name}"
+        self.name, self.documentation, self.type, self.unit = family.name, meaning, family.type, ""
+        self.series: list[tuple[GroupKey, Labels, float]] = []
+
+    @property
+    def samples(self) -> list[Sample]:  # type: ignore[override]
+        return [
+            Sample(self._sample_name, dict((*zip(GROUP_LABELS, key, strict=True), *labels)), float(value))
+            for key, labels, value in self.series
+        ]
+
+    def lines(self, escaped: Callable[[GroupKey], tuple[str, ...]]) -> list[str]:
+        form = cache(self._form)
+        return [form(labels).format(float(value), *escaped(key)) for key, labels, value in self.series]
+
+    def _form(self, labels: Labels) -> str:
+        texts = {name: _escaped(text).replace("{", "{{").replace("}", "}}") for name, text in labels}
+        texts |= {name: f"{{{place}}}" for place, name in enumerate(GROUP_LABELS, 1)}
+        return self._sample_name + "{{" + ",".join(f'{n}="{texts[n]}"' for n in sorted(texts)) + "}} {0}"
 
 
 class EngineCollector:
@@ -71,11 +104,12 @@ class Within(Collector):
     """A registry without the series of other namespaces' groups."""
 
     def __init__(self, registry: Collector, namespaces: frozenset[str]) -> None:
-        self._registry, self._shown = registry, {None, *namespaces}
+        self._registry, self._shown = registry, namespaces
 
     def collect(self) -> Iterator[Metric]:
         for family in self._registry.collect():
-            family.samples = [s for s in family.samples if s.labels.get("namespace") in self._shown]
+            if isinstance(family, _OfGroups):
+                family.series = [series for series in family.series if series[0].namespace in self._shown]
             yield family
 
 
@@ -84,21 +118,25 @@ def exposition(registry: Collector) -> bytes:
     thousands of groups takes most of a second.
     """
     lines: list[str] = []
-    label = cache(_label)
+    escaped = cache(lambda key: tuple(map(_escaped, key)))
     for family in registry.collect():
         name = f"{family.name}_total" if family.type == "counter" else family.name
         kind = family.type.replace("unknown", "untyped")
         lines += (f"# HELP {name} {family.documentation}", f"# TYPE {name} {kind}")
-        for sample in family.samples:
-            if not sample.name.endswith("_created"):
-                labels = f"{{{','.join(map(label, sorted(sample.labels.items())))}}}" if sample.labels else ""
-                lines.append(f"{sample.name}{labels} {float(sample.value)}")
+        if isinstance(family, _OfGroups):
+            lines += family.lines(escaped)
+        else:
+            lines += (_line(sample) for sample in family.samples if not sample.name.endswith("_created"))
     return "\n".join([*lines, ""]).encode()
 
 
-def _label(pair: tuple[str, str]) -> str:
-    escaped = pair[1].replace("\\", "\\\\").replace("\n", "\\n").replace('"', '\\"')
-    return f'{pair[0]}="{escaped}"'
+def _line(sample: Sample) -> str:
+    labels = ",".join(f'{name}="{_escaped(text)}"' for name, text in sorted(sample.labels.items()))
+    return f"{sample.name}{f'{{{labels}}}' if labels else ''} {float(sample.value)}"
+
+
+def _escaped(text: str) -> str:
+    return text.replace("\\", "\\\\").replace("\n", "\\n").replace('"', '\\"')
 
 
 def _family(name: str, meaning: str, kind: str = "gauge") -> Metric:
@@ -112,34 +150,33 @@ def _single(name: str, meaning: str, value: float, kind: str = "gauge") -> Metri
 
 
 def _groups(reports: Sequence[Report]) -> Iterator[Metric]:
-    families = {name: _family(f"group_{name}", meaning) for name, meaning in _OF_GROUPS.items()}
+    families = {name: _OfGroups(f"group_{name}", meaning) for name, meaning in _OF_GROUPS.items()}
     for report in reports:
-        labels = dict(zip(GROUP_LABELS, report.key, strict=True))
-        for name, extra, value in _samples(report):
-            families[name].add_sample(f"sherpa_group_{name}", labels | extra, float(value))
+        for name, labels, value in _series(report):
+            families[name].series.append((report.key, labels, value))
     yield from families.values()
 
 
-def _samples(report: Report) -> Iterator[Sample]:
+def _series(report: Report) -> Iterator[tuple[str, Labels, float]]:
     evaluation = report.evaluation
     decision = evaluation.decision
     if evaluation.count is not None:
-        yield "count", {}, evaluation.count
+        yield "count", (), evaluation.count
     if decision.bounds:
-        yield "min_count", {}, decision.bounds.floor
-        yield "max_count", {}, decision.bounds.ceiling
+        yield "min_count", (), decision.bounds.floor
+        yield "max_count", (), decision.bounds.ceiling
     for resource, percent in report.usage.items():
-        yield "utilisation_percent", {"resource": resource}, percent
+        yield "utilisation_percent", (("resource", resource),), percent
     for fault in report.policy.parsed.faults:
-        yield "policy_fault", {"key": fault.key, "problem": fault.message}, 1
-    yield "reason", {"reason": decision.reason.value}, 1
-    yield "stuck", {}, report.stuck
-    yield "last_evaluation_timestamp_seconds", {}, evaluation.time
+        yield "policy_fault", (("key", fault.key), ("problem", fault.message)), 1
+    yield "reason", (("reason", decision.reason.value),), 1
+    yield "stuck", (), report.stuck
+    yield "last_evaluation_timestamp_seconds", (), evaluation.time
     for kind in dict.fromkeys(finding.kind for finding in report.findings):  # no series twice
-        yield "finding", {"kind": kind}, 1
+        yield "finding", (("kind", kind),), 1
     for peer in evaluation.state.peers:
-        yield "peer", {"peer": peer.region, "state": peer.state.value}, 1
+        yield "peer", (("peer", peer.region), ("state", peer.state.value)), 1
     # Series that start at 0 let Prometheus see a group's first scaling as an increase.
     actions = {("out", "Completed"): 0, ("in", "Completed"): 0} | dict(report.actions)
     for (direction, status), number in actions.items():
-        yield "actions_total", {"direction": direction, "status": status}, number
+        yield "actions_total", (("direction", direction), ("status", status)), number

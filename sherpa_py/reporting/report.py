@@ -67,6 +67,7 @@ class Overview(Struct, frozen=True):
     all_paused: Override | None
     loaded: bool  # every job has been read once
     period: float  # the interval that is achieved
+    notes: tuple[str, ...] = ()  # what an operator should know, though nothing is wrong
 
 
 def reported(

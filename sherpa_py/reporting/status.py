@@ -46,6 +46,7 @@ class GroupStatus(Struct, frozen=True):
     Pause: Override | None
     Pin: Override | None
     Remedies: list[str]
+    Estimated: bool  # the percentages are from a reading of a part of the group
 
 
 class Section(Struct, frozen=True):
@@ -100,6 +101,7 @@ def row(report: Report) -> GroupStatus:
         Pause=report.pause,
         Pin=report.pin,
         Remedies=remedies(report) if report.troubled else [],
+        Estimated=evaluation.estimated,
     )
 
 

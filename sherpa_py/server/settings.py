@@ -49,6 +49,7 @@ def server_settings(
             interval=flags["autoscaler_evaluation_interval"],
             autoscale=flags["autoscaler_enabled"],
             jobs_at_once=flags["autoscaler_num_threads"],
+            stats_rate=flags["nomad_stats_rate"],
             meta_policies=flags["policy_engine_nomad_meta_enabled"],
             api_policies=flags["policy_engine_api_enabled"],
             block_policies=flags["policy_engine_nomad_scaling_enabled"],

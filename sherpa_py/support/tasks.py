@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import random
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
@@ -61,6 +61,14 @@ async def wait_for(event: asyncio.Event, seconds: float) -> bool:
         async with asyncio.timeout(seconds):
             await event.wait()
     return event.is_set()
+
+
+async def breathing(items: Iterable[T], at_once: int) -> AsyncIterator[T]:
+    """For a loop over a whole fleet, which must not hold up a health check or the lease."""
+    for number, item in enumerate(items, 1):
+        yield item
+        if not number % at_once:
+            await asyncio.sleep(0)
 
 
 async def first_of(**jobs: Coroutine[Any, Any, object]) -> str:

@@ -85,10 +85,31 @@ class Target(Protocol):
 
 @runtime_checkable
 class Sampled(Protocol):
-    """A target whose own use is read in samples too short to act on alone."""
+    """A target whose own use is read in samples too short to act on alone, and in a large fleet in part."""
+
+    watched: bool  # while this is set, more of it is read
+
+    async def await_turn(self, rank: float) -> bool:
+        """Whether the budget allows for a full reading, within an interval."""
+
+    async def sample_all(self) -> None:
+        """Replace what `collect` read with a full reading."""
 
     async def sample_again(self) -> None:
         """Replace what `collect` read with later samples, as far as they come within a few seconds."""
+
+    def close(self) -> None:
+        """It will not be read again."""
+
+
+class Ration(Protocol):
+    """A limit on how much the targets may read, all together."""
+
+    def figures(self) -> dict[str, float]:
+        """By the names of their metrics. Safe to call from any thread."""
+
+    def notes(self) -> tuple[str, ...]:
+        """What an operator should know of it."""
 
 
 class TargetKind(Protocol):

@@ -21,6 +21,7 @@ from sherpa_py.reporting.report import Overview
 from sherpa_py.store.local import FileStore
 from sherpa_py.store.records import AuditEntry, Event
 from sherpa_py.support import values
+from sherpa_py.support.tasks import breathing
 from sherpa_py.support.text import did_you_mean, plural, quoted, sentence
 from sherpa_py.web import context, rights
 from sherpa_py.web.access import actor
@@ -42,6 +43,7 @@ class FleetStatus(Struct):
     Groups: list[status.GroupStatus]
     Problems: tuple[str, ...]
     DryRun: bool
+    Notes: tuple[str, ...]
 
 
 class Explanations(Struct):
@@ -130,12 +132,10 @@ async def fleet_status(request: web.Request) -> web.Response:
     term, rows = await context.leading(request), []
     listed = await rights.listed(request, context.one_or_all(request, "*"))
     overview = seen_overview(request, term, await rights.sight(request))
-    for number, report in enumerate(sorted(overview.reports, key=status.trouble_first), 1):
+    async for report in breathing(sorted(overview.reports, key=status.trouble_first), 100):
         if listed.covers(report.key.namespace):
             rows.append(status.row(report))
-        if not number % 100:
-            await asyncio.sleep(0)  # thousands of rows must not hold up a health check
-    return json_reply(FleetStatus(rows, overview.problems, term.settings.dry_run))
+    return json_reply(FleetStatus(rows, overview.problems, term.settings.dry_run, overview.notes))
 
 
 @routes.get(f"/v1/explain{JOB}")

@@ -141,7 +141,7 @@ class Altered:
             return Reply(reply.status, body)
 
         self.proxy.answer = answer
-        results, _ = asyncio.run(check_nomad(nomad_settings(self.env), Resolver([MetaPolicies()])))
+        results, _ = asyncio.run(check_nomad(nomad_settings(self.env), Resolver([MetaPolicies()]), 10, 0))
         return {level: str([r for r in results if r.level == level]) for level in ("ok", "warning", "fault")}
 
 

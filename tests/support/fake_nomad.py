@@ -153,7 +153,7 @@ class FakeNomad:
         await self._call("jobs")
         return [JobSeen(key, job.modify_index) for key, job in self.registered.items()]
 
-    async def allocations(self):
+    async def allocations(self, pause=None):
         await self._call("allocations")
         return [_placement(allocation) for allocation in self.allocs.values()]
 

@@ -90,6 +90,7 @@ class Census(Struct, frozen=True):
 
 
 NONE_SERVING = Unknown("no allocation is running and past its warm-up")
+NOT_ASKED = Unknown("its turn to be read has not come, within --nomad-stats-rate")
 _NOT_SAMPLED = Unknown("not sampled")
 _PENDING, _WARMING = ("starting", "it is starting"), ("starting", "it is warming up")
 _BOOTING = "starting", "it uses far more CPU than the older ones, so it is taken to be booting"
@@ -237,9 +238,11 @@ def _usage(
     now: float,
 ) -> Usage | Unknown:
     used = reserved = 0.0
-    unanswered = []
+    unanswered, unasked = [], 0
     for share in shares:
-        if isinstance(share.used, Unknown):
+        if share.used is NOT_ASKED:  # neither silent nor idle: it is taken to be like those that answered
+            unasked += 1
+        elif isinstance(share.used, Unknown):
             unanswered.append((share, share.used))
         else:
             used += share.used
@@ -253,8 +256,8 @@ def _usage(
         report.setdefault(name, LeftOut(share.allocation, "absent" if gone else "silent", unknown.cause))
         absent += gone
         assumed += 0 if gone else share.reserved
-    if not answering:
-        return next((unknown for _, unknown in unanswered), NONE_SERVING)
+    if answering == unasked:
+        return NOT_ASKED if unasked else next((unknown for _, unknown in unanswered), NONE_SERVING)
     percent = worst = 100 * used / reserved
     if assumed:
         # Use may pass 100%, and so may a rule's limit. Silence must not read as being under one.

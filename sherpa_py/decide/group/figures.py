@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from statistics import fmean
 
-from sherpa_py.decide.group.census import NONE_SERVING, Allocation, Census, Sample
+from sherpa_py.decide.group.census import NONE_SERVING, NOT_ASKED, Allocation, Census, Sample
 from sherpa_py.decide.readings import Unknown, Usage
 from sherpa_py.decide.spec import Signal, Spec
 
@@ -28,12 +28,16 @@ def figures(
         operator, _, metric = signal.figure.partition("_")
         uses = {a.id: use_of(a, samples.get(a.id, _NO_SAMPLE), metric, spec.task) for a in serving}
         known = [use for use in uses.values() if not isinstance(use, Unknown)]
-        unknown = {name: use for name, use in uses.items() if isinstance(use, Unknown)}
+        unknown = {
+            name: use for name, use in uses.items() if isinstance(use, Unknown) and use is not NOT_ASKED
+        }
+        unasked = len(uses) - len(known) - len(unknown)
         if known:
+            known += [fmean(known)] * unasked
             value, absent = OPERATORS[operator](known), sum(kinds.get(n) == "absent" for n in unknown)
             found[signal] = Usage(value, value, len(known), len(unknown) - absent, absent)
         else:
-            found[signal] = next(iter(unknown.values()), NONE_SERVING)
+            found[signal] = NOT_ASKED if unasked else next(iter(unknown.values()), NONE_SERVING)
     return found
 
 

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Mapping
 from math import ceil
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from sherpa_py.decide.group.census import Census, LeftOut
+from sherpa_py.decide.group.coverage import Coverage, raised
 from sherpa_py.decide.group.peers import peer_details, peer_findings
 from sherpa_py.decide.model import Evaluation, Finding, Observation
 from sherpa_py.decide.readings import Unknown, Usage
@@ -44,6 +46,7 @@ class Shortage(Struct, frozen=True):
 class GroupObservation(Observation, frozen=True, kw_only=True):
     census: Census
     figures: Mapping[Signal, Usage | Unknown] = {}
+    coverage: Coverage | None = None  # None while the fleet is within the budget for stats calls
     last_scaling: Scaling | None = None
     submitted_at: float = 0  # when the job's current version was made
     job_created: int = 0  # tells the job from a purged one of the same name
@@ -62,6 +65,23 @@ class GroupObservation(Observation, frozen=True, kw_only=True):
     @property
     def startup(self) -> float:
         return self.census.startup
+
+    @property
+    def estimated(self) -> bool:
+        return self.coverage is not None and self.coverage.asked < self.coverage.running
+
+    @property
+    def rise(self) -> float:
+        return max(self.coverage.rises.values(), default=1) if self.coverage else 1
+
+    def risen(self) -> "GroupObservation":
+        by, census = self.coverage.rises if self.coverage else {}, self.census
+        cpu, memory = raised(census.cpu, by.get("cpu", 1)), raised(census.memory, by.get("memory", 1))
+        figures = {
+            signal: raised(usage, by.get("cpu" if "cpu" in signal.figure else "memory", 1))
+            for signal, usage in self.figures.items()
+        }
+        return replace(self, census=replace(census, cpu=cpu, memory=memory), figures=figures)
 
     def usage(self) -> dict[str, float]:
         return {s.query: use.percent for s, use in self.census.readings.items() if isinstance(use, Usage)}
@@ -126,6 +146,7 @@ class GroupObservation(Observation, frozen=True, kw_only=True):
     def details(self, evaluation: Evaluation) -> dict[str, list[str]]:
         census = self.census
         lines = [f"{census.serving} of {plural(self.count, 'allocation')} running and past warm-up."]
+        lines += [str(self.coverage)] if self.coverage else []
         lines += (f"Allocation {_left_out(left)}." for left in census.left_out[:LISTED_ALLOCATIONS])
         if len(census.left_out) > LISTED_ALLOCATIONS:
             lines.append(f"{len(census.left_out) - LISTED_ALLOCATIONS} more did not count.")

@@ -14,26 +14,31 @@ import structlog
 
 from sherpa_py.decide.group.census import Allocation
 from sherpa_py.decide.limits import Limit, Rank
-from sherpa_py.nomad.calls import NomadCalls
+from sherpa_py.nomad.calls import JobReads, NomadCalls
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import UNTOLD, Change, Deployment, JobSeen, NomadError, Placement
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.model import GroupKey, JobKey
-from sherpa_py.support.tasks import backoff, monotonic, wait_for
+from sherpa_py.support.line import Line
+from sherpa_py.support.tasks import backoff, breathing, monotonic, wait_for
 from sherpa_py.targets.base import Inbox
+from sherpa_py.targets.group.budget import Claim
 from sherpa_py.targets.group.jobs import JobView
 
 log = structlog.get_logger()
 
 RELIST_EVERY = 60
+BETWEEN_PAGES = 0.1  # seconds, in a routine listing, so that a long one comes in no burst
 JOB_MAX_COUNT = "Nomad's job_max_count"
 LIMIT_BELIEVED_FOR = 600  # Nomad's servers can be given another job_max_count
+
+Placements = dict[GroupKey, dict[str, Placement]]
 
 
 class Fleet:
     def __init__(self, nomad: NomadCalls, feeds: NomadFeeds, inbox: Inbox, interval: float) -> None:
         self.jobs: dict[JobKey, JobView] = {}
-        self.placements: dict[GroupKey, dict[str, Placement]] = {}
+        self.placements: Placements = {}
         self.deployments: dict[JobKey, Deployment] = {}
         self.unreadable: dict[JobKey, str] = {}  # listed jobs whose last fetch failed, and why
         self.loaded = False  # every job has been fetched once
@@ -43,14 +48,18 @@ class Fleet:
         self._inbox = inbox
         self.nomad = nomad
         self._feeds = feeds
+        self.slots = Line(feeds.connections)  # which the job fetchers share with the stats calls
+        self.interval = interval
         self._poll_every = min(max(interval, 2), 10)
         self._listed: set[JobKey] = set()
         self._named: set[JobKey] = set()
         self._listed_at = -inf
         self._relist = asyncio.Event()
+        self._urgent = True  # the listing under way was asked for
         self._journal: list[Change] | None = None
         self._wanted: set[JobKey] = set()
         self._unloaded: set[JobKey] = set()
+        self._mean_size = 1  # of a job, in allocations
         self._to_fetch: asyncio.Queue[JobKey] = asyncio.Queue()
         self._tickets = count()
         self._job_max_count, self._limit_learnt_at = 0, -inf
@@ -59,7 +68,7 @@ class Fleet:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._follow_stream(), name="event stream")
             tasks.create_task(self._keep_listing(), name="re-list")
-            for _ in range(self.nomad.connections):
+            for _ in range(max(self._feeds.connections // 2, 1)):
                 tasks.create_task(self._fetch_jobs(), name="job fetcher")
 
     def want(self, key: JobKey) -> None:
@@ -101,7 +110,7 @@ class Fleet:
 
     async def refresh(self, key: JobKey) -> JobView | None:
         """Read everything that a scale call rests on. The job comes first: its index vouches for the rest."""
-        await self._fetch(key)
+        await self._fetch(key, self.nomad)
         if view := self.jobs.get(key):
             await view.read_scalings(self.nomad)
             if deployment := await self.nomad.deployment(key):
@@ -113,9 +122,9 @@ class Fleet:
         latest = self.deployments.get(view.job.key)
         return latest if latest and latest.job_create_index == view.job.create_index else None
 
-    async def _fetch(self, key: JobKey) -> None:
+    async def _fetch(self, key: JobKey, reads: JobReads) -> None:
         ticket = next(self._tickets)
-        job = await self.nomad.job(key)
+        job = await reads.job(key)
         self.unreadable.pop(key, None)
         # The stream tells of every job, and each that is kept would be fetched again at every listing.
         unlisted = self.nomad.settings.by_policies and key not in self._named
@@ -138,7 +147,8 @@ class Fleet:
             key = await self._to_fetch.get()
             self._wanted.discard(key)
             try:
-                await self._fetch(key)
+                async with self.slots.turn(-inf):  # a group can be evaluated only once its job is read
+                    await self._fetch(key, self._feeds)
                 failures = 0
             except NomadError as error:
                 self._note_unreadable(key, str(error))
@@ -167,6 +177,10 @@ class Fleet:
             log.info("read the fleet", jobs=len(self.jobs))
             self._inbox.put(None)
 
+    def unloaded(self) -> Claim | None:
+        """A guess at what the jobs that a cold start has yet to read will take of the budget."""
+        return Claim(self._mean_size, self.interval, groups=len(self._unloaded)) if self._unloaded else None
+
     def has_unread(self, key: JobKey) -> bool:
         """Whether the job may exist although it is not among `jobs`."""
         return key not in self.jobs and (not self.loaded or key in self._listed)
@@ -176,6 +190,7 @@ class Fleet:
         await wait_for(self._relist, 1)
         failures = 0
         while True:
+            self._urgent = self._relist.is_set() or failures > 0
             self._relist.clear()
             began = monotonic()
             try:
@@ -198,20 +213,22 @@ class Fleet:
         self._journal = journal
         try:
             jobs = await self.nomad.jobs()
-            placements = await self.nomad.allocations()
+            placements: Placements = {}
+            async for placement in breathing(await self.nomad.allocations(self._pause), 1000):
+                _place(placements, placement)
             deployments = await self.nomad.deployments()
         finally:
             self._journal = None
         jobs += (JobSeen(key, UNTOLD) for key in self._named)
         before = self.deployments
-        self.placements, self.deployments = {}, {}
+        self.placements, self.deployments = placements, {}
         self._listed = {job.key for job in jobs}
         self.unreadable = {
             k: why for k, why in self.unreadable.items() if k in self._listed or k in self.jobs
         }
         purged = [JobSeen(key, None) for key in self.jobs.keys() - self._listed]
         # Events that came during the listing may be newer than it.
-        changes: list[Change] = [*placements, *deployments, *jobs, *purged, *journal]
+        changes: list[Change] = [*deployments, *jobs, *purged, *journal]
         for change in changes:
             self._record(change)
         for key, deployment in self.deployments.items():
@@ -219,8 +236,13 @@ class Fleet:
                 self._inbox.put(key)
         if self._listed_at == -inf:
             self._unloaded = set(self._wanted)
+            self._mean_size = max(sum(map(len, placements.values())) // max(len(jobs), 1), 1)
         self._listed_at = monotonic()
         self._note_if_loaded()
+
+    async def _pause(self) -> None:
+        if self.streaming and self.loaded and not self._urgent:
+            await wait_for(self._relist, BETWEEN_PAGES)
 
     async def _follow_stream(self) -> None:
         failures = 0
@@ -273,13 +295,19 @@ class Fleet:
                 return None
             self.deployments[change.key] = change
             return None if change.active else change.key
-        group = self.placements.setdefault(change.key, {})
-        held = group.get(change.id)
-        if not held or held.modify_index < change.modify_index:
-            if change.allocation or change.disconnected:
-                group[change.id] = change
-            elif held:
-                del group[change.id]
-        if not group:
-            del self.placements[change.key]
+        held = _place(self.placements, change)
         return change.key.job_key if held and change.node_left and not held.node_left else None
+
+
+def _place(placements: Placements, change: Placement) -> Placement | None:
+    """Returns what was held of the allocation before."""
+    group = placements.setdefault(change.key, {})
+    held = group.get(change.id)
+    if not held or held.modify_index < change.modify_index:
+        if change.allocation or change.disconnected:
+            group[change.id] = change
+        elif held:
+            del group[change.id]
+    if not group:
+        del placements[change.key]
+    return held

@@ -17,7 +17,7 @@ Samples = Mapping[str, Sample | Unknown]
 
 async def resampled(
     sampler: Sampler, allocations: Sequence[Allocation], tracks: dict[str, Track], first: Samples
-) -> Samples:
+) -> dict[str, Sample | Unknown]:
     """The first samples, each replaced by a later one if that comes in time."""
     samples = dict(first)
     awaited = {a.id: a for a in allocations if isinstance(first.get(a.id), Sample) and a.id in tracks}

@@ -8,9 +8,7 @@ restarting can't unsettle its neighbours; a new task starts from what its node l
 
 import asyncio
 import random
-from collections.abc import Callable, Sequence
-from heapq import heappop, heappush
-from itertools import count
+from collections.abc import Callable, Collection, Sequence
 from math import inf
 from weakref import WeakValueDictionary
 
@@ -21,7 +19,9 @@ from sherpa_py.decide.readings import Unknown
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.stats import NO_STATS
+from sherpa_py.support.line import Line
 from sherpa_py.support.tasks import backoff, monotonic
+from sherpa_py.targets.group.budget import Budget
 
 PATIENCE = 1  # seconds for an ordinary call, unless answers have been slower of late
 PROBE_PATIENCE = 5
@@ -34,40 +34,6 @@ LIKE_GAPS = 0.8  # the shorter over the longer
 _HUNG = Unknown("its node did not answer in time")
 _THROTTLED = Unknown("Nomad answered 429, so stats calls are paused")
 _FROZEN = Unknown("its sample's timestamp has not advanced")
-
-
-class _Connections:
-    """A semaphore that serves the oldest evaluation first.
-
-    In order of arrival, a call that had waited for its node would go to the back again, and in an overload
-    the groups on crowded nodes would fall ever further behind the rest.
-    """
-
-    def __init__(self, number: int) -> None:
-        self._free = number
-        self._waiting: list[tuple[float, int, asyncio.Future[None]]] = []
-        self._arrivals = count()
-
-    async def acquire(self, since: float) -> None:
-        if self._free:
-            self._free -= 1
-            return
-        turn = asyncio.get_running_loop().create_future()
-        heappush(self._waiting, (since, next(self._arrivals), turn))
-        try:
-            await turn
-        except asyncio.CancelledError:
-            if not turn.cancelled():  # it was given a connection in the same moment
-                self.release()
-            raise
-
-    def release(self) -> None:
-        while self._waiting:
-            turn = heappop(self._waiting)[2]
-            if not turn.cancelled():
-                return turn.set_result(None)
-        self._free += 1
-        return None
 
 
 class _Node:
@@ -120,10 +86,17 @@ class Track:
 class Sampler:
     """Calls that may hang again are probes: they share a few connections, and wait only briefly for one."""
 
-    def __init__(self, feeds: NomadFeeds, on_silence: Callable[[], None]) -> None:
+    def __init__(
+        self, feeds: NomadFeeds, on_silence: Callable[[], None], rate: float = 0, slots: Line | None = None
+    ) -> None:
+        """`slots` are the connections of `feeds`, if others use them too."""
+        self.budget = Budget(rate)
         self._feeds = feeds
         self._on_silence = on_silence
-        self._slots = _Connections(feeds.connections)
+        # The oldest evaluation is served first. In order of arrival, a call that had waited for its node
+        # would go to the back again, and in an overload the groups on crowded nodes would fall ever further
+        # behind.
+        self._slots = slots or Line(feeds.connections)
         self._share = max(feeds.connections // 8, 1)
         # Silent nodes keep their lane full, so the allocations of a node that answers again have another.
         self._probes = {silent: asyncio.Semaphore(self._share) for silent in (True, False)}
@@ -133,16 +106,21 @@ class Sampler:
         self._throttled_until = -inf
 
     async def sample(
-        self, allocations: Sequence[Allocation], tracks: dict[str, Track]
+        self, allocations: Sequence[Allocation], tracks: dict[str, Track], only: Collection[str] | None = None
     ) -> dict[str, Sample | Unknown]:
+        """Of all that are running, or of `only` these."""
         running = {a.id: a for a in allocations if a.phase is Phase.RUNNING}
-        for gone in tracks.keys() - running.keys():
-            del tracks[gone]
-        for new in running.keys() - tracks.keys():
-            tracks[new] = Track(self._nodes.setdefault(running[new].node, _Node(self._share)))
-        since = monotonic()
-        samples = await asyncio.gather(*(self._one(name, tracks[name], since) for name in running))
-        return dict(zip(running, samples, strict=True))
+        if tracks.keys() != running.keys():
+            for gone in tracks.keys() - running.keys():
+                del tracks[gone]
+            for new in running.keys() - tracks.keys():
+                tracks[new] = Track(self._nodes.setdefault(running[new].node, _Node(self._share)))
+        names, since = running if only is None else only, monotonic()
+        self.budget.spend(len(names))
+        calls = [self._one(name, tracks[name], since) for name in names]
+        # The rotation often asks just one, which needs no task.
+        samples = [await calls[0]] if len(calls) == 1 else await asyncio.gather(*calls)
+        return dict(zip(names, samples, strict=True))
 
     async def _one(self, allocation_id: str, track: Track, since: float) -> Sample | Unknown:
         node = track.node

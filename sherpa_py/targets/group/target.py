@@ -12,7 +12,7 @@ from math import inf
 from msgspec.structs import replace
 
 from sherpa_py.decide.group.boots import Boots
-from sherpa_py.decide.group.census import Sample, take_census
+from sherpa_py.decide.group.census import Census, take_census
 from sherpa_py.decide.group.decision import decide
 from sherpa_py.decide.group.figures import figures
 from sherpa_py.decide.group.observation import GroupObservation
@@ -21,7 +21,7 @@ from sherpa_py.decide.readings import Unknown
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.decide.spec import Spec
 from sherpa_py.nomad.model import NomadError
-from sherpa_py.policy.model import GroupKey, JobKey
+from sherpa_py.policy.model import EVERYTHING, GroupKey, JobKey
 from sherpa_py.policy.resolver import Resolved, Resolver
 from sherpa_py.store.records import FROM_AUTOSCALER, GroupRecord, Intent
 from sherpa_py.support.tasks import Clock
@@ -32,9 +32,9 @@ from sherpa_py.targets.group.fleet import Fleet
 from sherpa_py.targets.group.jobs import JobView
 from sherpa_py.targets.group.overflow import Overflow
 from sherpa_py.targets.group.peers import Peers
-from sherpa_py.targets.group.resample import resampled
 from sherpa_py.targets.group.rivals import Ours, Rivals
-from sherpa_py.targets.group.sampler import Sampler, Track
+from sherpa_py.targets.group.rotation import Rotation
+from sherpa_py.targets.group.sampler import Sampler
 from sherpa_py.targets.group.supersede import Superseder
 
 
@@ -84,14 +84,14 @@ class Groups:
 
 class GroupTarget:
     decide = staticmethod(decide)
-    heavy = False
+    heavy = watched = False
 
     def __init__(self, key: GroupKey, kind: Groups, drains: Drains) -> None:
         self.key, self._job, self._drains = key, key.job_key, drains
         self._fleet, self._resolver, self._sampler = kind.fleet, kind.resolver, kind.sampler
         self._overflow, self._peers, self._now = kind.overflow, kind.peers, kind.now
-        self._tracks: dict[str, Track] = {}
-        self._samples: Mapping[str, Sample | Unknown] = {}
+        self._rotation = Rotation(key, kind.sampler)
+        self._needs_stats = False
         self._silent_since: Mapping[str, float] = {}
         self._rivals = Rivals(kind.ours)
         self._boots, self._superseder = Boots(), Superseder(kind.fleet.nomad)
@@ -113,24 +113,39 @@ class GroupTarget:
         self._overflow.update(self.key, spec)
         self._peers.update(self.key, spec, self._fleet.job(self._job))
         allocations = self._fleet.allocations(self.key)
-        self._samples = await self._sampler.sample(
-            allocations if spec and spec.needs_stats else (), self._tracks
-        )
+        self._needs_stats = bool(spec and spec.needs_stats)
+        interval = (spec and spec.interval) or self._fleet.interval
+        self._sampler.budget.claim(EVERYTHING, self._fleet.unloaded())
+        await self._rotation.read(allocations if self._needs_stats else (), interval, self.watched)
         if spec and stored.waiting:
             await self._drains.ask_again([a for a in allocations if a.id in stored.waiting])
 
+    async def await_turn(self, rank: float) -> bool:
+        return await self._sampler.budget.turn(rank, self._fleet.interval)
+
+    async def sample_all(self) -> None:
+        if self._needs_stats:
+            await self._rotation.read_all(self._fleet.allocations(self.key))
+
     async def sample_again(self) -> None:
-        allocations = self._fleet.allocations(self.key)
-        self._samples = await resampled(self._sampler, allocations, self._tracks, self._samples)
+        await self._rotation.read_again(self._fleet.allocations(self.key))
+
+    def close(self) -> None:
+        self._rotation.close()
+
+    def _census(self, spec: Spec) -> Census:
+        known = (self._rotation.samples, self._silent_since, self._now(), self._boots)
+        census, silent_since = take_census(spec, self._fleet.allocations(self.key), *known)
+        if self._rotation.drop_outdated(census):
+            return self._census(spec)
+        self._silent_since, self._boots = silent_since, census.boots
+        return census
 
     async def observe(self, spec: Spec, stored: StoredState) -> GroupObservation:
         fleet, nomad, key = self._fleet, self._fleet.nomad, self.key
         view = fleet.jobs[self._job]
         group, deployment = view.job.groups[key.group], fleet.deployment(view)
-        census, self._silent_since = take_census(
-            spec, fleet.allocations(key), self._samples, self._silent_since, self._now(), self._boots
-        )
-        self._boots = census.boots
+        census = self._census(spec)
         failed, failed_release, shortage, disconnected = view.failed(deployment), False, None, 0
         with _asking_nomad():
             if failed or deployment is None:
@@ -152,7 +167,8 @@ class GroupTarget:
             scaled_out=bool(scaling and scaling.out),
             deploying=deploying,
             census=census,
-            figures=figures(spec, census, self._samples) if spec.figures else {},
+            figures=figures(spec, census, self._rotation.samples) if spec.figures else {},
+            coverage=self._rotation.coverage(spec, census),
             last_scaling=scaling,
             submitted_at=view.job.submitted_at,
             job_created=view.job.create_index,

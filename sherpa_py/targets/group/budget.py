@@ -1,0 +1,124 @@
+"""The budget for stats calls, and how the groups share it.
+
+Every call is paid from a balance that refills at the budget's rate. While the fleet fits, each evaluation
+reads its whole group. Beyond that there are two kinds of reading. The rotation asks a few of each group's
+allocations, never waits, and plans to spend `ROTATION` of the rate. A full reading waits in line until the
+balance is not negative, and then goes in one piece, so that its samples are of one moment. While the balance
+is negative the rotation falls back to `KEPT`. So full readings go first, and neither kind starves the other.
+"""
+
+import asyncio
+from math import exp, inf
+from typing import NamedTuple
+
+from sherpa_py.policy.model import GroupKey
+from sherpa_py.support.line import Line
+from sherpa_py.support.tasks import monotonic
+from sherpa_py.support.text import sentence
+
+ROTATION, KEPT = 0.9, 0.5  # shares of the rate
+FIRST_CALLS = 0.95  # of the rotation, the most that goes on one call for each group
+WATCHED = 8  # how many times more of the rest a watched group gets
+LEAST_BALANCE = 25  # it holds a second's calls, but at least those of the small jobs that are due together
+USE_SPAN = 30  # seconds
+_SHORTEST_WAIT = 0.005
+_ROUNDING = 1e-6
+
+
+class Claim(NamedTuple):
+    """What a group would take to be read in full."""
+
+    allocations: int
+    interval: float
+    watched: bool = False  # it is near a decision, or restless
+    groups: int = 1  # that are like this one
+
+
+class Budget:
+    def __init__(self, rate: float = 0) -> None:
+        """In calls a second, or 0 for no limit."""
+        self.rate = rate or inf
+        self.waiting = 0  # full readings
+        self._claims: dict[GroupKey, Claim] = {}
+        # In calls a second: for one allocation of each group, and for the others by whether they are watched.
+        self._first, self._rest = 0.0, {False: 0.0, True: 0.0}
+        self._balance = self._most = max(rate, LEAST_BALANCE)
+        self._spent, self._settled_at = 0.0, monotonic()
+        self._line = Line(1)
+
+    def claim(self, key: GroupKey, claim: Claim | None) -> None:
+        if claim == (before := self._claims.get(key)):
+            return
+        for sign, counted in ((-1, before), (1, claim)):
+            if counted:
+                self._first += sign * counted.groups / counted.interval
+                self._rest[counted.watched] += (
+                    sign * counted.groups * (counted.allocations - 1) / counted.interval
+                )
+        if claim:
+            self._claims[key] = claim
+        else:
+            del self._claims[key]
+
+    @property
+    def needed(self) -> float:
+        """The rate at which every group would be read in full."""
+        return self._first + self._rest[False] + self._rest[True]
+
+    @property
+    def exceeded(self) -> bool:
+        return self.needed > self.rate + _ROUNDING
+
+    def share(self, claim: Claim) -> float:
+        """How many of the group's allocations the rotation asks in one interval."""
+        self.spend(0)
+        rate = self.rate * (KEPT if self._balance < 0 else ROTATION)
+        first = min(FIRST_CALLS * rate / self._first, 1)
+        left, calm, watched = rate - first * self._first, self._rest[False], self._rest[True]
+        part = min(WATCHED * left / max(calm + WATCHED * watched, _ROUNDING), 1)
+        if not claim.watched:
+            part = min((left - part * watched) / max(calm, _ROUNDING), 1)
+        return first + part * (claim.allocations - 1)
+
+    async def turn(self, rank: float, patience: float) -> bool:
+        """Whether a full reading may go. The caller must spend before it awaits anything else."""
+        self.spend(0)
+        if self._balance >= 0 and not self.waiting:
+            return True
+        self.waiting += 1
+        try:
+            async with asyncio.timeout(patience), self._line.turn(rank):
+                self.spend(0)
+                while self._balance < 0:
+                    await asyncio.sleep(max(-self._balance / self.rate, _SHORTEST_WAIT))
+                    self.spend(0)
+        except TimeoutError:
+            return False
+        finally:
+            self.waiting -= 1
+        return True
+
+    def spend(self, calls: int) -> None:
+        now = monotonic()
+        passed, self._settled_at = now - self._settled_at, now
+        self._spent = self._spent * exp(-passed / USE_SPAN) + calls
+        if self.rate < inf:
+            self._balance = min(self._balance + passed * self.rate, self._most) - calls
+
+    def figures(self) -> dict[str, float]:
+        """Safe to call from any thread. The use is as of the latest evaluation."""
+        figures = {"stats_rate_needed": round(self.needed, 3), "full_readings_waiting": self.waiting}
+        if self.rate < inf:
+            use = self._spent / USE_SPAN / self.rate
+            figures |= {"stats_rate_budget": self.rate, "stats_budget_use_ratio": round(use, 4)}
+        return figures
+
+    def notes(self) -> tuple[str, ...]:
+        return (sentence(over_budget(self.needed, self.rate)),) if self.exceeded else ()
+
+
+def over_budget(needed: float, rate: float) -> str:
+    return (
+        f"reading every allocation would take {needed:,.6g} stats calls a second, and --nomad-stats-rate is "
+        f"{rate:,.6g}, so groups are read in rotation, and in full before an action"
+    )

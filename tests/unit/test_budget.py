@@ -1,0 +1,214 @@
+"""A fleet that is too large for --nomad-stats-rate, in virtual time."""
+
+import asyncio
+import random
+from collections import Counter
+
+import pytest
+
+from devcluster.jobs import group, job
+from sherpa_py.decide.reasons import Reason
+from sherpa_py.nomad.model import NomadError
+from sherpa_py.policy.model import GroupKey
+from sherpa_py.support.line import Line
+from tests.support.fake_nomad import use
+from tests.support.virtual import standard
+
+pytestmark = pytest.mark.looptime
+
+GROUPS, SIZE, INTERVAL = 40, 10, 10
+FULL_RATE = GROUPS * SIZE / INTERVAL
+RATE = FULL_RATE / 5
+ROTATION = 6 * INTERVAL  # 1.8 of each group's ten in an interval
+
+
+class Load(dict):
+    """Percent by job or allocation, and 50 for the rest. Notes when each allocation is asked."""
+
+    def __init__(self, world):
+        self.world, self.asked, self.noise, self._chance = world, [], 0, random.Random(0)
+
+    def __call__(self, allocation):
+        self.asked.append((self.world.now(), allocation["JobID"], allocation["ID"]))
+        percent = self.get(allocation["ID"], self.get(allocation["JobID"], 50))
+        if isinstance(percent, Exception):
+            return percent
+        percent += self._chance.uniform(-self.noise, self.noise)
+        return use(percent, memory=min(percent, 50))
+
+    async def during(self, seconds):
+        """Each job's calls."""
+        self.asked.clear()
+        await self.world.run_for(seconds)
+        return Counter(job for _, job, _ in self.asked)
+
+
+def key(name):
+    return GroupKey("default", name, "web")
+
+
+def ids(world, name):
+    return [allocation["ID"] for allocation in world.nomad.of(key(name).job_key)]
+
+
+def scaled(world):
+    return {job.job: world.nomad.counts(job.job) for job in world.nomad.events}
+
+
+@pytest.fixture
+async def fleet(world):
+    async def start(rate=RATE, **keys):
+        random.seed(0)
+        meta = standard(**{"min_count": 5, "max_count": 20, "scale_in_delay": 30, **keys})
+        for number in range(GROUPS):
+            world.nomad.run(job(f"job-{number}", group("web", SIZE, meta)))
+        world.nomad.usage = load = Load(world)
+        await world.run_for(2 * ROTATION, stats_rate=rate)
+        return load
+
+    return start
+
+
+@pytest.mark.parametrize("rate", [0, FULL_RATE])
+async def test_within_the_budget_every_allocation_is_read_in_every_interval(world, fleet, rate):
+    load = await fleet(rate)
+    calls = await load.during(10 * INTERVAL)
+    assert all(abs(number - 10 * SIZE) <= SIZE for number in calls.values())
+    assert not any(report.evaluation.estimated for report in world.term.reports.values())
+    assert world.term.overview().notes == ()
+
+
+async def test_a_calm_fleet_keeps_to_the_budget_and_every_allocation_has_its_turn(world, fleet):
+    load = await fleet()
+    load.noise = 10
+    calls = await load.during(10 * ROTATION)
+    assert 0.8 * RATE < calls.total() / (10 * ROTATION) <= RATE
+    await load.during(1.5 * ROTATION)
+    assert {name for _, _, name in load.asked} == world.nomad.allocs.keys()
+    assert {report.reason for report in world.term.reports.values()} == {Reason.STEADY}
+    assert not any(report.troubled for report in world.term.reports.values())
+
+
+async def test_status_explain_and_the_metrics_say_how_much_is_read(world, fleet):
+    await fleet()
+    told = world.explain(key("job-3"))
+    assert told["Estimated"]
+    assert "of 10 running allocations read for this decision" in str(told["Explanation"])
+    assert "would take 40 stats calls a second, and --nomad-stats-rate is 8" in world.term.overview().notes[0]
+    figures = {sample.name: sample.value for sample in world.series()}
+    assert (figures["sherpa_stats_rate_needed"], figures["sherpa_stats_rate_budget"]) == (FULL_RATE, RATE)
+    assert 0.7 < figures["sherpa_stats_budget_use_ratio"] < 1.1
+
+
+async def test_small_groups_and_those_near_a_decision_get_more(world, fleet):
+    world.nomad.run(job("small", group("web", 1, standard())))
+    load = await fleet()
+    load["job-0"] = 67
+    await world.run_for(2 * ROTATION)
+    calls = await load.during(20 * INTERVAL)
+    assert calls["small"] >= 19
+    assert calls["job-0"] > 3 * calls["job-1"]
+
+
+async def test_a_surge_is_acted_on_within_two_intervals_and_on_a_full_reading(world, fleet):
+    load = await fleet()
+    load["job-7"], last_read, members = 95, [], ids(world, "job-7")
+    world.nomad.before_scale = lambda: last_read.append(
+        (world.now(), {name: at for at, _, name in load.asked if name in members})
+    )
+    await load.during(2 * INTERVAL)
+    assert scaled(world) == {"job-7": [11]}
+    [(now, read)] = last_read
+    assert read.keys() == set(members)
+    assert min(read.values()) > now - 5
+
+
+@pytest.mark.parametrize("place", range(0, SIZE, 3))
+async def test_one_hot_allocation_is_found_within_a_rotation_and_an_interval(world, fleet, place):
+    load = await fleet()
+    load[ids(world, "job-7")[place]] = 400
+    await world.run_for(ROTATION + INTERVAL)
+    assert scaled(world) == {"job-7": [11]}
+
+
+async def test_a_hot_allocation_that_leaves_the_mean_low_scales_nothing_and_costs_little(world, fleet):
+    load = await fleet()
+    load[ids(world, "job-7")[0]] = 120
+    await world.run_for(3 * ROTATION)
+    calls = await load.during(30 * INTERVAL)
+    assert not scaled(world)
+    assert calls["job-7"] < 30 * SIZE / 2
+
+
+async def test_idle_ones_that_were_asked_do_not_scale_in_a_group_whose_others_are_busy(world, fleet):
+    load = await fleet()
+    load.update(dict.fromkeys(ids(world, "job-7"), 0) | dict.fromkeys(ids(world, "job-7")[-2:], 250))
+    await world.run_for(10 * ROTATION)
+    assert not scaled(world)
+
+
+async def test_a_silent_allocation_holds_a_scale_in_as_it_does_with_no_budget(world, fleet):
+    load = await fleet()
+    load.update({"job-7": 5, "job-8": 5} | dict.fromkeys(ids(world, "job-7")[:4], NomadError("no path", 500)))
+    await world.run_for(4 * ROTATION)
+    assert scaled(world).keys() == {"job-8"}
+    report = world.term.report(key("job-7"))
+    assert (report.reason, "no path" in str(world.explain(key("job-7")))) == (Reason.NO_DATA, True)
+
+
+async def test_in_a_mass_surge_all_are_served_most_overloaded_first_and_the_rotation_goes_on(world, fleet):
+    load = await fleet(cooldown=3600)
+    tiers = {percent: [f"job-{n}" for n in range(at, 24, 3)] for at, percent in enumerate((100, 200, 400))}
+    load.update({name: percent for percent, names in tiers.items() for name in names})
+    calls = await load.during(ROTATION)
+    assert all(calls[f"job-{number}"] >= 3 for number in range(24, GROUPS))
+    assert calls.total() < 1.2 * RATE * ROTATION
+    await world.run_for(3 * ROTATION)
+    assert scaled(world) == {name: [11] for name in load}
+    when = {
+        percent: sorted(world.nomad.events[key(name).job_key]["web"][0].time for name in names)
+        for percent, names in tiers.items()
+    }
+    # A few of each tier are met before the line has formed.
+    assert when[400][-1] < when[200][3]
+    assert when[200][-1] < when[100][3]
+
+
+@pytest.mark.parametrize("keys", [{"max_count": SIZE}, {"dry_run": "true"}, {"cooldown": 7200}])
+async def test_a_group_that_cannot_act_asks_for_no_full_reading(world, fleet, keys):
+    load = await fleet(**keys)
+    load.update({f"job-{number}": 95 for number in range(GROUPS)})
+    await world.run_for(10 * ROTATION)
+    before, whole = scaled(world), []
+    for _ in range(10):
+        await world.run_for(INTERVAL)
+        whole += [report for report in world.term.reports.values() if not report.evaluation.estimated]
+    assert not whole
+    assert scaled(world) == before
+
+
+async def test_a_group_that_goes_gives_its_share_back(world, fleet):
+    await fleet()
+    for number in range(8, GROUPS):
+        world.nomad.purge(key(f"job-{number}").job_key)
+    await world.run_for(3 * INTERVAL)
+    assert world.term.budget.needed == pytest.approx(RATE)
+    assert not any(report.evaluation.estimated for report in world.term.reports.values())
+
+
+async def test_a_line_serves_the_lowest_rank_and_outlives_those_that_leave():
+    line, served = Line(1), []
+
+    async def wait(rank):
+        async with line.turn(rank):
+            served.append(rank)
+
+    await line.acquire(0)
+    waiting = {rank: asyncio.create_task(wait(rank)) for rank in (5, 1, 4, 2, 3)}
+    await asyncio.sleep(0)
+    waiting[1].cancel()
+    line.release()
+    waiting[2].cancel()  # just as its turn has come
+    await asyncio.gather(*waiting.values(), return_exceptions=True)
+    await wait(6)
+    assert served == [3, 4, 5, 6]
