@@ -6,7 +6,6 @@ for another cause just after the ACL check, and that changes nothing. Only the r
 counts as a yes, since a proxy has 400s and 404s of its own.
 """
 
-import asyncio
 import base64
 from dataclasses import replace
 from datetime import datetime
@@ -14,13 +13,12 @@ from enum import StrEnum
 from math import inf
 from typing import Any, NamedTuple, TypeVar
 
-import aiohttp
 import msgspec
 from msgspec import Struct
 
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import NomadSettings
-from sherpa_py.support.sessions import async_session
+from sherpa_py.support.sessions import Client
 from sherpa_py.support.text import quoted
 
 T = TypeVar("T")
@@ -92,10 +90,10 @@ class NomadRights:
     def __init__(self, settings: NomadSettings) -> None:
         headers = {name: value for name, value in settings.endpoint.headers.items() if name != TOKEN_HEADER}
         self._endpoint, self._region = replace(settings.endpoint, headers=headers), settings.region
-        self._session = async_session(self._endpoint, CONNECTIONS)
+        self._client = Client(self._endpoint, CONNECTIONS, NomadError)
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._client.close()
 
     async def identify(self, token: str) -> Identity | None:
         """None for a token that is unknown or has expired."""
@@ -137,21 +135,14 @@ class NomadRights:
 
     async def _ask(self, token: str, path: str, query: dict[str, str], body: Any = None) -> tuple[int, str]:
         query = {"region": self._region or ""} | {name: value for name, value in query.items() if value}
+        method = "GET" if body is None else "POST"
         try:
-            async with (
-                asyncio.timeout(TIMEOUT),
-                self._session.request(
-                    "GET" if body is None else "POST",
-                    f"{self._endpoint.url}/v1/{path}",
-                    params=query,
-                    json=body,
-                    headers={TOKEN_HEADER: token},
-                    allow_redirects=False,
-                ) as reply,
-            ):
-                return reply.status, await reply.text(errors="replace")
-        except (aiohttp.ClientError, OSError) as error:
-            raise NomadError(self._endpoint.unreachable(error).replace(token, "<hidden>")) from None
+            status, _, reply = await self._client.call(
+                method, f"/v1/{path}", TIMEOUT, params=query, json=body, headers={TOKEN_HEADER: token}
+            )
+        except NomadError as error:
+            raise NomadError(str(error).replace(token, "<hidden>")) from None
+        return status, reply.decode(errors="replace")
 
     def _read(self, token: str, status: int, text: str, shape: type[T]) -> T:
         if status != 200:

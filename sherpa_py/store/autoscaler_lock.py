@@ -9,7 +9,6 @@ import contextlib
 from contextlib import AsyncExitStack
 from typing import NamedTuple
 
-import aiohttp
 import msgspec
 import structlog
 
@@ -18,7 +17,7 @@ from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.store.backend import Lease, Member, StoreError
 from sherpa_py.store.lease import TimedLease
 from sherpa_py.support.clock import uptime
-from sherpa_py.support.sessions import async_session
+from sherpa_py.support.sessions import Client
 from sherpa_py.support.tasks import first_of
 
 log = structlog.get_logger()
@@ -64,8 +63,8 @@ class LockLease(TimedLease):
         self.lasts, self.renew_every = lock.ttl, lock.ttl / 2
         self._lock, self._retry_every = lock, lock.ttl / 10
         self._id = ""
-        self._session = async_session(lock.nomad.endpoint, 1)
-        stack.push_async_callback(self._session.close)
+        self._client = Client(lock.nomad.endpoint, 1, lambda cause: StoreError(f"Nomad: {cause}"))
+        stack.push_async_callback(self._client.close)
 
     async def elect(self) -> None:
         try:
@@ -134,22 +133,15 @@ class LockLease(TimedLease):
         raise StoreError(f"Nomad answered {status} about the lock: {endpoint.scrub(text)}")
 
     async def _send(self, action: str, body: object) -> tuple[int, bytes]:
-        nomad, endpoint = self._lock.nomad, self._lock.nomad.endpoint
-        params = {"namespace": self._lock.namespace, "region": nomad.region or ""}
-        try:
-            async with (
-                asyncio.timeout(CALL_TIMEOUT),
-                self._session.request(
-                    "PUT" if action else "GET",
-                    f"{endpoint.url}/v1/var/{self._lock.path}",
-                    params=params | ({action: ""} if action else {}),
-                    data=msgspec.json.encode(body) if action else None,
-                    allow_redirects=False,
-                ) as response,
-            ):
-                return response.status, await response.read()
-        except (aiohttp.ClientError, OSError) as error:
-            raise StoreError(f"Nomad: {endpoint.unreachable(error)}") from None
+        params = {"namespace": self._lock.namespace, "region": self._lock.nomad.region or ""}
+        status, _, reply = await self._client.call(
+            "PUT" if action else "GET",
+            f"/v1/var/{self._lock.path}",
+            CALL_TIMEOUT,
+            params=params | ({action: ""} if action else {}),
+            data=msgspec.json.encode(body) if action else None,
+        )
+        return status, reply
 
 
 class _Both:

@@ -1,6 +1,5 @@
 """Consul's variables and the few calls that we make. The only module that imports py-consul."""
 
-import asyncio
 import base64
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -8,14 +7,13 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlsplit
 
-import aiohttp
 import msgspec
 import requests
 from consul.std import HTTPClient
 
 from sherpa_py.store.backend import StoreError
 from sherpa_py.support.endpoint import Endpoint, address, basic_auth, client_tls, flag, secret, variable
-from sherpa_py.support.sessions import async_session, blocking_session
+from sherpa_py.support.sessions import Client, blocking_session
 from sherpa_py.support.tasks import in_thread
 
 T = TypeVar("T")
@@ -88,7 +86,7 @@ class ConsulApi:
     def __init__(self, endpoint: Endpoint, tenancy: Mapping[str, str]) -> None:
         self.endpoint = endpoint
         self._tenancy = tenancy
-        self._steady = async_session(endpoint, 8)
+        self._steady = Client(endpoint, 8, lambda cause: StoreError(f"Consul: {cause}"))
         session, scheme = blocking_session(endpoint, 8), urlsplit(endpoint.url).scheme
         self._http = HTTPClient(scheme=scheme, connections_timeout=CALL_TIMEOUT)
         self._patient = HTTPClient(scheme=scheme, connections_timeout=LIST_TIMEOUT)
@@ -186,22 +184,10 @@ class ConsulApi:
     async def _often(
         self, method: str, path: str, params: dict[str, str], data: bytes | None = None, wait: float = 0
     ) -> tuple[Any, int]:
-        endpoint = self.endpoint
-        try:
-            async with (
-                asyncio.timeout(CALL_TIMEOUT + wait),
-                self._steady.request(
-                    method,
-                    endpoint.url + quote(path),
-                    params={**params, **self._tenancy},
-                    data=data,
-                    allow_redirects=False,
-                ) as response,
-            ):
-                body = await response.read()
-        except (aiohttp.ClientError, OSError) as error:
-            raise StoreError(f"Consul: {endpoint.unreachable(error)}") from None
-        return self._read(response.status, response.headers, body.decode(errors="replace"))
+        status, headers, body = await self._steady.call(
+            method, quote(path), CALL_TIMEOUT + wait, params={**params, **self._tenancy}, data=data
+        )
+        return self._read(status, headers, body.decode(errors="replace"))
 
     def _read(self, status: int, headers: Mapping[str, str], body: str) -> tuple[Any, int]:
         if status not in (200, 404):

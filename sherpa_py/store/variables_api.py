@@ -1,15 +1,13 @@
 """The few calls that we make to Nomad's variables."""
 
-import asyncio
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-import aiohttp
 import msgspec
 
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.store.backend import StoreError
-from sherpa_py.support.sessions import async_session
+from sherpa_py.support.sessions import Client
 
 T = TypeVar("T")
 CALL_TIMEOUT = 3
@@ -37,10 +35,10 @@ class VariablesApi:
         self.connections = connections
         self._endpoint, self._namespace, self._root = nomad.endpoint, namespace, root
         self._scope = {"namespace": namespace} | ({"region": nomad.region} if nomad.region else {})
-        self._session = async_session(nomad.endpoint, connections)
+        self._client = Client(nomad.endpoint, connections, lambda cause: StoreError(f"Nomad: {cause}"))
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._client.close()
 
     def lacks(self, right: str) -> StoreError:
         return StoreError(
@@ -90,26 +88,14 @@ class VariablesApi:
         data: bytes | None = None,
         wait: float = 0,
     ) -> tuple[int, bytes, str]:
-        endpoint = self._endpoint
-        try:
-            async with (
-                asyncio.timeout(CALL_TIMEOUT + wait),
-                self._session.request(
-                    method,
-                    f"{endpoint.url}/v1/{route}",
-                    params={**self._scope, **params},
-                    data=data,
-                    allow_redirects=False,
-                ) as response,
-            ):
-                status, body = response.status, await response.read()
-        except (aiohttp.ClientError, OSError) as error:
-            raise StoreError(f"Nomad: {endpoint.unreachable(error)}") from None
+        status, headers, body = await self._client.call(
+            method, f"/v1/{route}", CALL_TIMEOUT + wait, params={**self._scope, **params}, data=data
+        )
         # Any other 404, such as a proxy's, says nothing about the variable.
         if status in (200, 204) or (status == 404 and body.strip() == b"variable not found"):
-            return status, body, response.headers.get("X-Nomad-NextToken", "")
+            return status, body, headers.get("X-Nomad-NextToken", "")
         if status == 409:
             raise ConflictError(f"the variable {route.removeprefix('var/')} was changed by someone else")
         if status == 403:
             raise self.lacks(right)
-        raise StoreError(f"Nomad answered {status}: {endpoint.scrub(body.decode(errors='replace'))}")
+        raise StoreError(f"Nomad answered {status}: {self._endpoint.scrub(body.decode(errors='replace'))}")

@@ -1,6 +1,8 @@
 """HTTP sessions of both libraries, built from one Endpoint."""
 
+import asyncio
 import socket
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -88,6 +90,30 @@ def async_session(endpoint: Endpoint | None, connections: int) -> aiohttp.Client
         timeout=aiohttp.ClientTimeout(),
         cookie_jar=aiohttp.DummyCookieJar(),
     )
+
+
+class Client:
+    """For replies that are read whole. When none comes, it raises what `failure` makes of the cause."""
+
+    def __init__(self, endpoint: Endpoint, connections: int, failure: Callable[[str], Exception]) -> None:
+        self._endpoint, self._failure = endpoint, failure
+        self._session = async_session(endpoint, connections)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def call(
+        self, method: str, path: str, timeout: float, **options: Any
+    ) -> tuple[int, Mapping[str, str], bytes]:
+        url = self._endpoint.url + path
+        try:
+            async with (
+                asyncio.timeout(timeout),
+                self._session.request(method, url, allow_redirects=False, **options) as response,
+            ):
+                return response.status, response.headers, await response.read()
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._failure(self._endpoint.unreachable(error)) from None
 
 
 async def read_at_most(response: aiohttp.ClientResponse, limit: int) -> bytes | None:
