@@ -7,6 +7,7 @@ booted for good, so that noise can't take it out of the count again.
 
 from collections.abc import Iterable, Mapping
 from itertools import groupby
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ LONGEST_BOOT = 300
 FAR_ABOVE, FAR_POINTS = 1.5, 30  # times the older ones' use, and percentage points over it
 RISEN, RISEN_POINTS = 1.25, 10
 SETTLES_IN = 3  # seconds, for what more than one sample must show
+_AGE = attrgetter("ordered_at")
 
 
 class Use(Struct, frozen=True, gc=False):
@@ -49,7 +51,7 @@ def booting(uses: Iterable[Use], coming: Iterable[str], limit: float, boots: Boo
     new = {name: boots.new.get(name) or _Boot(boots.percent) for name in coming}
     found, measured = set(), boots.measured
     total, older = 0.0, 0
-    for _, order in groupby(sorted(uses, key=_age), key=_age):
+    for _, order in groupby(sorted(uses, key=_AGE), key=_AGE):
         others = total / older if older else None
         for use in order:
             if others is not None and use.up_for < LONGEST_BOOT:
@@ -66,10 +68,6 @@ def booting(uses: Iterable[Use], coming: Iterable[str], limit: float, boots: Boo
                     continue
             total, older = total + use.percent, older + 1
     return found, Boots(new, boots.percent, measured)
-
-
-def _age(use: Use) -> int:
-    return use.ordered_at
 
 
 def _followed(boot: _Boot, use: Use, others: float, limit: float) -> _Boot:

@@ -4,18 +4,18 @@ It is a pure function, and goes in one direction: take stock of what is on the w
 vote, work out the bounds, propose a count, and then let pauses, cooldowns, deployments and drains hold it.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from sherpa_py.decide.group.direction import downward, upward, why_still
-from sherpa_py.decide.group.graceful import descend, drainable, would_stop
+from sherpa_py.decide.group.direction import Case, downward, upward, why_still
+from sherpa_py.decide.group.graceful import gracefully
 from sherpa_py.decide.group.heap import discounted
 from sherpa_py.decide.group.observation import GroupObservation
 from sherpa_py.decide.group.peers import described
 from sherpa_py.decide.group.progress import blind_at_zero, since, take_stock
 from sherpa_py.decide.group.regions import own_parts, region_floor, take_note
-from sherpa_py.decide.limits import Bounds, Limit, Rank, bounds_of
+from sherpa_py.decide.limits import Limit, Rank, bounds_of
 from sherpa_py.decide.model import (
     Constraints,
     ControllerState,
@@ -28,14 +28,10 @@ from sherpa_py.decide.model import (
 from sherpa_py.decide.readings import Answer, Unknown
 from sherpa_py.decide.reasons import ACTIONS, Reason
 from sherpa_py.decide.regions import Counts
-from sherpa_py.decide.spec import Signal, Situation, Spec, Vote
+from sherpa_py.decide.spec import Signal, Spec
 from sherpa_py.decide.votes import asks_for_more, blindness, cast_votes, lowest_count
 from sherpa_py.decide.wording import lasting
-from sherpa_py.support.text import moment, plural
-
-_UNFORESEEABLE = (
-    "Nomad could stop any other in a failed one's place, so the scale-in waits until that is replaced"
-)
+from sherpa_py.support.text import plural
 
 
 def decide(
@@ -68,19 +64,20 @@ def decide(
     lowest = state.lowest.add(lowest_count(spec, count, votes, bounds), now, spec.scale_in_delay)
     state = replace(state, stored=stored, lowest=lowest, rules=rules, unknown_since=unknown_since)
 
-    proposal = _held(spec, seen, constraints, _propose(spec, seen, at, votes, bounds, state), bounds, now)
+    case = Case(spec, seen, constraints, at, votes, bounds, state)
+    proposal = _held(case, _propose(case))
     to = proposal.wanted if proposal.reason in ACTIONS else count
-    detail = _detail(proposal.reason, seen, constraints, votes)
+    detail = _detail(case, proposal.reason)
     decision = Decision(
         to, proposal.reason, count, proposal.wanted, bounds, votes, proposal.until, detail=detail
     )
     if stored.waiting or (to < count and spec.graceful):
-        decision, waiting = _gracefully(spec, seen, decision, stored.waiting, now)
+        decision, waiting = gracefully(spec, seen, decision, stored.waiting, now)
         state = replace(state, stored=replace(state.stored, waiting=waiting))
     # The ceiling ends a restore, though not before the lowered count has been reported once.
     if spec.restores and lowered_before and count >= bounds.ceiling and not seen.deploying:
         state = replace(state, stored=replace(state.stored, lowered_from=None, lowered_at=0))
-    return decision, _noted(seen, at, votes, state) if decision.reason is Reason.SCALE_OUT else state
+    return decision, _noted(case, state) if decision.reason is Reason.SCALE_OUT else state
 
 
 def _among_regions(
@@ -117,104 +114,61 @@ def _needs(spec: Spec, seen: GroupObservation, stored: StoredState, blind: str |
         yield from region_floor(spec.regions, seen.federation.home, stored.regions)
 
 
-def _propose(
-    spec: Spec,
-    seen: GroupObservation,
-    at: Situation,
-    votes: Sequence[Vote],
-    bounds: Bounds,
-    state: ControllerState,
-) -> Proposal:
-    count = seen.count
+def _propose(case: Case) -> Proposal:
+    spec, seen, bounds, state, count = case.spec, case.seen, case.bounds, case.state, case.seen.count
     if count < bounds.floor:
         # The call locks the job for a start-up time, so a predicted floor must not hold back a larger need.
-        out = spec.forecast and not spec.cooldown_out and upward(spec, seen, at, votes, bounds, state)
+        out = spec.forecast and not spec.cooldown_out and upward(case)
         if out and out.reason is Reason.SCALE_OUT and out.wanted > bounds.floor:
             return out
         return Proposal(Reason.BELOW_FLOOR, bounds.floor)
     if count > bounds.ceiling and bounds.forced:
         return Proposal(Reason.ABOVE_CEILING, bounds.ceiling)
-    proposal = upward(spec, seen, at, votes, bounds, state) or downward(spec, at, bounds, state.lowest)
+    proposal = upward(case) or downward(spec, case.at, bounds, state.lowest)
     if (seen.shortage or state.retry_at is not None) and not (proposal and proposal.reason in ACTIONS):
-        if state.retry_at is not None and at.now >= state.retry_at and count <= bounds.ceiling:
+        if state.retry_at is not None and case.at.now >= state.retry_at and count <= bounds.ceiling:
             return Proposal(Reason.RETRY_PLACEMENT, count)
         return Proposal(Reason.UNPLACED if seen.shortage else Reason.FAILING, count, state.retry_at)
-    return proposal or Proposal(why_still(seen, at, votes, bounds), count)
+    return proposal or Proposal(why_still(case), count)
 
 
-def _held(
-    spec: Spec,
-    seen: GroupObservation,
-    constraints: Constraints,
-    proposal: Proposal,
-    bounds: Bounds,
-    now: float,
-) -> Proposal:
+def _held(case: Case, proposal: Proposal) -> Proposal:
     """The proposal, unless something outside the load stands in its way."""
-    reason, wanted = proposal.reason, proposal.wanted
+    seen, constraints, reason, wanted = case.seen, case.constraints, proposal.reason, proposal.wanted
     if constraints.pause:
         return Proposal(Reason.PAUSED, wanted, constraints.pause.until)
     if seen.failed_release:
         return Proposal(Reason.FAILED_RELEASE, wanted)
     if reason not in ACTIONS:
         return proposal
-    urgent = reason is Reason.BELOW_FLOOR or (reason is Reason.ABOVE_CEILING and bounds.forced)
-    if not urgent and (until := constraints.cooldown_ends(spec, wanted >= seen.count, now)):
+    urgent = reason is Reason.BELOW_FLOOR or (reason is Reason.ABOVE_CEILING and case.bounds.forced)
+    if not urgent and (until := constraints.cooldown_ends(case.spec, wanted >= seen.count, case.at.now)):
         return Proposal(Reason.COOLDOWN, wanted, until)
     if seen.deploying and not (seen.supersedable and reason is Reason.SCALE_OUT):
         return Proposal(Reason.UNPLACED if seen.shortage else Reason.DEPLOYING, wanted)
     return proposal
 
 
-def _detail(reason: Reason, seen: GroupObservation, constraints: Constraints, votes: Sequence[Vote]) -> str:
-    if constraints.pause:
-        return lasting(constraints.pause)
-    if seen.shortage and reason in (Reason.UNPLACED, Reason.RETRY_PLACEMENT):
-        return f"{plural(seen.shortage.unplaced, 'allocation')} can't be placed ({seen.shortage.why})"
+def _detail(case: Case, reason: Reason) -> str:
+    if pause := case.constraints.pause:
+        return lasting(pause)
+    if (shortage := case.seen.shortage) and reason in (Reason.UNPLACED, Reason.RETRY_PLACEMENT):
+        return f"{plural(shortage.unplaced, 'allocation')} can't be placed ({shortage.why})"
     if reason is Reason.RETRY_PLACEMENT:
         return "Nomad replaces its failed allocations only in a new job version"
-    if reason is Reason.NO_DATA and not any(isinstance(vote.value, Unknown) for vote in votes):
-        silent = seen.several("silent") or "one is"
+    if reason is Reason.NO_DATA and not any(isinstance(vote.value, Unknown) for vote in case.votes):
+        silent = case.seen.several("silent") or "one is"
         return f"a scale-in must assume that a silent allocation is full, and {silent}"
     return ""
 
 
-def _gracefully(
-    spec: Spec, seen: GroupObservation, decision: Decision, waiting: dict[str, float], now: float
-) -> tuple[Decision, dict[str, float]]:
-    """Also returns the allocations that a scale-in now waits for."""
-    allocations = seen.census.allocations
-    if not spec.graceful:
-        return decision, {}
-    if decision.count >= seen.count:
-        # Only an approved scale-in starts a drain, but it lasts through waits while the load stays low.
-        # A hold with no end in sight calls it off, except for allocations that Nomad is about to stop.
-        off = decision.reason in (Reason.PAUSED, Reason.FAILED_RELEASE)
-        going = would_stop(allocations, seen.count if off else min(decision.wanted, seen.count))
-        return decision, {a.id: waiting[a.id] for a in going if a.id in waiting}
-    wanted = drainable(allocations, seen.count, decision.count) if spec.drain_at else decision.count
-    descent = descend(spec, seen, wanted, waiting, now)
-    decision = replace(decision, count=descent.count, timed_out=descent.timed_out)
-    if wanted == seen.count:
-        decision = replace(decision, reason=Reason.FAILING, detail=_UNFORESEEABLE)
-    elif descent.count == seen.count and (busy := descent.waiting_for):
-        began = descent.waiting[busy.id]
-        detail = f"allocation {busy.id[:8]} (index {busy.index}) has been busy since {moment(began)}"
-        decision = replace(decision, reason=Reason.DRAINING, detail=detail, until=began + spec.drain_timeout)
-    return decision, descent.waiting
-
-
-def _noted(
-    seen: GroupObservation, at: Situation, votes: Sequence[Vote], state: ControllerState
-) -> ControllerState:
+def _noted(case: Case, state: ControllerState) -> ControllerState:
     """Note what a scale-out is for. `take_stock` forgets a note whose step did not happen."""
+    at = case.at
     steps: tuple[MemoryStep, ...] = ()
-    for vote in votes:
-        if (
-            not vote.rule.signal.follows_load
-            and asks_for_more(vote, at.count)
-            and not isinstance(vote.value, Unknown)
-        ):
+    for vote in case.votes:
+        for_memory = not vote.rule.signal.follows_load
+        if for_memory and asks_for_more(vote, at.count) and not isinstance(vote.value, Unknown):
             steps = (*state.memory_steps[-2:], MemoryStep(at.count, vote.value))
-    made_up = MadeUp(at.count, at.failing, seen.census.serving) if at.failing else None
+    made_up = MadeUp(at.count, at.failing, case.seen.census.serving) if at.failing else None
     return replace(state, memory_steps=steps, stored=replace(state.stored, made_up=made_up))

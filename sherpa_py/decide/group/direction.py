@@ -2,24 +2,32 @@
 
 from collections.abc import Sequence
 
+from msgspec import Struct
+
 from sherpa_py.decide.group.observation import GroupObservation
 from sherpa_py.decide.limits import Bounds
-from sherpa_py.decide.model import ControllerState, Proposal, Window
+from sherpa_py.decide.model import Constraints, ControllerState, Proposal, Window
 from sherpa_py.decide.readings import Unknown
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.decide.spec import Role, Situation, Spec, Vote
 from sherpa_py.decide.votes import asks_for_more
 
 
-def upward(
-    spec: Spec,
-    seen: GroupObservation,
-    at: Situation,
-    votes: Sequence[Vote],
-    bounds: Bounds,
-    state: ControllerState,
-) -> Proposal | None:
+class Case(Struct, frozen=True):
+    """All that a group's count is chosen on."""
+
+    spec: Spec
+    seen: GroupObservation
+    constraints: Constraints
+    at: Situation
+    votes: Sequence[Vote]
+    bounds: Bounds
+    state: ControllerState
+
+
+def upward(case: Case) -> Proposal | None:
     """The scale-out that the votes ask for, or what prevents it. None when none asks."""
+    spec, seen, at, votes, bounds, state = case.spec, case.seen, case.at, case.votes, case.bounds, case.state
     count, made_up = at.count, state.stored.made_up
     asking = [vote for vote in votes if asks_for_more(vote, count)]
     if not asking:
@@ -65,12 +73,13 @@ def downward(spec: Spec, at: Situation, bounds: Bounds, window: Window) -> Propo
     return Proposal(Reason.ABOVE_CEILING if count > bounds.ceiling else Reason.SCALE_IN, wanted)
 
 
-def why_still(seen: GroupObservation, at: Situation, votes: Sequence[Vote], bounds: Bounds) -> Reason:
+def why_still(case: Case) -> Reason:
     """Why nothing is asked for."""
+    at, votes, bounds = case.at, case.votes, case.bounds
     if at.count > bounds.ceiling:
         return Reason.ABOVE_MAX
     unknown = [vote for vote in votes if isinstance(vote.value, Unknown)]
-    if any(seen.census.serving or not vote.rule.signal.own for vote in unknown):
+    if any(case.seen.census.serving or not vote.rule.signal.own for vote in unknown):
         return Reason.NO_DATA
     if at.failing:
         return Reason.FAILING

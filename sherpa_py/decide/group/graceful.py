@@ -1,19 +1,51 @@
 """Which allocations a scale-in would stop, and how far it can go without cutting work short."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from msgspec import Struct
+from msgspec.structs import replace
 
 from sherpa_py.decide.group.census import Allocation, Phase
 from sherpa_py.decide.group.observation import GroupObservation
+from sherpa_py.decide.model import Decision
+from sherpa_py.decide.reasons import Reason
 from sherpa_py.decide.spec import Spec
+from sherpa_py.support.text import moment
+
+_UNFORESEEABLE = (
+    "Nomad could stop any other in a failed one's place, so the scale-in waits until that is replaced"
+)
 
 
-class Descent(Struct, frozen=True):
-    count: int
-    waiting: dict[str, float]
-    waiting_for: Allocation | None = None
-    timed_out: bool = False
+def gracefully(
+    spec: Spec, seen: GroupObservation, decision: Decision, waiting: dict[str, float], now: float
+) -> tuple[Decision, dict[str, float]]:
+    """Also returns the allocations that a scale-in now waits for."""
+    allocations = seen.census.allocations
+    if not spec.graceful:
+        return decision, {}
+    if decision.count >= seen.count:
+        # Only an approved scale-in starts a drain, but it lasts through waits while the load stays low.
+        # A hold with no end in sight calls it off, except for allocations that Nomad is about to stop.
+        off = decision.reason in (Reason.PAUSED, Reason.FAILED_RELEASE)
+        going = would_stop(allocations, seen.count if off else min(decision.wanted, seen.count))
+        return decision, {a.id: waiting[a.id] for a in going if a.id in waiting}
+    wanted = drainable(allocations, seen.count, decision.count) if spec.drain_at else decision.count
+    waiting = {a.id: waiting.get(a.id, now) for a in would_stop(allocations, wanted)}
+    if wanted == seen.count:
+        return replace(decision, count=wanted, reason=Reason.FAILING, detail=_UNFORESEEABLE), waiting
+
+    # Go from the top down towards `wanted`, and stop at the first allocation that is still busy.
+    decision = replace(decision, count=seen.count)
+    while decision.count > wanted:
+        busy = [a for a in would_stop(allocations, decision.count - 1) if _busy(spec, seen, a)]
+        if awaited := next((a for a in busy if now - waiting[a.id] < spec.drain_timeout), None):
+            break
+        decision = replace(decision, count=decision.count - 1, timed_out=bool(busy))
+    if awaited and decision.count == seen.count:
+        began = waiting[awaited.id]
+        detail = f"allocation {awaited.id[:8]} (index {awaited.index}) has been busy since {moment(began)}"
+        decision = replace(decision, reason=Reason.DRAINING, detail=detail, until=began + spec.drain_timeout)
+    return decision, waiting
 
 
 def would_stop(allocations: Sequence[Allocation], count: int) -> list[Allocation]:
@@ -40,22 +72,6 @@ def drainable(allocations: Sequence[Allocation], count: int, wanted: int) -> int
     above = {a.index for a in allocations if a.index > failed and a.phase is not Phase.MIGRATING}
     migrating = sum(a.phase is Phase.MIGRATING for a in allocations)
     return min(max(wanted, len(allocations) - len(above) - migrating), count)
-
-
-def descend(
-    spec: Spec, seen: GroupObservation, wanted: int, waiting: Mapping[str, float], now: float
-) -> Descent:
-    """Go from the top down towards `wanted`, and stop at the first allocation that is still busy."""
-    allocations = seen.census.allocations
-    waiting = {a.id: waiting.get(a.id, now) for a in would_stop(allocations, wanted)}
-    count, timed_out = seen.count, False
-    while count > wanted:
-        busy = [a for a in would_stop(allocations, count - 1) if _busy(spec, seen, a)]
-        for allocation in busy:
-            if now - waiting[allocation.id] < spec.drain_timeout:
-                return Descent(count, dict(waiting), allocation, timed_out)
-        count, timed_out = count - 1, bool(busy)
-    return Descent(count, dict(waiting), None, timed_out)
 
 
 def _busy(spec: Spec, seen: GroupObservation, allocation: Allocation) -> bool:
