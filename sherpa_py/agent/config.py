@@ -118,7 +118,9 @@ def load_config(
     config = AgentConfig(paths, flags or {}, as_agent)
     try:
         for file in (file for path in paths for file in _files(Path(path))):
-            take_file(config, read_blocks(_read(file), str(file), LABELLED))
+            with values.faults_at(str(file)):
+                data = read_bytes(str(file))
+            take_file(config, read_blocks(data, str(file), LABELLED))
         for key, raw in config.flags.items():
             _set(config, key, raw, flag_of(key))
     except OSError as error:
@@ -134,13 +136,6 @@ def _files(path: Path) -> list[Path]:
     # Editors keep their locks and copies under names that start with a dot or a hash.
     named = (f for f in path.iterdir() if f.suffix.lower() in (".hcl", ".json") and f.name[0] not in ".#")
     return sorted(file for file in named if not file.is_dir())
-
-
-def _read(file: Path) -> bytes:
-    try:
-        return read_bytes(str(file))
-    except ValueError as error:
-        raise ValueError(f"{file}: {error}") from None
 
 
 def take_file(config: AgentConfig, file: Block) -> None:
@@ -195,10 +190,8 @@ def _take_settings(config: AgentConfig, block: Block, prefix: str) -> None:
 
 
 def _set(config: AgentConfig, key: str, raw: object, place: str) -> None:
-    try:
+    with values.faults_at(place):
         value = KEYS[key].read(raw)
-    except ValueError as error:
-        raise ValueError(f"{place}: {error}") from None
     # Templates render a setting that they have no value for as "" or 0.
     if value or value is False:
         config.given[key], config.places[key] = value, place

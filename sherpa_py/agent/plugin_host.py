@@ -201,10 +201,8 @@ class Host:
         raise PluginError(f"ended with status {process.returncode}, and will be started again")
 
     def _settings(self) -> dict[str, str]:
-        try:
+        with values.faults_at("can't take its nomad_config_inherit", PluginError):
             inherits = values.boolean(self._block.config.get("nomad_config_inherit", True))
-        except ValueError as error:
-            raise PluginError(f"can't take its nomad_config_inherit: {error}") from None
         return {**(nomad_keys(self._config, self._nomad) if inherits else {}), **self._block.config}
 
     async def _log(self, output: asyncio.StreamReader) -> None:

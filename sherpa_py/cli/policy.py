@@ -127,11 +127,9 @@ def write(job: str, file: str, group: str | None, reason: str | None, namespace:
     """
     from sherpa_py.policy.parse import from_request
 
-    try:
+    with values.faults_at(file, Failure):
         document = values.json_document(read_file(file))
         policies = from_request(document, group)
-    except ValueError as error:
-        raise Failure(f"{file}: {error}") from None
     call("POST", route("policy", job, group), document, namespace=namespace, reason=reason)
     for name, parsed in policies.items():
         for warning in parsed.warnings:

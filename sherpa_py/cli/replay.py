@@ -4,8 +4,8 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple
 
 import click
 from rich.console import Console
@@ -24,57 +24,46 @@ from sherpa_py.simulate.policies import read_policy
 from sherpa_py.simulate.traces import LONGEST, from_series, read_trace
 from sherpa_py.support import values
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _LARGEST_TRACE_MIB = 256
 _MOST_POINTS = 1_000_000
 
 
 def _load(raw: object) -> float:
     fix = "write the load that one allocation serves at full CPU, such as 100"
-    value = values.number(raw, fix)
-    if not 1e-9 <= value <= 1e18:
-        raise ValueError(fix)
-    return value
+    return values.between(1e-9, 1e18, raw, fix)
 
 
-_OPTIONS = (
-    click.argument("policy_file", metavar="POLICY"),
-    click.argument("trace_file", metavar="TRACE"),
-    click.option(
-        "--per-allocation",
+REPLAY_PARAMS = (
+    click.Argument(["policy_file"], metavar="POLICY"),
+    click.Argument(["trace_file"], metavar="TRACE"),
+    click.Option(
+        ["--per-allocation"],
         type=Typed("number", _load),
         required=True,
         help="The load that one allocation serves at 100% CPU, in the trace's unit.",
     ),
-    click.option(
-        "--startup",
+    click.Option(
+        ["--startup"],
         type=DURATION,
         default="30s",
         show_default=True,
         help="How long an allocation takes to serve.",
     ),
-    click.option("--column", metavar="NAME", help="The column or series with the load, by name or number."),
-    click.option(
-        "--dates",
+    click.Option(["--column"], metavar="NAME", help="The column or series with the load, by name or number."),
+    click.Option(
+        ["--dates"],
         type=click.Choice(["day-first", "month-first"], case_sensitive=False),
         help="How to read a date such as 01/02/2024, if the trace does not show it.",
     ),
-    click.option("--group", metavar="NAME", help="The group to simulate, if POLICY holds several."),
-    click.option(
-        "--prometheus", "address", metavar="URL", help="Ask this Prometheus; TRACE is then a query."
+    click.Option(["--group"], metavar="NAME", help="The group to simulate, if POLICY holds several."),
+    click.Option(
+        ["--prometheus", "address"], metavar="URL", help="Ask this Prometheus; TRACE is then a query."
     ),
-    click.option("--last", type=DURATION, default="7d", show_default=True, help="How far back to ask it."),
-    click.option(
-        "--step", type=DURATION, default="1m", show_default=True, help="The time between its samples."
+    click.Option(["--last"], type=DURATION, default="7d", show_default=True, help="How far back to ask it."),
+    click.Option(
+        ["--step"], type=DURATION, default="1m", show_default=True, help="The time between its samples."
     ),
 )
-
-
-def replay_options(command: F) -> F:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 class Inputs(NamedTuple):
@@ -137,12 +126,8 @@ def _queried(address: str, query: str, last: float, step: float, column: str | N
     return from_series(asyncio.run(read_range(service, query, now - last // step * step, now, step)), column)
 
 
-@contextmanager
-def reading(path: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise Failure(f"{'standard input' if path == '-' else path}: {error}") from None
+def reading(path: str) -> AbstractContextManager[None]:
+    return values.faults_at("standard input" if path == "-" else path, Failure)
 
 
 @contextmanager

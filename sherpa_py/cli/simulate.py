@@ -8,7 +8,7 @@ import click
 
 from sherpa_py.cli.base import Command, Failure, format_option
 from sherpa_py.cli.output import print_json, print_pairs, say
-from sherpa_py.cli.replay import progress_bar, read_inputs, replay_options
+from sherpa_py.cli.replay import REPLAY_PARAMS, progress_bar, read_inputs
 from sherpa_py.simulate import report, run
 from sherpa_py.support.text import duration
 
@@ -17,6 +17,7 @@ _LONG_RUN = 2 * 86400
 
 @click.command(
     cls=Command,
+    params=list(REPLAY_PARAMS),
     examples=[
         "sherpa simulate policy.json requests.csv --per-allocation 100",
         "sherpa simulate policy.json grafana.csv --per-allocation 40 --column api --report run.html",
@@ -24,7 +25,6 @@ _LONG_RUN = 2 * 86400
         "    --per-allocation 100",
     ],
 )
-@replay_options
 @click.option("--report", "report_file", metavar="FILE.html", help="Also draw demand against capacity.")
 @format_option
 def simulate(per_allocation: float, startup: float, report_file: str | None, form: str, **given: Any) -> None:

@@ -13,7 +13,7 @@ from sherpa_py.cli.base import Failure, Group
 from sherpa_py.cli.files import read_file
 from sherpa_py.cli.flags import SERVICE_FLAGS
 from sherpa_py.support.text import plural
-from sherpa_py.support.values import json_document
+from sherpa_py.support.values import faults_at, json_document
 
 T = TypeVar("T")
 LARGEST_MIB = 1024
@@ -52,10 +52,8 @@ def import_(file: str, force: bool, **flags: Any) -> None:
     """Fill an empty store from FILE, or from standard input if that is -."""
     from sherpa_py.store.transfer import import_into, values_of
 
-    try:
+    with faults_at(f"can't import {file}", Failure):
         values = values_of(json_document(read_file(file, LARGEST_MIB)))
-    except ValueError as error:
-        raise Failure(f"can't import {file}: {error}") from None
     _run(import_into(_place(flags), values, force))
     click.echo(f"Imported {plural(len(values), 'value')}.", err=True)
 

@@ -1,35 +1,30 @@
 """`sherpa tune`: find the cheapest policy that serves a load history well enough."""
 
 import json
+from functools import partial
 from typing import Any
 
 import click
 
 from sherpa_py.cli.base import Command, Failure, Typed, format_option
 from sherpa_py.cli.output import print_columns, print_json, say
-from sherpa_py.cli.replay import progress_bar, read_inputs, reading, replay_options
+from sherpa_py.cli.replay import REPLAY_PARAMS, progress_bar, read_inputs, reading
 from sherpa_py.policy.levers import as_meta
 from sherpa_py.simulate.tune import MOST_TRIES, Search, Try
 from sherpa_py.support import values
 
-
-def _share(raw: object) -> float:
-    fix = "write a percentage from 0 to 100, such as 0.1"
-    value = values.number(str(raw).strip().removesuffix("%"), fix)
-    if not 0 <= value <= 100:
-        raise ValueError(fix)
-    return value
+_share = partial(values.percentage, most=100, fix="write a percentage from 0 to 100, such as 0.1")
 
 
 @click.command(
     cls=Command,
+    params=list(REPLAY_PARAMS),
     examples=[
         "sherpa tune policy.json requests.csv --per-allocation 100 --max-unserved 0.1",
         "sherpa tune shop.nomad.hcl 'sum(rate(requests[2m]))' --prometheus http://127.0.0.1:9090 \\",
         "    --per-allocation 100 --max-unserved 0.1 --startup 2m",
     ],
 )
-@replay_options
 @click.option(
     "--max-unserved",
     type=Typed("percent", _share),
@@ -52,10 +47,8 @@ def tune(per_allocation: float, startup: float, max_unserved: float, form: str, 
         search = Search(inputs.document, inputs.trace, per_allocation, startup, max_unserved)
         best = search.run(progress)
     if not best:
-        least, peak = (
-            min(one.unserved_percent for one in search.tries),
-            max(inputs.trace.values) / per_allocation,
-        )
+        least = min(one.unserved_percent for one in search.tries)
+        peak = max(inputs.trace.values) / per_allocation
         short = f", and the peak would fill {peak:,.1f} allocations" if peak > inputs.spec.max_count else ""
         raise Failure(
             f"no policy that was tried keeps unserved demand under {max_unserved:g}%: the least was "

@@ -39,7 +39,7 @@ def whole(value: float) -> float:
     return int(value) if value == int(value) and abs(value) < 2**53 else value
 
 
-def _one_of(choices: tuple[str, ...], raw: object) -> str:
+def one_of(choices: tuple[str, ...], raw: object) -> str:
     word = str(raw).strip().lower().replace("_", "-").replace(" ", "-")
     if word not in choices:
         raise ValueError(f"write {' or '.join(choices)}")
@@ -61,11 +61,11 @@ def source_label(raw: object) -> str:
 # Each field's reader, and what stands for it when it is left out.
 _FIELDS: dict[str, tuple[Callable[[object], Any], object]] = {
     "Enabled": (values.boolean, False),
-    "Provider": (partial(_one_of, ("prometheus",)), "prometheus"),
+    "Provider": (partial(one_of, ("prometheus",)), "prometheus"),
     "Query": (_query, ""),
-    "ComparisonOperator": (partial(_one_of, ("greater-than", "less-than")), ""),
+    "ComparisonOperator": (partial(one_of, ("greater-than", "less-than")), ""),
     "ComparisonValue": (values.number, ""),
-    "Action": (partial(_one_of, ("scale-in", "scale-out")), ""),
+    "Action": (partial(one_of, ("scale-in", "scale-out")), ""),
     "Source": (source_label, ""),
 }
 

@@ -9,7 +9,7 @@ from types import UnionType
 from typing import Any, NamedTuple, TypeVar, get_args
 
 from sherpa_py.decide.limits import Schedule
-from sherpa_py.policy.checks import ExternalCheck, read_checks, source_label
+from sherpa_py.policy.checks import ExternalCheck, one_of, read_checks, source_label
 from sherpa_py.policy.regions import read_regions
 from sherpa_py.support import values
 
@@ -36,13 +36,6 @@ def _amount(raw: object) -> float:
     return value
 
 
-def _any_or_all(raw: object) -> str:
-    word = str(raw).strip().lower()
-    if word not in ("any", "all"):
-        raise ValueError("write any or all")
-    return word
-
-
 def _path(raw: object) -> str:
     path = values.text(raw)
     if not re.fullmatch(r"/(?!/)[!-~]*", path) or "#" in path:
@@ -57,6 +50,7 @@ def _name(raw: object) -> str | None:
 _percentage = _or_off(values.percentage)
 _positive = partial(values.count, least=1)
 _seconds = values.seconds
+_any_or_all = partial(one_of, ("any", "all"))
 
 
 def _key(default: T, read: Callable[[object], Any], meaning: str, shown: str | None = None) -> T:

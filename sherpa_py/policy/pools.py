@@ -82,10 +82,8 @@ def pool_signal(query: str) -> Signal:
 
 
 def _read(config: Mapping[str, str], key: str, reader: Callable[[object], T]) -> T | None:
-    try:
+    with values.faults_at(f"{key} = {quoted(config.get(key))}"):
         return reader(config[key]) if key in config else None
-    except ValueError as error:
-        raise ValueError(f"{key} = {quoted(config[key])}: {error}") from None
 
 
 def _only(config: Mapping[str, str], known: tuple[str, ...], owner: str) -> None:

@@ -38,9 +38,7 @@ def weights_of(typed: str) -> dict[str, float]:
         if name in weights:
             raise ValueError(f"the region {quoted(name)} is named twice; keep one")
         fix = f"the weight of {quoted(name)} must be a number from {LEAST_WEIGHT} to {MOST_WEIGHT}"
-        weights[name] = values.number(weight, fix) if equals else 1.0
-        if not LEAST_WEIGHT <= weights[name] <= MOST_WEIGHT:
-            raise ValueError(fix)
+        weights[name] = values.between(LEAST_WEIGHT, MOST_WEIGHT, weight, fix) if equals else 1.0
     return weights
 
 

@@ -57,9 +57,7 @@ def from_block(block: Plugin, name: str, environ: Mapping[str, str]) -> Datadog:
         if not (given := secret(block.setting(key)) or secret(variable(environ, key.upper()))):
             raise SettingError(f"{block.place}: {key} is missing; add it to config, or set {key.upper()}")
         headers[header] = given
-    try:
+    with values.faults_at(rate.name, SettingError):
         per_second = values.number(rate.value or 0)
-    except ValueError as error:
-        raise SettingError(f"{rate.name}: {error}") from None
     terms = Terms(name, per_second=per_second if per_second > 0 else math.inf)
     return Datadog(terms, Endpoint(url, headers, client_tls(url, Setting(""))), parameters)

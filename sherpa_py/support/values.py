@@ -3,7 +3,8 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 MAX_COUNT = 1_000_000
@@ -22,6 +23,15 @@ _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fro
 )
 
 
+@contextmanager
+def faults_at(place: str, fault: Callable[[str], Exception] = ValueError) -> Iterator[None]:
+    """A reader's ValueError becomes a `fault` that opens with where the value stands."""
+    try:
+        yield
+    except ValueError as error:
+        raise fault(f"{place}: {error}") from None
+
+
 def boolean(raw: object) -> bool:
     value = _BOOLEANS.get(str(raw).strip().lower())
     if value is None:
@@ -38,22 +48,23 @@ def number(raw: object, fix: str = "write a number, such as 100 or 0.5") -> floa
     return value
 
 
+def between(least: float, most: float, raw: object, fix: str) -> float:
+    if not least <= (value := number(raw, fix)) <= most:
+        raise ValueError(fix)
+    return value
+
+
 def count(raw: object, least: int = 0) -> int:
     fix = f"write a whole number from {least} to {MAX_COUNT}"
     if re.fullmatch(r"[1-9]\d{0,2}\.000", str(raw).strip()):
         raise ValueError("the point could mark thousands or decimals; leave it out")
-    value = number(raw, fix)
-    if not value.is_integer() or not least <= value <= MAX_COUNT:
+    if not (value := between(least, MAX_COUNT, raw, fix)).is_integer():
         raise ValueError(fix)
     return int(value)
 
 
-def percentage(raw: object) -> float:
-    fix = "write a percentage, such as 70"
-    value = number(str(raw).strip().removesuffix("%"), fix)
-    if not 0 <= value <= MAX_COUNT:
-        raise ValueError(fix)
-    return value
+def percentage(raw: object, most: float = MAX_COUNT, fix: str = "write a percentage, such as 70") -> float:
+    return between(0, most, str(raw).strip().removesuffix("%"), fix)
 
 
 def seconds(raw: object) -> float:

@@ -24,10 +24,8 @@ _STEPS = ("max_scale_up", "max_scale_down")
 
 def _take(given: Settings, key: str, read: Callable[[str], T], default: T | None = None) -> T:
     if given.get(key):
-        try:
+        with values.faults_at(f"{key} = {quoted(given[key])}"):
             return read(given[key])
-        except ValueError as error:
-            raise ValueError(f"{key} = {quoted(given[key])}: {error}") from None
     if default is None:
         raise ValueError(f"{key} is missing; add it")
     return default

@@ -7,6 +7,7 @@ instance. No write is retried, since one whose answer was lost may have been don
 import os
 import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import structlog
@@ -125,10 +126,8 @@ class AwsProvider:
 
     def _switch(self, config: Config, key: str, default: bool) -> bool:
         raw = config.get(key) or self._block.config.get(key)
-        try:
+        with values.faults_at(f"{key} = {quoted(raw)}", partial(ProviderError, refused=True)):
             return values.boolean(raw) if raw else default
-        except ValueError as error:
-            raise ProviderError(f"{key} = {quoted(raw)}: {error}", refused=True) from None
 
     async def _call(self, action: str, attempts: int = 1, **arguments: Any) -> Any:
         try:
