@@ -144,7 +144,7 @@ def take_file(config: AgentConfig, file: Block) -> None:
     seen = set()
     for block in file.blocks:
         _check_block(block, {*_SECTIONS, *_BUILT_IN})
-        if (name := _title(block)) in seen and block.kind in _SECTIONS:
+        if (name := block.title) in seen and block.kind in _SECTIONS:
             raise ValueError(f"{block.place}: there is a second {name} block in this file; join the two")
         seen.add(name)
         if block.kind in _BUILT_IN:
@@ -155,10 +155,6 @@ def take_file(config: AgentConfig, file: Block) -> None:
         for inner in block.blocks:
             _check_block(inner, {"source"} if block.kind == "policy" else set())
             _take_source(config, inner)
-
-
-def _title(block: Block) -> str:
-    return " ".join([block.kind, *map(quoted, block.labels)])
 
 
 def _check_block(block: Block, allowed: set[str]) -> None:
@@ -178,7 +174,7 @@ def _check_names(block: Block, known: Sequence[str]) -> None:
     for name in block.settings:
         if name not in known:
             hint = did_you_mean(name, known) or "; remove it"
-            where = f"of {_title(block)}" if block.kind else "of the agent"
+            where = f"of {block.title}" if block.kind else "of the agent"
             raise ValueError(f"{block.place_of(name)}: {quoted(name)} is not a setting {where}{hint}")
 
 
@@ -199,14 +195,14 @@ def _set(config: AgentConfig, key: str, raw: object, place: str) -> None:
 
 def _take_source(config: AgentConfig, block: Block) -> None:
     if (key := _SOURCE_SWITCH + block.label) not in KEYS:
-        raise ValueError(f'{block.place}: {_title(block)}: write "file" or "nomad"')
+        raise ValueError(f'{block.place}: {block.title}: write "file" or "nomad"')
     _check_names(block, ["enabled"])
-    _set(config, key, block.settings.get("enabled", True), f"{block.place}: {_title(block)}")
+    _set(config, key, block.settings.get("enabled", True), f"{block.place}: {block.title}")
     config.given[key] = not config.given[key]
 
 
 def _plugin(block: Block, earlier: Plugin | None) -> Plugin:
-    place = f"{block.place}: {_title(block)}"
+    place = f"{block.place}: {block.title}"
     _check_names(block, ["driver", "args", "config"])
     for inner in block.blocks:
         _check_block(inner, set())

@@ -23,6 +23,7 @@ _NAMED_IN_MESSAGES = {
 
 def compile_policy(policy: Policy, spell: Callable[[Key], str]) -> Spec:
     rules = (*_thresholds(policy, spell), *_targets(policy, spell))
+    steps_in = any(rule.strategy.role is Role.IN for rule in rules)
     return Spec(
         enabled=policy.enabled,
         dry_run=policy.dry_run,
@@ -34,9 +35,7 @@ def compile_policy(policy: Policy, spell: Callable[[Key], str]) -> Spec:
         cooldown_in=policy.cooldown if policy.scale_in_cooldown is None else policy.scale_in_cooldown,
         scale_in_delay=policy.scale_in_delay,
         unanimous=policy.scale_in_when == "all",
-        dead_band=0
-        if any(rule.strategy.role is Role.IN for rule in rules)
-        else BAND_IN,  # fixed steps have none
+        dead_band=0 if steps_in else BAND_IN,  # fixed steps have none
         request_step_out=policy.scale_out_count,
         request_step_in=policy.scale_in_count,
         max_step_out=policy.max_scale_out_step,
@@ -79,10 +78,8 @@ def _thresholds(policy: Policy, spell: Callable[[Key], str]) -> Iterator[Rule]:
                 yield Rule(f"nomad-{signal.query}", title, signal, strategy, spell(keys[role]))
     for check in policy.enabled_checks:
         role = Role.OUT if check.scales_out else Role.IN
-        compared, signal = (
-            QueryThreshold(role, check.value, steps[role], check.greater),
-            Signal(check.source or PROMETHEUS, check.query),
-        )
+        compared = QueryThreshold(role, check.value, steps[role], check.greater)
+        signal = Signal(check.source or PROMETHEUS, check.query)
         name = quoted(check.name)
         yield Rule(check.name, f"the check {name}", signal, compared, f"the external check {name}")
 

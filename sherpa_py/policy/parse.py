@@ -1,6 +1,6 @@
 """Reading a policy from group meta or JSON, and writing it as JSON."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -17,7 +17,6 @@ from sherpa_py.support.text import did_you_mean, quoted
 
 _PREFIX = "sherpa_"
 _SCHEDULE = "sherpa_schedule_"
-_IN_META = {key.in_meta: key for key in KEYS}
 _IN_JSON = {key.in_json.lower(): key for key in KEYS}
 # Sherpa 0.4.2's client sends 0 for each of these that a file leaves out.
 _ZERO_MEANS_DEFAULT = ("cooldown", "min_count", "max_count", "scale_out_count", "scale_in_count")
@@ -26,7 +25,6 @@ _FOR_ZERO = {
     "min_count": 'write "ScaleToZero": true for a min of 0',
     "max_count": "write at least 1; a pin or a schedule with max=0 holds a group at 0",
 }
-_META_KEYS = (*_IN_META, f"{_SCHEDULE}<name>")
 _JSON_FIELDS = (*(key.in_json for key in KEYS), "ScaleToZero", "Schedules")
 # That client always sends exactly these.
 _SENT_BY_0_4_2 = {
@@ -52,6 +50,7 @@ class _Reader:
         self.zeros: list[Key] = []  # given as 0, which JSON takes for the default
         self.faults: list[Fault] = []
         self.warnings: list[str] = []
+        self.ignored = False  # some key has no effect
 
     def read(
         self, into: dict[str, Any], name: str, typed: str, raw: object, reader: Callable[..., Any]
@@ -65,7 +64,25 @@ class _Reader:
             shown = "" if isinstance(raw, dict | list) else f" = {quoted(raw)}"
             self.faults.append(Fault(typed, f"{typed}{shown}: {error}"))
 
-    def finish(self, ignored: bool) -> Parsed:
+    def read_keys(self, settings: Mapping[str, object], prefix: str) -> None:
+        """Those of meta or of a `sherpa` block. Messages spell them with the `prefix`."""
+        unknown = []
+        for typed, raw in settings.items():
+            name = typed.strip().lower().removeprefix(_PREFIX)
+            if key := BY_NAME.get(name):
+                self.read(self.given, name, prefix + name, raw, key.read)
+            elif name.startswith("schedule_") and (label := name.removeprefix("schedule_")):
+                self.read(self.schedules, label, prefix + name, raw, partial(read_schedule, label))
+            else:
+                unknown.append(typed)
+        self.ignore(unknown, "key", [prefix + name for name in (*BY_NAME, "schedule_<name>")])
+
+    def ignore(self, names: Collection[str], noun: str, known: Collection[str]) -> None:
+        self.ignored = bool(names)
+        hints = (f"{quoted(name)} is not a policy {noun}{did_you_mean(name, known, 0)}" for name in names)
+        self.warnings += sizes.first_few(hints)
+
+    def finish(self) -> Parsed:
         policy = Policy(**self.given, schedules=tuple(s for _, s in sorted(self.schedules.items())))
         if "cooldown" not in self.given:
             policy = replace(policy, cooldown=_default_cooldown(policy))
@@ -82,13 +99,8 @@ class _Reader:
         spec = compile_policy(policy, self.spell)
         if not spec.can_scale_in and any(s.max_count is None for s in spec.schedules):
             self.warnings.append("no check or target scales in, so the count stays up when a schedule ends")
-        return Parsed(
-            spec,
-            (),
-            (*self.warnings, *self._doubts(policy)),
-            to_json(policy),
-            ignored=ignored and policy.enabled,
-        )
+        warnings = (*self.warnings, *self._doubts(policy))
+        return Parsed(spec, (), warnings, to_json(policy), ignored=self.ignored and policy.enabled)
 
     def _show(self, policy: Policy, name: str) -> str:
         value, spelled = getattr(policy, name), self.spell(BY_NAME[name])
@@ -99,10 +111,8 @@ class _Reader:
 
     def _doubts(self, policy: Policy) -> Iterator[str]:
         for key in self.zeros:
-            unused = key.name == "cooldown" and None not in (
-                policy.scale_out_cooldown,
-                policy.scale_in_cooldown,
-            )
+            cooldowns = (policy.scale_out_cooldown, policy.scale_in_cooldown)
+            unused = key.name == "cooldown" and None not in cooldowns
             if (value := getattr(policy, key.name)) and not unused:
                 fix = _FOR_ZERO.get(key.name, "write at least 1, or leave it out")
                 yield f"{key.in_json} = 0 means the default, which is {value}; {fix}"
@@ -163,46 +173,26 @@ def misplaced(meta: Mapping[str, str] | None, where: str) -> tuple[str, ...]:
     return tuple(sizes.first_few(f"{quoted(key)} is in {where}, {fix}" for key in sherpa_keys(meta)))
 
 
-def _unknown(names: Iterable[str], noun: str, known: Collection[str]) -> list[str]:
-    return sizes.first_few(f"{quoted(n)} is not a policy {noun}{did_you_mean(n, known, 0)}" for n in names)
-
-
 def from_meta(meta: Mapping[str, str], too_large: str | None = None) -> Parsed:
     """`too_large` is the limit that the group's job is over, if any."""
-    reader, unknown = _Reader(_IN_META_AS), []
-    names = {typed: typed.strip().lower() for typed in sherpa_keys(meta)}
-    enabled = "sherpa_enabled" in names.values()
-    if problem := too_large or sizes.excess([{typed: meta[typed] for typed in names}], sizes.POLICY):
+    reader, ours = _Reader(_IN_META_AS), {typed: meta[typed] for typed in sherpa_keys(meta)}
+    enabled = "sherpa_enabled" in values.folded(ours)
+    if problem := too_large or sizes.excess([ours], sizes.POLICY):
         return refused(problem) if enabled else Parsed(warnings=(problem,))
-    for typed, name in names.items():
-        if key := _IN_META.get(name):
-            reader.read(reader.given, key.name, key.in_meta, meta[typed], key.read)
-        elif name.startswith(_SCHEDULE) and (label := name.removeprefix(_SCHEDULE)):
-            reader.read(reader.schedules, label, name, meta[typed], partial(read_schedule, label))
-        else:
-            unknown.append(typed)
-    reader.warnings += _unknown(unknown, "key", _META_KEYS)
+    reader.read_keys(ours, _PREFIX)
     if enabled:
-        return reader.finish(bool(unknown))
-    if names:
+        return reader.finish()
+    if ours:
         reader.warnings.append('the group has sherpa_ keys but no policy; add sherpa_enabled = "true"')
-    return Parsed(warnings=tuple(reader.warnings), ignored=bool(names))
+    return Parsed(warnings=tuple(reader.warnings), ignored=bool(ours))
 
 
 def from_block(settings: Mapping[str, object], inherited: Mapping[str, object]) -> Parsed:
     """From a `sherpa` block, whose keys have no prefix."""
-    reader, unknown = _Reader(_BARE), []
-    for typed, raw in settings.items():
-        name = typed.strip().lower().removeprefix(_PREFIX)
-        if key := BY_NAME.get(name):
-            reader.read(reader.given, name, name, raw, key.read)
-        elif name.startswith("schedule_") and (label := name.removeprefix("schedule_")):
-            reader.read(reader.schedules, label, name, raw, partial(read_schedule, label))
-        else:
-            unknown.append(typed)
-    reader.warnings += _unknown(unknown, "key", [*BY_NAME, "schedule_<name>"])
+    reader = _Reader(_BARE)
+    reader.read_keys(settings, "")
     reader.given = {**inherited, **reader.given}
-    return reader.finish(bool(unknown))
+    return reader.finish()
 
 
 def from_groups(documents: Mapping[str, object]) -> dict[str, Parsed]:
@@ -238,12 +228,12 @@ def from_json(document: object) -> Parsed:
             reader.faults.append(Fault("Schedules", "Schedules must be an object that maps names to text"))
         else:
             unknown.append(typed)
-    reader.warnings += _unknown(unknown, "field", _JSON_FIELDS)
+    reader.ignore(unknown, "field", _JSON_FIELDS)
     if extras.get("scaletozero"):
         reader.given.setdefault("min_count", 0)
     if not (reader.given or reader.schedules or reader.faults):
         reader.faults.append(Fault("policy", "; ".join(["the policy is empty", *reader.warnings])))
-    return reader.finish(bool(unknown))
+    return reader.finish()
 
 
 def from_request(document: object, group: str | None) -> dict[str, Parsed]:

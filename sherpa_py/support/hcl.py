@@ -41,6 +41,10 @@ class Block(Struct, frozen=True):
     def label(self) -> str:
         return self.labels[0] if self.labels else ""
 
+    @property
+    def title(self) -> str:
+        return " ".join([self.kind, *map(quoted, self.labels)])
+
     def all(self, kind: str) -> list["Block"]:
         return [block for block in self.blocks if block.kind == kind]
 
@@ -79,7 +83,7 @@ def from_document(
 ) -> Block:
     """From JSON, where a block is an object or a list of them, and each label adds a level."""
     if not isinstance(document, dict):
-        raise ValueError(f"{' '.join([kind, *map(quoted, labels)]).strip() or 'it'} must be an object")
+        raise ValueError(f"{Block(kind, labels).title.strip() or 'it'} must be an object")
     given = {name: value for name, value in document.items() if name != "//" and value is not None}
     nested = {name for name, value in given.items() if name in labelled and isinstance(value, dict | list)}
     blocks = [b for name in given if name in nested for b in _nested(name, (), given[name], labelled, place)]

@@ -10,7 +10,7 @@ from sherpa_py.decide.spec import ALLOCATIONS, NOTHING, POOL, OnError, Question,
 from sherpa_py.decide.strategies.advised import Advised
 from sherpa_py.decide.strategies.fixed_value import FixedValue
 from sherpa_py.decide.strategies.within_bounds import WithinBounds
-from sherpa_py.policy.autoscaler.model import NOMAD_APM, Dialect
+from sherpa_py.policy.autoscaler.model import NOMAD_APM
 from sherpa_py.policy.autoscaler.queries import group_signal, spelt_out
 from sherpa_py.policy.autoscaler.settings import Reader, duration
 from sherpa_py.policy.autoscaler.strategies import BUILT_IN, KEYS
@@ -50,14 +50,14 @@ def read_hours(reader: Reader, owner: Block) -> Hours | None:
 
 
 def read_check(
-    reader: Reader, check: Block, dialect: Dialect, key: GroupKey, otherwise: OnError, interval: float
+    reader: Reader, check: Block, key: GroupKey, otherwise: OnError, interval: float
 ) -> Rule | None:
     """`otherwise` is the policy's `on_check_error`. None if the check has a fault."""
     faults, name = len(reader.faults), check.label
     if len(check.labels) != 1:
         reader.fault(check, "check", 'give it one name, as in check "load" { … }')
     reader.expect(check, _SETTINGS, ("strategy", "schedule"))
-    strategy = _strategy(reader, check, dialect)
+    strategy = _strategy(reader, check)
     if isinstance(strategy, FixedValue) or not strategy:
         signal = NOTHING
     elif isinstance(strategy, Fit):
@@ -65,7 +65,7 @@ def read_check(
         if not key.is_pool:
             reader.fault(check, "strategy", "fit is for node pools, whose policies go in the policy folder")
     else:
-        signal = _signal(reader, check, dialect, key, strategy)
+        signal = _signal(reader, check, key, strategy)
         signal = signal if signal.source in (ALLOCATIONS, POOL) else replace(signal, interval=interval)
     if isinstance(strategy, Advised) and (block := reader.one(check, "strategy")):
         if signal.source == POOL:
@@ -81,34 +81,34 @@ def read_check(
     return Rule(name, title, signal, strategy, title, group=group, on_error=failing, hours=hours)
 
 
-def _strategy(reader: Reader, check: Block, dialect: Dialect) -> Strategy | None:
+def _strategy(reader: Reader, check: Block) -> Strategy | None:
     if not (block := reader.one(check, "strategy")) or len(block.labels) != 1:
         reader.fault(check, "strategy", 'add a named strategy, as in strategy "target-value" { target = 70 }')
         return None
-    driver, given = dialect.strategies.get(block.label, block.label), texts(block)
-    if block.label in dialect.plugins:
+    driver = reader.dialect.strategies.get(block.label, block.label)
+    if block.label in reader.dialect.plugins:
         return Advised()
     if not (factory := BUILT_IN.get(driver)):
-        known = [*BUILT_IN, *dialect.plugins]
+        known = [*BUILT_IN, *reader.dialect.plugins]
         hint = did_you_mean(driver, known, 0.8) or f"; use one of {', '.join(known)}, or configure its plugin"
         reader.fault(check, "strategy", f"Sherpa has no strategy {quoted(driver)}{hint}")
         return None
     if driver in KEYS:
         reader.expect(block, KEYS[driver], lenient=True)
     try:
-        return factory(given)
+        return factory(texts(block))
     except ValueError as error:
         reader.fault(check, "strategy", f"strategy {quoted(block.label)}: {error}")
         return None
 
 
-def _signal(reader: Reader, check: Block, dialect: Dialect, key: GroupKey, strategy: Strategy) -> Signal:
+def _signal(reader: Reader, check: Block, key: GroupKey, strategy: Strategy) -> Signal:
     source = reader.take(check, "source", source_label, NOMAD_APM)
     instant = check.settings.get("query_window") == "instant"
     window = 0 if instant else reader.take(check, "query_window", duration, 0.0) or DEFAULT_WINDOW
     offset = reader.take(check, "query_window_offset", duration, 0.0)
-    sources = {NOMAD_APM: NOMAD_APM, **(dialect.sources or {})}
-    if dialect.sources is not None and source not in sources:
+    sources = {NOMAD_APM: NOMAD_APM, **(reader.dialect.sources or {})}
+    if reader.dialect.sources is not None and source not in sources:
         hint = did_you_mean(source, sources, 0.8) or "; add an apm block with that label to the configuration"
         reader.fault(check, "source", f"there is no source {quoted(source)}{hint}")
     elif source not in (*sources, *_USUAL_SOURCES):

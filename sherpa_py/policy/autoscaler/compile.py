@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from sherpa_py.decide.pool.fit import NODES_NEEDED
 from sherpa_py.decide.pool.settings import PoolSpec
-from sherpa_py.decide.spec import NOTHING, POOL, OnError, Role, Rule, Spec
+from sherpa_py.decide.spec import NOTHING, POOL, OnError, Role, Rule, Signal, Spec
 from sherpa_py.policy import parse, sizes
 from sherpa_py.policy.autoscaler.checks import mistakes, on_error, read_check, read_hours, texts
-from sherpa_py.policy.autoscaler.model import Dialect, ScalingBlock
+from sherpa_py.policy.autoscaler.model import ScalingBlock
 from sherpa_py.policy.autoscaler.settings import Reader, duration, placed
 from sherpa_py.policy.keys import BY_NAME
 from sherpa_py.policy.model import GroupKey, Parsed
@@ -29,18 +29,16 @@ _OURS = "\0"  # the group of a `sherpa` block's rules, which no check can name
 WARMUP: float = BY_NAME["warmup"].default
 
 
-def compile_block(
-    reader: Reader, around: ScalingBlock, policy: Block, key: GroupKey, dialect: Dialect
-) -> Parsed:
+def compile_block(reader: Reader, around: ScalingBlock, policy: Block, key: GroupKey) -> Parsed:
     """Of the target, only `dry-run` is read here: the caller has found `key` from the rest."""
     reader.expect(policy, _SETTINGS, ("check", "target", "schedule", "sherpa"))
     cooldown = reader.take(policy, "cooldown", duration, 0.0)
     after_out = reader.take(policy, "cooldown_on_scale_up", duration, 0.0)
-    interval = reader.take(policy, "evaluation_interval", duration, 0.0) or dialect.interval
+    interval = reader.take(policy, "evaluation_interval", duration, 0.0) or reader.dialect.interval
     if "evaluation_interval" in policy.settings and interval < SHORTEST_INTERVAL:
         reader.warn(policy, "evaluation_interval", "an evaluation_interval under 1s counts as 1s")
     interval = max(interval, SHORTEST_INTERVAL)
-    checks = _checks(reader, policy, key, dialect, interval)
+    checks = _checks(reader, policy, key, interval)
     hours, target = read_hours(reader, policy), next(iter(policy.all("target")), Block("target"))
     dry_run = reader.take(target, "dry-run", values.boolean, False)
 
@@ -56,7 +54,7 @@ def compile_block(
         spec = _with_checks(spec, checks, given)
         # `fit` counts the nodes on the way and has a wait of its own, so a default cooldown only delays it.
         paced = given.keys() & _COOLDOWNS or all(rule.signal == NODES_NEEDED for rule in checks)
-        cooldown = cooldown or (0 if paced else dialect.cooldown)
+        cooldown = cooldown or (0 if paced else reader.dialect.cooldown)
     spec = replace(
         spec,
         enabled=spec.enabled and around.enabled,
@@ -88,7 +86,7 @@ def _pool(reader: Reader, target: Block, ours: Spec) -> PoolSpec | None:
         return None
 
 
-def _checks(reader: Reader, policy: Block, key: GroupKey, dialect: Dialect, interval: float) -> list[Rule]:
+def _checks(reader: Reader, policy: Block, key: GroupKey, interval: float) -> list[Rule]:
     blocks = policy.all("check")
     if len(blocks) > sizes.MOST_CHECKS:
         reader.fault(policy, "check", f"it has {len(blocks):,} checks; the limit is {sizes.MOST_CHECKS}")
@@ -102,9 +100,7 @@ def _checks(reader: Reader, policy: Block, key: GroupKey, dialect: Dialect, inte
                 policy, "check", f"{number} checks are named {quoted(name)}, and all vote; rename some"
             )
     otherwise = reader.take(policy, "on_check_error", on_error, OnError.BLOCK)
-    return [
-        rule for block in blocks if (rule := read_check(reader, block, dialect, key, otherwise, interval))
-    ]
+    return [rule for block in blocks if (rule := read_check(reader, block, key, otherwise, interval))]
 
 
 def _with_our_keys(reader: Reader, block: Block, around: ScalingBlock, has_cooldown: bool) -> Spec | None:
@@ -147,22 +143,22 @@ def _notes(spec: Spec, checks: Sequence[Rule]) -> Iterator[str]:
         out, down = map(text.duration, (spec.cooldown_after_out, spec.cooldown_after_in))
         yield f"its cooldown is {out} after a scale-out, and {down} after a scale-in"
     for rule in checks:
-        signal = rule.signal
-        if signal == NOTHING:
-            facts = ["reads nothing"]
-        elif signal.source == POOL:
-            facts = [
-                "packs the pool's work"
-                if signal == NODES_NEEDED
-                else f"reads the pool's reserved {signal.query}"
-            ]
-        elif signal.own:
-            facts = [f"reads the group's own {signal.figure or 'avg_cpu-allocated'}"]
-        else:
-            facts = [f"reads {quoted(signal.query, 200)} from {quoted(signal.source)}"]
+        facts = [_reads(rule.signal)]
         facts += [f"is in the group {quoted(rule.group)}"] if rule.group else []
         facts += [f"votes only {rule.hours}"] if rule.hours else []
         yield f"{rule.title} {', and '.join(facts)}"
+
+
+def _reads(signal: Signal) -> str:
+    if signal == NOTHING:
+        return "reads nothing"
+    if signal == NODES_NEEDED:
+        return "packs the pool's work"
+    if signal.source == POOL:
+        return f"reads the pool's reserved {signal.query}"
+    if signal.own:
+        return f"reads the group's own {signal.figure or 'avg_cpu-allocated'}"
+    return f"reads {quoted(signal.query, 200)} from {quoted(signal.source)}"
 
 
 def _document(spec: Spec) -> dict[str, Any]:

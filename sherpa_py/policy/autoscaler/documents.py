@@ -44,40 +44,31 @@ def from_job(
 ) -> dict[GroupKey, Parsed]:
     blocks = {name: block for name, block in groups.items() if block}
     too_large = sizes.excess([sizes.unfolded(block.policy) for block in blocks.values()], sizes.JOB)
-    return by_target(
-        Placed(
-            name,
-            f"the scaling block of {quoted(name)}",
-            *_of_group(job.group(name), groups, dialect, too_large),
-        )
-        for name in blocks
-    )
+    return by_target(_of_group(job.group(name), groups, dialect, too_large) for name in blocks)
 
 
 def _of_group(
     own: GroupKey, groups: Mapping[str, ScalingBlock | None], dialect: Dialect, too_large: str | None
-) -> tuple[GroupKey, Parsed]:
-    around, reader, key = groups[own.group], Reader(strict=False), own
+) -> Placed:
+    around, reader, key = groups[own.group], Reader(dialect, strict=False), own
     assert around
     try:
         if too_large:
             raise ValueError(too_large)
         policy = from_document(dict(around.policy), LABELLED, kind="policy")
         if target := reader.one(policy, "target"):
-            key = _sibling(reader, target, own, groups, dialect)
-        parsed = compile_block(reader, around, policy, key, dialect)
+            key = _sibling(reader, target, own, groups)
+        parsed = compile_block(reader, around, policy, key)
     except ValueError as error:
         parsed = refused(str(error))
     except Exception as error:  # a fault of ours must stay with the group whose text found it
         parsed = refused(f"Sherpa failed to read it ({type(error).__name__}); report this")
-    return key, parsed
+    return Placed(own.group, f"the scaling block of {quoted(own.group)}", key, parsed)
 
 
-def _sibling(
-    reader: Reader, target: Block, own: GroupKey, groups: Iterable[str], dialect: Dialect
-) -> GroupKey:
+def _sibling(reader: Reader, target: Block, own: GroupKey, groups: Iterable[str]) -> GroupKey:
     """Whoever may submit one job must not borrow Sherpa's token for anything outside it."""
-    if not _scales_a_group(target, dialect):
+    if not _scales_a_group(target, reader.dialect):
         fix = f"write target {quoted(NOMAD_TARGET)}, or move the policy to a file in the policy folder"
         reader.fault(target, "target", f"a job's policy can scale only its own groups; {fix}")
         return own
@@ -114,7 +105,7 @@ def from_file(file: Block, dialect: Dialect) -> Iterator[Placed]:
 
 
 def _of_file(block: Block, dialect: Dialect) -> tuple[GroupKey | None, Parsed]:
-    reader = Reader(strict=True)
+    reader = Reader(dialect, strict=True)
     reader.expect(block, ("enabled", "type", "min", "max"), ("policy",))
     if len(block.labels) != 1 or not block.label:
         reader.fault(block, "scaling", 'give it one name, as in scaling "web" { … }')
@@ -144,5 +135,5 @@ def _of_file(block: Block, dialect: Dialect) -> tuple[GroupKey | None, Parsed]:
     if not (key.job and key.group):
         reader.fault(target, "target", "name the group to scale, with Job, Group and any Namespace")
         return None, reader.invalid()
-    parsed = compile_block(reader, around, policy, key, dialect)
+    parsed = compile_block(reader, around, policy, key)
     return key, replace(parsed, notes=(f"it is {quoted(block.label)} at {block.place}", *parsed.notes))

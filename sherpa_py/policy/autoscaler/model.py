@@ -1,16 +1,12 @@
 """What the names in nomad-autoscaler's policies stand for."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from msgspec import Struct
-
-from sherpa_py.decide.spec import Strategy
 
 NOMAD_APM, NOMAD_TARGET = "nomad-apm", "nomad-target"
 # The kinds of block, and how many labels each has.
 LABELLED = {"scaling": 1, "policy": 0, "check": 1, "strategy": 1, "target": 1, "schedule": 0, "sherpa": 0}
-
-Factory = Callable[[Mapping[str, str]], Strategy]  # raises ValueError with the fix
 
 
 class Dialect(Struct, frozen=True, eq=False):

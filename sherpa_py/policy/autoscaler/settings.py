@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from sherpa_py.policy import sizes
+from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.model import Fault, Parsed
 from sherpa_py.support import values
 from sherpa_py.support.hcl import Block, as_text
@@ -23,8 +24,8 @@ def duration(raw: object) -> float:
 class Reader:
     """nomad-autoscaler refuses an unknown key in a file and ignores one in a job; `strict` is the first."""
 
-    def __init__(self, strict: bool) -> None:
-        self.strict = strict
+    def __init__(self, dialect: Dialect, strict: bool) -> None:
+        self.dialect, self.strict = dialect, strict
         self.faults: list[Fault] = []
         self.warnings: list[str] = []
         self.ignored = False  # some key has no effect
@@ -70,5 +71,4 @@ class Reader:
 
 
 def placed(block: Block, key: str, message: str) -> str:
-    name = " ".join([block.kind, *map(quoted, block.labels)])
-    return ": ".join(filter(None, (block.place_of(key), name, message)))
+    return ": ".join(filter(None, (block.place_of(key), block.title, message)))

@@ -10,7 +10,6 @@ from sherpa_py.decide.strategies.fixed_value import FixedValue
 from sherpa_py.decide.strategies.pass_through import PassThrough
 from sherpa_py.decide.strategies.target_value import TargetValue
 from sherpa_py.decide.strategies.within_bounds import Action, WithinBounds
-from sherpa_py.policy.autoscaler.model import Factory
 from sherpa_py.policy.pools import read_fit
 from sherpa_py.support import values
 from sherpa_py.support.text import quoted
@@ -66,7 +65,8 @@ def _threshold(given: Settings) -> Strategy:
     return WithinBounds(lower, upper, trigger, actions[0], amount)
 
 
-BUILT_IN: dict[str, Factory] = {
+# Each raises ValueError with the fix.
+BUILT_IN: dict[str, Callable[[Settings], Strategy]] = {
     "target-value": _target_value,
     "threshold": _threshold,
     "pass-through": lambda given: PassThrough(_steps(given)),
