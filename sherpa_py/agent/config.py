@@ -15,7 +15,7 @@ from sherpa_py.policy.compile import PROMETHEUS
 from sherpa_py.support import values
 from sherpa_py.support.endpoint import NotYetError, Setting, SettingError
 from sherpa_py.support.files import read_bytes
-from sherpa_py.support.hcl import Block, as_text, read_blocks
+from sherpa_py.support.hcl import Block, as_text, is_hcl_name, read_blocks
 from sherpa_py.support.text import did_you_mean, quoted
 
 _BUILT_IN = {
@@ -68,12 +68,8 @@ class AgentConfig:
         return self.plugins["target"]
 
     @property
-    def strategies(self) -> Mapping[str, Plugin]:
-        return self.plugins["strategy"]
-
-    @property
     def strategy_plugins(self) -> Mapping[str, Plugin]:
-        return {label: block for label, block in self.strategies.items() if block.driver not in BUILT_IN}
+        return {label: one for label, one in self.plugins["strategy"].items() if one.driver not in BUILT_IN}
 
     @property
     def plugin_dir(self) -> Path:
@@ -107,9 +103,6 @@ class AgentConfig:
         elif keys := self.only_for_an_agent:
             yield f"only `sherpa agent` reads {', '.join(keys)}; this server goes by its flags and variables"
 
-    def read_again(self) -> "AgentConfig":
-        return load_config(self.paths, self.flags, self.as_agent)
-
 
 def load_config(
     paths: Sequence[str], flags: Mapping[str, Any] | None = None, as_agent: bool = False
@@ -133,9 +126,7 @@ def load_config(
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    # Editors keep their locks and copies under names that start with a dot or a hash.
-    named = (f for f in path.iterdir() if f.suffix.lower() in (".hcl", ".json") and f.name[0] not in ".#")
-    return sorted(file for file in named if not file.is_dir())
+    return sorted(file for file in path.iterdir() if is_hcl_name(file.name) and not file.is_dir())
 
 
 def take_file(config: AgentConfig, file: Block) -> None:

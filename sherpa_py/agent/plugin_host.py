@@ -21,6 +21,7 @@ from typing import Any
 import structlog
 
 from sherpa_py.agent.config import AgentConfig, Plugin
+from sherpa_py.agent.keys import KEYS
 from sherpa_py.agent.server import variables
 from sherpa_py.support import values
 from sherpa_py.support.children import child_environment, without_secrets
@@ -41,16 +42,11 @@ _HANDSHAKE = re.compile(rb"1\|1\|unix\|([^|]+)\|grpc(\|.*)?\s*")
 _COOKIE = "e082fa04d587a6525d683666fa253d6afda00f20c122c54a80a3ed57fec99ff3"
 _GREETING = {"PLUGIN_PROTOCOL_VERSIONS": "1", "NOMAD_AUTOSCALER_PLUGIN_MAGIC_COOKIE": _COOKIE}
 _TETHER = 'exec 3<&0 </dev/null; (read _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-'
+# The agent's nomad.ca_cert is a plugin's nomad_ca-cert, and both stand for NOMAD_CACERT.
 _INHERITED = {
-    "nomad_region": "NOMAD_REGION",
-    "nomad_namespace": "NOMAD_NAMESPACE",
-    "nomad_http-auth": "NOMAD_HTTP_AUTH",
-    "nomad_ca-cert": "NOMAD_CACERT",
-    "nomad_ca-path": "NOMAD_CAPATH",
-    "nomad_client-cert": "NOMAD_CLIENT_CERT",
-    "nomad_client-key": "NOMAD_CLIENT_KEY",
-    "nomad_tls-server-name": "NOMAD_TLS_SERVER_NAME",
-    "nomad_skip-verify": "NOMAD_SKIP_VERIFY",
+    name.replace("_", "-").replace(".", "_"): key.becomes
+    for name, key in KEYS.items()
+    if key.becomes.startswith("NOMAD_")
 }
 
 

@@ -22,9 +22,8 @@ class Gate:
     def __init__(self, leads: Callable[[], bool], state: State, dry_run: bool, now: SteadyClock) -> None:
         self.closed = False  # the server is stopping, or this term is over
         self._leads, self._state, self._dry_run, self._now = leads, state, dry_run, now
-        self._ahead: dict[
-            GroupKey, dict[float, float]
-        ] = {}  # scalings stamped in the future, and when first seen
+        # Scalings stamped in the future, and when first seen.
+        self._ahead: dict[GroupKey, dict[float, float]] = {}
 
     def check_lease(self) -> None:
         """Runs in the thread that makes the call, as the last thing before it."""

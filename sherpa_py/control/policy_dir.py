@@ -100,7 +100,7 @@ class PolicyDir:
 
 def _contents(folder: str, known: list[str]) -> Contents:
     try:
-        names = sorted(path.name for path in Path(folder).iterdir() if _is_policy_file(path.name))
+        names = sorted(path.name for path in Path(folder).iterdir() if hcl.is_hcl_name(path.name))
         if len(names) > MOST_FILES:
             raise OSError(0, f"it has over {MOST_FILES} files")
     except OSError as error:
@@ -116,8 +116,3 @@ def _contents(folder: str, known: list[str]) -> Contents:
         except OSError as error:
             contents[str(path)] = f"{path} can't be read ({error.strerror}); mend it"
     return contents
-
-
-def _is_policy_file(name: str) -> bool:
-    """Editors keep their locks and copies in hidden files."""
-    return name.lower().endswith((".hcl", ".json")) and not name.startswith((".", "#"))

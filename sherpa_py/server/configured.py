@@ -12,7 +12,7 @@ from functools import partial
 
 import structlog
 
-from sherpa_py.agent.config import AgentConfig
+from sherpa_py.agent.config import AgentConfig, load_config
 from sherpa_py.agent.keys import KEYS
 from sherpa_py.agent.server import in_its_words, policy_dir, variables
 from sherpa_py.control.leadership import Engine
@@ -20,7 +20,7 @@ from sherpa_py.reporting.telemetry import Telemetry
 from sherpa_py.server.settings import ServerSettings
 from sherpa_py.signals.plugins import plugin_sources, source_blocks
 from sherpa_py.signals.remote import Remote, Service
-from sherpa_py.signals.sources import MetricSource, Sources, unread_keys
+from sherpa_py.signals.sources import MetricSource, unread_keys
 from sherpa_py.support import renewal
 from sherpa_py.support.endpoint import SettingError, secret, variable
 from sherpa_py.support.tasks import in_thread
@@ -35,16 +35,11 @@ class Configured:
     def __init__(self, settings: ServerSettings, stack: AsyncExitStack) -> None:
         self.telemetry = Telemetry()
         self._settings, self._config = settings, settings.config
-        self._sources: dict[str, MetricSource] = {}
+        self.sources: dict[str, MetricSource] = {}  # follows reloads
         self._open_new(settings.config, settings.services)
         self._turn = asyncio.Lock()
         stack.push_async_callback(self._close)
         _warn(settings.config)
-
-    @property
-    def sources(self) -> Sources:
-        """Follows reloads."""
-        return self._sources
 
     async def on_hangup(self, engine: Engine) -> None:
         if self._config.paths or self._config.as_agent:
@@ -61,17 +56,12 @@ class Configured:
                 raise
             before, after, self._config = source_blocks(self._config), source_blocks(config), config
             changed = {k for k in {*before, *after} if before.get(k) != after.get(k)}
-            retired = [self._sources.pop(label) for label in changed & self._sources.keys()]
+            retired = [self.sources.pop(label) for label in changed & self.sources.keys()]
             self._open_new(config, services)
             await asyncio.gather(*(source.close() for source in retired))
-            for held in renewal.in_use if token else ():
-                if (
-                    isinstance(held, renewal.Secret)
-                    and held.name == _TOKEN
-                    and token not in (None, held.value)
-                ):
-                    held.past.append(held.value)
-                    held.value = str(token)
+            for held in renewal.in_use:
+                if token and isinstance(held, renewal.Secret) and held.name == _TOKEN:
+                    held.change_to(token)
             folder = policy_dir(config) if config.as_agent else self._settings.engine.policy_dir
             await engine.policies.redefine(config.dialect, folder)
             _warn(config)
@@ -80,7 +70,7 @@ class Configured:
             log.info("reloaded the configuration")
 
     def _read(self) -> tuple[AgentConfig, Mapping[str, Service], str | None]:
-        config = self._config.read_again()
+        config = load_config(self._config.paths, self._config.flags, self._config.as_agent)
         with in_its_words(config):
             token = secret(variable(variables(config, os.environ), _TOKEN)) if config.as_agent else None
             return config, self._settings.services_of(config), token.value if token else None
@@ -88,14 +78,14 @@ class Configured:
     def _open_new(self, config: AgentConfig, services: Mapping[str, Service]) -> None:
         interval = self._settings.engine.interval
         for label, service in services.items():
-            if label not in self._sources:
+            if label not in self.sources:
                 count = partial(self.telemetry.count, type(service).__name__.lower())
-                self._sources[label] = Remote(service, interval, count)
+                self.sources[label] = Remote(service, interval, count)
         for label, source in plugin_sources(config, self._settings.nomad.endpoint, interval).items():
-            self._sources.setdefault(label, source)
+            self.sources.setdefault(label, source)
 
     async def _close(self) -> None:
-        await asyncio.gather(*(source.close() for source in self._sources.values()))
+        await asyncio.gather(*(source.close() for source in self.sources.values()))
 
 
 def _warn(config: AgentConfig) -> None:

@@ -116,10 +116,8 @@ def chosen_place(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Place:
 def _in_consul(flags: Mapping[str, Any], environ: Mapping[str, str]) -> InConsul:
     tenancy, warnings = {}, []
     for word, parameter in (("namespace", "ns"), ("partition", "partition")):
-        ours, theirs = (
-            flag_setting(flags, f"storage-consul-{word}"),
-            variable(environ, f"CONSUL_{word.upper()}"),
-        )
+        ours = flag_setting(flags, f"storage-consul-{word}")
+        theirs = variable(environ, f"CONSUL_{word.upper()}")
         if ours.value:
             tenancy[parameter] = ours.value
         elif theirs.value:
@@ -132,10 +130,8 @@ def _in_consul(flags: Mapping[str, Any], environ: Mapping[str, str]) -> InConsul
 
 
 def _in_nomad(flags: Mapping[str, Any], nomad: NomadSettings) -> InNomad:
-    path, namespace = (
-        flag_setting(flags, "storage-nomad-path"),
-        flag_setting(flags, "storage-nomad-namespace"),
-    )
+    path = flag_setting(flags, "storage-nomad-path")
+    namespace = flag_setting(flags, "storage-nomad-namespace")
     root = path.value or ""
     reserved = root.startswith("nomad/") and not root.startswith("nomad/jobs/")
     if reserved or not re.fullmatch(rf"[A-Za-z0-9_~/-]{{1,{LONGEST_PATH}}}", root) or "//" in root:

@@ -70,9 +70,8 @@ class Tables:
         self.forecasts = Table("forecasts", _of(Learned))
         self.unreadable: dict[str, str] = {}  # by key, why
         self.layout = Layout(home)
-        self.found_at: dict[
-            tuple[str, Name], str
-        ] = {}  # values under a key other than the one we would write
+        # Values under a key other than the one we would write.
+        self.found_at: dict[tuple[str, Name], str] = {}
 
     def load(self, values: Mapping[str, bytes]) -> None:
         tables = {table.name: table for table in vars(self).values() if isinstance(table, Table)}

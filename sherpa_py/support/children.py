@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from sherpa_py.support.text import printable
+from sherpa_py.support.text import scrubbed
 
 _OUR_SETTINGS = ("SHERPA_", "NOMAD_TOKEN", "CONSUL_HTTP_", "NOMAD_HTTP_AUTH", "NOTIFY_SOCKET", "WATCHDOG_")
 _SECRET = re.compile("token|secret|passw|key|auth|credentials", re.IGNORECASE)
@@ -18,8 +18,4 @@ def child_environment() -> dict[str, str]:
 def without_secrets(text: str, *settings: Mapping[str, str]) -> str:
     """As one short line. Another's settings are known only by their names, so those tell what is secret."""
     secrets = (value.strip() for given in settings for name, value in given.items() if _SECRET.search(name))
-    # The longest first, since one may be part of another.
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "<hidden>")
-    return printable(" ".join(text.split())[:400])
+    return scrubbed((secret for secret in secrets if len(secret) >= _SHORTEST_SECRET), text)

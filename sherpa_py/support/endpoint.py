@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 
 from sherpa_py.support import values
 from sherpa_py.support.renewal import Renewed, RenewedTls, Secret
-from sherpa_py.support.text import printable, quoted
+from sherpa_py.support.text import quoted, scrubbed
 
 Headers = dict[str, str | Secret]
 
@@ -68,10 +68,7 @@ class Endpoint:
         """A reply or an error as one short line, without our secrets."""
         sent = [*self.headers_now().values()]
         sent += (past for v in self.headers.values() if isinstance(v, Secret) for past in tuple(v.past))
-        # The longest first, since one may be part of another.
-        for secret in sorted((word for value in sent for word in value.split()[-1:]), key=len, reverse=True):
-            text = text.replace(secret, "<hidden>")
-        return printable(" ".join(text.split())[:400])
+        return scrubbed((word for value in sent for word in value.split()[-1:]), text)
 
     def unreachable(self, error: BaseException) -> str:
         """Client libraries wrap the cause several times; the innermost error says it best."""

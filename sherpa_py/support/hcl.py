@@ -59,6 +59,11 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def is_hcl_name(name: str) -> bool:
+    """Editors keep their locks and copies under names that start with a dot or a hash."""
+    return name.lower().endswith((".hcl", ".json")) and not name.startswith((".", "#"))
+
+
 def read_blocks(
     data: bytes, file: str, labelled: Labelled, wanted: Wanted = lambda kind, name: True
 ) -> Block:

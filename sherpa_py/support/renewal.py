@@ -50,7 +50,10 @@ class Secret(Renewed[str]):
         self.past: deque[str] = deque(maxlen=16)
 
     def renew(self) -> None:
-        if (value := self._load()) != self.value:
+        self.change_to(self._load())
+
+    def change_to(self, value: str) -> None:
+        if value != self.value:
             self.past.append(self.value)
             self.value = value
 

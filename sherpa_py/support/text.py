@@ -23,6 +23,13 @@ def _harmless(character: str, before: str) -> bool:
     return character.isprintable() or character == "\u3000" or joins
 
 
+def scrubbed(secrets: Iterable[str], text: str) -> str:
+    """As one short line. The longest secret goes first, since one may be part of another."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, "<hidden>")
+    return printable(" ".join(text.split())[:400])
+
+
 def quoted(value: object, limit: int = 80) -> str:
     text = str(value)
     return f'"{printable(text[:limit])}{"…" if len(text) > limit else ""}"'
