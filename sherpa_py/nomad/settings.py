@@ -45,13 +45,8 @@ def nomad_settings(environ: Mapping[str, str]) -> NomadSettings:
     headers = headers or endpoint.basic_auth(get("NOMAD_HTTP_AUTH").value)
     if token := endpoint.secret(get("NOMAD_TOKEN"), get("NOMAD_TOKEN_FILE")):
         headers["X-Nomad-Token"] = token
-    tls = endpoint.client_tls(
-        url,
-        get("NOMAD_CACERT"),
-        get("NOMAD_CAPATH"),
-        (get("NOMAD_CLIENT_CERT"), get("NOMAD_CLIENT_KEY")),
-        verify=not endpoint.flag(get("NOMAD_SKIP_VERIFY"), False),
-    )
+    verify = not endpoint.flag(get("NOMAD_SKIP_VERIFY"), False)
+    tls = endpoint.hashicorp_tls(url, environ, "NOMAD", verify)
     return NomadSettings(
         Endpoint(url, headers, tls, get("NOMAD_TLS_SERVER_NAME").value if tls else None, socket),
         _namespaces(get("NOMAD_NAMESPACE")),

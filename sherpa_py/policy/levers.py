@@ -7,15 +7,10 @@ from typing import Any
 from msgspec import Struct
 
 from sherpa_py.policy.checks import whole
-from sherpa_py.policy.keys import BY_NAME, KEYS
+from sherpa_py.policy.keys import KEYS
 
-_PERCENTAGES = [
-    BY_NAME[f"{name}_cpu_percentage{end}"].in_json
-    for name, end in (("target", ""), ("scale_out", "_threshold"), ("scale_in", "_threshold"))
-]
-_QUERY_VALUE, _DELAY, _MIN, _FORECAST = (
-    BY_NAME[name].in_json for name in ("target_query_value", "scale_in_delay", "min_count", "forecast")
-)
+_PERCENTAGES = ("TargetCPUPercentage", "ScaleOutCPUPercentageThreshold", "ScaleInCPUPercentageThreshold")
+_QUERY_VALUE = "TargetQueryValue"
 
 
 class Levers(Struct, frozen=True):
@@ -26,10 +21,10 @@ class Levers(Struct, frozen=True):
 
 
 def adjusted(document: Mapping[str, Any], levers: Levers) -> dict[str, Any]:
-    changed = {**document, _DELAY: whole(levers.scale_in_delay), _FORECAST: levers.forecast}
-    changed[BY_NAME["enabled"].in_json] = True  # or pasting it would switch scaling off
+    changed = {**document, "ScaleInDelay": whole(levers.scale_in_delay), "Forecast": levers.forecast}
+    changed["Enabled"] = True  # or pasting it would switch scaling off
     if levers.min_count:  # 0 is not written so, and is never a change
-        changed[_MIN] = levers.min_count
+        changed["MinCount"] = levers.min_count
         changed.pop("ScaleToZero", None)
     for field in (*_PERCENTAGES, _QUERY_VALUE) if levers.scale != 1 else ():
         if value := document.get(field):

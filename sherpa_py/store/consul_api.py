@@ -12,7 +12,7 @@ import requests
 from consul.std import HTTPClient
 
 from sherpa_py.store.backend import StoreError
-from sherpa_py.support.endpoint import Endpoint, address, basic_auth, client_tls, flag, secret, variable
+from sherpa_py.support.endpoint import Endpoint, address, basic_auth, flag, hashicorp_tls, secret, variable
 from sherpa_py.support.sessions import Client, blocking_session
 from sherpa_py.support.tasks import in_thread
 
@@ -31,13 +31,7 @@ def consul_endpoint(environ: Mapping[str, str]) -> Endpoint:
     headers |= basic_auth(get("CONSUL_HTTP_AUTH").value)
     if token := secret(get("CONSUL_HTTP_TOKEN"), get("CONSUL_HTTP_TOKEN_FILE")):
         headers["X-Consul-Token"] = token
-    tls = client_tls(
-        url,
-        get("CONSUL_CACERT"),
-        get("CONSUL_CAPATH"),
-        (get("CONSUL_CLIENT_CERT"), get("CONSUL_CLIENT_KEY")),
-        verify=flag(get("CONSUL_HTTP_SSL_VERIFY"), True),
-    )
+    tls = hashicorp_tls(url, environ, "CONSUL", verify=flag(get("CONSUL_HTTP_SSL_VERIFY"), True))
     return Endpoint(url, headers, tls, get("CONSUL_TLS_SERVER_NAME").value if tls else None)
 
 

@@ -183,6 +183,13 @@ def client_tls(
     return context if secure else None
 
 
+def hashicorp_tls(url: str, environ: Mapping[str, str], tool: str, verify: bool) -> ssl.SSLContext | None:
+    """From the variables that Nomad and Consul name alike, such as NOMAD_CACERT and CONSUL_CACERT."""
+    names = ("CACERT", "CAPATH", "CLIENT_CERT", "CLIENT_KEY")
+    ca, ca_folder, cert, key = (variable(environ, f"{tool}_{name}") for name in names)
+    return client_tls(url, ca, ca_folder, (cert, key), verify)
+
+
 def server_tls(cert: Setting, key: Setting) -> ssl.SSLContext | None:
     def load() -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -158,19 +158,13 @@ def _upward(case: _Case) -> Move | None:
 def _replacement(case: _Case) -> Move | None:
     """Removes our instances that never joined. If they are still needed, the next decision orders others."""
     seen, stock = case.seen, case.stock
-    if (
-        not case.votes
-        or not stock.fit
-        or stock.census.unmatched
-        or seen.cluster.hidden
-        or seen.provider_drains
-    ):
+    doubtful = stock.census.unmatched or seen.cluster.hidden
+    above_floor = seen.count - (seen.machines.floor or 0)
+    if not (case.votes and stock.fit) or doubtful or seen.provider_drains or above_floor <= 0:
         return None
-    names = [n for n in stock.census.overdue if n in stock.record.ours and n not in seen.machines.protected]
-    names = [n for n in names if n not in seen.removed][
-        : min(seen.count - (seen.machines.floor or 0), MOST_AT_ONCE)
-    ]
-    if not names or seen.count <= (seen.machines.floor or 0):
+    ours = {*stock.record.ours} - seen.machines.protected - seen.removed.keys()
+    names = [name for name in stock.census.overdue if name in ours][: min(above_floor, MOST_AT_ONCE)]
+    if not names:
         return None
     detail = f"{listed(names)} did not join in time"
     return Move(Reason.SCALE_IN, seen.count - len(names), detail, instances=tuple(names))

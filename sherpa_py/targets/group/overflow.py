@@ -58,13 +58,7 @@ class Overflow:
         shares = []
         for report in filter(None, map(self._reports.get, self._sources[key])):
             short, spec = report.evaluation.state.stored, report.policy.running
-            if (
-                spec
-                and not spec.dry_run
-                and short.unplaced_since is not None
-                and not self.problem(report.key)
-            ):
-                shares.append(
-                    short.unplaced if self._now() - short.unplaced_since >= spec.overflow_after else 0
-                )
+            since = short.unplaced_since
+            if spec and not spec.dry_run and since is not None and not self.problem(report.key):
+                shares.append(short.unplaced if self._now() - since >= spec.overflow_after else 0)
         return tuple(shares)
