@@ -29,18 +29,7 @@ def _names(raw: object) -> str:
 
 
 def _between(least: float, most: float, span: str) -> Callable[[object], float]:
-    def read(raw: object) -> float:
-        if (seconds := values.seconds(raw)) and not least <= seconds <= most:
-            raise ValueError(f"write a duration {span}")
-        return seconds
-
-    return read
-
-
-def _variable_path(raw: object) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_~/-]{0,128}", path := values.text(raw)):
-        raise ValueError("write up to 128 letters, digits and the signs - _ ~ /, as Nomad's variables need")
-    return path
+    return values.only(values.seconds, lambda s: not s or least <= s <= most, f"write a duration {span}")
 
 
 def _unused(block: str, names: str, why: str, read: Callable[[Any], Any] = str) -> dict[str, Key]:
@@ -48,6 +37,11 @@ def _unused(block: str, names: str, why: str, read: Callable[[Any], Any] = str) 
 
 
 _text, _boolean = values.text, values.boolean
+_variable_path = values.only(
+    _text,
+    re.compile(r"[A-Za-z0-9_~/-]{0,128}").fullmatch,
+    "write up to 128 letters, digits and the signs - _ ~ /, as Nomad's variables need",
+)
 _LOCK = "high_availability.lock"
 _PLAIN_METRICS = "metrics are counted as they happen, and carry no host name"
 

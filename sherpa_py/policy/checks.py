@@ -52,11 +52,9 @@ def _query(raw: object) -> str:
     return query
 
 
-def source_label(raw: object) -> str:
-    if (label := values.text(raw)) == ALLOCATIONS:
-        raise ValueError("that name is reserved; give the source another label")
-    return label
-
+source_label = values.only(
+    values.text, lambda label: label != ALLOCATIONS, "that name is reserved; give the source another label"
+)
 
 # Each field's reader, and what stands for it when it is left out.
 _FIELDS: dict[str, tuple[Callable[[object], Any], object]] = {

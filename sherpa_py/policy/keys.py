@@ -29,13 +29,6 @@ def _whole_seconds(raw: object) -> int:
     return math.ceil(values.seconds(raw))
 
 
-def _amount(raw: object) -> float:
-    value = values.number(raw)
-    if value < 0:
-        raise ValueError("write a number above 0")
-    return value
-
-
 def _path(raw: object) -> str:
     path = values.text(raw)
     if not re.fullmatch(r"/(?!/)[!-~]*", path) or "#" in path:
@@ -47,6 +40,7 @@ def _name(raw: object) -> str | None:
     return values.text(raw) or None
 
 
+_amount = values.only(values.number, lambda number: number >= 0, "write a number above 0")
 _percentage = _or_off(values.percentage)
 _positive = partial(values.count, least=1)
 _seconds = values.seconds

@@ -18,12 +18,13 @@ _SELECTORS = {"node_pool": "node.pool", "node_class": "node.class", "datacenter"
 _QUERY = re.compile(
     r"(?:node_)?percentage-allocated_(cpu|memory)(/.+/(?:class|node_class|datacenter|node_pool))?"
 )
+_span = values.only(values.seconds, bool, "write a duration above 0, such as 90s or 15m")
 _FIT: dict[str, Callable[[object], float]] = {
     "node_cpu": partial(values.count, least=1),
     "node_memory": partial(values.count, least=1),
     "spare_nodes": values.count,
     "unneeded_for": values.seconds,
-    "join_timeout": lambda raw: _span(raw),
+    "join_timeout": _span,
 }
 _TARGET_KEYS = (
     *_SELECTORS,
@@ -90,12 +91,6 @@ def _only(config: Mapping[str, str], known: tuple[str, ...], owner: str) -> None
     for key in config:
         if key not in known:
             raise ValueError(f"{owner} has no setting {quoted(key)}{did_you_mean(key, known)}")
-
-
-def _span(raw: object) -> float:
-    if not (seconds := values.seconds(raw)):
-        raise ValueError("write a duration above 0, such as 90s or 15m")
-    return seconds
 
 
 def _pick(raw: object) -> Pick:

@@ -11,6 +11,11 @@ from sherpa_py.support.text import did_you_mean, quoted
 
 _EXAMPLE = "cron=0 8 * * MON-FRI; for=10h; tz=Europe/Berlin; min=5"
 _PARTS = ("cron", "for", "tz", "min", "max", "force")
+_length = values.only(
+    values.seconds,
+    lambda lasts: 0 < lasts <= 366 * 86400,
+    "write a duration above 0 and up to a year, such as 10h",
+)
 
 
 def read_schedule(name: str, raw: object) -> Schedule:
@@ -48,13 +53,6 @@ def read_schedule(name: str, raw: object) -> Schedule:
     if schedule.force and schedule.max_count is None:
         raise ValueError("force=true needs a max to force; add one, or leave force out")
     return schedule
-
-
-def _length(raw: str) -> float:
-    lasts = values.seconds(raw)
-    if not 0 < lasts <= 366 * 86400:
-        raise ValueError("write a duration above 0 and up to a year, such as 10h")
-    return lasts
 
 
 @cache

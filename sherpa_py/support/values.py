@@ -5,8 +5,9 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 MAX_COUNT = 1_000_000
 MAX_SECONDS = 10 * 365 * 86400
 MAX_JSON_DEPTH = 32
@@ -30,6 +31,17 @@ def faults_at(place: str, fault: Callable[[str], Exception] = ValueError) -> Ite
         yield
     except ValueError as error:
         raise fault(f"{place}: {error}") from None
+
+
+def only(read: Callable[[object], T], allowed: Callable[[T], object], fix: str) -> Callable[[object], T]:
+    """A reader that takes just some of what `read` does."""
+
+    def narrowed(raw: object) -> T:
+        if not allowed(value := read(raw)):
+            raise ValueError(fix)
+        return value
+
+    return narrowed
 
 
 def boolean(raw: object) -> bool:

@@ -19,6 +19,7 @@ Settings = Mapping[str, str]
 
 _ACTIONS: tuple[Action, ...] = get_args(Action)
 _STEPS = ("max_scale_up", "max_scale_down")
+_not_negative = values.only(values.number, lambda number: number >= 0, "write 0 or more")
 
 
 def _take(given: Settings, key: str, read: Callable[[str], T], default: T | None = None) -> T:
@@ -34,12 +35,6 @@ def _whole(raw: str) -> int:
     if not (number := values.number(raw, "write a whole number")).is_integer():
         raise ValueError("write a whole number")
     return int(number)
-
-
-def _not_negative(raw: str) -> float:
-    if (number := values.number(raw)) < 0:
-        raise ValueError("write 0 or more")
-    return number
 
 
 def _steps(given: Settings) -> Steps:
