@@ -18,7 +18,7 @@ from sherpa_py.support import values
 from sherpa_py.support.children import without_secrets
 from sherpa_py.support.tasks import in_thread
 from sherpa_py.support.text import quoted
-from sherpa_py.targets.pool.providers.base import Config, ProviderError
+from sherpa_py.targets.pool.providers.base import Config, Provider, ProviderError
 
 log = structlog.get_logger()
 
@@ -29,9 +29,8 @@ _COUNTED = ("Pending", "InService", "Quarantined")  # how the states in the desi
 _REFRESHING = ("Pending", "InProgress", "Baking", "Cancelling", "RollbackInProgress")
 
 
-class AwsProvider:
+class AwsProvider(Provider):
     id_key = "unique.platform.aws.instance-id"
-    drains = False
 
     def __init__(self, block: Plugin) -> None:
         self._block = block

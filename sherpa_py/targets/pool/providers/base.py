@@ -20,14 +20,11 @@ class Provider(Protocol):
     """One serves every pool that names it. Calls raise ProviderError, keep a time limit of their own, never
     block the event loop, and may be cancelled."""
 
-    @property
-    def id_key(self) -> str | None:
-        """The node attribute or meta key that holds an instance's ID. None stands for the node's name."""
-
-    @property
-    def drains(self) -> bool:
-        """It picks and drains nodes by itself. A scale-in is then a `resize`, which may last for a whole
-        drain, and `remove` is never called."""
+    # The node attribute or meta key that holds an instance's ID. None stands for the node's name.
+    id_key: str | None = None
+    # It picks and drains nodes by itself. A scale-in is then a `resize`, which may last for a whole
+    # drain, and `remove` is never called.
+    drains: bool = False
 
     async def status(self, config: Config) -> Machines: ...
 
@@ -37,7 +34,8 @@ class Provider(Protocol):
     async def remove(self, config: Config, instances: Sequence[str]) -> None:
         """End these, and lower `desired` by as many. It is only asked for those that `status` just listed."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        return
 
 
 Providers = Mapping[str, Provider]  # by the label that a policy's `target` block gives

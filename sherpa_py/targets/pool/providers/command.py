@@ -15,7 +15,7 @@ from sherpa_py.policy.pools import call_timeout
 from sherpa_py.support.children import child_environment
 from sherpa_py.support.text import duration, printable, quoted
 from sherpa_py.support.values import MAX_COUNT, json_document
-from sherpa_py.targets.pool.providers.base import Config, ProviderError
+from sherpa_py.targets.pool.providers.base import Config, Provider, ProviderError
 
 STATUS_TIMEOUT = 20  # at most, since each evaluation waits for it
 GRACE = 5  # seconds from SIGTERM to SIGKILL
@@ -31,10 +31,7 @@ class _Status(msgspec.Struct):
     protected: list[str] = []
 
 
-class CommandProvider:
-    id_key = None
-    drains = False
-
+class CommandProvider(Provider):
     async def status(self, config: Config) -> Machines:
         output = await _run(config, ["status"], STATUS_TIMEOUT)
         try:
@@ -53,9 +50,6 @@ class CommandProvider:
 
     async def remove(self, config: Config, instances: Sequence[str]) -> None:
         await _run(config, ["remove", *instances])
-
-    async def close(self) -> None:
-        pass
 
 
 async def _run(config: Config, arguments: list[str], at_most: float = float("inf")) -> bytes:

@@ -9,14 +9,13 @@ from sherpa_py.decide.pool.model import Machines
 from sherpa_py.policy.pools import pool_target
 from sherpa_py.support.text import duration
 from sherpa_py.support.values import MAX_COUNT
-from sherpa_py.targets.pool.providers.base import Config, ProviderError
+from sherpa_py.targets.pool.providers.base import Config, Provider, ProviderError
 
 STATUS_TIMEOUT = 20
 SCALE_TIMEOUT = 1800  # beside the drain's own deadline
 
 
-class PluginProvider:
-    id_key = None
+class PluginProvider(Provider):
     drains = True
 
     def __init__(self, host: Host) -> None:
