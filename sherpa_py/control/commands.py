@@ -26,11 +26,11 @@ from sherpa_py.targets.group.fleet import JOB_MAX_COUNT
 
 
 class RefusedError(Exception):
-    """Its status is HTTP's."""
+    """Its status and headers are HTTP's."""
 
-    def __init__(self, status: int, text: str) -> None:
+    def __init__(self, status: int, text: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(text)
-        self.status = status
+        self.status, self.headers = status, headers
 
 
 Kind = Literal["pause", "pin"]

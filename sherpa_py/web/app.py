@@ -57,10 +57,9 @@ async def _answer(request: web.Request, handler: Handler) -> web.StreamResponse:
         admitted = True
         return await handler(request)
     except RefusedError as error:
-        headers = error.headers if isinstance(error, ReplyError) else None
         # A hint names a namespace, so it is not for a caller who is still unknown.
         text = await operating.with_hint(request, error) if admitted or CALLER in request else str(error)
-        return ReplyError(error.status, text, headers).response()
+        return ReplyError(error.status, text, error.headers).response()
     except NomadError as error:
         return ReplyError(503, f"Nomad can't vouch for the token: {error}").response()
     except StoreError as error:

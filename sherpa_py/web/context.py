@@ -44,10 +44,6 @@ _JOB = web.RequestKey("job", JobKey)
 class ReplyError(RefusedError):
     """Ends a request with a line of plain text."""
 
-    def __init__(self, status: int, text: str, headers: dict[str, str] | None = None) -> None:
-        super().__init__(status, text)
-        self.headers = headers
-
     def response(self) -> web.Response:
         return web.Response(status=self.status, text=f"{printable(str(self))}\n", headers=self.headers)
 
