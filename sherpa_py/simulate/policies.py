@@ -1,7 +1,6 @@
 """Reading the policy to simulate, from a policy file or a job file. A fault is a ValueError."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Collection, Mapping
 
 from sherpa_py.nomad.calls import read_job
 from sherpa_py.policy import parse
@@ -25,7 +24,7 @@ def read_policy(data: bytes, file: str, group: str | None) -> tuple[Parsed, bool
         if isinstance(job, dict) and "taskgroups" in values.folded(job):
             return _of_job({name: one.meta for name, one in read_job(job).groups.items()}, group), True
     if parse.holds_groups(document):
-        return _chosen({name: partial(parse.from_json, one) for name, one in document.items()}, group), False
+        return parse.from_json(document[_chosen(document, group)]), False
     return parse.from_json(document), False
 
 
@@ -47,24 +46,19 @@ def _metas_in_hcl(data: bytes) -> dict[str, dict[str, str]]:
 
 
 def _of_job(metas: Mapping[str, Mapping[str, str]], group: str | None) -> Parsed:
-    # A policy that is being tried out need not be enabled yet.
-    policies = {
-        name: partial(
-            parse.from_meta, {key.strip().lower(): meta[key] for key in keys} | {"sherpa_enabled": "true"}
-        )
-        for name, meta in metas.items()
-        if (keys := parse.sherpa_keys(meta))
-    }
-    if not policies:
+    if not (names := [name for name, meta in metas.items() if parse.sherpa_keys(meta)]):
         raise ValueError("no group in it has sherpa_ keys in its meta; give a JSON policy, or a job that has")
-    return _chosen(policies, group)
+    meta = metas[_chosen(names, group)]
+    ours = {key.strip().lower(): meta[key] for key in parse.sherpa_keys(meta)}
+    # A policy that is being tried out need not be enabled yet.
+    return parse.from_meta(ours | {"sherpa_enabled": "true"})
 
 
-def _chosen(policies: Mapping[str, Callable[[], Parsed]], group: str | None) -> Parsed:
-    names = ", ".join(map(quoted, policies))
-    if group is None and len(policies) > 1:
+def _chosen(groups: Collection[str], group: str | None) -> str:
+    names = ", ".join(map(quoted, groups))
+    if group is None and len(groups) > 1:
         raise ValueError(f"it holds several groups; choose one with --group: {names}")
-    if group is not None and group not in policies:
-        hint = did_you_mean(group, policies) or f"; choose from {names}"
+    if group is not None and group not in groups:
+        hint = did_you_mean(group, groups) or f"; choose from {names}"
         raise ValueError(f"it has no group {quoted(group)} with a policy{hint}")
-    return policies[next(iter(policies)) if group is None else group]()
+    return next(iter(groups)) if group is None else group
