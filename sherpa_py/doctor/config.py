@@ -9,7 +9,7 @@ from sherpa_py.agent.config import LABELLED, TOP_LEVEL, AgentConfig, take_file
 from sherpa_py.agent.plugin_host import missing
 from sherpa_py.agent.server import in_its_words, variables
 from sherpa_py.control.policy_dir import PolicyDir
-from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
+from sherpa_py.doctor.result import FAULT, OK, WARNING, Result, permission
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.policy.autoscaler.model import NOMAD_APM, NOMAD_TARGET
 from sherpa_py.policy.autoscaler.strategies import BUILT_IN
@@ -95,10 +95,7 @@ async def check_lock(lock: Lock | None, shared_store: bool) -> list[Result]:
             allowed = await LockLease(lock, UNNAMED, stack).may_write()
     except StoreError as error:
         return [Result(FAULT, subject, str(error), "Check Nomad's address.")]
-    finding = f"the token may {'' if allowed else 'not '}take the lock {lock.path}"
-    results = [
-        Result(OK, subject, finding) if allowed else Result(FAULT, subject, finding, f"Give it {lock.rule}.")
-    ]
+    results = [permission(subject, f"take the lock {lock.path}", allowed, f"Give it {lock.rule}.")]
     if not shared_store:
         finding = "node pools' records, pauses and pins stay in this agent's own file at a takeover"
         results.append(Result(WARNING, subject, finding, "Give every agent --storage-nomad-enabled."))

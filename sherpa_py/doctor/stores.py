@@ -2,7 +2,7 @@
 
 import contextlib
 
-from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
+from sherpa_py.doctor.result import FAULT, OK, WARNING, Result, permission
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.consul_api import ConsulApi
 from sherpa_py.store.places import InConsul, InFile, InNomad, Place, copy_of
@@ -67,10 +67,7 @@ async def _check_consul(consul: ConsulApi, place: InConsul) -> Checked:
             ("create sessions", 'session_prefix ""', await consul.may_create_sessions()),
         ):
             fix = f'Give CONSUL_HTTP_TOKEN the rule {rule} {{ policy = "write" }}.'
-            finding = f"the token may {'' if allowed else 'not '}{what}"
-            results.append(
-                Result(OK, "Consul ACL", finding) if allowed else Result(FAULT, "Consul ACL", finding, fix)
-            )
+            results.append(permission("Consul ACL", what, allowed, fix))
         return results, await copy_of(place)
     except StoreError as error:
         return [*results, Result(FAULT, "Consul ACL", str(error), "Check CONSUL_HTTP_TOKEN.")], {}
