@@ -229,18 +229,15 @@ def _key(node: Any) -> str:
 
 def _string(node: Any) -> str:
     text = ""
-    for part in _parts(node):
-        piece = part.children[0]
-        if not isinstance(piece, str):
-            raise _PlacedError(node.meta.line, _NO_VARIABLES)
-        if "\n" in piece:
-            raise _PlacedError(
-                node.meta.line, "a quote is not closed on its line; close it, or use a heredoc"
-            )
-        try:
+    try:
+        for piece in (part.children[0] for part in _parts(node)):
+            if not isinstance(piece, str):
+                raise ValueError(_NO_VARIABLES)
+            if "\n" in piece:
+                raise ValueError("a quote is not closed on its line; close it, or use a heredoc")
             text += _ESCAPE.sub(_unescaped, piece[1:] if piece.startswith(("$${", "%%{")) else piece)
-        except ValueError as error:
-            raise _PlacedError(node.meta.line, str(error)) from None
+    except ValueError as error:
+        raise _PlacedError(node.meta.line, str(error)) from None
     return text
 
 
