@@ -13,6 +13,7 @@ from rich.progress import Progress
 
 from sherpa_py.cli.base import DURATION, Failure, Typed
 from sherpa_py.cli.files import read_file
+from sherpa_py.cli.flags import SERVICE_FLAGS
 from sherpa_py.cli.output import say
 from sherpa_py.decide.spec import Spec
 from sherpa_py.doctor.files import block_to_simulate
@@ -113,14 +114,10 @@ def _queried(address: str, query: str, last: float, step: float, column: str | N
             f"--step must be 1s or more, and --last from 1 to {_MOST_POINTS:,} steps and three years at most"
         )
     # The server's own variables give the token, the CA and the headers.
-    flags: dict[str, Any] = {
-        name: os.environ.get(f"SHERPA_{name.upper()}", "")
-        for name in (f"metric_provider_prometheus_{part}" for part in ("token_file", "ca_path", "header"))
-    }
+    flags: dict[str, Any] = {str(flag.name): os.environ.get(str(flag.envvar), "") for flag in SERVICE_FLAGS}
+    flags["metric_provider_prometheus_addr"] = address
     flags["metric_provider_prometheus_header"] = flags["metric_provider_prometheus_header"].splitlines()
-    if not (
-        service := prometheus.from_flags(flags | {"metric_provider_prometheus_addr": address}, os.environ)
-    ):
+    if not (service := prometheus.from_flags(flags, os.environ)):
         raise click.UsageError("--prometheus is empty; give an address such as http://127.0.0.1:9090")
     now = int(time.time())
     return from_series(asyncio.run(read_range(service, query, now - last // step * step, now, step)), column)

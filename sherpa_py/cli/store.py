@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,7 +34,7 @@ def export(file: str, **flags: Any) -> None:
     """Write all that the store holds to FILE, or to standard output."""
     from sherpa_py.store.transfer import exported
 
-    contents = _run(exported(_place(flags)))
+    contents = _in_store(flags, exported)
     try:
         with click.open_file(file, "wb", atomic=not Path(file).exists() or Path(file).is_file()) as out:
             out.write(msgspec.json.format(msgspec.json.encode(contents)) + b"\n")
@@ -54,23 +54,18 @@ def import_(file: str, force: bool, **flags: Any) -> None:
 
     with faults_at(f"can't import {file}", Failure):
         values = values_of(json_document(read_file(file, LARGEST_MIB)))
-    _run(import_into(_place(flags), values, force))
+    _in_store(flags, lambda place: import_into(place, values, force))
     click.echo(f"Imported {plural(len(values), 'value')}.", err=True)
 
 
-def _place(flags: dict[str, Any]) -> Any:
+def _in_store(flags: dict[str, Any], work: Callable[[Any], Coroutine[Any, Any, T]]) -> T:
+    from sherpa_py.store.backend import StoreError
     from sherpa_py.store.places import chosen_place
 
     place = chosen_place(flags, os.environ)
     for warning in place.warnings:
         click.echo(f"Warning: {warning}.", err=True)
-    return place
-
-
-def _run(work: Coroutine[Any, Any, T]) -> T:
-    from sherpa_py.store.backend import StoreError
-
     try:
-        return asyncio.run(work)
+        return asyncio.run(work(place))
     except StoreError as error:
         raise Failure(str(error)) from None
