@@ -51,6 +51,7 @@ def daemon_settings(nomad: Meter, consul: Meter, path: str) -> dict[str, str]:
         "SHERPA_STORAGE_CONSUL_ENABLED": "true",
         "SHERPA_STORAGE_CONSUL_PATH": f"{path}/",
         "SHERPA_AUTOSCALER_EVALUATION_INTERVAL": f"{INTERVAL:g}",
+        "SHERPA_UI": "true",
         # Sherpa 0.4.2 needs these three.
         "SHERPA_AUTOSCALER_ENABLED": "true",
         "SHERPA_POLICY_ENGINE_NOMAD_META_ENABLED": "true",

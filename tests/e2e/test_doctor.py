@@ -67,6 +67,14 @@ def test_doctor_warns_and_fails_only_for_a_real_fault(
     assert "sherpa_max_count" in found["fault"] and "no Prometheus is configured" in found["fault"]
 
 
+def test_doctor_says_when_the_stats_rate_cannot_read_every_allocation(nomad, namespace, deploy):
+    deploy(job("shop", group("web", 2, policy(target_cpu_percentage=70))))
+    env = nomad.client_env | {"NOMAD_NAMESPACE": namespace, "SHERPA_AUTOSCALER_EVALUATION_INTERVAL": "1"}
+    for rate, warned in (("1", True), ("2", False), ("0", False)):
+        _, found = examine(env | {"SHERPA_NOMAD_STATS_RATE": rate})
+        assert ("would take 2 stats calls a second" in found["warning"]) == warned
+
+
 def test_doctor_names_each_service_that_it_cannot_reach():
     addresses = ("NOMAD_ADDR", "CONSUL_HTTP_ADDR", "SHERPA_METRIC_PROVIDER_PROMETHEUS_ADDR")
     env = {name: f"http://127.0.0.1:{free_port()}" for name in addresses}

@@ -10,6 +10,7 @@ from devcluster.jobs import group, job
 from sherpa_py.control.actuator import Actuator, Step
 from sherpa_py.control.gate import Gate
 from sherpa_py.nomad.calls import NomadCalls
+from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.policy.model import GroupKey
 from sherpa_py.policy.resolver import Resolver
@@ -47,7 +48,8 @@ async def test_a_lease_that_lapses_after_the_intent_is_stored_stops_the_call(
         return Step(2, "API", "", {})
 
     state = StallingState(store, namespace)
-    gate, fleet = Gate(lease.leads, state, False, SteadyClock(time.time)), Fleet(calls, None, Inbox(), 1)
+    gate = Gate(lease.leads, state, False, SteadyClock(time.time))
+    fleet = Fleet(calls, NomadFeeds(calls.settings, 1), Inbox(), 1)
     groups = Groups(fleet, Resolver([]), None, None, Overflow(fleet, None, {}, time.time), None, time.time)
     target = groups.target(GroupKey(namespace, "shop", "web"), GroupRecord())
     await lease.elect()

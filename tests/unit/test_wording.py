@@ -55,6 +55,7 @@ SENTENCES = {
     ),
     "booting": (3, 3, {"detail": "2 instances on the way"}, "Staying at 3, with 2 instances on the way."),
     "nodes_needed": (3, 2, {"detail": "no node can be spared"}, "Staying at 3: no node can be spared."),
+    "reading": (3, 4, {"detail": "it waits in line"}, "Staying at 3 for now: it waits in line."),
     "unready": (3, 4, {"detail": "a refresh runs"}, "Staying at 3 for now: a refresh runs."),
     "paused": (
         3,
