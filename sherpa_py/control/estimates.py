@@ -6,6 +6,7 @@ one decision function, so a target that a pause, a cooldown or its ceiling holds
 """
 
 from collections.abc import Awaitable, Callable
+from math import inf
 
 from msgspec.structs import replace
 
@@ -43,9 +44,11 @@ class Estimates:
         assert seen
         was_whole, self._was_whole = self._was_whole, False
         noise = self._noise * 0.5 ** ((now - self._noisy_at) / NOISE_HALVES_IN)
-        self._target.watched = seen.rise + noise > RESTLESS or _is_near(estimate)
+        rise, load = seen.rise, _load(estimate)
+        self._target.watched = rise + noise > RESTLESS or (load or 0) > NEAR
         asking = estimate if _moves(estimate) else None
-        if not asking and not barred and seen.rise > FAINT + noise:
+        far = load and load * rise <= NEAR  # which saves most second decisions
+        if not (asking or barred or far) and rise > FAINT + noise:
             asking = _if_it_matters(await decide(seen.risen()), estimate)
         if barred or not asking:
             self._asking_since = None
@@ -55,13 +58,14 @@ class Estimates:
                 else _unread(estimate)
             )
         self._asking_since = self._asking_since or now
-        if not await self._target.await_turn(rank(asking.decision.overload, self._asking_since)):
+        overload = asking.decision.overload * (rise if asking is estimate else 1)
+        if not await self._target.await_turn(rank(overload, self._asking_since)):
             return _held(estimate, stored, Reason.READING, _IN_LINE) if asking is estimate else estimate
         await self._target.sample_all()
         self._asking_since, self._was_whole = None, True
         evaluation = await decide(None)
         if asking is not estimate and evaluation.decision.wanted <= estimate.decision.wanted:
-            self._noise, self._noisy_at = seen.rise - 1, now
+            self._noise, self._noisy_at = rise - 1, now
         # A sample is known to be fresh by its timestamp having moved, which shows little after a rotation.
         if _moves(evaluation) and evaluation.decision.wanted < seen.count and not was_whole:
             return _held(evaluation, stored, Reason.READING, _ONCE_MORE)
@@ -72,14 +76,13 @@ def _moves(evaluation: Evaluation) -> bool:
     return evaluation.decision.acts or evaluation.decision.reason is Reason.DRAINING
 
 
-def _is_near(evaluation: Evaluation) -> bool:
+def _load(evaluation: Evaluation) -> float | None:
+    """The highest reading over its scale-out limit: infinite if a change is wanted, or None if unknown."""
     decision = evaluation.decision
-    loads = (
-        vote.load(decision.previous)
-        for vote in decision.votes
-        if vote.rule.signal.own and vote.role is not Role.IN
-    )
-    return decision.wanted != decision.previous or max(loads, default=0) > NEAR
+    if decision.wanted != decision.previous:
+        return inf
+    loads = [v.load(decision.previous) for v in decision.votes if v.rule.signal.own and v.role is not Role.IN]
+    return max(loads) if loads and (all(loads) or max(loads) > NEAR) else None
 
 
 def _if_it_matters(risen: Evaluation, estimate: Evaluation) -> Evaluation | None:

@@ -20,6 +20,7 @@ SIBLING_WAIT, SIBLING_POLL = 6, 0.02  # long enough for a sibling's second sampl
 BUNCH = 25
 LARGEST_MOVE = 0.02  # of the interval, for one job in one interval
 LONGEST_BATCH = 0.25  # seconds that a decision may wait for others
+LARGEST_BATCH = 30  # decisions; more take longer than a stats call, and leave the connections idle
 CROWDED = 4  # bunches in that time; with fewer, the wait saves too little to pay for its own wake-up
 # Multiples of this, modulo 1, stay roughly evenly spread however many there are.
 _GOLDEN = 0.6180339887498949
@@ -39,7 +40,7 @@ class Pace:
         self._phases: dict[JobKey, float] = {}  # places in the interval, from 0 to 1
         self._batch_for = min(LONGEST_BATCH, interval / 10)
         self._crowded = False
-        self._batch: asyncio.Event | None = None
+        self._batch: list[asyncio.Future[None]] = []
         self._deciding: Counter[JobKey] = Counter()
 
     def add(self, job: JobKey, allocations: int) -> None:
@@ -77,14 +78,20 @@ class Pace:
         """
         if not self._crowded:
             return
+        loop = asyncio.get_running_loop()
         if not self._batch:
-            self._batch = asyncio.Event()
-            asyncio.get_running_loop().call_later(self._batch_for, self._release, self._batch)
-        await self._batch.wait()
+            loop.call_later(self._batch_for, self._release, self._batch)
+        self._batch.append(turn := loop.create_future())
+        if len(self._batch) >= LARGEST_BATCH:
+            self._release(self._batch)
+        await turn
 
-    def _release(self, batch: asyncio.Event) -> None:
-        self._batch = None
-        batch.set()
+    def _release(self, batch: list[asyncio.Future[None]]) -> None:
+        if batch is self._batch:
+            self._batch = []
+            for turn in batch:
+                if not turn.cancelled():
+                    turn.set_result(None)
 
     @contextmanager
     def deciding(self, job: JobKey) -> Iterator[None]:

@@ -215,12 +215,12 @@ class Term:
             for key, report in self.reports.items():
                 sizes[key.job_key] += report.evaluation.decision.count
             self.pace.spread(sizes)
+            self.pace.review()
             await asyncio.sleep(self.pace.interval)
 
     async def _keep_house(self) -> None:
         while True:
             self._tidy_now.clear()
-            self.pace.review()
             for chore in (self.state.repair, self._settle, self._tidy):
                 try:
                     await chore()

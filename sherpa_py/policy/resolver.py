@@ -79,17 +79,22 @@ class Resolver:
         return {*named, *(job.key.group(name) for job in jobs for name in job.groups)}
 
     def resolve(self, key: GroupKey, job: Job | None) -> Resolved:
-        found = [(source.origin, parsed) for source in self._sources if (parsed := source.find(key, job))]
-        present = [(origin, parsed) for origin, parsed in found if parsed.present]
-        origin, parsed = present[0] if present else (None, found[0][1] if found else Parsed())
+        origins: list[Origin] = []
+        parsed, strays = None, tuple[str, ...]()
+        for source in self._sources:
+            if found := source.find(key, job):
+                strays += found.strays
+                if not parsed or (found.present and not origins):
+                    parsed = found
+                if found.present:
+                    origins.append(source.origin)
+        parsed = parsed or Parsed()
         if job and key.group in job.groups:
             parsed = fitted(parsed, job.groups[key.group])
         if self._dry_run and parsed.spec:
             parsed = replace(parsed, spec=replace(parsed.spec, dry_run=True))
-        warnings = (*parsed.warnings, *(stray for _, other in found for stray in other.strays))
-        return Resolved(
-            parsed, origin, tuple(other for other, _ in present[1:]), warnings, unscalable(job, key)
-        )
+        origin = origins[0] if origins else None
+        return Resolved(parsed, origin, tuple(origins[1:]), parsed.warnings + strays, unscalable(job, key))
 
     def problems(self) -> list[str]:
         """Faults in policy files that belong to no target."""

@@ -47,12 +47,17 @@ log = structlog.get_logger()
 DRAIN_CONNECTIONS = 256
 
 
+def _collect_seldom(phase: str, _: object) -> None:
+    """Once the heap has grown by an eighth. A large fleet's collections stop the loop, and find little."""
+    if phase == "stop":
+        gc.set_threshold(max(sys.getallocatedblocks() // 8, 50_000))
+
+
 def run(settings: ServerSettings, environ: Mapping[str, str], stderr: QueuedStderr) -> None:
     """Returns after SIGTERM or SIGINT. Raises SettingError."""
     # What the imports made lives for good, so the collector need not look at it again and again.
     gc.freeze()
-    # At the default of 700, a large fleet's collections stop the loop for 100 ms or more and find nothing.
-    gc.set_threshold(50_000)
+    gc.callbacks.append(_collect_seldom)
     # While a thread renders metrics or reads a list, the loop waits this long for each socket that it serves.
     sys.setswitchinterval(0.0002)
     uvloop.run(_serve(settings, Systemd(environ), stderr))

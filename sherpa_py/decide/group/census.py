@@ -1,6 +1,6 @@
 """From allocations and their samples to what a group has and how hard it works."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 from math import inf
 from statistics import median
@@ -121,7 +121,9 @@ def take_census(
     startups, ages = [], []
     for allocation in allocations:
         sample = samples.get(allocation.id, _NOT_SAMPLED)
-        tasks = [t for t in allocation.tasks if spec.task in (None, t.name)]
+        tasks = (
+            allocation.tasks if spec.task is None else [t for t in allocation.tasks if t.name == spec.task]
+        )
         up_for = _serving_for(spec, allocation, tasks, sample, now)
         if isinstance(up_for, tuple):
             left_out.append(LeftOut(allocation, *up_for))
@@ -130,8 +132,13 @@ def take_census(
         cpu_share, memory_share = _shares(allocation, tasks, sample)
         cpu.append(cpu_share)
         memory.append(memory_share)
-        if not any(task.restarts for task in tasks):
-            startups.append(max(task.started_at for task in tasks) - allocation.created_at)
+        started_at = -inf
+        for task in tasks:
+            if task.restarts:
+                break
+            started_at = task.started_at if task.started_at > started_at else started_at
+        else:
+            startups.append(started_at - allocation.created_at)
 
     # Most groups have no new allocation, and pay nothing for this.
     if (left_out or min(ages, default=inf) < LONGEST_BOOT) and (limit := _cpu_limit(spec)):
@@ -176,7 +183,7 @@ def _cpu_limit(spec: Spec) -> float:
 
 
 def _serving_for(
-    spec: Spec, allocation: Allocation, tasks: list[Task], sample: Sample | Unknown, now: float
+    spec: Spec, allocation: Allocation, tasks: Sequence[Task], sample: Sample | Unknown, now: float
 ) -> float | tuple[str, str]:
     """How long its tasks have run, or how and why it is left out."""
     if allocation.phase is Phase.MIGRATING:
@@ -188,6 +195,11 @@ def _serving_for(
     if isinstance(sample, Sample):
         for taken in sample.tasks.values():
             there = taken.taken_at
+    # Nearly all are like this, and a large fleet spends a tenth of its time here without the short cut.
+    if len(tasks) == 1 and allocation.phase is Phase.RUNNING:
+        task = tasks[0]
+        if task.running and not (task.pending or task.restarts) and there - task.started_at >= spec.warmup:
+            return there - task.started_at
     lasting = [task for task in tasks if task.lasting] or tasks
     running = [task.started_at for task in lasting if task.running]
     up = running and allocation.phase is Phase.RUNNING and not any(task.pending for task in lasting)
@@ -203,7 +215,7 @@ def _serving_for(
     return _PENDING
 
 
-def _shares(allocation: Allocation, tasks: list[Task], sample: Sample | Unknown) -> tuple[_Share, _Share]:
+def _shares(allocation: Allocation, tasks: Sequence[Task], sample: Sample | Unknown) -> tuple[_Share, _Share]:
     cpu: float | Unknown = 0.0
     memory: float | Unknown = 0.0
     cpu_reserved = memory_reserved = 0

@@ -28,7 +28,7 @@ from sherpa_py.targets.group.jobs import JobView
 log = structlog.get_logger()
 
 RELIST_EVERY = 60
-BETWEEN_PAGES = 0.1  # seconds, in a routine listing, so that a long one comes in no burst
+BETWEEN_PAGES = 0.5  # seconds, in a routine listing, which so reads under 1,000 allocations a second
 JOB_MAX_COUNT = "Nomad's job_max_count"
 LIMIT_BELIEVED_FOR = 600  # Nomad's servers can be given another job_max_count
 

@@ -25,9 +25,8 @@ async def resampled(
     async def follow(allocation: Allocation, before: Sample | Unknown) -> None:
         await asyncio.sleep(FIRST_TRY)
         while True:
-            sample = (await sampler.sample([allocation], {allocation.id: tracks[allocation.id]}))[
-                allocation.id
-            ]
+            track = {allocation.id: tracks[allocation.id]}
+            [sample] = (await sampler.sample([allocation], track)).values()
             if _is_later(sample, before):
                 samples[allocation.id] = sample
                 return

@@ -55,7 +55,7 @@ class Rotation:
         due, self._credit = divmod(self._credit, 1)
         if due:
             self._before = dict(islice(self.samples.items(), int(due)))
-            await self._ask(allocations, self._before)
+            await self._ask(allocations, self._before, routine=True)
 
     async def read_all(self, allocations: Sequence[Allocation]) -> None:
         self._enrol(allocations)
@@ -74,8 +74,10 @@ class Rotation:
             self.samples = kept | running | kept  # newcomers go last
         return len(running)
 
-    async def _ask(self, allocations: Sequence[Allocation], names: Collection[str]) -> None:
-        answers = await self._sampler.sample(allocations, self._tracks, names)
+    async def _ask(
+        self, allocations: Sequence[Allocation], names: Collection[str], routine: bool = False
+    ) -> None:
+        answers = await self._sampler.sample(allocations, self._tracks, names, routine)
         self._asked, self._asked_at = list(answers), monotonic()
         for name in answers:
             del self.samples[name]

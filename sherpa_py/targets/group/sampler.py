@@ -8,7 +8,9 @@ restarting can't unsettle its neighbours; a new task starts from what its node l
 
 import asyncio
 import random
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from math import inf
 from weakref import WeakValueDictionary
 
@@ -25,6 +27,7 @@ from sherpa_py.targets.group.budget import Budget
 
 PATIENCE = 1  # seconds for an ordinary call, unless answers have been slower of late
 PROBE_PATIENCE = 5
+GIVES_WAY_FOR = 30  # seconds, in the line for connections
 LONGEST_REST = 30
 # Beyond the cadence that was learnt. By default clients collect once a second, so that needs no learning.
 SAME_SAMPLE_FOR = 2
@@ -40,7 +43,8 @@ class _Node:
     __slots__ = ("__weakref__", "cadence", "latency", "slots", "strikes")
 
     def __init__(self, connections: int) -> None:
-        self.slots = asyncio.Semaphore(connections)
+        # Routine calls have slots of their own, since they hold one while they give way.
+        self.slots = defaultdict[bool, asyncio.Semaphore](partial(asyncio.Semaphore, connections))
         self.strikes = 0  # allocations that have newly hung since its last answer
         self.latency = 0.0
         self.cadence = 0.0
@@ -106,31 +110,35 @@ class Sampler:
         self._throttled_until = -inf
 
     async def sample(
-        self, allocations: Sequence[Allocation], tracks: dict[str, Track], only: Collection[str] | None = None
+        self,
+        allocations: Sequence[Allocation],
+        tracks: dict[str, Track],
+        only: Collection[str] | None = None,
+        routine: bool = False,
     ) -> dict[str, Sample | Unknown]:
-        """Of all that are running, or of `only` these."""
+        """Of all that are running, or of `only` these. The rotation's calls are routine, and give way."""
         running = {a.id: a for a in allocations if a.phase is Phase.RUNNING}
         if tracks.keys() != running.keys():
             for gone in tracks.keys() - running.keys():
                 del tracks[gone]
             for new in running.keys() - tracks.keys():
                 tracks[new] = Track(self._nodes.setdefault(running[new].node, _Node(self._share)))
-        names, since = running if only is None else only, monotonic()
+        names, rank = running if only is None else only, monotonic() + routine * GIVES_WAY_FOR
         self.budget.spend(len(names))
-        calls = [self._one(name, tracks[name], since) for name in names]
+        calls = [self._one(name, tracks[name], rank, routine) for name in names]
         # The rotation often asks just one, which needs no task.
         samples = [await calls[0]] if len(calls) == 1 else await asyncio.gather(*calls)
         return dict(zip(names, samples, strict=True))
 
-    async def _one(self, allocation_id: str, track: Track, since: float) -> Sample | Unknown:
+    async def _one(self, allocation_id: str, track: Track, rank: float, routine: bool) -> Sample | Unknown:
         node = track.node
-        if since < track.rest_until:
+        if monotonic() < track.rest_until:
             return track.cause
         if not track.hung:
-            async with node.slots:
+            async with node.slots[routine]:
                 if node.strikes < 2:
                     patience = min(max(PATIENCE, 3 * node.latency), PROBE_PATIENCE)
-                    return await self._in_turn(allocation_id, track, since, patience)
+                    return await self._in_turn(allocation_id, track, rank, patience)
         lane = self._probes[node.strikes > 0]
         try:
             async with asyncio.timeout(PATIENCE):
@@ -139,14 +147,14 @@ class Sampler:
             return _HUNG
         try:
             # Jitter keeps the same few allocations from getting every probe.
-            return await self._in_turn(allocation_id, track, since, PROBE_PATIENCE * random.uniform(0.8, 1))
+            return await self._in_turn(allocation_id, track, rank, PROBE_PATIENCE * random.uniform(0.8, 1))
         finally:
             lane.release()
 
     async def _in_turn(
-        self, allocation_id: str, track: Track, since: float, patience: float
+        self, allocation_id: str, track: Track, rank: float, patience: float
     ) -> Sample | Unknown:
-        await self._slots.acquire(since)
+        await self._slots.acquire(rank)
         try:
             return await self._ask(allocation_id, track, patience)
         finally:
