@@ -116,6 +116,14 @@ def test_systemd_tries_again_after_what_a_later_start_may_mend(env, named, tmp_p
     assert re.findall(r"^Restart(?:PreventExitStatus)?=(.*)", unit, re.M) == ["always", "64"]
 
 
+@pytest.mark.parametrize("rate", ["-1", "0.5", "fast", "1,200", "nan", "inf"])
+def test_a_stats_rate_that_is_no_rate_is_refused_by_name(rate):
+    done = run_cli(
+        "server", f"--nomad-stats-rate={rate}", env={"NOMAD_ADDR": f"http://127.0.0.1:{free_port()}"}
+    )
+    assert (done.returncode, "--nomad-stats-rate" in done.stderr) == (64, True), done.stderr
+
+
 def test_other_commands_take_a_missing_file_for_a_usage_error():
     env = {"SHERPA_ADDR": f"http://127.0.0.1:{free_port()}", "SHERPA_API_TOKEN_FILE": "/absent"}
     assert run_cli("status", env=env).returncode == 64

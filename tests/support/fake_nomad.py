@@ -44,6 +44,7 @@ class FakeNomad:
         self.stream = "open"  # or "silent", or "refused"
         self.before_scale = lambda: None
         self.deploy_time = 10
+        self.pages = 1  # of the list of allocations
         self.calls = []
         self.registered, self.allocs, self.deploys, self.events = {}, {}, {}, {}
         self._indexes = count(1)
@@ -155,7 +156,10 @@ class FakeNomad:
 
     async def allocations(self, pause=None):
         await self._call("allocations")
-        return [_placement(allocation) for allocation in self.allocs.values()]
+        listed = [_placement(allocation) for allocation in self.allocs.values()]
+        for _ in range(self.pages - 1 if pause else 0):
+            await pause()
+        return listed
 
     async def deployments(self):
         await self._call("deployments")

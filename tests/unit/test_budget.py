@@ -123,6 +123,24 @@ async def test_a_surge_is_acted_on_within_two_intervals_and_on_a_full_reading(wo
     assert min(read.values()) > now - 5
 
 
+async def test_a_full_reading_overtakes_a_rotation_that_fills_the_connections(world, fleet):
+    answer = world.nomad.stats
+
+    async def slowly(allocation):
+        await asyncio.sleep(0.8)
+        return await answer(allocation)
+
+    # They carry a third of what the rotation plans.
+    world.nomad.connections, world.nomad.stats = 2, slowly
+    load = await fleet()
+    assert world.term.pace.period > 2 * INTERVAL
+    load["job-7"] = 95
+    await load.during(2 * ROTATION)
+    asked = [at for at, name, _ in load.asked if name == "job-7"]
+    assert asked[SIZE - 1] - asked[0] < 1.5 * INTERVAL < world.term.pace.period
+    assert scaled(world) == {"job-7": [11]}
+
+
 @pytest.mark.parametrize("place", range(0, SIZE, 3))
 async def test_one_hot_allocation_is_found_within_a_rotation_and_an_interval(world, fleet, place):
     load = await fleet()

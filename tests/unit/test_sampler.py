@@ -10,9 +10,11 @@ import pytest
 from devcluster.jobs import group, job, policy
 from sherpa_py.control.pace import BUNCH, LONGEST_BATCH
 from sherpa_py.decide.reasons import Reason
+from sherpa_py.nomad.feeds import STREAM_SILENCE
 from sherpa_py.nomad.model import JobSeen, NomadError
 from sherpa_py.policy.model import GroupKey
 from sherpa_py.support.tasks import monotonic
+from sherpa_py.targets.group.fleet import BETWEEN_PAGES, RELIST_EVERY
 from tests.support.fake_nomad import FakeNomad, use
 from tests.support.virtual import standard
 
@@ -84,6 +86,33 @@ async def test_steady_state_is_one_stats_call_each_and_a_re_list_a_minute(world,
 
     assert Counter(nomad.calls) == {"stats": 6 * 18, "jobs": 3, "allocations": 3, "deployments": 3}
     assert writes == []
+
+
+async def test_a_long_re_list_pauses_between_pages_and_loses_nothing_that_happens_meanwhile(world, nomad):
+    nomad.pages = 201
+    key = world.shop(2)
+    await world.run_for(15)
+    assert answering(world, "shop") == 2  # the first listing made no pause
+
+    await world.run_for(RELIST_EVERY)
+    nomad.forget()
+    world.shop(3)
+    await world.run_for(200 * BETWEEN_PAGES - 20)
+    assert "deployments" not in nomad.calls
+    assert answering(world, "shop") == 3
+    await world.run_for(20)
+    assert "deployments" in nomad.calls
+    assert answering(world, "shop") == len(nomad.of(key)) == 3
+
+
+async def test_a_long_re_list_hurries_once_the_event_stream_is_lost(world, nomad):
+    nomad.pages = 2001
+    world.shop(2)
+    await world.run_for(RELIST_EVERY + 5)
+    nomad.stream = "silent"
+    world.shop(3)
+    await world.run_for(2 * STREAM_SILENCE + 20)
+    assert answering(world, "shop") == 3
 
 
 async def test_calls_are_spread_over_the_interval(world, nomad):
