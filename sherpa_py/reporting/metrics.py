@@ -57,6 +57,14 @@ class Vitals(Struct, frozen=True):
     reports: Sequence[Report] | None = None  # the leader's
 
 
+class _Series(Struct, gc=False):
+    """Not a tuple: a hundred thousand of those set off a collection, which stops the loop."""
+
+    key: GroupKey
+    labels: Labels
+    value: float
+
+
 class _OfGroups(Metric):
     """A family with series for every group. Most scrapes need only their text, which `lines` makes in a
     fraction of the time that the library's samples take.
@@ -65,18 +73,20 @@ class _OfGroups(Metric):
     def __init__(self, name: str, meaning: str) -> None:
         family, self._sample_name = _family(name, meaning), f"sherpa_{name}"
         self.name, self.documentation, self.type, self.unit = family.name, meaning, family.type, ""
-        self.series: list[tuple[GroupKey, Labels, float]] = []
+        self.series: list[_Series] = []
 
     @property
     def samples(self) -> list[Sample]:  # type: ignore[override]
         return [
-            Sample(self._sample_name, dict((*zip(GROUP_LABELS, key, strict=True), *labels)), float(value))
-            for key, labels, value in self.series
+            Sample(
+                self._sample_name, dict((*zip(GROUP_LABELS, one.key, strict=True), *one.labels)), one.value
+            )
+            for one in self.series
         ]
 
     def lines(self, escaped: Callable[[GroupKey], tuple[str, ...]]) -> list[str]:
         form = cache(self._form)
-        return [form(labels).format(float(value), *escaped(key)) for key, labels, value in self.series]
+        return [form(one.labels).format(one.value, *escaped(one.key)) for one in self.series]
 
     def _form(self, labels: Labels) -> str:
         texts = {name: _escaped(text).replace("{", "{{").replace("}", "}}") for name, text in labels}
@@ -109,7 +119,7 @@ class Within(Collector):
     def collect(self) -> Iterator[Metric]:
         for family in self._registry.collect():
             if isinstance(family, _OfGroups):
-                family.series = [series for series in family.series if series[0].namespace in self._shown]
+                family.series = [one for one in family.series if one.key.namespace in self._shown]
             yield family
 
 
@@ -151,9 +161,10 @@ def _single(name: str, meaning: str, value: float, kind: str = "gauge") -> Metri
 
 def _groups(reports: Sequence[Report]) -> Iterator[Metric]:
     families = {name: _OfGroups(f"group_{name}", meaning) for name, meaning in _OF_GROUPS.items()}
+    shared: dict[Labels, Labels] = {}
     for report in reports:
         for name, labels, value in _series(report):
-            families[name].series.append((report.key, labels, value))
+            families[name].series.append(_Series(report.key, shared.setdefault(labels, labels), float(value)))
     yield from families.values()
 
 
