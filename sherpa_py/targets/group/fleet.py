@@ -6,6 +6,7 @@ job is fetched only when its index has moved, and the inbox is then told.
 """
 
 import asyncio
+import gc
 from contextlib import aclosing
 from itertools import count
 from math import inf
@@ -175,6 +176,7 @@ class Fleet:
         if not self.loaded and not self._unloaded and self._listed_at > -inf:
             self.loaded = True
             log.info("read the fleet", jobs=len(self.jobs))
+            gc.collect(0)  # or what the start has made would set off a longer pause, once groups are served
             self._inbox.put(None)
 
     def unloaded(self) -> Claim | None:
