@@ -1,6 +1,6 @@
 """Metrics that are read off the reports at each scrape, so that a removed group's series go away."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
 from msgspec import Struct
@@ -11,9 +11,12 @@ from prometheus_client.samples import Sample
 from sherpa_py.policy.model import GroupKey
 from sherpa_py.reporting.report import Report
 from sherpa_py.reporting.telemetry import Telemetry
+from sherpa_py.support.tasks import breathing
 
 # `job` would clash with the label that Prometheus gives every scrape.
 GROUP_LABELS = ("namespace", "job_id", "group")
+Labels = tuple[tuple[str, str], ...]  # beside those
+Series = Callable[[Report], Iterable[tuple[Labels, float | None]]]  # one whose value is None is absent
 
 _OUTCOMES = {
     "trigger": "Scalings by the autoscaler",
@@ -36,20 +39,42 @@ _OF_SERVER = {
     "open_intents": "Scale calls whose outcome is not known.",
     "unreadable_values": "Stored values that can't be read.",
 }
-_OF_GROUPS = {
-    "count": "The group's count. Absent while unknown.",
-    "min_count": "Its floor.",
-    "max_count": "Its ceiling.",
-    "utilisation_percent": "Its use of a resource. Absent while unknown.",
-    "reason": "1 for the reason of its last decision.",
-    "stuck": "1 while it is in trouble.",
-    "finding": "1 for each thing reported beside the decision.",
-    "peer": "1 for the state of each other region.",
-    "last_evaluation_timestamp_seconds": "When it was last evaluated.",
-    "policy_fault": "1 for each fault that makes its policy invalid.",
-    "actions_total": "Its scalings under this leader.",
+# Series that start at 0 let Prometheus see a group's first scaling as an increase.
+_NO_ACTIONS = {("out", "Completed"): 0, ("in", "Completed"): 0}
+_OF_GROUPS: dict[str, tuple[str, Series]] = {
+    "count": ("The group's count. Absent while unknown.", lambda r: [((), r.evaluation.count)]),
+    "min_count": ("Its floor.", lambda r: [((), b.floor)] if (b := r.evaluation.decision.bounds) else []),
+    "max_count": ("Its ceiling.", lambda r: [((), b.ceiling)] if (b := r.evaluation.decision.bounds) else []),
+    "utilisation_percent": (
+        "Its use of a resource. Absent while unknown.",
+        lambda r: [((("resource", resource),), percent) for resource, percent in r.usage.items()],
+    ),
+    "reason": (
+        "1 for the reason of its last decision.",
+        lambda r: [((("reason", r.evaluation.decision.reason.value),), 1)],
+    ),
+    "stuck": ("1 while it is in trouble.", lambda r: [((), r.stuck)]),
+    "finding": (
+        "1 for each thing reported beside the decision.",
+        lambda r: {(("kind", finding.kind),): 1 for finding in r.findings}.items(),  # no series twice
+    ),
+    "peer": (
+        "1 for the state of each other region.",
+        lambda r: [((("peer", p.region), ("state", p.state.value)), 1) for p in r.evaluation.state.peers],
+    ),
+    "last_evaluation_timestamp_seconds": ("When it was last evaluated.", lambda r: [((), r.evaluation.time)]),
+    "policy_fault": (
+        "1 for each fault that makes its policy invalid.",
+        lambda r: [((("key", f.key), ("problem", f.message)), 1) for f in r.policy.parsed.faults],
+    ),
+    "actions_total": (
+        "Its scalings under this leader.",
+        lambda r: [
+            ((("direction", direction), ("status", status)), number)
+            for (direction, status), number in (_NO_ACTIONS | dict(r.actions)).items()
+        ],
+    ),
 }
-Labels = tuple[tuple[str, str], ...]  # beside `GROUP_LABELS`
 
 
 class Vitals(Struct, frozen=True):
@@ -57,36 +82,33 @@ class Vitals(Struct, frozen=True):
     reports: Sequence[Report] | None = None  # the leader's
 
 
-class _Series(Struct, gc=False):
-    """Not a tuple: a hundred thousand of those set off a collection, which stops the loop."""
-
-    key: GroupKey
-    labels: Labels
-    value: float
-
-
 class _OfGroups(Metric):
     """A family with series for every group. Most scrapes need only their text, which `lines` makes in a
     fraction of the time that the library's samples take.
     """
 
-    def __init__(self, name: str, meaning: str) -> None:
+    def __init__(self, name: str, meaning: str, series: Series, reports: Sequence[Report]) -> None:
         family, self._sample_name = _family(name, meaning), f"sherpa_{name}"
         self.name, self.documentation, self.type, self.unit = family.name, meaning, family.type, ""
-        self.series: list[_Series] = []
+        self._series, self.reports = series, reports
 
     @property
     def samples(self) -> list[Sample]:  # type: ignore[override]
         return [
-            Sample(
-                self._sample_name, dict((*zip(GROUP_LABELS, one.key, strict=True), *one.labels)), one.value
-            )
-            for one in self.series
+            Sample(self._sample_name, dict((*zip(GROUP_LABELS, r.key, strict=True), *labels)), float(value))
+            for r in self.reports
+            for labels, value in self._series(r)
+            if value is not None
         ]
 
-    def lines(self, escaped: Callable[[GroupKey], tuple[str, ...]]) -> list[str]:
+    async def lines(self, escaped: Callable[[GroupKey], tuple[str, ...]]) -> list[str]:
         form = cache(self._form)
-        return [form(one.labels).format(one.value, *escaped(one.key)) for one in self.series]
+        return [
+            form(labels).format(float(value), *escaped(report.key))
+            async for report in breathing(self.reports, 100)
+            for labels, value in self._series(report)
+            if value is not None
+        ]
 
     def _form(self, labels: Labels) -> str:
         texts = {name: _escaped(text).replace("{", "{{").replace("}", "}}") for name, text in labels}
@@ -107,7 +129,8 @@ class EngineCollector:
                 yield _single(f"autoscale_{what}_{word}", f"{subject} that {verb}.", count, "unknown")
         yield from (_single(name, _OF_SERVER[name], value) for name, value in vitals.figures.items())
         if vitals.reports is not None:
-            yield from _groups(vitals.reports)
+            for name, (meaning, series) in _OF_GROUPS.items():
+                yield _OfGroups(f"group_{name}", meaning, series, vitals.reports)
 
 
 class Within(Collector):
@@ -119,13 +142,14 @@ class Within(Collector):
     def collect(self) -> Iterator[Metric]:
         for family in self._registry.collect():
             if isinstance(family, _OfGroups):
-                family.series = [one for one in family.series if one.key.namespace in self._shown]
+                family.reports = [report for report in family.reports if report.key.namespace in self._shown]
             yield family
 
 
-def exposition(registry: Collector) -> bytes:
+async def exposition(registry: Collector) -> bytes:
     """Prometheus's text format. The library's writer checks every label of every sample anew, which at
-    thousands of groups takes most of a second.
+    thousands of groups takes most of a second. It is made on the loop, a little at a time: a thread would
+    take half of the interpreter from a loop that needs more.
     """
     lines: list[str] = []
     escaped = cache(lambda key: tuple(map(_escaped, key)))
@@ -134,7 +158,7 @@ def exposition(registry: Collector) -> bytes:
         kind = family.type.replace("unknown", "untyped")
         lines += (f"# HELP {name} {family.documentation}", f"# TYPE {name} {kind}")
         if isinstance(family, _OfGroups):
-            lines += family.lines(escaped)
+            lines += await family.lines(escaped)
         else:
             lines += (_line(sample) for sample in family.samples if not sample.name.endswith("_created"))
     return "\n".join([*lines, ""]).encode()
@@ -157,37 +181,3 @@ def _single(name: str, meaning: str, value: float, kind: str = "gauge") -> Metri
     metric = _family(name, meaning, kind)
     metric.add_sample(f"sherpa_{name}", {}, float(value))
     return metric
-
-
-def _groups(reports: Sequence[Report]) -> Iterator[Metric]:
-    families = {name: _OfGroups(f"group_{name}", meaning) for name, meaning in _OF_GROUPS.items()}
-    shared: dict[Labels, Labels] = {}
-    for report in reports:
-        for name, labels, value in _series(report):
-            families[name].series.append(_Series(report.key, shared.setdefault(labels, labels), float(value)))
-    yield from families.values()
-
-
-def _series(report: Report) -> Iterator[tuple[str, Labels, float]]:
-    evaluation = report.evaluation
-    decision = evaluation.decision
-    if evaluation.count is not None:
-        yield "count", (), evaluation.count
-    if decision.bounds:
-        yield "min_count", (), decision.bounds.floor
-        yield "max_count", (), decision.bounds.ceiling
-    for resource, percent in report.usage.items():
-        yield "utilisation_percent", (("resource", resource),), percent
-    for fault in report.policy.parsed.faults:
-        yield "policy_fault", (("key", fault.key), ("problem", fault.message)), 1
-    yield "reason", (("reason", decision.reason.value),), 1
-    yield "stuck", (), report.stuck
-    yield "last_evaluation_timestamp_seconds", (), evaluation.time
-    for kind in dict.fromkeys(finding.kind for finding in report.findings):  # no series twice
-        yield "finding", (("kind", kind),), 1
-    for peer in evaluation.state.peers:
-        yield "peer", (("peer", peer.region), ("state", peer.state.value)), 1
-    # Series that start at 0 let Prometheus see a group's first scaling as an increase.
-    actions = {("out", "Completed"): 0, ("in", "Completed"): 0} | dict(report.actions)
-    for (direction, status), number in actions.items():
-        yield "actions_total", (("direction", direction), ("status", status)), number

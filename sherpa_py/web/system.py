@@ -73,10 +73,10 @@ async def metrics(request: web.Request) -> web.Response:
     engine = request.app[ENGINE]
     sight = await rights.sight(request)
     registry = engine.registry if sight.everything else Within(engine.registry, sight.namespaces)
-    # In a thread: at thousands of groups this takes long enough to delay a health check.
     if request.query.get("format") == "prometheus":
-        body = await in_thread(lambda: exposition(registry))
+        body = await exposition(registry)
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+    # In a thread: at thousands of groups this takes long enough to delay a health check.
     return json_reply({"Timestamp": moment(engine.now()), **await in_thread(lambda: _summary(registry))})
 
 

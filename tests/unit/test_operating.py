@@ -173,8 +173,8 @@ async def test_our_metrics_text_says_what_the_librarys_says(world):
         families = text_string_to_metric_families(text.decode())
         return [f for f in families if f.name.startswith("sherpa_") and not f.name.endswith("_created")]
 
-    assert read(exposition(registry)) == read(generate_latest(registry))
-    assert b'job_id="a\\"b\\\\c\\n{' in exposition(registry)
+    assert read(await exposition(registry)) == read(generate_latest(registry))
+    assert b'job_id="a\\"b\\\\c\\n{' in await exposition(registry)
 
 
 async def test_events_expire_but_a_groups_latest_stays(world):
