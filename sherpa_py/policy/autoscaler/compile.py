@@ -105,7 +105,12 @@ def _checks(reader: Reader, policy: Block, key: GroupKey, interval: float) -> li
 
 def _with_our_keys(reader: Reader, block: Block, around: ScalingBlock, has_cooldown: bool) -> Spec | None:
     reader.expect(block, block.settings)
-    inherited = {"enabled": True, "min_count": around.min_count, "max_count": around.max_count}
+    inherited = {
+        "enabled": True,
+        "min_count": around.min_count,
+        "max_count": around.max_count,
+        "restore_count": False,  # as under nomad-autoscaler, a redeploy's count stands
+    }
     parsed = parse.from_block(block.settings, inherited | ({"cooldown": 0} if has_cooldown else {}))
     for fault in parsed.faults:
         reader.fault(block, fault.key, fault.message)
