@@ -1,6 +1,7 @@
 """What every command shares: the global options, value types and exit codes."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import click
@@ -56,6 +57,29 @@ def _remember(ctx: click.Context, param: click.Parameter, value: str | None) -> 
         ctx.meta[param.opts[0].removeprefix("--")] = value
 
 
+def _is_boolean(word: str) -> bool:
+    try:
+        values.boolean(word)
+    except ValueError:
+        return False
+    return True
+
+
+def _with_booleans_spelt_out(words: list[str], params: Sequence[click.Parameter]) -> list[str]:
+    """Turns a bare `--flag` into `--flag=true`, or click would take the next word for its value.
+
+    A next word such as `false` is still taken, since that is what its writer means.
+    """
+    options = [param for param in params if isinstance(param, click.Option)]
+    booleans = {name for option in options if option.flag_value == "true" for name in option.opts}
+    end = words.index("--") if "--" in words else len(words)
+    spelt_out = list(words)
+    for place, (word, following) in enumerate(pairwise(words[:end])):
+        if word in booleans and not _is_boolean(following):
+            spelt_out[place] = f"{word}=true"
+    return spelt_out
+
+
 class Command(click.Command):
     """Takes the global options, wherever they stand, and ends its help with examples."""
 
@@ -66,6 +90,9 @@ class Command(click.Command):
             click.Option([f"--{name}"], help=meaning, expose_value=False, callback=_remember)
             for name, meaning in GLOBAL_OPTIONS.items()
         ]
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, _with_booleans_spelt_out(args, self.params))
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Examples"):
