@@ -18,7 +18,6 @@ from sherpa_py.nomad.model import NomadError
 from sherpa_py.policy.model import GroupKey
 from sherpa_py.reporting import status
 from sherpa_py.reporting.report import Overview
-from sherpa_py.store.local import FileStore
 from sherpa_py.store.records import AuditEntry, Event
 from sherpa_py.support import values
 from sherpa_py.support.tasks import breathing
@@ -57,10 +56,10 @@ class Resumed(Struct):
 
 
 class Paused(Override, frozen=True):
-    note: str | UnsetType = UNSET  # if it would not outlast this leader
+    pass
 
 
-class Pinned(Paused, frozen=True):
+class Pinned(Override, frozen=True):
     waits: str | UnsetType = UNSET  # why the count does not move at once
 
 
@@ -191,7 +190,7 @@ async def pause(request: web.Request) -> web.Response:
     term = await context.leading(request)
     override = await _override(request, term.now(), ("For", "Reason"))
     await commands.set_override(term, context.group_key(request), override, actor(request))
-    return json_reply(Paused(**asdict(override), note=_note(request)), 201)
+    return json_reply(Paused(**asdict(override)), 201)
 
 
 @routes.post(f"/v1/pin{GROUP}")
@@ -205,14 +204,7 @@ async def pin(request: web.Request) -> web.Response:
     fleet = request.app[ENGINE].fleet
     view = fleet.jobs.get(key.job_key)
     waits = status.pin_waits(term.report(key), bool(view and view.deploying(fleet.deployment(view))))
-    return json_reply(Pinned(**asdict(override), note=_note(request), waits=waits or UNSET), 201)
-
-
-def _note(request: web.Request) -> str | UnsetType:
-    engine = request.app[ENGINE]
-    if not (engine.lease.shared and isinstance(engine.store, FileStore)):
-        return UNSET
-    return "It won't pass on to the next leader; for that, give every agent --storage-nomad-enabled."
+    return json_reply(Pinned(**asdict(override), waits=waits or UNSET), 201)
 
 
 async def end(request: web.Request) -> web.Response:
