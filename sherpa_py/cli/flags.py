@@ -75,6 +75,10 @@ def _count(least: int) -> Typed:
     return Typed("number", partial(values.count, least=least))
 
 
+CROSS_NAMESPACE_FLAG = _flag(
+    "policy-allow-cross-namespace", False, "Let a policy in a job read the use of other namespaces."
+)
+
 # What `doctor` needs in order to see the same services and policies as the server.
 SERVICE_FLAGS = [
     _repeated("config", "A config file of nomad-autoscaler's, or a folder, for its sources and targets."),
@@ -90,6 +94,7 @@ SERVICE_FLAGS = [
     _flag(
         "policy-dir", None, "A folder of policy files in HCL or JSON, which are reloaded when they change."
     ),
+    CROSS_NAMESPACE_FLAG,
     _flag("storage-consul-enabled", False, "Keep state in Consul, and elect a leader there."),
     _flag("storage-consul-path", "sherpa/", "The prefix of its keys.", Typed("path", _folder)),
     _flag("storage-consul-namespace", None, "Their namespace, in Consul Enterprise."),

@@ -1,0 +1,54 @@
+"""Keeps a job's own policy from reading beyond the job's namespace.
+
+Whoever may submit a job writes its policy, but the policy's queries are answered with Sherpa's Nomad token,
+and the answers show in `explain` and in the job's count. A query is judged by its text, whichever source it
+names, because an external plugin is handed that token too and may go by any label.
+
+A policy's other keys can't leave the namespace: a `target` block is held to its own job, and overflow,
+regions and supersede to the job's namespace.
+"""
+
+import re
+
+from sherpa_py.decide.spec import Spec
+from sherpa_py.policy.model import POOLS, Fault, Parsed
+from sherpa_py.support.text import quoted
+
+FLAG = "--policy-allow-cross-namespace"
+_OF_A_GROUP = re.compile(r"taskgroup_[\w-]+/[^/]+/.+@(?P<namespace>[^@]+)", re.DOTALL)
+_OF_NODES = re.compile(r"node_percentage-allocated_[\w-]+/")
+
+
+def namespaces_read(spec: Spec) -> dict[str, str]:
+    """By query, the namespace whose use it reads. `POOLS` stands for the nodes, which all namespaces share."""
+    found = {}
+    for signal in spec.queries:
+        query = signal.query.strip()
+        if of_a_group := _OF_A_GROUP.fullmatch(query):
+            found[query] = of_a_group["namespace"]
+        elif _OF_NODES.match(query):
+            found[query] = POOLS
+    return found
+
+
+def confined(parsed: Parsed, namespace: str) -> Parsed:
+    """The same result, made invalid if the policy reads anything outside `namespace`."""
+    if not parsed.spec:
+        return parsed
+    faults = tuple(
+        _fault(query, read, namespace)
+        for query, read in namespaces_read(parsed.spec).items()
+        if read != namespace
+    )
+    if not faults:
+        return parsed
+    return Parsed(None, faults, parsed.warnings)
+
+
+def _fault(query: str, read: str, own: str) -> Fault:
+    what = "the cluster's nodes" if read == POOLS else f"the namespace {quoted(read)}"
+    return Fault(
+        "query",
+        f"the query {quoted(query, 200)} reads {what}, and a job's own policy may read only the job's "
+        f"namespace, {quoted(own)}; move the policy to the policy folder, or run Sherpa with {FLAG}",
+    )
