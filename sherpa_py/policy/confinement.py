@@ -20,7 +20,7 @@ _OF_NODES = re.compile(r"node_percentage-allocated_[\w-]+/")
 
 
 def namespaces_read(spec: Spec) -> dict[str, str]:
-    """By query, the namespace whose use it reads. `POOLS` stands for the nodes, which all namespaces share."""
+    """By query, the namespace whose use it reads. `POOLS` stands for the nodes."""
     found = {}
     for signal in spec.queries:
         query = signal.query.strip()
