@@ -18,6 +18,7 @@ from sherpa_py.support.files import decoded
 from sherpa_py.support.text import quoted
 
 LARGEST = 256 * 1024  # bytes; parsing is slow, and the largest real files have a few thousand
+DEEPEST_JSONENCODE = 3  # each call escapes the quotes of those within it, which can double the text
 
 Labelled = Mapping[str, int]  # the kinds of block, and how many labels each has
 Wanted = Callable[[str, str], bool]  # by a block's kind and a name in it, whether that is read at all
@@ -182,11 +183,12 @@ def _body(
     return Block(kind, labels, settings, tuple(blocks), place, places)
 
 
-def _value(node: Any) -> Any:
+def _value(node: Any, encodings: int = 0) -> Any:
+    """`encodings` is the number of jsonencode calls around it."""
     parts = _parts(node)
     match node.data:
         case "expr_term" | "object_elem_key":
-            return _value(parts[0])
+            return _value(parts[0], encodings)
         case "string":
             return _string(node)
         case "int_lit" | "float_lit":
@@ -201,15 +203,18 @@ def _value(node: Any) -> Any:
             text = text.replace("$${", "${").replace("%%{", "%{")
             return textwrap.dedent(text) if node.data.endswith("trim") else text
         case "tuple":
-            return [_value(part) for part in parts]
+            return [_value(part, encodings) for part in parts]
         case "object":
-            return {_key(key): _value(value) for key, value in map(_parts, parts)}
+            return {_key(key, encodings): _value(value, encodings) for key, value in map(_parts, parts)}
         case "unary_op" if node.children[0] == "-":
             return -_number(parts[0])
         case "binary_op" if (sign := _parts(parts[1])[0].children[-1]) in _OPERATORS:
             return _OPERATORS[sign](_number(parts[0]), _number(_parts(parts[1])[1]))
         case "function_call" if _name(parts[0]) == "jsonencode" and len(parts) == 2:
-            return json.dumps(_value(_parts(parts[1])[0]), ensure_ascii=False, separators=(",", ":"))
+            if encodings == DEEPEST_JSONENCODE:
+                raise ValueError(f"jsonencode is nested more than {DEEPEST_JSONENCODE} deep; call it once")
+            argument = _value(_parts(parts[1])[0], encodings + 1)
+            return json.dumps(argument, ensure_ascii=False, separators=(",", ":"))
         case "identifier":
             raise ValueError("write text in double quotes; these files have no variables")
     raise ValueError("write a plain value; these files have no variables, and no function but jsonencode")
@@ -221,10 +226,15 @@ def _number(node: Any) -> float:
     return values.number(value)
 
 
-def _key(node: Any) -> str:
+def _key(node: Any, encodings: int) -> str:
     while node.data in ("object_elem_key", "expr_term"):
         node = _parts(node)[0]
-    return _name(node) if node.data in ("identifier", "keyword") else as_text(_value(node))
+    if node.data in ("identifier", "keyword"):
+        return _name(node)
+    key = _value(node, encodings)
+    if isinstance(key, dict | list):  # as text it would be escaped again at each level, like jsonencode's
+        raise ValueError("an object's key can't be a list or an object; write a name, or text in quotes")
+    return as_text(key)
 
 
 def _string(node: Any) -> str:

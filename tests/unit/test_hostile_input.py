@@ -15,7 +15,7 @@ from sherpa_py.policy.checks import read_checks
 from sherpa_py.policy.keys import KEYS
 from sherpa_py.policy.schedule import read_schedule
 from sherpa_py.simulate.traces import read_trace
-from sherpa_py.support import values
+from sherpa_py.support import hcl, values
 from sherpa_py.support.endpoint import Setting, SettingError, address
 
 ROUNDS = 100
@@ -219,6 +219,26 @@ def test_one_wide_row_does_not_widen_a_trace():
     head = ",".join(["time", "load", *["note"] * 20_000])
     with capped():
         assert read_trace("\n".join([head, *(f"{n},1" for n in range(2000))]).encode()).seconds == 1999
+
+
+@pytest.mark.parametrize(
+    ("opening", "closing", "message"),
+    [
+        ("jsonencode(", ")", "jsonencode is nested more than 3 deep"),
+        ("jsonencode([{ a = ", " }])", "jsonencode is nested more than 3 deep"),
+        ("jsonencode({ (", ") = 1 })", "jsonencode is nested more than 3 deep"),
+        ("{ (", ") = 1 }", "key can't be a list or an object"),
+    ],
+)
+def test_a_small_hcl_file_can_not_grow_by_nesting(opening, closing, message):
+    text = f'a = {opening * 24}"x"{closing * 24}'
+    with capped(), pytest.raises(ValueError, match=f"f.hcl:1: a: .*{message}"):
+        hcl.read_blocks(text.encode(), "f.hcl", {})
+
+
+def test_json_may_hold_json():
+    block = hcl.read_blocks(b'a = jsonencode({ b = jsonencode({ c = "d" }) })', "f.hcl", {})
+    assert json.loads(json.loads(block.settings["a"])["b"]) == {"c": "d"}
 
 
 def test_a_file_without_end_is_refused():
