@@ -126,11 +126,13 @@ def write(job: str, file: str, group: str | None, reason: str | None, namespace:
     The file maps group names to policies, or with --policy-group-name, holds one policy.
     """
     from sherpa_py.policy.parse import from_request
+    from sherpa_py.policy.zeros import without_nulls
 
     with values.faults_at(file, Failure):
         document = values.json_document(read_file(file))
         policies = from_request(document, group)
-    call("POST", route("policy", job, group), document, namespace=namespace, reason=reason)
+    body = without_nulls(document) if group else {name: without_nulls(one) for name, one in document.items()}
+    call("POST", route("policy", job, group), body, namespace=namespace, reason=reason)
     for name, parsed in policies.items():
         for warning in parsed.warnings:
             say(f"Warning: {name}: {warning}", err=True)

@@ -23,9 +23,7 @@ class Levers(Struct, frozen=True):
 def adjusted(document: Mapping[str, Any], levers: Levers) -> dict[str, Any]:
     changed = {**document, "ScaleInDelay": whole(levers.scale_in_delay), "Forecast": levers.forecast}
     changed["Enabled"] = True  # or pasting it would switch scaling off
-    if levers.min_count:  # 0 is not written so, and is never a change
-        changed["MinCount"] = levers.min_count
-        changed.pop("ScaleToZero", None)
+    changed["MinCount"] = levers.min_count
     for field in (*_PERCENTAGES, _QUERY_VALUE) if levers.scale != 1 else ():
         if value := document.get(field):
             digits = 3 if field == _QUERY_VALUE or value * levers.scale >= 100 else 2

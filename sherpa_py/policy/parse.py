@@ -12,26 +12,15 @@ from sherpa_py.policy.compile import compile_policy, spelling
 from sherpa_py.policy.keys import BY_NAME, DEFAULT_COOLDOWN, KEYS, TARGET_SCALE_IN_DELAY, Key, Policy
 from sherpa_py.policy.model import Fault, Parsed, refused
 from sherpa_py.policy.schedule import read_schedule
+from sherpa_py.policy.zeros import is_zero
 from sherpa_py.support import values
 from sherpa_py.support.text import did_you_mean, quoted
 
 _PREFIX = "sherpa_"
 _SCHEDULE = "sherpa_schedule_"
 _IN_JSON = {key.in_json.lower(): key for key in KEYS}
-# Sherpa 0.4.2's client sends 0 for each of these that a file leaves out.
-_ZERO_MEANS_DEFAULT = ("cooldown", "min_count", "max_count", "scale_out_count", "scale_in_count")
-_FOR_ZERO = {
-    "cooldown": 'write "0s" for no cooldown',
-    "min_count": 'write "ScaleToZero": true for a min of 0',
-    "max_count": "write at least 1; a pin or a schedule with max=0 holds a group at 0",
-}
 _JSON_FIELDS = (*(key.in_json for key in KEYS), "ScaleToZero", "Schedules")
-# That client always sends exactly these.
-_SENT_BY_0_4_2 = {
-    key.in_json
-    for key in KEYS
-    if key.name in ("enabled", "external_checks", *_ZERO_MEANS_DEFAULT) or key.name.endswith("_threshold")
-}
+_ALWAYS_WRITTEN = ("enabled", "cooldown", "min_count", "max_count", "scale_out_count", "scale_in_count")
 
 
 _IN_META_AS, _IN_JSON_AS = attrgetter("in_meta"), attrgetter("in_json")
@@ -47,7 +36,6 @@ class _Reader:
         self.given: dict[str, Any] = {}
         self.schedules: dict[str, Any] = {}
         self.unreadable: set[str] = set()
-        self.zeros: list[Key] = []  # given as 0, which JSON takes for the default
         self.faults: list[Fault] = []
         self.warnings: list[str] = []
         self.ignored = False  # some key has no effect
@@ -110,12 +98,6 @@ class _Reader:
         return f"{spelled} = {shown}{'' if name in self.given else ' (the default)'}"
 
     def _doubts(self, policy: Policy) -> Iterator[str]:
-        for key in self.zeros:
-            cooldowns = (policy.scale_out_cooldown, policy.scale_in_cooldown)
-            unused = key.name == "cooldown" and None not in cooldowns
-            if (value := getattr(policy, key.name)) and not unused:
-                fix = _FOR_ZERO.get(key.name, "write at least 1, or leave it out")
-                yield f"{key.in_json} = 0 means the default, which is {value}; {fix}"
         for key in KEYS:
             value = getattr(policy, key.name)
             if "percentage" in key.name and value and value < 1:
@@ -214,9 +196,7 @@ def from_json(document: object) -> Parsed:
         key = _IN_JSON.get(name)
         if raw is None:
             continue
-        if key and key.name in _ZERO_MEANS_DEFAULT and str(raw).strip() in ("0", "0.0"):
-            reader.zeros += [key] * (document.keys() != _SENT_BY_0_4_2)
-        elif key:
+        if key:
             reader.read(reader.given, key.name, key.in_json, raw, key.read)
         elif name == "scaletozero":
             reader.read(extras, name, "ScaleToZero", raw, values.boolean)
@@ -231,6 +211,8 @@ def from_json(document: object) -> Parsed:
     reader.ignore(unknown, "field", _JSON_FIELDS)
     if extras.get("scaletozero"):
         reader.given.setdefault("min_count", 0)
+    elif "scaletozero" in extras and reader.given.get("min_count") == 0:
+        reader.faults.append(Fault("MinCount", "MinCount = 0 and ScaleToZero = false disagree; remove one"))
     if not (reader.given or reader.schedules or reader.faults):
         reader.faults.append(Fault("policy", "; ".join(["the policy is empty", *reader.warnings])))
     return reader.finish()
@@ -247,8 +229,10 @@ def from_request(document: object, group: str | None) -> dict[str, Parsed]:
         raise ValueError("a job's policies must map group names to policies; for one policy, name its group")
     policies, faults = {group: from_json(document)} if group else from_groups(documents), []
     for name, parsed in policies.items():
-        # Sherpa 0.4.2's client sends an empty file as false and zeros.
-        problem = parsed.problem or ("" if any(documents[name].values()) else "the policy is empty")
+        problem = parsed.problem
+        # Sherpa 0.4.2's client sends an empty file as "Enabled": false.
+        if not problem and not any(raw or is_zero(raw) for raw in documents[name].values()):
+            problem = "the policy is empty"
         if problem:
             faults.append(problem if group else f"group {quoted(name)}: {problem}")
     if faults:
@@ -272,16 +256,10 @@ def to_json(policy: Policy) -> dict[str, Any]:
     defaults = {"scale_in_delay": TARGET_SCALE_IN_DELAY} if policy.has_targets else {}
     for key in KEYS:
         value = getattr(policy, key.name)
-        if key.name in ("enabled", *_ZERO_MEANS_DEFAULT) or value != defaults.get(key.name, key.default):
+        if key.name in _ALWAYS_WRITTEN or value != defaults.get(key.name, key.default):
             document[key.in_json] = whole(value) if isinstance(value, float) else value
     if policy.external_checks:
         document["ExternalChecks"] = {check.name: check.to_json() for check in policy.external_checks}
     if policy.schedules:
         document["Schedules"] = {schedule.name: schedule.source for schedule in policy.schedules}
-    # A 0 in these two fields would read back as the default.
-    if policy.min_count == 0:
-        document["ScaleToZero"] = True
-    if policy.cooldown == 0 and _default_cooldown(policy):
-        document.setdefault("ScaleOutCooldown", 0)
-        document.setdefault("ScaleInCooldown", 0)
     return document

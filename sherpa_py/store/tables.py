@@ -7,7 +7,7 @@ import msgspec
 
 from sherpa_py.decide.forecast import Learned
 from sherpa_py.decide.limits import Override
-from sherpa_py.policy import parse
+from sherpa_py.policy import parse, zeros
 from sherpa_py.policy.model import Parsed, refused
 from sherpa_py.store.records import AuditEntry, GroupRecord, Intent, Layout, Name, read_event, write_event
 from sherpa_py.support.values import json_document
@@ -48,13 +48,14 @@ def _of(shape: type[T]) -> Callable[[bytes], T]:
 def _read_policy(raw: bytes) -> Parsed:
     """An unreadable policy is an invalid one, so that its group is reported and left alone."""
     try:
-        return parse.from_json(json_document(raw))
+        return parse.from_json(zeros.from_store(json_document(raw)))
     except Exception as error:
         return refused(f"the stored policy can't be read: {error}")
 
 
 def _write_policy(parsed: Parsed) -> bytes:
-    return msgspec.json.encode(parsed.document)
+    assert parsed.document, "only valid policies are stored"
+    return msgspec.json.encode(zeros.to_store(parsed.document))
 
 
 class Tables:

@@ -20,6 +20,29 @@ def table(done):
     return [re.split(r"\s{2,}", line) for line in done.stdout.splitlines()]
 
 
+def test_a_zero_in_a_file_stays_zero_through_write_read_and_a_restart(deploy, serve, tmp_path):
+    deploy(job("shop", group("web", 1)))
+    flags = ("--autoscaler-enabled=false", "--storage-path", str(tmp_path / "state.db"))
+    sherpa, file = serve(*flags), tmp_path / "policy.json"
+    # Exactly the fields that Sherpa 0.4.2's client sends.
+    fields = json.loads(run_cli("policy", "init").stdout) | {"ExternalChecks": None}
+    fields |= {"MinCount": 0, "Cooldown": 0}
+
+    def written_and_read(text):
+        file.write_text(text)
+        assert sherpa.cli("policy", "write", "shop", file).returncode == 0
+        return sherpa.cli("policy", "read", "shop", "--format", "json").stdout
+
+    shown = written_and_read(json.dumps({"web": fields}))
+    assert json.loads(shown)["web"] | {"ExternalChecks": None} == fields
+    assert written_and_read(shown) == shown
+    sherpa.call("POST", "/v1/policy/shop/old", fields)
+    assert sherpa.get("/v1/policy/shop/old")["MinCount"] == 2
+
+    sherpa.stop()
+    assert serve(*flags).get("/v1/policy/shop/web") == json.loads(shown)["web"]
+
+
 def test_042s_commands_print_what_scripts_expect(deploy, serve, tmp_path):
     deploy(job("shop", group("web", 2), group("bad", 1, policy(max_count="one"))))
     sherpa = serve("--autoscaler-enabled=false", "--debug-enabled")

@@ -8,8 +8,10 @@ from msgspec.structs import replace
 
 from devcluster.jobs import policy
 from sherpa_py.decide.limits import bounds_of
+from sherpa_py.policy import zeros
 from sherpa_py.policy.keys import BY_NAME, KEYS
 from sherpa_py.policy.parse import from_json, from_meta, from_request
+from sherpa_py.store.tables import Tables
 from sherpa_py.support.values import json_document
 
 CHECK = {
@@ -125,14 +127,8 @@ def test_external_checks_read_bare_and_wrapped(checks):
     assert parsed.document["ExternalChecks"] == {"q": CHECK}
 
 
-def test_zero_and_null_mean_the_default_in_json_unless_scaling_to_zero():
-    sent = {
-        "Enabled": True,
-        "MinCount": 0,
-        "MaxCount": "0",
-        "Cooldown": None,
-        "ScaleInCPUPercentageThreshold": 0,
-    }
+def test_null_means_the_default_in_json():
+    sent = {"Enabled": True, "MinCount": None, "Cooldown": None}
     assert from_json(sent).spec == from_json({"Enabled": True}).spec
     assert from_json(sent | {"scaletozero": "yes"}).spec.min_count == 0
 
@@ -171,7 +167,7 @@ def test_unreadable_json_names_the_cause(raw, message):
     ("document", "group", "message"),
     [
         ({}, "web", "empty"),
-        ({"Enabled": False, "MinCount": 0}, "web", "empty"),
+        ({"Enabled": False, "MinCount": None}, "web", "empty"),
         ({"Enabeld": True}, "web", 'did you mean "Enabled"'),
         ({"Enabled": True}, None, "name its group"),
         ({"web": {"Enabled": True}}, "web", "without naming a group"),
@@ -200,7 +196,7 @@ def test_any_json_gives_a_policy_or_a_fault(document):
 @given(
     st.dictionaries(st.sampled_from([k.in_meta for k in KEYS]), st.sampled_from(["0", "1", "5", "60", "120"]))
 )
-def test_a_policy_behaves_the_same_after_being_stored(meta):
+def test_a_policy_behaves_the_same_after_being_read_and_written_again(meta):
     def behaviour(spec):
         return replace(spec, spelling={}, rules=[replace(rule, key="") for rule in spec.rules])
 
@@ -246,25 +242,80 @@ def test_of_overlapping_schedules_the_highest_wins():
     assert bounds_at("2027-01-01T00:00Z", **keys) == (3, 4)
 
 
+@pytest.mark.parametrize("zero", [0, 0.0, "0"])
+def test_a_zero_that_a_person_wrote_is_zero(zero):
+    written = {"MinCount": zero, "Cooldown": zero}
+    parsed = from_request(written, "web")["web"]
+    assert (parsed.spec.min_count, parsed.spec.cooldown_out, parsed.spec.cooldown_in) == (0, 0, 0)
+    assert parsed.warnings == ()
+
+
 @pytest.mark.parametrize(
-    ("fields", "warning"),
+    "field", ["MaxCount", "ScaleOutCount", "ScaleInCount", "MaxScaleOutStep", "MaxScaleInStep"]
+)
+def test_a_zero_that_can_not_hold_is_refused(field):
+    assert from_json({"Enabled": True, field: 0}).problem.startswith(f'{field} = "0": ')
+
+
+def test_a_min_of_zero_must_agree_with_scale_to_zero():
+    assert "disagree" in from_json({"MinCount": 0, "ScaleToZero": False}).problem
+
+
+THRESHOLDS = [f"Scale{way}{of}PercentageThreshold" for way in ("Out", "In") for of in ("CPU", "Memory")]
+OF_THE_OLD_CLIENT = {
+    "Enabled": True,
+    **dict.fromkeys(("Cooldown", "MaxCount", "MinCount", "ScaleOutCount", "ScaleInCount"), 0),
+    **dict.fromkeys((*THRESHOLDS, "ExternalChecks")),
+}
+EVERY_FIELD = OF_THE_OLD_CLIENT | dict(zip(THRESHOLDS, (70, 70, 30, 30), strict=True))
+EVERY_FIELD |= {"MaxCount": 9, "ScaleOutCount": 1, "ScaleInCount": 1, "ExternalChecks": {"q": CHECK}}
+
+
+@pytest.mark.parametrize(
+    ("sent", "agent", "meant"),
     [
-        ({"ScaleToZero": True, "MaxCount": 0}, "MaxCount = 0 means the default, which is 10"),
-        ({"MinCount": 0}, 'which is 2; write "ScaleToZero": true'),
-        ({"cooldown": "0"}, 'which is 180; write "0s"'),
-        ({"ScaleInCount": 0}, "ScaleInCount = 0 means the default, which is 1"),
-        ({"ScaleOutCount": 0.0}, "ScaleOutCount = 0 means the default, which is 1"),
+        (OF_THE_OLD_CLIENT, "Go-http-client/1.1", (2, 180)),
+        (OF_THE_OLD_CLIENT, "a proxy", (2, 180)),
+        (EVERY_FIELD, "Go-http-client/2.0", (2, 180)),
+        (EVERY_FIELD, "curl/8.5.0", (0, 0)),
+        ({"MinCount": 0, "Cooldown": 0, "MaxCount": None}, "Go-http-client/1.1", (0, 0)),
     ],
 )
-def test_a_zero_that_means_the_default_is_pointed_out(fields, warning):
-    (said,) = from_json({"Enabled": True} | fields).warnings
-    assert warning in said
+def test_only_the_zeros_of_sherpa_042s_client_mean_the_default(sent, agent, meant):
+    for body, group in ((sent, "web"), ({"web": sent}, None)):
+        spec = from_request(zeros.from_client(body, group, agent), group)["web"].spec
+        assert (spec.min_count, spec.cooldown_in) == meant
 
 
-def test_zeros_that_nobody_typed_or_that_hold_are_not():
-    sent = dict.fromkeys(("Cooldown", "MaxCount", "MinCount", "ScaleOutCount", "ScaleInCount"), 0)
-    sent |= {f"Scale{way}{of}PercentageThreshold": None for way in ("In", "Out") for of in ("CPU", "Memory")}
-    assert not from_json(sent | {"Enabled": True, "ExternalChecks": None}).warnings
-    for keys in ({"target_cpu_percentage": 70}, {"scale_in_cpu_percentage_threshold": 20}):
-        stored = from_meta(policy(min_count=0, cooldown=0, **keys)).document
-        assert not from_json(stored).warnings
+def test_the_old_clients_empty_file_is_refused():
+    with pytest.raises(ValueError, match="empty"):
+        from_request(zeros.from_client(OF_THE_OLD_CLIENT | {"Enabled": False}, "web", ""), "web")
+
+
+@pytest.mark.parametrize(
+    ("stored", "meant"),
+    [
+        ({}, (2, 180, 180)),
+        ({"ScaleToZero": True}, (0, 180, 180)),
+        ({"TargetCPUPercentage": 70}, (2, 0, 0)),
+        ({"ScaleOutCooldown": 0}, (2, 0, 180)),
+        ({"ScaleOutCooldown": 0, "ScaleInCooldown": 60}, (2, 0, 60)),
+    ],
+)
+def test_stored_zeros_read_as_they_were_meant(stored, meant):
+    counts = {"Enabled": True, "MinCount": 0, "MaxCount": 0, "Cooldown": 0}
+    spec = Tables("default").policies.decode(json.dumps(counts | stored).encode()).spec
+    assert (spec.min_count, spec.cooldown_out, spec.cooldown_in, spec.max_count) == (*meant, 10)
+
+
+@given(
+    st.dictionaries(
+        st.sampled_from(["MinCount", "Cooldown", "ScaleInCooldown", "TargetCPUPercentage", *THRESHOLDS[:1]]),
+        st.sampled_from([0, 5]),
+    )
+)
+def test_a_policy_behaves_the_same_after_being_stored(fields):
+    table, written = Tables("default").policies, from_json({"Enabled": True} | fields)
+    again = table.decode(table.encode(written))
+    assert again.spec == written.spec
+    assert again.document["Cooldown"] == written.document["Cooldown"]
