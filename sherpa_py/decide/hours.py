@@ -2,20 +2,23 @@
 
 from msgspec import Struct
 
-from sherpa_py.support.cron import latest_start
+from sherpa_py.support.cronexpr import latest_match
 from sherpa_py.support.text import duration, quoted
 
 
 class Hours(Struct, frozen=True):
-    """Crons in UTC. A period includes its start and not its finish."""
+    """Crons as cronexpr reads them, in UTC. A period includes its start and not its finish."""
 
     start: str
     end: str | None = None
     lasts: float = 0  # in place of an end
 
     def hold(self, now: float) -> bool:
-        began = latest_start(self.start, "UTC", minute := int(now // 60))
-        return began > latest_start(self.end, "UTC", minute) if self.end else now < began + self.lasts
+        minute = int(now // 60)
+        began = latest_match(self.start, minute)
+        if self.end:
+            return began > latest_match(self.end, minute)
+        return now < began + self.lasts
 
     def __str__(self) -> str:
         finish = f"until {quoted(self.end)}" if self.end else f"for {duration(self.lasts)}"

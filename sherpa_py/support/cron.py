@@ -17,6 +17,7 @@ from zoneinfo import ZoneInfo
 from cronsim.cronsim import RANGES, CronSim, CronSimError, Field
 
 LONGEST = 500  # characters; every value of every field, spelt out, takes fewer
+_FIVE_FIELDS = "write five fields: minute, hour, day of month, month, day of week"
 _DAY = timedelta(days=1)
 _LOOK_BACK = 368 * _DAY
 _RANGE = re.compile(r"(\w+)-(\w+)(?:/0*([1-9][0-9]*))?")
@@ -24,16 +25,20 @@ _RANGE = re.compile(r"(\w+)-(\w+)(?:/0*([1-9][0-9]*))?")
 _MONTHS = [(year, month, monthrange(year, month)) for year in range(2000, 2028) for month in range(1, 13)]
 
 
-def read_cron(expression: str) -> str:
-    fix = "write five fields: minute, hour, day of month, month, day of week"
+def split_fields(expression: str) -> list[str]:
+    """Raises ValueError unless there are five."""
     if len(expression) > LONGEST:
         raise ValueError(f"it is over the limit of {LONGEST} characters; use ranges")
     if len(expression.split()) != 5:
-        raise ValueError(fix)
+        raise ValueError(_FIVE_FIELDS)
+    return expression.split()
+
+
+def read_cron(expression: str) -> str:
     try:
         cron = _parsed(expression)
     except CronSimError as error:
-        raise ValueError(f"{str(error).lower()}; {fix}") from None
+        raise ValueError(f"{str(error).lower()}; {_FIVE_FIELDS}") from None
     layouts = {layout: (year, month) for year, month, layout in _MONTHS if month in cron.months}
     days = (date(*month, day + 1) for (_, length), month in layouts.items() for day in range(length))
     if not any(map(cron.match_day, days)):
@@ -43,7 +48,7 @@ def read_cron(expression: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _parsed(expression: str) -> CronSim:
-    fields = zip(list(Field)[1:], expression.upper().split(), strict=True)
+    fields = zip(list(Field)[1:], split_fields(expression.upper()), strict=True)
     plain = (",".join(_unwrapped(field, term) for term in terms.split(",")) for field, terms in fields)
     return CronSim(" ".join(plain), datetime.fromtimestamp(0, UTC))
 

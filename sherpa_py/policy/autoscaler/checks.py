@@ -18,7 +18,7 @@ from sherpa_py.policy.checks import source_label
 from sherpa_py.policy.model import GroupKey
 from sherpa_py.policy.pools import pool_signal
 from sherpa_py.support import values
-from sherpa_py.support.cron import read_cron
+from sherpa_py.support.cronexpr import read_cronexpr
 from sherpa_py.support.hcl import Block, as_text
 from sherpa_py.support.text import did_you_mean, quoted
 
@@ -42,7 +42,8 @@ def read_hours(reader: Reader, owner: Block) -> Hours | None:
         return None
     reader.expect(block, ("start", "end", "duration"))
     faults = len(reader.faults)
-    start, end = (reader.take(block, key, lambda raw: read_cron(str(raw)), "") for key in ("start", "end"))
+    start = reader.take(block, "start", lambda raw: read_cronexpr(str(raw)), "")
+    end = reader.take(block, "end", lambda raw: read_cronexpr(str(raw)), "")
     lasts = reader.take(block, "duration", duration, 0.0)
     if len(reader.faults) == faults and not (start and bool(end) != bool(lasts)):
         reader.fault(block, "schedule", "write start, and either end or a duration above 0")
