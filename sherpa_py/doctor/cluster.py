@@ -1,7 +1,7 @@
 """Checks of Nomad, and of the policies against the jobs that it runs."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from sherpa_py.decide.spec import Spec
 from sherpa_py.doctor.clients import check_clients
@@ -36,16 +36,12 @@ async def check_nomad(
         listed = [seen.key for seen in await nomad.jobs()]
         results.append(await _version(nomad))
         results += await _namespaces(nomad, {key.namespace for key in listed})
-        named = {key for key in resolver.keys(()) if settings.watches(key.namespace)}
+        named = _groups(settings, resolver.keys(()))
         if settings.by_policies:
             listed = sorted({*listed, *(key.job_key for key in named)})
         jobs = await _jobs(nomad, listed, {key.job_key for key in named}, results)
         unread = set(listed) - jobs.keys()
-        keys = (
-            k
-            for k in resolver.keys(jobs.values())
-            if settings.watches(k.namespace) and k.job_key not in unread
-        )
+        keys = (key for key in _groups(settings, resolver.keys(jobs.values())) if key.job_key not in unread)
         policies = {key: resolver.resolve(key, jobs.get(key.job_key)) for key in sorted(keys)}
         running = {key: policy.running for key, policy in policies.items() if policy.running}
         spelt_out = set(settings.namespaces) - {ALL_NAMESPACES}
@@ -54,7 +50,7 @@ async def check_nomad(
             finding = f"the token may {'' if allowed else 'not '}scale jobs in the namespace {namespace}"
             results.append(Result(OK if allowed else FAULT, "Nomad ACL", finding, "" if allowed else _RIGHTS))
         results += await check_supersede(nomad, running)
-        results += _policies(policies, running)
+        results += _policies(policies, running, has_pools=any(key.is_pool for key in resolver.keys(())))
         fix = "See docs/switching.md, or leave them to nomad-autoscaler."
         results += (Result(WARNING, "Policies", hint, fix) for hint in resolver.hints(jobs.values()))
         results += _budget(running, jobs, interval, stats_rate)
@@ -72,6 +68,11 @@ async def check_nomad(
         nomad.close()
         await feeds.close()
     return results, running
+
+
+def _groups(settings: NomadSettings, keys: Iterable[GroupKey]) -> set[GroupKey]:
+    """The task groups in the watched namespaces. Pools are in none, and have checks of their own."""
+    return {key for key in keys if not key.is_pool and settings.watches(key.namespace)}
 
 
 async def _version(nomad: NomadSurvey) -> Result:
@@ -124,7 +125,9 @@ async def _jobs(
     return {job.key: job for job in await asyncio.gather(*map(read, keys)) if job}
 
 
-def _policies(policies: Mapping[GroupKey, Resolved], running: Mapping[GroupKey, Spec]) -> Iterator[Result]:
+def _policies(
+    policies: Mapping[GroupKey, Resolved], running: Mapping[GroupKey, Spec], has_pools: bool
+) -> Iterator[Result]:
     for key, policy in policies.items():
         origin, spec = policy.origin or MetaPolicies.origin, policy.parsed.spec
         fix = f"Correct it and {origin.to_change}."
@@ -141,7 +144,7 @@ def _policies(policies: Mapping[GroupKey, Resolved], running: Mapping[GroupKey, 
             )
     if running:
         yield Result(OK, "Policies", f"{plural(len(running), 'group')} with a valid, enabled policy")
-    else:
+    elif not has_pools:
         fix = 'Add sherpa_enabled = "true" to a task group\'s meta, or check NOMAD_NAMESPACE.'
         yield Result(WARNING, "Policies", "no group has a valid, enabled policy", fix)
 

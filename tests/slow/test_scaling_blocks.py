@@ -1,10 +1,13 @@
 """Scaling blocks as a real Nomad parses and returns them, and a policy file beside them."""
 
+import json
+
 from devcluster.jobs import group, job
 from devcluster.process import wait_until
 from devcluster.sherpa import run_cli
 from sherpa_py.policy.autoscaler.sources import BLOCKS_FLAG
 from tests.support.agents import guarded  # noqa: F401
+from tests.support.fake_pool import pool_policy
 
 JOB = """
 job "shop" {
@@ -89,3 +92,13 @@ def test_validate_names_the_capability_that_parsing_a_job_needs(guarded, tmp_pat
             "policy", "validate", "--strict", file, env=guarded.client_env | {"NOMAD_TOKEN": token}
         )
         assert (result.returncode, said in result.stdout) == (code, True), result.stdout
+
+
+def test_doctor_takes_no_pool_for_a_job_when_it_watches_every_namespace(nomad, tmp_path):
+    (program := tmp_path / "pool").write_text("""#!/bin/sh\necho '{"desired": 0, "instances": []}'\n""")
+    program.chmod(0o755)
+    (folder := tmp_path / "policies").mkdir()
+    (folder / "pool.hcl").write_text(pool_policy().replace('"/pool"', f'"{program}"'))
+    env = nomad.client_env | {"NOMAD_NAMESPACE": "*", "SHERPA_STORAGE_PATH": str(tmp_path / "none.db")}
+    results = json.loads(run_cli("doctor", "--format", "json", "--policy-dir", folder, env=env).stdout)
+    assert [result["Level"] for result in results if "workers" in str(result)] == ["ok"], results
