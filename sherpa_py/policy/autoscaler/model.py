@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 NOMAD_APM, NOMAD_TARGET = "nomad-apm", "nomad-target"
+EXTERNAL = "external "  # before a label of nomad-apm, it names the plugin among the sources
 # The kinds of block, and how many labels each has.
 LABELLED = {"scaling": 1, "policy": 0, "check": 1, "strategy": 1, "target": 1, "schedule": 0, "sherpa": 0}
 
@@ -18,6 +19,7 @@ class Dialect(Struct, frozen=True, eq=False):
     strategies: Mapping[str, str] = {}
     targets: Mapping[str, str] = {}
     plugins: tuple[str, ...] = ()  # the labels of the strategies that are external plugins
+    external_nomad_apm: bool = False  # the plugins' folder has a program of that name
 
 
 NO_CONFIG = Dialect()
