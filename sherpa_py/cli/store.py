@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ import msgspec
 from sherpa_py.cli.base import Failure, Group
 from sherpa_py.cli.files import read_file
 from sherpa_py.cli.flags import SERVICE_FLAGS
-from sherpa_py.support.text import plural
+from sherpa_py.support.text import plural, quoted
 from sherpa_py.support.values import faults_at, json_document
 
 T = TypeVar("T")
@@ -34,7 +35,7 @@ def export(file: str, **flags: Any) -> None:
     """Write all that the store holds to FILE, or to standard output."""
     from sherpa_py.store.transfer import exported
 
-    contents = _in_store(flags, exported)
+    contents = _in_store(flags, lambda place: exported(place, _first_namespace()))
     try:
         with click.open_file(file, "wb", atomic=not Path(file).exists() or Path(file).is_file()) as out:
             out.write(msgspec.json.format(msgspec.json.encode(contents)) + b"\n")
@@ -48,14 +49,33 @@ def export(file: str, **flags: Any) -> None:
 )
 @click.argument("file")
 @click.option("--force", is_flag=True, help="Replace what the store holds, and depose its leader meanwhile.")
-def import_(file: str, force: bool, **flags: Any) -> None:
-    """Fill an empty store from FILE, or from standard input if that is -."""
-    from sherpa_py.store.transfer import import_into, values_of
+@click.option(
+    "--from-namespace",
+    metavar="NAME",
+    help="The first namespace of the servers that wrote the data, if FILE names none or a wrong one.",
+)
+def import_(file: str, force: bool, from_namespace: str | None, **flags: Any) -> None:
+    """Fill an empty store from FILE, or from standard input if that is -.
 
+    If it is interrupted, run it again. Until then no server uses the store.
+    """
+    from sherpa_py.store.records import home_in
+    from sherpa_py.store.transfer import import_into, moved_to, values_of, with_home
+
+    if from_namespace is not None and not re.fullmatch(r"[A-Za-z0-9-]+", from_namespace):
+        raise click.UsageError(f"--from-namespace is {quoted(from_namespace)}; name one namespace")
     with faults_at(f"can't import {file}", Failure):
         values = values_of(json_document(read_file(file, LARGEST_MIB)))
+        values = moved_to(values, from_namespace) if from_namespace else with_home(values, _first_namespace())
     _in_store(flags, lambda place: import_into(place, values, force))
     click.echo(f"Imported {plural(len(values), 'value')}.", err=True)
+    click.echo(f"The store's first namespace is {quoted(home_in(values))}.", err=True)
+
+
+def _first_namespace() -> str:
+    from sherpa_py.nomad.settings import nomad_settings
+
+    return nomad_settings({"NOMAD_NAMESPACE": os.environ.get("NOMAD_NAMESPACE", "")}).home
 
 
 def _in_store(flags: dict[str, Any], work: Callable[[Any], Coroutine[Any, Any, T]]) -> T:

@@ -13,11 +13,12 @@ from sherpa_py.control.term import Term
 from sherpa_py.reporting.metrics import Vitals
 from sherpa_py.reporting.notifier import Notifier
 from sherpa_py.reporting.telemetry import Telemetry
-from sherpa_py.store.backend import Lease, Store, StoreError
-from sherpa_py.store.records import CLUSTER_KEY, CURRENT, FORMAT_KEY
+from sherpa_py.store.backend import HalfImportedError, Lease, Store, StoreError
+from sherpa_py.store.records import CLUSTER_KEY, CURRENT, FORMAT_KEY, IMPORTING_KEY
 from sherpa_py.store.state import State, check_identity
 from sherpa_py.store.witness import Witness
 from sherpa_py.support.clock import SteadyClock
+from sherpa_py.support.endpoint import SettingError
 from sherpa_py.support.tasks import backoff, first_of, monotonic, wait_for
 from sherpa_py.support.text import duration, sentence
 from sherpa_py.targets.group.fleet import Fleet
@@ -56,6 +57,7 @@ class Engine:
         self._leader_seen_at = monotonic()
         self._witness = Witness()
         self._stood_aside = False
+        self.unfit_store: str | None = None  # why no server may lead, until an operator has acted
 
     @property
     def term(self) -> Term | None:
@@ -67,7 +69,7 @@ class Engine:
         return self.term
 
     async def run(self) -> None:
-        """Runs until cancelled. Raises SettingError if the store belongs to another cluster."""
+        """Runs until cancelled. Raises SettingError if the store is one that it must not use."""
         await self.policies.reload()  # or a policy that a file shadows could act first
         try:
             await first_of(
@@ -116,6 +118,8 @@ class Engine:
         return Vitals(figures | term.budget.figures(), tuple(term.reports.values()))
 
     def unhealthy(self) -> str | None:
+        if self.unfit_store:
+            return self.unfit_store
         if not self.term:
             if self._leaderless_for() > LEADERLESS_LIMIT:
                 cause = f": {self._store_failure}" if self._store_failure else ""
@@ -169,12 +173,15 @@ class Engine:
                 identity = await self.store.read(CLUSTER_KEY) | await self.store.read(FORMAT_KEY)
                 check_identity(identity, self.settings.cluster_name)
                 self._witness.first_saw(identity)
+                await self._await_import()
                 await self.lease.elect()
                 if await first_of(lease=self.lease.hold(), term=self._serve()) == "term":
                     await self._stand_aside()
                 else:
                     log.warning("lost the lead; standing by")
                 failed_at = -inf
+            except HalfImportedError as error:
+                await self._keep_out(error)
             except StoreError as error:
                 # A standby has no moment of success to count from: it waits in `elect` for good.
                 failures = failures + 1 if monotonic() - failed_at < SAME_OUTAGE else 1
@@ -183,6 +190,23 @@ class Engine:
                     log.error("can't use the store; retrying", error=str(error))
                 self._store_failure = str(error)
                 await asyncio.sleep(backoff(failures, 3, first=0.25))
+
+    async def _keep_out(self, error: HalfImportedError) -> None:
+        """This server won the lease, so the import that left its mark is no longer running."""
+        if not self.lease.shared:  # it holds the file that the import needs
+            raise SettingError(str(error))
+        self.unfit_store = str(error)
+        log.error(f"Nothing is being scaled: {error}.")
+
+    async def _await_import(self) -> None:
+        """Leaves the lease free, for the import that finishes a half-imported store."""
+        if not self.unfit_store:
+            return
+        await self.lease.resign()
+        while await self.store.read(IMPORTING_KEY):
+            await asyncio.sleep(1)
+        self.unfit_store = None
+        log.info("the import has finished")
 
     async def _stand_aside(self) -> None:
         log.warning("the store is empty; waiting for its last leader, which can put back what it held")
@@ -197,13 +221,18 @@ class Engine:
     async def _serve(self) -> None:
         """Returns only to leave an emptied store to a server that knows what it held."""
         witness, values = self._witness, await self.store.read_each(CURRENT)
+        if IMPORTING_KEY in values:
+            raise HalfImportedError
         emptied = witness.emptied(values)
         if emptied and not witness.last_led and not self._stood_aside:
             return
-        state = State(self.store, self.fleet.nomad.settings.home)
+        nomad = self.fleet.nomad.settings
+        state = State(self.store, nomad.home, nomad.watches)
         try:
             await state.open(values, self.settings.cluster_name, witness.last_led if emptied else None)
             self._store_failure, self._stood_aside = None, False
+            if stranded := state.stranded(nomad.watches):
+                log.warning(sentence(stranded))
             if loss := witness.leads(values, state):
                 self._tell_of(loss)
                 state.show_loss(loss)

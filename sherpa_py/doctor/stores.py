@@ -1,13 +1,17 @@
 """Checks of the place where the state is kept."""
 
 import contextlib
+from collections.abc import Callable
 
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result, permission
-from sherpa_py.store.backend import StoreError
+from sherpa_py.store.backend import HalfImportedError, StoreError
 from sherpa_py.store.consul_api import ConsulApi
 from sherpa_py.store.places import InConsul, InFile, InNomad, Place, copy_of
+from sherpa_py.store.records import IMPORTING_KEY
+from sherpa_py.store.tables import Tables
 from sherpa_py.store.variables_api import ConflictError, VariablesApi
 from sherpa_py.store.variables_lease import FREE, LEASE
+from sherpa_py.support.text import sentence
 
 Checked = tuple[list[Result], dict[str, bytes]]
 NO_SUCH_INDEX = 2**62
@@ -22,9 +26,20 @@ async def check_store(place: Place) -> Checked:
             results, values = await _check_variables(place.api(stack), place)
         else:
             results, values = await _check_file(place)
-    for finding, _, fix in (warning.partition("; ") for warning in place.warnings):
-        results.append(Result(WARNING, "Store", finding, f"{fix[0].upper()}{fix[1:]}."))
+    results += (Result(WARNING, "Store", *_finding_and_fix(warning)) for warning in place.warnings)
+    if IMPORTING_KEY in values:
+        results.append(Result(FAULT, "Store", *_finding_and_fix(str(HalfImportedError()))))
     return results, values
+
+
+def check_namespace(stored: Tables, watches: Callable[[str], bool]) -> list[Result]:
+    stranded = stored.stranded(watches)
+    return [Result(WARNING, "Store", *_finding_and_fix(stranded))] if stranded else []
+
+
+def _finding_and_fix(message: str) -> tuple[str, str]:
+    finding, _, fix = message.partition("; ")
+    return finding, sentence(fix)
 
 
 async def _check_file(place: InFile) -> Checked:

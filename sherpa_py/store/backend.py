@@ -19,6 +19,14 @@ class NotLeaderError(StoreError):
         super().__init__("this server is not the leader")
 
 
+class HalfImportedError(StoreError):
+    def __init__(self) -> None:
+        super().__init__(
+            "an import into the store has not finished, so it holds only a part of the data; "
+            "unless that import is still running, run `sherpa store import` again"
+        )
+
+
 class Member(Struct, frozen=True):
     ID: str
     Addr: str
@@ -71,7 +79,8 @@ class Store(Protocol):
         """At most `LARGEST_WRITE` keys, and only while this server leads.
 
         The atomic unit is one target's record: the keys whose names in `Layout` share namespace, job and
-        group. A past event may land ahead of the rest, and other targets' keys may fail on their own.
+        group. A past event or a very large value may land ahead of the rest, and the deletion of such a
+        value after it. Other targets' keys may fail on their own.
         Calls must not overlap. One that failed may still land, but never after a later one to the same
         target that succeeded.
         """

@@ -30,6 +30,7 @@ HEARTBEAT, SUCCESSOR = "ext/heartbeat", "ext/successor"
 LEASE_KEYS = (LOCK, LEADERS, HEARTBEAT, SUCCESSOR)
 LOCK_FLAGS = 3304740253564472344  # Consul's Go client refuses a lock without them
 WELL, CUT_OFF = b'"well"', b'"cut off from Nomad"'
+LARGEST_TRANSACTION = 360 * 1024  # in base64 and with its framing, that is just under Consul's 512 KiB
 ASK_NOMAD_EVERY = 5
 HEAD_START = 2  # of a successor, over the servers that can't reach Nomad
 
@@ -225,6 +226,14 @@ class ConsulStore(Store):
             keys = [key for key in listed if key[-1:] not in ("", "/") and not key.startswith(LEASE_KEYS)]
             for page in parts(keys, LARGEST_WRITE):
                 yield await self.read_each(page)
+
+    def check(self, changes: Changes) -> None:
+        size = sum(len(key.encode()) + len(value or b"") for key, value in changes.items())
+        if size > LARGEST_TRANSACTION:
+            raise StoreError(
+                f"the write has {size} bytes, and Consul takes at most {LARGEST_TRANSACTION} at once; "
+                "write less at a time"
+            )
 
     async def write(self, changes: Changes) -> None:
         await self._lease.transact(

@@ -1,10 +1,11 @@
 """What is stored, and under which keys. docs/storage.md describes this format; keep the two in step."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
-from msgspec import UNSET, Struct, UnsetType, json
+from msgspec import UNSET, DecodeError, Struct, UnsetType, json
 from msgspec.structs import replace
 
 from sherpa_py.decide.model import StoredState
@@ -14,10 +15,14 @@ FORMAT_VERSION = 1
 FORMAT_KEY = "ext/format"
 CLUSTER_KEY = "cluster/info"
 IDENTITY = (CLUSTER_KEY, FORMAT_KEY)
+HOME_KEY = "ext/home"  # the namespace of Sherpa 0.4.2's keys, which name none
+IMPORTING_KEY = "ext/importing"  # there from an import's first write to its last
 # The prefixes of past events, and of everything else that is read.
 PAST = ("state/events/", "ext/events/")
 CURRENT = (
     *IDENTITY,
+    HOME_KEY,
+    IMPORTING_KEY,
     "policies/",
     "state/latest-events/",
     *(
@@ -117,11 +122,11 @@ class Layout:
     """Sherpa 0.4.2's keys for what it can read there, and `ext/<table>/…` for everything else."""
 
     def __init__(self, home: str) -> None:
-        self._home = home
+        self.home = home
 
     def key(self, table: str, name: Name) -> str:
         namespace, job, group, *rest = name
-        if namespace == self._home and "/" not in job + group:
+        if namespace == self.home and "/" not in job + group:
             if table == "policies":
                 return f"policies/{job}/{group}"
             if table == "events" and ":" not in group:
@@ -139,12 +144,19 @@ class Layout:
         if area == "ext":
             return table, tuple("" if part == "*" else unquote(part) for part in tail.split("/"))
         if area == "policies":
-            return area, (self._home, *rest.rsplit("/", 1))
+            return area, (self.home, *rest.rsplit("/", 1))
         if area == "state" and table == "latest-events":
-            return table, (self._home, *tail.rsplit(":", 1))
+            return table, (self.home, *tail.rsplit(":", 1))
         if area == "state" and table == "events":
             event_id, _, label = tail.partition("/")
-            return table, (self._home, *label.rsplit(":", 1), event_id)
+            return table, (self.home, *label.rsplit(":", 1), event_id)
+        return None
+
+
+def home_in(values: Mapping[str, bytes]) -> str | None:
+    try:
+        return json.decode(values.get(HOME_KEY, b""), type=str) or None
+    except (ValueError, DecodeError):
         return None
 
 

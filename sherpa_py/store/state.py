@@ -37,12 +37,12 @@ class _Write(NamedTuple):
 
 
 class State(Tables):
-    def __init__(self, store: Store, home: str) -> None:
+    def __init__(self, store: Store, home: str, watches: Callable[[str], bool] = lambda _: True) -> None:
         super().__init__(home)
         self.failure: str | None = None  # of the last write
         self.values: dict[str, bytes] = {}  # what is stored, byte for byte, but for past events
         self.has_all_events = asyncio.Event()
-        self._store = store
+        self._store, self._watches = store, watches
         self._queue: deque[_Write] = deque()
         self._writer: asyncio.Task[None] | None = None
         self._closed = False
@@ -57,6 +57,8 @@ class State(Tables):
         found = []
         if self._loss and monotonic() < self._loss[1]:
             found.append(self._loss[0])
+        if stranded := self.stranded(self._watches):
+            found.append(stranded)
         if not self.has_all_events.is_set():
             cause = f": {self._events_failure}" if self._events_failure else ""
             found.append(f"past events are still being read, so lists of them are incomplete{cause}")
@@ -74,12 +76,16 @@ class State(Tables):
         wanted = {
             records.FORMAT_KEY: msgspec.json.encode(records.FORMAT_VERSION),
             records.CLUSTER_KEY: msgspec.json.encode(cluster),
+            records.HOME_KEY: msgspec.json.encode(self.layout.home),
         }
         if put_back:
             wanted |= put_back.values
             self._events_to_put_back = list(put_back.events.items())
         missing = {key: value for key, value in wanted.items() if key not in values}
         self.values = dict(values)
+        # The namespace goes first, since it says where the other keys belong.
+        if home := missing.pop(records.HOME_KEY, None):
+            await self._send([({records.HOME_KEY: home}, ())])
         # The identity goes last, so that a store which is half put back still counts as emptied.
         identity = {key: missing.pop(key) for key in records.IDENTITY if key in missing}
         await self._send([({key: value}, ()) for key, value in missing.items()])

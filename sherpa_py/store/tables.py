@@ -9,10 +9,16 @@ from sherpa_py.decide.forecast import Learned
 from sherpa_py.decide.limits import Override
 from sherpa_py.policy import parse, zeros
 from sherpa_py.policy.model import Parsed, refused
-from sherpa_py.store.records import AuditEntry, GroupRecord, Intent, Layout, Name, read_event, write_event
+from sherpa_py.store.records import AuditEntry, GroupRecord, Intent, Layout, Name, home_in, read_event
+from sherpa_py.store.room import encode_event, encode_group, encode_intent
+from sherpa_py.support.text import plural, quoted
 from sherpa_py.support.values import json_document
 
 T = TypeVar("T")
+FOR_STRANDED = (
+    "add it to NOMAD_NAMESPACE, or if they belong to another, export the store and import it with "
+    "--force --from-namespace NAME"
+)
 
 
 class Table(dict[Name, T], Generic[T]):
@@ -60,11 +66,12 @@ def _write_policy(parsed: Parsed) -> bytes:
 
 class Tables:
     def __init__(self, home: str) -> None:
+        """`home` is the namespace of Sherpa 0.4.2's keys, for a store that does not name one."""
         self.policies = Table("policies", _read_policy, _write_policy)
-        self.events = Table("events", read_event, write_event, parts=4)
-        self.latest = Table("latest-events", read_event, write_event)
-        self.intents = Table("intents", _of(Intent), parts=4)
-        self.groups = Table("groups", _of(GroupRecord))
+        self.events = Table("events", read_event, encode_event, parts=4)
+        self.latest = Table("latest-events", read_event, encode_event)
+        self.intents = Table("intents", _of(Intent), encode_intent, parts=4)
+        self.groups = Table("groups", _of(GroupRecord), encode_group)
         self.pauses = Table("pauses", _of(Override))
         self.pins = Table("pins", _of(Override))
         self.audit = Table("audit", _of(AuditEntry), parts=4)
@@ -75,11 +82,24 @@ class Tables:
         self.found_at: dict[tuple[str, Name], str] = {}
 
     def load(self, values: Mapping[str, bytes]) -> None:
+        if home := home_in(values):
+            self.layout = Layout(home)
         tables = {table.name: table for table in vars(self).values() if isinstance(table, Table)}
         # `ext/` last: where both places hold a value, that one is ours and the newer.
         for key in sorted(values, key=lambda key: key.startswith("ext/")):
             if (place := self.layout.parse(key)) and place[0] in tables:
                 self._load(tables[place[0]], place[1], key, values[key])
+
+    def stranded(self, watches: Callable[[str], bool]) -> str | None:
+        """Says so if Sherpa 0.4.2's keys hold policies of a namespace that is not watched."""
+        home = self.layout.home
+        count = sum(name[0] == home for name in self.policies)
+        if not count or watches(home):
+            return None
+        return (
+            f"the store has API policies for {plural(count, 'group')} of the namespace {quoted(home)}, "
+            f"which is not watched; {FOR_STRANDED}"
+        )
 
     def apply(self, edit: Edit) -> None:
         """The edit has been stored."""

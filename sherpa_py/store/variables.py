@@ -3,6 +3,10 @@
 All of a target's keys are the items of one variable, so they change together. Each past event has a
 variable of its own. Paths are hashes, since Nomad allows few characters in them.
 
+When a target's variable would overflow, its largest values move to variables of their own, and stay there
+until they are deleted. So no value can take the room that another needs. A value is written to its own
+variable before it leaves the shared one, so where both hold it, its own is the newer.
+
 Every write names the index that it replaces, and that index was learnt while the lease held. So a write
 that arrives late fails if the variable has been written since. If it hasn't, the write lands behind the
 leader's back, and `review` undoes it. That costs a list now and then, where rewriting every variable at
@@ -18,7 +22,7 @@ from math import inf
 from typing import TypeVar
 
 from sherpa_py.store.backend import LARGEST_WRITE, Changes, NotLeaderError, Store, StoreError, parts
-from sherpa_py.store.records import PAST, Layout
+from sherpa_py.store.records import HOME_KEY, PAST, Layout, home_in
 from sherpa_py.store.variables_api import ConflictError, Variable, VariablesApi
 from sherpa_py.support.tasks import monotonic
 from sherpa_py.support.text import quoted
@@ -38,6 +42,7 @@ class VariableStore(Store):
         self._api, self._layout, self._leads = api, Layout(home), leads
         self._records: dict[str, Variable] = {}  # by path, as we last read or wrote them
         self._found_in: dict[str, str] = {}  # by key, where that is not the path that we would choose
+        self._moved_out: set[str] = set()  # the keys that belong in a variable of their own
         self._reviewed_at = inf
         self._turn = asyncio.Lock()
 
@@ -51,11 +56,22 @@ class VariableStore(Store):
             wanted = [path for path in indexes if path not in known]
             self._records = known | dict(zip(wanted, await self._each(self._api.get, wanted), strict=True))
             self._reviewed_at = monotonic()
-        self._found_in = {}
+            self._locate_keys()
+        own = [self._records[_own_path(key)] for key in self._moved_out]
+        return _values([*self._records.values(), *own], tuple(prefixes))
+
+    def _locate_keys(self) -> None:
+        if home := home_in(_values([self._records.get(CLUSTER, Variable())], (HOME_KEY,))):
+            self._layout = Layout(home)
+        self._found_in, self._moved_out = {}, set()
         for path, variable in self._records.items():
-            keys = (name.removeprefix(BINARY) for name in variable.Items)
-            self._found_in |= {key: path for key in keys if self._path(key) != path}
-        return _values(self._records.values(), tuple(prefixes))
+            for key in (name.removeprefix(BINARY) for name in variable.Items):
+                if path == self._path(key):
+                    continue
+                if path == _own_path(key):
+                    self._moved_out.add(key)
+                else:
+                    self._found_in[key] = path
 
     async def _listed(self) -> dict[str, int]:
         """A list without the right to it is empty, so a read, which is refused aloud, vouches for it."""
@@ -73,26 +89,59 @@ class VariableStore(Store):
             yield _values(await self._each(self._api.get, paths, share=2), tuple(prefixes))
 
     def check(self, changes: Changes) -> None:
-        for path, own in self._by_path(changes).items():
-            items = self._items(path, own)
-            size = sum(len(name.encode()) + len(text.encode()) for name, text in items.items())
-            if size > LARGEST_VARIABLE:
-                largest = max(items, key=lambda name: len(items[name]))
+        for key, value in changes.items():
+            if value and (size := _size(as_text({key: value}))) > LARGEST_VARIABLE:
                 raise StoreError(
-                    f"the value at {quoted(largest, 200)} has {len(items[largest].encode())} bytes, which "
-                    f"makes its record {size}, and a Nomad variable holds at most {LARGEST_VARIABLE}"
+                    f"the value at {quoted(key, 200)} has {size} bytes with its key, and a Nomad variable "
+                    f"holds at most {LARGEST_VARIABLE}"
                 )
 
     async def write(self, changes: Changes) -> None:
-        by_path = self._by_path(changes)
-
-        async def write(path: str) -> None:
-            await self._replace(path, self._items(path, by_path[path]))
-
         async with self._turn:
             # Events first: while an intent is stored, the next leader writes its event again.
-            for area in (EVENTS, RECORDS):
-                await self._each(write, [path for path in by_path if path.startswith(area)])
+            for stage in self._stages(changes):
+                await self._replace_each(stage)
+            self._moved_out -= {key for key, value in changes.items() if value is None}
+            if HOME_KEY in changes:
+                self._locate_keys()
+
+    def _stages(self, changes: Changes) -> list[dict[str, dict[str, str]]]:
+        """The new items by path: past events, values that stand alone, shared variables, and deletions."""
+        events, alone, shared, deleted = {}, {}, {}, {}
+        for path, own in self._by_path(changes).items():
+            items = self._items(path, own)
+            if path.startswith(EVENTS):
+                events[path] = items
+                continue
+            for name, text in self._take_out(items, own).items():
+                alone[_own_path(name.removeprefix(BINARY))] = {name: text}
+            if items != self._items(path, {}) or own.keys() - self._moved_out:
+                shared[path] = items
+        for key in self._moved_out.intersection(changes):
+            if changes[key] is None:
+                deleted[_own_path(key)] = dict[str, str]()
+        return [events, alone, shared, deleted]
+
+    def _take_out(self, items: dict[str, str], changes: Changes) -> dict[str, str]:
+        """Leaves the items that stay in a shared variable, and returns those to write to their own."""
+        taken = {}
+        for name in list(items):
+            key = name.removeprefix(BINARY)
+            if key not in self._moved_out:
+                continue
+            text = items.pop(name)
+            is_stale_copy = key not in changes and _own_path(key) in self._records
+            if not is_stale_copy:
+                taken[name] = text
+        while _size(items) > LARGEST_VARIABLE:
+            largest = max(items, key=lambda name: _size({name: items[name]}))
+            taken[largest] = items.pop(largest)
+            # Already now, so that the next write goes to the same place even if this one fails.
+            self._moved_out.add(largest.removeprefix(BINARY))
+        return taken
+
+    async def _replace_each(self, items_by_path: Mapping[str, Mapping[str, str]]) -> None:
+        await self._each(lambda path: self._replace(path, items_by_path[path]), list(items_by_path))
 
     async def review(self) -> None:
         if monotonic() - self._reviewed_at < REVIEW_EVERY:
@@ -172,6 +221,15 @@ class VariableStore(Store):
 
 def _hashed(name: object) -> str:
     return hashlib.sha256(json.dumps(name).encode()).hexdigest()[:32]
+
+
+def _own_path(key: str) -> str:
+    return RECORDS + _hashed(key)
+
+
+def _size(items: Mapping[str, str]) -> int:
+    """As Nomad counts it."""
+    return sum(len(name.encode()) + len(text.encode()) for name, text in items.items())
 
 
 def as_text(values: Mapping[str, bytes]) -> dict[str, str]:

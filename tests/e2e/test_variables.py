@@ -1,10 +1,14 @@
 """The store and the lease in a real Nomad's variables."""
 
 import asyncio
+import json
+import time
 from contextlib import AsyncExitStack
 
 import pytest
 
+from devcluster.jobs import NO_DEPLOYMENTS, group, job, policy
+from devcluster.process import wait_until
 from sherpa_py.decide.limits import Override
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.store import variables
@@ -56,8 +60,80 @@ async def test_a_value_too_large_is_refused_with_its_size_and_harms_no_other_wri
         state.write(state.pins.put(("default", "shop", "web"), Override(1))),
         return_exceptions=True,
     )
-    assert isinstance(large, StoreError) and "has 700" in str(large) and "at most 65536" in str(large)
+    assert isinstance(large, StoreError) and "has 70" in str(large) and "at most 65536" in str(large)
     assert (small, list(await copy_of(place))) == (None, [PIN])
+
+
+OF_ONE_GROUP = ("policies/shop/web", "state/latest-events/shop:web", "ext/groups/default/shop/web", PIN)
+
+
+async def test_no_value_takes_the_room_of_another(stores, place, nomad, namespace):
+    expected = {}
+    for size in (65_400, 30_000, 10, 65_400, None):
+        for key in OF_ONE_GROUP:
+            expected[key] = size and (key * size)[:size].encode()
+            await (await stores()).write({key: expected[key]})
+            assert await copy_of(place) == {key: value for key, value in expected.items() if value}
+    assert nomad.get("/v1/vars", namespace=namespace) == []
+
+
+@pytest.mark.parametrize("new_leader", [False, True])
+async def test_a_value_that_was_cut_off_while_moving_never_goes_back_in_time(stores, place, new_leader):
+    moving, other = OF_ONE_GROUP[:2]
+    # The lease holds for the first write, and for one variable of the second.
+    lease = iter([True, True, False])
+    store = await stores(lambda: next(lease, True))
+    await store.write({moving: b"old", other: b"x" * 30_000})
+    with pytest.raises(NotLeaderError):
+        await store.write({moving: b"n" * 40_000})
+    assert (await copy_of(place))[moving] == b"n" * 40_000
+
+    store = await stores() if new_leader else store
+    await store.write({PIN: b"1"})
+    assert (await copy_of(place))[moving] == b"n" * 40_000
+    await store.write({moving: None})
+    assert (await copy_of(place)).keys() == {other, PIN}
+
+
+def test_a_request_with_much_meta_is_refused_and_the_group_scales_on(deploy, serve):
+    deploy(job("shop", group("web", 1, policy(min_count=1, warmup=0), Update=NO_DEPLOYMENTS)))
+    sherpa = serve("--storage-nomad-enabled")
+    sherpa.wait_for_reason("shop", "steady")
+    refused = sherpa.request("POST", "/v1/scale/out/shop/web", json={"Meta": {"note": "x" * 65_050}})
+    assert (refused.status_code, "the limit is 4,096" in refused.text) == (413, True)
+    scaled = sherpa.call("POST", "/v1/scale/out/shop/web", {"Meta": {"note": "x" * 4000}})
+    assert sherpa.get(f"/v1/scale/status/{scaled['ID']}")["shop:web"]["Meta"]["note"] == "x" * 4000
+
+
+async def test_a_record_that_an_earlier_release_filled_recovers(deploy, serve, place, namespace):
+    shop = deploy(job("shop", group("web", 1, policy(min_count=2, cooldown=0), Update=NO_DEPLOYMENTS)))
+    key = f"ext/intents/{namespace}/shop/web/i1"
+    intent = {"Time": time.time() - 60, "Previous": 2, "Count": 1, "Source": "API"}
+    intent |= {"JobModifyIndex": 1, "JobVersion": 0}
+    room = variables.LARGEST_VARIABLE - len(key) - len(json.dumps(intent | {"Meta": {"note": ""}}))
+    async with AsyncExitStack() as stack:
+        store = variables.VariableStore(place.api(stack), namespace, lambda: True)
+        await store.write({key: json.dumps(intent | {"Meta": {"note": "x" * room}}).encode()})
+
+    sherpa = serve("--storage-nomad-enabled")
+    shop.wait_for_count(2, timeout=30)
+    for command in (("pin", "shop", "--group-name", "web", "--min", "2"), ("pause", "shop")):
+        done = sherpa.cli(*command)
+        assert done.returncode == 0, done.stderr
+    wait_until(lambda: "i1" in sherpa.get("/v1/scale/status"), "the old intent's event", 20)
+    assert key not in await copy_of(place)
+
+
+async def test_a_very_large_meta_policy_leaves_room_for_its_groups_state(deploy, serve, place, namespace):
+    check = {"Query": "q", "ComparisonOperator": "less-than", "ComparisonValue": 1, "Action": "scale-in"}
+    checks = json.dumps({f"{n}{'x' * 200}": check for n in range(190)})
+    meta = policy(min_count=2, external_checks=checks, target_query_source="s" * 10_000)
+    shop = deploy(job("shop", group("web", 1, meta, Update=NO_DEPLOYMENTS)))
+    sherpa = serve("--storage-nomad-enabled")
+    shop.wait_for_count(2, timeout=30)
+    sherpa.wait_for_evaluations("shop", 2)
+    record = (await copy_of(place))[f"ext/groups/{namespace}/shop/web"]
+    assert json.loads(record)["Policy"]["MinCount"] == 2
 
 
 async def test_a_deposed_leader_cannot_overwrite_the_next_ones_write(stores, place):

@@ -18,7 +18,7 @@ from sherpa_py.store.backend import Member, StoreError
 from sherpa_py.store.consul import ConsulLease
 from sherpa_py.store.local import FileStore, MemoryStore, copy_of_file
 from sherpa_py.store.places import chosen_place
-from sherpa_py.store.records import CURRENT, GroupRecord, Intent, Layout
+from sherpa_py.store.records import CURRENT, Event, EventDetails, GroupRecord, Intent, Layout
 from sherpa_py.store.state import State
 from sherpa_py.store.witness import Witness
 from sherpa_py.support.endpoint import NotYetError, SettingError
@@ -28,10 +28,10 @@ MEMBER = Member("id", "127.0.0.1:8000", "http://127.0.0.1:8000")
 WEB = ("default", "shop", "web")
 
 
-async def opened(values, cluster_name=None):
+async def opened(values, cluster_name=None, home="default"):
     store = MemoryStore()
     store.values = values
-    state = State(store, "default")
+    state = State(store, home, lambda namespace: namespace == home)
     await state.open(await store.read_each(CURRENT), cluster_name)
     await state.read_events()
     return state
@@ -48,7 +48,7 @@ async def test_sherpa_042s_store_opens_whole_and_is_not_rewritten():
     assert (len(state.policies), len(state.events), len(state.latest), state.unreadable) == (3, 2, 2, {})
     zeros = state.policies["default", "reports", "render"].document
     assert (zeros["MinCount"], zeros["MaxCount"], zeros["Cooldown"]) == (2, 4, 180)
-    assert values == old_store() | {"ext/format": b"1"}
+    assert values == old_store() | {"ext/format": b"1", "ext/home": b'"default"'}
 
 
 async def test_format_1_opens_whole():
@@ -95,6 +95,35 @@ async def test_a_policy_that_042_stored_under_a_slashed_job_can_be_replaced_and_
     assert (await opened(values)).policies[name].spec.max_count == 7
     await state.write(state.policies.drop(name))
     assert not (await opened(values)).policies
+
+
+async def test_policies_stay_in_their_namespace_when_the_servers_first_one_changes():
+    values = old_store()
+    assert not (await opened(values, home="prod")).notices
+    state = await opened(values, home="staging")
+    assert {name[0] for name in (*state.policies, *state.latest, *state.events)} == {"prod"}
+    assert '3 groups of the namespace "prod", which is not watched' in state.notices[0]
+    await state.write(state.policies.put(("staging", "shop", "web"), from_json({"MaxCount": 7})))
+    assert values["policies/shop/web"] == old_store()["policies/shop/web"]
+
+
+async def test_bulky_notes_are_left_out_so_that_intents_events_and_state_fit_any_store():
+    long, values = "é" * 60_000, {}
+    meta = {"reason": "high", f"{long}-value": "1.00", "instances": "i-1 i-2"}
+    event = Event("e", "v", "API", 1, "Completed", EventDetails(1, "out"), meta, 2, 3)
+    kept = StoredState(count=3, waiting={"a1": 5}, blind_at_zero=(long,))
+    state = await opened(values)
+    await state.write(
+        state.intents.put((*WEB, "i"), Intent(1, 2, 3, 4, 5, "API", meta)),
+        state.latest.put(WEB, event),
+        state.groups.put(WEB, GroupRecord({"MinCount": 2, "TargetQuery": long}, kept)),
+    )
+    assert max(map(len, values.values())) < 1000
+    again = await opened(values)
+    assert again.latest[WEB].Meta == again.intents[*WEB, "i"].meta
+    assert again.latest[WEB].Meta.keys() == {"reason", "instances", "sherpa_left_out"}
+    assert again.latest[WEB].To == 3
+    assert again.groups[WEB] == GroupRecord({"MinCount": 2}, StoredState(count=3, waiting={"a1": 5}))
 
 
 NAME = st.text(st.sampled_from("a:/%*2F .é?#"), min_size=1, max_size=5)
