@@ -19,6 +19,12 @@ variable "api_auth" {
   default     = "sherpa"
 }
 
+variable "api_protect_reads" {
+  description = "With false, anyone who can reach the port may read, whatever Nomad would show them."
+  type        = string
+  default     = ""
+}
+
 job "sherpa" {
   group "server" {
     count = 2
@@ -71,10 +77,12 @@ job "sherpa" {
         SHERPA_BIND_PORT              = "${NOMAD_PORT_http}"
         SHERPA_CLUSTER_ADVERTISE_ADDR = "http://${NOMAD_ADDR_http}"
         SHERPA_API_AUTH               = var.api_auth
+        SHERPA_API_PROTECT_READS      = var.api_protect_reads
         SHERPA_UI                     = "true"
       }
 
-      # Optional. Without api_auth=nomad, commands such as `sherpa pause` need this from other machines:
+      # Optional. Without api_auth=nomad, other machines need this to write, and under ACLs or mutual TLS,
+      # to read. Once it is set, every caller must send it:
       #   nomad var put nomad/jobs/sherpa api_token=…
       template {
         destination = "secrets/api.env"

@@ -59,6 +59,7 @@ def _choice(*words: str) -> click.Choice[str]:
 
 def _flag(name: str, default: Any, meaning: str, kind: click.ParamType[Any] | None = None) -> click.Option:
     # A boolean takes `--flag`, `--flag=true` and `--flag=false`.
+    is_boolean = isinstance(default, bool) or kind is BOOLEAN
     boolean: dict[str, Any] = {"type": BOOLEAN, "is_flag": False, "flag_value": "true"}
     return click.Option(
         [f"--{name}"],
@@ -67,7 +68,7 @@ def _flag(name: str, default: Any, meaning: str, kind: click.ParamType[Any] | No
         show_envvar=True,
         show_default=True,
         help=meaning,
-        **(boolean if isinstance(default, bool) else {"type": kind}),
+        **(boolean if is_boolean else {"type": kind}),
     )
 
 
@@ -127,7 +128,7 @@ SERVER_FLAGS = [
     _flag("tls-cert-path", None, "A certificate, to serve HTTPS."),
     _flag("tls-cert-key-path", None, "Its key."),
     _flag(
-        "api-token-file", None, "A file that holds the token that writes need, in place of SHERPA_API_TOKEN."
+        "api-token-file", None, "A file that holds the token that callers need, in place of SHERPA_API_TOKEN."
     ),
     _flag(
         "api-auth",
@@ -136,7 +137,12 @@ SERVER_FLAGS = [
         _choice("sherpa", "nomad"),
     ),
     _flag("api-allow-anonymous-writes", False, "With no token set, accept writes from beyond loopback."),
-    _flag("api-protect-reads", False, "Ask for the token on reads too, health apart."),
+    _flag(
+        "api-protect-reads",
+        None,
+        "With false, anyone may read. With true, refuse to start without a token.",
+        BOOLEAN,
+    ),
     _flag("cluster-advertise-addr", None, "The URL at which standbys' clients reach this server."),
     _flag("cluster-name", None, "Refuse to start on a store that has another name."),
     *SERVICE_FLAGS,

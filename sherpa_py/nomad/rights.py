@@ -25,12 +25,14 @@ T = TypeVar("T")
 TOKEN_HEADER = "X-Nomad-Token"
 CONNECTIONS = 4  # of its own, so that callers can't hold up scaling
 TIMEOUT = 5
-_NO_JOB, _NO_NODE = "job/sherpa-acl-check", "node/00000000-0000-0000-0000-000000000000"
+_NO_ID = "00000000-0000-0000-0000-000000000000"
+_NO_JOB, _NO_NODE = "job/sherpa-acl-check", f"node/{_NO_ID}"
 
 
 class Capability(StrEnum):
     READ_JOB = "read-job"
     SCALE_JOB = "scale-job"
+    SCALE_NOW = "the right to scale despite reject_job_registration"
     FAIL_DEPLOYMENT = "fail-deployment"
     READ_NODES = 'node { policy = "read" }'
     WRITE_NODES = 'node { policy = "write" }'
@@ -56,11 +58,15 @@ class _Probe(NamedTuple):
     path: str
     body: object  # None for a GET
     passed: str  # Nomad's words once the ACL check has passed
+    passed_with_403: str | None = None  # its words if it then refuses for a cause other than the token
 
 
 _PROBES = {
     Capability.READ_JOB: _Probe(_NO_JOB, None, "job not found"),
-    Capability.SCALE_JOB: _Probe(f"{_NO_JOB}/scale", {}, "missing task group name"),
+    Capability.SCALE_JOB: _Probe(
+        f"{_NO_JOB}/scale", {}, "missing task group name", "disabled by the scheduler configuration"
+    ),
+    Capability.SCALE_NOW: _Probe(f"{_NO_JOB}/scale", {}, "missing task group name"),
     Capability.READ_NODES: _Probe(_NO_NODE, None, "node not found"),
     Capability.WRITE_NODES: _Probe(f"{_NO_NODE}/eligibility", {}, "invalid scheduling eligibility"),
 }
@@ -96,8 +102,13 @@ class NomadRights:
         await self._client.close()
 
     async def identify(self, token: str) -> Identity | None:
-        """None for a token that is unknown or has expired."""
+        """None for a token that is malformed, unknown or has expired."""
         status, text = await self._ask(token, "acl/token/self", {})
+        if status == 500 and await self._judges_tokens():
+            # Nomad answers a malformed token with a 500. It may also have recovered just now, so ask again.
+            status, text = await self._ask(token, "acl/token/self", {})
+            if status == 500:
+                return None
         if status in (401, 403) or "token expired" in text[:100]:
             return None
         if status == 404 and "ACL token not found" in text:
@@ -105,18 +116,26 @@ class NomadRights:
         found = self._read(token, status, text, _Token)
         if found.AccessorID == "acls-disabled":
             raise NomadError("its ACLs are off, so any token would pass; turn them on, or drop --api-auth")
+        if found.AccessorID == "anonymous":
+            return None  # the token was lost on the way
         expires = found.ExpirationTime.timestamp() if found.ExpirationTime else inf
         return Identity(
             f"{found.Name[:100]} ({found.AccessorID})".strip(), found.Type == "management", expires
         )
 
+    async def _judges_tokens(self) -> bool:
+        """Whether Nomad works well enough to refuse a token that is well formed and nobody's."""
+        status, _ = await self._ask(_NO_ID, "acl/token/self", {})
+        return status == 403
+
     async def allows(self, token: str, right: Right) -> bool:
+        """An empty token is Nomad's anonymous one."""
         query = {"namespace": right.namespace, "region": right.region}
         if not (probe := _PROBES.get(right.capability) or await self._failing(token, query)):
             return False
         status, text = await self._ask(token, probe.path, query, probe.body)
         if status in (401, 403):
-            return False
+            return bool(probe.passed_with_403 and probe.passed_with_403 in text)
         if probe.passed not in text:
             self._read(token, status, text, dict)
         return True
@@ -141,16 +160,20 @@ class NomadRights:
                 method, f"/v1/{path}", TIMEOUT, params=query, json=body, headers={TOKEN_HEADER: token}
             )
         except NomadError as error:
-            raise NomadError(str(error).replace(token, "<hidden>")) from None
+            raise NomadError(_without(token, str(error))) from None
         return status, reply.decode(errors="replace")
 
     def _read(self, token: str, status: int, text: str, shape: type[T]) -> T:
         if status != 200:
-            raise NomadError(f"it answered {status}: {self._endpoint.scrub(text.replace(token, '<hidden>'))}")
+            raise NomadError(f"it answered {status}: {self._endpoint.scrub(_without(token, text))}")
         try:
             return msgspec.json.decode(text, type=shape)
         except msgspec.DecodeError:
             raise NomadError("the reply is not Nomad's") from None
+
+
+def _without(token: str, text: str) -> str:
+    return text.replace(token, "<hidden>") if token else text
 
 
 def _workload(token: str) -> Identity | None:

@@ -60,7 +60,7 @@ def server_settings(
             retention=flags["storage_event_retention"],
             cluster_name=flags["cluster_name"],
         ),
-        web=_web(flags, environ, "https" if tls else "http"),
+        web=_web(flags, environ, "https" if tls else "http", nomad),
         nomad=nomad,
         nomad_connections=_nomad_connections(flags["nomad_max_connections"], nomad),
         storage=chosen_place(flags, environ),
@@ -79,7 +79,7 @@ def host_and_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def _web(flags: Flags, environ: Mapping[str, str], scheme: str) -> WebSettings:
+def _web(flags: Flags, environ: Mapping[str, str], scheme: str, nomad: NomadSettings) -> WebSettings:
     host = "127.0.0.1" if flags["bind_addr"] in ("0.0.0.0", "::", "") else flags["bind_addr"]
     own = host_and_port(host, flags["bind_port"])
     advertise, _ = endpoint.address(flag_setting(flags, "cluster-advertise-addr"), own, scheme)
@@ -96,12 +96,22 @@ def _web(flags: Flags, environ: Mapping[str, str], scheme: str) -> WebSettings:
     return WebSettings(
         advertise,
         token,
-        flags["api_allow_anonymous_writes"],
-        flags["api_protect_reads"],
-        flags["ui"],
-        flags["debug_enabled"],
-        nomad_acls,
+        anonymous_writes=flags["api_allow_anonymous_writes"],
+        open_reads=flags["api_protect_reads"] is False,
+        ui=flags["ui"],
+        debug=flags["debug_enabled"],
+        nomad_acls=nomad_acls,
+        strangers_tls=_strangers_tls(environ, nomad),
     )
+
+
+def _strangers_tls(environ: Mapping[str, str], nomad: NomadSettings) -> ssl.SSLContext | None:
+    """Trusts what Sherpa's own calls to Nomad trust, and shows no certificate."""
+    if not environ.get("NOMAD_CLIENT_CERT"):
+        return nomad.endpoint.tls
+    credentials = ("NOMAD_CLIENT_CERT", "NOMAD_CLIENT_KEY", "NOMAD_TOKEN", "NOMAD_TOKEN_FILE")
+    bare = {name: value for name, value in environ.items() if name not in credentials}
+    return nomad_settings(bare).endpoint.tls
 
 
 def _nomad_connections(most: int, nomad: NomadSettings) -> int:

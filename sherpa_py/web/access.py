@@ -1,4 +1,8 @@
-"""Who may read and write."""
+"""Who may read and write.
+
+With an API token, both need it. With none, this machine may do both. Anyone else is a stranger, who may read
+what Nomad itself shows to a caller without credentials. With `--api-auth=nomad`, Nomad judges every caller.
+"""
 
 import base64
 import contextlib
@@ -10,19 +14,28 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from sherpa_py.control.audit import Actor
+from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.rights import TOKEN_HEADER
 from sherpa_py.support.text import quoted
-from sherpa_py.web.callers import Callers
-from sherpa_py.web.context import SETTINGS, ReplyError, WebSettings
-from sherpa_py.web.rights import CALLER, authorise
+from sherpa_py.web.callers import WITHOUT_RIGHTS, Caller, Callers
+from sherpa_py.web.context import CALLER, ENGINE, SETTINGS, ReplyError, WebSettings, is_read
+from sherpa_py.web.rights import authorise, sight
 
 CALLERS = web.AppKey("callers", Callers)
-HEALTH = ("/v1/system/health", "/v1/health")
+STRANGER = web.AppKey("stranger", Caller)
+FOR_EVERYONE = ("/v1/system/health", "/v1/health", "/v1/system/leader")
+METRICS = ("/v1/system/metrics", "/v1/metrics")
+_PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-IP", "Via")
 SHORT_TOKEN = 16
 LOOPBACK_ONLY = (
     "writes are accepted from loopback only; set SHERPA_API_TOKEN (or --api-token-file) and send it "
     "as a bearer token, or start the server with --api-allow-anonymous-writes"
 )
+READS_CLOSED = (
+    "reads are accepted from loopback only; set SHERPA_API_TOKEN (or --api-token-file) and send it "
+    "as a bearer token, or start the server with --api-auth=nomad or --api-protect-reads=false"
+)
+WRONG_TOKEN = "the API token is missing or wrong; send SHERPA_API_TOKEN as a bearer token"
 
 
 def is_loopback(host: str | None) -> bool:
@@ -42,11 +55,35 @@ def warnings(settings: WebSettings, host: str) -> Iterator[str]:
 
 async def admit(request: web.Request) -> None:
     """Raises ReplyError, or NomadError when Nomad can't be asked."""
-    if not request.app[SETTINGS].nomad_acls:
-        return check_access(request)
-    if _reading(request) and request.path in HEALTH:
-        return None
-    if not _reading(request):
+    settings = request.app[SETTINGS]
+    if is_read(request) and request.path in FOR_EVERYONE:
+        return
+    if settings.nomad_acls:
+        await _admit_by_nomads_token(request)
+    elif not is_read(request):
+        check_write(request)
+        if not may_read_everything(request):
+            request[CALLER] = request.app[STRANGER]  # so that a refusal tells no more than a read would
+    elif not may_read_everything(request):
+        if settings.token:
+            raise _challenge(request, "Bearer", WRONG_TOKEN)
+        await _admit_strangers_read(request)
+
+
+def may_read_everything(request: web.Request) -> bool:
+    """Whether that is so whatever Nomad would say."""
+    settings = request.app[SETTINGS]
+    if settings.nomad_acls:
+        return False
+    if settings.open_reads:
+        return True
+    if settings.token:
+        return _has_token(request, settings.token.value)
+    return _from_this_machine(request) and _addressed_to_loopback(request)
+
+
+async def _admit_by_nomads_token(request: web.Request) -> None:
+    if not is_read(request):
         _check_site(request, by_name=True)
     if not (caller := await request.app[CALLERS].find(_token(request))):
         fault = "is unknown or has expired" if _token(request) else "is missing"
@@ -54,7 +91,29 @@ async def admit(request: web.Request) -> None:
             request, TOKEN_HEADER, f"the Nomad token {fault}; send NOMAD_TOKEN as {TOKEN_HEADER}"
         )
     request[CALLER] = caller
-    return await authorise(request)
+    await authorise(request)
+
+
+async def _admit_strangers_read(request: web.Request) -> None:
+    request[CALLER] = request.app[STRANGER]
+    try:
+        readable = (await sight(request)).namespaces
+    except NomadError:
+        request[CALLER] = WITHOUT_RIGHTS
+        _check_read_without_a_verdict(request)
+        return
+    if not readable:
+        raise ReplyError(403, f"Nomad shows these jobs to no caller without credentials, so {READS_CLOSED}")
+    await authorise(request)
+
+
+def _check_read_without_a_verdict(request: web.Request) -> None:
+    fleet = request.app[ENGINE].fleet
+    if fleet.loaded and not fleet.failure:  # it answers Sherpa, as it does under mutual TLS
+        raise ReplyError(403, f"Nomad does not answer a caller without credentials, so {READS_CLOSED}")
+    # The server's own series name no job, and they are how an alert learns of this outage.
+    if request.path not in METRICS:
+        raise ReplyError(503, f"Nomad can't be asked whether its own reads are open, so {READS_CLOSED}")
 
 
 def actor(request: web.Request) -> Actor:
@@ -69,24 +128,28 @@ def actor(request: web.Request) -> Actor:
     return Actor(who, address, reason, token if len(token := _token(request)) >= SHORT_TOKEN else "")
 
 
-def check_access(request: web.Request) -> None:
+def check_write(request: web.Request) -> None:
     settings = request.app[SETTINGS]
-    if _reading(request):
-        if settings.token and settings.protect_reads and request.path not in HEALTH:
-            _check_token(request, settings.token.value)
-        return
     _check_site(request, by_name=bool(settings.token))
     if settings.token:
-        _check_token(request, settings.token.value)
-    elif not settings.anonymous_writes:
-        # A proxy on this machine would make every caller look local.
-        proxied = "X-Forwarded-For" in request.headers or "Forwarded" in request.headers
-        if proxied or not is_loopback(request.remote):
-            raise ReplyError(403, LOOPBACK_ONLY)
+        if not _has_token(request, settings.token.value):
+            raise _challenge(request, "Bearer", WRONG_TOKEN)
+    elif not (settings.anonymous_writes or _from_this_machine(request)):
+        raise ReplyError(403, LOOPBACK_ONLY)
 
 
-def _reading(request: web.Request) -> bool:
-    return request.method in ("GET", "HEAD")
+def _from_this_machine(request: web.Request) -> bool:
+    """A proxy on this machine would make every caller look local."""
+    proxied = any(name in request.headers for name in _PROXY_HEADERS)
+    return is_loopback(request.remote) and not proxied
+
+
+def _addressed_to_loopback(request: web.Request) -> bool:
+    """Any site can point its own name at this machine, and then read through a browser here."""
+    try:
+        return is_loopback(urlsplit(f"//{request.headers.get('Host', '')}").hostname)
+    except ValueError:
+        return False
 
 
 def _token(request: web.Request) -> str:
@@ -95,20 +158,18 @@ def _token(request: web.Request) -> str:
     scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
     # A browser can only ask its user for a password. It would then send that along with any site's
     # request, so a password opens reads alone.
-    if _reading(request) and scheme.lower() == "basic":
+    if is_read(request) and scheme.lower() == "basic":
         with contextlib.suppress(ValueError):
-            return base64.b64decode(credentials).partition(b":")[2].decode()
+            return base64.b64decode(credentials).partition(b":")[2].decode().strip()
     return credentials.strip() if scheme.lower() == "bearer" else ""
 
 
-def _check_token(request: web.Request, token: str) -> None:
-    if not hmac.compare_digest(_token(request).encode(errors="replace"), token.encode()):
-        text = "the API token is missing or wrong; send SHERPA_API_TOKEN as a bearer token"
-        raise _challenge(request, "Bearer", text)
+def _has_token(request: web.Request, token: str) -> bool:
+    return hmac.compare_digest(_token(request).encode(errors="replace"), token.encode())
 
 
 def _challenge(request: web.Request, scheme: str, text: str) -> ReplyError:
-    if _reading(request) and not request.path.startswith("/v1/"):
+    if is_read(request) and not request.path.startswith("/v1/"):
         scheme, text = "Basic", f"{text}, or in a browser, as the password"
     return ReplyError(401, text, {"WWW-Authenticate": f'{scheme} realm="Sherpa"'})
 

@@ -10,12 +10,12 @@ from sherpa_py.control.commands import RefusedError
 from sherpa_py.control.leadership import Engine
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.rights import NomadRights
+from sherpa_py.nomad.strangers import strangers_rights
 from sherpa_py.store.backend import StoreError
-from sherpa_py.web import openapi, operating, policies, scaling, system
-from sherpa_py.web.access import CALLERS, admit
-from sherpa_py.web.callers import Answers, Callers
-from sherpa_py.web.context import ENGINE, LARGEST_BODY, NOT_FOUND, SETTINGS, ReplyError, WebSettings
-from sherpa_py.web.rights import CALLER
+from sherpa_py.web import openapi, operating, policies, refusals, scaling, system
+from sherpa_py.web.access import CALLERS, STRANGER, admit
+from sherpa_py.web.callers import Answers, Callers, stranger
+from sherpa_py.web.context import CALLER, ENGINE, LARGEST_BODY, NOT_FOUND, SETTINGS, ReplyError, WebSettings
 from sherpa_py.web.ui import pages
 
 log = structlog.get_logger()
@@ -25,8 +25,7 @@ def build_app(engine: Engine, settings: WebSettings) -> web.Application:
     app = web.Application(middlewares=[_guard], client_max_size=LARGEST_BODY + 1)
     app[ENGINE], app[SETTINGS] = engine, settings
     app[operating.SCALINGS] = Answers(operating.SCALINGS_LAST)
-    if settings.nomad_acls:
-        app.cleanup_ctx.append(_asking_nomad)
+    app.cleanup_ctx.append(_asking_about_tokens if settings.nomad_acls else _asking_about_strangers)
     for module in (system, policies, scaling, operating, openapi):
         app.add_routes(module.routes)
     if settings.ui:
@@ -36,9 +35,16 @@ def build_app(engine: Engine, settings: WebSettings) -> web.Application:
     return app
 
 
-async def _asking_nomad(app: web.Application) -> AsyncIterator[None]:
+async def _asking_about_tokens(app: web.Application) -> AsyncIterator[None]:
     nomad = NomadRights(app[ENGINE].fleet.nomad.settings)
     app[CALLERS] = Callers(nomad)
+    yield
+    await nomad.close()
+
+
+async def _asking_about_strangers(app: web.Application) -> AsyncIterator[None]:
+    nomad = strangers_rights(app[ENGINE].fleet.nomad.settings, app[SETTINGS].strangers_tls)
+    app[STRANGER] = stranger(nomad)
     yield
     await nomad.close()
 
@@ -58,10 +64,11 @@ async def _answer(request: web.Request, handler: Handler) -> web.StreamResponse:
         return await handler(request)
     except RefusedError as error:
         # A hint names a namespace, so it is not for a caller who is still unknown.
-        text = await operating.with_hint(request, error) if admitted or CALLER in request else str(error)
-        return ReplyError(error.status, text, error.headers).response()
+        if admitted or CALLER in request:
+            return (await refusals.for_the_caller(request, error)).response()
+        return ReplyError(error.status, str(error), error.headers).response()
     except NomadError as error:
-        return ReplyError(503, f"Nomad can't vouch for the token: {error}").response()
+        return refusals.without_a_verdict(error).response()
     except StoreError as error:
         return ReplyError(503, f"the change can't be stored: {error}").response()
     except web.HTTPNotFound:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from sherpa_py.nomad.rights import Identity, NomadRights, Right
+from sherpa_py.nomad.strangers import StrangersRights
 from sherpa_py.support.tasks import monotonic
 
 T = TypeVar("T")
@@ -46,6 +47,20 @@ class Caller:
         asked = [] if self.identity.management else sorted(rights)
         verdicts = await asyncio.gather(*map(self._verdict, asked))
         return [right for right, allowed in zip(asked, verdicts, strict=True) if not allowed]
+
+
+async def _never(right: Right) -> bool:
+    return False
+
+
+_ANONYMOUS = Identity("anonymous")
+WITHOUT_RIGHTS = Caller(_ANONYMOUS, _never)
+
+
+def stranger(nomad: StrangersRights) -> Caller:
+    """Stands for every caller who shows nothing, and has the rights that Nomad gives such a one."""
+    answers = Answers(VERDICT_LASTS)
+    return Caller(_ANONYMOUS, lambda right: answers.to(right, partial(nomad.allows, right)))
 
 
 class Callers:

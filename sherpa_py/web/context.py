@@ -1,6 +1,7 @@
 """What handlers share: the engine, the request's parts, and replies."""
 
 import asyncio
+import ssl
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from sherpa_py.policy.model import EVERYTHING, POOLS, GroupKey, JobKey
 from sherpa_py.support import values
 from sherpa_py.support.renewal import Secret
 from sherpa_py.support.text import printable, quoted
+from sherpa_py.web.callers import Caller
 
 T = TypeVar("T")
 JOB, GROUP = "/{job:[^/]+}", "/{job:[^/]+}/{group:[^/]+}"
@@ -30,14 +32,17 @@ class WebSettings:
     advertise: str
     token: Secret | None = field(default=None, repr=False)
     anonymous_writes: bool = False
-    protect_reads: bool = False
+    open_reads: bool = False
     ui: bool = False
     debug: bool = False
     nomad_acls: bool = False
+    strangers_tls: ssl.SSLContext | None = None  # for Nomad, without Sherpa's client certificate
 
 
 ENGINE = web.AppKey("engine", Engine)
 SETTINGS = web.AppKey("settings", WebSettings)
+# Only a request whose rights are Nomad's to judge has one. Any other that is admitted may read everything.
+CALLER = web.RequestKey("caller", Caller)
 _JOB = web.RequestKey("job", JobKey)
 
 
@@ -46,6 +51,14 @@ class ReplyError(RefusedError):
 
     def response(self) -> web.Response:
         return web.Response(status=self.status, text=f"{printable(str(self))}\n", headers=self.headers)
+
+
+class UnwatchedError(ReplyError):
+    """The request names a namespace that this server doesn't watch."""
+
+
+def is_read(request: web.Request) -> bool:
+    return request.method in ("GET", "HEAD")
 
 
 def json_reply(document: object, status: int = 200) -> web.Response:
@@ -70,16 +83,23 @@ async def leading(request: web.Request) -> Term:
     raise ReplyError(307, "the leader is another server", {"Location": location})
 
 
+def namespace_meant(request: web.Request) -> str:
+    """The one that the request names, or else the server's default. It may be neither valid nor watched."""
+    return request.query.get("namespace") or request.app[ENGINE].fleet.nomad.settings.home
+
+
 def namespace(request: web.Request) -> str:
     settings = request.app[ENGINE].fleet.nomad.settings
-    name = checked_name(request.query.get("namespace") or settings.home, "namespace")
+    name = checked_name(namespace_meant(request), "namespace")
     if name == "*":
         raise ReplyError(400, "this route takes one namespace, not *")
-    if name != POOLS and not settings.watches(name):
-        raise ReplyError(
-            400, f"this server watches the namespace {quoted(settings.namespace)}, not {quoted(name)}"
-        )
-    return name
+    if name == POOLS or settings.watches(name):
+        return name
+    if CALLER in request:
+        raise UnwatchedError(400, f"this server does not watch the namespace {quoted(name)}")
+    raise UnwatchedError(
+        400, f"this server watches the namespace {quoted(settings.namespace)}, not {quoted(name)}"
+    )
 
 
 def one_or_all(request: web.Request, by_default: str = "") -> str | None:

@@ -104,26 +104,10 @@ def seen_overview(request: web.Request, term: Term, sight: rights.Sight) -> Over
     shown = [sentence(failure) for failure in [request.app[ENGINE].fleet.failure] if failure]
     if hidden := sum(problem not in shown for problem in overview.problems):
         shown.append(
-            f"The server has {plural(hidden, 'problem')} that only a token which reads everything sees."
+            f"The server has {plural(hidden, 'problem')} that only a caller who reads everything sees."
         )
     reports = tuple(report for report in overview.reports if sight.covers(report.key.namespace))
     return replace(overview, reports=reports, problems=tuple(shown))
-
-
-async def with_hint(request: web.Request, error: commands.RefusedError) -> str:
-    """A refusal's text, with the namespace in which the caller may have meant the job."""
-    term, name = request.app[ENGINE].term, request.match_info.get("job") or request.query.get("job")
-    if term and name and error.status in (403, 404):
-        with contextlib.suppress(NomadError, ReplyError):
-            asked, sight = context.namespace(request), await rights.sight(request)
-            found = sorted(
-                {k.namespace for k in term.keys(None) if k.job == name and sight.covers(k.namespace)}
-            )
-            if found and asked not in found:
-                text = str(error).partition("; did you mean")[0]
-                what = "one" if text.startswith("there is no job") else f"a job {quoted(name)}"
-                return f"{text}; there is {what} in the namespace {quoted(found[0])}"
-    return str(error)
 
 
 @routes.get("/v1/status")

@@ -1,10 +1,10 @@
-"""With `--api-auth=nomad`, what each request needs of its caller's Nomad token.
+"""What each request needs of its caller's rights in Nomad.
 
+That goes for every request under `--api-auth=nomad`, and otherwise for the reads of a stranger.
 A route about one job needs a right in that job's namespace. Any other needs it everywhere, unless it is
 listed here, so a new route is closed until someone has thought about it.
 """
 
-import contextlib
 import uuid
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -13,20 +13,19 @@ from aiohttp import web
 
 from sherpa_py.decide.spec import Spec
 from sherpa_py.nomad.rights import Capability, Right
-from sherpa_py.policy.autoscaler.queries import group_query
+from sherpa_py.policy.confinement import namespaces_read
 from sherpa_py.policy.model import POOLS, GroupKey
 from sherpa_py.web import context
-from sherpa_py.web.callers import Caller
-from sherpa_py.web.context import ENGINE, SETTINGS, ReplyError
+from sherpa_py.web.context import CALLER, ENGINE, SETTINGS, ReplyError
 
-CALLER = web.RequestKey("caller", Caller)
 # Reads that hold nothing about jobs, or whose handlers show only what is in the caller's `sight`.
 _FOR_ANY_TOKEN = {
-    *("/v1/openapi.json", "/v1/system/info", "/v1/system/leader", "/v1/system/metrics"),
+    *("/v1/openapi.json", "/v1/system/info", "/v1/system/metrics"),
     *("/v1/status", "/v1/policies", "/v1/scale/status", "/v1/scale/status/{id}", "/v1/audit", "/v1/metrics"),
     *("/", "/ui", "/ui/", "/ui/static/{name}", "/ui/events", "/ui/events/", "/ui/group"),
 }
 _FOR_MANAGEMENT = ("/debug/", "/v1/agent/")
+_SCALE = "/v1/scale/"
 ANY_OTHER = uuid.uuid4().hex  # a namespace that only a rule for "*" covers
 
 
@@ -41,19 +40,31 @@ class Sight(NamedTuple):
 
 
 async def authorise(request: web.Request) -> None:
-    resource, writing = request.match_info.route.resource, request.method not in ("GET", "HEAD")
+    resource, writing = request.match_info.route.resource, not context.is_read(request)
     if not resource or (not writing and resource.canonical in _FOR_ANY_TOKEN):
         return
     if resource.canonical.startswith(_FOR_MANAGEMENT):
-        if not request[CALLER].identity.management:
-            raise ReplyError(403, "permission denied: this needs a management token")
+        await _require_management(request)
         return
     await context.leading(request)  # only the leader knows the pools
     if "job" in request.match_info:
-        await require(request, [right_to(context.job_key(request).namespace, writing)])
+        namespace = context.job_key(request).namespace
+        await require(request, [right_to(namespace, writing)])
+        # Pauses and pins register no job, but a scale request must not get round Nomad's freeze.
+        if resource.canonical.startswith(_SCALE) and namespace != POOLS:
+            await require(request, [Right(Capability.SCALE_NOW, namespace)])
     elif await request[CALLER].lacks({right_to(name, writing) for name in _namespaces(request)}):
         needed = f"{right_to('', writing)} in every watched namespace"
         raise ReplyError(403, f"permission denied: this needs {needed}, and node rights if there are pools")
+
+
+async def _require_management(request: web.Request) -> None:
+    """Without `--api-auth=nomad` nobody can show such a token, so the right to read everything must do."""
+    if not request.app[SETTINGS].nomad_acls:
+        if not (await sight(request)).everything:
+            raise ReplyError(403, "permission denied: this needs the right to read every watched namespace")
+    elif not request[CALLER].identity.management:
+        raise ReplyError(403, "permission denied: this needs a management token")
 
 
 def right_to(namespace: str, writing: bool = False) -> Right:
@@ -63,12 +74,24 @@ def right_to(namespace: str, writing: bool = False) -> Right:
 
 
 async def require(request: web.Request, rights: Iterable[Right], why: str = "") -> None:
-    if request.app[SETTINGS].nomad_acls and (lacking := await request[CALLER].lacks(set(rights))):
-        raise ReplyError(403, f"permission denied: the Nomad token lacks {lacking[0]}{why}")
+    """A stranger's write needs none of them: it is admitted only where the operator allows it."""
+    has_token = request.app[SETTINGS].nomad_acls
+    if CALLER not in request or not (has_token or context.is_read(request)):
+        return
+    if lacking := await request[CALLER].lacks(set(rights)):
+        who = "the Nomad token" if has_token else "in Nomad, a caller without a token"
+        raise ReplyError(403, f"permission denied: {who} lacks {_worded(request, lacking[0])}{why}")
+
+
+def _worded(request: web.Request, right: Right) -> str:
+    """A refusal names no namespace that the caller has not named."""
+    if request.query.get("namespace") or right.namespace != context.namespace_meant(request):
+        return str(right)
+    return f"{right._replace(namespace='')} in the server's default namespace"
 
 
 async def sight(request: web.Request) -> Sight:
-    if not request.app[SETTINGS].nomad_acls:
+    if CALLER not in request:
         return Sight(everything=True)
     rights = {name: right_to(name) for name in _namespaces(request)}
     lacking = set(await request[CALLER].lacks(set(rights.values())))
@@ -107,6 +130,4 @@ def borrowed(key: GroupKey, spec: Spec) -> Iterator[Right]:
         yield Right(Capability.FAIL_DEPLOYMENT, key.namespace)
     for region in spec.regions.weights if spec.regions else ():
         yield Right(Capability.READ_JOB, key.namespace, region)
-    for signal in spec.queries:
-        with contextlib.suppress(ValueError):
-            yield Right(Capability.READ_JOB, group_query(signal.query).key.namespace)
+    yield from map(right_to, namespaces_read(spec).values())

@@ -12,11 +12,13 @@ from msgspec import Struct
 from prometheus_client.registry import Collector
 
 from sherpa_py import __version__
+from sherpa_py.nomad.settings import ALL_NAMESPACES
 from sherpa_py.reporting.metrics import Within, exposition
 from sherpa_py.reporting.statsd import dotted
 from sherpa_py.support.tasks import in_thread
 from sherpa_py.support.text import moment
 from sherpa_py.web import rights
+from sherpa_py.web.access import may_read_everything
 from sherpa_py.web.context import ENGINE, ReplyError, json_reply
 
 routes = web.RouteTableDef()
@@ -43,9 +45,14 @@ class Leader(Struct):
 
 @routes.get("/v1/system/health")
 async def health(request: web.Request) -> web.Response:
-    if cause := request.app[ENGINE].unhealthy():
-        raise ReplyError(503, f"unhealthy: {cause}")
-    return json_reply({"status": "ok"})
+    cause = request.app[ENGINE].unhealthy()
+    if not cause:
+        return json_reply({"status": "ok"})
+    summary, _, details = cause.partition(": ")
+    # The details are another service's error, which may name its address or a namespace.
+    if details and not may_read_everything(request):
+        raise ReplyError(503, f"unhealthy: {summary}; the server's log has the cause")
+    raise ReplyError(503, f"unhealthy: {cause}")
 
 
 @routes.get("/v1/system/info")
@@ -56,9 +63,9 @@ async def info(request: web.Request) -> web.Response:
     engines |= {"Policy Files": bool(settings.policy_dir), "Nomad Scaling Blocks": settings.block_policies}
     enabled = [name for name, on in engines.items() if on]
     setup = (enabled[0] if enabled else "Disabled", engine.store.name, settings.autoscale, settings.strict)
-    return json_reply(
-        Info(nomad.endpoint.shown, *setup, enabled, nomad.namespace, settings.dry_run, __version__)
-    )
+    sight = await rights.sight(request)
+    watched = ",".join(name for name in nomad.namespaces if name == ALL_NAMESPACES or sight.covers(name))
+    return json_reply(Info(nomad.endpoint.shown, *setup, enabled, watched, settings.dry_run, __version__))
 
 
 @routes.get("/v1/system/leader")

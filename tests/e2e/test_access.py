@@ -11,13 +11,41 @@ from devcluster.proxy import Reply, Server
 from devcluster.sherpa import Sherpa, run_cli
 from devcluster.tls import Certificates
 from sherpa_py.support.endpoint import Setting, secret
-from sherpa_py.web.access import check_access
+from sherpa_py.web.access import check_write, may_read_everything
 from sherpa_py.web.context import SETTINGS, ReplyError, WebSettings
 
 TOKEN = "s3cret-t0ken"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 SECRET = secret(Setting("token", TOKEN))
 REMOTE = "192.0.2.7"  # only ever a mocked request's peer
+
+
+def mocked(method, path, peer, headers, settings):
+    app = web.Application()
+    app[SETTINGS] = WebSettings("", **settings)
+    transport = Mock(get_extra_info={"peername": (peer, 1)}.get)
+    return make_mocked_request(method, path, headers, app=app, transport=transport).clone(remote=peer)
+
+
+@pytest.mark.parametrize(
+    ("peer", "headers", "settings", "may"),
+    [
+        ("127.0.0.1", {"Host": "127.0.0.1:8000"}, {}, True),
+        ("::1", {"Host": "[::1]:8000"}, {}, True),
+        ("127.0.0.1", {"Host": "LocalHost"}, {}, True),
+        (REMOTE, {"Host": "localhost"}, {}, False),
+        (REMOTE, {"Host": "localhost"}, {"anonymous_writes": True}, False),
+        ("127.0.0.1", {"Host": "localhost", "X-Real-IP": REMOTE}, {}, False),
+        ("127.0.0.1", {"Host": "localhost", "Via": "1.1 proxy"}, {}, False),
+        ("127.0.0.1", {"Host": "localhost.site.test"}, {}, False),
+        ("127.0.0.1", {"Host": "localhost"}, {"token": SECRET}, False),
+        (REMOTE, BEARER, {"token": SECRET}, True),
+        (REMOTE, {}, {"token": SECRET, "open_reads": True}, True),
+        ("127.0.0.1", {"Host": "localhost"}, {"nomad_acls": True, "open_reads": True}, False),
+    ],
+)
+def test_who_may_read_whatever_nomad_says(peer, headers, settings, may):
+    assert may_read_everything(mocked("GET", "/v1/status", peer, headers, settings)) == may
 
 
 @pytest.mark.parametrize(
@@ -29,6 +57,7 @@ REMOTE = "192.0.2.7"  # only ever a mocked request's peer
         (REMOTE, {}, {}, 403),
         (REMOTE, {"X-Forwarded-For": "127.0.0.1"}, {}, 403),
         ("127.0.0.1", {"X-Forwarded-For": REMOTE}, {}, 403),
+        ("127.0.0.1", {"X-Real-IP": REMOTE}, {}, 403),
         (REMOTE, {}, {"anonymous_writes": True}, None),
         (REMOTE, BEARER, {"token": SECRET}, None),
         ("127.0.0.1", {}, {"token": SECRET, "anonymous_writes": True}, 401),
@@ -41,14 +70,8 @@ REMOTE = "192.0.2.7"  # only ever a mocked request's peer
     ],
 )
 def test_who_may_write(peer, headers, settings, status):
-    app = web.Application()
-    app[SETTINGS] = WebSettings("", **settings)
-    transport = Mock(get_extra_info={"peername": (peer, 1)}.get)
-    request = make_mocked_request("POST", "/v1/pause", headers, app=app, transport=transport).clone(
-        remote=peer
-    )
     try:
-        check_access(request)
+        check_write(mocked("POST", "/v1/pause", peer, headers, settings))
         refusal = None
     except ReplyError as error:
         refusal = error.status
@@ -68,7 +91,10 @@ def test_a_token_guards_writes_and_reads_and_the_cli_takes_it_to_the_leader(serv
     wait_until(leader.leads, "the lead")
     standby = serve("--api-protect-reads", SHERPA_API_TOKEN=TOKEN, **in_consul)
 
-    assert leader.request("GET", "/v1/status").status_code == 200
+    for path in ("/v1/status", "/v1/policies", "/v1/system/info", "/v1/system/metrics"):
+        assert leader.request("GET", path).status_code == 401
+        assert leader.request("GET", path, headers=BEARER).status_code == 200
+    assert standby.get("/v1/system/leader")["LeaderClusterAddress"] == leader.url
     assert leader.request("POST", "/v1/pause").status_code == 401
     assert leader.request("POST", "/v1/pause", auth=("", TOKEN)).status_code == 401
     assert standby.request("GET", "/v1/system/info").status_code == 401
@@ -83,6 +109,12 @@ def test_a_token_guards_writes_and_reads_and_the_cli_takes_it_to_the_leader(serv
         raw.sendall(f"GET / HTTP/1.1\r\nAuthorization : Bearer {TOKEN}\r\n\r\n".encode())
         assert b" 400 " in raw.recv(100)
     assert TOKEN not in leader.log + standby.log
+
+
+def test_one_flag_opens_reads_and_leaves_writes_to_the_token(serve):
+    sherpa = serve("--api-protect-reads=false", SHERPA_API_TOKEN=TOKEN)
+    assert sherpa.request("GET", "/v1/system/info", headers={"X-Forwarded-For": REMOTE}).status_code == 200
+    assert sherpa.request("POST", "/v1/pause").status_code == 401
 
 
 def test_the_cli_never_takes_the_token_from_https_to_http(tmp_path):

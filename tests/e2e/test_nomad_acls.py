@@ -26,14 +26,12 @@ READ, WRITE = (ANY_TOKEN, READERS), (SCALERS, MANAGERS)
 TABLE = {
     "GET /v1/system/health": (OPEN, OPEN),
     "GET /v1/health": (OPEN, OPEN),
+    "GET /v1/system/leader": (OPEN, OPEN),
     "GET /v1/metrics": (ANY_TOKEN, ANY_TOKEN),
     **{f"{method} /v1/agent/reload": (MANAGERS, MANAGERS) for method in ("POST", "PUT")},
     **dict.fromkeys(
         [
-            *(
-                f"GET /v1/{path}"
-                for path in ("system/info", "system/leader", "system/metrics", "openapi.json")
-            ),
+            *(f"GET /v1/{path}" for path in ("system/info", "system/metrics", "openapi.json")),
             *(f"GET {path}" for path in ("/", "/ui", "/ui/", "/ui/events/", "/ui/static/{name}")),
             "GET /v1/scale/status/{id}",
         ],
@@ -232,7 +230,7 @@ def test_pools_need_node_rights(shared):
 def test_the_cli_sends_its_token_and_the_trail_names_the_token_but_never_holds_it(shared):
     token, cli = shared.tokens["scaler"], shared.sherpa.cli
     refused = cli("pause", "only-ours", NOMAD_TOKEN=token)
-    assert 'lacks scale-job in the namespace "default"' in refused.stderr
+    assert "lacks scale-job in the server's default namespace" in refused.stderr
     assert 'in the namespace "ours"' in refused.stderr
     assert (
         cli(
@@ -269,8 +267,68 @@ def test_a_verdict_is_kept_briefly_and_with_no_verdict_the_answer_is_no(shared, 
     for answer in (None, Reply(500, b"No cluster leader"), Reply(404, b"no route"), Reply(200, b"<html>")):
         proxy.answer = lambda sent, answer=answer: answer if "acl-check" in sent.path else proxy.forward(sent)
         assert status("reader") == 503
+    proxy.answer = lambda sent: Reply(500, b"No cluster leader")
+    assert status("manager") == 503
     proxy.answer = proxy.forward
     assert status("reader") == 200
+
+
+@pytest.mark.parametrize("typed", [" ", "hunter2", "a.b.c", "cut short"])
+def test_a_blank_or_mistyped_password_is_asked_for_again(shared, typed):
+    password = shared.tokens["reader"][:-1] if typed == "cut short" else typed
+    reply = shared.sherpa.request("GET", "/ui", auth=("me", password))
+    assert (reply.status_code, reply.headers.get("WWW-Authenticate")) == (401, 'Basic realm="Sherpa"')
+
+
+def test_a_password_may_be_pasted_with_a_space(shared):
+    assert shared.sherpa.request("GET", "/ui", auth=("me", f"{shared.tokens['reader']} ")).status_code == 200
+
+
+def test_while_nomad_rejects_registrations_a_scaler_may_pause_but_not_scale(shared):
+    def reject(on):
+        shared.nomad.call("PUT", "/v1/operator/scheduler/configuration", {"RejectJobRegistration": on})
+
+    scaler = shared.nomad.create_token(rules("ours", "scale-job"))
+    reader = shared.nomad.create_token(rules("ours", "read-job"))
+    reject(True)
+    try:
+        pauses = [shared.ask(token, "POST", "/v1/pause/shop", namespace="ours") for token in (reader, scaler)]
+        resumed = shared.ask(scaler, "POST", "/v1/resume/shop", namespace="ours")
+        scaled = shared.ask(scaler, "POST", "/v1/scale/out/shop/web", namespace="ours")
+    finally:
+        reject(False)
+    assert [reply.status_code for reply in (*pauses, resumed, scaled)] == [403, 201, 200, 403]
+    assert "despite reject_job_registration" in scaled.text
+
+
+def test_a_caller_learns_of_no_watched_namespace_that_it_may_not_read(shared, launch):
+    sherpa = launch(shared.env | {"NOMAD_NAMESPACE": "theirs,ours"}, *FLAGS)
+    scaler, manager = ({"X-Nomad-Token": shared.tokens[who]} for who in ("scaler", "manager"))
+
+    def get(path, headers=scaler, **query):
+        return sherpa.request("GET", path, headers=headers, params=query)
+
+    wait_until(lambda: "only-ours" in get("/v1/status").text, "the jobs")
+    assert get("/v1/system/info").json()["Namespace"] == "ours"
+    assert get("/v1/system/info", manager).json()["Namespace"] == "theirs,ours"
+    assert get("/v1/status", manager, namespace="unwatched").status_code == 400
+    for path in ("/v1/status", "/v1/policies", "/v1/explain/shop", "/ui/group"):
+        assert "theirs" not in get(path, job="shop").text
+        watched, unwatched = (get(path, job="shop", namespace=name) for name in ("theirs", "unwatched"))
+        assert (watched.status_code, unwatched.status_code) == (403, 403)
+        assert "theirs" not in unwatched.text
+
+
+def test_sherpas_own_lack_of_rights_names_the_namespace_in_the_log_alone(shared, launch):
+    own = shared.nomad.create_token(rules("ours", "list-jobs", "read-job", "scale-job"))
+    sherpa = launch(shared.env | {"NOMAD_NAMESPACE": "ours,theirs", "NOMAD_TOKEN": own}, *FLAGS)
+    health = "/v1/system/health"
+    wait_until(lambda: sherpa.request("GET", health).status_code == 503, "the failure to show")
+    assert "in the namespace theirs" in sherpa.log
+    assert sherpa.request("GET", health).text.endswith("; the server's log has the cause\n")
+    for path in ("/v1/status", "/ui"):
+        told = sherpa.request("GET", path, headers={"X-Nomad-Token": shared.tokens["scaler"]}).text
+        assert ("Nomad answered 403" in told, "theirs" in told) == (True, False)
 
 
 def test_a_nomad_without_acls_vouches_for_nobody(serve):

@@ -42,7 +42,7 @@ def test_pages_escape_users_text_and_take_any_query(nomad, namespace, serve):
 
 
 def test_protected_pages_ask_a_browser_for_the_token(serve):
-    sherpa = serve("--ui", "--api-protect-reads", SHERPA_API_TOKEN="open-sesame")
+    sherpa = serve("--ui", SHERPA_API_TOKEN="open-sesame")
     refused = sherpa.request("GET", "/ui", auth=("anyone", "wrong"))
     assert (refused.status_code, refused.headers["WWW-Authenticate"]) == (401, 'Basic realm="Sherpa"')
     wait_until(lambda: sherpa.request("GET", "/ui", auth=("anyone", "open-sesame")).ok, "the fleet page")

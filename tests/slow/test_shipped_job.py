@@ -24,12 +24,18 @@ def without_docker(spec):
     return spec
 
 
+def shipped_job(nomad, variables=""):
+    source = {"JobHCL": (CONFIG / "sherpa.nomad.hcl").read_text(), "Canonicalize": True}
+    return without_docker(nomad.call("POST", "/v1/jobs/parse", source | {"Variables": variables}))
+
+
 def api_of(nomad, allocation, folder):
     (port,) = nomad.get(f"/v1/allocation/{allocation}", namespace="ops")["AllocatedResources"]["Shared"][
         "Ports"
     ]
     api = HttpProcess(folder, [], f"http://{port['HostIP']}:{port['Value']}")
-    api.http.headers["X-Nomad-Token"] = nomad.http.headers["X-Nomad-Token"]
+    api.http.headers["X-Nomad-Token"] = nomad.http.headers.get("X-Nomad-Token")
+    api.http.headers["Authorization"] = "Bearer by-hand"
     return api
 
 
@@ -54,9 +60,7 @@ def test_two_copies_scale_a_job_and_go_on_when_the_leaders_allocation_is_stopped
     nomad.call("POST", "/v1/acl/policy/sherpa", {"Name": "sherpa", "Rules": rules, "JobACL": attached})
     if not variables:
         nomad.call("PUT", "/v1/var/nomad/jobs/sherpa", {"Items": {"api_token": "by-hand"}}, namespace="ops")
-    source = {"JobHCL": (CONFIG / "sherpa.nomad.hcl").read_text(), "Canonicalize": True}
-    spec = nomad.call("POST", "/v1/jobs/parse", source | {"Variables": variables})
-    copies = nomad.run(without_docker(spec), "ops")
+    copies = nomad.run(shipped_job(nomad, variables), "ops")
     wait_until(lambda: len(copies.running("server")) == 2, "two copies")
     apis = {allocation: api_of(nomad, allocation, tmp_path) for allocation in copies.by_index("server")}
 
@@ -86,5 +90,29 @@ def test_two_copies_scale_a_job_and_go_on_when_the_leaders_allocation_is_stopped
     )
     assert shop.counts_sent() == [1, 2]
     assert {variable["Namespace"] for variable in nomad.get("/v1/vars", namespace="*")} == {"ops"}
-    assert standby.request("POST", "/v1/pause").status_code == (201 if variables else 401)
+    assert standby.request("POST", "/v1/pause").status_code == 201
+    for wrong in (None, "mistyped"):
+        headers = {"X-Nomad-Token": wrong, "Authorization": None}
+        assert standby.request("GET", "/v1/status", headers=headers).status_code == 401
     assert not any(word in logs() for word in ("Traceback", "another store", "is not a setting"))
+
+
+@pytest.mark.parametrize(
+    ("guard", "variables", "status"),
+    [(None, "", 200), ("tls", "", 403), ("acl", "", 403), ("acl", 'api_protect_reads = "false"', 200)],
+)
+def test_with_no_token_a_stranger_reads_only_where_nomad_is_open(
+    stack, folders, tmp_path, guard, variables, status
+):
+    tls = Certificates(tmp_path / "tls") if guard == "tls" else None
+    nomad = stack.enter_context(Nomad(folders("job"), acl=guard == "acl", tls=tls))
+    nomad.create_namespace("ops")
+    spec = shipped_job(nomad, variables)
+    spec["TaskGroups"][0]["Count"] = 1
+    copies = nomad.run(spec, "ops")
+    wait_until(lambda: copies.running("server"), "a copy")
+    api = api_of(nomad, copies.by_index("server")[0], tmp_path)
+    wait_until(lambda: api.get("/v1/system/info"), "an answer on loopback")
+    assert (
+        api.request("GET", "/v1/system/info", headers={"X-Forwarded-For": "192.0.2.7"}).status_code == status
+    )

@@ -167,7 +167,7 @@ def test_an_open_page_says_where_to_go_when_its_leader_stays_down(serve, in_cons
 
 
 def test_the_token_is_the_password_for_pages_and_their_refreshes(nomad, namespace, serve, visit):
-    sherpa = serve("--ui", "--api-protect-reads", SHERPA_API_TOKEN="open-sesame")
+    sherpa = serve("--ui", SHERPA_API_TOKEN="open-sesame")
     page = visit(sherpa, http_credentials={"username": "anyone", "password": "open-sesame"})
     expect(page.get_by_text("No group has a policy yet")).to_be_visible()
     nomad.run(job("shop", group("web", 0, IDLE)), namespace)

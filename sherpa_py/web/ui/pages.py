@@ -15,9 +15,9 @@ from sherpa_py.reporting import status
 from sherpa_py.reporting.report import Overview, Report
 from sherpa_py.store.records import Event, group_of
 from sherpa_py.support.text import sentence
-from sherpa_py.web import context, rights
+from sherpa_py.web import context, refusals, rights
 from sherpa_py.web.context import ENGINE
-from sherpa_py.web.operating import events_of, explanation, scaled_by_others, seen_overview, with_hint
+from sherpa_py.web.operating import events_of, explanation, scaled_by_others, seen_overview
 from sherpa_py.web.ui.chart import draw
 from sherpa_py.web.ui.render import HEADERS, page_of, render
 
@@ -40,8 +40,10 @@ def _page(show: Callable[[web.Request, Term, Overview], Awaitable[web.Response]]
         except commands.RefusedError as error:
             if error.status < 400:
                 raise
-            refusal = sentence(await with_hint(request, error))
-            return render(request, "error.html", overview, error.status, refusal=refusal, choices=())
+            told = await refusals.for_the_caller(request, error)
+            return render(
+                request, "error.html", overview, told.status, refusal=sentence(str(told)), choices=()
+            )
 
     return handler
 
