@@ -7,6 +7,7 @@ import click
 from sherpa_py.cli.base import EXIT_FAULTS, Failure, Group, format_option
 from sherpa_py.cli.client import RefusedError, call, namespace_option, route
 from sherpa_py.cli.files import read_file
+from sherpa_py.cli.flags import CROSS_NAMESPACE_FLAG
 from sherpa_py.cli.output import print_columns, print_json, print_pairs, say
 from sherpa_py.support import values
 
@@ -39,7 +40,8 @@ def _invalid(namespace: str | None, job: str | None = None, group: str | None = 
     """The policy routes leave invalid policies out, so their faults come from the status."""
     try:
         if not namespace:
-            namespace = call("GET", route("system", "info")).get("Namespace", "").replace("*", "default")
+            watched = call("GET", route("system", "info")).get("Namespace", "")
+            namespace = watched.partition(",")[0].replace("*", "default")
         rows = call("GET", route("status"), namespace=namespace)["Groups"]
     except RefusedError:
         return []  # Sherpa 0.4.2 has no such route
@@ -151,10 +153,11 @@ def delete(job: str, group: str | None, reason: str | None, namespace: str | Non
 
 
 @policy.command(
+    params=[CROSS_NAMESPACE_FLAG],
     examples=[
         "sherpa policy validate policy.json jobs/*.nomad.hcl",
         "sherpa policy validate --strict policies/*.hcl",
-    ]
+    ],
 )
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False))
 @click.option("--strict", is_flag=True, help="Also exit 1 for a warning, or for a policy with bounds alone.")
@@ -162,7 +165,13 @@ def delete(job: str, group: str | None, reason: str | None, namespace: str | Non
     "--config", multiple=True, metavar="PATH", help="An agent's configuration, whose labels the policies use."
 )
 @format_option
-def validate(files: tuple[str, ...], strict: bool, config: tuple[str, ...], form: str) -> None:
+def validate(
+    files: tuple[str, ...],
+    strict: bool,
+    config: tuple[str, ...],
+    form: str,
+    policy_allow_cross_namespace: bool,
+) -> None:
     """Check policies, Nomad jobs and nomad-autoscaler's files. Exits 1 if any has a fault.
 
     It needs no Sherpa server. Job files in HCL are parsed by the Nomad at NOMAD_ADDR.
@@ -172,7 +181,7 @@ def validate(files: tuple[str, ...], strict: bool, config: tuple[str, ...], form
     from sherpa_py.policy.autoscaler.model import NO_CONFIG
 
     dialect = load_config(config).dialect if config else NO_CONFIG
-    results = [check_file(file, strict, dialect) for file in files]
+    results = [check_file(file, strict, dialect, policy_allow_cross_namespace) for file in files]
     if form == "json":
         print_json([{"File": r.file, "Faults": r.faults, "Warnings": r.warnings} for r in results])
     for result in results if form == "text" else ():

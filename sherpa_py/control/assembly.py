@@ -64,7 +64,9 @@ def assemble(
         gate = Gate(lease.leads, state, settings.dry_run, now)
         reporter = Reporter(notifier, telemetry, settings.interval)
         policies = policy_sources(state.policies, settings.api_policies, settings.meta_policies)
-        resolver = Resolver([*policies, *folder.sources, *more_policies], settings.dry_run)
+        resolver = Resolver(
+            [*policies, *folder.sources, *more_policies], settings.dry_run, settings.cross_namespace
+        )
         drainer = Drainer(drain_session, gate.allows_drain, settings.interval)
         overflow = Overflow(fleet, resolver, reporter.reports, now)
         peers = Peers(regions or RegionCalls(nomad.settings), settings.interval, now)

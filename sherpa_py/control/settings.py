@@ -13,6 +13,7 @@ class EngineSettings:
     api_policies: bool = True
     block_policies: bool = False
     policy_dir: str | None = None
+    cross_namespace: bool = False  # a policy in a job may read the use of other namespaces
     dialect: Dialect = NO_CONFIG
     strict: bool = True
     dry_run: bool = False

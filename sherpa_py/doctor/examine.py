@@ -47,7 +47,8 @@ async def _examine(flags: Mapping[str, Any], environ: Mapping[str, str], config:
     sources = policy_sources(stored.policies, flags["policy_engine_api_enabled"], meta=not config.as_agent)
     of_folder, in_blocks = await check_policy_dir(flags, config)
     pace = flags["autoscaler_evaluation_interval"], flags["nomad_stats_rate"]
-    of_nomad, policies = await check_nomad(nomad, Resolver([*sources, *in_blocks]), *pace)
+    resolver = Resolver([*sources, *in_blocks], cross_namespace=flags["policy_allow_cross_namespace"])
+    of_nomad, policies = await check_nomad(nomad, resolver, *pace)
     async with AsyncExitStack() as stack:
         providers = open_providers(config, nomad.endpoint, stack)
         of_nomad += await check_pools(nomad, Resolver(in_blocks), providers)

@@ -16,6 +16,7 @@ from sherpa_py.policy import parse
 from sherpa_py.policy.autoscaler.documents import by_target
 from sherpa_py.policy.autoscaler.model import NO_CONFIG, Dialect
 from sherpa_py.policy.autoscaler.sources import Blocks, read_policies
+from sherpa_py.policy.confinement import confined
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.model import Fault, Parsed
 from sherpa_py.policy.resolver import MetaPolicies, Resolver, overflow_target
@@ -37,6 +38,12 @@ class Found:
 
     policies: dict[str, Parsed]
     noun: str = "group"  # none, where the messages have their places
+    namespace: str | None = None  # of the job that holds them, if one does
+
+    def confine(self) -> None:
+        """Refuses what a job's policies read outside its namespace, as a server does by default."""
+        if self.namespace:
+            self.policies = {name: confined(one, self.namespace) for name, one in self.policies.items()}
 
 
 @dataclass
@@ -65,13 +72,18 @@ class Checked:
         return f"line {rest}" if rest[:1].isdecimal() else rest.lstrip()
 
 
-def check_file(file: str, strict: bool = False, dialect: Dialect = NO_CONFIG) -> Checked:
+def check_file(
+    file: str, strict: bool = False, dialect: Dialect = NO_CONFIG, cross_namespace: bool = False
+) -> Checked:
     checked = Checked(file)
     try:
         if (data := read_bytes(file)).strip() and is_agent_config(data, file):
             checked.warnings += map(checked.here, check_agent_config(data, file))
         else:
-            checked.add(policies_in(data, file, dialect), strict)
+            found = policies_in(data, file, dialect)
+            if not cross_namespace:
+                found.confine()
+            checked.add(found, strict)
     except OSError as error:
         checked.refuse(f"can't read it: {error.strerror}")
     except ValueError as error:
@@ -144,7 +156,7 @@ def _of_policy_file(data: bytes, file: str, dialect: Dialect) -> Found:
 
 
 def _of_job(job: Job, dialect: Dialect) -> Found:
-    resolver, policies = Resolver([MetaPolicies(), Blocks(dialect)]), {}
+    resolver, policies = Resolver([MetaPolicies(), Blocks(dialect)], cross_namespace=True), {}
     for key in map(job.key.group, job.groups):
         policy, faults = resolver.resolve(key, job), []
         spec, target = policy.parsed.spec, overflow_target(key, policy.running)
@@ -164,4 +176,4 @@ def _of_job(job: Job, dialect: Dialect) -> Found:
             faults=(*policy.parsed.faults, *(Fault("policy", fault) for fault in faults)),
             warnings=(*policy.warnings, *shadowed),
         )
-    return Found(policies)
+    return Found(policies, namespace=job.key.namespace)

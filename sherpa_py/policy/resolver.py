@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from sherpa_py.decide.spec import Spec
 from sherpa_py.policy.autoscaler.sources import Blocks, Files, passed_over
+from sherpa_py.policy.confinement import confined
 from sherpa_py.policy.jobs import Job, fitted, unscalable
 from sherpa_py.policy.model import GroupKey, Origin, Parsed
 
@@ -68,8 +69,14 @@ class Resolved(Struct, frozen=True):
 
 
 class Resolver:
-    def __init__(self, sources: Sequence[PolicySource], dry_run: bool = False) -> None:
-        """Of several policies for one target, that of the first source wins."""
+    def __init__(
+        self, sources: Sequence[PolicySource], dry_run: bool = False, cross_namespace: bool = False
+    ) -> None:
+        """Of several policies for one target, that of the first source wins.
+
+        With `cross_namespace`, a policy in a job may read the use of other namespaces.
+        """
+        self._cross_namespace = cross_namespace
         self._sources = sources
         self._dry_run = dry_run
 
@@ -94,6 +101,8 @@ class Resolver:
         if self._dry_run and parsed.spec:
             parsed = replace(parsed, spec=replace(parsed.spec, dry_run=True))
         origin = origins[0] if origins else None
+        if origin in (MetaPolicies.origin, Blocks.origin) and not self._cross_namespace:
+            parsed = confined(parsed, key.namespace)
         return Resolved(parsed, origin, tuple(origins[1:]), parsed.warnings + strays, unscalable(job, key))
 
     def problems(self) -> list[str]:

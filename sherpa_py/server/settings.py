@@ -54,6 +54,7 @@ def server_settings(
             api_policies=flags["policy_engine_api_enabled"],
             block_policies=flags["policy_engine_nomad_scaling_enabled"],
             policy_dir=flags["policy_dir"],
+            cross_namespace=flags["policy_allow_cross_namespace"],
             dialect=config.dialect,
             strict=flags["policy_engine_strict_checking_enabled"],
             dry_run=flags["dry_run"],
