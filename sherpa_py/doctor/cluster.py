@@ -63,7 +63,7 @@ async def check_nomad(
     except NomadError as error:
         denied = error.status == 403
         fix = _RIGHTS if denied else "Check NOMAD_ADDR and the TLS variables, and that Nomad has a leader."
-        results.append(Result(FAULT, "Nomad ACL" if denied else "Nomad", str(error), fix))
+        results.append(Result(FAULT, "Nomad ACL" if denied else "Nomad", error.for_the_operator, fix))
     finally:
         nomad.close()
         await feeds.close()

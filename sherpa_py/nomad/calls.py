@@ -203,8 +203,8 @@ class NomadCalls(JobReads):
             try:
                 items += await self._pages_of(name, shape, convert, query, pause)
             except NomadError as error:
-                where = f" in the namespace {namespace}" if error.status == 403 and len(listed) > 1 else ""
-                raise NomadError(f"{error}{where}", error.status) from None
+                refused_in = namespace if error.status == 403 and len(listed) > 1 else None
+                raise NomadError(str(error), error.status, refused_in) from None
         return items
 
     async def _pages_of(

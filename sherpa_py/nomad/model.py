@@ -13,9 +13,15 @@ UNTOLD = 0  # for a job's modify index: no job has it, so the job is fetched
 class NomadError(Exception):
     """With a status, Nomad answered; without one, the call may or may not have arrived."""
 
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(self, message: str, status: int | None = None, namespace: str | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self._namespace = namespace  # kept out of the message, which readers of other namespaces may see
+
+    @property
+    def for_the_operator(self) -> str:
+        """The message, with the namespace in which the call was refused."""
+        return f"{self} in the namespace {self._namespace}" if self._namespace else str(self)
 
     @property
     def conflict(self) -> bool:

@@ -200,7 +200,7 @@ class Fleet:
             except NomadError as error:
                 failures += 1
                 if not self.failure:
-                    log.error("can't list Nomad's jobs; retrying", error=str(error))
+                    log.error("can't list Nomad's jobs; retrying", error=error.for_the_operator)
                 self.failure, self.failing_since = str(error), min(self.failing_since, monotonic())
                 await asyncio.sleep(backoff(failures, 10))
                 continue
