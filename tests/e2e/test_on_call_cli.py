@@ -15,6 +15,7 @@ def test_an_incident_leaves_the_launch_pin_and_a_trail_that_outlasts_the_server(
     slow = nomad.run(job("slow", group("web", 1, meta, Update={"MinHealthyTime": 280 * SECOND})), namespace)
     slow.wait_for_deployment("running")
     sherpa = serve("--storage-nomad-enabled", **TOKEN)
+    sherpa.http.headers["Authorization"] = f"Bearer {TOKEN['SHERPA_API_TOKEN']}"
     wait_until(lambda: sherpa.status("shop") and sherpa.status("slow"), "the jobs")
     assert "the API token is short enough to guess" in sherpa.log
 
