@@ -18,11 +18,20 @@ T = TypeVar("T")
 DEFAULT_COOLDOWN = 180
 CHECK_SCALE_IN_DELAY = 60
 TARGET_SCALE_IN_DELAY = 120
+LONGEST_PATH = 2000  # it is stored with each group's drains
 
 
 def _or_off(reader: Callable[[object], T]) -> Callable[[object], T | None]:
     """For keys where 0, `off` and nothing all switch the feature off."""
     return lambda raw: None if str(raw).strip().lower() in ("", "off") else reader(raw) or None
+
+
+def _step_limit(raw: object) -> int | None:
+    if str(raw).strip().lower() in ("", "off"):
+        return None
+    if (limit := values.count(raw)) == 0:
+        raise ValueError("a step can't be 0; write at least 1, or off for no limit")
+    return limit
 
 
 def _whole_seconds(raw: object) -> int:
@@ -33,6 +42,8 @@ def _path(raw: object) -> str:
     path = values.text(raw)
     if not re.fullmatch(r"/(?!/)[!-~]*", path) or "#" in path:
         raise ValueError("write a URL path that starts with one slash, such as /drain")
+    if len(path) > LONGEST_PATH:
+        raise ValueError(f"the path is over the limit of {LONGEST_PATH:,} characters; shorten it")
     return path
 
 
@@ -106,8 +117,8 @@ class Policy:
     supersede: bool = _key(
         False, values.boolean, "End the deployment of Sherpa's own last step to scale out."
     )
-    max_scale_out_step: int | None = _key(None, _or_off(values.count), "The largest step out.", "no limit")
-    max_scale_in_step: int | None = _key(None, _or_off(values.count), "The largest step in.", "no limit")
+    max_scale_out_step: int | None = _key(None, _step_limit, "The largest step out.", "no limit")
+    max_scale_in_step: int | None = _key(None, _step_limit, "The largest step in.", "no limit")
 
     fallback_count: int | None = _key(None, _or_off(values.count), "The floor while every signal is unknown.")
     fallback_after: float = _key(300, _seconds, "How long they must have been unknown.")

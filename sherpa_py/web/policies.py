@@ -6,7 +6,7 @@ from aiohttp import web
 
 from sherpa_py.control import commands
 from sherpa_py.control.term import Term
-from sherpa_py.policy import parse
+from sherpa_py.policy import parse, zeros
 from sherpa_py.support.text import quoted
 from sherpa_py.web import context, rights
 from sherpa_py.web.access import actor
@@ -61,6 +61,7 @@ async def write_policy(request: web.Request) -> web.Response:
     document = await context.json_body(request, unreadable=422)
     for name, one in document.items() if isinstance(document, dict) and not group else [(group, document)]:
         context.check_size(one, f"the policy of {quoted(name)}")
+    document = zeros.from_client(document, group, request.headers.get("User-Agent", ""))
     try:
         policies = parse.from_request(document, group)
     except ValueError as error:

@@ -149,7 +149,7 @@ def test_api_policies_stand_beside_and_above_meta_ones(deploy, serve, consul, co
     shop = deploy(job("shop", group("web", 1, policy(min_count=1, max_count=3))))
     sherpa = serve(**in_consul)
     sherpa.wait_for_reason("shop", "steady")
-    both = {"web": {"enabled": True, "MinCount": 2}, "later": {"Enabled": True, "MaxCount": 0}}
+    both = {"web": {"enabled": True, "MinCount": 2}, "later": {"Enabled": True, "MaxCount": None}}
     assert answer(sherpa, "POST", "/v1/policy/shop", json=both) == (201, "")
     shop.wait_for_count(2)
     assert answer(sherpa, "POST", "/v1/policy/shop", json={"later": {"MaxCount": 7}}) == (201, "")

@@ -211,7 +211,7 @@ HIGH, LOW = {"lower_bound": 70, "delta": 1}, {"upper_bound": 30, "delta": -1}
         (shop({"Min": 1, "Max": 50}, meta=policy(target_cpu_percentage=70)), "undercuts the max of 50"),
         (shop({"Min": 1, "Max": 5}, meta=policy(target_cpu_percentage=70)), None),
         (shop({"Min": 1, "Max": 5}, meta=policy(target_cpu_percentage=70, max_count=8)), "only 1 to 5"),
-        ({"Enabled": True, "MinCount": 0, "TargetCPUPercentage": 70}, '"ScaleToZero": true'),
+        ({"Enabled": True, "TargetCPUPercentage": 0.7}, "70% is 70"),
     ],
 )
 def test_common_mistakes_are_warnings_that_strict_fails_on(tmp_path, document, warning):
