@@ -13,7 +13,7 @@ from sherpa_py.doctor.config import check_config, check_lock, check_policy_dir
 from sherpa_py.doctor.pools import check_pools
 from sherpa_py.doctor.result import WARNING, Result
 from sherpa_py.doctor.services import SHARED_FOR, check_sources, other_groups
-from sherpa_py.doctor.stores import check_store
+from sherpa_py.doctor.stores import check_namespace, check_store
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.policy.resolver import Resolver, policy_sources
 from sherpa_py.signals.plugins import plugin_sources
@@ -41,6 +41,7 @@ async def _examine(flags: Mapping[str, Any], environ: Mapping[str, str], config:
     of_store += await check_lock(lock_of(config, nomad), shared_store=not isinstance(place, InFile))
     stored = Tables(nomad.home)
     stored.load(values)
+    of_store += check_namespace(stored, nomad.watches)
     for key, why in stored.unreadable.items():
         of_store.append(Result(WARNING, "Store", f"{key} can't be read: {why}", "Mend or delete that key."))
 

@@ -72,6 +72,8 @@ async def leading(request: web.Request) -> Term:
         await engine.await_term(1)  # an election may be about to end
     if engine.term:
         return engine.term
+    if engine.unfit_store:
+        raise ReplyError(503, f"no cluster leader found: {engine.unfit_store}")
     leader = engine.lease.leader
     if not leader or engine.lease.leads():
         raise ReplyError(503, "no cluster leader found")

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from sherpa_py.control import commands
 from sherpa_py.store.records import Event, group_of
+from sherpa_py.store.room import check_request_meta
 from sherpa_py.support import values
 from sherpa_py.web import context, rights
 from sherpa_py.web.access import actor
@@ -39,7 +40,10 @@ def _meta(raw: Any) -> dict[str, str]:
     if not isinstance(raw, dict | None) or any(isinstance(v, dict | list) for v in (raw or {}).values()):
         raise ReplyError(400, "Meta must be an object that maps names to text")
     meta = {name: str(value) for name, value in (raw or {}).items() if value is not None}
-    context.check_size(meta, "Meta")
+    try:
+        check_request_meta(meta)
+    except ValueError as error:
+        raise ReplyError(413, str(error)) from None
     return meta
 
 
