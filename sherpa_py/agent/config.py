@@ -3,13 +3,14 @@
 Any value may be a secret, so no message repeats one.
 """
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from sherpa_py.agent.keys import KEYS, LEVELS, flag_of
-from sherpa_py.policy.autoscaler.model import Dialect
+from sherpa_py.policy.autoscaler.model import NOMAD_APM, Dialect
 from sherpa_py.policy.autoscaler.strategies import BUILT_IN
 from sherpa_py.policy.compile import PROMETHEUS
 from sherpa_py.support import values
@@ -86,6 +87,7 @@ class AgentConfig:
             strategies=drivers["strategy"],
             targets=drivers["target"],
             plugins=tuple(self.strategy_plugins),
+            external_nomad_apm=os.access(self.plugin_dir / NOMAD_APM, os.X_OK),
         )
 
     @property

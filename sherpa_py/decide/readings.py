@@ -27,6 +27,7 @@ class Advice(Struct, frozen=True):
     value: float  # the newest point
     start: int  # the count that it was told
     wanted: int
+    insists: bool = False  # it named a direction, though its count changes nothing
 
 
 class Usage(Struct, frozen=True, gc=False):
