@@ -83,6 +83,7 @@ class Situation(Struct, frozen=True, gc=False):
     may_stop: bool = False  # the floor is 0, or can be
     unplaced: int = 0
     time_of_day: float = 0  # unlike `now`, it follows the clock's jumps
+    finished: int = 0  # places of a batch job that `count` leaves out
 
 
 class Vote(Struct, frozen=True):

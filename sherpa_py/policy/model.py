@@ -39,6 +39,21 @@ def pool_key(name: str) -> GroupKey:
     return GroupKey(POOLS, name, "nodes")
 
 
+class PoolName(NamedTuple):
+    """The two names that a pool can have. autoscaler/pool_names.py picks between them."""
+
+    label: str  # of its `scaling` block
+    instances: str
+
+    @property
+    def short(self) -> GroupKey:
+        return pool_key(self.label)
+
+    @property
+    def long(self) -> GroupKey:
+        return pool_key(f"{self.label}.{self.instances}")
+
+
 EVERYTHING = GroupKey("", "", "")  # a pause of all jobs; a pause of one job has "" as its group
 
 
@@ -67,6 +82,7 @@ class Parsed(Struct, frozen=True):
     strays: tuple[str, ...] = ()  # warnings of keys outside the policy, which hold whichever policy wins
     notes: tuple[str, ...] = ()  # what `explain` says of it
     ignored: bool = False  # a key has no effect, as a warning says
+    pool_name: PoolName | None = None
 
     @property
     def present(self) -> bool:

@@ -113,6 +113,7 @@ class GroupRecord(Struct, frozen=True, rename="pascal", omit_defaults=True):
     kept: StoredState = StoredState()
     drain_at: tuple[str, str] | None = None  # the port label and path of drains under way
     gone_since: float | None = None  # when its job was purged
+    instances: str | None = None  # those that a pool's name stands for
 
 
 Name = tuple[str, ...]  # namespace, job and group; for events, intents and audit entries, then an ID

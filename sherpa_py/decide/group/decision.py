@@ -116,7 +116,7 @@ def _needs(spec: Spec, seen: GroupObservation, stored: StoredState, blind: str |
 
 def _propose(case: Case) -> Proposal:
     spec, seen, bounds, state, count = case.spec, case.seen, case.bounds, case.state, case.seen.count
-    if count < bounds.floor:
+    if count + seen.finished < bounds.floor:  # a floor alone never runs finished work again
         # The call locks the job for a start-up time, so a predicted floor must not hold back a larger need.
         out = spec.forecast and not spec.cooldown_out and upward(case)
         if out and out.reason is Reason.SCALE_OUT and out.wanted > bounds.floor:
@@ -125,6 +125,8 @@ def _propose(case: Case) -> Proposal:
     if count > bounds.ceiling and bounds.forced:
         return Proposal(Reason.ABOVE_CEILING, bounds.ceiling)
     proposal = upward(case) or downward(spec, case.at, bounds, state.lowest)
+    if proposal and proposal.reason is Reason.SCALE_OUT and proposal.wanted < bounds.floor:
+        return Proposal(Reason.SCALE_OUT, bounds.floor)
     if (seen.shortage or state.retry_at is not None) and not (proposal and proposal.reason in ACTIONS):
         if state.retry_at is not None and case.at.now >= state.retry_at and count <= bounds.ceiling:
             return Proposal(Reason.RETRY_PLACEMENT, count)

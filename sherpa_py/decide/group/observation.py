@@ -51,6 +51,9 @@ class GroupObservation(Observation, frozen=True, kw_only=True):
     submitted_at: float = 0  # when the job's current version was made
     job_created: int = 0  # tells the job from a purged one of the same name
     disconnected: int = 0  # allocations on disconnected nodes, which keep their places
+    # Of a batch job's count, the places whose allocations have completed. `count` leaves them out, since they
+    # do no work. Any scale call makes a job version, in which Nomad fills every place anew.
+    finished: int = 0
     deployment_failed: bool = False  # of a version that our own scale call made
     shortage: Shortage | None = None
     # None unless the group is an overflow target; then each short group's share, 0 until it is due.
@@ -146,6 +149,7 @@ class GroupObservation(Observation, frozen=True, kw_only=True):
     def details(self, evaluation: Evaluation) -> dict[str, list[str]]:
         census = self.census
         lines = [f"{census.serving} of {plural(self.count, 'allocation')} running and past warm-up."]
+        lines += [f"{self.finished} more of the job's count have finished."] if self.finished else []
         lines += [str(self.coverage)] if self.coverage else []
         lines += (f"Allocation {_left_out(left)}." for left in census.left_out[:LISTED_ALLOCATIONS])
         if len(census.left_out) > LISTED_ALLOCATIONS:

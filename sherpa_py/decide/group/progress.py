@@ -60,6 +60,7 @@ def take_stock(
         may_stop=spec.may_stop,
         unplaced=unplaced,
         time_of_day=constraints.time_of_day,
+        finished=seen.finished,
     )
 
     # Once a deployment has failed, Nomad neither places nor replaces allocations until the next version.

@@ -37,6 +37,8 @@ from sherpa_py.targets.group.rotation import Rotation
 from sherpa_py.targets.group.sampler import Sampler
 from sherpa_py.targets.group.supersede import Superseder
 
+PLACED_WITHIN = 10  # seconds
+
 
 @dataclass(frozen=True)
 class Groups:
@@ -160,8 +162,13 @@ class GroupTarget:
                 await view.read_scalings(nomad)
             supersedable = await self._superseder.look(view, deployment, spec.supersedes)
         scaling, deploying = view.last_scaling(key.group), view.deploying(deployment)
+        finished = 0
+        # The places of a new version are empty too, until Nomad has filled them.
+        if view.job.type == "batch" and not shortage and self._now() - view.job.submitted_at > PLACED_WITHIN:
+            finished = max(missing - disconnected, 0)
         return GroupObservation(
-            count=group.count,
+            count=group.count - finished,
+            finished=finished,
             limits=fleet.limits(view, key.group),
             scaled_at=scaling.time if scaling else -inf,
             scaled_out=bool(scaling and scaling.out),
