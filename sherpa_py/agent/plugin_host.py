@@ -36,6 +36,7 @@ PING_EVERY, PING_LIMIT = 10, 30
 STOP_LIMIT = 2
 LONGEST_PAUSE = 30
 NONE, DOWN, UP = 1, 2, 3  # an action's directions
+STDOUT, STDERR = 1, 2  # go-plugin's channels
 
 _KINDS = {"apm": 1, "strategy": 2, "target": 3}
 _HANDSHAKE = re.compile(rb"1\|1\|unix\|([^|]+)\|grpc(\|.*)?\s*")
@@ -155,6 +156,7 @@ class Host:
         stack.callback(_remove_socket, socket)
         connection = wire.Connection(str(socket))
         stack.callback(connection.close)
+        stack.callback(asyncio.create_task(self._log_printed(connection)).cancel)
         stack.push_async_callback(_shut_down, process, connection)
         info = await connection.call("PluginInfo")
         if info.name != self._block.driver:
@@ -200,6 +202,20 @@ class Host:
         with values.faults_at("can't take its nomad_config_inherit", PluginError):
             inherits = values.boolean(self._block.config.get("nomad_config_inherit", True))
         return {**(nomad_keys(self._config, self._nomad) if inherits else {}), **self._block.config}
+
+    async def _log_printed(self, connection: Any) -> None:
+        """It comes in pieces. Only whole lines are logged, or a secret could be cut in two and so shown."""
+        channels = {STDOUT: asyncio.StreamReader(), STDERR: asyncio.StreamReader()}
+
+        def take(channel: int, data: bytes) -> None:
+            channels.get(channel, channels[STDERR]).feed_data(data)
+
+        async with asyncio.TaskGroup() as tasks:
+            for lines in channels.values():
+                tasks.create_task(self._log(lines))
+            await connection.read_output(take)
+            for lines in channels.values():
+                lines.feed_eof()
 
     async def _log(self, output: asyncio.StreamReader) -> None:
         while not output.at_eof():

@@ -4,13 +4,14 @@ The messages are declared here, with the fields that Sherpa uses, so there is no
 step with the protobuf library. On the wire, a map is a list of pairs and an enum is a number.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import DecodeError
 from grpclib import GRPCError, Status
-from grpclib.client import Channel, UnaryUnaryMethod
+from grpclib.client import Channel, UnaryStreamMethod, UnaryUnaryMethod
 from grpclib.exceptions import ProtocolError, StreamTerminatedError
 
 from sherpa_py.agent.plugin_host import PluginError
@@ -34,6 +35,7 @@ _MESSAGES = {
     "Advice": "action:Action",
     "Scale": "action:Action config:*Pair",
     "Status": "ready:bool count:int64",
+    "Printed": "channel:int32 data:bytes",
 }
 _PACKAGE = "hashicorp.nomad_autoscaler.plugins"
 _CALLS = {
@@ -84,6 +86,21 @@ class Connection:
             raise PluginError(f"broke off during {name}") from None
         except DecodeError:
             raise PluginError(f"gave an answer to {name} that can't be read") from None
+
+    async def read_output(self, take: Callable[[int, bytes], None]) -> None:
+        """Hands over what the plugin prints, with the number of its channel, until the connection ends.
+
+        Once it serves, go-plugin turns stdout and stderr into pipes that only this call empties. Unread,
+        they fill, and the next print blocks for good. Before go-plugin 1.1 there is no such call.
+        """
+        method = UnaryStreamMethod(
+            self._channel, "/plugin.GRPCStdio/StreamStdio", _CLASSES["Empty"], _CLASSES["Printed"]
+        )
+        with suppress(GRPCError, StreamTerminatedError, ProtocolError, OSError, DecodeError):
+            async with method.open() as stream:
+                await stream.send_message(_CLASSES["Empty"](), end=True)
+                async for printed in stream:
+                    take(printed.channel, printed.data)
 
     def close(self) -> None:
         self._channel.close()

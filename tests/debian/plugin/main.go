@@ -101,6 +101,12 @@ type Status struct {
 	Meta  map[string]string `protobuf:"bytes,3,rep,name=meta,proto3" protobuf_key:"bytes,1,opt,name=key,proto3" protobuf_val:"bytes,2,opt,name=value,proto3"`
 }
 
+type Printed struct {
+	XXX_NoUnkeyedLiteral
+	Channel int32  `protobuf:"varint,1,opt,name=channel,proto3"`
+	Data    []byte `protobuf:"bytes,2,opt,name=data,proto3"`
+}
+
 func read(name string) string {
 	text, _ := os.ReadFile(filepath.Join(os.Args[2], name))
 	return string(text)
@@ -134,8 +140,11 @@ func query(in *Query) (proto.Message, error) {
 	return out, nil
 }
 
-// Enough for the highest point, at `each` for one.
+// Enough for the highest point, at `each` for one. With `down_to`, that count whatever the points are.
 func run(in *Run) (proto.Message, error) {
+	if count, err := strconv.ParseInt(in.Check.Strategy.Config["down_to"], 10, 64); err == nil {
+		return &Run{Action: &Action{Count: count, Direction: down}}, nil
+	}
 	each, err := strconv.ParseFloat(in.Check.Strategy.Config["each"], 64)
 	if err != nil {
 		return nil, errors.New("each is missing")
@@ -168,6 +177,7 @@ func scale(in *Scale) (proto.Message, error) {
 }
 
 // A file such as Scale.fault makes that call skip, hang, crash, or fail with the file's text.
+// It first prints what is in a file such as Scale.print, to both channels.
 func method[Request any](name string, answer func(*Request) (proto.Message, error)) grpc.MethodDesc {
 	handle := func(_ any, _ context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
 		in := new(Request)
@@ -175,6 +185,9 @@ func method[Request any](name string, answer func(*Request) (proto.Message, erro
 			return nil, err
 		}
 		write(name+".json", in)
+		if text := read(name + ".print"); text != "" {
+			streams.print(text)
+		}
 		switch fault := read(name + ".fault"); fault {
 		case "":
 			return answer(in)
@@ -192,6 +205,48 @@ func method[Request any](name string, answer func(*Request) (proto.Message, erro
 	return grpc.MethodDesc{MethodName: name, Handler: handle}
 }
 
+// go-plugin 1.1 and later send what a plugin prints through the service GRPCStdio, in pieces of 1 KiB, and a
+// print blocks while nobody takes them. Debian's is older, so with it this stands in for that service.
+type stdio struct{ pieces chan *Printed }
+
+var streams stdio
+
+func (s stdio) print(text string) {
+	for i, file := range []*os.File{os.Stdout, os.Stderr} {
+		if s.pieces == nil {
+			fmt.Fprint(file, text)
+			continue
+		}
+		for rest := []byte(text); len(rest) > 0; {
+			size := int(math.Min(1024, float64(len(rest))))
+			s.pieces <- &Printed{Channel: int32(i + 1), Data: rest[:size]}
+			rest = rest[size:]
+		}
+	}
+}
+
+func serveStdio(server *grpc.Server) {
+	const name = "plugin.GRPCStdio"
+	if _, builtIn := server.GetServiceInfo()[name]; builtIn || read("no-stdio") != "" {
+		return
+	}
+	streams.pieces = make(chan *Printed)
+	send := func(_ any, stream grpc.ServerStream) error {
+		for {
+			select {
+			case piece := <-streams.pieces:
+				if err := stream.SendMsg(piece); err != nil {
+					return err
+				}
+			case <-stream.Context().Done():
+				return nil
+			}
+		}
+	}
+	call := grpc.StreamDesc{StreamName: "StreamStdio", Handler: send, ServerStreams: true}
+	server.RegisterService(&grpc.ServiceDesc{ServiceName: name, HandlerType: (*any)(nil), Streams: []grpc.StreamDesc{call}}, served{})
+}
+
 type served struct{ plugin.NetRPCUnsupportedPlugin }
 
 func (served) GRPCClient(context.Context, *plugin.GRPCBroker, *grpc.ClientConn) (any, error) {
@@ -205,6 +260,7 @@ func (served) GRPCServer(_ *plugin.GRPCBroker, server *grpc.Server) error {
 			server.RegisterService(&grpc.ServiceDesc{ServiceName: name, HandlerType: (*any)(nil), Methods: methods}, served{})
 		}
 	}
+	serveStdio(server)
 	register("base", "Base", method("PluginInfo", info), method("SetConfig", setConfig))
 	register("apm", "APM", method("Query", query))
 	register("strategy", "Strategy", method("Run", run))
