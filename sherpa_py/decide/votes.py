@@ -63,7 +63,7 @@ def lowest_count(spec: Spec, count: int, votes: Sequence[Vote], bounds: Bounds) 
     for vote in votes:
         role, group = vote.role, vote.rule.group
         need = max(need, vote.need)
-        if isinstance(vote.value, Unknown) and vote.rule.on_error is OnError.IGNORE:
+        if _is_ignored_failure(vote):
             continue
         if isinstance(vote.value, Unknown) or (role is Role.OUT and vote.crossed):
             return inf
@@ -81,6 +81,12 @@ def lowest_count(spec: Spec, count: int, votes: Sequence[Vote], bounds: Bounds) 
         options.append(max(low))
     lowest = max(min(options, default=count), need)
     return lowest if lowest < count else inf
+
+
+def _is_ignored_failure(vote: Vote) -> bool:
+    """An empty answer is no failure, so `ignore` doesn't cover it: the load that it measures may be there."""
+    failed = isinstance(vote.value, Unknown) and not vote.value.empty
+    return failed and vote.rule.on_error is OnError.IGNORE
 
 
 def blindness(count: int, votes: Sequence[Vote]) -> str | None:

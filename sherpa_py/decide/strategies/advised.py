@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from sherpa_py.decide.readings import Advice, Unknown
 from sherpa_py.decide.spec import Role, Rule, Situation, Vote
-from sherpa_py.decide.strategies.check import Load, asking, vote_for
+from sherpa_py.decide.strategies.check import Load, asking, insisting, vote_for
 
 
 class Advised(Struct, frozen=True):
@@ -12,9 +12,10 @@ class Advised(Struct, frozen=True):
     role: Role = Role.TARGET
 
     def vote(self, rule: Rule, reading: object, at: Situation, state: None) -> tuple[Vote, None]:
-        if not isinstance(reading, Advice) or reading.start != at.count:
+        if not isinstance(reading, Advice) or reading.start != at.count + at.finished:
             return Vote(rule, Unknown(f"its strategy plugin was not asked about a count of {at.count}")), None
-        return vote_for(rule, Load(reading.value, at.count), at, reading.wanted, at.count), None
+        vote = vote_for(rule, Load(reading.value, at.count), at, reading.wanted, at.count)
+        return insisting(vote, at.count) if reading.insists else vote, None
 
     def explain(self, vote: Vote) -> str:
         return asking(vote)

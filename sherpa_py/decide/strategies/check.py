@@ -9,11 +9,16 @@ top.
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from sherpa_py.decide.readings import Unknown, Usage
 from sherpa_py.decide.spec import Rule, Situation, Vote
 from sherpa_py.support.text import plural
 from sherpa_py.support.values import MAX_COUNT
+
+# nomad-autoscaler changes nothing when a strategy comes to this count, so queries use it to say "leave it".
+NO_COUNT = -1
+UNCOUNTED = Unknown(f"it comes to {NO_COUNT}, which stands for no count")
 
 
 def exact(number: float) -> float:
@@ -58,6 +63,16 @@ def vote_for(rule: Rule, load: Load, at: Situation, wanted: int, start: int) -> 
         cause = f"it is low, but there are no stats for {plural(load.silent, 'allocation')}"
         return Vote(rule, Unknown(cause), need=need)
     return Vote(rule, load.value, True, max(wanted, 0))
+
+
+def insisting(vote: Vote, count: int) -> Vote:
+    """For a vote that has a direction, though it may change nothing.
+
+    A group of checks drops a vote for no change. It keeps this one, which so outweighs any vote for fewer.
+    """
+    if vote.wants is not None or isinstance(vote.value, Unknown):
+        return vote
+    return replace(vote, wants=count)
 
 
 def asking(vote: Vote) -> str:

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from sherpa_py.decide.readings import Usage
 from sherpa_py.decide.spec import Role, Rule, Situation, Vote
-from sherpa_py.decide.strategies.check import Steps, asking, exact, load_of, vote_for
+from sherpa_py.decide.strategies.check import NO_COUNT, UNCOUNTED, Steps, asking, exact, load_of, vote_for
 
 
 class TargetValue(Struct, frozen=True):
@@ -21,8 +21,10 @@ class TargetValue(Struct, frozen=True):
         if not load.running:
             wanted = max(ceil(exact(factor)), 0)
         elif not exact(1 - self.tolerance) <= exact(factor) <= exact(1 + self.tolerance):
-            wanted = max(ceil(exact(load.running * factor)), 0)
-        wanted = self.steps.within(wanted, load.running)
+            wanted = ceil(exact(load.running * factor))
+        if wanted == NO_COUNT:
+            return Vote(rule, UNCOUNTED), None
+        wanted = self.steps.within(max(wanted, 0), load.running)
         return vote_for(rule, load, at, wanted + load.spare, load.running + load.spare), None
 
     def explain(self, vote: Vote) -> str:

@@ -7,7 +7,8 @@ from sherpa_py.decide.group.census import Census
 from sherpa_py.decide.group.decision import decide
 from sherpa_py.decide.group.observation import GroupObservation
 from sherpa_py.decide.model import Constraints, ControllerState
-from sherpa_py.decide.readings import AtLeast, Series, Unknown, Usage
+from sherpa_py.decide.readings import Advice, AtLeast, Series, Unknown, Usage
+from sherpa_py.policy.autoscaler.model import NO_CONFIG, Dialect
 from sherpa_py.simulate.plant import Trace
 from sherpa_py.simulate.run import modelled, simulate
 from tests.support.blocks import check, compiled, scaling, target_value, threshold
@@ -17,8 +18,8 @@ FAILED, EMPTY = Unknown("it timed out"), Unknown("no series", empty=True)
 IDLE = Census(0, Usage(10, 10, 10), Usage(10, 10, 10))
 
 
-def decided(block, count, answers, now=EPOCH, **census):
-    parsed = compiled(block)
+def decided(block, count, answers, now=EPOCH, dialect=NO_CONFIG, **census):
+    parsed = compiled(block, dialect)
     assert parsed.spec, parsed.problem
     seen = GroupObservation(count, census=replace(IDLE, serving=count - sum(census.values()), **census))
     readings = {signal: answers[signal.query] for signal in parsed.spec.queries}
@@ -44,7 +45,8 @@ def count_after(strategy, settings, count, reading, **census):
         ({"target": 100, "threshold": 0}, 10, 100.001, 11),
         ({"target": 10}, 2, 6, 2),  # rounds up to where it is
         ({"target": 10}, 2, 0, 0),
-        ({"target": 10}, 2, -5, 0),
+        ({"target": 10}, 2, -15, 0),
+        ({"target": 10}, 2, -5, 2),  # it comes to -1, which stands for no count
         ({"target": 0}, 3, 2, 6),
         ({"target": 10}, 0, 0.001, 1),
         ({"target": 10}, 0, 10, 1),  # no tolerance at 0
@@ -97,6 +99,9 @@ def test_threshold(settings, count, points, expected):
         ("pass-through", {}, 3, 3.5, 3),
         ("pass-through", {}, 3, 2.9, 2),
         ("pass-through", {}, 3, -4, 0),
+        ("pass-through", {}, 3, -1, 3),  # it stands for no count
+        ("pass-through", {}, 3, -1.5, 3),
+        ("pass-through", {}, 0, -1, 0),
         ("pass-through", {}, 5, 0.3 / 0.1, 3),
         ("pass-through", {}, 0, 0.9, 0),
         ("pass-through", {"max_scale_up": 2}, 3, 50, 5),
@@ -155,6 +160,21 @@ def test_votes_combine(groups, readings, expected):
     assert decided(scaling(*checks, low=3, high=20), 10, answers).count == expected
 
 
+@pytest.mark.parametrize(("strategy", "expected"), [("pass-through", 10), ("target-value", 2)])
+def test_a_pass_through_that_may_not_step_down_still_holds_its_group(strategy, expected):
+    """nomad-autoscaler's target-value turns such a vote into none, and its pass-through doesn't."""
+    settings = {"max_scale_down": 0} | ({"target": 10} if strategy == "target-value" else {})
+    block = scaling(check("a", strategy, settings, group="g"), check("b", "pass-through", group="g"))
+    assert decided(block, 10, {"a": 4, "b": 2}).count == expected
+
+
+@pytest.mark.parametrize(("insists", "expected"), [(True, 10), (False, 2)])
+def test_a_plugins_direction_holds_its_group_though_its_count_changes_nothing(insists, expected):
+    block = scaling(check("a", "own", group="g"), check("b", "pass-through", group="g"))
+    answers = {"a": Advice(1, 10, 10, insists), "b": 2}
+    assert decided(block, 10, answers, dialect=Dialect(plugins=("own",))).count == expected
+
+
 @pytest.mark.parametrize(("group", "expected"), [("", 5), ("load", 4)])
 def test_high_and_low_thresholds_scale_in_only_in_a_group(group, expected):
     high = threshold("high", {"lower_bound": 70, "delta": 1}, group=group)
@@ -188,7 +208,7 @@ def test_a_check_with_no_data(missing, group, of_policy, of_check, down, up):
         check("b", "pass-through", group=group, on_error=of_check),
     )
     block = scaling(*checks, on_check_error=of_policy)
-    assert decided(block, 10, {"a": 2, "b": missing}).count == down
+    assert decided(block, 10, {"a": 2, "b": missing}).count == (10 if missing is EMPTY else down)
     if not isinstance(missing, AtLeast):
         assert decided(block, 10, {"a": 15, "b": missing}).count == up
 
