@@ -15,7 +15,7 @@ from sherpa_py.agent.config import AgentConfig, Plugin
 from sherpa_py.agent.plugin_host import DOWN, NONE, UP, Host, PluginError, pairs
 from sherpa_py.decide.readings import Advice, Answer, AtLeast, Series, Unknown
 from sherpa_py.decide.spec import Signal
-from sherpa_py.policy.autoscaler.model import NOMAD_APM
+from sherpa_py.policy.autoscaler.model import EXTERNAL, NOMAD_APM
 from sherpa_py.signals.remote import reading
 from sherpa_py.signals.shared import Shared, Terms
 from sherpa_py.signals.sources import DRIVERS, MetricSource, Sources
@@ -44,7 +44,15 @@ class _Hosted(Shared):
 
 def source_blocks(config: AgentConfig) -> dict[str, Plugin]:
     """By their labels among the sources."""
-    return {**config.apms, **{_STRATEGY + label: block for label, block in config.strategy_plugins.items()}}
+    strategies = {_STRATEGY + label: block for label, block in config.strategy_plugins.items()}
+    return {**config.apms, **_external_nomad_apms(config), **strategies}
+
+
+def _external_nomad_apms(config: AgentConfig) -> dict[str, Plugin]:
+    """A plugin called nomad-apm answers the queries that Sherpa's own doesn't have."""
+    if not config.dialect.external_nomad_apm:
+        return {}
+    return {EXTERNAL + label: block for label, block in config.apms.items() if block.driver == NOMAD_APM}
 
 
 def plugin_sources(config: AgentConfig, nomad: Endpoint, interval: float) -> dict[str, MetricSource]:
@@ -53,6 +61,8 @@ def plugin_sources(config: AgentConfig, nomad: Endpoint, interval: float) -> dic
     for label, block in config.apms.items():
         if block.driver not in (*DRIVERS, NOMAD_APM):
             sources[label] = _Hosted(Host(config, "apm", block, nomad), _query, interval)
+    for label, block in _external_nomad_apms(config).items():
+        sources[label] = _Hosted(Host(config, "apm", block, nomad), _query, interval)
     for label, block in config.strategy_plugins.items():
         sources[_STRATEGY + label] = _Hosted(Host(config, "strategy", block, nomad), _run, interval)
     return sources
@@ -62,13 +72,19 @@ async def advised(sources: Sources, readings: Mapping[Signal, Answer], count: in
     """With a strategy plugin's advice in place of each reading that is meant for one."""
 
     async def advice(signal: Signal, answer: Answer) -> Answer:
-        if not signal.question or isinstance(answer, Unknown | Advice):
+        if not signal.question:
             return answer
-        if isinstance(answer, AtLeast):  # nothing says that a plugin asks for more as the value grows
+        points: tuple[float, ...]
+        if not signal.query:
+            points = ()
+        elif isinstance(answer, Unknown | Advice):
+            return answer
+        elif isinstance(answer, AtLeast):  # nothing says that a plugin asks for more as the value grows
             return Unknown(f"the value is only a lower bound: {answer.cause}")
+        else:
+            points = answer.values if isinstance(answer, Series) else (answer,)
         if not (source := sources.get(_STRATEGY + signal.question.strategy)):
             return Unknown(f"there is no strategy {quoted(signal.question.strategy)} any more")
-        points = answer.values if isinstance(answer, Series) else (answer,)
         return await source.read(
             replace(signal, question=replace(signal.question, points=points, count=count))
         )
@@ -85,10 +101,10 @@ async def _query(host: Host, signal: Signal) -> Answer:
 
 
 async def _run(host: Host, signal: Signal) -> Answer:
-    if not (asked := signal.question) or not asked.points:
+    if not (asked := signal.question) or (signal.query and not asked.points):
         return Unknown(f"{host.name} is a strategy, and no source")
     # Readings keep no times, so the points are spread over the window.
-    end, step = time.time() - signal.offset, signal.window / len(asked.points)
+    end, step = time.time() - signal.offset, signal.window / max(len(asked.points), 1)
     points = [{"time": _time(end - step * age), "value": v} for age, v in enumerate(reversed(asked.points))]
     settings = dict(asked.settings)
     check = {
@@ -104,7 +120,8 @@ async def _run(host: Host, signal: Signal) -> Answer:
     if action.error or wanted is None or not 0 <= wanted <= MAX_COUNT:
         gave = "an error" if action.error else "no direction" if wanted is None else f"a count of {wanted}"
         return Unknown(f"{host.name} gave {gave}")
-    return Advice(asked.points[-1], start, wanted)
+    value = asked.points[-1] if asked.points else wanted
+    return Advice(value, start, wanted, insists=wanted == start and action.direction != NONE)
 
 
 def _time(seconds: float) -> dict[str, int]:

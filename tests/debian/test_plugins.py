@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import signal
 import subprocess
 from contextlib import AsyncExitStack, suppress
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from structlog.testing import capture_logs
 
 from devcluster.agent import Agent
 from devcluster.jobs import NO_DEPLOYMENTS, group, job
@@ -19,10 +21,12 @@ from sherpa_py.agent import plugin_host
 from sherpa_py.decide.readings import Advice, AtLeast, Series, Unknown
 from sherpa_py.decide.spec import Question, Signal
 from sherpa_py.signals.plugins import advised, plugin_sources
+from sherpa_py.signals.sources import read_all
 from sherpa_py.support.endpoint import Endpoint
 from sherpa_py.targets.pool.providers import plugin as target_plugin
 from sherpa_py.targets.pool.providers.base import ProviderError
 from sherpa_py.targets.pool.providers.listed import open_providers
+from tests.support.blocks import check, compiled, scaling
 from tests.support.sources import config_of
 
 POOL = {"node_class": "hosted", "size": "small"}
@@ -217,6 +221,20 @@ async def test_a_program_that_is_no_such_plugin_is_named_and_ended(host, target,
     await until(lambda: not left_of(target["pid"]))
 
 
+async def test_a_plugin_may_print_any_amount_and_it_is_logged_without_secrets(host, target):
+    line = "the token is s3cret"
+    provider, target["count"], target["Status.print"] = host(target.block), 2, f"{line}\n" * 10_000
+    with capture_logs() as logs:
+        assert (await provider.status(POOL)).desired == 2
+        await until(lambda: sum(entry.get("said") == "the token is <hidden>" for entry in logs) == 20_000)
+    assert "s3cret" not in str(logs)
+
+
+async def test_a_plugin_from_before_output_was_streamed_works(host, target):
+    target["no-stdio"], target["count"] = "yes", 2
+    assert (await host(target.block).status(POOL)).desired == 2
+
+
 async def test_a_plugin_of_another_kind_is_refused(host, target):
     with pytest.raises(ProviderError, match="belongs in no target block"):
         await host(target.block.replace('["target"', '["apm"')).status(POOL)
@@ -248,13 +266,40 @@ async def test_a_strategy_advises_only_on_whole_readings(sources, each, answer, 
     assert await advised(sources, {asked: answer}, 3) == {asked: advice}
 
 
+@pytest.mark.parametrize(("down_to", "advice"), [(1, Advice(1, 3, 1)), (3, Advice(3, 3, 3, True))])
+async def test_a_strategy_with_no_query_is_asked_with_no_points(
+    plugin_dir, strategy, sources, down_to, advice
+):
+    dialect = config_of(f'plugin_dir = "{plugin_dir}"\n{strategy.block}').dialect
+    block = scaling({"clock": [{"strategy": [{"strategy": [{"down_to": down_to}]}]}]})
+    readings = await read_all(sources, compiled(block, dialect).spec.queries)
+    assert list((await advised(sources, readings, 3)).values()) == [advice]
+    assert not strategy["Run.json"]["Points"]
+
+
+async def test_an_external_nomad_apm_gets_the_queries_that_ours_lacks_in_full(plugin_dir, apm, endpoint):
+    shutil.copy(plugin_dir / "own", apm.folder / "nomad-apm")
+    block = f'apm "nomad-apm" {{\n driver = "nomad-apm"\n args = ["apm", "{apm.folder}"]\n}}'
+    config = config_of(f'plugin_dir = "{apm.folder}"\n{block}')
+    (apm.folder / "taskgroup_avg_gpu/web").mkdir(parents=True)
+    apm["taskgroup_avg_gpu/web/shop@default"] = 7
+    checks = [check(query, "pass-through", source="") for query in ("avg_gpu", "avg_cpu")]
+    spec = compiled(scaling(*checks), config.dialect).spec
+    assert [rule.signal.own for rule in spec.rules] == [False, True]
+    opened = plugin_sources(config, endpoint, 0)
+    async with AsyncExitStack() as stack:
+        for source in opened.values():
+            stack.push_async_callback(source.close)
+        assert list((await read_all(opened, spec.queries)).values()) == [Series((7,))]
+
+
 def test_an_agent_scales_through_all_three_and_leaves_none_when_killed(
     nomad, namespace, deploy, plugin_dir, target, apm, strategy, stack, tmp_path
 ):
-    check = {"source": "apm", "query": "load", "strategy": [{"strategy": [{"each": 10}]}]}
-    policy = {"evaluation_interval": "1s", "cooldown": "1s", "check": [{"busy": [check]}]}
-    scaling = {"Min": 1, "Max": 5, "Enabled": True, "Policy": policy}
-    shop = deploy(job("shop", group(Scaling=scaling, Update=NO_DEPLOYMENTS)))
+    busy = {"source": "apm", "query": "load", "strategy": [{"strategy": [{"each": 10}]}]}
+    policy = {"evaluation_interval": "1s", "cooldown": "1s", "check": [{"busy": [busy]}]}
+    block = {"Min": 1, "Max": 5, "Enabled": True, "Policy": policy}
+    shop = deploy(job("shop", group(Scaling=block, Update=NO_DEPLOYMENTS)))
     (policies := tmp_path / "policies").mkdir()
     (policies / "pool.hcl").write_text(POLICY)
     target["count"], apm["load"] = 0, 25

@@ -10,8 +10,8 @@ from sherpa_py.decide.spec import ALLOCATIONS, NOTHING, POOL, OnError, Question,
 from sherpa_py.decide.strategies.advised import Advised
 from sherpa_py.decide.strategies.fixed_value import FixedValue
 from sherpa_py.decide.strategies.within_bounds import WithinBounds
-from sherpa_py.policy.autoscaler.model import NOMAD_APM
-from sherpa_py.policy.autoscaler.queries import group_signal, spelt_out
+from sherpa_py.policy.autoscaler.model import EXTERNAL, NOMAD_APM
+from sherpa_py.policy.autoscaler.queries import expanded, group_signal, spelt_out
 from sherpa_py.policy.autoscaler.settings import Reader, duration
 from sherpa_py.policy.autoscaler.strategies import BUILT_IN, KEYS
 from sherpa_py.policy.checks import source_label
@@ -51,9 +51,12 @@ def read_hours(reader: Reader, owner: Block) -> Hours | None:
 
 
 def read_check(
-    reader: Reader, check: Block, key: GroupKey, otherwise: OnError, interval: float
+    reader: Reader, check: Block, key: GroupKey, node_class: str, otherwise: OnError, interval: float
 ) -> Rule | None:
-    """`otherwise` is the policy's `on_check_error`. None if the check has a fault."""
+    """`node_class` is the target's, and `otherwise` the policy's `on_check_error`.
+
+    Returns None if the check has a fault.
+    """
     faults, name = len(reader.faults), check.label
     if len(check.labels) != 1:
         reader.fault(check, "check", 'give it one name, as in check "load" { … }')
@@ -65,8 +68,10 @@ def read_check(
         signal = NODES_NEEDED
         if not key.is_pool:
             reader.fault(check, "strategy", "fit is for node pools, whose policies go in the policy folder")
+    elif isinstance(strategy, Advised) and not _has_query(check):
+        signal = replace(NOTHING, interval=interval)  # the plugin may go by the clock, or ask for itself
     else:
-        signal = _signal(reader, check, key, strategy)
+        signal = _signal(reader, check, key, node_class, strategy)
         signal = signal if signal.source in (ALLOCATIONS, POOL) else replace(signal, interval=interval)
     if isinstance(strategy, Advised) and (block := reader.one(check, "strategy")):
         if signal.source == POOL:
@@ -103,7 +108,11 @@ def _strategy(reader: Reader, check: Block) -> Strategy | None:
         return None
 
 
-def _signal(reader: Reader, check: Block, key: GroupKey, strategy: Strategy) -> Signal:
+def _has_query(check: Block) -> bool:
+    return bool(str(check.settings.get("query", "")).strip())
+
+
+def _signal(reader: Reader, check: Block, key: GroupKey, node_class: str, strategy: Strategy) -> Signal:
     source = reader.take(check, "source", source_label, NOMAD_APM)
     instant = check.settings.get("query_window") == "instant"
     window = 0 if instant else reader.take(check, "query_window", duration, 0.0) or DEFAULT_WINDOW
@@ -114,7 +123,7 @@ def _signal(reader: Reader, check: Block, key: GroupKey, strategy: Strategy) -> 
         reader.fault(check, "source", f"there is no source {quoted(source)}{hint}")
     elif source not in (*sources, *_USUAL_SOURCES):
         reader.warn(check, "source", f"the source {quoted(source)} needs an apm block with that label")
-    if not str(check.settings.get("query", "")).strip():
+    if not _has_query(check):
         reader.fault(check, "query", "query is missing; add it")
         return NOTHING
     trigger = strategy.trigger if isinstance(strategy, WithinBounds) else 1
@@ -132,11 +141,27 @@ def _signal(reader: Reader, check: Block, key: GroupKey, strategy: Strategy) -> 
     if trigger > 1:
         never = f"nomad-apm gives one point, so it never has the {trigger} that it waits for"
         reader.warn(check, "strategy", f"{never}; set within_bounds_trigger = 1")
-    if key.is_pool and not str(check.settings["query"]).strip().startswith("taskgroup_"):
-        return reader.take(check, "query", lambda raw: pool_signal(values.text(raw)), NOTHING)
-    # A plugin is asked before the group's census is taken, so it reads its own group as it would another.
-    read = spelt_out if isinstance(strategy, Advised) else group_signal
-    return reader.take(check, "query", lambda raw: read(values.text(raw), key), NOTHING)
+
+    def read(raw: object) -> Signal:
+        query = values.text(raw)
+        try:
+            return _nomad_figure(query, key, strategy)
+        except ValueError:
+            if not reader.dialect.external_nomad_apm:
+                raise
+            return Signal(EXTERNAL + source, expanded(query, key, node_class), window=window, offset=offset)
+
+    return reader.take(check, "query", read, NOTHING)
+
+
+def _nomad_figure(query: str, key: GroupKey, strategy: Strategy) -> Signal:
+    """Raises ValueError if Sherpa's own nomad-apm doesn't have it."""
+    if key.is_pool and not query.startswith("taskgroup_"):
+        return pool_signal(query)
+    if isinstance(strategy, Advised):
+        # A plugin is asked before the group's census is taken, so it reads its own group as it would another.
+        return spelt_out(query, key)
+    return group_signal(query, key)
 
 
 def mistakes(rules: Sequence[Rule]) -> Iterator[str]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from sherpa_py.decide.pool.fit import NODES_NEEDED
 from sherpa_py.decide.pool.settings import PoolSpec
-from sherpa_py.decide.spec import NOTHING, POOL, OnError, Role, Rule, Signal, Spec
+from sherpa_py.decide.spec import POOL, OnError, Role, Rule, Signal, Spec
 from sherpa_py.policy import parse, sizes
 from sherpa_py.policy.autoscaler.checks import mistakes, on_error, read_check, read_hours, texts
 from sherpa_py.policy.autoscaler.model import ScalingBlock
@@ -25,6 +25,14 @@ _SETTINGS = ("evaluation_interval", "cooldown", "cooldown_on_scale_up", "on_chec
 _COOLDOWNS = {"cooldown", "scale_out_cooldown", "scale_in_cooldown"}
 _SPELLING = {"min_count": "min", "max_count": "max", "dry_run": "dry-run"}
 _OURS = "\0"  # the group of a `sherpa` block's rules, which no check can name
+# The keys of a `sherpa` block that a pool's decision reads, besides schedules. A new key is a group's alone
+# until it is listed here.
+POOL_KEYS = (
+    *("enabled", "dry_run", "min_count", "max_count"),
+    *("cooldown", "scale_out_cooldown", "scale_in_cooldown", "scale_in_delay", "scale_in_when"),
+    *("scale_out_count", "scale_in_count", "max_scale_out_step", "max_scale_in_step"),
+    *("external_checks", "target_query", "target_query_source", "target_query_value", "wake_above"),
+)
 
 WARMUP: float = BY_NAME["warmup"].default
 
@@ -38,8 +46,9 @@ def compile_block(reader: Reader, around: ScalingBlock, policy: Block, key: Grou
     if "evaluation_interval" in policy.settings and interval < SHORTEST_INTERVAL:
         reader.warn(policy, "evaluation_interval", "an evaluation_interval under 1s counts as 1s")
     interval = max(interval, SHORTEST_INTERVAL)
-    checks = _checks(reader, policy, key, interval)
-    hours, target = read_hours(reader, policy), next(iter(policy.all("target")), Block("target"))
+    target = next(iter(policy.all("target")), Block("target"))
+    checks = _checks(reader, policy, key, texts(target).get("node_class", ""), interval)
+    hours = read_hours(reader, policy)
     dry_run = reader.take(target, "dry-run", values.boolean, False)
 
     spec = Spec(min_count=around.min_count, max_count=around.max_count, warmup=WARMUP)
@@ -47,7 +56,9 @@ def compile_block(reader: Reader, around: ScalingBlock, policy: Block, key: Grou
     given = values.folded(ours.settings) if ours else {}
     if ours:
         spec = _with_our_keys(reader, ours, around, bool(checks or cooldown)) or spec
-    pool = _pool(reader, target, spec) if key.is_pool else None
+    if ours and key.is_pool:
+        _refuse_group_keys(reader, ours)
+    pool = _pool(reader, target) if key.is_pool else None
     if reader.faults:
         return reader.invalid()
     if checks:
@@ -74,11 +85,14 @@ def compile_block(reader: Reader, around: ScalingBlock, policy: Block, key: Grou
     return Parsed(spec, (), tuple(warnings), _document(spec), notes=notes, ignored=ignored)
 
 
-def _pool(reader: Reader, target: Block, ours: Spec) -> PoolSpec | None:
-    if ours.needs_stats or ours.drain_at or ours.overflow_to or ours.restores or ours.fallback_count:
-        reader.fault(
-            target, "target", "the sherpa block has keys that only a task group can use; remove them"
-        )
+def _refuse_group_keys(reader: Reader, ours: Block) -> None:
+    for typed in ours.settings:
+        name = typed.strip().lower().removeprefix("sherpa_")
+        if name in BY_NAME and name not in POOL_KEYS:
+            reader.fault(ours, typed, f"only a task group can use {name}, and this is a node pool; remove it")
+
+
+def _pool(reader: Reader, target: Block) -> PoolSpec | None:
     try:
         return pool_target(target.label, texts(target))
     except ValueError as error:
@@ -86,7 +100,7 @@ def _pool(reader: Reader, target: Block, ours: Spec) -> PoolSpec | None:
         return None
 
 
-def _checks(reader: Reader, policy: Block, key: GroupKey, interval: float) -> list[Rule]:
+def _checks(reader: Reader, policy: Block, key: GroupKey, node_class: str, interval: float) -> list[Rule]:
     blocks = policy.all("check")
     if len(blocks) > sizes.MOST_CHECKS:
         reader.fault(policy, "check", f"it has {len(blocks):,} checks; the limit is {sizes.MOST_CHECKS}")
@@ -100,7 +114,8 @@ def _checks(reader: Reader, policy: Block, key: GroupKey, interval: float) -> li
                 policy, "check", f"{number} checks are named {quoted(name)}, and all vote; rename some"
             )
     otherwise = reader.take(policy, "on_check_error", on_error, OnError.BLOCK)
-    return [rule for block in blocks if (rule := read_check(reader, block, key, otherwise, interval))]
+    rules = (read_check(reader, block, key, node_class, otherwise, interval) for block in blocks)
+    return [rule for rule in rules if rule]
 
 
 def _with_our_keys(reader: Reader, block: Block, around: ScalingBlock, has_cooldown: bool) -> Spec | None:
@@ -155,7 +170,7 @@ def _notes(spec: Spec, checks: Sequence[Rule]) -> Iterator[str]:
 
 
 def _reads(signal: Signal) -> str:
-    if signal == NOTHING:
+    if not signal.source:
         return "reads nothing"
     if signal == NODES_NEEDED:
         return "packs the pool's work"

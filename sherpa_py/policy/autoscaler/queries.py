@@ -45,3 +45,12 @@ def group_signal(query: str, own: GroupKey | None) -> Signal:
     if (figure := f"{op}_{metric}") == "avg_cpu-allocated":
         return CPU
     return Signal(ALLOCATIONS, metric.removesuffix("-allocated"), figure=figure)
+
+
+def expanded(query: str, key: GroupKey, node_class: str) -> str:
+    """A short query with its target added, as nomad-autoscaler hands it to a nomad-apm plugin."""
+    if "/" in query or "_" not in query:
+        return query
+    if key.is_pool:
+        return f"node_{query}/{node_class}/class"
+    return f"taskgroup_{query}/{key.group}/{key.job}@{key.namespace}"

@@ -17,6 +17,7 @@ from sherpa_py.policy.autoscaler.sources import read_policies
 from sherpa_py.policy.autoscaler.strategies import BUILT_IN
 from sherpa_py.targets.base import Inbox
 from tests.support.blocks import check, compiled, scaling, shop, target_value, threshold
+from tests.support.fake_pool import FIT, pool_policy
 from tests.support.virtual import WEB
 
 FILE = """\
@@ -193,6 +194,34 @@ def test_a_sherpa_block_takes_what_the_block_around_it_gives():
     beside = compiled(scaling(target_value(), sherpa=[{"fallback_count": 4.0}])).spec
     assert (beside.fallback_count, beside.cooldown_after_in, beside.cooldown_in) == (4, 300, 0)
     assert (beside.scale_in_delay, beside.dead_band, beside.warmup) == (0, 0, 0)
+
+
+@pytest.mark.parametrize(
+    "setting", ["supersede = true", 'regions = "eu,us"', 'task = "nope"', "warmup = 5", "Drain_Timeout = 60"]
+)
+def test_a_pools_sherpa_block_refuses_a_groups_key_by_name(tmp_path, setting):
+    code, output = validate(tmp_path, pool_policy(f"{FIT % ''}\nsherpa {{\n{setting}\n}}"))
+    assert (code, f"only a task group can use {setting.split()[0].lower()}" in output) == (1, True), output
+
+
+def test_a_pools_sherpa_block_takes_bounds_timing_and_queries(tmp_path):
+    keys = """
+        target_query       = "sum(queue)"
+        target_query_value = 10
+        max_scale_in_step  = 1
+        scale_in_delay     = "10m"
+        schedule_day       = "cron=0 8 * * *; for=8h; min=3"
+    """
+    assert validate(tmp_path, pool_policy(f"sherpa {{{keys}}}"), "--strict") == (0, "ok\n")
+
+
+def test_a_pools_short_query_names_its_class_to_an_external_nomad_apm():
+    gpu = 'check "gpu" {\n query = "percentage-allocated_gpu"\n strategy "pass-through" {}\n}'
+    text = pool_policy(gpu, 'node_class = "ml"').encode()
+    (found,) = read_policies(text, "pool.hcl", Dialect(external_nomad_apm=True))
+    assert [signal.query for signal in found.parsed.spec.queries] == [
+        "node_percentage-allocated_gpu/ml/class"
+    ]
 
 
 HIGH, LOW = {"lower_bound": 70, "delta": 1}, {"upper_bound": 30, "delta": -1}
