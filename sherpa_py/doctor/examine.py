@@ -22,6 +22,7 @@ from sherpa_py.store.autoscaler_lock import lock_of
 from sherpa_py.store.places import InFile, chosen_place
 from sherpa_py.store.tables import Tables
 from sherpa_py.support.renewal import cautions
+from sherpa_py.targets.pool.names import NamedPools
 from sherpa_py.targets.pool.providers.listed import open_providers
 
 
@@ -52,7 +53,8 @@ async def _examine(flags: Mapping[str, Any], environ: Mapping[str, str], config:
     of_nomad, policies = await check_nomad(nomad, resolver, *pace)
     async with AsyncExitStack() as stack:
         providers = open_providers(config, nomad.endpoint, stack)
-        of_nomad += await check_pools(nomad, Resolver(in_blocks), providers)
+        pools = Resolver([NamedPools(source, stored.groups) for source in in_blocks])
+        of_nomad += await check_pools(nomad, pools, providers)
         others = plugin_sources(config, nomad.endpoint, SHARED_FOR)
         others |= await other_groups(nomad, policies, stack)
         of_sources = await check_sources(configured, policies, others)

@@ -3,8 +3,10 @@
 import asyncio
 import os
 import re
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -13,7 +15,7 @@ from sherpa_py.nomad.calls import NomadCalls, read_job
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.policy import parse
-from sherpa_py.policy.autoscaler.documents import by_target
+from sherpa_py.policy.autoscaler.documents import Placed, by_target, told_apart
 from sherpa_py.policy.autoscaler.model import NO_CONFIG, Dialect
 from sherpa_py.policy.autoscaler.sources import Blocks, read_policies
 from sherpa_py.policy.confinement import confined
@@ -39,6 +41,7 @@ class Found:
     policies: dict[str, Parsed]
     noun: str = "group"  # none, where the messages have their places
     namespace: str | None = None  # of the job that holds them, if one does
+    placed: Sequence[Placed] = ()  # as a policy folder would hold them
 
     def confine(self) -> None:
         """Refuses what a job's policies read outside its namespace, as a server does by default."""
@@ -51,8 +54,10 @@ class Checked:
     file: str
     faults: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    placed: Sequence[Placed] = ()
 
     def add(self, found: Found, strict: bool = False) -> None:
+        self.placed = found.placed
         for name, parsed in found.policies.items():
             where, spec = f"{found.noun} {quoted(name)}: " if name and found.noun else "", parsed.spec
             idle = strict and spec and spec.enabled and not (spec.rules or spec.schedules)
@@ -89,6 +94,22 @@ def check_file(
     except ValueError as error:
         checked.refuse(str(error))
     return checked
+
+
+def refuse_clashes(files: Sequence[Checked]) -> None:
+    """Adds a fault where files of one folder are for the same target, as a server that read it would."""
+    folders: dict[Path, dict[str, Checked]] = {}
+    for checked in files:
+        path = Path(checked.file).absolute()
+        folders.setdefault(path.parent, {})[path.name] = checked  # a file that is named twice is one
+    for folder in folders.values():
+        owners = [checked for checked in folder.values() for _ in checked.placed]
+        placed = told_apart(policy for checked in folder.values() for policy in checked.placed)
+        held = by_target(placed)
+        for checked, policy in zip(owners, placed, strict=True):
+            runs_alone = policy.parsed.spec and policy.parsed.spec.enabled and not checked.faults
+            if policy.key and runs_alone and held[policy.key].faults:
+                checked.refuse(held[policy.key].problem)
 
 
 def policies_in(data: bytes, file: str, dialect: Dialect = NO_CONFIG) -> Found:
@@ -146,13 +167,13 @@ async def _parse_hcl(text: str) -> Job:
 
 
 def _of_policy_file(data: bytes, file: str, dialect: Dialect) -> Found:
-    placed = read_policies(data, file, dialect)
+    placed = told_apart(read_policies(data, file, dialect))
     policies, held = {}, by_target(placed)
     for one in placed:
         name = one.where if one.name in policies else one.name
         clash = one.key and one.parsed.spec and not held[one.key].spec
         policies[name] = held[one.key] if one.key and clash else one.parsed
-    return Found(policies, noun="")
+    return Found(policies, noun="", placed=placed)
 
 
 def _of_job(job: Job, dialect: Dialect) -> Found:

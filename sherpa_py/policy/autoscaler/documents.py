@@ -1,15 +1,18 @@
 """Which target each `scaling` block is for, in a job and in a policy file."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from sherpa_py.policy import sizes
+from sherpa_py.policy.autoscaler.checks import texts
 from sherpa_py.policy.autoscaler.compile import compile_block
 from sherpa_py.policy.autoscaler.model import LABELLED, NOMAD_TARGET, Dialect, ScalingBlock
+from sherpa_py.policy.autoscaler.pool_names import instances_named
 from sherpa_py.policy.autoscaler.settings import Reader
-from sherpa_py.policy.model import GroupKey, JobKey, Parsed, pool_key, refused
+from sherpa_py.policy.model import GroupKey, JobKey, Parsed, PoolName, pool_key, refused
 from sherpa_py.support import values
 from sherpa_py.support.hcl import Block, from_document
 from sherpa_py.support.text import did_you_mean, quoted
@@ -27,7 +30,7 @@ class Placed(NamedTuple):
 def by_target(policies: Iterable[Placed]) -> dict[GroupKey, Parsed]:
     """Two enabled policies would pull against each other, so neither runs."""
     rivals: dict[GroupKey, list[Placed]] = {}
-    for policy in policies:
+    for policy in told_apart(policies):
         if policy.key:
             rivals.setdefault(policy.key, []).append(policy)
     found = {}
@@ -35,8 +38,25 @@ def by_target(policies: Iterable[Placed]) -> dict[GroupKey, Parsed]:
         live = [one for one in several if not one.parsed.spec or one.parsed.spec.enabled] or several[:1]
         places = " and ".join(one.where for one in live[:2])
         fix = "keep one, with the checks of both; each check can have a schedule"
-        found[key] = refused(f"{places} are for the same target; {fix}") if live[1:] else live[0].parsed
+        if key.is_pool:
+            fix += ". If they scale different instances, give one another name"
+        clash = replace(
+            refused(f"{places} are for the same target; {fix}"), pool_name=live[0].parsed.pool_name
+        )
+        found[key] = clash if live[1:] else live[0].parsed
     return found
+
+
+def told_apart(policies: Iterable[Placed]) -> list[Placed]:
+    """The same policies, with long names for the pools that share a label and scale different instances."""
+    policies = list(policies)
+    names = {policy.parsed.pool_name for policy in policies}
+    labels = Counter(name.label for name in names if name)
+    apart = []
+    for policy in policies:
+        name = policy.parsed.pool_name
+        apart.append(policy._replace(key=name.long) if name and labels[name.label] > 1 else policy)
+    return apart
 
 
 def from_job(
@@ -136,4 +156,8 @@ def _of_file(block: Block, dialect: Dialect) -> tuple[GroupKey | None, Parsed]:
         reader.fault(target, "target", "name the group to scale, with Job, Group and any Namespace")
         return None, reader.invalid()
     parsed = compile_block(reader, around, policy, key)
+    if key.is_pool:
+        parsed = replace(
+            parsed, pool_name=PoolName(block.label, instances_named(target.label, texts(target)))
+        )
     return key, replace(parsed, notes=(f"it is {quoted(block.label)} at {block.place}", *parsed.notes))
