@@ -36,6 +36,7 @@ class Job(Struct, frozen=True, dict=True):
     groups: Mapping[str, Group]
     uses_deployments: bool = True
     region: str = ""  # Nomad sets it to the one in which the job was registered
+    template: bool = False  # it is periodic or parameterized, so only the jobs that it launches run
 
     @cached_property
     def meta_policies(self) -> dict[str, Parsed]:
@@ -95,12 +96,18 @@ def fitted(parsed: Parsed, group: Group) -> Parsed:
     return Parsed(None, tuple(faults), parsed.warnings) if faults else parsed
 
 
-def unscalable(job: Job | None, key: GroupKey) -> str | None:
-    """Why the group can't be scaled, whatever its policy."""
+def unscalable(job: Job | None, key: GroupKey, in_block: bool = False) -> str | None:
+    """Why the group can't be scaled. `in_block` if its policy is a `scaling` block, in a job or a file."""
     if not job:
         return f"Nomad has no job {quoted(key.job)} in the namespace {quoted(key.namespace)}"
     if key.group not in job.groups:
         return f"the job has no group {quoted(key.group)}{did_you_mean(key.group, job.groups)}"
     if job.stopped:
         return "the job is stopped"
-    return None if job.type == "service" else f"it is a {job.type} job, and only services scale"
+    if job.type == "service":
+        return None
+    if job.type != "batch":
+        return f"it is a {job.type} job, which runs on every node and has no count to scale"
+    if job.template:
+        return "it is a periodic or parameterized job, which runs no allocation of its own"
+    return None if in_block else "it is a batch job, and only a scaling block or a policy file scales those"
