@@ -56,6 +56,7 @@ class AgentConfig:
     given: dict[str, Any] = field(default_factory=dict, repr=False)
     places: dict[str, str] = field(default_factory=dict)  # by key, how a message names it
     plugins: dict[str, dict[str, Plugin]] = field(default_factory=_built_in)
+    empty_files: list[Path] = field(default_factory=list)
 
     def __getitem__(self, key: str) -> Any:
         return self.given.get(key, KEYS[key].default)
@@ -115,6 +116,8 @@ def load_config(
         for file in (file for path in paths for file in _files(Path(path))):
             with values.faults_at(str(file)):
                 data = read_bytes(str(file))
+            if not data.strip():
+                config.empty_files.append(file)
             take_file(config, read_blocks(data, str(file), LABELLED))
         for key, raw in config.flags.items():
             _set(config, key, raw, flag_of(key))

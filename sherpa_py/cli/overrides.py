@@ -36,8 +36,6 @@ def pause(
     scope = _scope(job, group_name, namespace, everything)
     reply = call("POST", route("pause", job, group_name), body, namespace=namespace)
     say(f"Paused {scope} {until(reply)}.")
-    if "Note" in reply:
-        say(reply["Note"])
 
 
 @click.command(cls=Command, examples=['sherpa pin shop --group-name web --min 8 --for 2h --reason "launch"'])
@@ -57,8 +55,8 @@ def pin(job: str, group_name: str, namespace: str | None, **body: Any) -> None:
         raise click.UsageError(f"--min {low} is above --max {high}")
     reply = call("POST", route("pin", job, group_name), body, namespace=namespace)
     say(f"Pinned {job}:{group_name} {until(reply)}.")
-    for remark in filter(None, map(reply.get, ("Waits", "Note"))):
-        say(remark)
+    if "Waits" in reply:
+        say(reply["Waits"])
 
 
 def _ending(verb: str, kinds: str, meaning: str) -> click.Command:

@@ -26,6 +26,7 @@ from sherpa_py.store.local import FileStore
 from sherpa_py.store.state import State
 from sherpa_py.support.clock import SteadyClock
 from sherpa_py.targets.base import Inbox, TargetKind
+from sherpa_py.targets.group.client_versions import ClientVersions
 from sherpa_py.targets.group.drain import Drainer
 from sherpa_py.targets.group.fleet import Fleet
 from sherpa_py.targets.group.neighbours import Neighbours
@@ -55,7 +56,8 @@ def assemble(
 ) -> Engine:
     inbox = Inbox()
     fleet = Fleet(nomad, feeds, inbox, settings.interval)
-    sampler = Sampler(feeds, fleet.doubt, settings.stats_rate, fleet.slots)
+    versions = ClientVersions(nomad.client_versions)
+    sampler = Sampler(feeds, fleet.doubt, settings.stats_rate, fleet.slots, versions)
     neighbours = Neighbours(nomad.settings, fleet.allocations, sampler, settings.interval, now)
     sources = ChainMap({NOMAD_APM: neighbours}, sources)  # type: ignore[arg-type]
     folder = PolicyDir(settings.policy_dir, settings.dialect, settings.block_policies, inbox)
@@ -72,15 +74,26 @@ def assemble(
         peers = Peers(regions or RegionCalls(nomad.settings), settings.interval, now)
         groups = Groups(fleet, resolver, sampler, drainer, overflow, peers, now, gate.made)
         kinds: list[TargetKind] = [groups]
+        unbriefed = lease.shared and isinstance(store, FileStore)  # each leader has a file of its own
         if nodes:
             # Never from a job or the API: a pool's policy runs programs and removes nodes.
             from_files = Resolver([folder.files, *more_policies], settings.dry_run)
-            unbriefed, allows = lease.shared and isinstance(store, FileStore), gate.allows_drain
+            allows = gate.allows_drain
             kinds.append(
                 Pools(nodes, providers or {}, from_files, state, allows, settings.interval, now, unbriefed)
             )
         return Term(
-            settings, state, gate, sampler.budget, kinds, sources, reporter, inbox, now, {"peers": peers.run}
+            settings,
+            state,
+            gate,
+            sampler.budget,
+            kinds,
+            sources,
+            reporter,
+            inbox,
+            now,
+            {"peers": peers.run},
+            hands_over_its_store=not unbriefed,
         )
 
     engine = Engine(settings, fleet, folder, lease, store, notifier, telemetry, new_term, now)

@@ -5,7 +5,6 @@ last decision's state is carried to the next evaluation.
 """
 
 import asyncio
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from math import inf
@@ -17,6 +16,7 @@ from sherpa_py.control.estimates import Estimates
 from sherpa_py.control.forecasts import Forecast
 from sherpa_py.control.gate import Gate
 from sherpa_py.control.pace import Pace
+from sherpa_py.control.queries import QueryReadings
 from sherpa_py.control.settings import EngineSettings
 from sherpa_py.decide.model import (
     ControllerState,
@@ -27,18 +27,17 @@ from sherpa_py.decide.model import (
     Window,
     rank,
 )
-from sherpa_py.decide.readings import Answer, Unknown
+from sherpa_py.decide.readings import Unknown
 from sherpa_py.decide.reasons import Reason
-from sherpa_py.decide.spec import Signal, Spec
+from sherpa_py.decide.spec import Spec
 from sherpa_py.decide.wording import causes, summary
 from sherpa_py.policy.resolver import MetaPolicies, Resolved
-from sherpa_py.signals.plugins import advised
-from sherpa_py.signals.sources import Sources, read_all
+from sherpa_py.signals.sources import Sources
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.records import FROM_AUTOSCALER, GroupRecord
 from sherpa_py.store.state import State
 from sherpa_py.support.tasks import Clock, backoff, in_thread, monotonic
-from sherpa_py.targets.base import BlockedError, Revision, Sampled, Target
+from sherpa_py.targets.base import BlockedError, Ration, Revision, Sampled, Target
 
 LONGEST_BACKOFF = 120
 FRESH_FOR = 10  # seconds; samples that have waited longer for an action are taken again
@@ -54,6 +53,7 @@ class Controller:
     _gate: Gate
     _actuator: Actuator
     _pace: Pace
+    _budget: Ration
     _now: Clock
 
     def __post_init__(self) -> None:
@@ -66,7 +66,7 @@ class Controller:
         self._forecast = Forecast(self._key, self._store, self._sources)
         self._wanted = 0  # by the last evaluation, if it had a full reading
         self._sampled = self.target if isinstance(self.target, Sampled) else None
-        self._estimates = self._sampled and Estimates(self._sampled)
+        self._estimates = Estimates(self._sampled, self._budget, self._settings.interval)
 
     def close(self) -> None:
         self._forecast.close()
@@ -82,9 +82,14 @@ class Controller:
             readings = await self._collect(self._active(self.target.policy()))
             await self._pace.join_batch()
             evaluation = await self._decide(readings)
-            if self._estimates and evaluation.estimated:
-                decide, barred = partial(self._decide, readings), self._barred(evaluation)
-                evaluation = await self._estimates.settled(evaluation, self._state.stored, decide, barred)
+            if evaluation.estimated:
+                evaluation = await self._estimates.settled(
+                    evaluation,
+                    self._state.stored,
+                    partial(self._decide, readings),
+                    partial(self._read_in_full, readings),
+                    self._barred(evaluation),
+                )
             if self._sampled and self._rests_on_one_sample(evaluation.decision):
                 await self._sampled.sample_again()
                 evaluation = await self._confirm(readings)
@@ -99,6 +104,8 @@ class Controller:
             evaluation = replace(evaluation, decision=unstored)
         if evaluation.forecast:
             await self._forecast.learn(evaluation)
+        if overdue := self._estimates.overdue(evaluation):
+            evaluation = replace(evaluation, findings=(*evaluation.findings, overdue))
         return evaluation
 
     def _rests_on_one_sample(self, decision: Decision) -> bool:
@@ -108,7 +115,7 @@ class Controller:
         enough = [vote for vote in causes(decision) if (vote.wants or 0) >= decision.count]
         return bool(enough) and all(vote.rule.signal.own for vote in enough)
 
-    async def _confirm(self, readings: Mapping[Signal, Answer]) -> Evaluation:
+    async def _confirm(self, readings: QueryReadings) -> Evaluation:
         """The second sample can call a scale-out off. But the first was high, so load has not been low."""
         self._state = replace(self._state, lowest=Window())
         evaluation = await self._decide(readings)
@@ -122,19 +129,32 @@ class Controller:
     def _active(self, policy: Resolved) -> Spec | None:
         return policy.running if self._settings.autoscale else None
 
-    async def _collect(self, spec: Spec | None) -> Mapping[Signal, Answer]:
+    async def _collect(self, spec: Spec | None) -> QueryReadings:
+        readings = QueryReadings(self._sources, self._count)
         collecting = self.target.collect(spec, self._state.stored)
         if spec and spec.queries:
-            readings, _ = await asyncio.gather(read_all(self._sources, spec.queries), collecting)
-            if any(signal.question for signal in readings) and isinstance(
-                at := self.target.revision(), Revision
-            ):
-                return await advised(self._sources, readings, at.count)
-            return readings
-        await collecting
-        return {}
+            await asyncio.gather(readings.read(spec.queries), collecting)
+        else:
+            await collecting
+        return readings
 
-    async def _decide(self, readings: Mapping[Signal, Answer], seen: Observation | None = None) -> Evaluation:
+    def _count(self) -> int | None:
+        revision = self.target.revision()
+        return revision.count if isinstance(revision, Revision) else None
+
+    async def _read_in_full(self, readings: QueryReadings) -> None:
+        if self._sampled:
+            await self._sampled.sample_all()
+        await readings.read_in_full()
+
+    async def _decide(self, readings: QueryReadings, seen: Observation | None = None) -> Evaluation:
+        """A decision that heads for a scale-in is made again, once the queries' targets have been checked."""
+        evaluation = await self._decide_once(readings, seen)
+        if _heads_in(evaluation.decision) and await readings.check_targets():
+            return await self._decide_once(readings, seen)
+        return evaluation
+
+    async def _decide_once(self, readings: QueryReadings, seen: Observation | None) -> Evaluation:
         policy = self.target.policy()
         if not (spec := self._active(policy)):
             return self._left_alone(policy)
@@ -147,9 +167,18 @@ class Controller:
         constraints, now = self._gate.constraints(self._key, spec, seen), self._now()
         if outlook := self._forecast.outlook(spec, now) if spec.forecast else None:
             constraints = replace(constraints, limits=[*constraints.limits, outlook.limit])
-        decide = partial(self.target.decide, spec, seen, readings, constraints, self._state, now)
+        decide = partial(self.target.decide, spec, seen, readings.answers, constraints, self._state, now)
         decision, state = await in_thread(decide) if self.target.heavy else decide()
-        return Evaluation(now, decision, state, spec, seen, forecast=outlook)
+        return Evaluation(
+            now,
+            decision,
+            state,
+            spec,
+            seen,
+            forecast=outlook,
+            findings=readings.findings,
+            queries_estimated=readings.estimated,
+        )
 
     def _left_alone(self, policy: Resolved) -> Evaluation:
         spec = policy.parsed.spec
@@ -183,7 +212,7 @@ class Controller:
             return BlockedError(Reason.DRY_RUN)  # as the gate would, after three reads
         return None
 
-    async def _act(self, evaluation: Evaluation, readings: Mapping[Signal, Answer]) -> Evaluation:
+    async def _act(self, evaluation: Evaluation, readings: QueryReadings) -> Evaluation:
         if barred := self._barred(evaluation):
             return _blocked(evaluation, barred)
         sampled_at = monotonic()
@@ -192,8 +221,8 @@ class Controller:
 
         async def plan() -> Step | None:
             nonlocal evaluation, sampled_at
-            if self._sampled and monotonic() - sampled_at > FRESH_FOR:
-                await self._sampled.sample_all()
+            if monotonic() - sampled_at > FRESH_FOR:
+                await self._read_in_full(readings)
                 sampled_at = monotonic()
             evaluation, self._scalings_read_at = await self._decide(readings), self.target.revision()
             return _step(evaluation) if evaluation.decision.acts else None
@@ -237,6 +266,11 @@ class Controller:
         self._record = record
         await self.target.follow(record)
         return None
+
+
+def _heads_in(decision: Decision) -> bool:
+    """Whether it is for fewer, now or after a wait. A pool's removal begins before its count falls."""
+    return decision.wanted < decision.previous or decision.reason is Reason.DRAINING
 
 
 def _not_after(stored: StoredState, now: float) -> StoredState:

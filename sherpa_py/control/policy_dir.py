@@ -1,7 +1,8 @@
 """Keeps the policy files of one folder loaded.
 
 The folder is polled, since files in it are often replaced by a rename or through a link, or lie on a mount
-that sends no events. A file that can no longer be read keeps the policies that it last had.
+that sends no events. A file that can no longer be read keeps the policies that it last had. One
+that never could be read may be for any group, so no policy that a file could replace scales in meanwhile.
 """
 
 import asyncio
@@ -31,7 +32,7 @@ class PolicyDir:
     def __init__(self, path: str | None, dialect: Dialect, blocks: bool, inbox: Inbox) -> None:
         self._blocks = Blocks(dialect)
         self.files = Files(self._blocks if blocks else None)
-        # In the order in which they win. With no folder, the first may still get one by a reload.
+        # In the order in which they win. With no folder, the first may have had one, or get one by a reload.
         self.sources: list[PolicySource] = [self.files, self._blocks] if blocks else [self.files] * bool(path)
         self._path, self._inbox = path, inbox
         self._contents: Contents | None = None
@@ -73,7 +74,8 @@ class PolicyDir:
                     return None
             problems = await asyncio.to_thread(self._compile, contents) if contents or self._good else []
             self._contents = contents
-            return self.files.hold(self._policies, problems)
+            unread = contents.keys() - self._policies.keys()
+            return self.files.hold(self._policies if self._path else None, problems, unread)
 
     async def _read(self) -> Contents:
         return await asyncio.to_thread(_contents, self._path, list(self._good)) if self._path else {}

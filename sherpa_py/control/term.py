@@ -59,6 +59,7 @@ class Term:
     _inbox: Inbox
     now: SteadyClock
     _watchers: Mapping[str, Callable[[], Coroutine[None, None, None]]]  # that the targets read from, by name
+    hands_over_its_store: bool = True  # false where several servers take turns, each with a file of its own
 
     def __post_init__(self) -> None:
         self.actuator = Actuator(self.gate, self.state, self._reporter, self.settings.jobs_at_once, self.now)
@@ -143,7 +144,15 @@ class Term:
 
     def _controller(self, target: Target) -> Controller:
         return Controller(
-            target, self.settings, self.state, self._sources, self.gate, self.actuator, self.pace, self.now
+            target,
+            self.settings,
+            self.state,
+            self._sources,
+            self.gate,
+            self.actuator,
+            self.pace,
+            self.budget,
+            self.now,
         )
 
     def _watch(self, target: Target) -> asyncio.Event:

@@ -114,6 +114,7 @@ class StoredState(Struct, frozen=True, rename="pascal", omit_defaults=True):
     regions: Ledger | None = None
     pool: PoolRecord | None = None
     fixed_heap: FixedHeap | None = None
+    policy_file: str | None = None  # the name of the file that has its policy, or had it and is in doubt
 
 
 class Point(Struct, frozen=True, gc=False):
@@ -219,6 +220,8 @@ class Evaluation(Struct, frozen=True):
     observation: Observation | None = None
     counted: bool = True  # whether the decision's counts are known
     forecast: Outlook | None = None
+    findings: tuple[Finding, ...] = ()  # beside those of the observation
+    queries_estimated: bool = False
 
     @property
     def count(self) -> int | None:
@@ -226,4 +229,4 @@ class Evaluation(Struct, frozen=True):
 
     @property
     def estimated(self) -> bool:
-        return self.observation is not None and self.observation.estimated
+        return self.queries_estimated or (self.observation is not None and self.observation.estimated)

@@ -17,7 +17,7 @@ class Series(Struct, frozen=True):
 class AtLeast(Struct, frozen=True):
     """A partial answer. The true value is no lower, so it may scale out and never in."""
 
-    value: float | Series
+    value: "float | Series | Usage"
     cause: str
 
 
@@ -41,3 +41,11 @@ class Usage(Struct, frozen=True, gc=False):
 
 
 Answer = float | Series | AtLeast | Advice | Unknown
+
+
+class Qualified(Struct, frozen=True):
+    """An answer, with what its source has to say of it."""
+
+    answer: Answer
+    estimated: bool = False  # it is from a part of a group, so nothing may be done on it
+    left_out: str = ""  # what it lacks, and is no longer waited for

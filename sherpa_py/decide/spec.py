@@ -42,6 +42,7 @@ class Signal(Struct, frozen=True, cache_hash=True):
     figure: str = ""  # of a group's own use, as nomad-apm names it; else the mean share of the reservation
     of_all_regions: bool = False  # a total, of which this region serves its share
     question: Question | None = None  # the reading is then that plugin's advice
+    careful: bool = False  # an action rests on it, so it is no estimate, and its source looks for gaps
 
     @property
     def own(self) -> bool:

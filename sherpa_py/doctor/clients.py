@@ -43,14 +43,14 @@ _FLAWS = (
         "cpu",
         ("raw_exec",),
         None,
-        "raw_exec misses the CPU of short-lived processes, so a task that works in them looks idle",
+        "raw_exec misses the CPU of short-lived processes, which keeps a group that has them from scaling in",
         "If these tasks do, use the exec or docker driver, or scale on a query.",
     ),
     _Flaw(
         "cpu",
         ("docker",),
         ((1, 9, 0), (1, 9, 5)),
-        "Nomad 1.9.0 to 1.9.4 report wrong CPU figures for Docker tasks",
+        "Nomad 1.9.0 to 1.9.4 report wrong CPU figures for Docker tasks, so those count as unknown",
         "Upgrade their clients to 1.9.5 or later.",
     ),
     _Flaw(
@@ -141,7 +141,10 @@ async def _flaws(
     nomad: NomadSurvey, placed: list[tuple[GroupKey, Allocation]], uses: Mapping[GroupKey, dict[_Use, str]]
 ) -> list[Result]:
     """One result for each flaw, however many groups it concerns."""
-    versions = await nomad.client_versions()
+    try:
+        versions = await nomad.client_versions()
+    except NomadError:
+        versions = {}
     results = []
     for flaw in _FLAWS:
         flawed = {_Use(flaw.resource, driver) for driver in flaw.drivers}

@@ -97,6 +97,6 @@ async def check_lock(lock: Lock | None, shared_store: bool) -> list[Result]:
         return [Result(FAULT, subject, str(error), "Check Nomad's address.")]
     results = [permission(subject, f"take the lock {lock.path}", allowed, f"Give it {lock.rule}.")]
     if not shared_store:
-        finding = "node pools' records, pauses and pins stay in this agent's own file at a takeover"
+        finding = "node pools' records stay in this agent's own file, and pauses and pins are refused"
         results.append(Result(WARNING, subject, finding, "Give every agent --storage-nomad-enabled."))
     return results

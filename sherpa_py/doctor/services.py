@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import AsyncExitStack, closing, suppress
 
+from msgspec.structs import replace
+
 from sherpa_py.decide.group.census import Allocation
 from sherpa_py.decide.readings import Answer, AtLeast, Unknown
 from sherpa_py.decide.spec import Signal, Spec
@@ -42,7 +44,9 @@ async def check_sources(
         down = {label for label, result in zip(services, results, strict=True) if result.level == FAULT}
 
         async def read_for(spec: Spec) -> dict[Signal, Answer]:
-            readings = await read_all(sources, [s for s in spec.queries if s.source not in down])
+            signals = [signal for signal in spec.queries if signal.source not in down]
+            careful = await read_all(sources, [replace(signal, careful=True) for signal in signals])
+            readings = dict(zip(signals, careful.values(), strict=True))
             return await advised(sources, readings, max(spec.min_count, 1))
 
         answers = await asyncio.gather(*map(read_for, policies.values()))
@@ -94,9 +98,9 @@ def _of_query(
     if isinstance(answer, AtLeast):
         fix = "Mend what is named here. Until then the query can scale the group out, but not in."
         yield Result(WARNING, group, f"{query}: {answer.cause}", fix)
-        answer = answer.value
-    if is_total and isinstance(answer, int | float) and answer < 0:
+    total = answer.value if isinstance(answer, AtLeast) else answer
+    if is_total and isinstance(total, int | float) and total < 0:
         fix = "Make it return the whole load; `clamp_min(…, 0)` suits one that may rightly dip below 0."
         yield Result(
-            FAULT, group, f"{query}: its total is negative ({answer:g}), which counts as unknown", fix
+            FAULT, group, f"{query}: its total is negative ({total:g}), which counts as unknown", fix
         )

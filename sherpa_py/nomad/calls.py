@@ -14,7 +14,7 @@ from nomad.api.exceptions import BaseNomadException
 
 from sherpa_py.decide.group.observation import Scaling
 from sherpa_py.nomad import wire
-from sherpa_py.nomad.model import UNTOLD, Deployment, JobSeen, NomadError, Placement, Release
+from sherpa_py.nomad.model import UNTOLD, Deployment, JobSeen, NomadError, Placement, Release, Version
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.model import GroupKey, JobKey
@@ -25,6 +25,7 @@ T = TypeVar("T")
 Observer = Callable[[str, float], None]  # told each call's name and seconds
 Params = dict[str, str] | None
 Pause = Callable[[], Awaitable[object]] | None  # between the pages of a list
+IndexNote = Callable[[int], None] | None  # is told the index of the state that each reply shows
 
 CALL_TIMEOUT = 10
 PAGE = 500
@@ -75,6 +76,7 @@ class NomadCalls(JobReads):
         self._slots = asyncio.Semaphore(connections)
         self._session = blocking_session(settings.endpoint, connections)
         self._placements: dict[str, Placement] = {}  # of the last listing
+        self.allocations_index = 0  # the last listing reflects every change to allocations up to this index
 
     def close(self) -> None:
         self._session.close()
@@ -99,9 +101,16 @@ class NomadCalls(JobReads):
             return placement
 
         params = {"resources": "true", "filter": 'ClientStatus != "complete"'}
-        placements = await self._pages("allocations", list[wire.Alloc], ours, params, pause)
+        indexes: list[int] = []
+        placements = await self._pages("allocations", list[wire.Alloc], ours, params, pause, indexes.append)
         self._placements = listed
+        self.allocations_index = min(indexes)
         return placements
+
+    async def client_versions(self) -> dict[str, Version | None]:
+        """By the name that allocations give their node. It needs `node` read rights."""
+        query = {"per_page": str(PAGE)}
+        return dict(await self._pages_of("nodes", list[wire.NodeVersion], wire.NodeVersion.ours, query))
 
     async def deployments(self) -> list[Deployment]:
         return await self._pages("deployments", list[wire.Deployment], wire.Deployment.ours)
@@ -196,12 +205,13 @@ class NomadCalls(JobReads):
         convert: Callable[[Any], T],
         params: Params = None,
         pause: Pause = None,
+        note_index: IndexNote = None,
     ) -> list[T]:
         items: list[T] = []
         for namespace in (listed := self.settings.listed):
             query = {"namespace": namespace, "per_page": str(PAGE), **(params or {})}
             try:
-                items += await self._pages_of(name, shape, convert, query, pause)
+                items += await self._pages_of(name, shape, convert, query, pause, note_index)
             except NomadError as error:
                 refused_in = namespace if error.status == 403 and len(listed) > 1 else None
                 raise NomadError(str(error), error.status, refused_in) from None
@@ -213,12 +223,13 @@ class NomadCalls(JobReads):
         shape: type[list[Any]],
         convert: Callable[[Any], T],
         query: dict[str, str],
-        pause: Pause,
+        pause: Pause = None,
+        note_index: IndexNote = None,
     ) -> list[T]:
         items: list[T] = []
         tokens = set()
         while True:
-            page, token = await self._call(name, name, shape, query)
+            page, token = await self._call(name, name, shape, query, note_index=note_index)
             items += map(convert, page)
             if not token:
                 return items
@@ -239,6 +250,7 @@ class NomadCalls(JobReads):
         params: Params = None,
         body: object = None,
         guard: Callable[[], None] = lambda: None,
+        note_index: IndexNote = None,
     ) -> tuple[T, str]:
         """A GET, or with a body a POST. Returns the reply and the next page's token."""
         endpoint, method = self.settings.endpoint, "get" if body is None else "post"
@@ -255,9 +267,11 @@ class NomadCalls(JobReads):
                 if not isinstance(answer, requests.Response):
                     raise NomadError(f"Nomad: {endpoint.unreachable(answer)}") from None
                 raise refusal(self.settings, answer.status_code, answer.text) from None
-            return decoded(self.settings, response.content, shape), response.headers.get(
-                "X-Nomad-NextToken", ""
-            )
+            if note_index:
+                index = response.headers.get("X-Nomad-Index", "")
+                note_index(int(index) if index.isdecimal() else 0)
+            next_page = response.headers.get("X-Nomad-NextToken", "")
+            return decoded(self.settings, response.content, shape), next_page
 
         async with self._slots:
             began = time.perf_counter()

@@ -1,6 +1,7 @@
 """What the rest of Sherpa knows of Nomad's objects."""
 
 import re
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -41,6 +42,22 @@ class NomadError(Exception):
     def refused(self) -> bool:
         """Whether it is certain that the call changed nothing."""
         return bool(self.conflict or self.deploying or self.job_max_count or 400 <= (self.status or 0) < 500)
+
+
+class Version(NamedTuple):
+    """A release of Nomad."""
+
+    major: int
+    minor: int
+    patch: int
+
+    @classmethod
+    def read(cls, text: str) -> "Version | None":
+        found = re.match(r"v?(\d{1,9})\.(\d{1,9})\.(\d{1,9})", text)
+        return cls(*map(int, found.groups())) if found else None
+
+    def __str__(self) -> str:
+        return ".".join(map(str, self))
 
 
 class JobSeen(Struct, frozen=True):

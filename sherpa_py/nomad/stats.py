@@ -1,11 +1,11 @@
 """An allocation's stats, with the figures that are plainly wrong made unknown.
 
-The reply names neither the task's driver nor the client's version, so only some of Nomad's wrong figures
-can be told from it. `sherpa doctor` warns of the others; docs/readings.md lists both kinds.
+The reply names neither the task's driver nor the client's version, and one reply can't show that processes
+come and go. The sampler judges the figures that depend on those; docs/readings.md lists all of them.
 """
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from sherpa_py.decide.group.census import TaskSample
 from sherpa_py.decide.readings import Unknown
@@ -25,6 +25,7 @@ _DIVIDED_TWICE = Unknown(
 # What a driver says that it measures is the only sign of which one it is.
 _DOCKER_ON_WINDOWS = ("RSS", "Usage", "Max Usage")
 _RAW_EXEC = ("RSS", "Swap")
+_CPU_OF_DOCKER = ("Throttled Periods", "Throttled Time", "Percent")
 # 10,000 cores. Before Nomad 1.10.6, Docker's counter wraps round to far more as a container stops.
 _MOST_PERCENT = 1e6
 
@@ -32,6 +33,7 @@ _MOST_PERCENT = 1e6
 class _Cpu(Struct, frozen=True, gc=False):
     TotalTicks: float = 0
     Percent: float = 0
+    Measured: tuple[str, ...] | None = None
 
 
 class _Memory(Struct, frozen=True, gc=False):
@@ -49,6 +51,7 @@ class _Use(Struct, frozen=True, gc=False):
 class _Task(Struct, gc=False):
     ResourceUsage: _Use | None = None
     Timestamp: float = 0
+    Pids: dict[str, Raw] | None = None
 
 
 class _Stats(Struct, gc=False):
@@ -70,7 +73,10 @@ def _sample(task: _Task) -> TaskSample:
     cpu = cores = _cpu(use.CpuStats, held)
     if use.CpuStats and (cpu is _NO_TICKS or not isinstance(cpu, Unknown)):
         cores = use.CpuStats.Percent
-    return TaskSample(cpu, _memory(held), task.Timestamp / 1e9, cores)
+    docker = use.CpuStats is not None and use.CpuStats.Measured == _CPU_OF_DOCKER
+    # The other drivers measure the whole cgroup, so it doesn't matter which processes they list.
+    pids = frozenset(task.Pids) if task.Pids and held.Measured == _RAW_EXEC else None
+    return TaskSample(cpu, _memory(held), task.Timestamp / 1e9, cores, docker, pids)
 
 
 def _cpu(cpu: _Cpu | None, held: _Memory) -> float | Unknown:

@@ -1,30 +1,15 @@
 """What `sherpa doctor` asks of Nomad beyond what scaling does."""
 
 import contextlib
-import re
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
 from msgspec import Struct
 
 from sherpa_py.nomad import wire
 from sherpa_py.nomad.calls import NomadCalls
-from sherpa_py.nomad.model import NomadError
+from sherpa_py.nomad.model import NomadError, Version
 from sherpa_py.policy.model import GroupKey
-
-
-class Version(NamedTuple):
-    major: int
-    minor: int
-    patch: int
-
-    def __str__(self) -> str:
-        return ".".join(map(str, self))
-
-
-def _version(text: str) -> Version | None:
-    found = re.match(r"v?(\d{1,9})\.(\d{1,9})\.(\d{1,9})", text)
-    return Version(*map(int, found.groups())) if found else None
 
 
 class _Member(Struct):
@@ -41,12 +26,6 @@ class _Members(Struct):
     Members: list[_Member]
 
 
-class _Node(Struct):
-    ID: str
-    Name: str
-    Version: str
-
-
 class NomadSurvey(NomadCalls):
     async def server_version(self) -> Version | None:
         """The oldest server's. With only `agent` read rights, that of the agent itself if it is a server."""
@@ -60,15 +39,8 @@ class NomadSurvey(NomadCalls):
         except NomadError:
             with contextlib.suppress(NomadError):
                 servers = [(await self._call("agent", "agent/self", _Self))[0].member]
-        return min(filter(None, (_version((s.Tags or {}).get("build", "")) for s in servers)), default=None)
-
-    async def client_versions(self) -> dict[str, Version | None]:
-        """By the name that allocations give their node. Empty without `node` read rights."""
-        try:
-            nodes, _ = await self._call("nodes", "nodes", list[_Node])
-        except NomadError:
-            return {}
-        return {f"{node.Name} {node.ID[:8]}".strip(): _version(node.Version) for node in nodes}
+        versions = (Version.read((server.Tags or {}).get("build", "")) for server in servers)
+        return min(filter(None, versions), default=None)
 
     async def lacks_namespace(self, name: str) -> bool:
         """False too where the token may not know."""

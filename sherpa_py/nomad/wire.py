@@ -140,6 +140,20 @@ class Deployment(Struct):
         return model.Deployment(key, self.JobCreateIndex, self.JobVersion, self.Status, order, self.ID)
 
 
+def node_label(name: str, node_id: str) -> str:
+    """Names need not be unique, so the start of the ID goes with them."""
+    return intern(f"{name} {node_id[:8]}".strip())
+
+
+class NodeVersion(Struct):
+    ID: str
+    Name: str
+    Version: str = ""
+
+    def ours(self) -> tuple[str, model.Version | None]:
+        return node_label(self.Name, self.ID), model.Version.read(self.Version)
+
+
 class _Cpu(Struct, gc=False):
     CpuShares: int = 0
 
@@ -219,7 +233,7 @@ class Alloc(Struct, gc=False):
         allocation = Allocation(
             self.ID,
             int(index) if index.isdecimal() else 0,
-            intern(f"{self.NodeName} {self.NodeID[:8]}".strip()),
+            node_label(self.NodeName, self.NodeID),
             Phase.MIGRATING if migrating and phase is not Phase.FAILED else phase,
             self.CreateTime / _NANO,
             tuple(

@@ -122,7 +122,7 @@ class Policy:
 
     fallback_count: int | None = _key(None, _or_off(values.count), "The floor while every signal is unknown.")
     fallback_after: float = _key(300, _seconds, "How long they must have been unknown.")
-    restore_count: bool = _key(False, values.boolean, "Put back a count that a redeploy lowered.")
+    restore_count: bool = _key(True, values.boolean, "Put back a count that a redeploy lowered.")
     overflow_group: str | None = _key(None, _name, "The group that makes up for unplaced allocations.")
     overflow_job: str | None = _key(None, _name, "That group's job.", "the same job")
     overflow_after: float = _key(60, _seconds, "How long allocations must have been unplaced.")

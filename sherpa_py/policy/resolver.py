@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from sherpa_py.decide.spec import Spec
-from sherpa_py.policy.autoscaler.sources import Blocks, Files, passed_over
+from sherpa_py.policy.autoscaler.sources import Blocks, FileClaim, Files, passed_over
 from sherpa_py.policy.confinement import confined
 from sherpa_py.policy.jobs import Job, fitted, unscalable
 from sherpa_py.policy.model import GroupKey, Origin, Parsed
@@ -104,6 +104,16 @@ class Resolver:
         if origin in (MetaPolicies.origin, Blocks.origin) and not self._cross_namespace:
             parsed = confined(parsed, key.namespace)
         return Resolved(parsed, origin, tuple(origins[1:]), parsed.warnings + strays, unscalable(job, key))
+
+    def file_of(self, key: GroupKey, job: Job, before: str | None) -> FileClaim:
+        """What the policy files say of a group. `before` is the file that the last answer named."""
+        for source in self._sources:
+            if isinstance(source, Files):
+                return source.claim_on(key, before)
+            found = source.find(key, job)
+            if found and found.present:
+                break  # it wins over any file
+        return FileClaim()
 
     def problems(self) -> list[str]:
         """Faults in policy files that belong to no target."""

@@ -1,13 +1,16 @@
 """What to do about each trouble, by the keys as the policy's own syntax spells them."""
 
 from collections import defaultdict
+from math import ceil
 from shlex import quote
 
 from sherpa_py.decide.model import Evaluation
 from sherpa_py.decide.readings import Unknown
 from sherpa_py.decide.reasons import Reason
+from sherpa_py.policy.model import GroupKey
 from sherpa_py.policy.resolver import MetaPolicies
 from sherpa_py.reporting.report import Report
+from sherpa_py.support.text import duration
 
 _DOCTOR = "Run `sherpa doctor` with the server's variables"
 _ALLOCATIONS = "Read the events of the allocations named here with `nomad alloc status`, and mend the cause."
@@ -15,7 +18,7 @@ _MEMORY = "Look for a fixed heap or a leak, which more allocations can't help, o
 # By reason, or by a finding's kind.
 REMEDIES: dict[str, str] = {
     Reason.AT_MAX: "{raise_ceiling}",
-    Reason.ABOVE_MAX: "{raise_ceiling} To force it down, run `sherpa pin {target} --max {ceiling}`.",
+    Reason.ABOVE_MAX: "{raise_ceiling} To force it down, run {force_down}.",
     Reason.NO_DATA: f"{_DOCTOR}. {{blind}}",
     Reason.MEMORY_NOT_FALLING: _MEMORY,
     Reason.FAILING: _ALLOCATIONS,
@@ -36,6 +39,12 @@ REMEDIES: dict[str, str] = {
     "blind_at_zero": "Correct {waking}, or set {min_count} to 1.",
     "lowered_by_redeploy": "Leave `count` out of the job file, or set {restores}.",
     "overflow": "Correct {overflow_to}, or the group that it names.",
+    "policy_file": (
+        "Mend the file. To hand the group over to its job's policy, delete the file from the policy folder, "
+        "or keep the policy in it with enabled = false."
+    ),
+    "reading_overdue": "Raise --nomad-stats-rate, or lengthen the evaluation interval.",
+    "target_down": "Mend that target, or take it out of Prometheus's service discovery.",
     "another_server": "Stop one of the two servers, or give both the same store.",
     "region_lost": "Bring that region back, and see that this one has room for its share meanwhile.",
     "region_unusable": "Correct {regions}, run the job in that region, or give Sherpa a global token.",
@@ -62,9 +71,7 @@ def remedies(report: Report) -> list[str]:
 def _words(report: Report) -> dict[str, str]:
     policy, key = report.policy, report.key
     origin, spec = policy.origin or MetaPolicies.origin, policy.parsed.spec
-    target = f"{quote(key.job)} --group-name {quote(key.group)} --namespace {quote(key.namespace)}"
     words: dict[str, str] = {
-        "target": target,
         "run_it": "Correct the pool's target block."
         if key.is_pool
         else "Run the job as a service with this group.",
@@ -77,28 +84,49 @@ def _words(report: Report) -> dict[str, str]:
     bounds = report.bounds
     return words | {
         **{field: spec.key_for(field) for field in spec.__struct_fields__},
-        "ceiling": str(bounds and bounds.ceiling),
-        "raise_ceiling": _raise_ceiling(report, spec.key_for("max_count"), origin.to_change, target),
+        "force_down": _pin_command(report, bounds.ceiling) if bounds else "",
+        "raise_ceiling": _raise_ceiling(report, spec.key_for("max_count"), origin.to_change),
         "memory": " and ".join(rule.key for rule in spec.rules if not rule.signal.follows_load),
         "waking": " and ".join(rule.key for rule in spec.rules if rule.signal in spec.waking),
         "blind": _blind(report.evaluation),
     }
 
 
-def _raise_ceiling(report: Report, max_count: str, to_change: str, target: str) -> str:
+def _raise_ceiling(report: Report, max_count: str, to_change: str) -> str:
     """The policy's max is not always what holds the count."""
     bounds, decision = report.bounds, report.evaluation.decision
     assert bounds
     # A command that gets pasted should not multiply the count on the word of one reading.
     enough = max(bounds.ceiling + 1, decision.count, min(decision.wanted, 2 * bounds.ceiling))
-    pin = f"`sherpa pin {target} --max {enough} --for 2h`"
+    pin = _pin_command(report, enough)
     seen = report.evaluation.observation
     if seen and any(limit.cause == bounds.ceiling_by for limit in seen.limits):
         return f"Raise the limit that {bounds.ceiling_by} sets; no key or pin can pass it."
     if report.pin and bounds.ceiling_by == report.pin.limit.cause:
-        return f"Raise the pin with {pin}, or end it with `sherpa unpin`."
+        return f"Raise the pin with {pin}, or end it with `sherpa unpin {_target(report.key)}`."
     what = max_count if bounds.ceiling_by.startswith("the policy's") else f"the max of {bounds.ceiling_by}"
     return f"Raise {what} and {to_change}, or for now, run {pin}."
+
+
+def _target(key: GroupKey) -> str:
+    return f"{quote(key.job)} --group-name {quote(key.group)} --namespace {quote(key.namespace)}"
+
+
+def _pin_command(report: Report, ceiling: int) -> str:
+    """A pin replaces the one before it, so the command repeats all else that one says."""
+    pin = report.pin
+    words = ["sherpa pin", _target(report.key)]
+    if pin and pin.min is not None:
+        words.append(f"--min {pin.min}")
+    words.append(f"--max {ceiling}")
+    if not pin:
+        words.append("--for 2h")
+    elif pin.until:
+        minutes_left = max(ceil((pin.until - report.evaluation.time) / 60), 1)
+        words.append(f"--for {duration(60 * minutes_left)}")
+    if pin and pin.reason:
+        words.append(f"--reason={quote(pin.reason)}")
+    return f"`{' '.join(words)}`"
 
 
 def _blind(evaluation: Evaluation) -> str:

@@ -81,6 +81,7 @@ def reported(
 ) -> Report:
     now, reason, seen = evaluation.time, evaluation.decision.reason, evaluation.observation
     findings, usage = (tuple(seen.findings(evaluation)), seen.usage()) if seen else ((), {})
+    findings += evaluation.findings
     if policy.parsed.ignored:
         findings += (_IGNORED_KEY,)
     said = (key, evaluation, policy, pause, pin, summary(evaluation), findings, usage)

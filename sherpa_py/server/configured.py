@@ -71,6 +71,7 @@ class Configured:
 
     def _read(self) -> tuple[AgentConfig, Mapping[str, Service], str | None]:
         config = load_config(self._config.paths, self._config.flags, self._config.as_agent)
+        _check_is_whole(config, self._config)
         with in_its_words(config):
             token = secret(variable(variables(config, os.environ), _TOKEN)) if config.as_agent else None
             return config, self._settings.services_of(config), token.value if token else None
@@ -86,6 +87,17 @@ class Configured:
 
     async def _close(self) -> None:
         await asyncio.gather(*(source.close() for source in self.sources.values()))
+
+
+def _check_is_whole(config: AgentConfig, before: AgentConfig) -> None:
+    """A template that fails leaves its file empty or cut short, and that reads as valid."""
+    if config.empty_files:
+        raise SettingError(f"{config.empty_files[0]} is empty; fill it or delete it")
+    if before["policy.dir"] and not config["policy.dir"]:
+        raise SettingError(
+            "policy.dir has gone from the configuration, as if that were cut short; to stop reading policy "
+            'files, keep it and add source "file" { enabled = false }'
+        )
 
 
 def _warn(config: AgentConfig) -> None:

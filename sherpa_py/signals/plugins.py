@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from sherpa_py.agent.config import AgentConfig, Plugin
 from sherpa_py.agent.plugin_host import DOWN, NONE, UP, Host, PluginError, pairs
-from sherpa_py.decide.readings import Advice, Answer, AtLeast, Series, Unknown
+from sherpa_py.decide.readings import Advice, Answer, AtLeast, Qualified, Series, Unknown
 from sherpa_py.decide.spec import Signal
 from sherpa_py.policy.autoscaler.model import EXTERNAL, NOMAD_APM
 from sherpa_py.signals.remote import reading
@@ -85,9 +85,10 @@ async def advised(sources: Sources, readings: Mapping[Signal, Answer], count: in
             points = answer.values if isinstance(answer, Series) else (answer,)
         if not (source := sources.get(_STRATEGY + signal.question.strategy)):
             return Unknown(f"there is no strategy {quoted(signal.question.strategy)} any more")
-        return await source.read(
+        reply = await source.read(
             replace(signal, question=replace(signal.question, points=points, count=count))
         )
+        return reply.answer if isinstance(reply, Qualified) else reply
 
     return dict(zip(readings, await asyncio.gather(*map(advice, readings, readings.values())), strict=True))
 

@@ -2,6 +2,7 @@
 
 A backend that can't reach all its data either refuses, which is unknown, or answers with what it has and
 marks that as partial, which is a lower bound. Which it does is its operator's choice, so we ask for neither.
+A target that it fails to scrape gets no such mark, so a careful reading looks for those.
 """
 
 import math
@@ -13,10 +14,11 @@ import msgspec
 from msgspec import Struct
 
 from sherpa_py.agent.config import Plugin
-from sherpa_py.decide.readings import Answer, AtLeast, Series, Unknown
+from sherpa_py.decide.readings import Answer, AtLeast, Qualified, Series, Unknown
 from sherpa_py.decide.spec import Signal
-from sherpa_py.signals.remote import Request, Service, located, reading
-from sherpa_py.signals.shared import Terms
+from sherpa_py.signals.remote import Exchange, Request, Service, located, reading
+from sherpa_py.signals.scrapes import QueryError, ScrapeTarget, find_outage
+from sherpa_py.signals.shared import Reply, Terms
 from sherpa_py.support.endpoint import (
     Endpoint,
     Headers,
@@ -43,6 +45,11 @@ class _Data(Struct):
     warnings: list[Any] | None = None  # where early versions of Thanos put them
 
 
+class _Point(Struct):
+    value: tuple[Any, str | float]
+    metric: dict[str, str] = {}
+
+
 class _Reply(Struct):
     status: str
     data: _Data | None = None
@@ -54,6 +61,7 @@ class _Reply(Struct):
 class Prometheus(Service):
     probe = "vector(1)"
     advice = "Make it return one number; `or vector(0)` stands in for series that are rightly absent."
+    scrapes = True
 
     def request(self, signal: Signal, end: float) -> Request:
         asked = {"query": signal.query, "timeout": f"{self.terms.timeout:g}"}
@@ -70,16 +78,51 @@ class Prometheus(Service):
         if status not in (200, 206) or reply.status != "success" or not reply.data:
             return self.refusal(status, reply.error or body.decode())
         value = _value(signal, reply.data.resultType, reply.data.result or [])
-        # Before Prometheus had `infos`, hints came as warnings.
-        warnings = map(str, (reply.warnings or []) + (reply.data.warnings or []))
-        marks = [warning for warning in warnings if "PromQL info:" not in warning]
-        marks += ["isPartial"] * reply.isPartial + ["status 206"] * (status == 206)
-        if not marks:
+        if not (partial := self._partial(status, reply, reply.data)):
             return value
-        partial = f'{self.terms.name} gave a partial answer: "{self.endpoint.scrub("; ".join(marks))}"'
         if isinstance(value, Unknown):
             return Unknown(f"{value.cause}; {partial}")
         return AtLeast(value, partial)
+
+    def _partial(self, status: int, reply: _Reply, data: _Data) -> str:
+        """What the backend says of an answer that it has marked as partial."""
+        # Before Prometheus had `infos`, hints came as warnings.
+        warnings = map(str, (reply.warnings or []) + (data.warnings or []))
+        marks = [warning for warning in warnings if "PromQL info:" not in warning]
+        marks += ["isPartial"] * reply.isPartial + ["status 206"] * (status == 206)
+        if not marks:
+            return ""
+        return f'{self.terms.name} gave a partial answer: "{self.endpoint.scrub("; ".join(marks))}"'
+
+    async def checked(self, signal: Signal, value: float | Series, exchange: Exchange) -> Reply:
+        async def ask(query: str) -> dict[ScrapeTarget, float]:
+            asked = {"query": query, "timeout": f"{self.terms.timeout:g}"}
+            found = await exchange(Request("/api/v1/query", asked, as_form=True), self._by_target)
+            if isinstance(found, Unknown):
+                raise QueryError(found.cause)
+            return found
+
+        # The value was read a moment ago, and a target may have come back since.
+        span = signal.window + signal.offset + self.terms.timeout
+        try:
+            outage = await find_outage(ask, signal.query, span)
+        except QueryError as error:
+            return AtLeast(value, f"whether its targets are up is not known: {error}")
+        if outage.missing:
+            return AtLeast(value, outage.missing)
+        return Qualified(value, left_out=outage.left_out)
+
+    def _by_target(self, status: int, body: bytes) -> dict[ScrapeTarget, float] | Unknown:
+        reply = msgspec.json.decode(body, type=_Reply)
+        if status not in (200, 206) or reply.status != "success" or not reply.data:
+            return self.refusal(status, reply.error or body.decode())
+        if partial := self._partial(status, reply, reply.data):
+            return Unknown(partial)
+        found = {}
+        for point in msgspec.convert(reply.data.result or [], list[_Point]):
+            target = ScrapeTarget(point.metric.get("job", ""), point.metric.get("instance", ""))
+            found[target] = float(point.value[1])
+        return found
 
 
 def _value(signal: Signal, kind: str, result: list[Any]) -> float | Series | Unknown:

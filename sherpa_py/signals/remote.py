@@ -7,18 +7,21 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from functools import partial
+from typing import ClassVar, NamedTuple, Protocol, TypeVar
 from urllib.parse import parse_qsl
 
 import aiohttp
 
 from sherpa_py.decide.readings import Answer, Series, Unknown
 from sherpa_py.decide.spec import Signal
-from sherpa_py.signals.shared import CONNECTIONS, Shared, Terms
+from sherpa_py.signals.shared import CONNECTIONS, Reply, Shared, Terms
 from sherpa_py.support.endpoint import Endpoint, Headers, Setting, SettingError, address
 from sherpa_py.support.sessions import async_session, read_at_most
 from sherpa_py.support.tasks import monotonic
 from sherpa_py.support.text import duration
+
+T = TypeVar("T")
 
 LARGEST_REPLY = 2**20
 LONGEST_REST = 3600
@@ -34,6 +37,16 @@ class Request(NamedTuple):
     headers: Mapping[str, str] | None = None
 
 
+class Exchange(Protocol):
+    """Sends a request, and has `read` make something of the reply's status and body."""
+
+    async def __call__(self, request: Request, read: Callable[[int, bytes], T]) -> T | Unknown: ...
+
+
+class NoHostError(SettingError):
+    """An address names no host, as a template renders it while the service is not registered."""
+
+
 @dataclass(frozen=True)
 class Service(ABC):
     terms: Terms
@@ -42,6 +55,7 @@ class Service(ABC):
 
     probe: ClassVar[str]  # a query that any such service answers, if only with nothing
     advice: ClassVar[str]  # for a query that gives no number
+    scrapes: ClassVar[bool] = False  # it has targets, which `checked` looks at
 
     def objection(self, query: str) -> str | None:
         """Why it must not be sent."""
@@ -54,8 +68,35 @@ class Service(ABC):
     def answer(self, signal: Signal, status: int, body: bytes) -> Answer:
         """Raises ValueError, LookupError, TypeError or RecursionError if the reply is not this service's."""
 
+    async def checked(self, signal: Signal, value: float | Series, exchange: Exchange) -> Reply:
+        """The value of a careful reading, or a lower bound if it turns out to lack something."""
+        return value
+
     def refusal(self, status: int, text: str) -> Unknown:
         return Unknown(f"{self.terms.name} answered {status}: {self.endpoint.scrub(text)}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unlocated(Service):
+    """A source whose address has no host. Its queries are unknown, and the rest of the server goes on."""
+
+    cause: str
+
+    probe = ""
+    advice = "Give the source its address."
+
+    @classmethod
+    def because(cls, name: str, error: NoHostError) -> "Unlocated":
+        return cls(Terms(name), Endpoint(""), cause=str(error))
+
+    def objection(self, query: str) -> str:
+        return self.cause
+
+    def request(self, signal: Signal, end: float) -> Request:
+        raise AssertionError("every query meets the objection first")
+
+    def answer(self, signal: Signal, status: int, body: bytes) -> Answer:
+        raise AssertionError("no query is sent")
 
 
 class Remote(Shared):
@@ -72,13 +113,20 @@ class Remote(Shared):
         await super().close()
         await self._session.close()
 
-    async def _call(self, signal: Signal) -> Answer:
-        service, name = self.service, self.service.terms.name
+    async def _call(self, signal: Signal) -> Reply:
+        service = self.service
         if objection := service.objection(signal.query):
             return Unknown(objection)
+        request = service.request(signal, time.time() - signal.offset)
+        answer = await self._exchange(request, partial(service.answer, signal))
+        if signal.careful and isinstance(answer, float | Series):
+            return await service.checked(signal, answer, self._exchange)
+        return answer
+
+    async def _exchange(self, request: Request, read: Callable[[int, bytes], T]) -> T | Unknown:
+        service, name = self.service, self.service.terms.name
         if (left := self._rest_until - monotonic()) > 0:
             return Unknown(f"{name} answered 429, and its rate limit resets in {duration(left)}")
-        request = service.request(signal, time.time() - signal.offset)
         try:
             async with self._session.request(
                 "POST" if request.as_form else "GET",
@@ -96,7 +144,7 @@ class Remote(Shared):
         if body is None:
             return Unknown("the query's result is over 1 MiB; aggregate it to one series")
         try:
-            return service.answer(signal, status, body)
+            return read(status, body)
         except (ValueError, LookupError, TypeError, RecursionError):
             but = ", but not a query's result" if status == 200 else ""
             text = service.endpoint.scrub(body.decode(errors="replace"))
@@ -118,7 +166,7 @@ def reading(signal: Signal, series: Sequence[Sequence[float]], aggregate: str) -
 
 def located(setting: Setting) -> tuple[str, Headers, Parameters]:
     """An address's URL, credentials and parameters. The last two may be secret, so no message has them."""
-    if not setting.value:
-        raise SettingError(f"{setting.name} is missing; add it to config")
-    url, _, query = setting.value.partition("?")
+    url, _, query = (setting.value or "").partition("?")
+    if re.fullmatch(r"(https?://)?([^/]*@)?(:\d*)?(/.*)?", url, re.IGNORECASE) and not url.startswith("/"):
+        raise NoHostError(f"{setting.name} names no host; write one, as in http://127.0.0.1:9090")
     return *address(Setting(setting.name, url)), tuple(parse_qsl(query, keep_blank_values=True))

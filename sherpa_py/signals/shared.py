@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from math import inf
 from typing import NamedTuple
 
-from sherpa_py.decide.readings import Answer, Unknown
+from sherpa_py.decide.readings import Answer, Qualified, Unknown
 from sherpa_py.decide.spec import Signal
 from sherpa_py.support.tasks import monotonic
 
@@ -24,6 +24,9 @@ _CROWDED = Unknown(f"the query took over {SLOW_QUERY} s, and {SLOW_CONNECTIONS} 
 _REPLACED = Unknown("its source was being replaced")
 
 
+Reply = Answer | Qualified
+
+
 class Terms(NamedTuple):
     """What a source allows."""
 
@@ -35,13 +38,13 @@ class Terms(NamedTuple):
 class Shared:
     def __init__(
         self,
-        ask: Callable[[Signal], Awaitable[Answer]],
+        ask: Callable[[Signal], Awaitable[Reply]],
         terms: Terms,
         interval: float,
         count: Callable[[bool], None] = lambda worked: None,
     ) -> None:
         self._ask, self._terms, self._interval, self._count = ask, terms, interval, count
-        self._answers: dict[Signal, asyncio.Task[Answer]] = {}
+        self._answers: dict[Signal, asyncio.Task[Reply]] = {}
         self._next_call = -inf
         self._slow: set[Signal] = set()
         self._lanes = {
@@ -53,7 +56,7 @@ class Shared:
         for answer in self._answers.values():
             answer.cancel()
 
-    async def read(self, signal: Signal) -> Answer:
+    async def read(self, signal: Signal) -> Reply:
         if not (answer := self._answers.get(signal)):
             answer = self._answers[signal] = asyncio.create_task(self._once(signal), name="query")
         if not answer.done():
@@ -61,7 +64,7 @@ class Shared:
             await asyncio.wait([answer])
         return _REPLACED if answer.cancelled() else answer.result()
 
-    async def _once(self, signal: Signal) -> Answer:
+    async def _once(self, signal: Signal) -> Reply:
         terms, fresh_until = self._terms, monotonic() + FRESH_SHARE * (signal.interval or self._interval)
         try:
             answer = await self._in_time(signal)
@@ -72,7 +75,7 @@ class Shared:
         self._count(not isinstance(answer, Unknown))
         return answer
 
-    async def _in_time(self, signal: Signal) -> Answer:
+    async def _in_time(self, signal: Signal) -> Reply:
         terms, now = self._terms, monotonic()
         if (wait := self._next_call - now) >= terms.timeout:
             return Unknown(f"{terms.name} has more queries than its limit of {terms.per_second:g} a second")
@@ -82,7 +85,7 @@ class Shared:
         async with asyncio.timeout(terms.timeout):
             return await self._in_its_lane(signal)
 
-    async def _in_its_lane(self, signal: Signal) -> Answer:
+    async def _in_its_lane(self, signal: Signal) -> Reply:
         """A query that turns out to be slow moves over to the slow lane, or is dropped if that is full."""
         slow = signal in self._slow
         with ExitStack() as at_end:

@@ -8,12 +8,13 @@ from types import ModuleType
 from typing import Any, Protocol
 
 from sherpa_py.agent.config import AgentConfig, Plugin
-from sherpa_py.decide.readings import Answer, Unknown
+from sherpa_py.decide.readings import Answer, Qualified, Unknown
 from sherpa_py.decide.spec import Signal
 from sherpa_py.policy.autoscaler.model import NOMAD_APM
 from sherpa_py.policy.compile import PROMETHEUS
 from sherpa_py.signals import prometheus
-from sherpa_py.signals.remote import Service
+from sherpa_py.signals.remote import NoHostError, Remote, Service, Unlocated
+from sherpa_py.support.endpoint import SettingError
 from sherpa_py.support.text import did_you_mean, quoted
 
 NOT_CONFIGURED = Unknown(
@@ -22,7 +23,7 @@ NOT_CONFIGURED = Unknown(
 
 
 class MetricSource(Protocol):
-    async def read(self, signal: Signal) -> Answer:
+    async def read(self, signal: Signal) -> Answer | Qualified:
         """Within a time limit of its own. Whatever goes wrong is an `Unknown` with the cause."""
 
     async def close(self) -> None: ...
@@ -38,7 +39,12 @@ DRIVERS = {"prometheus": "Prometheus", "influxdb": "InfluxDB", "datadog": "Datad
 def service(block: Plugin, environ: Mapping[str, str]) -> Service:
     """For a block with one of `DRIVERS`. Raises SettingError."""
     name = DRIVERS[block.driver] + ("" if block.label == block.driver else f" {quoted(block.label)}")
-    made: Service = _module(block.driver).from_block(block, name, environ)
+    try:
+        made: Service = _module(block.driver).from_block(block, name, environ)
+    except NoHostError as error:
+        if "address" not in block.config:
+            raise SettingError(f"{block.place}: address is missing; add it to config") from None
+        return Unlocated.because(name, error)
     return made
 
 
@@ -51,8 +57,11 @@ def services(config: AgentConfig, flags: Mapping[str, Any], environ: Mapping[str
     found = {
         label: service(block, environ) for label, block in config.apms.items() if block.driver in DRIVERS
     }
-    if flagged := prometheus.from_flags(flags, environ):
-        found[PROMETHEUS] = flagged
+    try:
+        if flagged := prometheus.from_flags(flags, environ):
+            found[PROMETHEUS] = flagged
+    except NoHostError as error:
+        found[PROMETHEUS] = Unlocated.because(DRIVERS[PROMETHEUS], error)
     return found
 
 
@@ -70,13 +79,21 @@ def unread_keys(config: AgentConfig) -> Iterator[str]:
                 yield f"{block.place}: {quoted(key)} has no meaning here{hint or did_you_mean(key, keys)}"
 
 
-async def read_all(sources: Sources, signals: Sequence[Signal]) -> dict[Signal, Answer]:
-    async def read(signal: Signal) -> Answer:
-        if signal.source in sources:
-            return await sources[signal.source].read(signal)
-        if signal.source == PROMETHEUS:
-            return NOT_CONFIGURED
-        fix = did_you_mean(signal.source, sources, 0.7) or "; add an apm block with that label to the config"
-        return Unknown(f"there is no source {quoted(signal.source)}{fix}")
+def has_targets(source: MetricSource | None) -> bool:
+    """Whether a careful reading from it looks for targets that are down."""
+    return isinstance(source, Remote) and source.service.scrapes
 
-    return dict(zip(signals, await asyncio.gather(*map(read, signals)), strict=True))
+
+async def read_qualified(sources: Sources, signal: Signal) -> Qualified:
+    if signal.source in sources:
+        reply = await sources[signal.source].read(signal)
+        return reply if isinstance(reply, Qualified) else Qualified(reply)
+    if signal.source == PROMETHEUS:
+        return Qualified(NOT_CONFIGURED)
+    fix = did_you_mean(signal.source, sources, 0.7) or "; add an apm block with that label to the config"
+    return Qualified(Unknown(f"there is no source {quoted(signal.source)}{fix}"))
+
+
+async def read_all(sources: Sources, signals: Sequence[Signal]) -> dict[Signal, Answer]:
+    replies = await asyncio.gather(*(read_qualified(sources, signal) for signal in signals))
+    return {signal: reply.answer for signal, reply in zip(signals, replies, strict=True)}

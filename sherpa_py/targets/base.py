@@ -89,9 +89,6 @@ class Sampled(Protocol):
 
     watched: bool  # while this is set, more of it is read
 
-    async def await_turn(self, rank: float) -> bool:
-        """Whether the budget allows for a full reading, within an interval."""
-
     async def sample_all(self) -> None:
         """Replace what `collect` read with a full reading."""
 
@@ -104,6 +101,12 @@ class Sampled(Protocol):
 
 class Ration(Protocol):
     """A limit on how much the targets may read, all together."""
+
+    async def turn(self, rank: float, patience: float) -> bool:
+        """Whether it allows for a full reading, within `patience` seconds."""
+
+    def longest_wait(self, interval: float) -> float:
+        """Within how many seconds a target with this interval should get a reading that it waits for."""
 
     def figures(self) -> dict[str, float]:
         """By the names of their metrics. Safe to call from any thread."""

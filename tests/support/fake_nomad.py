@@ -49,6 +49,8 @@ class FakeNomad:
         self.registered, self.allocs, self.deploys, self.events = {}, {}, {}, {}
         self._indexes = count(1)
         self._listeners = []
+        self.allocations_index = 0
+        self.versions = {}  # of the clients, by node; or the error that listing them gives
 
     def run(self, spec, namespace="default", age=3600):
         """Registers a job. With an age, its allocations have long been running."""
@@ -157,9 +159,17 @@ class FakeNomad:
     async def allocations(self, pause=None):
         await self._call("allocations")
         listed = [_placement(allocation) for allocation in self.allocs.values()]
+        index = next(self._indexes)
         for _ in range(self.pages - 1 if pause else 0):
             await pause()
+        self.allocations_index = index
         return listed
+
+    async def client_versions(self):
+        await self._call("nodes")
+        if isinstance(self.versions, Exception):
+            raise self.versions
+        return self.versions
 
     async def deployments(self):
         await self._call("deployments")
@@ -214,7 +224,11 @@ class FakeNomad:
             answer if answer and "CpuStats" not in answer else dict.fromkeys(allocation["TaskStates"], answer)
         )
         stamp = allocation.get("frozen_at") or int(self.now() * 1e9)
-        tasks = {name: {"ResourceUsage": used, "Timestamp": stamp} for name, used in by_task.items() if used}
+        tasks = {
+            name: {"ResourceUsage": used, "Timestamp": stamp, "Pids": used.get("Pids")}
+            for name, used in by_task.items()
+            if used
+        }
         return read_stats(msgspec.json.encode({"Tasks": tasks}))
 
     async def changes(self):

@@ -1,7 +1,7 @@
 """From allocations and their samples to what a group has and how hard it works."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from math import inf
 from statistics import median
 
@@ -48,11 +48,22 @@ class Allocation(Struct, frozen=True, gc=False):
     job_version: int | None = None  # events don't carry it
 
 
+class Processes(IntEnum):
+    """What a raw_exec task's list of processes says of its CPU figure. Of several, the highest counts."""
+
+    STEADY = auto()
+    NEW = auto()  # the next scan will show whether the new ones last
+    CHANGING = auto()  # the figure is only a lower bound
+
+
 class TaskSample(Struct, frozen=True, gc=False):
     cpu: float | Unknown
     memory: float | Unknown
     taken_at: float  # on the client's clock
     cores: float | Unknown = 0  # CPU, where 100 is one core
+    docker: bool = False
+    pids: frozenset[str] | None = None  # of a raw_exec task
+    processes: Processes = Processes.STEADY
 
 
 class Sample(Struct, frozen=True, gc=False):
@@ -79,6 +90,8 @@ class Census(Struct, frozen=True):
     allocations: tuple[Allocation, ...] = ()
     cpu_by_allocation: Mapping[str, float] = {}
     boots: Boots = Boots()
+    cpu_missed: str = ""  # why CPU is only a lower bound, if it is
+    new_processes: bool = False  # it may turn out to be one
 
     @property
     def starting(self) -> int:
@@ -119,6 +132,7 @@ def take_census(
     memory: list[_Share] = []
     left_out: list[LeftOut] = []
     startups, ages = [], []
+    unsteady: dict[str, Processes] = {}  # by allocation
     for allocation in allocations:
         sample = samples.get(allocation.id, _NOT_SAMPLED)
         tasks = (
@@ -129,6 +143,8 @@ def take_census(
             left_out.append(LeftOut(allocation, *up_for))
             continue
         ages.append(up_for)
+        if (processes := _processes(tasks, sample)) is not Processes.STEADY:
+            unsteady[allocation.id] = processes
         cpu_share, memory_share = _shares(allocation, tasks, sample)
         cpu.append(cpu_share)
         memory.append(memory_share)
@@ -169,11 +185,33 @@ def take_census(
         cpu_by_allocation={
             share.allocation.id: 100 * share.used / share.reserved
             for share in (cpu if spec.busy_above else ())
-            if not isinstance(share.used, Unknown)
+            if not isinstance(share.used, Unknown) and share.allocation.id not in unsteady
         },
         boots=Boots(boots.new, usage.percent if isinstance(usage, Usage) else None, boots.measured),
+        cpu_missed=_missed_cpu(unsteady) if unsteady else "",
+        new_processes=bool(unsteady),
     )
     return census, {name: silent_since.get(name, now) for name in silent}
+
+
+def _processes(tasks: Sequence[Task], sample: Sample | Unknown) -> Processes:
+    found = Processes.STEADY
+    if isinstance(sample, Sample):
+        for task in tasks:
+            taken = sample.tasks.get(task.name)
+            if taken and taken.processes > found:
+                found = taken.processes
+    return found
+
+
+def _missed_cpu(unsteady: Mapping[str, Processes]) -> str:
+    changing = [name for name, processes in unsteady.items() if processes is Processes.CHANGING]
+    if not changing:
+        return ""
+    return (
+        f"allocation {min(changing)[:8]} keeps starting processes, and raw_exec misses the CPU of "
+        "short-lived ones; use the exec or docker driver, or scale on a query"
+    )
 
 
 def _cpu_limit(spec: Spec) -> float:

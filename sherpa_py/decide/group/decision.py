@@ -28,7 +28,7 @@ from sherpa_py.decide.model import (
 from sherpa_py.decide.readings import Answer, Unknown
 from sherpa_py.decide.reasons import ACTIONS, Reason
 from sherpa_py.decide.regions import Counts
-from sherpa_py.decide.spec import Signal, Spec
+from sherpa_py.decide.spec import CPU, Signal, Spec
 from sherpa_py.decide.votes import asks_for_more, blindness, cast_votes, lowest_count
 from sherpa_py.decide.wording import lasting
 from sherpa_py.support.text import plural
@@ -47,7 +47,7 @@ def decide(
     at, state = take_stock(spec, seen, constraints, state, now)
     if seen.federation or state.stored.regions:
         readings, state = _among_regions(spec, seen, readings, state, now)
-    votes, rules = cast_votes(spec, {**readings, **seen.census.readings, **seen.figures}, at, state.rules)
+    votes, rules = cast_votes(spec, {**readings, **seen.readings}, at, state.rules)
     if heap := state.stored.fixed_heap:
         votes = tuple(discounted(vote, heap, count) for vote in votes)
 
@@ -106,6 +106,8 @@ def _needs(spec: Spec, seen: GroupObservation, stored: StoredState, blind: str |
         yield Limit(Rank.NEED, "the fallback count", spec.fallback_count)
     if spec.restores and stored.lowered_from:
         yield Limit(Rank.NEED, "the count from before the redeploy", stored.lowered_from)
+    if seen.policy_doubt:
+        yield Limit(Rank.NEED, "a policy file that may be incomplete", seen.count)
     if stored.overflow_base is not None and (extra := sum(seen.overflow or ())):
         yield Limit(
             Rank.NEED, "overflow from a group with unplaced allocations", stored.overflow_base + extra
@@ -148,7 +150,14 @@ def _held(case: Case, proposal: Proposal) -> Proposal:
         return Proposal(Reason.COOLDOWN, wanted, until)
     if seen.deploying and not (seen.supersedable and reason is Reason.SCALE_OUT):
         return Proposal(Reason.UNPLACED if seen.shortage else Reason.DEPLOYING, wanted)
+    if wanted < seen.count and not urgent and _cpu_is_unproven(case):
+        return Proposal(Reason.READING, wanted)
     return proposal
+
+
+def _cpu_is_unproven(case: Case) -> bool:
+    reads_cpu = any(vote.rule.signal.own and vote.rule.signal.query == CPU.query for vote in case.votes)
+    return reads_cpu and case.seen.census.new_processes
 
 
 def _detail(case: Case, reason: Reason) -> str:
@@ -156,6 +165,8 @@ def _detail(case: Case, reason: Reason) -> str:
         return lasting(pause)
     if (shortage := case.seen.shortage) and reason in (Reason.UNPLACED, Reason.RETRY_PLACEMENT):
         return f"{plural(shortage.unplaced, 'allocation')} can't be placed ({shortage.why})"
+    if reason is Reason.READING:
+        return "a raw_exec task has new processes, whose CPU counts only from Nomad's next scan"
     if reason is Reason.RETRY_PLACEMENT:
         return "Nomad replaces its failed allocations only in a new job version"
     if reason is Reason.NO_DATA and not any(isinstance(vote.value, Unknown) for vote in case.votes):

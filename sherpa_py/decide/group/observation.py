@@ -10,10 +10,10 @@ from sherpa_py.decide.group.census import Census, LeftOut
 from sherpa_py.decide.group.coverage import Coverage, raised
 from sherpa_py.decide.group.peers import peer_details, peer_findings
 from sherpa_py.decide.model import Evaluation, Finding, Observation
-from sherpa_py.decide.readings import Unknown, Usage
+from sherpa_py.decide.readings import AtLeast, Unknown, Usage
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.decide.regions import Federation
-from sherpa_py.decide.spec import Signal
+from sherpa_py.decide.spec import CPU, Signal
 from sherpa_py.support.text import duration, moment, plural, quoted, sentence
 
 LISTED_ALLOCATIONS = 20
@@ -64,6 +64,8 @@ class GroupObservation(Observation, frozen=True, kw_only=True):
     federation: Federation | None = None  # set when the policy names regions
     supersedable: bool = False  # the deployment is that of our own last step, and may be ended
     supersede_problem: str | None = None
+    policy_file: str | None = None  # as in `StoredState`
+    policy_doubt: str | None = None  # why a policy file may be meant to take the place of this policy
 
     @property
     def startup(self) -> float:
@@ -85,6 +87,16 @@ class GroupObservation(Observation, frozen=True, kw_only=True):
             for signal, usage in self.figures.items()
         }
         return replace(self, census=replace(census, cpu=cpu, memory=memory), figures=figures)
+
+    @property
+    def readings(self) -> dict[Signal, Usage | AtLeast | Unknown]:
+        """The group's own signals."""
+        readings: dict[Signal, Usage | AtLeast | Unknown] = {**self.census.readings, **self.figures}
+        if cause := self.census.cpu_missed:
+            for signal, usage in readings.items():
+                if signal.query == CPU.query and isinstance(usage, Usage):
+                    readings[signal] = AtLeast(usage, cause)
+        return readings
 
     def usage(self) -> dict[str, float]:
         return {s.query: use.percent for s, use in self.census.readings.items() if isinstance(use, Usage)}
@@ -132,6 +144,8 @@ class GroupObservation(Observation, frozen=True, kw_only=True):
                 f"A Sherpa server with another store scaled this job's group {quoted(rival.group)} to "
                 f"{rival.scaling.count} at {moment(rival.scaling.time)}. Stop one, or share a store.",
             )
+        if self.policy_doubt:
+            yield Finding("policy_file", f"The group is not scaled in, because {self.policy_doubt}.")
         if self.overflow_problem:
             yield Finding("overflow", sentence(self.overflow_problem))
         if self.federation:

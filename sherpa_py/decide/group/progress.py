@@ -123,6 +123,7 @@ def _to_store(
         unplaced_since=since(stored.unplaced_since, unplaced, now),
         overflow_base=overflow_base,
         job_created=seen.job_created,
+        policy_file=seen.policy_file,
         parked=stored.parked and not count,
     )
 

@@ -1,13 +1,15 @@
 """The two places that nomad-autoscaler's policies come from, as policy sources."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import PurePath
+from typing import NamedTuple
 
 from sherpa_py.policy.autoscaler.documents import Placed, by_target, from_file
 from sherpa_py.policy.autoscaler.model import LABELLED, Dialect
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.model import GroupKey, Origin, Parsed
 from sherpa_py.support.hcl import read_blocks
-from sherpa_py.support.text import plural
+from sherpa_py.support.text import plural, quoted
 
 BLOCKS_FLAG = "--policy-engine-nomad-scaling-enabled"
 
@@ -39,6 +41,13 @@ def passed_over(groups: list[GroupKey]) -> str:
     )
 
 
+class FileClaim(NamedTuple):
+    """What the policy files say of one group."""
+
+    file: str | None = None  # the name of the file that has its policy, or had it
+    doubt: str | None = None  # why a file may be meant to have its policy, though none has
+
+
 class Files:
     origin = Origin("file", "comes from a policy file", "a policy file", "save the file", "remove it there")
 
@@ -46,6 +55,9 @@ class Files:
         self.problems: list[str] = []  # that no target's report can show
         self._blocks = blocks
         self._policies: dict[GroupKey, Parsed] = {}
+        self._file_of: dict[GroupKey, str] = {}
+        self._names: set[str] | None = None  # of the files; None while no folder is read
+        self._unread: list[str] = []  # the files, or the folder, of which nobody knows whom they are for
 
     def named(self) -> Iterable[GroupKey]:
         return self._policies
@@ -56,8 +68,34 @@ class Files:
         off = parsed and parsed.spec and not parsed.spec.enabled
         return None if off and self._blocks and self._blocks.find(key, job) else parsed
 
-    def hold(self, files: Mapping[str, list[Placed]], problems: Iterable[str] = ()) -> set[GroupKey]:
-        """Returns the targets whose policies have changed."""
+    def claim_on(self, key: GroupKey, before: str | None) -> FileClaim:
+        """A file that is cut short between two policies is valid, so losing a policy is no proof of intent.
+
+        A group goes over to its job's policy only when its file is deleted, or switches the policy off.
+        """
+        if parsed := self._policies.get(key):
+            off = parsed.spec and not parsed.spec.enabled
+            return FileClaim(None if off else self._file_of[key])
+        if self._unread:
+            return FileClaim(before, f"{self._unread[0]} can't be read, and may hold a policy for it")
+        if before and self._names is None:
+            return FileClaim(before, f"its policy was in {quoted(before)}, and no policy folder is set now")
+        if before and before in (self._names or ()):
+            return FileClaim(before, f"its policy has gone from {quoted(before)}, which may be cut short")
+        return FileClaim()
+
+    def hold(
+        self,
+        files: Mapping[str, list[Placed]] | None,
+        problems: Iterable[str] = (),
+        unread: Iterable[str] = (),
+    ) -> set[GroupKey]:
+        """`files` is by path, and None if no folder is set. Returns the targets whose policies changed."""
+        self._names = None if files is None else {PurePath(path).name for path in files}
+        files = files or {}
+        self._file_of = {p.key: PurePath(path).name for path in files for p in files[path] if p.key}
+        aimless = [path for path in files if any(not policy.key for policy in files[path])]
+        self._unread = sorted([*unread, *aimless])
         policies = [policy for name in sorted(files) for policy in files[name]]
         before, self._policies = self._policies, by_target(policies)
         self.problems = [*problems, *(policy.parsed.problem for policy in policies if not policy.key)]

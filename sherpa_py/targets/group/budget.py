@@ -8,10 +8,10 @@ is negative the rotation falls back to `KEPT`. So full readings go first, and ne
 """
 
 import asyncio
+from collections.abc import Hashable
 from math import exp, inf
 from typing import NamedTuple
 
-from sherpa_py.policy.model import GroupKey
 from sherpa_py.support.line import Line
 from sherpa_py.support.tasks import monotonic
 from sherpa_py.support.text import sentence
@@ -21,6 +21,8 @@ FIRST_CALLS = 0.95  # of the rotation, the most that goes on one call for each g
 WATCHED = 8  # how many times more of the rest a watched group gets
 LEAST_BALANCE = 25  # it holds a second's calls, but at least those of the small jobs that are due together
 USE_SPAN = 30  # seconds
+READINGS_IN_A_TURN = 3  # at most: the first, a second to confirm it, and one more if the action had to wait
+_SLACK = 15  # seconds for those readings themselves
 _SHORTEST_WAIT = 0.005
 _ROUNDING = 1e-6
 
@@ -39,18 +41,20 @@ class Budget:
         """In calls a second, or 0 for no limit."""
         self.rate = rate or inf
         self.waiting = 0  # full readings
-        self._claims: dict[GroupKey, Claim] = {}
+        self._claims: dict[Hashable, Claim] = {}
+        self._allocations = 0
         # In calls a second: for one allocation of each group, and for the others by whether they are watched.
         self._first, self._rest = 0.0, {False: 0.0, True: 0.0}
         self._balance = self._most = max(rate, LEAST_BALANCE)
         self._spent, self._settled_at = 0.0, monotonic()
         self._line = Line(1)
 
-    def claim(self, key: GroupKey, claim: Claim | None) -> None:
+    def claim(self, key: Hashable, claim: Claim | None) -> None:
         if claim == (before := self._claims.get(key)):
             return
         for sign, counted in ((-1, before), (1, claim)):
             if counted:
+                self._allocations += sign * counted.groups * counted.allocations
                 self._first += sign * counted.groups / counted.interval
                 self._rest[counted.watched] += (
                     sign * counted.groups * (counted.allocations - 1) / counted.interval
@@ -79,6 +83,11 @@ class Budget:
         if not claim.watched:
             part = min((left - part * watched) / max(calm, _ROUNDING), 1)
         return first + part * (claim.allocations - 1)
+
+    def longest_wait(self, interval: float) -> float:
+        """The time that it takes to serve every group, were all to wait at once."""
+        for_full_readings = self.rate * (1 - KEPT)
+        return READINGS_IN_A_TURN * self._allocations / for_full_readings + 3 * interval + _SLACK
 
     async def turn(self, rank: float, patience: float) -> bool:
         """Whether a full reading may go. The caller must spend before it awaits anything else."""

@@ -3,6 +3,9 @@
 The event stream is only a hint, since Nomad skips events silently. Listing again, each minute and at every
 reconnect, is the truth. A listing takes time, so events that arrive during one are replayed on top of it. A
 job is fetched only when its index has moved, and the inbox is then told.
+
+A new stream replays old events, and Nomad sends none when it deletes an allocation. So an allocation's event
+counts only if it is newer than the last listing, and an allocation only if it is not older than its job.
 """
 
 import asyncio
@@ -55,6 +58,7 @@ class Fleet:
         self._listed: set[JobKey] = set()
         self._named: set[JobKey] = set()
         self._listed_at = -inf
+        self._listed_index = 0  # of allocations, as of the last listing
         self._relist = asyncio.Event()
         self._urgent = True  # the listing under way was asked for
         self._journal: list[Change] | None = None
@@ -107,7 +111,17 @@ class Fleet:
         return self.jobs[key].job if key in self.jobs else None
 
     def allocations(self, key: GroupKey) -> list[Allocation]:
-        return [p.allocation for p in self.placements.get(key, {}).values() if p.allocation]
+        return [placement.allocation for placement in self._placed(key) if placement.allocation]
+
+    def disconnected(self, key: GroupKey) -> int:
+        """How many of the group's places are held by allocations on disconnected nodes."""
+        return sum(placement.disconnected for placement in self._placed(key))
+
+    def _placed(self, key: GroupKey) -> list[Placement]:
+        """Without what a purged job of the same name has left behind."""
+        job = self.job(key.job_key)
+        created = job.create_index if job else 0
+        return [p for p in self.placements.get(key, {}).values() if p.modify_index >= created]
 
     async def refresh(self, key: JobKey) -> JobView | None:
         """Read everything that a scale call rests on. The job comes first: its index vouches for the rest."""
@@ -224,6 +238,7 @@ class Fleet:
         jobs += (JobSeen(key, UNTOLD) for key in self._named)
         before = self.deployments
         self.placements, self.deployments = placements, {}
+        self._listed_index = self.nomad.allocations_index
         self._listed = {job.key for job in jobs}
         self.unreadable = {
             k: why for k, why in self.unreadable.items() if k in self._listed or k in self.jobs
@@ -297,6 +312,8 @@ class Fleet:
                 return None
             self.deployments[change.key] = change
             return None if change.active else change.key
+        if change.modify_index <= self._listed_index:
+            return None
         held = _place(self.placements, change)
         return change.key.job_key if held and change.node_left and not held.node_left else None
 

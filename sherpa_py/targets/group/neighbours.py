@@ -1,25 +1,45 @@
-"""nomad-apm as a metric source: the use of a group other than the one that is scaled."""
+"""nomad-apm as a metric source: the use of a group other than the one that is scaled.
 
-from collections.abc import Callable, Sequence
+A group that is read this way takes part in the budget for stats calls like any other. Over the budget its
+allocations take turns, and its figures are estimates until a careful reading asks them all.
+"""
 
-from sherpa_py.decide.group.census import NONE_SERVING, Allocation, take_census
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from math import inf
+from statistics import fmean
+
+from sherpa_py.decide.group.census import NONE_SERVING, NOT_ASKED, Allocation, Census, Sample, take_census
 from sherpa_py.decide.group.figures import OPERATORS, use_of
-from sherpa_py.decide.readings import Answer, AtLeast, Unknown
+from sherpa_py.decide.readings import Answer, AtLeast, Qualified, Unknown
 from sherpa_py.decide.spec import Signal, Spec
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.policy.autoscaler.compile import WARMUP
-from sherpa_py.policy.autoscaler.queries import group_query
+from sherpa_py.policy.autoscaler.queries import GroupQuery, group_query
 from sherpa_py.policy.model import GroupKey
-from sherpa_py.signals.shared import Shared, Terms
-from sherpa_py.support.tasks import Clock
+from sherpa_py.support.tasks import Clock, monotonic
 from sherpa_py.support.text import plural, quoted
-from sherpa_py.targets.group.sampler import Sampler, Track
+from sherpa_py.targets.group.rotation import Rotation
+from sherpa_py.targets.group.sampler import Sampler
 
 # A task that has just started reads as idle, so it gets the warm-up that a group's own readings get.
 _WATCHING = Spec(min_count=0, max_count=0, warmup=WARMUP)
+_NEW = Unknown("it has not been read yet")
+FRESH_SHARE = 0.9  # of an interval, for which checks that read the same group share its samples
+FORGOTTEN_AFTER = 3  # intervals in which no check has read it
 
 
-class Neighbours(Shared):
+class _Neighbour:
+    """The samples of one group."""
+
+    def __init__(self, key: GroupKey, sampler: Sampler) -> None:
+        self.rotation = Rotation((_Neighbour, key), sampler)  # its claim is apart from the group's own
+        self.reading = asyncio.Lock()
+        self.read_at = -inf
+        self.forget_at = -inf
+
+
+class Neighbours:
     def __init__(
         self,
         nomad: NomadSettings,
@@ -28,34 +48,88 @@ class Neighbours(Shared):
         interval: float,
         now: Clock,
     ) -> None:
-        super().__init__(self._measure, Terms("Nomad"), interval)
-        self._nomad, self._allocations, self._sampler, self._now = nomad, allocations, sampler, now
-        self._tracks: dict[GroupKey, dict[str, Track]] = {}
+        self._nomad = nomad
+        self._allocations = allocations
+        self._sampler = sampler
+        self._interval = interval
+        self._now = now
+        self._known: dict[GroupKey, _Neighbour] = {}
 
-    async def _measure(self, signal: Signal) -> Answer:
+    async def close(self) -> None:
+        for key in list(self._known):
+            self._known.pop(key).rotation.close()
+
+    async def read(self, signal: Signal) -> Answer | Qualified:
         try:
-            operator, metric, key = group_query(signal.query)
+            query = group_query(signal.query)
         except ValueError as error:
             return Unknown(str(error))
+        key = query.key
         if not self._nomad.watches(key.namespace):
             return Unknown(f"the namespace {quoted(key.namespace)} is not watched; add it to those that are")
-        if not (allocations := self._allocations(key)):
-            self._tracks.pop(key, None)
+        if not self._allocations(key):
             return Unknown(f"{quoted(key.label)} has no allocation", empty=True)
-        samples = await self._sampler.sample(allocations, self._tracks.setdefault(key, {}))
-        census, _ = take_census(_WATCHING, allocations, samples, {}, self._now())
-        kinds = {left.allocation.id: left.kind for left in census.left_out}
-        serving = [a for a in allocations if kinds.get(a.id, "silent") == "silent"]
-        uses = [use_of(a, samples[a.id], metric) for a in serving]
-        known = [use for use in uses if not isinstance(use, Unknown)]
-        if not known:
-            cause = next((use for use in uses if isinstance(use, Unknown)), NONE_SERVING).cause
-            return Unknown(f"{quoted(key.label)}: {cause}")
-        # Those that are starting already take their share of the work, which only a sum would miss.
-        missing = len(allocations if operator == "sum" else serving) - len(known)
-        value = float(OPERATORS[operator](known))
-        return (
-            AtLeast(value, f"{plural(missing, 'allocation')} of {quoted(key.label)} gave no figure")
-            if missing
-            else value
-        )
+
+        interval = signal.interval or self._interval
+        neighbour = self._neighbour(key, interval)
+        rotation = neighbour.rotation
+        async with neighbour.reading:
+            allocations = self._allocations(key)
+            if signal.careful:
+                await rotation.read_all(allocations)
+            elif monotonic() - neighbour.read_at >= FRESH_SHARE * interval:
+                neighbour.read_at = monotonic()
+                await rotation.read(allocations, interval, watched=False)
+            census = self._census(allocations, rotation)
+            if rotation.drop_outdated(census):
+                census = self._census(allocations, rotation)
+            answer = _figure(query, census, rotation.samples)
+            return Qualified(answer, estimated=not signal.careful and rotation.in_part)
+
+    def _census(self, allocations: Sequence[Allocation], rotation: Rotation) -> Census:
+        return take_census(_WATCHING, allocations, rotation.samples, {}, self._now())[0]
+
+    def _neighbour(self, key: GroupKey, interval: float) -> _Neighbour:
+        is_new = key not in self._known
+        if is_new:
+            self._known[key] = _Neighbour(key, self._sampler)
+        neighbour = self._known[key]
+        neighbour.forget_at = max(neighbour.forget_at, monotonic() + FORGOTTEN_AFTER * interval)
+        if is_new:
+            self._forget_when_unread(key)
+        return neighbour
+
+    def _forget_when_unread(self, key: GroupKey) -> None:
+        """Gives its share of the budget back once no check reads it."""
+        neighbour = self._known.get(key)
+        if not neighbour:
+            return
+        left = neighbour.forget_at - monotonic()
+        if left > 0 or neighbour.reading.locked():
+            asyncio.get_running_loop().call_later(max(left, self._interval), self._forget_when_unread, key)
+        else:
+            self._known.pop(key).rotation.close()
+
+
+def _figure(query: GroupQuery, census: Census, samples: Mapping[str, Sample | Unknown]) -> Answer:
+    label = quoted(query.key.label)
+    kinds = {left.allocation.id: left.kind for left in census.left_out}
+    serving = [a for a in census.allocations if kinds.get(a.id, "silent") == "silent"]
+    uses = [use_of(a, samples.get(a.id, _NEW), query.metric) for a in serving]
+    known = [use for use in uses if not isinstance(use, Unknown)]
+    unasked = sum(use is NOT_ASKED for use in uses)
+    if not known and unasked:
+        return NOT_ASKED
+    if not known:
+        cause = next((use for use in uses if isinstance(use, Unknown)), NONE_SERVING).cause
+        return Unknown(f"{label}: {cause}")
+
+    known += [fmean(known)] * unasked
+    value = float(OPERATORS[query.op](known))
+    # Those that are starting already take their share of the work, which only a sum would miss.
+    missing = len(census.allocations if query.op == "sum" else serving) - len(known)
+    if missing:
+        return AtLeast(value, f"{plural(missing, 'allocation')} of {label} gave no figure")
+    if query.metric.startswith("cpu") and census.new_processes:
+        return AtLeast(value, census.cpu_missed or f"a raw_exec task of {label} has new processes")
+    return value

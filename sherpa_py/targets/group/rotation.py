@@ -6,7 +6,7 @@ controller never acts.
 """
 
 import random
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from itertools import islice
 from math import inf
 
@@ -15,7 +15,6 @@ from sherpa_py.decide.group.coverage import Coverage, rises
 from sherpa_py.decide.model import rank
 from sherpa_py.decide.readings import Unknown
 from sherpa_py.decide.spec import Spec
-from sherpa_py.policy.model import GroupKey
 from sherpa_py.support.tasks import monotonic
 from sherpa_py.targets.group.budget import Claim
 from sherpa_py.targets.group.resample import resampled
@@ -25,7 +24,8 @@ RESHUFFLED = 0.05  # a change in the number serving, after which earlier samples
 
 
 class Rotation:
-    def __init__(self, key: GroupKey, sampler: Sampler) -> None:
+    def __init__(self, key: Hashable, sampler: Sampler) -> None:
+        """`key` names its claim on the budget."""
         self.samples: dict[str, Sample | Unknown] = {}  # in the order of their turns
         self._key, self._sampler = key, sampler
         self._tracks: dict[str, Track] = {}
@@ -35,6 +35,11 @@ class Rotation:
         self._asked: Sequence[str] = ()  # in this evaluation
         self._before: dict[str, Sample | Unknown] = {}  # what those asked last had read before
         self._serving = 0
+
+    @property
+    def in_part(self) -> bool:
+        """Whether the latest reading left some allocations out."""
+        return self._share is not None and len(self._asked) < len(self.samples)
 
     def close(self) -> None:
         self._sampler.budget.claim(self._key, None)

@@ -12,9 +12,11 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from math import inf
+from typing import TypeGuard
 from weakref import WeakValueDictionary
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from sherpa_py.decide.group.census import Allocation, Phase, Sample, TaskSample
 from sherpa_py.decide.readings import Unknown
@@ -24,6 +26,8 @@ from sherpa_py.nomad.stats import NO_STATS
 from sherpa_py.support.line import Line
 from sherpa_py.support.tasks import backoff, monotonic
 from sherpa_py.targets.group.budget import Budget
+from sherpa_py.targets.group.client_versions import ClientVersions
+from sherpa_py.targets.group.processes import ProcessWatch
 
 PATIENCE = 1  # seconds for an ordinary call, unless answers have been slower of late
 PROBE_PATIENCE = 5
@@ -58,6 +62,7 @@ class _Stamp(Struct, gc=False):
     cadence: float
     gap: float = 0  # from the timestamp before
     repeated: bool = False
+    processes: ProcessWatch | None = None
 
     def see(self, taken_at: float, node: _Node, now: float) -> None:
         gap = taken_at - self.taken_at
@@ -91,12 +96,18 @@ class Sampler:
     """Calls that may hang again are probes: they share a few connections, and wait only briefly for one."""
 
     def __init__(
-        self, feeds: NomadFeeds, on_silence: Callable[[], None], rate: float = 0, slots: Line | None = None
+        self,
+        feeds: NomadFeeds,
+        on_silence: Callable[[], None],
+        rate: float = 0,
+        slots: Line | None = None,
+        versions: ClientVersions | None = None,
     ) -> None:
         """`slots` are the connections of `feeds`, if others use them too."""
         self.budget = Budget(rate)
         self._feeds = feeds
         self._on_silence = on_silence
+        self._versions = versions
         # The oldest evaluation is served first. In order of arrival, a call that had waited for its node
         # would go to the back again, and in an overload the groups on crowded nodes would fall ever further
         # behind.
@@ -128,7 +139,12 @@ class Sampler:
         calls = [self._one(name, tracks[name], rank, routine) for name in names]
         # The rotation often asks just one, which needs no task.
         samples = [await calls[0]] if len(calls) == 1 else await asyncio.gather(*calls)
-        return dict(zip(names, samples, strict=True))
+        by_name = dict(zip(names, samples, strict=True))
+        for name, sample in by_name.items():
+            if self._versions and _has_docker(sample):
+                fault = await self._versions.docker_cpu_fault(running[name].node)
+                by_name[name] = _without_docker_cpu(sample, fault) if fault else sample
+        return by_name
 
     async def _one(self, allocation_id: str, track: Track, rank: float, routine: bool) -> Sample | Unknown:
         node = track.node
@@ -193,6 +209,18 @@ class Sampler:
         return cause
 
 
+def _has_docker(sample: Sample | Unknown) -> TypeGuard[Sample]:
+    return isinstance(sample, Sample) and any(task.docker for task in sample.tasks.values())
+
+
+def _without_docker_cpu(sample: Sample, fault: Unknown) -> Sample:
+    tasks = dict(sample.tasks)
+    for name, task in tasks.items():
+        if task.docker:
+            tasks[name] = replace(task, cpu=fault, cores=fault)
+    return Sample(tasks)
+
+
 def _fresh(tasks: dict[str, TaskSample], track: Track, now: float) -> Sample | Unknown:
     if not tasks:
         return NO_STATS
@@ -202,6 +230,9 @@ def _fresh(tasks: dict[str, TaskSample], track: Track, now: float) -> Sample | U
             stamp.see(task.taken_at, track.node, now)
         else:
             stamp = track.stamps[name] = _Stamp(task.taken_at, now, track.node.cadence)
+        if task.pids:
+            stamp.processes = stamp.processes or ProcessWatch(task.pids, task.taken_at)
+            task = replace(task, processes=stamp.processes.see(task.pids, task.taken_at))
         if now - stamp.first_seen < stamp.cadence + SAME_SAMPLE_FOR:
             fresh[name] = task
     return Sample(fresh) if fresh else _FROZEN

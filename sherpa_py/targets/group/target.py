@@ -122,9 +122,6 @@ class GroupTarget:
         if spec and stored.waiting:
             await self._drains.ask_again([a for a in allocations if a.id in stored.waiting])
 
-    async def await_turn(self, rank: float) -> bool:
-        return await self._sampler.budget.turn(rank, self._fleet.interval)
-
     async def sample_all(self) -> None:
         if self._needs_stats:
             await self._rotation.read_all(self._fleet.allocations(self.key))
@@ -154,7 +151,7 @@ class GroupTarget:
                 whole_job = [a for name in view.job.groups for a in fleet.allocations(self._job.group(name))]
                 failed_release = await view.failed_release(nomad, deployment, whole_job, self._now())
             if (missing := group.count - len(census.allocations)) > 0:
-                disconnected = sum(p.disconnected for p in fleet.placements.get(key, {}).values())
+                disconnected = fleet.disconnected(key)
                 was_short = bool(stored.unplaced)
                 shortage = await view.shortage(nomad, deployment, key.group, missing, was_short, disconnected)
             changed = stored.count is not None and stored.submitted_at != view.job.submitted_at
@@ -162,6 +159,7 @@ class GroupTarget:
                 await view.read_scalings(nomad)
             supersedable = await self._superseder.look(view, deployment, spec.supersedes)
         scaling, deploying = view.last_scaling(key.group), view.deploying(deployment)
+        policy_file, policy_doubt = self._resolver.file_of(key, view.job, stored.policy_file)
         finished = 0
         # The places of a new version are empty too, until Nomad has filled them.
         if view.job.type == "batch" and not shortage and self._now() - view.job.submitted_at > PLACED_WITHIN:
@@ -190,6 +188,8 @@ class GroupTarget:
             federation=self._peers.of(key, spec, view.job.region),
             supersedable=supersedable and not shortage,
             supersede_problem=self._superseder.problem,
+            policy_file=policy_file,
+            policy_doubt=policy_doubt,
         )
 
     async def refresh(self) -> Revision | None:
@@ -233,7 +233,10 @@ class GroupTarget:
         return Outcome(intent.time, error="the call never reached Nomad")
 
     def stand_down(self, stored: StoredState, for_good: bool) -> StoredState:
-        return StoredState() if for_good else replace(stored, waiting={})
+        if not for_good:
+            return replace(stored, waiting={})
+        # A file that is being written may be invalid at one moment, and lack the policy at the next.
+        return StoredState(policy_file=stored.policy_file if self.policy().origin else None)
 
     async def follow(self, record: GroupRecord) -> None:
         await self._drains.follow(record, self._fleet.allocations(self.key))
