@@ -20,18 +20,27 @@ from sherpa_py.doctor.files import block_to_simulate
 from sherpa_py.signals import prometheus
 from sherpa_py.signals.ranges import read_range
 from sherpa_py.simulate import run
+from sherpa_py.simulate.cells import TIME_UNITS
 from sherpa_py.simulate.plant import Trace
 from sherpa_py.simulate.policies import read_policy
-from sherpa_py.simulate.traces import LONGEST, from_series, read_trace
+from sherpa_py.simulate.traces import LONGEST, Hints, from_series, read_trace
 from sherpa_py.support import values
 
 _LARGEST_TRACE_MIB = 256
 _MOST_POINTS = 1_000_000
+_DECIMAL_MARKS = {"point": ".", "comma": ","}
 
 
 def _load(raw: object) -> float:
     fix = "write the load that one allocation serves at full CPU, such as 100"
     return values.between(1e-9, 1e18, raw, fix)
+
+
+def _time_unit(raw: object) -> float:
+    unit = TIME_UNITS.get(str(raw).strip().lower())
+    if not unit:
+        raise ValueError("write ns, us, ms, seconds, minutes, hours or days")
+    return unit
 
 
 REPLAY_PARAMS = (
@@ -51,6 +60,22 @@ REPLAY_PARAMS = (
         help="How long an allocation takes to serve.",
     ),
     click.Option(["--column"], metavar="NAME", help="The column or series with the load, by name or number."),
+    click.Option(
+        ["--time-column", "time_columns"],
+        metavar="NAME",
+        multiple=True,
+        help="The column with the time, by name or number. Give it twice for a date and a clock time.",
+    ),
+    click.Option(
+        ["--time-unit"],
+        type=Typed("unit", _time_unit),
+        help="What the time column's numbers count: ns, us, ms, seconds, minutes, hours or days.",
+    ),
+    click.Option(
+        ["--decimal"],
+        type=click.Choice(list(_DECIMAL_MARKS), case_sensitive=False),
+        help="The loads' decimal mark, if the trace does not show it. The other then marks thousands.",
+    ),
     click.Option(
         ["--dates"],
         type=click.Choice(["day-first", "month-first"], case_sensitive=False),
@@ -79,6 +104,9 @@ def read_inputs(
     policy_file: str,
     trace_file: str,
     column: str | None,
+    time_columns: tuple[str, ...],
+    time_unit: float | None,
+    decimal: str | None,
     dates: str | None,
     group: str | None,
     address: str | None,
@@ -102,7 +130,9 @@ def read_inputs(
             raise ValueError("there is no such file; if this is a query, give --prometheus URL")
         else:
             data = read_file(trace_file, _LARGEST_TRACE_MIB)
-            trace = read_trace(data, column, dates == "day-first" if dates else None)
+            day_first = dates == "day-first" if dates else None
+            hints = Hints(time_columns, time_unit, day_first, _DECIMAL_MARKS.get(decimal or ""))
+            trace = read_trace(data, column, hints)
     with reading(policy_file):
         spec, notes = run.modelled(parsed.spec, trace)
     return Inputs(spec, parsed.document or {}, from_job, trace, notes)

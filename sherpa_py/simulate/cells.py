@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import accumulate, pairwise
 
 from dateutil import parser
 
@@ -17,7 +18,19 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 LAST_TIME = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
 _GAPS = frozenset(
     ("", "-", "\N{EN DASH}", "\N{EM DASH}", "null", "none", "nan", "na", "n/a", "#n/a", "undefined")
-)
+) | {"(empty)", "(null)"}
+_DAY = 86400
+# In seconds, by the words for them in a heading or after --time-unit.
+TIME_UNITS: dict[str, float] = {
+    **dict.fromkeys(("ns", "nanos", "nanosecond", "nanoseconds"), 1e-9),
+    **dict.fromkeys(("us", "\N{GREEK SMALL LETTER MU}s", "micros", "microsecond", "microseconds"), 1e-6),
+    **dict.fromkeys(("ms", "msec", "millis", "millisecond", "milliseconds"), 1e-3),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), _DAY),
+    **dict.fromkeys(("week", "weeks"), 7 * _DAY),
+}
 _MULTIPLES = {"": 1, "k": 1e3, "K": 1e3, "M": 1e6, "Mil": 1e6, "Bil": 1e9}
 
 _BARE = re.compile(r"\d{1,20}([.,]\d+)?([eE]\+?\d\d?)?")
@@ -27,7 +40,7 @@ _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)?\s*+([ap]\.?m\.?)?\s*+(utc|gmt
 _BASIC = re.compile(r"(\d{8}t)?\d\d(\d\d(\d\d(\.\d{1,9})?)?)?(z|[+-][\d:]{1,6})?")  # ISO 8601 without colons
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?(\d{1,4}|[a-z]{3,9})([-/. ]) ?(\d\d?|[a-z]{3,9})"
-    r"[-/.,]? ?(?<=\D)(\d{1,4})(?:(?:t|,? ++(?:at )?|:(?=\d+:))(.+))?"
+    r"(?:st|nd|rd|th)?[-/.,]? ?(?<=\D)(\d{1,4})(?:(?:t|,? ++(?:at |@ )?|:(?=\d+:))(.+))?"
 )
 _SECONDS = re.compile(r"(?<=\d:\d\d)(?<!\d{3}:\d\d):([0-5]\d(?:[.,]\d+)?)(?![\d:])")
 _AMOUNT = re.compile(r"([+-]?[.,]?\d[\d.,]*(?:[eE][+-]?\d+)?) ?(Mil|Bil|[kKM](?![a-zA-Z]))? ?([a-zA-Z/]*|%)")
@@ -59,28 +72,77 @@ def is_time(text: str) -> bool:
     return bool(_BARE.fullmatch(text)) or is_date(text) or is_clock(text)
 
 
+def is_number(text: str) -> bool:
+    """One that could count units of time."""
+    return bool(_BARE.fullmatch(text))
+
+
+def is_since_epoch(text: str) -> bool:
+    """Whether it is a number of seconds, or of a smaller unit, from 1970 to between 1990 and 2100."""
+    if not is_number(text):
+        return False
+    return bool(_COMPACT.fullmatch(text)) or 6.3e8 < _since_epoch(_number(text)) < 4.1e9
+
+
+def has_dotted_date(text: str) -> bool:
+    date = _DATE.fullmatch(text.lower())
+    return bool(date and date[2] == ".")
+
+
 def read_times(cells: Sequence[Cell], day_first: bool | None) -> list[float]:
-    """Seconds since the epoch. A time without an offset is UTC."""
+    """Seconds since the epoch, from dates, clock times or such counts. A time without an offset is UTC."""
     if all(_COMPACT.fullmatch(text) for _, text in cells):
         cells = [(line, f"{text[:8]}T{text[8:] or '00'}") for line, text in cells]
-    bare = [cell for cell in cells if _BARE.fullmatch(cell[1])]
-    if len(bare) == len(cells):
-        return _numbered(cells)
     if day_first is None:
         day_first = _day_first(cells)
-    return [_numbered([cell])[0] if _BARE.fullmatch(cell[1]) else _dated(cell, day_first) for cell in cells]
+    times = [_counted(cell) if is_number(cell[1]) else _dated(cell, day_first) for cell in cells]
+    if all(is_clock(text) for _, text in cells):
+        return _over_midnight(cells, times)
+    return times
 
 
-def _numbered(cells: Sequence[Cell]) -> list[float]:
-    numbers = [float(text.replace(",", ".")) for _, text in cells]
-    if all(30_000 < number < 60_000 for number in numbers) and not all(map(float.is_integer, numbers)):
-        raise fault(cells[0], "could be seconds or a spreadsheet's day number; format the column as dates")
-    # Milli-, micro- and nanoseconds since the epoch each have three more digits.
-    times = [n / next((u for u in (1e9, 1e6, 1e3) if n >= 1e8 * u), 1) for n in numbers]
+def read_offsets(cells: Sequence[Cell], unit: float) -> list[float]:
+    """Seconds, from numbers of a known unit."""
+    for cell in cells:
+        if not is_number(cell[1]):
+            raise fault(cell, "is not a number, so --time-unit does not apply; leave that out, or mend it")
+    # Dividing by 1000 is exact where multiplying by 0.001 is not.
+    times = [_number(text) * max(unit, 1) / round(1 / min(unit, 1)) for _, text in cells]
     for cell, time in zip(cells, times, strict=True):
         if time > LAST_TIME:
-            raise fault(cell, "is too large for a time since the epoch")
+            raise fault(cell, "is too large for a time in that unit; give the right one with --time-unit")
     return times
+
+
+def _number(text: str) -> float:
+    return float(text.replace(",", "."))
+
+
+def _since_epoch(number: float) -> float:
+    """Milli-, micro- and nanoseconds since the epoch each have three more digits."""
+    return number / next((unit for unit in (1e9, 1e6, 1e3) if number >= 1e8 * unit), 1)
+
+
+def _counted(cell: Cell) -> float:
+    time = _since_epoch(_number(cell[1]))
+    if time > LAST_TIME:
+        raise fault(cell, "is too large for a time since the epoch")
+    return time
+
+
+def _over_midnight(cells: Sequence[Cell], times: list[float]) -> list[float]:
+    """Clock times have no day, so only the order of the rows can tell where a new one begins."""
+    if times == sorted(times):
+        return times
+    # Each step is taken the short way round the clock.
+    steps = [(later - time + _DAY / 2) % _DAY - _DAY / 2 for time, later in pairwise(times)]
+    forward = sum(steps) > 0
+    for cell, step in zip(cells[1:], steps, strict=True):
+        if step == -_DAY / 2 or (step and (step > 0) != forward):
+            raise fault(cell, "is out of order or on another day, and has no date to tell which; add dates")
+    unwound = list(accumulate(steps, initial=times[0]))
+    days_before = min(unwound) // _DAY
+    return [time - days_before * _DAY for time in unwound]
 
 
 def _day_first(cells: Sequence[Cell]) -> bool:
@@ -105,7 +167,7 @@ def _dated(cell: Cell, day_first: bool) -> float:
         time = _minute(before + after, day_first) + float(seconds.replace(",", "."))
     except (ValueError, ArithmeticError):
         raise fault(cell, "is not a time; write 2024-01-31 08:00:00, or seconds since the epoch") from None
-    if not -86400 < time < LAST_TIME:
+    if not -_DAY < time < LAST_TIME:
         raise fault(cell, "is out of range; check its year")
     return time
 
@@ -126,13 +188,14 @@ def _minute(text: str, day_first: bool) -> float:
     return moment.timestamp()
 
 
-def read_amounts(cells: Sequence[Cell], delimiter: str) -> list[float]:
+def read_amounts(cells: Sequence[Cell], decimal: str | None, continental: bool) -> list[float]:
+    """`decimal` is the mark that the user named. In a `continental` file a point may well mark thousands."""
     parts = []
     for cell in cells:
         if not (match := _AMOUNT.fullmatch(_GROUPING.sub("", cell[1]))):
             raise fault(cell, "is not a number; write one such as 120.5, or leave the cell empty")
         parts.append(match.groups(""))
-    decimal = _decimal_mark(cells, [digits for digits, _, _ in parts], delimiter)
+    decimal = decimal or _decimal_mark(cells, [digits for digits, _, _ in parts], continental)
     thousands = "," if decimal == "." else "."
     amounts = []
     for cell, (digits, multiple, unit) in zip(cells, parts, strict=True):
@@ -150,18 +213,19 @@ def read_amounts(cells: Sequence[Cell], delimiter: str) -> list[float]:
     return amounts
 
 
-def _decimal_mark(cells: Sequence[Cell], numbers: Sequence[str], delimiter: str) -> str:
-    doubtful = None
+def _decimal_mark(cells: Sequence[Cell], numbers: Sequence[str], continental: bool) -> str:
+    """The first number that can be read in only one way settles it."""
+    doubtful = []
     for cell, number in zip(cells, numbers, strict=True):
         marks = [mark for mark in number if mark in ".,"]
         if len(marks) > 1 and len(set(marks)) == 1:
             return "," if marks[0] == "." else "."
         if marks and not _GROUPED[marks[-1]].fullmatch(number):
             return marks[-1]
-        # Semicolons are the sign of a locale in which a point marks thousands.
-        if marks == [","] or (marks and delimiter == ";"):
-            doubtful = doubtful or cell
-    if doubtful:
-        fix = "save the file with commas between columns, decimal points and no thousands marks"
-        raise fault(doubtful, f"could mark thousands or decimals; {fix}")
+        if marks:
+            doubtful.append(cell)
+    # A program that prints three decimals prints them for every number, so 1.200 never stands beside 950.
+    three_decimals = all("." in number or number == "0" for number in numbers)
+    if doubtful and (continental or not three_decimals):
+        raise fault(doubtful[0], "could mark thousands or decimals; give --decimal point or --decimal comma")
     return "."

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 from sherpa_py.signals.ranges import Recorded, read_reply
 from sherpa_py.simulate.cells import (
@@ -13,63 +14,126 @@ from sherpa_py.simulate.cells import (
     LAST_TIME,
     Cell,
     fault,
+    has_dotted_date,
     is_amount,
-    is_clock,
     is_date,
     is_gap,
+    is_number,
+    is_since_epoch,
     is_time,
     read_amounts,
+    read_offsets,
     read_times,
 )
+from sherpa_py.simulate.columns import SHAPE, Row, Table, at, load_column, names_time, time_columns, unit_in
 from sherpa_py.simulate.plant import Trace
 from sherpa_py.support.files import decoded
-from sherpa_py.support.text import did_you_mean, duration, moment, quoted
-
-Row = tuple[int, list[str]]  # its line, and its cells
+from sherpa_py.support.text import duration, moment, quoted
 
 LONGEST = 3 * 366 * 86400
 _SNIFFED_ROWS, _MOST_EMPTY_ROWS = 200, 20_000
 _DELIMITERS = "\t;,| "
-_TIME_NAME = re.compile(r"_?(time.*|date.*|ts|t|epoch.*|unix.*|seconds?|secs?)", re.IGNORECASE)
-_HEADINGS = frozenset(("time", "timestamp", "date", "datetime", "seconds"))
-_SHAPE = "each row needs a time and a load, such as 2024-01-31 08:00:00,120"
+_HEADINGS = frozenset(("time", "timestamp", "date", "datetime", "seconds", "_time", "@timestamp"))
+_INFLUX_COLUMNS = frozenset(("", "result", "table", "_start", "_stop", "_time", "_value"))  # others are tags
+_GIVE_UNIT = "give its unit with --time-unit, such as seconds or minutes"
 
 
-def read_trace(data: bytes, column: str | None = None, day_first: bool | None = None) -> Trace:
-    """`column` is the name of the load's column, or its number from 1. `day_first` settles 01/02/2024."""
+class Hints(NamedTuple):
+    """What the user says of a file that does not show it."""
+
+    time_columns: Sequence[str] = ()  # by name or by number from 1; a date's comes before a clock time's
+    time_unit: float | None = None  # in seconds
+    day_first: bool | None = None  # in 01/02/2024
+    decimal: str | None = None  # a point or a comma
+
+
+NO_HINTS = Hints()
+
+
+def read_trace(data: bytes, column: str | None = None, hints: Hints = NO_HINTS) -> Trace:
+    """`column` is the name of the load's column or series, or its number from 1."""
     text = decoded(data)
     if re.match(r"\s*\{", text):
         return from_series(read_reply(text), column)
     text = _plain(text)
     delimiter = _delimiter(text)
-    header, rows = _split(_rows(text, delimiter))
-    clocks = _time_columns(header, rows)
-    index = _load_column(header, rows, clocks, column)
+    table = _split(_rows(text, delimiter))
+    if {"table", "_time", "_value"} <= set(table.header):
+        table, column = _one_influx_series(table, column), "_value"
+    of_time = time_columns(table, hints.time_columns)
+    of_load = load_column(table, of_time, column)
 
     # A gap may be a row that is missing or one whose load is; both are bridged.
-    rows = [(line, cells) for line, cells in rows if not is_gap(_at(cells, index))]
+    rows = [(line, cells) for line, cells in table.rows if not is_gap(at(cells, of_load))]
     if len(rows) < 2:
-        raise ValueError(f"it has fewer than two samples; {_SHAPE}")
-    stamps = [(line, " ".join(_at(cells, i) for i in clocks)) for line, cells in rows]
-    times = read_times(stamps, day_first)
-    loads = read_amounts([(line, cells[index]) for line, cells in rows], delimiter)
+        raise ValueError(f"it has fewer than two samples; {SHAPE}")
+    stamps = [(line, " ".join(at(cells, i) for i in of_time)) for line, cells in rows]
+    times = _times(stamps, table.header[of_time[0]], hints)
+    continental = delimiter == ";" or has_dotted_date(stamps[0][1])
+    loads = read_amounts([(line, cells[of_load]) for line, cells in rows], hints.decimal, continental)
     return _ordered(sorted(zip(times, stamps, loads, strict=True)))
 
 
-def from_series(recorded: Recorded, column: str | None) -> Trace:
+def _times(stamps: Sequence[Cell], heading: str, hints: Hints) -> list[float]:
+    if hints.time_unit:
+        return _counted(stamps, hints.time_unit)
+    if not all(is_number(text) for _, text in stamps) or is_since_epoch(stamps[0][1]):
+        return read_times(stamps, hints.day_first)
+    if unit := unit_in(heading):
+        return _counted(stamps, unit)
+    if heading and not names_time(heading):
+        raise fault(stamps[0], f"is in the column {quoted(heading)}, which names no unit; {_GIVE_UNIT}")
+    seconds = read_offsets(stamps, 1)
+    if all(later - time == 1 for time, later in pairwise(seconds)):
+        raise fault(
+            stamps[0], f"starts a column that may only number the rows; if it is the time, {_GIVE_UNIT}"
+        )
+    if all(30_000 < number < 60_000 for number in seconds) and not all(map(float.is_integer, seconds)):
+        raise fault(stamps[0], "could be seconds or a spreadsheet's day number; format it as a date")
+    return seconds
+
+
+def _counted(stamps: Sequence[Cell], unit: float) -> list[float]:
+    times = read_offsets(stamps, unit)
+    # Minutes and hours are often those of the hour or the day, which sorting would mix up.
+    if unit > 1 and times != sorted(times, reverse=True):
+        for (time, _), (later, stamp) in pairwise(zip(times, stamps, strict=True)):
+            if later < time:
+                raise fault(stamp, "is out of order, or the count starts again; sort the rows, or add dates")
+    return times
+
+
+def _one_influx_series(table: Table, wanted: str | None) -> Table:
+    """InfluxDB 2 puts all series below one another, and tells them apart by their tags."""
+    series: dict[str, list[Row]] = {}
+    for line, cells in table.rows:
+        if "_time" in cells:
+            raise ValueError(f"line {line}: a table with other columns starts here; export one at a time")
+        pairs = zip(table.header, cells, strict=False)
+        name = ",".join(f"{tag}={cell}" for tag, cell in pairs if tag not in _INFLUX_COLUMNS)
+        series.setdefault(name, []).append((line, cells))
+    chosen = _one_series(list(series), None if wanted == "_value" else wanted)
+    return table._replace(rows=series[chosen])
+
+
+def _one_series(names: Sequence[str], column: str | None) -> str:
     """`column` is a series' number from 1, one of its labels' values, or `label=value`."""
-    names = list(recorded)
+    found = list(names)
     if column is not None:
         wanted = f"{column.strip().replace(chr(34), '').strip('{}')},"
         labelled = [name for name in names if f",{wanted}" in f",{name}," or f"={wanted}" in f"{name},"]
-        names = labelled or [name for number, name in enumerate(names, 1) if str(number) == column.strip()]
+        found = labelled or [name for number, name in enumerate(names, 1) if str(number) == column.strip()]
+    if len(found) != 1:
+        listed = ", ".join(f"{n} {quoted(name, 200)}" for n, name in enumerate(names[:20], 1))
+        problem = "it has several series" if found else f"it has no series {quoted(column)}"
+        raise ValueError(f"{problem}; add them up with sum(), or choose one with --column: {listed}")
+    return found[0]
+
+
+def from_series(recorded: Recorded, column: str | None) -> Trace:
     if not recorded:
         raise ValueError("the query's result is empty; check the query and its time range")
-    if len(names) != 1:
-        listed = ", ".join(f"{n} {quoted(name, 200)}" for n, name in enumerate(list(recorded)[:20], 1))
-        problem = "it has several series" if names else f"it has no series {quoted(column)}"
-        raise ValueError(f"{problem}; add them up with sum(), or choose one with --column: {listed}")
-    loads = dict(sorted(recorded[names[0]]))
+    loads = dict(sorted(recorded[_one_series(list(recorded), column)]))
     if len(loads) < 2:
         raise ValueError("it has fewer than two samples; ask for a longer range")
     trace = Trace(tuple(loads), tuple(loads.values()))
@@ -84,7 +148,7 @@ def from_series(recorded: Recorded, column: str | None) -> Trace:
 def _delimiter(text: str) -> str:
     """An export has rows without a value where its series did not exist, so its start may not show it."""
     lines = text.split("\n")
-    spots = ["\n".join(lines[at:][:_SNIFFED_ROWS]) for at in {0, len(lines) // 2, -_SNIFFED_ROWS}]
+    spots = ["\n".join(lines[start:][:_SNIFFED_ROWS]) for start in {0, len(lines) // 2, -_SNIFFED_ROWS}]
     for parts, most in ((spots, _SNIFFED_ROWS), ([text], _MOST_EMPTY_ROWS)):
         found = {
             d: [c for part in parts for _, c in _rows(part, d, most) if _is_data(c)] for d in _DELIMITERS
@@ -94,11 +158,6 @@ def _delimiter(text: str) -> str:
         if any(loaded.values()):
             break
     return max(found, key=lambda d: (loaded[d], len(found[d])))
-
-
-def _at(cells: Sequence[str], index: int) -> str:
-    """Short rows are not padded: one very wide row would make every other as large."""
-    return cells[index] if index < len(cells) else ""
 
 
 def _plain(text: str) -> str:
@@ -128,7 +187,8 @@ def _rows(text: str, delimiter: str, most: int | None = None) -> list[Row]:
 
 def _is_header(cells: Sequence[str]) -> bool:
     """Other headings may look like loads: Grafana names a series for its label, such as 200 or 5xx."""
-    return any(cell.lower() in _HEADINGS for cell in cells)
+    names = (cell.lower().partition(" per ")[0] for cell in cells)  # Kibana's is `@timestamp per hour`
+    return any(name in _HEADINGS for name in names) and not any(map(is_date, cells))
 
 
 def _is_data(cells: Sequence[str]) -> bool:
@@ -139,14 +199,14 @@ def _is_data(cells: Sequence[str]) -> bool:
     return len(readable) >= 2 and any(map(is_time, readable)) and not filled[0].startswith("#")
 
 
-def _split(rows: list[Row]) -> tuple[list[str], list[Row]]:
-    """The columns' names, empty where there are none, and the rows below them."""
+def _split(rows: list[Row]) -> Table:
     first = next((i for i, (_, cells) in enumerate(rows) if _is_data(cells)), None)
     if first is None:
         if not rows:
-            raise ValueError(f"it is empty; {_SHAPE}")
+            raise ValueError(f"it is empty; {SHAPE}")
         line, cells = rows[min(1, len(rows) - 1)]
-        raise fault((line, ",".join(cells)), f"is not a sample, nor is any other line; {_SHAPE}")
+        raise fault((line, ",".join(cells)), f"is not a sample, nor is any other line; {SHAPE}")
+    sample = rows[first][1]
     # Rows with a bad or missing cell may come first, and must not pass for titles.
     while first and _is_part_of_data(rows[first - 1][1], rows[first][1]):
         first -= 1
@@ -160,7 +220,7 @@ def _split(rows: list[Row]) -> tuple[list[str], list[Row]]:
                 f"line {line}: it has {len(cells)} cells under {width} headings; "
                 "name every column, and put quotes around numbers that hold a comma"
             )
-    return header or [""] * width, rows
+    return Table(header or [""] * width, rows, sample[:width])
 
 
 def _is_part_of_data(cells: Sequence[str], below: Sequence[str]) -> bool:
@@ -171,47 +231,6 @@ def _is_part_of_data(cells: Sequence[str], below: Sequence[str]) -> bool:
     )
 
 
-def _time_columns(header: Sequence[str], rows: Sequence[Row]) -> list[int]:
-    """One column, or a date's and a clock time's."""
-    cells = next((cells for _, cells in rows if _is_data(cells)), [])
-    dates = [i for i, cell in enumerate(cells) if is_date(cell)]
-    clocks = [i for i, cell in enumerate(cells) if is_clock(cell)]
-    if dates and clocks and ":" not in cells[dates[0]]:
-        return [dates[0], clocks[0]]
-    named = [i for i, name in enumerate(header) if _TIME_NAME.fullmatch(name)]
-    return (dates or clocks or named or [i for i, cell in enumerate(cells) if is_time(cell)] or [0])[:1]
-
-
-def _load_column(
-    header: Sequence[str], rows: Sequence[Row], clocks: Sequence[int], wanted: str | None
-) -> int:
-    others = [i for i in range(len(header)) if i not in clocks]
-    seen = set(clocks)
-    for _, cells in rows:
-        seen.update(i for i, cell in enumerate(cells) if i not in seen and is_amount(cell))
-    numeric = [i for i in others if i in seen]
-    names = ", ".join(quoted(header[i]) if header[i] else str(i + 1) for i in numeric[:20])
-    if wanted is None:
-        if len(numeric) == 1:
-            return numeric[0]
-        if not numeric:
-            raise ValueError(f"line {rows[0][0]}: no column holds a load; {_SHAPE}")
-        raise ValueError(f"several columns hold numbers; choose one with --column: {names}")
-    name = unicodedata.normalize("NFKC", wanted).strip()
-    found = (
-        [i for i in others if header[i] == name]
-        or [i for i in others if header[i].casefold() == name.casefold()]
-        or [i for i in others if str(i + 1) == name]
-    )
-    if len(found) > 1:
-        numbers = " or ".join(str(i + 1) for i in found)
-        raise ValueError(f"several columns are called {quoted(name)}; give --column {numbers}")
-    if not found:
-        hint = did_you_mean(name, (header[i] for i in numeric)) or f"; choose from {names}"
-        raise ValueError(f"it has no load column {quoted(name)}{hint}")
-    return found[0]
-
-
 def _ordered(samples: list[tuple[float, Cell, float]]) -> Trace:
     for (time, (line, _), load), (later, stamp, other) in pairwise(samples):
         if time == later and load != other:
@@ -219,10 +238,11 @@ def _ordered(samples: list[tuple[float, Cell, float]]) -> Trace:
             raise fault(stamp, f"is also on line {line}, with another load; {fix}")
     loads = {time: load for time, _, load in samples}
     if len(loads) < 2:
-        raise ValueError(f"it has fewer than two samples; {_SHAPE}")
+        raise ValueError(f"it has fewer than two samples; {SHAPE}")
     trace = Trace(tuple(loads), tuple(loads.values()))
     if trace.seconds > LONGEST:
         before, after = max(pairwise(samples), key=lambda pair: pair[1][0] - pair[0][0])
         gap = f"comes {duration(after[0] - before[0])} after {quoted(before[1][1])} on line {before[1][0]}"
-        raise fault(after[1], f"{gap}, and a trace may span three years; mend the time or cut the trace")
+        fix = "mend the time, cut the trace, or give --time-unit"
+        raise fault(after[1], f"{gap}, and a trace may span three years; {fix}")
     return trace

@@ -1,8 +1,9 @@
 """`sherpa store export` and `import`, between real stores."""
 
+import asyncio
 import base64
 import json
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,9 +13,11 @@ from devcluster.jobs import group, job
 from devcluster.process import free_port, wait_until
 from devcluster.proxy import Proxy, Reply
 from devcluster.sherpa import run_cli
-from sherpa_py.store.backend import StoreError
+from sherpa_py.decide.limits import Override
+from sherpa_py.store.backend import Member, StoreError
 from sherpa_py.store.local import FileStore, copy_of_file
-from sherpa_py.store.places import InFile
+from sherpa_py.store.places import InFile, chosen_place
+from sherpa_py.store.state import State
 from sherpa_py.store.tables import Tables
 from sherpa_py.store.transfer import import_into, values_of
 
@@ -53,6 +56,22 @@ async def test_what_releases_stored_survives_a_move_through_every_store(
 
     again = run_cli("store", "import", backup, env=places[2])
     assert (again.returncode, "already holds" in again.stderr) == (70, True)
+
+
+async def test_consul_takes_the_largest_write_that_is_let_through_and_a_larger_one_fails_alone(in_consul):
+    flags = dict.fromkeys(("storage_nomad_enabled", "storage_consul_namespace", "storage_consul_partition"))
+    flags |= {"storage_consul_enabled": True, "storage_consul_path": in_consul["SHERPA_STORAGE_CONSUL_PATH"]}
+    async with AsyncExitStack() as stack:
+        lease, store = chosen_place(flags, in_consul).open(Member("a", "", "http://a"), stack)
+        await lease.elect()
+        state = State(store, "default")
+
+        def pin(job, size):
+            return state.write(state.pins.put(("default", job, "web"), Override(1, reason="x" * size)))
+
+        outcomes = await asyncio.gather(pin("a", 600_000), pin("b", 368_000), return_exceptions=True)
+    assert "write less at a time" in str(outcomes[0])
+    assert list(state.pins) == [("default", "b", "web")]
 
 
 def export_of(tmp_path, values):

@@ -216,7 +216,7 @@ def test_yearly_schedules_are_cheap_to_follow():
 
 
 def test_one_wide_row_does_not_widen_a_trace():
-    head = ",".join(["time", "load", *["note"] * 20_000])
+    head = ",".join(["seconds", "load", *["note"] * 20_000])
     with capped():
         assert read_trace("\n".join([head, *(f"{n},1" for n in range(2000))]).encode()).seconds == 1999
 

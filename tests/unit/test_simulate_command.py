@@ -121,9 +121,21 @@ def test_the_report_stands_alone_and_keeps_text_as_text(run, tmp_path):
 
 def test_the_chart_of_a_long_trace_is_small_and_keeps_a_one_second_spike(run, tmp_path):
     trace = "".join(f"{second},{900 if second == 12345 else 100 + second % 7}\n" for second in range(20000))
-    run(TARGET, trace, "--report=r.html")
+    run(TARGET, trace, "--time-unit=s", "--report=r.html")
     path = re.search(r'class="line demand" d="M(.*?)h0"', (tmp_path / "r.html").read_text())[1]
     points = path.split("L")
     heights = sorted(float(point.split()[1]) for point in points)
     assert len(points) < 4100
     assert heights[0] < heights[1] / 4
+
+
+def test_the_time_column_its_unit_and_the_decimal_mark_can_be_named(run):
+    trace = "id,step,load\n1,0,950\n2,180,1.200\n"
+    result = run(TARGET, trace, "--time-column", "step", "--time-unit", "Minutes", "--decimal", "comma")
+    assert re.search(r"Count += 14 to \d+\nSimulated += 3h", result.stdout)
+    assert "write ns, us, ms" in run(TARGET, trace, "--time-unit", "moons").stderr
+
+
+def test_a_min_of_0_in_json_lets_the_group_stop(run):
+    policy = {"MinCount": 0, "TargetQuery": "queue", "TargetQueryValue": 50}
+    assert timeline(run(policy, "0,0\n60,0\n", "--format=json")) == [(0, 0)]

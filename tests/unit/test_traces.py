@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sherpa_py.simulate.plant import Trace
-from sherpa_py.simulate.traces import read_trace
+from sherpa_py.simulate.traces import Hints, read_trace
 
 START = 1706688000  # 2024-01-31 08:00 UTC
 EXPECTED = Trace((START, START + 60, START + 180), (10.5, 1200, 0))
@@ -20,7 +20,38 @@ def clocked(form):
     return table([form.format(minute) for minute in (0, 1, 3)])
 
 
+EPOCH = (START, START + 60, START + 180)
+INFLUX_HEAD = (
+    "#group,false,false,true,true,false,false,true,true,true\n"
+    "#datatype,string,long,dateTime:RFC3339,dateTime:RFC3339,dateTime:RFC3339,double,string,string,string\n"
+    "#default,mean,,,,,,,,\n"
+    ",result,table,_start,_stop,_time,_value,_field,unit,host\n"
+)
+
+
+def influx(host="a", loads=("10.5", "1200", "0")):
+    row = f",,0,2024-01-31T07:00:00.123456789Z,2024-01-31T09:00:00Z,{{}},{{}},busy,seconds,{host}\r\n"
+    return table([f"{time.replace(' ', 'T')}Z" for time in ISO], loads, INFLUX_HEAD, row) + "\r\n"
+
+
+def numbered(head, times):
+    return head + "".join(f"{n},{row}\n" for n, row in enumerate(table(times, head="").splitlines()))
+
+
 SAME = {
+    "an id first": numbered("id,created_at,requests\n", EPOCH),
+    "an id and dates": numbered("id,created_at,requests\n", ISO),
+    "an unnamed index first": numbered(",when,requests\n", EPOCH),
+    "load first, without a header": table(EPOCH, head="", row="{1},{0}\n"),
+    "a minute since the epoch": table(EPOCH, head="minute,requests\n"),
+    "influxdb 2": influx(),
+    "influxdb 2 without annotations": influx().split("\n", 3)[3],
+    "kibana": table(
+        [f'"Jan 31, 2024 @ 08:0{minute}:00.000"' for minute in (0, 1, 3, 4)],
+        ("10.5", '"1,200"', "0", "(empty)"),
+        head='"@timestamp per minute","200"\n',
+    ),
+    "kibana 6": clocked('"January 31st 2024, 08:0{}:00.000"'),
     "plain": table(),
     "no header": table(head=""),
     "titles": table(head="Requests, by minute\nExported 2024-02-01\n\ntimestamp,value\n"),
@@ -71,7 +102,7 @@ def test_encodings(encoding, name):
 
 
 def test_one_accent_may_come_late():
-    text = "".join(f"{n};1\n" for n in range(40_000)) + "40000;1\xa0200\n"
+    text = "seconds;load\n" + "".join(f"{n};1\n" for n in range(40_000)) + "40000;1\xa0200\n"
     assert read_trace(text.encode("cp1252")).values[-1] == 1200
 
 
@@ -101,6 +132,21 @@ def test_one_accent_may_come_late():
         (table((*ISO[:2], "2042-01-31 08:03")), "line 4: .* three years"),
         (clocked("01/02/2024 08:0{}"), "line 2: .* day or the month first"),
         (table(("45322.25", "45322.5", "45323")), "line 2: .* spreadsheet"),
+        (table(loads=("950", "1.200", "0")), "line 3: .* thousands or decimals; give --decimal"),
+        ("Datum,Last\n31.01.2024,950\n01.02.2024,1.200\n", "line 3: .* give --decimal"),
+        ("Datum\tLast\n31.01.2024\t1.100\n01.02.2024\t1.200\n", "line 2: .* give --decimal"),
+        (",requests\n0,5\n1,6\n2,7\n", "which column holds the time; .* --time-column"),
+        ("id,step,requests\n1,0,5\n2,60,6\n", '--time-column: "id", "step", "requests"'),
+        ("id,when,ms\n1,1706688000,5\n2,1706688060,6\n", "--time-column"),
+        ("Minuten,Bytes\n0,1500000000\n5,1700000000\n9,1600000000\n", "--time-column"),
+        ("id,created_at\n1,1706688000\n2,1706688060\n", "no column holds a load"),
+        ("day,hour,requests\n1,0,5\n1,1,6\n", "--time-column"),
+        (table(head="opened,load,closed\n", row="{0},{1},{0}\n"), '--time-column: "opened", "closed"'),
+        ("0,5\n1,6\n2,7\n", "line 1: .* only number the rows; .* --time-unit"),
+        ("hour,load\n22,5\n23,6\n0,7\n", "line 4: .* starts again"),
+        ("time,load\n09:00,1\n17:00,2\n09:30,3\n", "line 4: .* has no date"),
+        (influx() + influx("b"), 'several series; .* 2 "_field=busy,unit=seconds,host=b"'),
+        (influx() + influx().replace("host", "zone"), "line 12: a table with other columns"),
         (table(head="time,a,b\n", row="{},{},1\n"), '--column: "a", "b"'),
     ],
 )
@@ -118,12 +164,65 @@ def test_a_column_is_chosen_by_name_or_number():
 
 def test_the_order_of_day_and_month_can_be_given():
     data = b"01/02/2024,1\n01/03/2024,2\n"
-    assert read_trace(data, day_first=False).seconds == 86400
-    assert read_trace(data, day_first=True).seconds == 29 * 86400
+    assert read_trace(data, hints=Hints(day_first=False)).seconds == 86400
+    assert read_trace(data, hints=Hints(day_first=True)).seconds == 29 * 86400
 
 
 def test_a_year_that_comes_first_is_followed_by_the_month():
-    assert read_trace(b"2024/01/02,1\n2024/01/03,2\n", day_first=True).seconds == 86400
+    assert read_trace(b"2024/01/02,1\n2024/01/03,2\n", hints=Hints(day_first=True)).seconds == 86400
+
+
+@pytest.mark.parametrize(
+    ("heading", "seconds"),
+    [
+        ("minute", 300),
+        ("time_ms", 0.005),
+        ("Time (h)", 18000),
+        ("elapsedMinutes", 300),
+        ("minute_of_day", 300),
+    ],
+)
+def test_a_heading_gives_the_unit(heading, seconds):
+    assert read_trace(f"requests_per_minute,{heading}\n7,0\n8,5\n".encode()) == Trace((0, seconds), (7, 8))
+
+
+def test_the_time_column_and_its_unit_can_be_given():
+    data = b"id,step,requests\n1,0,5\n2,90,6\n"
+    with pytest.raises(ValueError, match=r'"step", which names no unit; .* --time-unit'):
+        read_trace(data, hints=Hints(["step"]))
+    for name in ("STEP", "2"):
+        assert read_trace(data, hints=Hints([name], 60)) == Trace((0, 5400), (5, 6))
+    with pytest.raises(ValueError, match='did you mean "step"'):
+        read_trace(data, hints=Hints(["stepp"]))
+    with pytest.raises(ValueError, match="--time-unit does not apply"):
+        read_trace(table().encode(), hints=Hints(time_unit=60))
+
+
+def test_a_date_and_a_clock_time_can_be_given():
+    data = table([t.replace(" ", ",") for t in ISO], head="on,from,load,to\n", row="{},{},23:00\n").encode()
+    assert read_trace(data, hints=Hints(["on", "from"])) == EXPECTED
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_clock_times_run_on_over_midnight(order):
+    rows = ["23:00,1", "23:30,2", "00:30,3", "11:00,4", "22:00,5", "01:00,6"][::order]
+    trace = read_trace("\n".join(rows).encode())
+    assert (trace.times[0], trace.seconds, trace.values) == (23 * 3600, 26 * 3600, (1, 2, 3, 4, 5, 6))
+
+
+def test_the_decimal_mark_can_be_given():
+    data = b"Datum,Last\n31.01.2024,950\n01.02.2024,1.200\n"
+    assert read_trace(data, hints=Hints(decimal=",")).values == (950, 1200)
+    assert read_trace(data, hints=Hints(decimal=".")).values == (950, 1.2)
+
+
+def test_three_decimals_throughout_are_decimals():
+    assert read_trace(table(loads=("950.000", "1.200", "0")).encode()).values == (950, 1.2, 0)
+
+
+def test_one_of_influxdbs_series_is_chosen_by_a_tag():
+    data = (influx("a", ("1", "2", "3")) + influx("b")).encode()
+    assert read_trace(data, "host=b") == read_trace(data, "b") == EXPECTED
 
 
 def test_seconds_may_start_at_0():
