@@ -177,11 +177,12 @@ def validate(
     It needs no Sherpa server. Job files in HCL are parsed by the Nomad at NOMAD_ADDR.
     """
     from sherpa_py.agent.config import load_config
-    from sherpa_py.doctor.files import check_file
+    from sherpa_py.doctor.files import check_file, refuse_clashes
     from sherpa_py.policy.autoscaler.model import NO_CONFIG
 
     dialect = load_config(config).dialect if config else NO_CONFIG
     results = [check_file(file, strict, dialect, policy_allow_cross_namespace) for file in files]
+    refuse_clashes(results)
     if form == "json":
         print_json([{"File": r.file, "Faults": r.faults, "Warnings": r.warnings} for r in results])
     for result in results if form == "text" else ():

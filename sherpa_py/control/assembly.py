@@ -34,6 +34,7 @@ from sherpa_py.targets.group.overflow import Overflow
 from sherpa_py.targets.group.peers import Peers
 from sherpa_py.targets.group.sampler import Sampler
 from sherpa_py.targets.group.target import Groups
+from sherpa_py.targets.pool.names import NamedPools
 from sherpa_py.targets.pool.providers.base import Providers
 from sherpa_py.targets.pool.target import Pools
 
@@ -77,7 +78,8 @@ def assemble(
         unbriefed = lease.shared and isinstance(store, FileStore)  # each leader has a file of its own
         if nodes:
             # Never from a job or the API: a pool's policy runs programs and removes nodes.
-            from_files = Resolver([folder.files, *more_policies], settings.dry_run)
+            named = [NamedPools(source, state.groups) for source in (folder.files, *more_policies)]
+            from_files = Resolver(named, settings.dry_run)
             allows = gate.allows_drain
             kinds.append(
                 Pools(nodes, providers or {}, from_files, state, allows, settings.interval, now, unbriefed)

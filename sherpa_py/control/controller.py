@@ -31,6 +31,7 @@ from sherpa_py.decide.readings import Unknown
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.decide.spec import Spec
 from sherpa_py.decide.wording import causes, summary
+from sherpa_py.policy.autoscaler.pool_names import instances_named
 from sherpa_py.policy.resolver import MetaPolicies, Resolved
 from sherpa_py.signals.sources import Sources
 from sherpa_py.store.backend import StoreError
@@ -248,6 +249,7 @@ class Controller:
         record = GroupRecord(
             document, stored, spec.drain_at if stored.waiting and spec and not spec.dry_run else None
         )
+        record = replace(record, instances=_instances(evaluation, policy, before))
         in_store = self._store.groups.get(self._key, GroupRecord())
         if record == before == in_store:
             return None
@@ -271,6 +273,13 @@ class Controller:
 def _heads_in(decision: Decision) -> bool:
     """Whether it is for fewer, now or after a wait. A pool's removal begins before its count falls."""
     return decision.wanted < decision.previous or decision.reason is Reason.DRAINING
+
+
+def _instances(evaluation: Evaluation, policy: Resolved, before: GroupRecord) -> str | None:
+    """A pool's name stands for the same instances until both its policy and its removals are gone."""
+    if evaluation.spec and (pool := evaluation.spec.pool):
+        return instances_named(pool.provider, pool.config)
+    return before.instances if policy.origin or evaluation.state.stored.pool else None
 
 
 def _not_after(stored: StoredState, now: float) -> StoredState:

@@ -80,6 +80,8 @@ class Job(JobStub):
     SubmitTime: int | None = None
     Meta: dict[str, str] | None = None
     TaskGroups: list[_Group] | None = None
+    Periodic: dict[str, object] | None = None
+    ParameterizedJob: dict[str, object] | None = None
 
     def ours(self) -> jobs.Job:
         groups, strays = self.TaskGroups or [], misplaced(self.Meta, "the job's meta")
@@ -94,6 +96,7 @@ class Job(JobStub):
             {group.Name: _group(group, strays) for group in groups},
             any(group.Update and group.Update.MaxParallel for group in groups),
             intern(self.Region or ""),
+            template=self.Periodic is not None or self.ParameterizedJob is not None,
         )
 
 

@@ -103,7 +103,8 @@ class Resolver:
         origin = origins[0] if origins else None
         if origin in (MetaPolicies.origin, Blocks.origin) and not self._cross_namespace:
             parsed = confined(parsed, key.namespace)
-        return Resolved(parsed, origin, tuple(origins[1:]), parsed.warnings + strays, unscalable(job, key))
+        why_not = unscalable(job, key, in_block=origin in (Blocks.origin, Files.origin))
+        return Resolved(parsed, origin, tuple(origins[1:]), parsed.warnings + strays, why_not)
 
     def file_of(self, key: GroupKey, job: Job, before: str | None) -> FileClaim:
         """What the policy files say of a group. `before` is the file that the last answer named."""
