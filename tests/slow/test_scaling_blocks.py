@@ -2,11 +2,12 @@
 
 import json
 
-from devcluster.jobs import group, job
+from devcluster.jobs import group, job, task
 from devcluster.process import wait_until
 from devcluster.sherpa import run_cli
 from sherpa_py.policy.autoscaler.sources import BLOCKS_FLAG
 from tests.support.agents import guarded  # noqa: F401
+from tests.support.blocks import check, scaling
 from tests.support.fake_pool import pool_policy
 
 JOB = """
@@ -94,11 +95,41 @@ def test_validate_names_the_capability_that_parsing_a_job_needs(guarded, tmp_pat
         assert (result.returncode, said in result.stdout) == (code, True), result.stdout
 
 
-def test_doctor_takes_no_pool_for_a_job_when_it_watches_every_namespace(nomad, tmp_path):
+def pool_folder(tmp_path, *node_pools):
+    """A file for each, all with one label. Their provider has no instances."""
     (program := tmp_path / "pool").write_text("""#!/bin/sh\necho '{"desired": 0, "instances": []}'\n""")
     program.chmod(0o755)
     (folder := tmp_path / "policies").mkdir()
-    (folder / "pool.hcl").write_text(pool_policy().replace('"/pool"', f'"{program}"'))
+    text = pool_policy(name="cluster_policy").replace('"/pool"', f'"{program}"')
+    for name in node_pools:
+        (folder / f"{name}.hcl").write_text(text.replace("workers", name))
+    return folder
+
+
+def test_a_server_runs_two_pools_with_one_label_and_a_pause_reaches_one(serve, tmp_path):
+    server = serve("--policy-dir", str(pool_folder(tmp_path, "web", "gpu")))
+    web, gpu = "cluster_policy.command.web", "cluster_policy.command.gpu"
+    server.wait_for_reason(gpu, "steady", "nodes")
+    assert server.cli("pause", gpu).returncode == 0
+    server.wait_for_reason(gpu, "paused", "nodes")
+    server.wait_for_reason(web, "steady", "nodes")
+
+
+def test_doctor_takes_no_pool_for_a_job_when_it_watches_every_namespace(nomad, tmp_path):
+    folder = pool_folder(tmp_path, "web", "gpu")
     env = nomad.client_env | {"NOMAD_NAMESPACE": "*", "SHERPA_STORAGE_PATH": str(tmp_path / "none.db")}
     results = json.loads(run_cli("doctor", "--format", "json", "--policy-dir", folder, env=env).stdout)
-    assert [result["Level"] for result in results if "workers" in str(result)] == ["ok"], results
+    assert [result["Level"] for result in results if "cluster_policy" in str(result)] == ["ok", "ok"], results
+
+
+def test_a_batch_job_is_scaled_and_run_again_while_a_check_needs_it(nomad, namespace, deploy, serve):
+    def completed():
+        allocations = nomad.get(f"/v1/job/shop/allocations?namespace={namespace}")
+        return sum(allocation["ClientStatus"] == "complete" for allocation in allocations)
+
+    block = scaling(check("two", "fixed-value", {"value": 2}), evaluation_interval="1s", cooldown="1s")
+    web = group(tasks=[task("/bin/sleep", 1)], Scaling=block) | {"Update": None}
+    shop = deploy(job("shop", web, Type="batch"))
+    serve(BLOCKS_FLAG)
+    wait_until(lambda: shop.counts_sent()[:2] == [2, 2], "a second call for the same count")
+    wait_until(lambda: completed() >= 4, "Nomad to have filled the finished places again")
