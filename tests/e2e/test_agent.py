@@ -6,6 +6,7 @@ from devcluster.jobs import NO_DEPLOYMENTS, group, job, policy
 from devcluster.process import wait_until
 from tests.support.agents import SCALE, following, guarded, nomad_block, start_agent  # noqa: F401
 from tests.support.fake_datadog import API_KEY, Datadog
+from tests.support.sources import apm
 
 FIXED = """
 scaling "plain" {
@@ -61,6 +62,27 @@ def test_it_scales_and_a_reload_takes_a_new_source_and_token_or_changes_nothing(
     shop.wait_for_count(5)
     assert agent.request("PUT", "/v1/agent/reload").ok
     assert not any(secret in agent.log for secret in (old, new, API_KEY))
+
+
+def test_a_source_with_no_host_is_unknown_and_a_config_that_is_cut_short_is_not_taken(
+    guarded,  # noqa: F811
+    start_agent,  # noqa: F811
+    tmp_path,
+):
+    guarded.run(following("shop", "prometheus", "up"))
+    plain = guarded.run(job("plain", group(Update=NO_DEPLOYMENTS)))
+    (folder := tmp_path / "policies").mkdir()
+    (folder / "plain.hcl").write_text(FIXED)
+    start = nomad_block(guarded, guarded.create_token(SCALE)) + apm("prometheus", address="http://")
+    agent = start_agent(start + f'policy {{ dir = "{folder}" }}')
+    plain.wait_for_count(3)
+    assert "address names no host" in agent.wait_for_reason("shop", "no_data")["Summary"]
+
+    for cut, cause in (("", "is empty"), (start, "policy.dir has gone")):
+        agent.configure(cut)
+        refused = agent.request("POST", "/v1/agent/reload")
+        assert (refused.status_code, cause in refused.text) == (400, True)
+    assert agent.status("plain")["PolicySource"] == "file"
 
 
 def test_a_policy_file_that_is_added_finds_a_job_with_no_scaling_block(guarded, start_agent, tmp_path):  # noqa: F811

@@ -51,7 +51,10 @@ def test_it_waits_for_the_old_agent_and_a_cooldown_outlives_its_leader(guarded, 
     leader = the_leader(agents)
     (standby,) = (agent for agent in agents if agent is not leader)
     assert acquire(guarded).status_code == 409 and not standby.leads()
-    assert "--storage-nomad-enabled" in leader.cli("pause", "shop").stdout
+    for override in (["pause", "shop"], ["pin", "shop", "--group-name", "web", "--min", "3"]):
+        refused = leader.cli(*override)
+        assert (refused.returncode, "--storage-nomad-enabled" in refused.stderr) == (70, True)
+    assert leader.status("shop")["Pause"] is None
 
     datadog.series["a{*}"] = [[5.0]]
     leader.stop(signal.SIGKILL)
@@ -80,7 +83,7 @@ def test_with_a_shared_store_a_pause_passes_on_and_the_lock_is_still_held(guarde
     assert acquire(guarded).status_code == 409
 
 
-def test_doctor_names_the_locks_right_and_says_that_pauses_stay_behind(guarded, tmp_path):
+def test_doctor_names_the_locks_right_and_says_that_pauses_are_refused(guarded, tmp_path):
     def doctor(rules):
         (tmp_path / "agent.hcl").write_text(nomad_block(guarded, guarded.create_token(rules)) + HA)
         return run_cli("doctor", "--config", tmp_path / "agent.hcl", env={"STATE_DIRECTORY": str(tmp_path)})
@@ -88,4 +91,4 @@ def test_doctor_names_the_locks_right_and_says_that_pauses_stay_behind(guarded, 
     lacking, enough = doctor(SCALE), doctor(rights(WRITE_LOCK))
     assert lacking.returncode == 1 and 'path "nomad-autoscaler/lock"' in lacking.stdout
     assert enough.returncode == 0, enough.stdout
-    assert "pauses and pins stay in this agent's own file" in enough.stdout
+    assert "pauses and pins are refused" in enough.stdout

@@ -11,6 +11,7 @@ from sherpa_py.decide.reasons import Reason
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.policy.model import GroupKey
 from sherpa_py.support.line import Line
+from tests.support.blocks import scaling, target_value
 from tests.support.fake_nomad import use
 from tests.support.virtual import standard
 
@@ -203,6 +204,64 @@ async def test_a_group_that_cannot_act_asks_for_no_full_reading(world, fleet, ke
         whole += [report for report in world.term.reports.values() if not report.evaluation.estimated]
     assert not whole
     assert scaled(world) == before
+
+
+@pytest.mark.parametrize("rate", [1, RATE, FULL_RATE * 0.9])
+async def test_a_whole_fleet_that_is_idle_scales_in_within_the_bound(world, fleet, rate):
+    load = await fleet(rate, cooldown=86400)
+    load.update({f"job-{number}": 5 for number in range(GROUPS)})
+    bound, rotation = world.term.budget.longest_wait(INTERVAL), 2 * GROUPS * SIZE / rate
+    for _ in range(round((rotation + 30 + bound) / INTERVAL)):
+        await world.run_for(INTERVAL)
+        assert not any(report.troubled for report in world.term.reports.values())
+    assert scaled(world) == {name: [SIZE - 1] for name in load}
+
+
+async def test_a_group_whose_reading_is_overdue_is_troubled(world, fleet, monkeypatch):
+    async def never(rank, patience):
+        await asyncio.sleep(patience)
+        return False
+
+    load = await fleet()
+    monkeypatch.setattr(world.term.budget, "turn", never)
+    load["job-7"] = 95
+    await world.run_for(world.term.budget.longest_wait(INTERVAL))
+    assert not world.findings(key("job-7"))
+    await world.run_for(ROTATION)
+    assert list(world.findings(key("job-7"))) == ["reading_overdue"]
+    assert "Raise --nomad-stats-rate" in str(world.explain(key("job-7"))["Remedies"])
+
+    monkeypatch.undo()
+    await world.run_for(ROTATION)
+    assert (scaled(world), world.findings(key("job-7"))) == ({"job-7": [SIZE + 1]}, {})
+
+
+async def test_a_check_that_reads_another_group_keeps_to_the_budget_and_starves_nobody(world):
+    rate, query = 5, "taskgroup_avg_cpu-allocated/web/large@default"
+    follow = target_value("load", 50.0, source="nomad-apm", query=query)
+    world.nomad.run(job("large", group("web", 40)))
+    world.nomad.run(job("reader", group("web", 2, Scaling=scaling(follow, high=4, evaluation_interval="1s"))))
+    world.nomad.run(job("shop", group("web", 3, standard(max_count=4))))
+    world.nomad.usage = load = Load(world)
+    await world.run_for(60, stats_rate=rate, interval=1, block_policies=True)
+    assert (await load.during(60)).total() <= rate * 60
+    assert not scaled(world)
+
+    load["shop"] = 95
+    await world.run_for(10)
+    assert scaled(world) == {"shop": [4]}
+
+    load["large"], last_read = 100, []
+    world.nomad.before_scale = lambda: last_read.extend(
+        name for at, _, name in load.asked if at > world.now() - 3
+    )
+    await world.run_for(60)
+    assert scaled(world)["reader"][0] > 2
+    assert set(last_read) >= set(ids(world, "large"))
+
+    world.nomad.purge(key("reader").job_key)
+    await world.run_for(10)
+    assert world.term.budget.needed == pytest.approx(4)
 
 
 async def test_a_group_that_goes_gives_its_share_back(world, fleet):

@@ -1,9 +1,12 @@
 """What someone on call is told, and what is kept of what they did."""
 
+import shlex
+
 import msgspec
 import pytest
 
 from devcluster.jobs import group, job, policy
+from sherpa_py.cli import overrides
 from sherpa_py.control import audit, commands
 from sherpa_py.control.audit import Actor
 from sherpa_py.decide.limits import Override
@@ -137,6 +140,21 @@ async def test_the_remedy_names_what_really_holds_the_count(world, meta, more, p
     world.nomad.usage = lambda allocation: use(95)
     await world.run_for(60)
     assert remedy in section(world, "What to do")
+
+
+@pytest.mark.parametrize("lasts", [None, 3 * 86400])
+async def test_pasting_the_remedy_keeps_the_rest_of_a_pin(world, lasts):
+    world.shop(2)
+    await world.start()
+    reason = '--launch\'s "day" $(one)'
+    pin = Override(world.now(), lasts and world.now() + lasts, reason, min=2, max=2)
+    await commands.set_override(world.term, WEB, pin)
+    world.nomad.usage = lambda allocation: use(95)
+    await world.run_for(100)
+    words = shlex.split(section(world, "What to do").split("`")[1])
+    pasted = overrides.pin.make_context("pin", words[2:]).params
+    assert (pasted["min"], pasted["max"], pasted["reason"]) == (2, 3, reason)
+    assert pasted["for"] == (lasts and pytest.approx(lasts - 100, abs=70))
 
 
 async def test_a_scale_out_shows_its_arithmetic_and_its_event_the_counts_and_units(world):

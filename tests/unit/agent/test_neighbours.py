@@ -7,7 +7,9 @@ from sherpa_py.decide.readings import AtLeast, Unknown
 from sherpa_py.decide.spec import Signal
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.policy.model import GroupKey
+from sherpa_py.signals.sources import read_all
 from sherpa_py.support.endpoint import Endpoint
+from sherpa_py.targets.group.budget import Budget
 from sherpa_py.targets.group.neighbours import Neighbours
 
 NOW, WARM, NEW = 1000, 0, 995
@@ -17,6 +19,8 @@ async def read(figure, *allocations, of="web/shop@default"):
     """An allocation is when it started and its MHz of 100, or None if it is silent."""
 
     class Sampler:
+        budget = Budget()
+
         async def sample(self, placed, tracks):
             return {
                 str(at): Unknown("silence") if mhz is None else Sample({"app": TaskSample(mhz, 1, NOW)})
@@ -32,7 +36,8 @@ async def read(figure, *allocations, of="web/shop@default"):
     groups = {GroupKey("default", "shop", "web"): placed}
     nomad = NomadSettings(Endpoint("http://nomad.invalid"))
     source = Neighbours(nomad, lambda key: groups.get(key, []), Sampler(), 1, lambda: NOW)
-    return await source.read(Signal("nomad-apm", f"taskgroup_{figure}_cpu-allocated/{of}"))
+    signal = Signal("nomad-apm", f"taskgroup_{figure}_cpu-allocated/{of}")
+    return (await read_all({"nomad-apm": source}, [signal]))[signal]
 
 
 @pytest.mark.parametrize(("figure", "value"), [("avg", 40), ("sum", 80), ("min", 20), ("max", 60)])

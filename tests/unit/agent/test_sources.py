@@ -131,3 +131,10 @@ def test_a_key_that_the_driver_passes_over_is_warned_of():
     config = config_of(apm("prometheus", address="127.0.0.1", header_A="b", basic_auth_username="me"))
     (warning,) = unread_keys(config)
     assert warning.endswith('"basic_auth_username" has no meaning here; did you mean "basic_auth_user"?')
+
+
+@pytest.mark.parametrize("address", ["", "http://", "https://:9090", "http://:/prefix", ":"])
+async def test_an_address_that_a_template_left_without_a_host_makes_only_its_source_unknown(address):
+    config = apm("prometheus", address=address) + apm("influxdb", address=address, database="shop")
+    answers = await read(config, Signal("prometheus", "up"), Signal("influxdb", "SELECT 1"))
+    assert ["address names no host" in answer.cause for answer in answers] == [True, True]
