@@ -45,16 +45,24 @@ def _add_command(direction: str) -> None:
         help="Notes to keep with the event. It can repeat.",
     )
     @namespace_option
-    def command(job: str, group_name: str, count: int | None, meta: Any, namespace: str | None) -> None:
+    def command(
+        job: str, group_name: str, count: int | None, meta: Any, namespace: str | None, force: bool = False
+    ) -> None:
         path = route("scale", direction, job, group_name)
         reply = call(
             "POST",
             path,
             {"Meta": {k: v for pairs in meta for k, v in pairs.items()}},
             count=count,
+            force="true" if force else None,
             namespace=namespace,
         )
         print_pairs([("ID", reply["ID"]), ("EvalID", reply["EvaluationID"])])
+        if "Draining" in reply:
+            say(reply["Draining"], err=True)  # apart from what scripts read
+
+    if direction == "in":
+        command.params.append(click.Option(["--force"], is_flag=True, help="Skip the policy's drain."))
 
 
 _add_command("in")

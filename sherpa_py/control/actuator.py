@@ -17,12 +17,13 @@ import structlog
 from msgspec import Struct
 
 from sherpa_py.control.gate import Gate
+from sherpa_py.decide.model import ScaleInRequest
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.nomad.calls import CALL_TIMEOUT
 from sherpa_py.policy.model import GroupKey, JobKey
 from sherpa_py.reporting.reporter import Reporter
 from sherpa_py.store.backend import StoreError
-from sherpa_py.store.records import COMPLETED, FAILED, Event, EventDetails, Intent, Name, group_of
+from sherpa_py.store.records import COMPLETED, FAILED, FROM_API, Event, EventDetails, Intent, Name, group_of
 from sherpa_py.store.state import State
 from sherpa_py.support.line import Line
 from sherpa_py.support.tasks import Clock
@@ -38,6 +39,7 @@ class Step(Struct, frozen=True):
     source: str
     message: str
     meta: dict[str, str]
+    event_id: str | None = None  # if one has been promised
 
 
 class CallFailedError(BlockedError):
@@ -96,6 +98,15 @@ class Actuator:
             async with turn:
                 await self._settle(target)
 
+    async def call_off(self, key: GroupKey, request: ScaleInRequest, why: str) -> None:
+        """Ends a request with a failed event, unless its call has been made. Raises StoreError."""
+        async with self._turn(key):
+            called = (*key, request.event_id) in self._state.intents
+            if called or self._state.requests.get(key) != request:
+                return
+            intent = Intent(request.time, request.previous, request.count, 0, 0, FROM_API, request.meta)
+            await self._record(key, request.event_id, intent, Outcome(self._now(), error=why))
+
     def _turn(self, key: GroupKey) -> asyncio.Lock:
         return self._turns.setdefault(key.job_key, asyncio.Lock())
 
@@ -118,7 +129,7 @@ class Actuator:
         raise BlockedError(Reason.DEPLOYING, "the job keeps changing")
 
     async def _act(self, target: Target, revision: Revision, step: Step) -> Event:
-        key, now, event_id = target.key, self._now(), str(uuid.uuid4())
+        key, now, event_id = target.key, self._now(), step.event_id or str(uuid.uuid4())
         self._gate.check(key, target.policy().parsed.spec)
         intent = Intent(
             now, revision.count, step.count, revision.index, revision.version, step.source, step.meta
@@ -162,6 +173,9 @@ class Actuator:
     async def _record(self, key: GroupKey, event_id: str, intent: Intent, outcome: Outcome) -> None:
         state, event = self._state, _event(event_id, intent, outcome)
         edits = [state.intents.drop((*key, event_id)), state.events.put((*key, event_id), event)]
+        request = state.requests.get(key)
+        if request and request.event_id == event_id:
+            edits.append(state.requests.drop(key))
         before = state.latest.get(key)
         if not before or not event.Time < before.Time <= self._now() * 1e9:
             edits.append(state.latest.put(key, event))

@@ -1,6 +1,7 @@
 """What operators and webhooks may ask of the leader."""
 
 import contextlib
+import uuid
 from collections.abc import Sequence
 from typing import Literal
 
@@ -11,7 +12,7 @@ from sherpa_py.control.actuator import CallFailedError, Step
 from sherpa_py.control.audit import Actor
 from sherpa_py.control.term import Term
 from sherpa_py.decide.limits import Override, bounds_of
-from sherpa_py.decide.model import Observation, StoredState
+from sherpa_py.decide.model import Observation, ScaleInRequest, StoredState
 from sherpa_py.decide.readings import Unknown
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.decide.spec import Spec
@@ -57,20 +58,33 @@ _NO_POLICY = Spec(min_count=0, max_count=MAX_COUNT, request_step_out=0, request_
 
 
 async def scale(
-    term: Term, key: GroupKey, direction: str, by: int, meta: dict[str, str], actor: Actor = NOBODY
-) -> Event:
-    """`by` is 0 for the policy's step."""
+    term: Term,
+    key: GroupKey,
+    direction: str,
+    by: int,
+    meta: dict[str, str],
+    actor: Actor = NOBODY,
+    force: bool = False,
+) -> Event | ScaleInRequest:
+    """`by` is 0 for the policy's step. Unless it is forced, a scale-in waits for the policy's drain."""
     target, before, count = term.target(key), term.state.latest.get(key), 0
     _check_not_a_pool(key.job_key)
 
-    async def plan() -> Step:
-        nonlocal count
+    draining: ScaleInRequest | None = None
+
+    async def plan() -> Step | None:
+        nonlocal count, draining
         exists = isinstance(target.revision(), Revision)
         seen = await target.observe(_NO_POLICY, StoredState()) if exists else None
         count = _judge(term, target, seen, direction, by)
         # Requests that arrive together, as from several Alertmanagers, are one request.
         if (latest := term.state.latest.get(key)) != before and latest and latest.Status == COMPLETED:
             raise RefusedError(409, "job group was scaled while this request waited")
+        spec = target.policy().running
+        if seen and spec and spec.graceful and direction == "in" and not force:
+            term.gate.check(key, spec)
+            draining = await _store_request(term, key, seen.count, count, meta)
+            return None
         return Step(count, FROM_API, f"Sherpa: scaling {direction} on request", meta)
 
     async def record(detail: str) -> None:
@@ -85,10 +99,32 @@ async def scale(
         if isinstance(error, CallFailedError):
             await record(f"{direction} to {count}, which ended as {error.reason}")
         raise _refused(error, count) from None
+    if draining:
+        await record(
+            f"in from {draining.previous} to {draining.count} after a drain, event {draining.event_id}"
+        )
+        term.reconsider(key.job_key)
+        return draining
     if not event:
         raise RefusedError(404, "job not found")
-    await record(f"{direction} from {event.From} to {event.To}, event {event.ID}")
+    forced = ", forced" if force else ""
+    await record(f"{direction} from {event.From} to {event.To}{forced}, event {event.ID}")
     return event
+
+
+async def _store_request(
+    term: Term, key: GroupKey, previous: int, count: int, meta: dict[str, str]
+) -> ScaleInRequest:
+    """The group's own loop carries it out. A repeat, as from a webhook, is the same request."""
+    if waiting := term.state.requests.get(key):
+        if (waiting.previous, waiting.count) == (previous, count):
+            return waiting
+        raise RefusedError(
+            409, f"job group is draining for an earlier request, to a count of {waiting.count}"
+        )
+    request = ScaleInRequest(str(uuid.uuid4()), term.now(), previous, count, meta)
+    await term.state.write(term.state.requests.put(key, request))
+    return request
 
 
 def _check_not_a_pool(job: JobKey) -> None:

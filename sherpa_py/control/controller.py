@@ -5,6 +5,7 @@ last decision's state is carried to the next evaluation.
 """
 
 import asyncio
+import contextlib
 from dataclasses import dataclass
 from functools import partial
 from math import inf
@@ -23,6 +24,7 @@ from sherpa_py.decide.model import (
     Decision,
     Evaluation,
     Observation,
+    ScaleInRequest,
     StoredState,
     Window,
     rank,
@@ -35,7 +37,7 @@ from sherpa_py.policy.autoscaler.pool_names import instances_named
 from sherpa_py.policy.resolver import MetaPolicies, Resolved
 from sherpa_py.signals.sources import Sources
 from sherpa_py.store.backend import StoreError
-from sherpa_py.store.records import FROM_AUTOSCALER, GroupRecord
+from sherpa_py.store.records import FROM_API, FROM_AUTOSCALER, GroupRecord
 from sherpa_py.store.state import State
 from sherpa_py.support.tasks import Clock, backoff, in_thread, monotonic
 from sherpa_py.targets.base import BlockedError, Ration, Revision, Sampled, Target
@@ -79,6 +81,7 @@ class Controller:
         self._state = ControllerState(self.target.stand_down(self._state.stored, for_good=False))
 
     async def evaluate(self) -> Evaluation:
+        request = self._store.requests.get(self._key)
         with self._pace.deciding(self._key.job_key):
             readings = await self._collect(self._active(self.target.policy()))
             await self._pace.join_batch()
@@ -103,11 +106,22 @@ class Controller:
         if (failure := await self._keep(evaluation)) and not evaluation.decision.acts:
             unstored = replace(evaluation.decision, reason=Reason.STORE_FAILED, detail=failure)
             evaluation = replace(evaluation, decision=unstored)
+        if request:
+            await self._end_if_overtaken(request, evaluation)
         if evaluation.forecast:
             await self._forecast.learn(evaluation)
         if overdue := self._estimates.overdue(evaluation):
             evaluation = replace(evaluation, findings=(*evaluation.findings, overdue))
         return evaluation
+
+    async def _end_if_overtaken(self, request: ScaleInRequest, evaluation: Evaluation) -> None:
+        decision = evaluation.decision
+        undecided = decision.reason in (Reason.PENDING, Reason.NOMAD_FAILED)
+        if decision.request or undecided:
+            return
+        with contextlib.suppress(StoreError):  # the next evaluation tries again
+            why = f"the request was called off before its drain ended. {summary(evaluation)}".rstrip(".")
+            await self._actuator.call_off(self._key, request, why)
 
     def _rests_on_one_sample(self, decision: Decision) -> bool:
         """Whether neither a query nor the last evaluation asks for as much as this scale-out."""
@@ -128,7 +142,13 @@ class Controller:
         return replace(evaluation, decision=still, state=self._state)
 
     def _active(self, policy: Resolved) -> Spec | None:
-        return policy.running if self._settings.autoscale else None
+        """With the autoscaler off, a policy applies only to drain for a request."""
+        spec = policy.running
+        if self._settings.autoscale:
+            return spec
+        if spec and self._key in self._store.requests:
+            return replace(spec, rules=(), forecast=(), schedules=(), min_count=0, restores=False)
+        return None
 
     async def _collect(self, spec: Spec | None) -> QueryReadings:
         readings = QueryReadings(self._sources, self._count)
@@ -170,6 +190,8 @@ class Controller:
             constraints = replace(constraints, limits=[*constraints.limits, outlook.limit])
         decide = partial(self.target.decide, spec, seen, readings.answers, constraints, self._state, now)
         decision, state = await in_thread(decide) if self.target.heavy else decide()
+        if not (self._settings.autoscale or decision.request):
+            return self._left_alone(policy)
         return Evaluation(
             now,
             decision,
@@ -300,12 +322,17 @@ def _blocked(evaluation: Evaluation, error: BlockedError) -> Evaluation:
 
 def _step(evaluation: Evaluation) -> Step:
     decision = evaluation.decision
+    timed_out = {"drain-timeout": "an allocation was still busy when the drain timed out"}
+    notes = timed_out if decision.timed_out else {}
+    if request := decision.request:
+        return Step(
+            decision.count, FROM_API, "Sherpa: scaling in on request", request.meta | notes, request.event_id
+        )
+
     meta = {"reason": decision.reason.value}
     for vote in causes(decision):
         name, limit = vote.rule.name, vote.rule.strategy.limit
         meta |= {f"{name}-value": f"{vote.value:.2f}", f"{name}-threshold": f"{limit:.2f}"}
     if decision.instances:
         meta["instances"] = " ".join(decision.instances)
-    if decision.timed_out:
-        meta["drain-timeout"] = "an allocation was still busy when the drain timed out"
-    return Step(decision.count, FROM_AUTOSCALER, f"Sherpa: {summary(evaluation)}", meta)
+    return Step(decision.count, FROM_AUTOSCALER, f"Sherpa: {summary(evaluation)}", meta | notes)

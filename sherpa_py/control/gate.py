@@ -74,7 +74,8 @@ class Gate:
             ours.Details.Direction == "out" if ours and ours.seconds > seen.scaled_at else seen.scaled_out
         )
         last_scaled = self._last_scaled(key, ours.seconds if ours else -inf, seen.scaled_at)
-        return Constraints(limits, self.pause(key), last_scaled, was_out, time_of_day)
+        request = self._state.requests.get(key)
+        return Constraints(limits, self.pause(key), last_scaled, was_out, time_of_day, request)
 
     def _last_scaled(self, key: GroupKey, *stamps: float) -> float:
         """A time from the future counts from when it was first seen."""

@@ -65,6 +65,16 @@ class Observation(Struct, frozen=True):
         return {}
 
 
+class ScaleInRequest(Struct, frozen=True, rename="pascal"):
+    """A scale-in that an operator or a webhook asked for, and that waits for the policy's drain."""
+
+    event_id: str  # of the event that it ends in, whether it is carried out or called off
+    time: float
+    previous: int
+    count: int
+    meta: dict[str, str]
+
+
 class Constraints(Struct, frozen=True):
     """What bounds or holds a decision, whatever the load."""
 
@@ -73,6 +83,7 @@ class Constraints(Struct, frozen=True):
     last_scaled: float = -inf  # never in the future
     last_was_out: bool = False
     time_of_day: float = 0
+    request: ScaleInRequest | None = None
 
     def cooldown_ends(self, spec: Spec, scale_out: bool, now: float) -> float | None:
         cooldown = spec.cooldown_out if scale_out else spec.cooldown_in
@@ -190,6 +201,7 @@ class Decision(Struct, frozen=True):
     timed_out: bool = False  # the scale-in stops an allocation that is still busy
     detail: str = ""
     instances: tuple[str, ...] = ()  # that a pool's scale-in removes
+    request: ScaleInRequest | None = None  # that it carries out, or still waits to
 
     @property
     def acts(self) -> bool:

@@ -34,6 +34,7 @@ CURRENT = (
             "groups",
             "pauses",
             "pins",
+            "requests",
             "audit",
             "forecasts",
         )

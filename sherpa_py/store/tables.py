@@ -7,6 +7,7 @@ import msgspec
 
 from sherpa_py.decide.forecast import Learned
 from sherpa_py.decide.limits import Override
+from sherpa_py.decide.model import ScaleInRequest
 from sherpa_py.policy import parse, zeros
 from sherpa_py.policy.model import Parsed, refused
 from sherpa_py.store.records import AuditEntry, GroupRecord, Intent, Layout, Name, home_in, read_event
@@ -74,6 +75,7 @@ class Tables:
         self.groups = Table("groups", _of(GroupRecord), encode_group)
         self.pauses = Table("pauses", _of(Override))
         self.pins = Table("pins", _of(Override))
+        self.requests = Table("requests", _of(ScaleInRequest))
         self.audit = Table("audit", _of(AuditEntry), parts=4)
         self.forecasts = Table("forecasts", _of(Learned))
         self.unreadable: dict[str, str] = {}  # by key, why

@@ -52,7 +52,8 @@ def _operations() -> dict[str, tuple[str, int, Any, Any, dict[str, Any]]]:
     keys = {key.in_json: Annotated[kinds[key.kind], Meta(description=key.meaning)] for key in KEYS}
     policy = _optional("Policy", **keys, ScaleToZero=bool, Schedules=dict[str, str])
     policies, events, ns = of[str, policy], dict[str, Event], {"namespace": str}
-    scale = ("Scale a group", 201, Scaled, _optional("Scaling", Meta=dict[str, str]), {"count": Count, **ns})
+    how = {"count": Count, "force": bool, **ns}
+    scale = ("Scale a group", 201, Scaled, _optional("Scaling", Meta=dict[str, str]), how)
     pause = ("Pause scaling", 201, Paused, _optional("Pause", For=float | str, Reason=str), ns)
     pin = _optional("Pin", Min=Count, Max=Count, For=float | str, Reason=str)
     why = {"reason": str, **ns}

@@ -3,7 +3,7 @@
 from typing import Any
 
 from aiohttp import web
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from sherpa_py.control import commands
 from sherpa_py.store.records import Event, group_of
@@ -20,6 +20,7 @@ SCALE = "/v1/scale/{direction:in|out}" + context.GROUP
 class Scaled(Struct):
     ID: str
     EvaluationID: str
+    Draining: str | UnsetType = UNSET  # says that the count has not changed yet, and why
 
 
 @routes.post(SCALE)
@@ -32,8 +33,16 @@ async def scale(request: web.Request) -> web.Response:
     by = context.read("count", given.pop(), values.count)
     meta, who = _meta((await context.json_fields(request)).get("meta")), actor(request)
     meta = {name: who.hide(text) for name, text in meta.items()}
-    event = await commands.scale(term, key, request.match_info["direction"], by, meta, who)
-    return json_reply(Scaled(event.ID, event.EvalID), 201)
+    force = context.read("force", request.query.get("force") or "false", values.boolean)
+    outcome = await commands.scale(term, key, request.match_info["direction"], by, meta, who, force)
+    if isinstance(outcome, Event):
+        return json_reply(Scaled(outcome.ID, outcome.EvalID), 201)
+    draining = (
+        f"The count goes from {outcome.previous} to {outcome.count} once the allocations that would stop "
+        "have drained. The event is recorded then. To skip the drain, ask again with force."
+    )
+    # Not 202, which Sherpa 0.4.2's client would take for a failure.
+    return json_reply(Scaled(outcome.event_id, "", draining), 201)
 
 
 def _meta(raw: Any) -> dict[str, str]:

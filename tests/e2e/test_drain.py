@@ -9,7 +9,7 @@ from itertools import repeat
 import pytest
 
 from devcluster.binaries import binary
-from devcluster.jobs import PYTHON, WARMUP, Load, group, job
+from devcluster.jobs import PYTHON, WARMUP, Load, group, job, policy
 from devcluster.nomad import RunningJob
 from devcluster.process import HttpProcess, clean_environment, free_port, wait_until
 from devcluster.proxy import Reply, Server
@@ -105,6 +105,33 @@ def test_a_drain_is_called_off_by_load_by_a_pause_and_by_losing_the_policy(
     assert methods(top).count("DELETE") == 3
     assert {request.target for request in top.requests} == {"/admin/drain?by=sherpa"}
     assert shop.scalings() == []
+
+
+def test_a_request_drains_first_and_says_so_unless_it_is_forced(deploy, serve, applications):
+    shop = deploy(
+        job("shop", group("web", 3, policy(min_count=1, cooldown=0, drain_port="drain"), Networks=DRAIN_PORT))
+    )
+    top = applications(shop)[2]
+    sherpa = serve()
+    sherpa.wait_for_reason("shop", "steady")
+
+    asked = sherpa.cli("scale", "in", "shop", "--group-name", "web", "--meta", "reason=night")
+    assert (asked.returncode, "from 3 to 2 once" in asked.stderr) == (0, True)
+    assert "it was requested" in sherpa.wait_for_reason("shop", "draining")["Summary"]
+    sherpa.stop()
+    sherpa.start()
+    sherpa.wait_for_evaluations("shop", 2)
+    assert (shop.count(), set(methods(top))) == (3, {"POST"})
+
+    top.answer = lambda request: Reply(200)
+    shop.wait_for_count(2)
+    event_id = asked.stdout.split()[2]
+    (event,) = wait_until(lambda: sherpa.get("/v1/scale/status").get(event_id), "the event").values()
+    assert (event["Source"], event["Status"], event["Meta"]) == ("API", "Completed", {"reason": "night"})
+
+    shop.wait_until_settled()
+    forced = sherpa.cli("scale", "in", "shop", "--group-name", "web", "--force")
+    assert (forced.returncode, shop.count()) == (0, 1)
 
 
 def test_after_the_timeout_the_scale_in_goes_ahead_and_its_event_says_so(deploy, serve, demand, queue):

@@ -22,10 +22,10 @@ def scaled_to_five(deploy, sherpa, **keys):
 
 def test_five_redeployed_as_two_returns_to_five_when_the_deployment_ends(nomad, namespace, deploy, serve):
     sherpa = serve()
-    shop = scaled_to_five(deploy, sherpa, restore_count=True)
+    shop = scaled_to_five(deploy, sherpa)
 
     # A canary holds the deployment open until it is promoted.
-    nomad.run(release(2, 1, {"Canary": 1}, restore_count=True), namespace)
+    nomad.run(release(2, 1, {"Canary": 1}), namespace)
     row = sherpa.wait_for_reason("shop", "deploying")
     assert row["Findings"] == ["A redeploy lowered the count from 5 to 2; it will be put back."]
     sherpa.stop()
@@ -44,19 +44,19 @@ def test_five_redeployed_as_two_returns_to_five_when_the_deployment_ends(nomad, 
 
 def test_the_count_is_restored_within_the_new_bounds(nomad, namespace, deploy, serve):
     sherpa = serve()
-    shop = scaled_to_five(deploy, sherpa, restore_count=True)
+    shop = scaled_to_five(deploy, sherpa)
 
-    nomad.run(release(2, restore_count=True, max_count=3), namespace)
+    nomad.run(release(2, max_count=3), namespace)
     shop.wait_for_count(3)
     shop.wait_until_settled()
     assert sherpa.wait_for_reason("shop", "steady")["Findings"] == []
 
 
-def test_without_the_key_a_lowered_count_is_reported_and_left(deploy, serve):
+def test_with_the_key_off_a_lowered_count_is_reported_and_left(deploy, serve):
     sherpa = serve()
-    scaled_to_five(deploy, sherpa)
+    scaled_to_five(deploy, sherpa, restore_count=False)
 
-    shop = deploy(release(2))
+    shop = deploy(release(2, restore_count=False))
     sherpa.wait_for_evaluations("shop", 3)
     report = "A redeploy lowered the count from 5 to 2; sherpa_restore_count would put it back."
     assert sherpa.status("shop")["Findings"] == [report]
@@ -66,7 +66,7 @@ def test_without_the_key_a_lowered_count_is_reported_and_left(deploy, serve):
 
 def test_a_manual_scale_is_not_undone(deploy, serve):
     sherpa = serve()
-    shop = scaled_to_five(deploy, sherpa, restore_count=True)
+    shop = scaled_to_five(deploy, sherpa)
 
     shop.scale(2)
     shop.wait_until_settled()

@@ -107,8 +107,12 @@ def test_a_count_lowered_to_the_new_max_is_still_reported():
     assert group.findings == []
 
 
-def test_without_the_key_it_is_reported_for_an_hour():
-    group = at_five()
+def test_it_is_put_back_by_default():
+    assert at_five().step(2, **REDEPLOYED) == (5, "below_floor")
+
+
+def test_with_the_key_off_it_is_reported_for_an_hour():
+    group = at_five(restore_count=False)
     assert group.step(2, after=3000, **REDEPLOYED) == (2, "steady")
     assert group.findings == ["lowered_by_redeploy"]
     group.step(2, after=700, **REDEPLOYED)

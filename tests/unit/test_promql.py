@@ -11,7 +11,7 @@ from sherpa_py.signals.promql import selectors_of, written
         ("vector(1) + 2", []),
         ("sum(rate(hits[1m] offset 1h)) / sum(hits)", ['{__name__="hits"}']),
         (
-            r"""topk(scalar(k), max_over_time(a{b=~`\d+`, c!~'"', d!="é"}[5m:]))""",
+            r"""topk(scalar(k), max_over_time(a{b=~"\\d+", c!~'"', d!="é"}[5m:]))""",
             ['{__name__="k"}', r'{__name__="a",b=~"\\d+",c!~"\"",d!="é"}'],
         ),
         ('-{"a.b", "c d"="e"}', ['{__name__="a.b","c d"="e"}']),

@@ -52,7 +52,7 @@ class Processes(IntEnum):
     """What a raw_exec task's list of processes says of its CPU figure. Of several, the highest counts."""
 
     STEADY = auto()
-    NEW = auto()  # the next scan will show whether the new ones last
+    NEW = auto()  # the next scans will show whether the new ones last
     CHANGING = auto()  # the figure is only a lower bound
 
 

@@ -33,6 +33,8 @@ from sherpa_py.decide.votes import asks_for_more, blindness, cast_votes, lowest_
 from sherpa_py.decide.wording import lasting
 from sherpa_py.support.text import plural
 
+REQUEST_OUTLASTS_DRAIN_BY = 600  # seconds, for a deployment or a change of leader to pass
+
 
 def decide(
     spec: Spec,
@@ -65,12 +67,16 @@ def decide(
     state = replace(state, stored=stored, lowest=lowest, rules=rules, unknown_since=unknown_since)
 
     case = Case(spec, seen, constraints, at, votes, bounds, state)
-    proposal = _held(case, _propose(case))
+    proposal = _propose(case)
+    requested = _requested(case, proposal)
+    proposal = _held(case, requested or proposal)
     to = proposal.wanted if proposal.reason in ACTIONS else count
     detail = _detail(case, proposal.reason)
     decision = Decision(
         to, proposal.reason, count, proposal.wanted, bounds, votes, proposal.until, detail=detail
     )
+    if requested:
+        decision = replace(decision, request=constraints.request, detail=detail or "it was requested")
     if stored.waiting or (to < count and spec.graceful):
         decision, waiting = gracefully(spec, seen, decision, stored.waiting, now)
         state = replace(state, stored=replace(state.stored, waiting=waiting))
@@ -136,6 +142,21 @@ def _propose(case: Case) -> Proposal:
     return proposal or Proposal(why_still(case), count)
 
 
+def _requested(case: Case, proposal: Proposal) -> Proposal | None:
+    """The scale-in that a request waits for, unless something has overtaken it."""
+    request, count = case.constraints.request, case.seen.count
+    if not request or request.previous != count:
+        return None
+    if case.constraints.pause or case.seen.failed_release:
+        return None
+    if proposal.reason in (Reason.SCALE_OUT, Reason.BELOW_FLOOR):
+        return None
+    if case.at.now - request.time > case.spec.drain_timeout + REQUEST_OUTLASTS_DRAIN_BY:
+        return None
+    wanted = max(request.count, bounds_of(*case.constraints.limits).floor)
+    return Proposal(Reason.SCALE_IN, wanted) if wanted < count else None
+
+
 def _held(case: Case, proposal: Proposal) -> Proposal:
     """The proposal, unless something outside the load stands in its way."""
     seen, constraints, reason, wanted = case.seen, case.constraints, proposal.reason, proposal.wanted
@@ -166,7 +187,7 @@ def _detail(case: Case, reason: Reason) -> str:
     if (shortage := case.seen.shortage) and reason in (Reason.UNPLACED, Reason.RETRY_PLACEMENT):
         return f"{plural(shortage.unplaced, 'allocation')} can't be placed ({shortage.why})"
     if reason is Reason.READING:
-        return "a raw_exec task has new processes, whose CPU counts only from Nomad's next scan"
+        return "a raw_exec task has new processes, whose CPU counts only from Nomad's next scans"
     if reason is Reason.RETRY_PLACEMENT:
         return "Nomad replaces its failed allocations only in a new job version"
     if reason is Reason.NO_DATA and not any(isinstance(vote.value, Unknown) for vote in case.votes):

@@ -41,10 +41,14 @@ def gracefully(
         if awaited := next((a for a in busy if now - waiting[a.id] < spec.drain_timeout), None):
             break
         decision = replace(decision, count=decision.count - 1, timed_out=bool(busy))
-    if awaited and decision.count == seen.count:
+    # A request ends in one event, so it is not carried out in parts.
+    if awaited and (decision.count == seen.count or decision.request):
         began = waiting[awaited.id]
         detail = f"allocation {awaited.id[:8]} (index {awaited.index}) has been busy since {moment(began)}"
-        decision = replace(decision, reason=Reason.DRAINING, detail=detail, until=began + spec.drain_timeout)
+        if decision.request:
+            detail = f"it was requested, but {detail}"
+        until = began + spec.drain_timeout
+        decision = replace(decision, count=seen.count, reason=Reason.DRAINING, detail=detail, until=until)
     return decision, waiting
 
 

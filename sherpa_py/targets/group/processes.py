@@ -10,6 +10,7 @@ from math import inf
 from sherpa_py.decide.group.census import Processes
 
 NEXT_SCAN_WITHIN = 5.5  # seconds
+PROVEN_AFTER = 2 * NEXT_SCAN_WITHIN
 CALM_AFTER = 20  # seconds without a new process
 
 
@@ -22,7 +23,7 @@ class ProcessWatch:
         self._known = pids
         self._looked_at = taken_at
         self._changing = False
-        # A lone process is the task itself. Whether others last is for the next scan to show.
+        # A lone process is the task itself. Whether others last is for the next scans to show.
         self._arrived_at = taken_at if len(pids) > 1 else -inf
 
     def see(self, pids: frozenset[str], taken_at: float) -> Processes:
@@ -39,6 +40,6 @@ class ProcessWatch:
 
         if self._changing:
             return Processes.CHANGING
-        if taken_at - self._arrived_at < NEXT_SCAN_WITHIN:
+        if taken_at - self._arrived_at < PROVEN_AFTER:
             return Processes.NEW
         return Processes.STEADY

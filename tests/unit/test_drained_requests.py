@@ -1,0 +1,102 @@
+"""A scale-in by request waits for the policy's drain, in virtual time."""
+
+import pytest
+
+from devcluster.workers import DRAIN_PORT
+from sherpa_py.control import commands
+from sherpa_py.decide.limits import Override
+from sherpa_py.decide.reasons import Reason
+from sherpa_py.targets.group.drain import Drainer
+from tests.support.fake_nomad import use
+from tests.support.virtual import WEB, standard
+
+pytestmark = pytest.mark.looptime
+
+
+class Workers:
+    def __init__(self):
+        self.idle, self.last_heard = set(), {}
+
+    async def call(self, method, key, allocation, place):
+        self.last_heard[allocation.index] = method
+        return 200 if allocation.index in self.idle else 202
+
+
+@pytest.fixture
+async def workers(world, monkeypatch):
+    monkeypatch.setattr(Drainer, "call", (workers := Workers()).call)
+    world.shop(4, standard(drain_port="drain", cooldown=0), Networks=DRAIN_PORT)
+    return workers
+
+
+async def ask(world, by=2):
+    return await commands.scale(world.term, WEB, "in", by, {"reason": "night"})
+
+
+def event_of(world, request):
+    return world.term.state.events[(*WEB, request.event_id)]
+
+
+@pytest.mark.parametrize("autoscale", [True, False])
+async def test_it_is_one_scaling_once_all_that_would_stop_are_idle(world, workers, autoscale):
+    await world.run_for(15, autoscale=autoscale)
+    request = await ask(world)
+    workers.idle = {3}
+    await world.run_for(60)
+    assert (world.nomad.counts(), world.reason()) == ([], Reason.DRAINING)
+    assert workers.last_heard == {2: "POST", 3: "POST"}
+
+    await world.stop()
+    workers.idle = {2, 3}
+    await world.run_for(60, autoscale=autoscale)
+    event = event_of(world, request)
+    assert (world.nomad.counts(), event.Status, event.Meta) == ([2], "Completed", {"reason": "night"})
+    assert not world.term.state.requests
+
+
+async def test_after_the_timeout_it_goes_ahead(world, workers):
+    await world.run_for(15)
+    request = await ask(world)
+    await world.run_for(630)
+    assert (world.nomad.counts(), "drain-timeout" in event_of(world, request).Meta) == ([2], True)
+
+
+async def test_a_repeat_is_the_same_request_and_another_is_refused(world, workers):
+    await world.run_for(15)
+    assert await ask(world) == await ask(world)
+    with pytest.raises(commands.RefusedError, match="draining for an earlier request, to a count of 2"):
+        await ask(world, by=1)
+
+
+async def by_load(world):
+    world.nomad.usage = lambda allocation: use(80 if world.nomad.count() == 4 else 50)
+
+
+async def by_a_pause(world):
+    await commands.set_override(world.term, WEB, Override(world.now()))
+
+
+async def by_a_pin(world):
+    await commands.set_override(world.term, WEB, Override(world.now(), min=4))
+
+
+async def by_losing_the_policy(world):
+    world.shop(4, {"team": "shop"}, Networks=DRAIN_PORT)
+
+
+async def by_a_long_outage(world):
+    await world.stop()
+    world.epoch += 3600
+
+
+@pytest.mark.parametrize("overtake", [by_load, by_a_pause, by_a_pin, by_losing_the_policy, by_a_long_outage])
+async def test_one_that_is_overtaken_ends_as_a_failed_event_and_frees_the_workers(world, workers, overtake):
+    await world.run_for(15)
+    request = await ask(world)
+    await world.run_for(15)
+    await overtake(world)
+    await world.run_for(60)
+    event = event_of(world, request)
+    assert (event.Status, "called off" in event.Meta["error"]) == ("Failed", True)
+    assert (world.nomad.count() >= 4, world.term.state.requests) == (True, {})
+    assert workers.last_heard == {2: "DELETE", 3: "DELETE"}
