@@ -9,7 +9,6 @@ job "shop" {
       sherpa_min_count             = "2"
       sherpa_max_count             = "20"
       sherpa_target_cpu_percentage = "70"
-      sherpa_restore_count         = "true"
     }
 
     network {

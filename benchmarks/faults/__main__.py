@@ -16,6 +16,7 @@ from benchmarks.faults.surroundings import SURROUNDINGS
 from benchmarks.faults.wires import Step
 
 SIGNALS = {"restart": "SIGTERM", "kill": "SIGKILL"}
+RATES = (2.0, 1.0, 6.0, 0.0)  # stats calls a second; a crowd needs 12 or 24, and 0 is no limit
 EVERY_KIND = [*KINDS, *SURROUNDINGS]
 
 
@@ -30,6 +31,7 @@ EVERY_KIND = [*KINDS, *SURROUNDINGS]
 @click.option("--step", "steps", multiple=True, type=click.Choice([s.value for s in Step]), help="Only here.")
 @click.option("--without", type=click.Choice(list(SABOTAGES)), help="Take a safeguard out of the servers.")
 @click.option("--store", default="consul", type=click.Choice(["consul", "nomad"]), show_default=True)
+@click.option("--stats-rate", "rates", multiple=True, default=RATES, help="The clusters' budgets, in turn.")
 def main(
     seed: int,
     faults: int,
@@ -39,6 +41,7 @@ def main(
     steps: tuple[str, ...],
     without: str | None,
     store: str,
+    rates: tuple[float, ...],
 ) -> None:
     """Inject faults into clusters of three Sherpa servers. Exits with 1 after a violation."""
     at = [Step(step) for step in steps or Step if not (without == "intent" and step.startswith("intent"))]
@@ -53,7 +56,15 @@ def main(
     root.chmod(0o755)
     with ProcessPoolExecutor(clusters) as pool:
         runs = [
-            pool.submit(run_cluster, root / f"cluster{n}", f"{seed}/{n}", plan[n::clusters], without, store)
+            pool.submit(
+                run_cluster,
+                root / f"cluster{n}",
+                f"{seed}/{n}",
+                plan[n::clusters],
+                without,
+                store,
+                rates[n % len(rates)],
+            )
             for n in range(clusters)
         ]
     outcomes = [run.result() for run in runs]

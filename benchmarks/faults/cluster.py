@@ -44,9 +44,11 @@ class Cluster:
         consul: Consul | None,
         namespace: str = "default",
         consul_path: str = "sherpa/",
+        stats_rate: float = 0,
     ) -> None:
         self.nomad, self.consul = nomad, consul
         self.namespace, self.consul_path = namespace, consul_path
+        self.stats_rate = stats_rate
         self.replicas: list[Replica] = []
         # Before 2.0.1, Nomad checks a job's index and writes the job in two steps. No client can close
         # that gap, so scale calls and releases enter Nomad one at a time.
@@ -65,6 +67,7 @@ class Cluster:
         shared = {
             "NOMAD_ADDR": nomad.url,
             "NOMAD_NAMESPACE": self.namespace,
+            "SHERPA_NOMAD_STATS_RATE": str(self.stats_rate),
             "CONSUL_HTTP_ADDR": consul.url,
             f"SHERPA_STORAGE_{store}_ENABLED": "true",
             f"SHERPA_STORAGE_{store}_PATH": self.consul_path,

@@ -31,7 +31,9 @@ class Outcome:
     violations: list[Violation] = field(default_factory=list)
 
 
-def run_cluster(folder: Path, seed: str, faults: Sequence[Fault], without: str | None, store: str) -> Outcome:
+def run_cluster(
+    folder: Path, seed: str, faults: Sequence[Fault], without: str | None, store: str, stats_rate: float
+) -> Outcome:
     outcome = Outcome()
     command = (sys.executable, "-m", "benchmarks.faults.launcher", *filter(None, [without]))
     with ExitStack() as stack:
@@ -43,7 +45,7 @@ def run_cluster(folder: Path, seed: str, faults: Sequence[Fault], without: str |
             own = folder / f"sherpa{len(cluster.replicas)}"
             return stack.enter_context(Sherpa(own, env | {"PYTHONPATH": str(PROJECT)}, command=command))
 
-        cluster: Cluster = Cluster(stack, launch, nomad, consul)
+        cluster: Cluster = Cluster(stack, launch, nomad, consul, stats_rate=stats_rate)
         for _ in range(SERVERS):
             cluster.add(**gauges.env)
         traffic = Traffic(cluster, gauges, seed, folder / "dependency")

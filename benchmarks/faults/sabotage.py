@@ -1,14 +1,17 @@
 """Takes a safeguard out of a server, to show that the harness notices."""
 
+import asyncio
 from typing import Any
 from unittest.mock import patch
 
+from sherpa_py.control.estimates import Estimates
 from sherpa_py.control.gate import Gate
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.store.consul_api import ConsulApi
 from sherpa_py.store.state import State
 from sherpa_py.store.tables import Edit
 from sherpa_py.store.variables_api import VariablesApi
+from sherpa_py.targets.group.budget import Budget
 
 
 def without_fencing() -> None:
@@ -44,4 +47,15 @@ def without_intent() -> None:
     patch.object(State, "write", all_but_intents).start()
 
 
-SABOTAGES = {"fencing": without_fencing, "intent": without_intent}
+def without_turns() -> None:
+    """The budget for stats calls allows no full reading, and nothing says so."""
+
+    async def never(self: Budget, rank: float, patience: float) -> bool:
+        await asyncio.sleep(patience)
+        return False
+
+    patch.object(Budget, "turn", never).start()
+    patch.object(Estimates, "overdue", lambda self, evaluation: None).start()
+
+
+SABOTAGES = {"fencing": without_fencing, "intent": without_intent, "turns": without_turns}

@@ -1,4 +1,4 @@
-"""Faults in what else a leader relies on: its metrics, its log, its clock and the jobs' dependencies.
+"""Faults in what else a leader relies on: its metrics, its log, its clock, its budget and the jobs' needs.
 
 Each lasts for many actions, so none is tied to a step.
 """
@@ -14,6 +14,7 @@ from benchmarks.faults.checks import Span, Violation
 from benchmarks.faults.cluster import PATIENCE, Cluster, Replica
 from benchmarks.faults.launcher import ORDERS, Host
 from benchmarks.faults.load import BREAKAGES, HIGH, LOW
+from benchmarks.faults.progress import crowd_the_budget
 from benchmarks.faults.traffic import CEILING, FLOOR, NEEDY, QUICK, SERVICES, Traffic
 from devcluster.nomad import RunningJob
 from devcluster.process import wait_until
@@ -124,4 +125,5 @@ SURROUNDINGS: dict[str, Callable[[Cluster, Traffic, bool], None]] = {
     "clock-forward": partial(_jump, 1),
     "clock-back": partial(_jump, -1),
     "failed-deployment": _fail_deployment,
+    "crowd": crowd_the_budget,
 }

@@ -61,7 +61,8 @@ def agent(config: tuple[str, ...], **flags: Any) -> None:
         if (path := as_server["storage_path"]) != flags["storage_path"] and not can_be_made(path):
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="sherpa-"))
             as_server["storage_path"] = str(Path(folder, "sherpa.db"))
+            as_server["storage_is_temporary"] = True
             warnings.append(
-                f"can't write {path}, so pauses and events end with this process; set --storage-path"
+                f"can't write {path}, so events end with this process, and pauses are refused; set --storage-path"
             )
         serve(as_server, variables(loaded, os.environ), loaded, warnings)

@@ -95,9 +95,20 @@ def assemble(
             inbox,
             now,
             {"peers": peers.run},
-            hands_over_its_store=not unbriefed,
+            forgets=_forgets(settings, lease, store),
         )
 
     engine = Engine(settings, fleet, folder, lease, store, notifier, telemetry, new_term, now)
     telemetry.registry.register(EngineCollector(engine.vitals, telemetry))
     return engine
+
+
+def _forgets(settings: EngineSettings, lease: Lease, store: Store) -> str | None:
+    """When what is stored would be lost although nothing has failed, and the fix."""
+    if not isinstance(store, FileStore):
+        return None
+    if lease.shared:
+        return "when the leader changes, as each agent has its own store; give all --storage-nomad-enabled"
+    if settings.temporary_store:
+        return "at a restart, as the agent can't write its state file; set --storage-path"
+    return None

@@ -203,12 +203,9 @@ async def set_override(term: Term, scope: GroupKey, override: Override, actor: A
     kind: Kind = "pause" if override.min is None and override.max is None else "pin"
     if scope != EVERYTHING:
         known_groups(term, scope.job_key, scope.group or None)
-    if not term.hands_over_its_store:
-        raise RefusedError(
-            409,
-            f"a {kind} would be lost when the leader changes, since each agent has a store of its own; give "
-            "every agent --storage-nomad-enabled, or for now, set enabled = false in the policy",
-        )
+    if term.forgets:
+        for_now = "for now, edit the policy: enabled = false stops it"
+        raise RefusedError(409, f"a {kind} would be lost {term.forgets}; {for_now}")
     if kind == "pin" and not ((spec := term.target(scope).policy().parsed.spec) and spec.enabled):
         raise RefusedError(409, "a pin needs a valid, enabled policy, and this group has none")
     entry = actor.entry(term.now(), kind, scope, _terms(override), override.reason)

@@ -18,4 +18,5 @@ class EngineSettings:
     strict: bool = True
     dry_run: bool = False
     retention: float = 24 * 3600
+    temporary_store: bool = False  # its file goes with this process
     cluster_name: str | None = None

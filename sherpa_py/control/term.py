@@ -59,7 +59,7 @@ class Term:
     _inbox: Inbox
     now: SteadyClock
     _watchers: Mapping[str, Callable[[], Coroutine[None, None, None]]]  # that the targets read from, by name
-    hands_over_its_store: bool = True  # false where several servers take turns, each with a file of its own
+    forgets: str | None = None  # when the store would lose a pause or a pin, and the fix
 
     def __post_init__(self) -> None:
         self.actuator = Actuator(self.gate, self.state, self._reporter, self.settings.jobs_at_once, self.now)

@@ -59,6 +59,7 @@ def server_settings(
             strict=flags["policy_engine_strict_checking_enabled"],
             dry_run=flags["dry_run"],
             retention=flags["storage_event_retention"],
+            temporary_store=flags.get("storage_is_temporary", False),
             cluster_name=flags["cluster_name"],
         ),
         web=_web(flags, environ, "https" if tls else "http", nomad),

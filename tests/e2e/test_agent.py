@@ -96,3 +96,11 @@ def test_a_policy_file_that_is_added_finds_a_job_with_no_scaling_block(guarded, 
     plain.wait_for_count(3)
     assert [row["Job"] for row in agent.get("/v1/status")["Groups"]] == ["plain"] and meta.count() == 1
     assert agent.log_lines()[0]["message"] == "started"
+
+
+def test_with_nowhere_to_keep_a_pause_it_refuses_one(guarded, start_agent):  # noqa: F811
+    guarded.run(following("shop", "nomad-apm", "avg_cpu"))
+    agent = start_agent(nomad_block(guarded, guarded.create_token(SCALE)), XDG_STATE_HOME="/proc/sys/kernel")
+    wait_until(lambda: agent.status("shop"), "the job")
+    refused = agent.cli("pause", "shop")
+    assert (refused.returncode, "set --storage-path" in refused.stderr) == (70, True)
