@@ -63,6 +63,6 @@ def agent(config: tuple[str, ...], **flags: Any) -> None:
             as_server["storage_path"] = str(Path(folder, "sherpa.db"))
             as_server["storage_is_temporary"] = True
             warnings.append(
-                f"can't write {path}, so events end with this process, and pauses are refused; set --storage-path"
+                f"can't write {path}, so events are not kept, and pauses are refused; set --storage-path"
             )
         serve(as_server, variables(loaded, os.environ), loaded, warnings)

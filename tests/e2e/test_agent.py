@@ -100,7 +100,8 @@ def test_a_policy_file_that_is_added_finds_a_job_with_no_scaling_block(guarded, 
 
 def test_with_nowhere_to_keep_a_pause_it_refuses_one(guarded, start_agent):  # noqa: F811
     guarded.run(following("shop", "nomad-apm", "avg_cpu"))
-    agent = start_agent(nomad_block(guarded, guarded.create_token(SCALE)), XDG_STATE_HOME="/proc/sys/kernel")
+    nowhere = {"STATE_DIRECTORY": "", "XDG_STATE_HOME": "/proc/sys/kernel"}  # not even for root
+    agent = start_agent(nomad_block(guarded, guarded.create_token(SCALE)), **nowhere)
     wait_until(lambda: agent.status("shop"), "the job")
     refused = agent.cli("pause", "shop")
     assert (refused.returncode, "set --storage-path" in refused.stderr) == (70, True)
