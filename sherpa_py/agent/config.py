@@ -61,6 +61,12 @@ class AgentConfig:
     def __getitem__(self, key: str) -> Any:
         return self.given.get(key, KEYS[key].default)
 
+    def setting(self, key: str) -> Setting:
+        """A key's value as text, named for the place where it was given."""
+        value = self[key]
+        text = "" if value is None else as_text(value)
+        return Setting(self.places.get(key, key), text.strip() or None)
+
     @property
     def apms(self) -> Mapping[str, Plugin]:
         return self.plugins["apm"]

@@ -17,6 +17,10 @@ class Key(NamedTuple):
     becomes: str = ""  # a flag of the server's, or one of Nomad's variables
     unused: str = ""  # why it has no meaning here
 
+    @property
+    def variable(self) -> str:
+        return self.becomes if self.becomes.startswith("NOMAD_") else ""
+
 
 def _port(raw: object) -> int:
     if not str(raw).strip().isdecimal() or (port := values.count(raw)) > 65535:

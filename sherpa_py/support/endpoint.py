@@ -45,6 +45,11 @@ def variable_of(flag_name: str) -> str:
     return f"SHERPA_{flag_name.upper().replace('-', '_')}"
 
 
+def flag_named(name: str, value: str | None = None) -> Setting:
+    """The value of one of Sherpa's flags, named as the flag and its variable."""
+    return Setting(f"--{name} ({variable_of(name)})", (value or "").strip() or None)
+
+
 def flag_setting(flags: Mapping[str, Any], name: str) -> Setting:
     return Setting(f"--{name} ({variable_of(name)})", (flags[name.replace("-", "_")] or "").strip() or None)
 

@@ -1,0 +1,1 @@
+"""What the user has set, in one frozen object that `server`, `agent`, `doctor` and `store` share."""
