@@ -34,7 +34,7 @@ _MESSAGES = {
     "Run": "action:Action check:Check points:*Point count:int64",
     "Advice": "action:Action",
     "Scale": "action:Action config:*Pair",
-    "Status": "ready:bool count:int64",
+    "Status": "ready:bool count:int64 meta:*Pair",
     "Printed": "channel:int32 data:bytes",
 }
 _PACKAGE = "hashicorp.nomad_autoscaler.plugins"

@@ -184,7 +184,7 @@ class Controller:
         except BlockedError as error:
             held = self.hold(error.reason, error.detail)
             stored = self.target.stand_down(held.state.stored, for_good=False)  # the load may be back, unseen
-            return replace(held, state=replace(held.state, stored=stored, own=None))
+            return replace(held, state=replace(held.state, stored=stored))
         constraints, now = self._gate.constraints(self._key, spec, seen), self._now()
         if outlook := self._forecast.outlook(spec, now) if spec.forecast else None:
             constraints = replace(constraints, limits=[*constraints.limits, outlook.limit])

@@ -175,7 +175,7 @@ class ControllerState(Struct, frozen=True):
     retries: int = 0
     retry_at: float | None = None
     peers: tuple[Peer, ...] = ()  # the other regions, as last judged
-    own: object = None  # what only its kind of target keeps; it does not outlast a gap in the readings
+    own: object = None  # what only its kind of target keeps; a failed read leaves it as it is
 
     @property
     def memory_is_stuck(self) -> bool:
