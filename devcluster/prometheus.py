@@ -8,6 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from devcluster.binaries import binary
 from devcluster.process import HttpProcess, free_port
+from devcluster.proxy import Reply, Request
 
 
 class Prometheus(HttpProcess):
@@ -45,3 +46,11 @@ class Prometheus(HttpProcess):
 
     def query(self, query: str) -> Any:
         return self.get("/api/v1/query", query=query)["data"]["result"]
+
+
+def no_target_is_down(request: Request) -> Reply | None:
+    """For a stand-in: Prometheus's answer if Sherpa asks which targets are down, and otherwise None."""
+    query = parse_qs(urlsplit(request.target).query)["query"][0]
+    if "up == 0" not in query:
+        return None
+    return Reply(body=b'{"status": "success", "data": {"resultType": "vector", "result": []}}')

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from devcluster.jobs import PYTHON, Spec, group, policy, task
+from devcluster.prometheus import no_target_is_down
 from devcluster.proxy import Reply, Request, Server
 
 WORKER = Path(__file__).resolve().parent.parent / "config" / "drain-worker.py"
@@ -52,6 +53,8 @@ class Demand(Server):
         self.env = {"SHERPA_METRIC_PROVIDER_PROMETHEUS_ADDR": self.url}
 
     def _query(self, request: Request) -> Reply:
+        if reply := no_target_is_down(request):
+            return reply
         name = request.target.partition("query=")[2].partition("&")[0]
         data = {"resultType": "scalar", "result": [0, str(self.needs.get(name, "NaN"))]}
         return Reply(body=json.dumps({"status": "success", "data": data}).encode())

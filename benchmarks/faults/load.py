@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 from devcluster.jobs import SECOND, Spec, group, job, policy, task
+from devcluster.prometheus import no_target_is_down
 from devcluster.proxy import Reply, Request, Server
 
 LOW, STEADY, HIGH = 0, 50, 100
@@ -59,7 +60,7 @@ class Gauges(Server):
                 return Reply(body=_scalar(-1))
             case "garbage":
                 return Reply(body=next(self._garbage))
-        return Reply(body=_scalar(self.levels.get(query, STEADY)))
+        return no_target_is_down(request) or Reply(body=_scalar(self.levels.get(query, STEADY)))
 
 
 def following_a_total() -> dict[str, object]:
@@ -92,7 +93,8 @@ def gauged_job(
             | {"ComparisonOperator": "greater-than", "ComparisonValue": 70, "Action": "scale-out"},
             "low": check | {"ComparisonOperator": "less-than", "ComparisonValue": 30, "Action": "scale-in"},
         }
-        given = {"external_checks": json.dumps(checks), "warmup": 0, "scale_in_delay": 0, **keys}
+        given = {"external_checks": json.dumps(checks), "warmup": 0, "scale_in_delay": 0}
+        given |= {"restore_count": False, **keys}  # a restore may rightly break into a cooldown
         meta = policy(**{key: value for key, value in given.items() if value is not None})
         return group(name, count, meta, Update=_DEADLINES if deploys else {"MaxParallel": 0})
 

@@ -33,6 +33,7 @@ from sherpa_py.support.endpoint import (
 
 QUERY_TIMEOUT = 5
 MOST_POINTS = 10_800  # three hours of seconds; Prometheus refuses a range of over 11,000
+LONGEST_IN_A_URL = 1500  # characters of a query
 KEYS = ("address", "basic_auth_user", "basic_auth_password", "ca_cert", "skip_verify", "header_*")
 
 _AGGREGATE = "for instance with sum()"
@@ -97,7 +98,9 @@ class Prometheus(Service):
     async def checked(self, signal: Signal, value: float | Series, exchange: Exchange) -> Reply:
         async def ask(query: str) -> dict[ScrapeTarget, float]:
             asked = {"query": query, "timeout": f"{self.terms.timeout:g}"}
-            found = await exchange(Request("/api/v1/query", asked, as_form=True), self._by_target)
+            # A proxy that lets the group's own query through may allow only GET.
+            request = Request("/api/v1/query", asked, as_form=len(query) > LONGEST_IN_A_URL)
+            found = await exchange(request, self._by_target)
             if isinstance(found, Unknown):
                 raise QueryError(found.cause)
             return found
