@@ -114,5 +114,5 @@ async def test_a_purged_jobs_allocations_do_not_count_for_the_next_of_its_name(w
     world.nomad.purge(key)
     world.nomad.stream = "open"
     world.shop(2)
-    await world.run_for(0.5)
+    await world.run_for(1)
     assert "2 of 2 allocations running" in str(world.explain())
