@@ -22,7 +22,6 @@ import structlog
 
 from sherpa_py.agent.config import AgentConfig, Plugin
 from sherpa_py.agent.keys import KEYS
-from sherpa_py.agent.server import variables
 from sherpa_py.support import values
 from sherpa_py.support.children import child_environment, without_secrets
 from sherpa_py.support.endpoint import Endpoint
@@ -43,12 +42,7 @@ _HANDSHAKE = re.compile(rb"1\|1\|unix\|([^|]+)\|grpc(\|.*)?\s*")
 _COOKIE = "e082fa04d587a6525d683666fa253d6afda00f20c122c54a80a3ed57fec99ff3"
 _GREETING = {"PLUGIN_PROTOCOL_VERSIONS": "1", "NOMAD_AUTOSCALER_PLUGIN_MAGIC_COOKIE": _COOKIE}
 _TETHER = 'exec 3<&0 </dev/null; (read _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-'
-# The agent's nomad.ca_cert is a plugin's nomad_ca-cert, and both stand for NOMAD_CACERT.
-_INHERITED = {
-    name.replace("_", "-").replace(".", "_"): key.becomes
-    for name, key in KEYS.items()
-    if key.becomes.startswith("NOMAD_")
-}
+_INHERITED = {name: key.variable for name, key in KEYS.items() if key.variable}
 
 
 class PluginError(Exception):
@@ -65,8 +59,12 @@ def pairs(settings: Mapping[str, str]) -> list[dict[str, str]]:
 
 def nomad_keys(config: AgentConfig, nomad: Endpoint) -> dict[str, str]:
     """How a plugin is told to reach our Nomad, with the token of the moment."""
-    environ = variables(config, os.environ) if config.as_agent else os.environ
-    keys = {key: environ.get(name, "").strip() for key, name in _INHERITED.items()}
+    keys = {}
+    for name, variable in _INHERITED.items():
+        in_config = config.setting(name).value if config.as_agent else None
+        # The agent's nomad.ca_cert is a plugin's nomad_ca-cert.
+        key = name.replace("_", "-").replace(".", "_")
+        keys[key] = in_config or os.environ.get(variable, "").strip()
     keys |= {"nomad_address": nomad.shown, "nomad_token": nomad.headers_now().get("X-Nomad-Token", "")}
     if "," in keys["nomad_namespace"]:
         keys["nomad_namespace"] = "*"  # only Sherpa takes a list

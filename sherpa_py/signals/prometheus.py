@@ -16,6 +16,7 @@ from msgspec import Struct
 from sherpa_py.agent.config import Plugin
 from sherpa_py.decide.readings import Answer, AtLeast, Qualified, Series, Unknown
 from sherpa_py.decide.spec import Signal
+from sherpa_py.settings.model import PrometheusOptions
 from sherpa_py.signals.remote import Exchange, Request, Service, located, reading
 from sherpa_py.signals.scrapes import QueryError, ScrapeTarget, find_outage
 from sherpa_py.signals.shared import Reply, Terms
@@ -155,6 +156,20 @@ def from_flags(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Promethe
         name, _, value = line.partition(":")
         _add(headers, name.strip(), value.strip(), '--metric-provider-prometheus-header "NAME: VALUE"')
     endpoint = Endpoint(url, headers, client_tls(url, ca))
+    return Prometheus(Terms("Prometheus", QUERY_TIMEOUT), endpoint, parameters)
+
+
+def from_options(options: PrometheusOptions) -> Prometheus | None:
+    """The Prometheus that the flags set up, if they give an address."""
+    if not options.address.value:
+        return None
+    url, headers, parameters = located(options.address)
+    if token := secret(options.token, options.token_file, "Bearer "):
+        headers = {"Authorization": token}
+    for line in filter(str.strip, options.headers):
+        name, _, value = line.partition(":")
+        _add(headers, name.strip(), value.strip(), '--metric-provider-prometheus-header "NAME: VALUE"')
+    endpoint = Endpoint(url, headers, client_tls(url, options.ca))
     return Prometheus(Terms("Prometheus", QUERY_TIMEOUT), endpoint, parameters)
 
 

@@ -90,6 +90,7 @@ def _operations() -> dict[str, tuple[str, int, Any, Any, dict[str, Any]]]:
             for verb, what in (("resume", "pauses and pins"), ("unpause", "pauses"), ("unpin", "pins"))
             for scope in scopes
         },
+        "post /v1/pin/{job}": ("Pin a pool, or a job's only group with a policy", 201, Pinned, pin, ns),
         "post /v1/pin/{job}/{group}": ("Pin a group's bounds", 201, Pinned, pin, ns),
         "get /v1/audit": ("Who changed what, newest first", 200, Audit, None, {"job": str, **ns}),
     }

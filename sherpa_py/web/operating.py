@@ -59,7 +59,8 @@ class Paused(Override, frozen=True):
     pass
 
 
-class Pinned(Override, frozen=True):
+class Pinned(Override, frozen=True, kw_only=True):
+    group: str
     waits: str | UnsetType = UNSET  # why the count does not move at once
 
 
@@ -177,18 +178,40 @@ async def pause(request: web.Request) -> web.Response:
     return json_reply(Paused(**asdict(override)), 201)
 
 
+def _group_to_pin(request: web.Request, term: Term) -> GroupKey:
+    """The group that the route names, or else the job's only one with a policy.
+
+    A policy that is disabled or invalid counts too. The caller may well mean its group, and the pin must not
+    then go to another.
+    """
+    named = context.group_key(request)
+    if named.group:
+        return named
+    job = named.job_key
+    groups = commands.known_groups(term, job, None)
+    with_policy = [name for name in groups if term.target(job.group(name)).policy().parsed.present]
+    if not with_policy:
+        raise ReplyError(409, "a pin needs a valid, enabled policy, and no group of this job has one")
+    if len(with_policy) > 1:
+        names = ", ".join(map(quoted, with_policy))
+        fix = "name one, with --group-name or in the route"
+        raise ReplyError(400, f"several groups of this job have a policy: {names}; {fix}")
+    return job.group(with_policy[0])
+
+
+@routes.post(f"/v1/pin{JOB}")
 @routes.post(f"/v1/pin{GROUP}")
 async def pin(request: web.Request) -> web.Response:
     term = await context.leading(request)
     override = await _override(request, term.now(), ("For", "Reason", "Min", "Max"))
     if override.min is None and override.max is None:
         raise ReplyError(400, "a pin needs Min, Max or both")
-    key = context.group_key(request)
+    key = _group_to_pin(request, term)
     await commands.set_override(term, key, override, actor(request))
     fleet = request.app[ENGINE].fleet
     view = fleet.jobs.get(key.job_key)
     waits = status.pin_waits(term.report(key), bool(view and view.deploying(fleet.deployment(view))))
-    return json_reply(Pinned(**asdict(override), waits=waits or UNSET), 201)
+    return json_reply(Pinned(**asdict(override), group=key.group, waits=waits or UNSET), 201)
 
 
 async def end(request: web.Request) -> web.Response:

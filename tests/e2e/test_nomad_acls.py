@@ -49,6 +49,7 @@ TABLE = {
         [
             *(f"{method} /v1/scale/{{direction}}/{{job}}/{{group}}" for method in ("POST", "PUT")),
             *(f"{method} /v1/policy/{{job}}{to}" for method in ("POST", "DELETE") for to in ("", "/{group}")),
+            "POST /v1/pin/{job}",
             "POST /v1/pin/{job}/{group}",
             *(
                 f"POST /v1/{verb}/{{job}}{to}"
@@ -64,6 +65,7 @@ TABLE = {
 BODIES = {
     "POST /v1/policy/{job}": {"web": {"Enabled": True}},
     "POST /v1/policy/{job}/{group}": {"Enabled": True},
+    "POST /v1/pin/{job}": {"Max": 9},
     "POST /v1/pin/{job}/{group}": {"Max": 9},
 }
 FLAGS = ("--api-auth=nomad", "--ui", "--debug-enabled", "--log-level=debug")
