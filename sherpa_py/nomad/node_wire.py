@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 
 from sherpa_py.decide.pool import model
-from sherpa_py.decide.pool.model import KEEP, Demands, Resources, Shape, Work, total
+from sherpa_py.decide.pool.model import DISRUPTABLE, KEEP, Demands, Resources, Shape, Work, total
 from sherpa_py.support.text import quoted
 from sherpa_py.support.values import boolean
 
 DRAIN_MARK = "sherpa_removal"
+_DEFAULT_NETWORK = ("", "default")
 Texts = dict[str, str] | None
 
 
@@ -70,6 +71,7 @@ class Node(Struct):
     ReservedResources: _ReservedSizes | None = None
     DrainStrategy: dict[str, object] | None = None
     LastDrain: _LastDrain | None = None
+    NodeMaxAllocs: int = 0
 
     def ours(self) -> model.Node:
         facts = {
@@ -100,6 +102,7 @@ class Node(Struct):
             drained=drain.Status == "complete",
             reserved_ports=tuple(range(int(low), int(high or low) + 1) for low, high in ports),
             keep=_keeps(self.Meta),
+            max_allocations=self.NodeMaxAllocs,
         )
 
 
@@ -151,6 +154,7 @@ class Alloc(Struct):
             self.JobVersion,
             self.CreateIndex,
             running=self.ClientStatus == "running",
+            disconnected=self.ClientStatus == "unknown",
             wanted=self.DesiredStatus == "run",
             ports=tuple(port.Value for port in shared.Ports or ()),
         )
@@ -158,6 +162,7 @@ class Alloc(Struct):
 
 class _Counts(Struct, gc=False):
     Queued: int = 0
+    Complete: int = 0
 
 
 class _Summary(Struct):
@@ -168,6 +173,7 @@ class JobStub(Struct):
     ID: str
     Namespace: str
     JobModifyIndex: int
+    Type: str = ""
     Status: str = ""
     Stop: bool = False
     JobSummary: _Summary | None = None
@@ -176,6 +182,13 @@ class JobStub(Struct):
     def queued(self) -> dict[str, int]:
         groups = (self.JobSummary.Summary if self.JobSummary else None) or {}
         return {name: counts.Queued for name, counts in groups.items() if counts.Queued > 0}
+
+    @property
+    def may_queue_what_is_done(self) -> bool:
+        """Whether a group's queue may be stale, and its allocations no longer there to show it."""
+        groups = (self.JobSummary.Summary if self.JobSummary else None) or {}
+        has_both = any(counts.Queued > 0 and counts.Complete > 0 for counts in groups.values())
+        return self.Type == "batch" and len(groups) > 1 and has_both
 
 
 class _Constraint(Struct):
@@ -214,6 +227,14 @@ class _Volume(Struct):
     Source: str = ""
 
 
+class _Spread(Struct):
+    Attribute: str = ""
+
+
+class _Migrate(Struct):
+    MaxParallel: int = 1
+
+
 class _Group(Struct):
     Name: str
     Count: int
@@ -222,6 +243,8 @@ class _Group(Struct):
     Networks: list[_Network] | None = None
     Volumes: dict[str, _Volume] | None = None
     EphemeralDisk: _Disk | None = None
+    Spreads: list[_Spread] | None = None
+    Migrate: _Migrate | None = None
     Meta: Texts = None
 
 
@@ -235,23 +258,28 @@ class Job(Struct):
     NodePool: str = ""
     Datacenters: list[str] | None = None
     Constraints: list[_Constraint] | None = None
+    Spreads: list[_Spread] | None = None
     Meta: Texts = None
 
     def ours(self) -> dict[str, Work]:
         """By group."""
+        return {group.Name: self._work(group) for group in self.TaskGroups}
+
+    def _work(self, group: _Group) -> Work:
         job = job_name(self.Namespace, self.ID)
-        return {
-            group.Name: Work(
-                f"{job}:{group.Name}",
-                job,
-                self._shape(job, group),
-                self.Type,
-                self.Version,
-                group.Count,
-                keeps_node=any(map(_keeps, (self.Meta, group.Meta, *(task.Meta for task in group.Tasks)))),
-            )
-            for group in self.TaskGroups
-        }
+        spreads = (*(self.Spreads or ()), *(group.Spreads or ()))
+        return Work(
+            f"{job}:{group.Name}",
+            job,
+            self._shape(job, group),
+            self.Type,
+            self.Version,
+            group.Count,
+            keeps_node=any(map(_keeps, (self.Meta, group.Meta, *(task.Meta for task in group.Tasks)))),
+            disruptable=_allows_disruption({**(self.Meta or {}), **(group.Meta or {})}),
+            spread=tuple(dict.fromkeys(s.Attribute.removeprefix("${").removesuffix("}") for s in spreads)),
+            moves_at_once=(group.Migrate or _Migrate()).MaxParallel,
+        )
 
     def _shape(self, job: str, group: _Group) -> Shape:
         tasks, of_job = group.Tasks, self.Constraints or []
@@ -266,7 +294,7 @@ class Job(Struct):
             *(f"the device {quoted(d.get('Name'))}" for task in tasks for d in task.Resources.Devices or ()),
             *("whole cores" for task in tasks if task.Resources.Cores),
             *(f"the network {quoted(n.Mode)}" for n in networks if n.Mode.startswith("cni/")),
-            *(f"the network {quoted(p.HostNetwork)}" for p in ports if p.HostNetwork not in ("", "default")),
+            *(f"the network {quoted(p.HostNetwork)}" for p in ports if p.HostNetwork not in _DEFAULT_NETWORK),
             *(f"a distinct {quoted(c.left)}" for c in constraints if c.operator == "distinct_property"),
         )
         demands = Demands(
@@ -274,7 +302,7 @@ class Job(Struct):
             tuple(self.Datacenters or ("*",)),
             tuple(dict.fromkeys(c for c in constraints if not c.operator.startswith("distinct_"))),
             tuple(sorted({task.Driver for task in tasks})),
-            tuple(sorted({port.Value for port in ports})),
+            tuple(sorted({port.Value for port in ports if port.HostNetwork in _DEFAULT_NETWORK})),
         )
         size = _peak(
             (Resources(t.Resources.CPU, t.Resources.MemoryMB + t.Resources.SecretsMB), t.Lifecycle)
@@ -303,6 +331,13 @@ def _keeps(meta: Mapping[str, str] | None) -> bool:
         return boolean((meta or {}).get(KEEP, False))
     except ValueError:
         return True
+
+
+def _allows_disruption(meta: Mapping[str, str]) -> bool:
+    try:
+        return boolean(meta.get(DISRUPTABLE, False))
+    except ValueError:
+        return False
 
 
 def _peak(tasks: Iterable[tuple[Resources, _Lifecycle | None]]) -> Resources:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any
 from urllib.parse import quote
@@ -23,6 +23,7 @@ Guard = Callable[[], None]
 
 CONNECTIONS = 2
 RIGHTS = "a pool needs the rights in config/nomad-acl-pools.hcl"
+_ANY_OTHER = "sherpa-acl-check"  # a namespace that only a rule for "*" covers
 _LIVE = 'ClientStatus != "complete" and ClientStatus != "failed" and ClientStatus != "lost"'
 
 
@@ -42,6 +43,14 @@ class _Rules(Struct):
 class _Policy(Struct):
     Name: str
     RulesJSON: _Rules | None = None
+
+
+class _Named(Struct):
+    Name: str
+
+
+class _Health(Struct):
+    client: dict[str, object] | None = None
 
 
 class _Agent(Struct):
@@ -64,14 +73,17 @@ class NodeCalls(NomadCalls):
             nodes = await self._read_nodes()
             params = {"resources": "true", "task_states": "false", "filter": _LIVE}
             allocations = await self._pages("allocations", list[wire.Alloc], wire.Alloc.ours, params)
-            work = await self._read_work(hidden)
+            work = await self._read_work(hidden, allocations)
         except NomadError as error:
             raise _explained(error) from None
         by_node: defaultdict[str, list[Allocation]] = defaultdict(list)
         for allocation in allocations:
             by_node[allocation.node].append(allocation)
         own_job = next((a.job for a in allocations if a.id == self.settings.allocation), None)
-        own = frozenset((agent, *(a.node for a in allocations if a.job == own_job)))
+        own = frozenset((agent or "", *(a.node for a in allocations if a.job == own_job)))
+        # A task's socket leads to the agent of its own node.
+        if agent is None and not (own_job and self.settings.endpoint.socket):
+            hidden = hidden or "the token lacks agent read, so any node could be the one that Sherpa talks to"
         return Cluster(nodes, dict(by_node), work, own, hidden)
 
     async def _read_nodes(self) -> dict[str, Node]:
@@ -86,7 +98,7 @@ class NodeCalls(NomadCalls):
         await _each(fetch, (stub.ID for stub in stubs if stub.ID not in self._nodes))
         return {node_id: node for node_id, (_, node) in self._nodes.items()}
 
-    async def _read_work(self, hidden: str) -> dict[str, Work]:
+    async def _read_work(self, hidden: str, allocations: list[Allocation]) -> dict[str, Work]:
         async def fetch(key: JobKey) -> None:
             # An ID such as `x/summary` can be read only by a route below it.
             with _unless(403, 404):
@@ -99,14 +111,28 @@ class NodeCalls(NomadCalls):
         stubs = {JobKey(s.Namespace, s.ID): s for s in listed if not s.Stop and s.Status != "dead"}
         self._work = {k: v for k, v in self._work.items() if k in stubs and v[0] == stubs[k].JobModifyIndex}
         await _each(fetch, (key for key in stubs if key not in self._work and key.job not in (".", "..")))
+        placed = Counter((a.work, a.version) for a in allocations if a.wanted and not a.disconnected)
         found = {}
         for key, (index, groups) in self._work.items():
             # The queue of another version than the one listed is not known.
             queued = stubs[key].queued if index == stubs[key].JobModifyIndex else {}
+            if queued and stubs[key].may_queue_what_is_done:
+                placed.update(await self._completed(key))
             for name, work in groups.items():
-                waits = name in queued and work.type in ("service", "batch")
-                found[work.name] = replace(work, queued=min(queued[name], work.count)) if waits else work
+                found[work.name] = work
+                if name in queued and work.type in ("service", "batch"):
+                    # While one group waits, Nomad does not bring its siblings' figures up to date.
+                    missing = max(work.count - placed[work.name, work.version], 0)
+                    found[work.name] = replace(work, queued=min(queued[name], missing))
         return found
+
+    async def _completed(self, key: JobKey) -> list[tuple[str, int]]:
+        """The group and version of each allocation of a batch that ran to its end."""
+        with _unless(403, 404):
+            stubs = await self._of_job("job_allocations", key, list[wire.Alloc], "allocations")
+            done = (stub.ours() for stub in stubs if stub.ClientStatus == "complete")
+            return [(a.work, a.version) for a in done if a.wanted]
+        return []
 
     async def hidden(self) -> str:
         """Nomad leaves out what a token may not see, without a word. Only the token's rules can tell."""
@@ -115,9 +141,9 @@ class NodeCalls(NomadCalls):
         except NomadError as error:
             if "ACL support disabled" in str(error):
                 return ""
-            if error.status != 403:
-                raise
-            listed = []
+            if error.status == 403 or "ACL token not found" in str(error):
+                return await self._hidden_by_trial()
+            raise
         with _unless(403, 404, 500):  # a workload identity is no token
             if (await self._call("token", "acl/token/self", _Token))[0].Type == "management":
                 return ""
@@ -129,14 +155,41 @@ class NodeCalls(NomadCalls):
         # The closest rule alone counts, so a narrower one can take away what "*" gives.
         for name, granted in rights.items():
             if "deny" in granted or not granted >= {"list-jobs", "read-job"}:
-                return f"the token lacks list-jobs or read-job in the namespace {quoted(name)}"
+                return _lacking(name)
         return ""
 
-    async def _agents_node(self) -> str:
+    async def _hidden_by_trial(self) -> str:
+        """Before Nomad 1.11 a workload identity can't read its own rules, so its rights are tried instead.
+
+        That finds every gap but a namespace that a rule denies outright, which is not even listed.
+        """
+        if not await self._may_read(_ANY_OTHER):
+            return _lacking("*")
+        namespaces, _ = await self._call("namespaces", "namespaces", list[_Named])
+        for namespace in namespaces:
+            if not await self._may_read(namespace.Name):
+                return _lacking(namespace.Name)
+        return ""
+
+    async def _may_read(self, namespace: str) -> bool:
+        """Asks for lists that are empty, since no ID starts that way."""
+        params = {"namespace": namespace, "prefix": "00000000-0000-0000-0000-000000000000"}
+        with _unless(403):
+            for route in ("jobs", "allocations"):
+                await self._call("rights_probe", route, list[Any], params)
+            return True
+        return False
+
+    async def _agents_node(self) -> str | None:
+        """Empty if the agent is no client, and None if it is one that won't say which."""
         with _unless(403):
             agent, _ = await self._call("agent", "agent/self", _Agent)
             return agent.stats.get("client", {}).get("node_id", "")
-        return ""
+        with _unless(403, 404, 500):  # it needs no token, but a proxy may not pass it on
+            health, _ = await self._call("agent", "agent/health", _Health)
+            if health.client is None:
+                return ""
+        return None
 
     async def close_node(self, node: str, guard: Guard) -> None:
         await self._write(node, "eligibility", {"Eligibility": "ineligible"}, guard)
@@ -168,6 +221,10 @@ class NodeCalls(NomadCalls):
             await self._call(route, f"node/{quote(node, safe='')}/{route}", dict[str, Any], None, body, guard)
         except NomadError as error:
             raise _explained(error) from None
+
+
+def _lacking(namespace: str) -> str:
+    return f"the token lacks list-jobs or read-job in the namespace {quoted(namespace)}"
 
 
 def _explained(error: NomadError) -> NomadError:

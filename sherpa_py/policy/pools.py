@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from sherpa_py.decide.pool.fit import RESERVED, Fit
-from sherpa_py.decide.pool.settings import Pick, PoolSpec
+from sherpa_py.decide.pool.settings import DRAIN_DEADLINE, Pick, PoolSpec
 from sherpa_py.decide.spec import Signal
 from sherpa_py.support import values
 from sherpa_py.support.text import did_you_mean, quoted
@@ -19,27 +19,34 @@ _QUERY = re.compile(
     r"(?:node_)?percentage-allocated_(cpu|memory)(/.+/(?:class|node_class|datacenter|node_pool))?"
 )
 _span = values.only(values.seconds, bool, "write a duration above 0, such as 90s or 15m")
-_FIT: dict[str, Callable[[object], float]] = {
+_FIT: dict[str, Callable[[object], object]] = {
     "node_cpu": partial(values.count, least=1),
     "node_memory": partial(values.count, least=1),
     "spare_nodes": values.count,
     "unneeded_for": values.seconds,
     "join_timeout": _span,
+    "allow_disruption": values.boolean,
 }
 _TARGET_KEYS = (
     *_SELECTORS,
     *("node_id_key", "node_selector_strategy", "node_purge", "node_drain_deadline"),
     *("node_drain_ignore_system_jobs", "node_filter_ignore_init", "node_filter_ignore_drain"),
-    *("node_filter_ignore_ineligible", "command", "timeout", "dry-run"),
+    *("node_filter_ignore_ineligible", "dry-run"),
+)
+_AWS_SWITCHES = ("scale_in_protection", "ignore_asg_events")
+# They count only in the agent's config, as with nomad-autoscaler, but policies that repeat them are common.
+_AWS_CONFIG_KEYS = (
+    *("aws_region", "aws_access_key_id", "aws_secret_access_key", "aws_session_token"),
+    *("aws_credential_provider", "retry_attempts"),
 )
 
 
-def pool_target(label: str, config: Mapping[str, str]) -> PoolSpec:
-    """Keys that are not ours are the provider's, and only those of `command` are known here."""
-    if label == "command":
-        _only(config, _TARGET_KEYS, "the target command")
-        if not config.get("command", "").strip():
-            raise ValueError('the target needs its program, such as command = "/usr/local/bin/pool"')
+def pool_target(label: str, config: Mapping[str, str], driver: str = "") -> PoolSpec:
+    """The driver is the label's own unless it is given. A plugin's keys are not known, so any passes."""
+    if (driver or label) == "command":
+        _check_command(config)
+    elif (driver or label) == "aws-asg":
+        _check_aws(config)
     selector = {fact: config[key].strip() for key, fact in _SELECTORS.items() if config.get(key, "").strip()}
     if not selector:
         raise ValueError("the target must name its nodes; add node_pool, node_class or datacenter")
@@ -48,6 +55,7 @@ def pool_target(label: str, config: Mapping[str, str]) -> PoolSpec:
     if selector.get("node.class") == CLASSLESS:
         selector["node.class"] = ""
     read = partial(_read, config)
+    deadline = read("node_drain_deadline", _deadline)
     return PoolSpec(
         provider=label,
         config=dict(config),
@@ -55,13 +63,36 @@ def pool_target(label: str, config: Mapping[str, str]) -> PoolSpec:
         id_key=re.sub(r"^(attr|meta)\.", "", config.get("node_id_key", "").strip()) or None,
         pick=read("node_selector_strategy", _pick) or Pick.LEAST_BUSY,
         call_timeout=call_timeout(config if "command" in config else {}),
-        drain_deadline=read("node_drain_deadline", values.seconds) or 900,
+        drain_deadline=DRAIN_DEADLINE if deadline is None else deadline,
         drain_system_jobs=not read("node_drain_ignore_system_jobs", values.boolean),
         purge=bool(read("node_purge", values.boolean)),
         waits_for_init=not read("node_filter_ignore_init", values.boolean),
         waits_for_drains=not read("node_filter_ignore_drain", values.boolean),
         takes_ineligible=read("node_filter_ignore_ineligible", values.boolean),
     )
+
+
+def _check_command(config: Mapping[str, str]) -> None:
+    _only(config, (*_TARGET_KEYS, "command", "timeout"), "the target command")
+    if not config.get("command", "").strip():
+        raise ValueError('the target needs its program, such as command = "/usr/local/bin/pool"')
+
+
+def _check_aws(config: Mapping[str, str]) -> None:
+    _only(config, (*_TARGET_KEYS, "aws_asg_name", *_AWS_SWITCHES, *_AWS_CONFIG_KEYS), "the target aws-asg")
+    if not config.get("aws_asg_name", "").strip():
+        raise ValueError('the target needs its Auto Scaling group, such as aws_asg_name = "workers"')
+    for key in _AWS_SWITCHES:
+        if config.get(key):
+            _read(config, key, values.boolean)
+
+
+def _deadline(raw: object) -> float:
+    """Nomad takes 0 for no deadline, and any time under 0 for one that has passed."""
+    typed = str(raw).strip()
+    if typed.startswith("-"):
+        return -values.seconds(typed[1:])
+    return values.seconds(typed)
 
 
 def call_timeout(config: Mapping[str, str]) -> float:

@@ -1,12 +1,15 @@
 """A cluster's nodes, its scheduler and a pool's provider, in virtual time.
 
 It packs the fullest node first and knows only CPU and memory. As in Nomad, a drain does not check for room,
-and an instance that is ended stays ready until its heartbeat is missed.
+and an instance that is ended stays ready until its heartbeat is missed. As in a cloud, a count under the
+number of instances ends the oldest, whatever runs on them.
 """
 
-from collections import defaultdict
+import asyncio
+from collections import defaultdict, deque
 from contextlib import contextmanager
 from itertools import count
+from math import inf
 from unittest import mock
 
 from msgspec.structs import replace
@@ -15,11 +18,13 @@ from sherpa_py.decide.pool.model import Allocation, Cluster, Demands, Machines, 
 from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.autoscaler.sources import Files, read_policies
 from sherpa_py.policy.model import pool_key
+from sherpa_py.targets.pool.providers.base import ProviderError
 
 WORKERS = pool_key("workers")
 SIZE = Resources(4000, 8192, 100_000)
 FIT = 'check "room" {\n strategy "fit" {\n node_cpu = 4000\n node_memory = 8192\n %s\n}\n}'
 HEARTBEAT, START = 20, 5
+LONGEST_LAG = 120
 
 
 def at_percent(target, resource="memory"):
@@ -57,6 +62,31 @@ def without_threads():
         yield
 
 
+def failing(verb, error):
+    """For `before` or `after`."""
+
+    def fail(call):
+        if call.startswith(verb):
+            raise error
+
+    return fail
+
+
+async def until(condition, seconds=1000):
+    for _ in range(seconds):
+        if condition():
+            return
+        await asyncio.sleep(1)
+    raise AssertionError("it never happened")
+
+
+def explained(world):
+    """Every sentence of the pool's `explain`."""
+    return "\n".join(
+        line for section in world.explain(WORKERS)["Explanation"] for line in section["Sentences"]
+    )
+
+
 class FakePool:
     id_key, drains = None, False
 
@@ -69,10 +99,23 @@ class FakePool:
         self.name_of = lambda instance: instance
         self.before = self.after = lambda call: None  # of each call; they may raise
         self.writes, self.killed = [], []
+        self.unfilled = 0  # desired, and not launched
+        self.capacity = inf  # the cloud launches no more instances than this
+        self.limit = inf  # nor takes a higher count, but says nothing
+        self.deaf = False  # writes end well, and change nothing
+        self.lag = 0  # of its status
+        self.joins_as = {}  # fields of each new node
+        self.stuck = set()  # nodes whose drain does not end
+        self.deadlines = []  # of the drains
+        self._statuses = deque()
         self._numbers, self._starts, self._down_at, self._joined = count(1), {}, {}, set()
         self.files = Files()
         self.set_policy(pool_policy() if policy is None else policy)
         world.more = {"more_policies": [self.files], "nodes": self, "providers": {"command": self}}
+
+    def has_slot(self, name):
+        most = self.nodes[name].max_allocations
+        return not most or sum(a.node == name for a in self.allocations.values()) < most
 
     def set_policy(self, text):
         self.files.hold({"pool.hcl": read_policies(text.encode(), "pool.hcl", Dialect())} if text else {})
@@ -96,6 +139,22 @@ class FakePool:
     def of(self, load):
         return [a for a in self.allocations.values() if a.work == load.name]
 
+    @property
+    def desired(self):
+        return len(self.instances) + self.unfilled
+
+    def ready(self):
+        """The nodes that are ready, and whose instance has not been ended."""
+        return [n.id for n in self.nodes.values() if n.status == "ready" and n.id not in self._down_at]
+
+    def set(self, name, **fields):
+        self.nodes[name] = replace(self.nodes[name], **fields)
+
+    def lose(self, instance):
+        """The cloud takes an instance away, and launches another if it can."""
+        self._end(instance)
+        self.unfilled += 1
+
     def closed(self):
         return [n.id for n in self.nodes.values() if n.status == "ready" and (n.draining or not n.eligible)]
 
@@ -107,8 +166,21 @@ class FakePool:
         name = self.name_of(instance)
         self.nodes[name] = node(name, self.size, created=next(self._numbers), **more)
 
-    def _set(self, name, **fields):
-        self.nodes[name] = replace(self.nodes[name], **fields)
+    def _launch(self):
+        while self.unfilled and len(self.instances) < self.capacity:
+            self.unfilled -= 1
+            self.instances[f"i-{next(self._numbers)}"] = self.now() + self.boot
+        self._statuses.append((self.now(), Machines(self.desired, tuple(self.instances))))
+        while len(self._statuses) > 1 and self._statuses[1][0] <= self.now() - max(self.lag, LONGEST_LAG):
+            self._statuses.popleft()
+
+    def _end(self, instance):
+        """Returns the allocations that it was running."""
+        del self.instances[instance]
+        if (name := self.name_of(instance)) not in self.nodes:
+            return []
+        self._down_at[name] = self.now() + HEARTBEAT
+        return [a for a in self.allocations.values() if a.node == name and a.type != "system"]
 
     def _place(self, load, on, delay):
         index = next(self._numbers)
@@ -118,16 +190,19 @@ class FakePool:
 
     def step(self):
         now = self.now()
+        self._launch()
         for name, at in self.instances.items():
             if name not in self._joined and now >= at:
-                self._join(name)
+                self._join(name, **self.joins_as)
         for name in [name for name, at in self._down_at.items() if now >= at]:
             del self._down_at[name]
-            self._set(name, status="down")
+            if name in self.nodes:
+                self.set(name, status="down")
+        draining = {name for name, each in self.nodes.items() if each.draining} - self.stuck
         free = {n.id: list(n.size[:2]) for n in self.nodes.values() if n.open}
         placed = defaultdict(int)
         for a in list(self.allocations.values()):
-            if self.nodes[a.node].draining or self.nodes[a.node].status == "down":
+            if a.node in draining or self.nodes[a.node].status == "down":
                 del self.allocations[a.id]
                 continue
             if not a.running and now >= self._starts[a.id]:
@@ -135,8 +210,8 @@ class FakePool:
             placed[a.work] += 1
             if room := free.get(a.node):
                 room[:] = room[0] - a.size.cpu, room[1] - a.size.memory
-        for name in [name for name, each in self.nodes.items() if each.draining]:
-            self._set(name, draining=False, drained=True)
+        for name in draining:
+            self.set(name, draining=False, drained=True)
         for load in self.work.values():
             (cpu, memory, _), left = (
                 load.shape.size,
@@ -146,6 +221,7 @@ class FakePool:
                 able = [
                     n for n, (c, m) in free.items() if c >= cpu and m >= memory and not self.refuses(load, n)
                 ]
+                able = [name for name in able if self.has_slot(name)]
                 if not (name := min(able, key=lambda n: free[n][::-1], default=None)):
                     break
                 free[name] = [free[name][0] - cpu, free[name][1] - memory]
@@ -173,15 +249,16 @@ class FakePool:
 
     async def close_node(self, name, guard):
         with self._call(f"close {name}", guard):
-            self._set(name, eligible=False)
+            self.set(name, eligible=False)
 
     async def drain(self, name, mark, deadline, system_jobs, guard):
         with self._call(f"drain {name}", guard):
-            self._set(name, eligible=False, draining=True, drained=False, last_drain=mark)
+            self.deadlines.append(deadline)
+            self.set(name, eligible=False, draining=True, drained=False, last_drain=mark)
 
     async def end_drain(self, name, reopen, guard):
         with self._call(f"reopen {name}", guard):
-            self._set(name, draining=False, eligible=reopen or self.nodes[name].eligible)
+            self.set(name, draining=False, eligible=reopen or self.nodes[name].eligible)
 
     async def purge(self, name, guard):
         with self._call(f"purge {name}", guard):
@@ -189,19 +266,28 @@ class FakePool:
 
     async def status(self, config):
         with self._call("status"):
-            return replace(Machines(len(self.instances), tuple(self.instances)), **self.told)
+            self._launch()
+            shown = [machines for at, machines in self._statuses if at <= self.now() - self.lag]
+            return replace(shown[-1] if shown else self._statuses[0][1], **self.told)
 
     async def resize(self, config, to, previous):
         with self._call(f"resize {to}"):
-            while len(self.instances) < to:
-                self.instances[f"i-{next(self._numbers)}"] = self.now() + self.boot
+            if to < previous and to < len(self.instances) and not self.drains:
+                raise ProviderError("they have been launched by now", refused=True)
+            if self.deaf:
+                return
+            to = min(to, max(self.limit, self.desired))
+            for instance in list(self.instances)[: max(len(self.instances) - to, 0)]:
+                self.killed += self._end(instance)
+            self.unfilled = to - len(self.instances)
+            self._launch()
 
     async def remove(self, config, instances):
         with self._call(f"remove {' '.join(instances)}"):
-            for instance in instances:
-                del self.instances[instance]
-                if (name := self.name_of(instance)) in self.nodes:
-                    self._down_at[name] = self.now() + HEARTBEAT
-                    self.killed += [
-                        a for a in self.allocations.values() if a.node == name and a.type != "system"
-                    ]
+            if not self.instances.keys() >= {*instances}:
+                raise ProviderError("there is no such instance", refused=True)
+            if self.desired - len(instances) < self.told.get("floor", 0):
+                raise ProviderError("that is under the min", refused=True)
+            for instance in () if self.deaf else instances:
+                self.killed += self._end(instance)
+            self._launch()

@@ -2,67 +2,35 @@
 
 It takes stock of nodes, instances and queued work, and lets each rule vote. A scale-out is one call. A
 scale-in first becomes a removal in the stored state, which later decisions take through its stages; only its
-last stage changes the count.
+last stage changes the count. Of the moves that are called for, the first that nothing holds back is made, so
+that one which is stuck does not stop the others.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from math import inf
+from collections.abc import Iterator, Mapping
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from sherpa_py.decide.group.direction import downward
 from sherpa_py.decide.limits import Bounds, Limit, Rank, bounds_of
-from sherpa_py.decide.model import Constraints, ControllerState, Decision, Window
-from sherpa_py.decide.pool import removal
+from sherpa_py.decide.model import Constraints, ControllerState, Decision
+from sherpa_py.decide.pool import removal, scale_in, stalls
+from sherpa_py.decide.pool.account import listed
+from sherpa_py.decide.pool.case import Case, Move
+from sherpa_py.decide.pool.census import Census
+from sherpa_py.decide.pool.clearing import clear
 from sherpa_py.decide.pool.fit import NODES_NEEDED, RESERVED
 from sherpa_py.decide.pool.observation import PoolObservation, percent_reserved, state_of
 from sherpa_py.decide.pool.stock import Stock, take_stock
-from sherpa_py.decide.pool.stored import PoolRecord, Stage
-from sherpa_py.decide.pool.wording import details, findings, listed
+from sherpa_py.decide.pool.stored import PoolRecord
+from sherpa_py.decide.pool.trust import undercuts_order
+from sherpa_py.decide.pool.wording import account_of
 from sherpa_py.decide.readings import Answer, AtLeast, Unknown
-from sherpa_py.decide.reasons import ACTIONS, Reason
-from sherpa_py.decide.spec import Signal, Situation, Spec, Vote
-from sherpa_py.decide.votes import asks_for_more, cast_votes, lowest_count
+from sherpa_py.decide.reasons import TROUBLE, Reason
+from sherpa_py.decide.spec import Signal, Situation, Spec
+from sherpa_py.decide.votes import cast_votes, lowest_count
 from sherpa_py.decide.wording import lasting
 from sherpa_py.support.text import plural
 
-MOST_AT_ONCE = 50  # nodes in one removal, whose record must fit in any store
-MOST_DRAINS = 10  # of those, the ones with work
-
-
-class Move(Struct, frozen=True):
-    reason: Reason
-    wanted: int
-    detail: str = ""
-    until: float | None = None
-    instances: tuple[str, ...] = ()  # to remove now
-    record: PoolRecord | None = None  # if it changes
-
-
-class _Case(Struct, frozen=True):
-    """All that a move is chosen on."""
-
-    spec: Spec
-    seen: PoolObservation
-    stock: Stock
-    constraints: Constraints
-    at: Situation
-    votes: Sequence[Vote]
-    bounds: Bounds
-    lowest: Window
-
-    @property
-    def forced(self) -> bool:
-        return self.bounds.forced and self.at.count > self.bounds.ceiling
-
-    @property
-    def asked(self) -> int | None:
-        return max((v.wants or 0 for v in self.votes if asks_for_more(v, self.at.count)), default=None)
-
-    @property
-    def unknown(self) -> bool:
-        return any(isinstance(vote.value, Unknown) for vote in self.votes)
+LONGEST_HALT = 300  # seconds that one node's initializing or draining holds up a percentage policy
 
 
 def decide(
@@ -73,35 +41,36 @@ def decide(
     state: ControllerState,
     now: float,
 ) -> tuple[Decision, ControllerState]:
-    count, before = seen.count, state_of(state.own)
-    since_scaled = now - constraints.last_scaled
-    stock = take_stock(spec, seen, state.stored.pool or PoolRecord(), before, since_scaled, now)
+    count, since_scaled = seen.count, now - constraints.last_scaled
+    resting = spec.resting(constraints.time_of_day)
+    limits = [*constraints.limits, *(() if resting else _one_node_to_read(spec))]
+    stated = bounds_of(*limits)
+    stock = take_stock(
+        spec, seen, state.stored.pool or PoolRecord(), state_of(state.own), since_scaled, now, stated
+    )
     at = Situation(
         now,
         count,
         stock.census.booting,
+        failing=stock.census.written_off + stock.census.unlisted,
         since_scaled=since_scaled,
         may_stop=spec.may_stop,
         time_of_day=constraints.time_of_day,
     )
     votes, rules = cast_votes(spec, {**readings, **_readings(seen, stock)}, at, state.rules)
-    bounds = bounds_of(*constraints.limits, *(() if spec.resting(at.time_of_day) else _needs(spec)))
+    bounds = _allowing_for_the_dead(stated, stock.census)
+    if any(vote.rule.signal in RESERVED.values() for vote in votes):
+        bounds = _allowing_for_the_queue(bounds, seen, stock)
     lowest = state.lowest.add(lowest_count(spec, count, votes, bounds), now, spec.scale_in_delay)
-    case = _Case(spec, seen, stock, constraints, at, votes, bounds, lowest)
+    case = Case(spec, seen, stock, constraints, at, votes, bounds, stated.floor, lowest)
 
-    move = _move(case)
-    record, ordered = move.record or stock.record, before.ordered
-    to = move.wanted if move.reason in ACTIONS else count
+    move, record = _move(case)
+    to = move.wanted if move.acts else count
     if to > count and not spec.dry_run:
-        record, ordered = replace(record, tried=record.tried | stock.growth.on_order), to
-    elif not seen.call and (ordered != count or record.short_since is None):
-        ordered = None
-    own = replace(
-        stock.state,
-        ordered=ordered,
-        findings=tuple(findings(seen, stock, record, now)),
-        details=details(seen, stock, record),
-    )
+        record = replace(record, tried=record.tried | stock.growth.on_order)
+    surplus = stalls.surplus_since(case, record)
+    account = account_of(seen, stock, record, now, stalls.troubles(case, move, surplus))
+    own = replace(stock.state, surplus_since=surplus, account=account)
     decision = Decision(to, move.reason, count, move.wanted, bounds, votes, move.until, detail=move.detail)
     stored = replace(state.stored, pool=record if record != PoolRecord() else None)
     state = replace(state, stored=stored, lowest=lowest, rules=rules, own=own)
@@ -120,125 +89,112 @@ def _readings(seen: PoolObservation, stock: Stock) -> dict[Signal, Answer]:
     return readings | {signal: AtLeast(value, hidden) if hidden else value for signal, value in known.items()}
 
 
-def _needs(spec: Spec) -> Iterator[Limit]:
+def _one_node_to_read(spec: Spec) -> Iterator[Limit]:
     if spec.rules and all(rule.signal in RESERVED.values() for rule in spec.rules):
         yield Limit(Rank.NEED, "a query that can't be read on an empty pool", 1)
 
 
-def _move(case: _Case) -> Move:
+def _allowing_for_the_dead(bounds: Bounds, census: Census) -> Bounds:
+    """The floor is a number of nodes, so instances that give none come on top of it."""
+    if not bounds.floor or not census.written_off:
+        return bounds
+    cause = f"{bounds.floor_by}, plus {plural(census.written_off, 'instance')} without a node"
+    return _with_floor(bounds, bounds.floor + census.written_off, cause)
+
+
+def _allowing_for_the_queue(bounds: Bounds, seen: PoolObservation, stock: Stock) -> Bounds:
+    """With no node open there is no percentage, so the queue must speak for itself."""
+    if stock.fit or not stock.growth.nodes or any(node.open for node in stock.census.nodes):
+        return bounds
+    return _with_floor(bounds, seen.count + stock.growth.nodes, "queued work that no node is open for")
+
+
+def _with_floor(bounds: Bounds, floor: int, cause: str) -> Bounds:
+    floor = min(floor, bounds.ceiling)
+    return replace(bounds, floor=floor, floor_by=cause) if floor > bounds.floor else bounds
+
+
+def _move(case: Case) -> tuple[Move, PoolRecord]:
     seen, record, now = case.seen, case.stock.record, case.at.now
     if call := seen.call:
-        if not call.error:
-            return Move(Reason.UNREADY, call.count, f"the provider's change to {call.count} is not over yet")
-        return Move(Reason.UNSETTLED, call.count, call.error)
-    if removal.under_way(record):
-        if not (why := _objection(case)):
-            return _go_on(case)
-        record = removal.call_off(record, why, now)
-        move = _held(case, _upward(case) or Move(Reason.NODES_NEEDED, seen.count, why))
-        return replace(move, record=record)
-    return _held(case, _upward(case) or _replacement(case) or _downward(case))
+        if call.error:
+            return Move(Reason.UNSETTLED, call.count, call.error), record
+        return Move(
+            Reason.UNREADY, call.count, f"the provider's change to {call.count} is not over yet"
+        ), record
+    if causes := scale_in.objections(case):
+        # Nothing is ordered yet, since the nodes that are put back may be enough.
+        why = next(iter(causes.values()))
+        detail = "a removal was called off" if why.work else why.text
+        return _held(case, Move(Reason.NODES_NEEDED, seen.count, detail)), removal.call_off(
+            record, causes, now
+        )
+
+    record = removal.drain_closed(record, seen.cluster, now)
+    beginning = scale_in.begin(case)
+    # Clearing that fails holds back removals, so it must not take their turn each time.
+    clearing = None if _held(case, beginning).acts else clear(case)
+    called_for = [scale_in.finish(case), clearing, _scale_out(case), beginning]
+    moves = [_held(case, move) for move in called_for if move]
+    move = next((move for move in moves if move.acts), moves[0])
+    record = replace(record, leaving=record.leaving | move.begins)
+    if move.begins:
+        return _draining(case, record, "has begun"), record
+    if removal.under_way(record) and not move.acts and move.reason not in (*TROUBLE, Reason.UNREADY):
+        return _draining(case, record, "is at its drain"), record
+    return move, record
 
 
-def _upward(case: _Case) -> Move | None:
+def _scale_out(case: Case) -> Move | None:
     count, bounds, wanted = case.at.count, case.bounds, case.asked
-    if count < bounds.floor:
-        return Move(Reason.BELOW_FLOOR, bounds.floor)
-    if wanted is None or case.forced:
-        return None
     queued = sum(work.queued for work in case.stock.growth.waiting)
     detail = f"{plural(queued, 'allocation')} can't be placed" if queued else ""
-    if count >= bounds.ceiling:
+    if count < bounds.floor:
+        move = Move(Reason.BELOW_FLOOR, bounds.floor, prompt=True)
+    elif wanted is None or case.forced:
+        return None
+    elif count >= bounds.ceiling:
         return Move(Reason.AT_MAX, wanted, detail)
-    return Move(
-        Reason.SCALE_OUT, min(wanted, bounds.ceiling, count + (case.spec.max_step_out or wanted)), detail
-    )
-
-
-def _replacement(case: _Case) -> Move | None:
-    """Removes our instances that never joined. If they are still needed, the next decision orders others."""
-    seen, stock = case.seen, case.stock
-    doubtful = stock.census.unmatched or seen.cluster.hidden
-    above_floor = seen.count - (seen.machines.floor or 0)
-    if not (case.votes and stock.fit) or doubtful or seen.provider_drains or above_floor <= 0:
-        return None
-    ours = {*stock.record.ours} - seen.machines.protected - seen.removed.keys()
-    names = [name for name in stock.census.overdue if name in ours][: min(above_floor, MOST_AT_ONCE)]
-    if not names:
-        return None
-    detail = f"{listed(names)} did not join in time"
-    return Move(Reason.SCALE_IN, seen.count - len(names), detail, instances=tuple(names))
-
-
-def _downward(case: _Case) -> Move:
-    spec, seen, stock, count, now = case.spec, case.seen, case.stock, case.at.count, case.at.now
-    proposal = downward(spec, replace(case.at, coming=0), case.bounds, case.lowest)
-    if case.forced:
-        reason, wanted = Reason.ABOVE_CEILING, case.bounds.ceiling
-    elif stock.census.booting:
-        return Move(Reason.BOOTING, count, f"{plural(stock.census.booting, 'instance')} on the way")
-    elif waiting := [work.name for work in stock.growth.waiting]:
-        return Move(Reason.NODES_NEEDED, count, f"{listed(waiting)} can't be placed yet")
-    elif not proposal:
-        return Move(Reason.NO_DATA if case.unknown else Reason.STEADY, count)
-    elif proposal.reason not in ACTIONS:
-        return Move(proposal.reason, proposal.wanted, until=proposal.until)
     else:
-        reason, wanted = proposal.reason, proposal.wanted
-    if seen.cluster.hidden:
-        return Move(Reason.NO_DATA, wanted, seen.cluster.hidden)
-    if seen.provider_drains:
-        if stock.fit or seen.others.keys() & {node.id for node in seen.members}:
-            why = "with fit" if stock.fit else "while another pool shares its nodes"
-            return Move(
-                Reason.NODES_NEEDED, wanted, f"{why}, a plugin that picks its own nodes only scales out"
-            )
-        return Move(reason, wanted)
-
-    # A ceiling is a reason to remove any node whose work has room, and at once.
-    patient = stock.fit if count <= case.bounds.ceiling else None
-    able = stock.shrinkage.going if patient or not stock.fit else stock.any_with_room(seen)
-    if not able:
-        return Move(Reason.NODES_NEEDED, wanted, "no node can be spared, and `sherpa explain` says why")
-    if patient:
-        ripe_at = {node.id: stock.state.unneeded_since[node.id] + patient.unneeded_for for node in able}
-        if not (able := [node for node in able if ripe_at[node.id] <= now]):
-            return Move(Reason.SCALE_IN_DELAY, wanted, until=min(ripe_at.values()))
-    elif stock.fit:
-        wanted = max(wanted, case.bounds.ceiling)
-    able = able[: min(count - wanted, MOST_AT_ONCE)]
-    busy = [node.id for node in able if seen.cluster.load(node)]
-    if now < (until := stock.record.undone_at + removal.RESPITE) and len(busy) == len(able):
-        return Move(Reason.SCALE_IN_DELAY, wanted, until=until)
-    drains = 0 if now < until else MOST_DRAINS if not stock.fit else int(len(busy) == len(able))
-    nodes = [node for node in able if node.id not in busy[drains:]]
-    leaving = stock.record.leaving | removal.begin(seen, stock.census, nodes, now)
-    record = None if spec.dry_run else replace(stock.record, leaving=leaving)
-    return Move(reason, count - len(nodes), f"{listed([n.name for n in nodes])} can go", record=record)
-
-
-def _held(case: _Case, move: Move) -> Move:
-    """The move, unless something outside the load stands in its way."""
-    seen, now, wanted = case.seen, case.at.now, move.wanted
-    outward, acts = wanted > seen.count, move.reason in ACTIONS
-    if pause := case.constraints.pause:
-        return Move(Reason.PAUSED, wanted, lasting(pause), pause.until)
-    if (setback := seen.setback) and (not acts or outward == setback.outward):
-        return Move(setback.reason, wanted, setback.cause, setback.until)
-    if unready := seen.machines.unready or (_halt(case) if acts else ""):
-        return Move(Reason.UNREADY, wanted, unready)
-    urgent = move.reason is Reason.BELOW_FLOOR or case.forced or move.instances
-    if acts and not urgent and (until := case.constraints.cooldown_ends(case.spec, outward, now)):
-        return Move(Reason.COOLDOWN, wanted, until=until)
-    if move.record:
-        return _draining(case, move.record, "has begun")
+        step = case.spec.max_step_out or wanted
+        move = Move(Reason.SCALE_OUT, min(wanted, bounds.ceiling, count + step), detail)
+    if undercuts_order(case.seen, move.wanted, case.at.now):
+        why = f"the provider was set to {case.seen.last_order.count}, and its status does not show that"
+        return Move(Reason.UNSETTLED, move.wanted, why)
     return move
 
 
-def _halt(case: _Case) -> str:
+def _held(case: Case, move: Move) -> Move:
+    """The move, unless something outside the load stands in its way."""
+    seen, now, wanted = case.seen, case.at.now, move.wanted
+    outward = wanted > seen.count
+    if pause := case.constraints.pause:
+        return Move(Reason.PAUSED, wanted, lasting(pause), pause.until)
+    setback = seen.setback(outward)
+    if not setback and not move.acts:  # it stands in no move's way, but is the thing to know
+        setback = seen.setback(not outward)
+    if setback:
+        return Move(setback.reason, wanted, setback.cause, setback.until)
+    if seen.machines.unready:
+        return Move(Reason.UNREADY, wanted, seen.machines.unready)
+    if not move.acts or move.prompt:
+        return move
+    if halt := _halt(case):
+        return Move(Reason.UNREADY, wanted, halt)
+    if until := case.constraints.cooldown_ends(case.spec, outward, now):
+        return Move(Reason.COOLDOWN, wanted, until=until)
+    return move
+
+
+def _halt(case: Case) -> str:
     """A percentage means little while nodes come and go. Packing allows for both."""
-    pool = case.seen.pool
-    for node in () if case.stock.fit else case.stock.census.nodes:
+    pool, stock = case.seen.pool, case.stock
+    if stock.fit:
+        return ""
+    for name, since in stock.state.unsteady_since.items():
+        node = case.seen.cluster.nodes[name]
+        if name in stock.record.leaving or case.at.now - since >= LONGEST_HALT:
+            continue
         if node.draining and pool.waits_for_drains:
             return f"the node {listed([node.name])} is draining"
         if node.status == "initializing" and pool.waits_for_init:
@@ -246,46 +202,8 @@ def _halt(case: _Case) -> str:
     return ""
 
 
-def _objection(case: _Case) -> str:
-    """Why the removal under way must be called off."""
-    seen, stock = case.seen, case.stock
-    going = removal.under_way(stock.record)
-    if case.constraints.pause or case.spec.dry_run:
-        return "scaling was paused, or became a dry run"
-    if not case.votes and not case.forced:
-        return "no check applies at this time"
-    if seen.cluster.hidden:
-        return seen.cluster.hidden
-    if seen.setback and not seen.setback.outward:
-        return seen.setback.cause
-    patient = stock.fit if seen.count <= case.bounds.ceiling else None
-    if why := removal.obstacle(patient, seen, stock.census, going, case.at.now):
-        return why
-    if seen.count - len(going) < case.bounds.floor:
-        return f"the floor set by {case.bounds.floor_by} has risen"
-    if not case.forced and (case.asked or stock.growth.waiting):
-        return "the room is needed again"
-    return "a signal is unknown" if case.unknown and case.lowest.latest == inf and not case.forced else ""
-
-
-def _go_on(case: _Case) -> Move:
-    seen, record = case.seen, case.stock.record
-    going = removal.under_way(record)
-    if any(left.stage is Stage.CLOSE for left in going.values()):
-        leaving = record.leaving | removal.drain(seen.cluster, going, case.at.now)
-        return _draining(case, replace(record, leaving=leaving), "is at its drain")
-    if not removal.has_moved(seen.cluster, going):
-        return _draining(case, record, "is at its drain")
-    if seen.machines.unready:
-        return Move(Reason.UNREADY, seen.count - len(going), seen.machines.unready)
-    detail = f"no work is left on {listed([left.name for left in going.values()])}"
-    instances = tuple(left.instance for left in going.values())
-    reason = Reason.ABOVE_CEILING if seen.count > case.bounds.ceiling else Reason.SCALE_IN
-    return Move(reason, seen.count - len(going), detail, instances=instances)
-
-
-def _draining(case: _Case, record: PoolRecord, stage: str) -> Move:
-    going = removal.under_way(record).values()
+def _draining(case: Case, record: PoolRecord, stage: str) -> Move:
+    going, pool = removal.under_way(record).values(), case.seen.pool
     detail = f"the removal of {listed([left.name for left in going])} {stage}"
-    until = max(left.since for left in going) + case.seen.pool.drain_deadline
-    return Move(Reason.DRAINING, case.seen.count - len(going), detail, until, record=record)
+    until = max(left.since for left in going) + pool.drain_time if pool.drain_deadline else None
+    return Move(Reason.DRAINING, case.seen.count - len(going), detail, until)

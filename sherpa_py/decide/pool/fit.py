@@ -16,6 +16,7 @@ class Fit(Struct, frozen=True):
     spare_nodes: int = 0
     unneeded_for: float = 600
     join_timeout: float = 900
+    allow_disruption: bool = False
 
     role: ClassVar[Role] = Role.TARGET
     limit: ClassVar[float] = 0

@@ -1,11 +1,13 @@
 """A pool's machines, nodes and work, as the decision sees them."""
 
 from collections.abc import Mapping
+from math import inf
 from typing import NamedTuple
 
 from msgspec import Struct
 
 KEEP = "keep_node"  # the meta key, of a node or of work, that spares the node
+DISRUPTABLE = "allow_disruption"  # the meta key of work that may pause, or lose its spread, to free a node
 
 
 class Machines(Struct, frozen=True):
@@ -17,6 +19,12 @@ class Machines(Struct, frozen=True):
     unready: str = ""  # why nothing may be changed just now
     floor: int | None = None  # the provider's own limits
     ceiling: int | None = None
+    counted: bool = True  # False if the provider is not ready, and `desired` means nothing
+    set_aside: frozenset[str] = frozenset()  # instances that it has outside `desired`, as on standby
+    zones: Mapping[str, str] = {}  # by instance, if the provider ends instances to even out its zones
+    launch_error: str = ""  # why its last launch failed
+    changed_at: float = -inf  # its last scaling, by anyone
+    changed_outward: bool = True
 
 
 class Resources(NamedTuple):
@@ -64,6 +72,9 @@ class Work(Struct, frozen=True):
     count: int = 1
     queued: int = 0
     keeps_node: bool = False
+    disruptable: bool = False
+    spread: tuple[str, ...] = ()  # the facts that its allocations are spread over
+    moves_at_once: int = 1  # how many of its allocations a drain stops together
 
 
 class Allocation(Struct, frozen=True, gc=False):
@@ -80,6 +91,7 @@ class Allocation(Struct, frozen=True, gc=False):
     running: bool = True
     wanted: bool = True  # Nomad has not told it to stop
     ports: tuple[int, ...] = ()
+    disconnected: bool = False  # with its node, so Nomad may be replacing it
 
 
 class Node(Struct, frozen=True):
@@ -96,6 +108,7 @@ class Node(Struct, frozen=True):
     drained: bool = False  # the last drain ran to its end
     reserved_ports: tuple[range, ...] = ()
     keep: bool = False
+    max_allocations: int = 0  # 0 is no limit
 
     @property
     def open(self) -> bool:
@@ -109,7 +122,7 @@ class Cluster(Struct, frozen=True):
     allocations: Mapping[str, list[Allocation]]  # by node
     work: Mapping[str, Work]
     own_nodes: frozenset[str] = frozenset()  # that Sherpa runs on, or reaches Nomad through
-    hidden: str = ""  # why some work may be missing
+    hidden: str = ""  # what the token can't see, if that makes it unsafe to remove a node
 
     def load(self, node: Node) -> list[Allocation]:
         """What would have to move if the node went."""

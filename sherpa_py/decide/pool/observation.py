@@ -1,11 +1,13 @@
 """A pool at one moment, and what its decision leaves for the next and for reports."""
 
 from collections.abc import Iterator, Mapping
+from math import inf
 
 from msgspec import Struct
 
 from sherpa_py.decide.limits import Limit, Rank
 from sherpa_py.decide.model import Evaluation, Finding, Observation
+from sherpa_py.decide.pool.account import Account
 from sherpa_py.decide.pool.constraints import Host
 from sherpa_py.decide.pool.model import Cluster, Machines, Node
 from sherpa_py.decide.pool.settings import PoolSpec
@@ -20,6 +22,13 @@ class Call(Struct, frozen=True):
     error: str = ""
 
 
+class Order(Struct, frozen=True):
+    """The count that we last set the pool to, and when we last raised it."""
+
+    count: int = 0
+    time: float = -inf
+
+
 class Setback(Struct, frozen=True):
     """A write that failed. Its direction is not tried again for a while."""
 
@@ -29,15 +38,27 @@ class Setback(Struct, frozen=True):
     outward: bool = False
 
 
+class Wait(Struct, frozen=True):
+    since: float
+    placed: int  # Nomad's index of the group's newest allocation at that time
+
+
 class PoolState(Struct, frozen=True):
+    """It outlasts an evaluation that got no readings, but not a leader."""
+
+    seen_at: float = -inf
+    watched_since: float = -inf  # without a long gap
     unneeded_since: Mapping[str, float] = {}  # by node ID
-    queued_since: Mapping[object, float] = {}
+    surplus_since: Mapping[str, float] = {}  # by node ID, for those that should be gone soon
+    unsteady_since: Mapping[str, float] = {}  # by node ID, for those that initialize or drain
+    queued_since: Mapping[object, float] = {}  # by the work's shape and the nodes on offer
+    waits: Mapping[str, Wait] = {}  # by group
+    desired: int | None = None
+    filled: int = 0  # how much of that has been ready nodes at one time
     listed: frozenset[str] | None = None
-    ordered: int | None = None  # the count of an order whose instances are not all listed yet
     likeness: Host | None = None  # of the nodes that the pool last had
     examined: frozenset[str] = frozenset()
-    findings: tuple[Finding, ...] = ()
-    details: dict[str, list[str]] = {}
+    account: Account = Account()
 
 
 class PoolObservation(Observation, frozen=True, kw_only=True):
@@ -51,22 +72,27 @@ class PoolObservation(Observation, frozen=True, kw_only=True):
     percent: Mapping[str, float] = {}  # reserved, of the nodes that take work
     call: Call | None = None
     removed: Mapping[str, float] = {}  # the instances of the latest scale-in, and its time
-    setback: Setback | None = None
+    last_order: Order = Order()
+    setbacks: tuple[Setback, ...] = ()  # one for each direction at most
     unbriefed: bool = False  # the last leader kept its records where this one can't read them
+    unreadable: frozenset[str] = frozenset()  # namespaces whose jobs its findings and details must not name
 
     def instance(self, node: Node) -> str:
         if not self.id_key:
             return node.name
         return node.facts.get(f"attr.{self.id_key}") or node.facts.get(f"meta.{self.id_key}", "")
 
+    def setback(self, outward: bool) -> Setback | None:
+        return next((setback for setback in self.setbacks if setback.outward == outward), None)
+
     def usage(self) -> dict[str, float]:
         return dict(self.percent)
 
     def findings(self, evaluation: Evaluation) -> Iterator[Finding]:
-        return iter(state_of(evaluation.state.own).findings)
+        return state_of(evaluation.state.own).account.findings(self.unreadable)
 
     def details(self, evaluation: Evaluation) -> dict[str, list[str]]:
-        return state_of(evaluation.state.own).details
+        return state_of(evaluation.state.own).account.sections(self.unreadable)
 
 
 def look_at(
@@ -83,6 +109,8 @@ def look_at(
     return PoolObservation(
         count=machines.desired,
         limits=(Limit(Rank.PLATFORM, "the provider's own limit", machines.floor, machines.ceiling),),
+        scaled_at=machines.changed_at,
+        scaled_out=machines.changed_outward,
         pool=pool,
         machines=machines,
         cluster=cluster,

@@ -3,6 +3,7 @@
 Each stage is stored, then carried out once, and the next evaluation looks at what came of it. A stage that
 did not take effect, because a call failed or the leader died first, is undone and not tried again. So any
 leader can take over at any point. An entry is dropped only when Nomad shows that nothing is left to undo.
+Each node goes through the stages by itself, so one that is stuck holds up no other.
 """
 
 import contextlib
@@ -11,11 +12,13 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
+from sherpa_py.decide.pool.account import Cause
 from sherpa_py.decide.pool.census import Census
 from sherpa_py.decide.pool.fit import Fit
 from sherpa_py.decide.pool.model import Cluster, Node
 from sherpa_py.decide.pool.observation import PoolObservation
-from sherpa_py.decide.pool.shrinkage import Refuge, spared, unsuited
+from sherpa_py.decide.pool.refuge import Refuge
+from sherpa_py.decide.pool.shrinkage import spared, unsuited
 from sherpa_py.decide.pool.stored import Leaving, PoolRecord, Stage
 from sherpa_py.support.text import quoted
 
@@ -43,8 +46,9 @@ def inherit(record: PoolRecord, seen: PoolObservation, now: float) -> PoolRecord
         with contextlib.suppress(ValueError):  # no mark of ours
             began = float(node.last_drain)
             # A mark outlasts its removal, and someone else may have closed the node since.
-            recent = abs(now - began) < pool.drain_deadline + GRACE + LONGEST_SHUTDOWN
-            if recent and not node.eligible and (node.draining or node.drained):
+            recent = abs(now - began) < pool.drain_time + GRACE + LONGEST_SHUTDOWN
+            still_draining = node.draining and pool.drain_deadline == 0
+            if (recent or still_draining) and not node.eligible and (node.draining or node.drained):
                 stage = Stage.UNDO if node.draining else Stage.GONE
                 found[node.id] = Leaving(node.name, seen.instance(node), stage, began, now, purge=pool.purge)
     return replace(record, leaving=found | record.leaving)
@@ -52,6 +56,11 @@ def inherit(record: PoolRecord, seen: PoolObservation, now: float) -> PoolRecord
 
 def under_way(record: PoolRecord) -> dict[str, Leaving]:
     return {node: left for node, left in record.leaving.items() if left.under_way}
+
+
+def spoken_for(record: PoolRecord) -> set[str]:
+    """The instances that are being removed, or have been."""
+    return {left.instance for left in record.leaving.values() if left.stage is not Stage.UNDO}
 
 
 def to_undo(left: Leaving, node: Node) -> bool:
@@ -87,68 +96,101 @@ def review(
     return replace(record, leaving=leaving)
 
 
-def call_off(record: PoolRecord, why: str, now: float, but: Collection[str] = ()) -> PoolRecord:
-    """`but` are instances that a call may be removing right now."""
-    off = {node: left for node, left in under_way(record).items() if left.instance not in but}
-    if any(left.work for left in off.values()):
-        record = replace(record, undone=why, undone_at=now)
-    undone = {node: replace(left, stage=Stage.UNDO, since=now) for node, left in off.items()}
+def call_off(record: PoolRecord, causes: Mapping[str, Cause], now: float) -> PoolRecord:
+    """The causes are by node ID."""
+    undone = {}
+    for node, why in causes.items():
+        left = record.leaving[node]
+        undone[node] = replace(left, stage=Stage.UNDO, since=now)
+        if left.work:
+            record = replace(record, undone=why.text, undone_work=why.work, undone_at=now)
     return replace(record, leaving=record.leaving | undone)
 
 
-def obstacle(
-    fit: Fit | None, seen: PoolObservation, census: Census, going: Mapping[str, Leaving], now: float
-) -> str:
-    """Why the removal can't go on, as far as the nodes and their work show."""
-    cluster, refuge = seen.cluster, None
+def obstacles(
+    fit: Fit | None, urgent: bool, seen: PoolObservation, census: Census, record: PoolRecord, now: float
+) -> dict[str, Cause]:
+    """By node ID, why its removal can't go on, as far as the nodes and their work show."""
+    cluster, going = seen.cluster, under_way(record)
+    found = {}
     for name, left in going.items():
-        node, label = cluster.nodes[name], f"the node {quoted(left.name)}"
-        if why := spared(seen, census, node):
-            return f"{label} must stay, as {why}"
-        if census.instance_of[name] != left.instance:
-            return f"{label} matches another instance now"
-        if node.eligible:
-            return f"{label} is eligible"
-        if left.stage is Stage.CLOSE:
-            # Work may have been placed on it between the decision and its closing.
-            refuge = refuge or Refuge(seen, going)
-            if why := unsuited(fit, seen, replace(node, eligible=True)) or refuge.take_in(node):
-                return f"{label} must stay, as {why}"
-        elif node.last_drain != left.mark or not (node.draining or node.drained):
-            return f"the drain of {label} did not start, or was cancelled"
-        elif stranded := [work for work in left.work if work in cluster.work and cluster.work[work].queued]:
-            return f"{quoted(stranded[0], 200)} found no room"
-        elif abs(now - left.since) > seen.pool.drain_deadline + GRACE:
-            if not has_moved(cluster, {name: left}):
-                return f"the work of {label} was not running elsewhere in time"
-            if seen.machines.unready:
-                return seen.machines.unready
-    return ""
+        if why := _obstacle(seen, census, cluster.nodes[name], left, now):
+            found[name] = why
+    # Work may have been placed on a node between the decision and its closing.
+    closed = [name for name, left in going.items() if left.stage is Stage.CLOSE and name not in found]
+    if not closed:
+        return found
+    refuge = Refuge(seen, going, fit)
+    for name, left in going.items():
+        if left.stage is Stage.DRAIN:
+            refuge.reserve_for(cluster.nodes[name])
+    for name in closed:
+        node = cluster.nodes[name]
+        if why := unsuited(fit, urgent, seen, replace(node, eligible=True)) or refuge.take_in(node):
+            found[name] = _must_stay(node, why)
+    return found
 
 
-def drain(cluster: Cluster, going: Mapping[str, Leaving], now: float) -> dict[str, Leaving]:
+def _obstacle(seen: PoolObservation, census: Census, node: Node, left: Leaving, now: float) -> Cause | None:
+    cluster, label = seen.cluster, f"the node {quoted(left.name)}"
+    if why := spared(seen, census, node):
+        return _must_stay(node, why)
+    if census.instance_of[node.id] != left.instance:
+        return Cause(f"{label} matches another instance now")
+    if node.eligible:
+        return Cause(f"{label} is eligible")
+    if left.stage is Stage.CLOSE:
+        return None
+    if node.last_drain != left.mark or not (node.draining or node.drained):
+        return Cause(f"the drain of {label} did not start, or was cancelled")
+    for work in left.work:
+        if work in cluster.work and cluster.work[work].queued:
+            return Cause(f"{quoted(work, 200)} found no room", work)
+    if abs(now - left.since) <= seen.pool.drain_time + GRACE:
+        return None
+    if not finished(cluster, {node.id: left}):
+        if seen.pool.drain_deadline == 0:
+            return None
+        return Cause(f"the work of {label} was not running elsewhere in time")
+    return Cause(seen.machines.unready) if seen.machines.unready else None
+
+
+def _must_stay(node: Node, why: Cause) -> Cause:
+    return Cause(f"the node {quoted(node.name)} must stay, as {why.text}", why.work)
+
+
+def drain_closed(record: PoolRecord, cluster: Cluster, now: float) -> PoolRecord:
+    """Takes the nodes that have been closed to their next stage."""
+    closed = {name: left for name, left in record.leaving.items() if left.stage is Stage.CLOSE}
+    if not closed:
+        return record
     running = _running(cluster)
-    return {
-        name: replace(
-            left,
-            stage=Stage.DRAIN,
-            since=now,
-            work={a.work: running[a.work] for a in cluster.load(cluster.nodes[name]) if a.type == "service"},
-        )
+    for name, left in closed.items():
+        services = {a.work: running[a.work] for a in cluster.load(cluster.nodes[name]) if a.type == "service"}
+        closed[name] = replace(left, stage=Stage.DRAIN, since=now, work=services)
+    return replace(record, leaving=record.leaving | closed)
+
+
+def finished(cluster: Cluster, going: Mapping[str, Leaving]) -> dict[str, Leaving]:
+    """Those whose drain is over, and whose services run elsewhere.
+
+    Nomad calls a drain complete while allocations still stop, and whether or not they were replaced.
+    """
+    drained = {
+        name: left
         for name, left in going.items()
+        if left.stage is Stage.DRAIN and not cluster.nodes[name].draining and not _holds_work(cluster, name)
     }
+    running = _running(cluster) if any(left.work for left in drained.values()) else Counter()
+
+    def has_moved(work: str, before: int) -> bool:
+        return work not in cluster.work or running[work] >= min(before, cluster.work[work].count)
+
+    return {name: left for name, left in drained.items() if all(has_moved(*w) for w in left.work.items())}
 
 
-def has_moved(cluster: Cluster, going: Mapping[str, Leaving]) -> bool:
-    """Nomad calls a drain complete while allocations still stop, and whether or not they were replaced."""
-    running = _running(cluster)
-    for name, left in going.items():
-        if cluster.nodes[name].draining or any(a.type != "system" for a in cluster.allocations.get(name, ())):
-            return False
-        for work, before in left.work.items():
-            if work in cluster.work and running[work] < min(before, cluster.work[work].count):
-                return False
-    return True
+def _holds_work(cluster: Cluster, node: str) -> bool:
+    return any(allocation.type != "system" for allocation in cluster.allocations.get(node, ()))
 
 
 def _running(cluster: Cluster) -> Counter[str]:

@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from sherpa_py.decide.pool.model import Node
 
+DRAIN_DEADLINE = 900
+
 
 class Pick(StrEnum):
     """Which nodes go first."""
@@ -25,12 +27,19 @@ class PoolSpec(Struct, frozen=True, kw_only=True):
     id_key: str | None = None
     pick: Pick = Pick.LEAST_BUSY
     call_timeout: float = 60
-    drain_deadline: float = 900
+    drain_deadline: float = DRAIN_DEADLINE  # as Nomad reads it: 0 is none, and under 0 stops all work at once
     drain_system_jobs: bool = True
     purge: bool = False
     waits_for_init: bool = True
     waits_for_drains: bool = True
     takes_ineligible: bool | None = None  # None leaves it to the strategy
+
+    @property
+    def drain_time(self) -> float:
+        """How long a drain is expected to take at most. One with no deadline may take longer."""
+        if self.drain_deadline == 0:
+            return DRAIN_DEADLINE
+        return max(self.drain_deadline, 0)
 
     def selects(self, node: Node) -> bool:
         return all(node.facts.get(name) == value for name, value in self.selector.items())

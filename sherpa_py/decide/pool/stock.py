@@ -3,59 +3,109 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
+from sherpa_py.decide.limits import Bounds
 from sherpa_py.decide.pool import removal
+from sherpa_py.decide.pool.account import Cause
 from sherpa_py.decide.pool.census import Census, take_census
 from sherpa_py.decide.pool.fit import Fit, fit_of
 from sherpa_py.decide.pool.growth import Growth, grow
-from sherpa_py.decide.pool.model import Node, Resources
+from sherpa_py.decide.pool.model import Node
 from sherpa_py.decide.pool.observation import PoolObservation, PoolState
-from sherpa_py.decide.pool.packing import Template, likeness, selected, template
 from sherpa_py.decide.pool.shrinkage import Shrinkage, shrink
 from sherpa_py.decide.pool.stored import PoolRecord
+from sherpa_py.decide.pool.template import NewNode, likeness, new_node
+from sherpa_py.decide.pool.zones import evenly
 from sherpa_py.decide.spec import Spec
+from sherpa_py.support.values import MAX_COUNT
+
+UNBOUNDED = Bounds(0, MAX_COUNT)
+LONG_GAP = 300  # seconds without readings, beyond the interval, after which `unneeded_for` starts again
 
 
 class Stock(Struct, frozen=True):
     fit: Fit | None
     census: Census
-    new: Template
+    new: NewNode
     growth: Growth
     shrinkage: Shrinkage
     record: PoolRecord
     state: PoolState
 
-    def any_with_room(self, seen: PoolObservation) -> list[Node]:
-        return shrink(None, seen, self.census, (), PoolState()).going
-
 
 def take_stock(
-    spec: Spec, seen: PoolObservation, record: PoolRecord, before: PoolState, since_scaled: float, now: float
+    spec: Spec,
+    seen: PoolObservation,
+    record: PoolRecord,
+    before: PoolState,
+    since_scaled: float,
+    now: float,
+    bounds: Bounds = UNBOUNDED,
 ) -> Stock:
     fit, instances = fit_of(spec), seen.machines.instances
     settings, listed = fit or Fit(), None if instances is None else frozenset(instances)
-    if seen.unbriefed and before.listed is None:
+    if seen.unbriefed and before.desired is None:
         record = removal.inherit(record, seen, now)
     record = removal.review(record, seen.cluster, listed, seen.removed, now)
-    census, record = take_census(seen, record, before, settings.join_timeout, since_scaled, now)
+    census, record = take_census(seen, record, before, fit, since_scaled, now)
 
     # A node that the provider did not make says little about the next one that it will.
     ready = [node for node in census.nodes if node.status == "ready"]
-    models = [node for node in ready if node.id in census.instance_of] or (ready if listed is None else [])
+    models = [node for node in ready if listed is None or node.id in census.instance_of]
     host = likeness(models) if models else before.likeness
-    if models:
-        cpu, memory, disk = map(min, zip(*(node.size for node in models), strict=True))
-        # Free disk differs a little at each start, which is no reason to write to the store.
-        record = replace(record, node_size=(cpu, memory, disk - disk % 100))
-    learnt = Resources(*record.node_size) if record.node_size else None
-    new = template(settings, host or selected(seen.pool), learnt, seen.cluster)
-
-    growth = grow(settings, seen, census, new, record.tried, before.queued_since, now)
+    record = _with_size_of(models, record)
+    new = new_node(settings, seen.pool, host, record, models, seen.cluster)
+    growth = grow(settings, seen, census, new, record.tried, before, now)
     record = replace(record, tried=growth.tried)
+
+    urgent = seen.count > bounds.ceiling
     shrinkage = Shrinkage()
-    if not (growth.waiting or growth.nodes or seen.provider_drains or seen.cluster.hidden):
-        shrinkage = shrink(fit, seen, census, removal.under_way(record), before)
+    if not (seen.provider_drains or seen.cluster.hidden):
+        shrinkage = shrink(fit, urgent, seen, census, removal.under_way(record), before)
+    # A node's time runs on while it is only held back, or each passing allocation would start it again.
     unneeded = {node.id: before.unneeded_since.get(node.id, now) for node in shrinkage.going if fit}
+    if not (urgent and bounds.forced):
+        _hold_for_queue(shrinkage, seen, growth)
+    _hold_for_zones(shrinkage, seen, census, record)
+
+    long_gap = now - before.seen_at > LONG_GAP + (spec.interval or 0)
+    unsteady = (node for node in census.nodes if node.draining or node.status == "initializing")
     state = PoolState(
-        unneeded, growth.queued_since, listed, before.ordered, host, frozenset(shrinkage.examined)
+        seen_at=now,
+        watched_since=now if long_gap else before.watched_since,
+        unneeded_since=unneeded,
+        surplus_since=before.surplus_since,
+        unsteady_since={node.id: before.unsteady_since.get(node.id, now) for node in unsteady},
+        queued_since=growth.queued_since,
+        waits=growth.waits,
+        desired=seen.count,
+        filled=min(max(before.filled, census.ready), seen.count),
+        listed=listed,
+        likeness=host,
+        examined=frozenset(shrinkage.examined),
     )
     return Stock(fit, census, new, growth, shrinkage, record, state)
+
+
+def _with_size_of(models: list[Node], record: PoolRecord) -> PoolRecord:
+    if not models:
+        return record
+    cpu, memory, disk = map(min, zip(*(node.size for node in models), strict=True))
+    most = min((node.max_allocations for node in models if node.max_allocations), default=0)
+    # Free disk differs a little at each start, which is no reason to write to the store.
+    return replace(record, node_size=(cpu, memory, disk - disk % 100), node_max_allocs=most)
+
+
+def _hold_for_queue(shrinkage: Shrinkage, seen: PoolObservation, growth: Growth) -> None:
+    for node in shrinkage.going:
+        held = growth.may_use(node) if seen.cluster.load(node) else growth.needs(node)
+        if held:
+            shrinkage.staying[node.id] = Cause("queued work, or a spare, may need it")
+            shrinkage.held.append(node)
+    shrinkage.going = [node for node in shrinkage.going if node.id not in shrinkage.staying]
+
+
+def _hold_for_zones(shrinkage: Shrinkage, seen: PoolObservation, census: Census, record: PoolRecord) -> None:
+    nodes = {census.instance_of[node.id]: node for node in shrinkage.going}
+    shrinkage.going = [nodes.pop(name) for name in evenly(nodes, seen.machines, removal.spoken_for(record))]
+    for node in nodes.values():
+        shrinkage.staying[node.id] = Cause("its zone would be short, and the provider would end another node")

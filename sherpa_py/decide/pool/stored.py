@@ -4,6 +4,8 @@ from enum import StrEnum, auto
 
 from msgspec import Struct
 
+ANY_WORK = "*/"  # stands for a group that may be in any namespace
+
 
 class Stage(StrEnum):
     CLOSE = auto()  # make it ineligible
@@ -40,14 +42,19 @@ class Tried(Struct, frozen=True, array_like=True):
     placed: int  # Nomad's index of its newest allocation
     after: int  # the nodes on offer are those newer than this index
     in_vain: bool = False
+    failures: int = 0  # how often it has been given up on
+    retry_at: float = 0  # when one more node is tried, if it was in vain
 
 
 class PoolRecord(Struct, frozen=True, rename="pascal", omit_defaults=True):
     leaving: dict[str, Leaving] = {}  # by node ID
     booting: dict[str, float] = {}  # instances without a node, and since when
     ours: tuple[str, ...] = ()  # those of them that we ordered
+    down: dict[str, float] = {}  # instances whose node is down, and since when
     short_since: float | None = None  # since when fewer have been listed than desired
     tried: dict[str, Tried] = {}  # by a digest of the work's shape
     node_size: tuple[int, int, int] | None = None  # learnt, for when the pool is empty
+    node_max_allocs: int = 0  # likewise
     undone: str = ""  # why the last drain of a busy node was called off
+    undone_work: str = ANY_WORK  # the group that this text names, or "" for none
     undone_at: float = 0

@@ -1,9 +1,10 @@
 """A pool's findings, and its sections of `explain`."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from sherpa_py.decide.model import Finding
+from sherpa_py.decide.pool.account import Account, Cause, Trouble, listed, unnamed
+from sherpa_py.decide.pool.growth import Growth
 from sherpa_py.decide.pool.observation import PoolObservation
 from sherpa_py.decide.pool.packing import UNLIMITED
 from sherpa_py.decide.pool.removal import RESPITE
@@ -11,8 +12,6 @@ from sherpa_py.decide.pool.stock import Stock
 from sherpa_py.decide.pool.stored import PoolRecord, Stage
 from sherpa_py.support.text import moment, plural, quoted
 
-NAMED = 3
-LINES = 20
 _STAGES = {
     Stage.CLOSE: "Being made ineligible",
     Stage.DRAIN: "Being drained",
@@ -21,69 +20,95 @@ _STAGES = {
 }
 
 
-def listed(names: Sequence[str]) -> str:
-    shown = ", ".join(quoted(name, 200) for name in names[:NAMED])
-    return f"{shown} and {len(names) - NAMED} more" if len(names) > NAMED else shown
+def account_of(
+    seen: PoolObservation, stock: Stock, record: PoolRecord, now: float, stalls: Iterable[Trouble] = ()
+) -> Account:
+    of_machines = (Trouble(kind, Cause(text)) for kind, text in _of_machines(seen, stock))
+    return Account(
+        troubles=(*_never_fits(stock.growth), *of_machines, *_drain_undone(record, now), *stalls),
+        nodes=list(_nodes(seen, stock)),
+        staying=[(seen.cluster.nodes[node].name, why) for node, why in stock.shrinkage.staying.items()],
+        queue=list(_queue(stock.growth)),
+        removal=list(_removal(record)),
+    )
 
 
 def findings(seen: PoolObservation, stock: Stock, record: PoolRecord, now: float) -> Iterator[Finding]:
-    census = stock.census
-    if hopeless := stock.growth.hopeless:
-        work, why = hopeless[0]
-        others = f" The same goes for {plural(len(hopeless) - 1, 'other group')}." if hopeless[1:] else ""
-        yield Finding("never_fits", f"No node is ordered for {listed([work.name])}: {why}.{others}")
+    """Those that need no decision, for a reader who may know of every job."""
+    return account_of(seen, stock, record, now).findings(unreadable=())
+
+
+def _never_fits(growth: Growth) -> Iterator[Trouble]:
+    if not growth.hopeless:
+        return
+    (work, why), *rest = growth.hopeless
+    others = f" The same goes for {plural(len(rest), 'other group')}." if rest else ""
+    cause = Cause(f"No node is ordered for {listed([work.name])}: {why}.{others}", work.name)
+    yield Trouble("never_fits", cause, f"No node is ordered for {unnamed(1)}.{others}")
+
+
+def _of_machines(seen: PoolObservation, stock: Stock) -> Iterator[tuple[str, str]]:
+    census, machines = stock.census, seen.machines
+    if machines.launch_error and (stock.record.short_since is not None or stock.growth.nodes):
+        yield "launch_failed", f"The provider could not launch an instance: {machines.launch_error}."
     if census.overdue:
-        yield Finding("not_joined", f"No node has joined in time for {listed(census.overdue)}.")
+        yield "not_joined", f"No node has joined in time for {listed(census.overdue)}."
     elif census.unlisted:
-        yield Finding("not_joined", f"{plural(census.unlisted, 'instance')} ordered, and overdue.")
-    if census.unmatched or census.astray:
+        yield "not_joined", f"{plural(census.unlisted, 'instance')} ordered, and overdue."
+    if census.unmatched:
         key = quoted(seen.id_key) if seen.id_key else "name"
-        nodes = f"No single instance matches {listed([n.name for n in census.unmatched])} by {key}"
-        text = f"{nodes}; check node_id_key. Such nodes stay, and no instance is replaced."
-        astray = f"{listed(census.astray)} joined Nomad outside the pool; check the pool's selector."
-        yield Finding("unmatched", text if census.unmatched else astray)
+        nodes = f"No single instance matches {listed([node.name for node in census.unmatched])} by {key}"
+        yield "unmatched", f"{nodes}; check node_id_key. Such nodes stay, and no instance is replaced."
+    elif census.astray:
+        yield (
+            "unmatched",
+            f"{listed(census.astray)} joined Nomad outside the pool; check the pool's selector.",
+        )
     if census.lost:
-        yield Finding("node_down", f"Nomad has lost the node of {listed(census.lost)}, which is left alone.")
+        until = "which stays until the ceiling leaves no other place"
+        yield "node_down", f"Nomad has lost the node of {listed(census.lost)}, {until}."
     if shared := [node for node in census.nodes if node.id in seen.others]:
-        pools, names = sorted({seen.others[n.id] for n in shared}), [node.name for node in shared]
-        yield Finding(
-            "overlap", f"The pool {listed(pools)} selects {listed(names)} too, so neither removes it."
-        )
+        pools, names = sorted({seen.others[node.id] for node in shared}), [node.name for node in shared]
+        yield "overlap", f"The pool {listed(pools)} selects {listed(names)} too, so neither removes it."
     if seen.cluster.hidden:
-        yield Finding("hidden_work", f"No node is removed: {seen.cluster.hidden}.")
+        yield "hidden_work", f"No node is removed: {seen.cluster.hidden}."
+
+
+def _drain_undone(record: PoolRecord, now: float) -> Iterator[Trouble]:
     if now < record.undone_at + RESPITE:
-        yield Finding(
-            "drain_undone", f"A drain was called off at {moment(record.undone_at)}: {record.undone}."
-        )
+        when = f"A drain was called off at {moment(record.undone_at)}"
+        cause = Cause(f"{when}: {record.undone}.", record.undone_work)
+        yield Trouble("drain_undone", cause, f"{when}, for {unnamed(1)}.")
 
 
-def details(seen: PoolObservation, stock: Stock, record: PoolRecord) -> dict[str, list[str]]:
-    growth = stock.growth
-    queue = [f"{listed([work.name])} waits for room for {work.queued}." for work in growth.waiting[:LINES]]
-    queue += [f"{listed([w.name])} gets no node for {w.queued}: {why}." for w, why in growth.hopeless[:LINES]]
-    removal = [
-        f"{text}: {listed(names)}."
-        for stage, text in _STAGES.items()
-        if (names := [left.name for left in record.leaving.values() if left.stage is stage])
-    ]
-    return {"Nodes": list(_nodes(seen, stock)), "Queued work": queue, "Removal": removal}
+def _queue(growth: Growth) -> Iterator[tuple[int, Cause]]:
+    for work, why in growth.hopeless:
+        yield work.queued, Cause(f"{listed([work.name])} gets no node for {work.queued}: {why}.", work.name)
+    for work in growth.waiting:
+        yield work.queued, Cause(f"{listed([work.name])} waits for room for {work.queued}.", work.name)
+
+
+def _removal(record: PoolRecord) -> Iterator[str]:
+    for stage, text in _STAGES.items():
+        if names := [left.name for left in record.leaving.values() if left.stage is stage]:
+            yield f"{text}: {listed(names)}."
 
 
 def _nodes(seen: PoolObservation, stock: Stock) -> Iterator[str]:
-    census, size = stock.census, stock.new.size
+    census, new = stock.census, stock.new.expected
     yield (
         f"The provider is set to {seen.count}. The pool has {plural(len(census.nodes), 'node')}, "
         f"and {census.booting} on the way."
     )
-    if stock.fit and size and max(size.cpu, size.memory) < UNLIMITED:
-        cpu, memory, _ = stock.new.free
-        yield f"A new node has {size.cpu} MHz and {size.memory} MiB; system jobs leave {cpu} and {memory}."
+    if stock.fit and max(new.size.cpu, new.size.memory) < UNLIMITED:
+        left = f"system jobs leave {new.free.cpu} and {new.free.memory}"
+        most = (
+            f" It takes {plural(new.max_allocations, 'allocation')} at most." if new.max_allocations else ""
+        )
+        yield f"A new node has {new.size.cpu} MHz and {new.size.memory} MiB; {left}.{most}"
     elif stock.fit:
         yield "The size of a new node is not known yet; node_cpu and node_memory would give it."
-    if going := [node.name for node in stock.shrinkage.going]:
-        since = min(stock.state.unneeded_since.values(), default=None)
-        yield f"{listed(going)} could go{f', the first since {moment(since)}' if since else ''}."
-    by_cause = defaultdict(list)
-    for node, why in stock.shrinkage.staying.items():
-        by_cause[why].append(seen.cluster.nodes[node].name)
-    yield from (f"{listed(names)} must stay: {why}." for why, names in list(by_cause.items())[:LINES])
+    if going := stock.shrinkage.going:
+        since = min(stock.state.unneeded_since[node.id] for node in going) if stock.fit else None
+        first = f", the first since {moment(since)}" if since else ""
+        yield f"{listed([node.name for node in going])} could go{first}."

@@ -14,11 +14,13 @@ from msgspec.structs import replace
 
 from sherpa_py.decide.model import StoredState
 from sherpa_py.decide.pool import removal
+from sherpa_py.decide.pool.account import Cause
 from sherpa_py.decide.pool.decision import decide
 from sherpa_py.decide.pool.model import Cluster, Machines
 from sherpa_py.decide.pool.observation import Call, PoolObservation, look_at
 from sherpa_py.decide.pool.settings import PoolSpec
 from sherpa_py.decide.pool.stored import Leaving, PoolRecord, Stage
+from sherpa_py.decide.pool.trust import contradiction
 from sherpa_py.decide.readings import Unknown
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.decide.spec import Spec
@@ -38,6 +40,7 @@ from sherpa_py.targets.pool.providers.base import Provider, Providers
 Write = Callable[[Guard], Awaitable[None]]
 
 READ_LIMIT = 30
+BRIEF_GAP = 60  # seconds without readings that a removal waits out, before it is undone
 SHARED_FOR = 0.5  # of the interval: how old another pool's read of the cluster may be
 
 
@@ -132,11 +135,12 @@ class PoolTarget:
 
     def __init__(self, key: GroupKey, pools: Pools, record: GroupRecord) -> None:
         self.key, self._pools, self._now = key, pools, pools.now
-        self._orders = Orders(pools.now)
+        self._orders = Orders(pools.now, pools.state.latest.get(key))
         self._leaving = (record.kept.pool or PoolRecord()).leaving
         self._cluster: Cluster | Unknown = Unknown("")
         self._read_for: tuple[Provider, PoolSpec] | None = None
         self._wrote_at = -inf
+        self._blind_since: float | None = None
 
     def policy(self) -> Resolved:
         return self._pools.policy(self.key)
@@ -168,14 +172,25 @@ class PoolTarget:
         self._cluster = await self._pools.cluster(since) if wanted else Unknown("")
 
     async def observe(self, spec: Spec, stored: StoredState) -> PoolObservation:
-        machines, cluster = self._orders.machines, self._cluster
+        try:
+            seen = await self._look(spec)
+            if why := contradiction(seen, stored.pool or PoolRecord()):
+                why = f"its status can't be believed: {why}"
+                self._orders.disbelieve(seen.machines, why)
+                raise BlockedError(Reason.PROVIDER_FAILED, why)
+        except BlockedError:
+            self._blind_since = self._now() if self._blind_since is None else self._blind_since
+            raise
+        self._blind_since = None
+        return seen
+
+    async def _look(self, spec: Spec) -> PoolObservation:
+        cluster = self._cluster
         if not self._read_for or self._read_for[1] != spec.pool:
             raise BlockedError(Reason.PENDING)  # the policy changed during the read
         if isinstance(cluster, Unknown):
             raise BlockedError(Reason.NOMAD_FAILED if cluster.cause else Reason.PENDING, cluster.cause)
-        if isinstance(machines, Unknown):
-            raise BlockedError(Reason.PROVIDER_FAILED, machines.cause)
-        provider, pool = self._read_for
+        machines, (provider, pool) = self._orders.counted(), self._read_for
         others = self._pools.others(self.key)
         seen = await in_thread(
             partial(look_at, pool, others, machines, cluster, provider.id_key, provider.drains)
@@ -184,8 +199,10 @@ class PoolTarget:
             seen,
             call=self._call(),
             removed=self._removed(),
-            setback=self._orders.setback,
-            scaled_at=self._pools.scaled_at,
+            last_order=self._orders.last_order,
+            setbacks=self._orders.setbacks,
+            scaled_at=max(seen.scaled_at, self._pools.scaled_at),
+            scaled_out=seen.scaled_out and seen.scaled_at > self._pools.scaled_at,
             unbriefed=self._pools.unbriefed,
         )
 
@@ -205,10 +222,14 @@ class PoolTarget:
     def stand_down(self, stored: StoredState, for_good: bool) -> StoredState:
         cluster = None if isinstance(self._cluster, Unknown) else self._cluster
         call, now = self._call(), self._now()
+        spared = call.instances if call else ()  # that a call may be removing right now
         record = removal.review(stored.pool or PoolRecord(), cluster, None, self._removed(), now)
-        record = removal.call_off(
-            record, "the pool could not be evaluated", now, call.instances if call else ()
-        )
+        is_brief = self._blind_since is not None and now - self._blind_since < BRIEF_GAP
+        if for_good or not is_brief:
+            nodes = [node for node, left in removal.under_way(record).items() if left.instance not in spared]
+            record = removal.call_off(
+                record, dict.fromkeys(nodes, Cause("the pool could not be evaluated")), now
+            )
         record = PoolRecord(record.leaving) if for_good else record
         return StoredState(pool=record if record != PoolRecord() else None)
 

@@ -60,3 +60,30 @@ def test_all_selectors_must_match_and_one_class_stands_for_none():
 def test_a_mistake_is_refused_with_its_place_and_fix(text, fix):
     problem = read(text).problem
     assert fix in problem and "pool.hcl" in problem
+
+
+def aws_policy(label, settings):
+    block = f'target "{label}" {{\n node_pool = "workers"\n {settings}\n}}'
+    text = f'scaling "workers" {{\n max = 5\n policy {{\n{FIT % ""}\n{block}\n}}\n}}\n'
+    (policy,) = read_policies(text.encode(), "pool.hcl", Dialect(targets={"europe": "aws-asg"}))
+    return policy.parsed
+
+
+@pytest.mark.parametrize("label", ["aws-asg", "europe"])
+@pytest.mark.parametrize(
+    ("settings", "fix"),
+    [
+        ('aws_asg_name = "a"\n dry_run = true', 'did you mean "dry-run"'),
+        ('aws_asg_name = "a"\n node_drain_dedline = "5m"', 'did you mean "node_drain_deadline"'),
+        ('aws_asg_name = "a"\n scale_in_protection = "never"', "write true or false"),
+        ("", "such as aws_asg_name"),
+    ],
+)
+def test_a_mistake_in_an_aws_target_is_refused(label, settings, fix):
+    parsed = aws_policy(label, settings)
+    assert parsed.spec is None and fix in parsed.problem
+
+
+def test_an_aws_target_takes_nomad_autoscalers_keys():
+    settings = 'aws_asg_name = "a"\n dry-run = "true"\n ignore_asg_events = true\n aws_region = "eu-west-1"'
+    assert aws_policy("aws-asg", settings).spec.dry_run

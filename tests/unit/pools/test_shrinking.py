@@ -12,10 +12,10 @@ from sherpa_py.decide.reasons import Reason
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.store.local import MemoryStore
 from sherpa_py.targets.pool.providers.base import ProviderError
-from tests.support.fake_pool import FIT, WORKERS, at_percent, pool_policy, work
+from tests.support.fake_pool import FIT, WORKERS, at_percent, failing, pool_policy, until, work
 
 pytestmark = pytest.mark.looptime
-QUICK = FIT % 'unneeded_for = "30s"'
+QUICK = FIT % 'unneeded_for = "30s"\n allow_disruption = true'
 BIG, SMALL = work("big", 100, 5000), work("small", 100, 1000)
 
 
@@ -24,22 +24,6 @@ def two_nodes(pool, load=SMALL, **more):
     pool.set_policy(pool_policy(QUICK, "node_purge = true"))
     pool.add(BIG)
     return pool.add(load, **more)
-
-
-def failing(verb, error):
-    def fail(call):
-        if call.startswith(verb):
-            raise error
-
-    return fail
-
-
-async def until(condition):
-    for _ in range(1000):
-        if condition():
-            return
-        await asyncio.sleep(1)
-    pytest.fail("it never happened")
 
 
 async def test_an_unneeded_node_waits_and_then_goes_in_order(world, pool):

@@ -29,7 +29,11 @@ class Provider(Protocol):
     async def status(self, config: Config) -> Machines: ...
 
     async def resize(self, config: Config, count: int, previous: int) -> None:
-        """Set `desired`. It need not wait for the instances."""
+        """Set `desired`. It need not wait for the instances.
+
+        Unless the provider `drains`, a lower count only takes back instances that were never launched, and
+        is refused if they have been by now.
+        """
 
     async def remove(self, config: Config, instances: Sequence[str]) -> None:
         """End these, and lower `desired` by as many. It is only asked for those that `status` just listed."""

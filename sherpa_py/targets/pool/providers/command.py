@@ -6,6 +6,7 @@ import os
 import signal
 import tempfile
 from collections.abc import Sequence
+from math import inf
 from typing import IO, Annotated
 
 import msgspec
@@ -29,6 +30,8 @@ class _Status(msgspec.Struct):
     desired: Annotated[int, msgspec.Meta(ge=0, le=MAX_COUNT)]
     instances: list[_Id]
     protected: list[str] = []
+    changed_at: float = -inf
+    error: str = ""
 
 
 class CommandProvider(Provider):
@@ -43,7 +46,13 @@ class CommandProvider(Provider):
             raise ProviderError(
                 f"`status` must print JSON like {form}: {printable(str(error)[:200])}"
             ) from None
-        return Machines(status.desired, tuple(status.instances), frozenset(status.protected))
+        return Machines(
+            status.desired,
+            tuple(status.instances),
+            frozenset(status.protected),
+            launch_error=quoted(status.error, 300) if status.error else "",
+            changed_at=status.changed_at,
+        )
 
     async def resize(self, config: Config, count: int, previous: int) -> None:
         await _run(config, ["resize", str(count)])
@@ -52,7 +61,7 @@ class CommandProvider(Provider):
         await _run(config, ["remove", *instances])
 
 
-async def _run(config: Config, arguments: list[str], at_most: float = float("inf")) -> bytes:
+async def _run(config: Config, arguments: list[str], at_most: float = inf) -> bytes:
     """Output goes to files: a machine that the program starts would hold a pipe open."""
     program, verb = config.get("command", "").strip(), f"`{arguments[0]}`"
     with contextlib.ExitStack() as files:

@@ -1,7 +1,9 @@
 """One of nomad-autoscaler's target plugins as a provider. It tells only a count, and removes nodes itself."""
 
 import asyncio
+import contextlib
 from collections.abc import Sequence
+from math import inf
 from typing import Any
 
 from sherpa_py.agent.plugin_host import DOWN, UP, Host, PluginError, pairs
@@ -13,6 +15,8 @@ from sherpa_py.targets.pool.providers.base import Config, Provider, ProviderErro
 
 STATUS_TIMEOUT = 20
 SCALE_TIMEOUT = 1800  # beside the drain's own deadline
+UNLIMITED_DRAIN = 24 * 3600  # what a drain with no deadline is given
+LAST_EVENT = "nomad_autoscaler.last_event"  # in Unix nanoseconds
 
 
 class PluginProvider(Provider):
@@ -25,7 +29,9 @@ class PluginProvider(Provider):
         status = await self._call("Status", config, STATUS_TIMEOUT)
         if not 0 <= status.count <= MAX_COUNT:
             raise ProviderError(f"{self._host.name} gave a count of {status.count}")
-        return Machines(status.count, unready="" if status.ready else f"{self._host.name} is not ready")
+        if not status.ready:  # it may then leave the count out, which reads as 0
+            return Machines(0, unready=f"{self._host.name} is not ready", counted=False)
+        return Machines(status.count, changed_at=_last_event(status))
 
     async def resize(self, config: Config, count: int, previous: int) -> None:
         action = {
@@ -34,7 +40,8 @@ class PluginProvider(Provider):
             "direction": UP if count > previous else DOWN,
             "meta": {"value": b"{}"},
         }
-        limit = SCALE_TIMEOUT + pool_target("", config).drain_deadline
+        pool = pool_target("", config)
+        limit = SCALE_TIMEOUT + (UNLIMITED_DRAIN if pool.drain_deadline == 0 else pool.drain_time)
         await self._call("Scale", config, limit, action=action)
 
     async def remove(self, config: Config, instances: Sequence[str]) -> None:
@@ -52,3 +59,11 @@ class PluginProvider(Provider):
         except TimeoutError:
             text = f"{self._host.name} gave no answer to {name} within {duration(limit)}"
             raise ProviderError(text) from None
+
+
+def _last_event(status: Any) -> float:
+    for pair in status.meta:
+        if pair.key == LAST_EVENT:
+            with contextlib.suppress(ValueError, OverflowError):
+                return int(pair.value) / 1e9
+    return -inf

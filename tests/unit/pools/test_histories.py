@@ -1,0 +1,69 @@
+"""A few seeded histories of faults, and proof that they would catch a fix being taken out.
+
+tests/slow/test_pool_histories.py runs a thousand.
+"""
+
+from math import inf
+from typing import NamedTuple
+
+import pytest
+
+from tests.support.fake_pool import without_threads
+from tests.support.pool_histories import BrokenPromiseError, History
+
+pytestmark = pytest.mark.looptime
+DECIDE, TARGET = "sherpa_py.decide.pool", "sherpa_py.targets.pool"
+KILLED, UNDER_MIN = "a node was ended with its work", "the nodes fell under the min"
+WRONG_SIZE, SILENT = "it did not reach the right size", "something waited in silence"
+
+
+class Sabotage(NamedTuple):
+    seed: int  # the first that shows it
+    breaks: str
+    stand_ins: dict[str, object]
+
+
+def nothing(*arguments):
+    return ()
+
+
+SABOTAGE = {
+    "a status is held against Nomad": Sabotage(2, KILLED, {f"{TARGET}.target.contradiction": nothing}),
+    "a status is held against our order": Sabotage(
+        4, KILLED, {f"{DECIDE}.trust.LONGEST_LAG": -inf, f"{TARGET}.orders.Orders._is_shown": lambda *_: True}
+    ),
+    "the floor counts ready nodes": Sabotage(
+        3, UNDER_MIN, {f"{DECIDE}.case.Case.above_floor": property(lambda c: c.at.count - c.fewest_nodes)}
+    ),
+    "the floor allows for dead instances": Sabotage(
+        77, WRONG_SIZE, {f"{DECIDE}.decision._allowing_for_the_dead": lambda bounds, census: bounds}
+    ),
+    "unjoined instances are ended": Sabotage(1, WRONG_SIZE, {f"{DECIDE}.clearing._end_unjoined": nothing}),
+    "dead instances make way": Sabotage(41, WRONG_SIZE, {f"{DECIDE}.clearing._end_dead": nothing}),
+    "unfilled orders are taken back": Sabotage(
+        43, WRONG_SIZE, {f"{DECIDE}.clearing._take_back_order": nothing}
+    ),
+    "giving up is not for long": Sabotage(42, WRONG_SIZE, {f"{DECIDE}.growth.FIRST_PAUSE": 4 * 3600}),
+    "a stall is reported": Sabotage(4, SILENT, {f"{DECIDE}.stalls.troubles": nothing}),
+}
+
+
+@pytest.fixture(autouse=True)
+def no_threads():
+    with without_threads():
+        yield
+
+
+@pytest.mark.parametrize("seed", range(24))
+async def test_a_pool_keeps_its_promises(seed):
+    await History(seed).run()
+
+
+@pytest.mark.parametrize("fix", SABOTAGE)
+async def test_taking_out_a_fix_breaks_a_promise(monkeypatch, fix):
+    seed, promise, stand_ins = SABOTAGE[fix]
+    await History(seed).run()
+    for name, stand_in in stand_ins.items():
+        monkeypatch.setattr(name, stand_in)
+    with pytest.raises(BrokenPromiseError, match=promise):
+        await History(seed).run()
