@@ -17,12 +17,12 @@ from sherpa_py.decide.limits import Override
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.policy.model import GroupKey
 from sherpa_py.reporting import status
-from sherpa_py.reporting.report import Overview
+from sherpa_py.reporting.report import Overview, Report
 from sherpa_py.store.records import AuditEntry, Event
 from sherpa_py.support import values
 from sherpa_py.support.tasks import breathing
 from sherpa_py.support.text import did_you_mean, plural, quoted, sentence
-from sherpa_py.web import context, rights
+from sherpa_py.web import context, pool_view, rights
 from sherpa_py.web.access import actor
 from sherpa_py.web.callers import Answers
 from sherpa_py.web.context import ENGINE, GROUP, JOB, ReplyError, json_reply
@@ -75,9 +75,12 @@ def events_of(term: Term, key: GroupKey) -> list[Event]:
     )
 
 
-def explanation(term: Term, key: GroupKey, others: Sequence[status.Foreign] | None = ()) -> status.Explained:
+def explanation(
+    term: Term, key: GroupKey, others: Sequence[status.Foreign] | None = (), report: Report | None = None
+) -> status.Explained:
+    """The report is the target's whole one, unless the caller's view of it is given."""
     events = events_of(term, key) or list(filter(None, [term.state.latest.get(key)]))
-    return status.explanation(term.report(key), events, others, term.now() + term.now.jump)
+    return status.explanation(report or term.report(key), events, others, term.now() + term.now.jump)
 
 
 async def scaled_by_others(request: web.Request, key: GroupKey) -> list[status.Foreign] | None:
@@ -97,8 +100,14 @@ async def scaled_by_others(request: web.Request, key: GroupKey) -> list[status.F
     return [status.Foreign(s.time, s.previous, s.count, s.message) for s in others]
 
 
-def seen_overview(request: web.Request, term: Term, sight: rights.Sight) -> Overview:
+async def seen_overview(request: web.Request, term: Term, sight: rights.Sight) -> Overview:
     overview = term.overview()
+    reports = [
+        await pool_view.for_the_caller(request, report) if report.key.is_pool else report
+        for report in overview.reports
+        if sight.covers(report.key.namespace)
+    ]
+    overview = replace(overview, reports=tuple(reports))
     if sight.everything:
         return overview
     # Any other problem may name any job.
@@ -107,15 +116,14 @@ def seen_overview(request: web.Request, term: Term, sight: rights.Sight) -> Over
         shown.append(
             f"The server has {plural(hidden, 'problem')} that only a caller who reads everything sees."
         )
-    reports = tuple(report for report in overview.reports if sight.covers(report.key.namespace))
-    return replace(overview, reports=reports, problems=tuple(shown))
+    return replace(overview, problems=tuple(shown))
 
 
 @routes.get("/v1/status")
 async def fleet_status(request: web.Request) -> web.Response:
     term, rows = await context.leading(request), []
     listed = await rights.listed(request, context.one_or_all(request, "*"))
-    overview = seen_overview(request, term, await rights.sight(request))
+    overview = await seen_overview(request, term, await rights.sight(request))
     async for report in breathing(sorted(overview.reports, key=status.trouble_first), 100):
         if listed.covers(report.key.namespace):
             rows.append(status.row(report))
@@ -128,7 +136,10 @@ async def explain(request: web.Request) -> web.Response:
     term, job = await context.leading(request), context.job_key(request)
     keys = list(map(job.group, commands.known_groups(term, job, context.group_name(request))))
     others = await asyncio.gather(*(scaled_by_others(request, key) for key in keys))
-    return json_reply(Explanations([explanation(term, *pair) for pair in zip(keys, others, strict=True)]))
+    reports = [await pool_view.for_the_caller(request, term.report(key)) for key in keys]
+    return json_reply(
+        Explanations([explanation(term, *each) for each in zip(keys, others, reports, strict=True)])
+    )
 
 
 @routes.get("/v1/audit")

@@ -3,6 +3,7 @@
 import os
 import sys
 import uuid
+from itertools import count
 
 import boto3
 import pytest
@@ -187,6 +188,83 @@ async def test_a_failed_write_is_sent_once_and_shows_no_key(group, front, provid
         await provider.remove(group.config, group.instances())
     assert failure.value.refused == refused and "dummy" not in str(failure.value)
     assert sum(TERMINATE.encode() in request.body for request in front.requests) == 1
+
+
+def error_reply(code):
+    return Reply(400, f"<ErrorResponse><Error><Code>{code}</Code></Error></ErrorResponse>".encode())
+
+
+def answer_with_activities(front, *activities):
+    members = "".join(
+        f"<member><Progress>100</Progress>{''.join(f'<{k}>{v}</{k}>' for k, v in fields.items())}</member>"
+        for fields in activities
+    )
+    action = "DescribeScalingActivities"
+    result = f"<{action}Result><Activities>{members}</Activities></{action}Result>"
+    front.replies[action] = Reply(body=f"<{action}Response>{result}</{action}Response>".encode())
+
+
+async def test_a_throttled_batch_is_finished(group, front, provider):
+    answer, calls = front.answer, count(1)
+
+    def throttle_the_second(request):
+        is_second = TERMINATE.encode() in request.body and next(calls) == 2
+        return error_reply("Throttling") if is_second else answer(request)
+
+    front.answer = throttle_the_second
+    await provider.remove(group.config, group.instances())
+    assert group.instances() == []
+
+
+async def test_a_throttle_that_lasts_is_a_refusal(group, front, provider, monkeypatch):
+    monkeypatch.setattr("sherpa_py.targets.pool.providers.aws.THROTTLED_FOR", 1.5)
+    front.replies[TERMINATE] = error_reply("Throttling")
+    with pytest.raises(ProviderError, match="Throttling") as failure:
+        await provider.remove(group.config, group.instances())
+    assert failure.value.refused
+
+
+@pytest.mark.parametrize(
+    ("state", "counted"),
+    [("ReplacingRootVolume:Wait", True), ("RootVolumeReplaced", True), ("Terminating:Wait", False)],
+)
+async def test_an_instance_is_counted_or_set_aside_by_its_state(group, front, provider, state, counted):
+    answer = front.answer
+
+    def with_the_state(request):
+        reply = answer(request)
+        body = reply.body if isinstance(reply.body, bytes) else b"".join(reply.body)
+        return Reply(reply.status, body.replace(b">InService<", f">{state}<".encode()))
+
+    instances, front.answer = {*group.instances()}, with_the_state
+    seen = await provider.status(group.config)
+    assert {*seen.instances} == (instances if counted else set())
+    assert seen.set_aside == instances - {*seen.instances}
+
+
+async def test_a_failed_launch_is_told_and_only_a_real_change_starts_a_cooldown(group, front, provider):
+    launch = {"Description": "Launching a new EC2 instance"}
+    failed = {"StatusCode": "Failed", "StatusMessage": "InsufficientInstanceCapacity"}
+    done = {"StatusCode": "Successful", "EndTime": "2027-01-15T08:00:00Z"}
+    answer_with_activities(front, launch | failed | {"EndTime": "2027-01-15T09:00:00Z"}, launch | done)
+    seen = await provider.status(group.config)
+    assert "InsufficientInstanceCapacity" in seen.launch_error
+    assert (seen.changed_at, seen.changed_outward) == (1_800_000_000, True)
+    answer_with_activities(front, launch | done, launch | failed)
+    assert not (await provider.status(group.config)).launch_error
+
+
+async def test_zones_are_told_unless_aws_does_not_rebalance(group, provider):
+    assert (await provider.status(group.config)).zones == dict.fromkeys(group.instances(), f"{REGION}a")
+    group.call("suspend_processes", ScalingProcesses=["AZRebalance"])
+    assert not (await provider.status(group.config)).zones
+
+
+async def test_an_order_is_taken_back_only_as_far_as_the_instances(group, front, provider):
+    await provider.resize(group.config, 2, 4)
+    with pytest.raises(ProviderError, match="has 2 instances by now") as failure:
+        await provider.resize(group.config, 1, 4)
+    assert failure.value.refused and len(group.instances()) == 2
 
 
 async def test_nonsense_is_a_failure(group, front, provider):

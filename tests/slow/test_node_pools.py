@@ -66,14 +66,33 @@ def test_a_pool_grows_for_what_fits_shrinks_with_its_job_and_returns_to_zero(ser
     assert [call.split()[0] for call in pool.writes].count("resize") == 1
 
 
-def half_empty_nodes(server, pool):
+def half_empty_nodes(server, pool, meta=None):
     """Two nodes with a small allocation each. Returns its job."""
     pool.resize(2)
     wait_until(lambda: sum(bool(node["Drivers"]) for node in pool.nodes()) == 2, "two nodes", PATIENT)
     spread = [{"Attribute": "${node.unique.id}", "Weight": 100}]
-    shop = server.run(service("shop", 2, 200, Spreads=spread)).wait_until_settled(PATIENT)
+    shop = server.run(service("shop", 2, 200, Spreads=spread) | {"Meta": meta}).wait_until_settled(PATIENT)
     assert len({allocation["NodeID"] for allocation in shop.running()}) == 2
     return shop
+
+
+def test_a_spread_keeps_its_nodes_until_the_job_allows_otherwise_and_a_drain_needs_no_deadline(
+    server, pool, launch
+):
+    shop = half_empty_nodes(server, pool)
+    pool.write_policy()
+    policy = pool.policies / "pool.hcl"
+    policy.write_text(policy.read_text().replace("node_purge", 'node_drain_deadline = "0s"\n node_purge'))
+    sherpa = launch(server.client_env, "--policy-dir", str(pool.policies))
+
+    def explained():
+        return " ".join(sherpa.cli("explain", "workers").stdout.split())
+
+    wait_until(lambda: 'would lose its spread over "node.unique.id"' in explained(), "the cause", PATIENT)
+    assert pool.writes == ["resize 2"]
+
+    server.run(shop.get() | {"Meta": {"allow_disruption": "true"}})
+    wait_until(lambda: len(pool.instances) == 1, "an instance to go", PATIENT)
 
 
 def test_nomad_starts_a_replacement_only_once_the_drained_allocation_has_ended(server, pool):
@@ -98,7 +117,7 @@ def test_nomad_starts_a_replacement_only_once_the_drained_allocation_has_ended(s
 
 
 def test_a_leader_killed_at_each_step_loses_no_node_and_no_allocation(server, pool, launch):
-    shop = half_empty_nodes(server, pool)
+    shop = half_empty_nodes(server, pool, meta={"allow_disruption": "true"})
     pool.write_policy(timeout="10s")
     steps = {
         "closed": lambda call, done: any(n["SchedulingEligibility"] != "eligible" for n in pool.nodes()),

@@ -4,7 +4,7 @@ from enum import StrEnum, auto
 
 from msgspec import Struct
 
-ANY_WORK = "*/"  # stands for a group that may be in any namespace
+ANY_NAMESPACE = "*"
 
 
 class Stage(StrEnum):
@@ -56,5 +56,5 @@ class PoolRecord(Struct, frozen=True, rename="pascal", omit_defaults=True):
     node_size: tuple[int, int, int] | None = None  # learnt, for when the pool is empty
     node_max_allocs: int = 0  # likewise
     undone: str = ""  # why the last drain of a busy node was called off
-    undone_work: str = ANY_WORK  # the group that this text names, or "" for none
+    undone_work: str = ANY_NAMESPACE  # the group that this text names, "" for none, or "*" if not known
     undone_at: float = 0

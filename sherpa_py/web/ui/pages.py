@@ -15,7 +15,7 @@ from sherpa_py.reporting import status
 from sherpa_py.reporting.report import Overview, Report
 from sherpa_py.store.records import Event, group_of
 from sherpa_py.support.text import sentence
-from sherpa_py.web import context, refusals, rights
+from sherpa_py.web import context, pool_view, refusals, rights
 from sherpa_py.web.context import ENGINE
 from sherpa_py.web.operating import events_of, explanation, scaled_by_others, seen_overview
 from sherpa_py.web.ui.chart import draw
@@ -35,7 +35,7 @@ def _page(show: Callable[[web.Request, Term, Overview], Awaitable[web.Response]]
         overview = None
         try:
             term = await context.leading(request)
-            overview = seen_overview(request, term, await rights.sight(request))
+            overview = await seen_overview(request, term, await rights.sight(request))
             return await show(request, term, overview)
         except commands.RefusedError as error:
             if error.status < 400:
@@ -102,13 +102,13 @@ async def group(request: web.Request, term: Term, overview: Overview) -> web.Res
     if len(keys := [key for key in keys if key in term.reports] or keys) > 1:
         return render(request, "error.html", overview, refusal="The job has several groups.", choices=keys)
     key, others = keys[0], await scaled_by_others(request, keys[0])
-    report, events = term.report(key), events_of(term, key)
+    report, events = await pool_view.for_the_caller(request, term.report(key)), events_of(term, key)
     return render(
         request,
         "group.html",
         overview,
         report=report,
-        row=explanation(term, key, others),
+        row=explanation(term, key, others, report),
         chart=draw(report, events, term.now(), term.pace.period, others or ()),
         events=len(events),
     )

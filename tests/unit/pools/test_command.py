@@ -32,6 +32,12 @@ async def test_a_status_is_read_in_any_unicode_encoding(program, tmp_path, encod
     assert await CommandProvider().status(program("cat out")) == Machines(2, ("i-1",), frozenset({"i-1"}))
 
 
+async def test_a_status_may_tell_of_a_failed_launch_and_of_the_last_change(program):
+    status = '{"desired": 1, "instances": [], "error": "no quota", "changed_at": 1800000000}'
+    machines = await CommandProvider().status(program(f"echo '{status}'"))
+    assert (machines.launch_error, machines.changed_at) == ('"no quota"', 1_800_000_000)
+
+
 async def test_ids_are_arguments_and_our_tokens_stay_with_us(program, tmp_path, monkeypatch):
     monkeypatch.setenv("NOMAD_TOKEN", "secret")
     await CommandProvider().remove(program('printf "%s\\n" "$@" "$NOMAD_TOKEN" > out'), ["$(id)", "a;b"])
