@@ -228,7 +228,7 @@ async def test_a_throttle_that_lasts_is_a_refusal(group, front, provider, monkey
     ("state", "counted"),
     [("ReplacingRootVolume:Wait", True), ("RootVolumeReplaced", True), ("Terminating:Wait", False)],
 )
-async def test_an_instance_is_counted_or_set_aside_by_its_state(group, front, provider, state, counted):
+async def test_an_instance_is_counted_by_its_state(group, front, provider, state, counted):
     answer = front.answer
 
     def with_the_state(request):
@@ -239,7 +239,6 @@ async def test_an_instance_is_counted_or_set_aside_by_its_state(group, front, pr
     instances, front.answer = {*group.instances()}, with_the_state
     seen = await provider.status(group.config)
     assert {*seen.instances} == (instances if counted else set())
-    assert seen.set_aside == instances - {*seen.instances}
 
 
 async def test_a_failed_launch_is_told_and_only_a_real_change_starts_a_cooldown(group, front, provider):

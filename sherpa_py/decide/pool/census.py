@@ -55,7 +55,7 @@ def take_census(
         present = arrived = len(joined)
     else:
         matched = [node for node in nodes if node.id in instance_of]
-        unmatched = [n for n in nodes if n.id not in instance_of and names[n.id] not in machines.set_aside]
+        unmatched = [node for node in nodes if node.id not in instance_of]
         present, arrived = len(listed), len(listed & {names[node.id] for node in joined})
 
     unclaimed = listed - claims.keys()

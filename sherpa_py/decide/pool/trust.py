@@ -20,12 +20,13 @@ def contradiction(seen: PoolObservation, record: PoolRecord) -> str:
     listed = set(machines.instances or ())
     nodes = sum(_must_be_counted(seen, node, listed, ending) for node in seen.members)
     fix = "if the provider did not make them all, narrow the pool's selector, or set keep_node on the others"
-    if machines.desired < nodes:
+    # A plugin names no instances, so its nodes can't be told from others of the class, unless it claims none.
+    is_comparable = machines.instances is not None or machines.desired == 0
+    if is_comparable and machines.desired < nodes:
         return f"it is set to {machines.desired}, but Nomad has {plural(nodes, 'ready node')}; {fix}"
     if machines.instances is not None and len(listed) < nodes:
-        return (
-            f"it lists {plural(len(listed), 'instance')}, but Nomad has {plural(nodes, 'ready node')}; {fix}"
-        )
+        ready = plural(nodes, "ready node")
+        return f"it lists {plural(len(listed), 'instance')}, but Nomad has {ready}; {fix}"
     if machines.desired < len(listed - ending):
         return f"it is set to {machines.desired}, but lists {plural(len(listed - ending), 'instance')}"
     return ""
@@ -33,11 +34,11 @@ def contradiction(seen: PoolObservation, record: PoolRecord) -> str:
 
 def _must_be_counted(seen: PoolObservation, node: Node, listed: set[str], ending: set[str]) -> bool:
     instance = seen.instance(node)
-    if node.status != "ready" or instance in ending or instance in seen.machines.set_aside:
+    if node.status != "ready" or instance in ending:
         return False
     if instance in listed:
         return True
-    is_anothers = node.keep or node.id in seen.others
+    is_anothers = seen.machines.first_hand or node.keep or node.id in seen.others
     was_drained = not node.eligible and not seen.cluster.load(node)  # and its instance has just been ended
     return not is_anothers and not was_drained
 

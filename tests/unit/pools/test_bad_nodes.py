@@ -23,7 +23,7 @@ def constrained(*constraint):
 async def test_the_min_is_held_against_the_nodes_that_have_joined(world, pool):
     pool.set_policy(pool_policy(QUICK, least=2))
     pool.add(), pool.add(), pool.add()
-    pool.capacity, pool.unfilled = 3, 2
+    pool.capacity, pool.unfilled = 0, 2
     await world.run_for(1000)
     assert (len(pool.ready()), pool.desired) == (2, 2)
 

@@ -15,7 +15,10 @@ def statuses(world):
     return [event.Status for event in world.term.state.events.values()]
 
 
-@pytest.mark.parametrize("lie", [{"desired": 0, "instances": ()}, {"desired": 0}, {"instances": ()}])
+@pytest.mark.parametrize(
+    "lie",
+    [{"desired": 0, "instances": ()}, {"desired": 0}, {"instances": ()}, {"desired": 0, "instances": None}],
+)
 async def test_a_status_that_contradicts_nomad_changes_nothing(world, pool, lie):
     pool.set_policy(pool_policy(QUICK, least=2))
     for number in range(10):
@@ -26,14 +29,23 @@ async def test_a_status_that_contradicts_nomad_changes_nothing(world, pool, lie)
     assert "Nomad has 10 ready nodes" in world.sentence(WORKERS) and world.explain(WORKERS)["Count"] is None
 
 
-@pytest.mark.parametrize("excuse", ["keep_node", "standby"])
+@pytest.mark.parametrize("excuse", ["keep_node", "the cloud's own word"])
 async def test_a_node_that_is_known_to_be_outside_the_count_is_no_contradiction(world, pool, excuse):
     name = pool.add(BIG, keep=excuse == "keep_node")
     del pool.instances[name]
-    pool.told = {"set_aside": {name}} if excuse == "standby" else {}
+    pool.told = {} if excuse == "keep_node" else {"first_hand": True}
     pool.run(work("late", 100, 5000))
     await world.run_for(100)
     assert pool.writes == ["resize 1"]
+
+
+async def test_a_plugins_pool_may_share_its_class_with_other_nodes(world, pool):
+    pool.add(BIG)
+    del pool.instances[pool.add(work("static", 100, 5000))]
+    pool.drains, pool.told = True, {"instances": None}
+    pool.run(late := work("late", 100, 5000))
+    await world.run_for(100)
+    assert len(pool.of(late)) == 1
 
 
 @pytest.mark.parametrize("answer", ["done", "an error"])

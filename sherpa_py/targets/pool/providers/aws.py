@@ -63,7 +63,7 @@ class AwsProvider(Provider):
             unready=await self._unready(config, group, heeded),
             floor=group["MinSize"],
             ceiling=group["MaxSize"],
-            set_aside=frozenset(one["InstanceId"] for one in group["Instances"]).difference(instances),
+            first_hand=True,
             zones=_zones(group),
             launch_error=_launch_error(activities),
             changed_at=changed_at,
