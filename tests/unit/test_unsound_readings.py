@@ -114,5 +114,7 @@ async def test_a_purged_jobs_allocations_do_not_count_for_the_next_of_its_name(w
     world.nomad.purge(key)
     world.nomad.stream = "open"
     world.shop(2)
-    await world.run_for(1)
+    stats, running = world.nomad.stats, next(iter(world.nomad.allocs))
+    world.nomad.stats = lambda name: stats(running)  # a purge unlists allocations that still answer
+    await world.run_for(15)
     assert "2 of 2 allocations running" in str(world.explain())
