@@ -8,6 +8,7 @@ from sherpa_py.decide.pool.model import Cluster, Machines
 from sherpa_py.decide.pool.observation import PoolState, look_at
 from sherpa_py.decide.pool.stock import take_stock
 from sherpa_py.decide.pool.stored import PoolRecord
+from sherpa_py.decide.pool.trust import contradiction
 from sherpa_py.decide.pool.wording import findings
 from sherpa_py.decide.spec import Spec
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
@@ -21,6 +22,7 @@ from sherpa_py.targets.pool.providers.base import Provider, ProviderError, Provi
 from sherpa_py.targets.pool.target import lacking
 
 _RIGHTS = REMEDIES["hidden_work"]
+_MEND = "Mend the provider, or the policy's target block."
 
 
 async def check_pools(settings: NomadSettings, files: Resolver, providers: Providers) -> list[Result]:
@@ -49,8 +51,7 @@ async def check_pools(settings: NomadSettings, files: Resolver, providers: Provi
         try:
             results += _matching(name, specs, provider, await provider.status(spec.pool.config), cluster)
         except ProviderError as error:
-            fix = "Mend the provider, or the policy's target block."
-            results.append(Result(FAULT, f"Pool {quoted(name)}", f"its provider failed: {error}", fix))
+            results.append(Result(FAULT, f"Pool {quoted(name)}", f"its provider failed: {error}", _MEND))
     return results
 
 
@@ -59,6 +60,12 @@ def _matching(
 ) -> Iterator[Result]:
     pools, subject, now = {n: s.pool for n, s in specs.items() if s.pool}, f"Pool {quoted(name)}", time.time()
     seen = look_at(pools.pop(name), pools, machines, cluster, provider.id_key, provider.drains)
+    if not machines.counted:
+        yield Result(WARNING, subject, f"{machines.unready}, so it gives no count", "Run this again later.")
+        return
+    if why := contradiction(seen, PoolRecord()):
+        yield Result(FAULT, subject, f"its provider's status can't be believed: {why}", _MEND)
+        return
     stock = take_stock(specs[name], seen, PoolRecord(), PoolState(), float("inf"), now)
     nodes = plural(len(stock.census.nodes), "node")
     yield Result(OK, subject, f"its provider is set to {machines.desired}, and Nomad has {nodes} of it")

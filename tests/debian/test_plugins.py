@@ -149,8 +149,11 @@ async def test_a_target_is_configured_asked_scaled_and_stopped(host, target, mon
         await provider.resize(POOL, count, previous)
         asked = target["Scale.json"]
         assert (target["count"], asked["Action"]["Direction"], asked["Config"]) == (count, direction, POOL)
+    target["last_event"] = 1_800_000_000 * 10**9
+    assert (await provider.status(POOL)).changed_at == 1_800_000_000
     target["unready"] = "yes"
-    assert (await provider.status(POOL)).unready
+    machines = await provider.status(POOL)
+    assert machines.unready and not machines.counted
     assert left_of(target["pid"])
     await provider.close()
     await until(lambda: not left_of(target["pid"]))

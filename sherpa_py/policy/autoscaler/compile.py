@@ -94,7 +94,7 @@ def _refuse_group_keys(reader: Reader, ours: Block) -> None:
 
 def _pool(reader: Reader, target: Block) -> PoolSpec | None:
     try:
-        return pool_target(target.label, texts(target))
+        return pool_target(target.label, texts(target), reader.dialect.targets.get(target.label, ""))
     except ValueError as error:
         reader.fault(target, "target", str(error))
         return None

@@ -164,7 +164,11 @@ func run(in *Run) (proto.Message, error) {
 
 func targetStatus(*Config) (proto.Message, error) {
 	count, _ := strconv.ParseInt(read("count"), 10, 64)
-	return &Status{Ready: read("unready") == "", Count: count, Meta: map[string]string{"a": "b"}}, nil
+	if read("unready") != "" {
+		return &Status{}, nil // as nomad-autoscaler's own targets answer
+	}
+	meta := map[string]string{"a": "b", "nomad_autoscaler.last_event": read("last_event")}
+	return &Status{Ready: true, Count: count, Meta: meta}, nil
 }
 
 func scale(in *Scale) (proto.Message, error) {
