@@ -7,6 +7,22 @@ from devcluster.process import wait_until
 from devcluster.sherpa import run_cli
 
 TOKEN = {"SHERPA_API_TOKEN": "short"}
+POOL = """
+scaling "workers" {
+  enabled = true
+  max     = 3
+  policy {
+    evaluation_interval = "1s"
+    check "idle" {
+      strategy "fixed-value" { value = 0 }
+    }
+    target "command" {
+      command    = "%s"
+      node_class = "none-of-ours"
+    }
+  }
+}
+"""
 
 
 def test_an_incident_leaves_the_launch_pin_and_a_trail_that_outlasts_the_server(nomad, namespace, serve):
@@ -53,6 +69,45 @@ def test_an_incident_leaves_the_launch_pin_and_a_trail_that_outlasts_the_server(
         *(("unpause", "over"), ("pause", ""), ("unpin", "")),
     ]
     assert {(e["Who"], e["From"]) for e in entries} == {("the API token", "127.0.0.1")}
+
+
+def test_a_pin_needs_a_groups_name_only_where_several_groups_have_a_policy(nomad, namespace, serve, tmp_path):
+    def stopped(name, meta=None):
+        return group(name, 0, meta, Update=NO_DEPLOYMENTS)
+
+    enabled = policy(min_count=0)
+    disabled = enabled | {"sherpa_enabled": "false"}
+    nomad.run(job("shop", stopped("cache"), stopped("web", enabled)), namespace)
+    nomad.run(job("search", stopped("api", enabled), stopped("cache"), stopped("index", disabled)), namespace)
+    nomad.run(job("plain", stopped("web")), namespace)
+    provider = tmp_path / "provider"
+    provider.write_text("""#!/bin/sh\necho '{"desired": 0, "instances": []}'\n""")
+    provider.chmod(0o755)
+    folder = tmp_path / "policies"
+    folder.mkdir()
+    (folder / "workers.hcl").write_text(POOL % provider)
+    sherpa = serve("--policy-dir", str(folder))
+    wait_until(lambda: sherpa.status("shop") and sherpa.status("search", "api"), "the jobs")
+    sherpa.wait_for_evaluations("workers", 1, "nodes")
+
+    def pin(*words):
+        done = sherpa.cli("pin", *words, "--max=3")
+        return done.returncode, done.stdout + done.stderr
+
+    assert pin("shop") == (0, "Pinned shop:web until it is resumed.\n")
+    assert pin("workers") == (0, "Pinned workers:nodes until it is resumed.\n")
+    for name, refusal in (
+        ("search", '400: several groups of this job have a policy: "api", "index"; name one'),
+        ("plain", "409: a pin needs a valid, enabled policy"),
+        ("shpo", '404: there is no job "shpo"; did you mean "shop"'),
+    ):
+        code, said = pin(name)
+        assert (code, refusal in said) == (70, True), said
+    pinned = sherpa.call("POST", "/v1/unpin")["Overrides"]
+    assert {(held["Job"], held["Group"]) for held in pinned} == {("shop", "web"), ("workers", "nodes")}
+
+    assert pin("search", "--group-name=api") == (0, "Pinned search:api until it is resumed.\n")
+    assert pin("workers", "--group-name=nodes") == (0, "Pinned workers:nodes until it is resumed.\n")
 
 
 def test_doctor_reports_a_namespace_that_does_not_exist(nomad, namespace, tmp_path):
