@@ -1,4 +1,4 @@
-"""Every setting of nomad-autoscaler's agent: how it is read, and what it becomes here.
+"""Every setting of nomad-autoscaler's agent: how it is read, and its default.
 
 A key is `block.name`. Its flag is the same with hyphens, so `http.bind_port` is `-http-bind-port`.
 """
@@ -11,36 +11,44 @@ from sherpa_py.support import values
 
 
 class Key(NamedTuple):
+    """One setting of the agent."""
+
     read: Callable[[Any], Any]  # raises ValueError with the fix
     meaning: str = ""
     default: Any = None
-    becomes: str = ""  # a flag of the server's, or one of Nomad's variables
+    variable: str = ""  # the one of Nomad's that counts where the key is not given
     unused: str = ""  # why it has no meaning here
-
-    @property
-    def variable(self) -> str:
-        return self.becomes if self.becomes.startswith("NOMAD_") else ""
 
 
 def _port(raw: object) -> int:
-    if not str(raw).strip().isdecimal() or (port := values.count(raw)) > 65535:
+    """0 passes, and counts as not given."""
+    if not str(raw).strip().isdecimal() or values.count(raw) > 65535:
         raise ValueError("write a port from 1 to 65535")
-    return port
+    return values.count(raw)
 
 
 def _names(raw: object) -> str:
-    return ",".join(map(values.text, raw if isinstance(raw, list | tuple) else [raw]))
+    """Reads one name or a list of them, and joins them with commas."""
+    names = raw if isinstance(raw, list | tuple) else [raw]
+    return ",".join(map(values.text, names))
 
 
 def _between(least: float, most: float, span: str) -> Callable[[object], float]:
-    return values.only(values.seconds, lambda s: not s or least <= s <= most, f"write a duration {span}")
+    """A reader of durations within these bounds. 0 passes, and counts as not given."""
+
+    def allowed(seconds: float) -> bool:
+        return seconds == 0 or least <= seconds <= most
+
+    return values.only(values.seconds, allowed, f"write a duration {span}")
 
 
 def _unused(block: str, names: str, why: str, read: Callable[[Any], Any] = str) -> dict[str, Key]:
+    """Keys of one block that are accepted, and get a warning that says why they have no effect."""
     return {f"{block}.{name}": Key(read, unused=why) for name in names.split()}
 
 
-_text, _boolean = values.text, values.boolean
+_text = values.text
+_boolean = values.boolean
 _variable_path = values.only(
     _text,
     re.compile(r"[A-Za-z0-9_~/-]{0,128}").fullmatch,
@@ -49,16 +57,17 @@ _variable_path = values.only(
 _LOCK = "high_availability.lock"
 _PLAIN_METRICS = "metrics are counted as they happen, and carry no host name"
 
+# Sherpa's log level for each of the agent's.
 LEVELS = {level: level for level in ("trace", "debug", "info", "warn", "error")} | {"off": "panic"}
 
 KEYS = {
     "log_level": Key(_text, "trace, debug, info, warn, error or off.", "info"),
     "log_json": Key(_boolean, "Log JSON lines.", False),
-    "log_include_location": Key(_boolean, "Log the source file and line.", False, "--log-enable-dev"),
-    "enable_debug": Key(_boolean, "Serve stacks at /debug/pprof/.", False, "--debug-enabled"),
+    "log_include_location": Key(_boolean, "Log the source file and line.", False),
+    "enable_debug": Key(_boolean, "Serve stacks at /debug/pprof/.", False),
     "plugin_dir": Key(_text, "Where plugins are.", "plugins"),
-    "http.bind_address": Key(_text, "The address to listen on.", "127.0.0.1", "--bind-addr"),
-    "http.bind_port": Key(_port, "The port to listen on.", 8080, "--bind-port"),
+    "http.bind_address": Key(_text, "The address to listen on.", "127.0.0.1"),
+    "http.bind_port": Key(_port, "The port to listen on.", 8080),
     "nomad.address": Key(_text, "Nomad's URL.", None, "NOMAD_ADDR"),
     "nomad.region": Key(_text, "Its region.", None, "NOMAD_REGION"),
     "nomad.namespace": Key(_names, "A namespace, several, or *.", None, "NOMAD_NAMESPACE"),
@@ -78,10 +87,8 @@ KEYS = {
     "policy.source_disable_file": Key(_boolean, "Read no policy files.", False),
     "policy.source_disable_nomad": Key(_boolean, "Read no scaling blocks.", False),
     "telemetry.prometheus_metrics": Key(_boolean, "No effect: they are always served.", False),
-    "telemetry.statsd_address": Key(_text, "Send metrics here over UDP.", None, "--telemetry-statsd-address"),
-    "telemetry.statsite_address": Key(
-        _text, "Send metrics here over TCP.", None, "--telemetry-statsite-address"
-    ),
+    "telemetry.statsd_address": Key(_text, "Send metrics here over UDP."),
+    "telemetry.statsite_address": Key(_text, "Send metrics here over TCP."),
     "high_availability.enabled": Key(_boolean, "Scale only while holding a lock in Nomad.", False),
     f"{_LOCK}_namespace": Key(_text, "The lock's namespace.", "default"),
     f"{_LOCK}_path": Key(_variable_path, "Its variable.", "nomad-autoscaler/lock"),

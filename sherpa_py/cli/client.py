@@ -36,7 +36,7 @@ def call(method: str, path: str, body: object = None, **query: object) -> Any:
     """The reply's JSON. Follows a standby's redirect to the leader."""
     given = click.get_current_context().meta
     flags = {name: given.get(name) or os.environ.get(endpoint.variable_of(name)) for name in GLOBAL_OPTIONS}
-    addr, *tls_files = (endpoint.flag_setting({n.replace("-", "_"): v}, n) for n, v in flags.items())
+    addr, *tls_files = (endpoint.flag_named(name, value) for name, value in flags.items())
     base, basic = endpoint.address(addr, "http://127.0.0.1:8000", "https" if tls_files[0].value else "http")
     headers = endpoint.Endpoint(base, basic).headers_now()
     token_file = endpoint.variable(os.environ, "SHERPA_API_TOKEN_FILE")

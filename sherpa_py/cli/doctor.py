@@ -1,16 +1,21 @@
 """`sherpa doctor`."""
 
+import asyncio
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from sherpa_py.cli.base import BOOLEAN, EXIT_FAULTS, Command, format_option
 from sherpa_py.cli.flags import SERVICE_FLAGS
 from sherpa_py.cli.output import print_json, say
+from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
 from sherpa_py.support.text import printable
 
-_COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
+if TYPE_CHECKING:
+    from sherpa_py.agent.config import AgentConfig
+
+_COLOURS = {OK: "green", WARNING: "yellow", FAULT: "red"}
 
 
 @click.command(
@@ -26,20 +31,40 @@ _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
     help="Check as `sherpa agent` would run. Implied by a --config that sets what only the agent reads.",
 )
 @format_option
-def doctor(form: str, **flags: Any) -> None:
+def doctor(form: str, agent: bool | None, **flags: Any) -> None:
     """Check Nomad, the policies, the store and the metric sources. Exits 1 for a fault.
 
     Give it the server's variables. It needs no running server, and changes nothing.
     """
+    from sherpa_py.cli.settings import read_settings
     from sherpa_py.doctor.examine import examine
 
-    results = examine(flags, os.environ)
+    config = _config_to_check(flags["config"], flags["policy_dir"], agent)
+    results = asyncio.run(examine(read_settings(flags, os.environ, config)))
     if form == "json":
         print_json([{name.title(): value for name, value in result._asdict().items()} for result in results])
-    for result in results if form == "text" else ():
-        level = click.style(f"{result.level:<8}", fg=_COLOURS[result.level])
-        click.echo(f"{level} {printable(f'{result.subject}: {result.finding}')}")
-        if result.fix:
-            say(f"{'':<8} Fix: {result.fix}")
-    if any(result.level == "fault" for result in results):
+    else:
+        for result in results:
+            _print_result(result)
+    if any(result.level == FAULT for result in results):
         raise click.exceptions.Exit(EXIT_FAULTS)
+
+
+def _config_to_check(paths: tuple[str, ...], policy_dir: str | None, as_agent: bool | None) -> "AgentConfig":
+    """Reads the config as the agent or as the server would. If the user doesn't say which, its keys do."""
+    from sherpa_py.agent.config_files import load_config
+
+    config = load_config(paths)
+    if as_agent is None:
+        as_agent = bool(config.only_for_an_agent)
+    if as_agent:
+        return load_config(paths, {"policy.dir": policy_dir or ""}, as_agent=True)
+    return config
+
+
+def _print_result(result: Result) -> None:
+    level = click.style(f"{result.level:<8}", fg=_COLOURS[result.level])
+    finding = printable(f"{result.subject}: {result.finding}")
+    click.echo(f"{level} {finding}")
+    if result.fix:
+        say(f"{'':<8} Fix: {result.fix}")

@@ -163,3 +163,8 @@ SERVER_FLAGS = [
     _flag("ui", False, "Serve the web UI at /ui."),
     _flag("debug-enabled", False, "Serve task and thread stacks at /debug/pprof/."),
 ]
+
+
+def default_values() -> dict[str, Any]:
+    """What each of the server's flags holds when nothing sets it, by click's name for the flag."""
+    return {str(flag.name): () if flag.multiple else flag.type(flag.default) for flag in SERVER_FLAGS}

@@ -13,10 +13,10 @@ from rich.progress import Progress
 
 from sherpa_py.cli.base import DURATION, Failure, Typed
 from sherpa_py.cli.files import read_file
-from sherpa_py.cli.flags import SERVICE_FLAGS
 from sherpa_py.cli.output import say
 from sherpa_py.decide.spec import Spec
 from sherpa_py.doctor.files import block_to_simulate
+from sherpa_py.settings.model import PrometheusOptions
 from sherpa_py.signals import prometheus
 from sherpa_py.signals.ranges import read_range
 from sherpa_py.simulate import run
@@ -25,6 +25,7 @@ from sherpa_py.simulate.plant import Trace
 from sherpa_py.simulate.policies import read_policy
 from sherpa_py.simulate.traces import LONGEST, Hints, from_series, read_trace
 from sherpa_py.support import values
+from sherpa_py.support.endpoint import Setting, flag_named, variable, variable_of
 
 _LARGEST_TRACE_MIB = 256
 _MOST_POINTS = 1_000_000
@@ -143,14 +144,26 @@ def _queried(address: str, query: str, last: float, step: float, column: str | N
         raise click.UsageError(
             f"--step must be 1s or more, and --last from 1 to {_MOST_POINTS:,} steps and three years at most"
         )
-    # The server's own variables give the token, the CA and the headers.
-    flags: dict[str, Any] = {str(flag.name): os.environ.get(str(flag.envvar), "") for flag in SERVICE_FLAGS}
-    flags["metric_provider_prometheus_addr"] = address
-    flags["metric_provider_prometheus_header"] = flags["metric_provider_prometheus_header"].splitlines()
-    if not (service := prometheus.from_flags(flags, os.environ)):
+    service = prometheus.from_options(_prometheus_options(address))
+    if not service:
         raise click.UsageError("--prometheus is empty; give an address such as http://127.0.0.1:9090")
     now = int(time.time())
     return from_series(asyncio.run(read_range(service, query, now - last // step * step, now, step)), column)
+
+
+def _prometheus_options(address: str) -> PrometheusOptions:
+    """The server's own variables give the token, the CA and the headers."""
+
+    def from_variable(flag: str) -> Setting:
+        return flag_named(flag, os.environ.get(variable_of(flag)))
+
+    return PrometheusOptions(
+        address=flag_named("metric-provider-prometheus-addr", address),
+        token=variable(os.environ, "SHERPA_METRIC_PROVIDER_PROMETHEUS_TOKEN"),
+        token_file=from_variable("metric-provider-prometheus-token-file"),
+        ca=from_variable("metric-provider-prometheus-ca-path"),
+        headers=tuple(os.environ.get("SHERPA_METRIC_PROVIDER_PROMETHEUS_HEADER", "").splitlines()),
+    )
 
 
 def reading(path: str) -> AbstractContextManager[None]:

@@ -1,7 +1,8 @@
 """`sherpa server`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,7 +13,7 @@ from sherpa_py.support.endpoint import NotYetError, variable_of
 from sherpa_py.support.text import did_you_mean
 
 if TYPE_CHECKING:
-    from sherpa_py.agent.config import AgentConfig
+    from sherpa_py.settings.model import Settings
 
 _KNOWN_VARIABLES = {
     *(str(option.envvar) for option in SERVER_FLAGS),
@@ -21,6 +22,8 @@ _KNOWN_VARIABLES = {
 
 
 class _TryAgain(Failure):
+    """The start failed, and a later one may work."""
+
     exit_code = EXIT_NOT_YET
 
 
@@ -34,37 +37,40 @@ def server(**flags: Any) -> None:
 
     It finds Nomad and Consul through their own variables, such as NOMAD_ADDR and CONSUL_HTTP_ADDR.
     """
-    serve(flags, os.environ)
+    from sherpa_py.cli.settings import read_settings
+
+    with _exit_to_try_again():
+        settings = read_settings(flags, os.environ)
+    serve(settings)
 
 
-def serve(
-    flags: Mapping[str, Any],
-    environ: Mapping[str, str],
-    config: "AgentConfig | None" = None,
-    warnings: Sequence[str] = (),
-) -> None:
+def serve(settings: "Settings", warnings: Sequence[str] = ()) -> None:
+    """Runs the daemon until it is told to stop. It logs the `warnings` once its settings have passed."""
     # Imported here, so that `sherpa --help` and shell completion stay quick.
     import structlog
 
-    from sherpa_py.agent.config import load_config
-    from sherpa_py.agent.server import in_its_words
     from sherpa_py.server.logs import configure_logs
     from sherpa_py.server.run import run
     from sherpa_py.server.settings import server_settings
 
-    stderr = configure_logs(
-        flags["log_level"], flags["log_format"], flags["log_use_color"], flags["log_enable_dev"]
-    )
+    stderr = configure_logs(settings.logs)
+    with _exit_to_try_again():
+        checked = server_settings(settings)
+        for warning in (*warnings, *_unknown_variables(settings.environ)):
+            structlog.get_logger().warning(warning)
+        run(checked, stderr)
+
+
+@contextmanager
+def _exit_to_try_again() -> Iterator[None]:
+    """Gives a file or port that is not ready the exit code on which a supervisor starts Sherpa again."""
     try:
-        with in_its_words(config := config or load_config(flags["config"])):
-            settings = server_settings(flags, environ, config)
-            for warning in (*warnings, *_strays()):
-                structlog.get_logger().warning(warning)
-            run(settings, environ, stderr)
+        yield
     except NotYetError as error:
         raise _TryAgain(str(error)) from None
 
 
-def _strays() -> list[str]:
-    names = sorted(n for n in os.environ.keys() - _KNOWN_VARIABLES if n.startswith("SHERPA_"))
+def _unknown_variables(environ: Mapping[str, str]) -> list[str]:
+    """A warning for each variable that looks like one of Sherpa's, and is none."""
+    names = sorted(name for name in environ.keys() - _KNOWN_VARIABLES if name.startswith("SHERPA_"))
     return [f"{name} is not a setting{did_you_mean(name, _KNOWN_VARIABLES)}" for name in names]

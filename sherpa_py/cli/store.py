@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 import msgspec
@@ -15,6 +15,10 @@ from sherpa_py.cli.files import read_file
 from sherpa_py.cli.flags import SERVICE_FLAGS
 from sherpa_py.support.text import plural, quoted
 from sherpa_py.support.values import faults_at, json_document
+
+if TYPE_CHECKING:
+    from sherpa_py.settings.model import Settings
+    from sherpa_py.store.places import Place
 
 T = TypeVar("T")
 LARGEST_MIB = 1024
@@ -33,11 +37,16 @@ def store() -> None:
 @click.argument("file", default="-")
 def export(file: str, **flags: Any) -> None:
     """Write all that the store holds to FILE, or to standard output."""
+    from sherpa_py.cli.settings import read_settings
+    from sherpa_py.nomad.settings import home_namespace
     from sherpa_py.store.transfer import exported
 
-    contents = _in_store(flags, lambda place: exported(place, _first_namespace()))
+    settings = read_settings(flags, os.environ)
+    contents = _in_store(settings, lambda place: exported(place, home_namespace(settings.nomad)))
     try:
-        with click.open_file(file, "wb", atomic=not Path(file).exists() or Path(file).is_file()) as out:
+        # A pipe or a device can't be replaced by a rename.
+        replaceable = Path(file).is_file() or not Path(file).exists()
+        with click.open_file(file, "wb", atomic=replaceable) as out:
             out.write(msgspec.json.format(msgspec.json.encode(contents)) + b"\n")
     except OSError as error:
         raise Failure(f"can't write {file}: {error.strerror}") from None
@@ -59,30 +68,31 @@ def import_(file: str, force: bool, from_namespace: str | None, **flags: Any) ->
 
     If it is interrupted, run it again. Until then no server uses the store.
     """
+    from sherpa_py.cli.settings import read_settings
+    from sherpa_py.nomad.settings import home_namespace
     from sherpa_py.store.records import home_in
     from sherpa_py.store.transfer import import_into, moved_to, values_of, with_home
 
     if from_namespace is not None and not re.fullmatch(r"[A-Za-z0-9-]+", from_namespace):
         raise click.UsageError(f"--from-namespace is {quoted(from_namespace)}; name one namespace")
+    settings = read_settings(flags, os.environ)
     with faults_at(f"can't import {file}", Failure):
         values = values_of(json_document(read_file(file, LARGEST_MIB)))
-        values = moved_to(values, from_namespace) if from_namespace else with_home(values, _first_namespace())
-    _in_store(flags, lambda place: import_into(place, values, force))
+        if from_namespace:
+            values = moved_to(values, from_namespace)
+        else:
+            values = with_home(values, home_namespace(settings.nomad))
+    _in_store(settings, lambda place: import_into(place, values, force))
     click.echo(f"Imported {plural(len(values), 'value')}.", err=True)
     click.echo(f"The store's first namespace is {quoted(home_in(values))}.", err=True)
 
 
-def _first_namespace() -> str:
-    from sherpa_py.nomad.settings import nomad_settings
-
-    return nomad_settings({"NOMAD_NAMESPACE": os.environ.get("NOMAD_NAMESPACE", "")}).home
-
-
-def _in_store(flags: dict[str, Any], work: Callable[[Any], Coroutine[Any, Any, T]]) -> T:
+def _in_store(settings: "Settings", work: Callable[["Place"], Coroutine[Any, Any, T]]) -> T:
+    """Runs `work` on the store that the settings name."""
     from sherpa_py.store.backend import StoreError
     from sherpa_py.store.places import chosen_place
 
-    place = chosen_place(flags, os.environ)
+    place = chosen_place(settings)
     for warning in place.warnings:
         click.echo(f"Warning: {warning}.", err=True)
     try:

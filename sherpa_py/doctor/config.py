@@ -1,19 +1,20 @@
 """Checks of nomad-autoscaler's config files, for `validate` and `doctor`."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AsyncExitStack, suppress
-from typing import Any
 
-from sherpa_py.agent.config import LABELLED, TOP_LEVEL, AgentConfig, take_file
+from sherpa_py.agent.config import AgentConfig
+from sherpa_py.agent.config_files import LABELLED, TOP_LEVEL, take_file
 from sherpa_py.agent.plugin_host import missing
-from sherpa_py.agent.server import in_its_words, variables
 from sherpa_py.control.policy_dir import PolicyDir
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result, permission
-from sherpa_py.nomad.settings import nomad_settings
+from sherpa_py.nomad.settings import checked_nomad
 from sherpa_py.policy.autoscaler.model import NOMAD_APM, NOMAD_TARGET
 from sherpa_py.policy.autoscaler.strategies import BUILT_IN
 from sherpa_py.policy.resolver import PolicySource
+from sherpa_py.settings.agent import nomad_options
+from sherpa_py.settings.model import Settings
 from sherpa_py.signals.sources import DRIVERS, service, unread_keys
 from sherpa_py.store.autoscaler_lock import UNNAMED, Lock, LockLease
 from sherpa_py.store.backend import StoreError
@@ -26,67 +27,73 @@ from sherpa_py.targets.pool.providers.listed import PROVIDERS
 
 # `validate` may run far from the agent, whose variables and files it then can't see.
 _AS_IF_SET = {"DD_API_KEY": "set", "DD_APP_KEY": "set"}
-_OF_POLICIES = {"job", "taskgroups", "scaling", "max", "min", "check"}
+# Names at the top of a file that show it to be a job or a policy.
+_NAMES_IN_POLICIES = {"job", "taskgroups", "scaling", "max", "min", "check"}
 
 
 def is_agent_config(data: bytes, file: str) -> bool:
-    """Raises ValueError if it is not text."""
+    """Tells an agent's config from a job or a policy. Raises ValueError if the file is not text."""
     try:
         whole = read_blocks(data, file, LABELLED)
         names = {*whole.settings, *(block.kind for block in whole.blocks)}
     except ValueError:
         # A broken one must be told apart too, or it would be sent to Nomad as a job, secrets and all.
         names = set(re.findall(r'(?m)^[ \t{]*"?(\w+)"?[ \t]*[{=":]', decoded(data)))
-    return bool(names & TOP_LEVEL) and not {name.lower() for name in names} & _OF_POLICIES
+    if any(name.lower() in _NAMES_IN_POLICIES for name in names):
+        return False
+    return bool(names & TOP_LEVEL)
 
 
 def check_agent_config(data: bytes, file: str) -> list[str]:
-    """Returns the warnings, and raises ValueError. It calls no service."""
+    """Checks one file, and calls no service. Returns the warnings, and raises ValueError for a fault."""
     config = AgentConfig(as_agent=True)
     take_file(config, read_blocks(data, file, LABELLED))
     try:
-        with suppress(NotYetError), in_its_words(config):
-            nomad_settings(variables(config, {}))
+        with suppress(NotYetError):
+            checked_nomad(nomad_options(config, {}))
         for block in config.apms.values():
             if block.driver in DRIVERS:
                 with suppress(NotYetError):
                     service(block, _AS_IF_SET)
     except SettingError as error:
         raise ValueError(str(error)) from None
-    return [*config.warnings(), *unread_keys(config), *_plugins(config)]
+    return [*config.warnings(), *unread_keys(config), *_missing_plugins(config)]
 
 
-def _plugins(config: AgentConfig) -> Iterator[str]:
+def _missing_plugins(config: AgentConfig) -> Iterator[str]:
+    """A warning for each driver that is neither part of Sherpa nor a program in the plugins' folder."""
     ours = {"apm": (*DRIVERS, NOMAD_APM), "target": (*PROVIDERS, NOMAD_TARGET), "strategy": tuple(BUILT_IN)}
     for kind, blocks in config.plugins.items():
         for block in blocks.values():
-            if block.driver not in ours[kind] and (why := missing(config, block)):
+            if block.driver in ours[kind]:
+                continue
+            if why := missing(config, block):
                 yield f"{block.place} names the plugin {quoted(block.driver)}, which {why}"
 
 
 def check_config(config: AgentConfig) -> Iterator[Result]:
+    """Says for which command the config is checked, and what in it has no effect."""
     if config.paths:
         role = "`sherpa agent`" if config.as_agent else "`sherpa server`"
         other = f"--agent={str(not config.as_agent).lower()}"
         yield Result(OK, "Config", f"it can be read, and is checked as {role} would run it (or say {other})")
     for warning in (*config.warnings(), *unread_keys(config)):
         yield Result(WARNING, "Config", warning, "Remove it, unless nomad-autoscaler reads this file too.")
-    for warning in _plugins(config):
+    for warning in _missing_plugins(config):
         yield Result(WARNING, "Config", warning, "Until then, no policy that uses it can act.")
 
 
-async def check_policy_dir(
-    flags: Mapping[str, Any], config: AgentConfig
-) -> tuple[list[Result], list[PolicySource]]:
-    """Also returns the sources of nomad-autoscaler's policies that are switched on."""
-    blocks = flags["policy_engine_nomad_scaling_enabled"]
-    folder = PolicyDir(flags["policy_dir"], config.dialect, blocks, Inbox())
+async def check_policy_dir(settings: Settings) -> tuple[list[Result], list[PolicySource]]:
+    """Loads the policy folder. Returns its faults, and the sources of nomad-autoscaler's policies."""
+    policies = settings.policies
+    folder = PolicyDir(policies.folder, settings.config.dialect, policies.from_scaling_blocks, Inbox())
     await folder.load()
     fix = "Correct it and save the file."
     return [Result(FAULT, "Policy files", problem, fix) for problem in folder.files.problems], folder.sources
 
 
 async def check_lock(lock: Lock | None, shared_store: bool) -> list[Result]:
+    """Checks that the token may take nomad-autoscaler's lock, if the config asks for one."""
     if not lock:
         return []
     subject = "High availability"

@@ -32,9 +32,14 @@ async def check_store(place: Place) -> Checked:
     return results, values
 
 
-def check_namespace(stored: Tables, watches: Callable[[str], bool]) -> list[Result]:
-    stranded = stored.stranded(watches)
-    return [Result(WARNING, "Store", *_finding_and_fix(stranded))] if stranded else []
+def check_records(stored: Tables, watches: Callable[[str], bool]) -> list[Result]:
+    """Warns of records that belong to a namespace that is not watched, or that can't be read."""
+    results = []
+    if stranded := stored.stranded(watches):
+        results.append(Result(WARNING, "Store", *_finding_and_fix(stranded)))
+    for key, why in stored.unreadable.items():
+        results.append(Result(WARNING, "Store", f"{key} can't be read: {why}", "Mend or delete that key."))
+    return results
 
 
 def _finding_and_fix(message: str) -> tuple[str, str]:

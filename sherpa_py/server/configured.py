@@ -5,85 +5,111 @@ A reload first reads and checks everything, and only then changes anything, so o
 
 import asyncio
 import contextlib
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import AsyncExitStack
 from functools import partial
+from typing import NamedTuple
 
 import structlog
 
-from sherpa_py.agent.config import AgentConfig, load_config
+from sherpa_py.agent.config import AgentConfig
+from sherpa_py.agent.config_files import load_config
 from sherpa_py.agent.keys import KEYS
-from sherpa_py.agent.server import in_its_words, policy_dir, variables
 from sherpa_py.control.leadership import Engine
 from sherpa_py.reporting.telemetry import Telemetry
 from sherpa_py.server.settings import ServerSettings
+from sherpa_py.settings.agent import nomad_options, policy_dir
 from sherpa_py.signals.plugins import plugin_sources, source_blocks
 from sherpa_py.signals.remote import Remote, Service
-from sherpa_py.signals.sources import MetricSource, unread_keys
+from sherpa_py.signals.sources import MetricSource, services, unread_keys
 from sherpa_py.support import renewal
-from sherpa_py.support.endpoint import SettingError, secret, variable
+from sherpa_py.support.endpoint import SettingError, secret
 from sherpa_py.support.tasks import in_thread
 
 log = structlog.get_logger()
 
-_RELOADED = ("policy.dir", "policy.default_", "policy.source_disable_file", "nomad.token")
-_TOKEN = "NOMAD_TOKEN"
+# The keys that a reload puts into effect, by how their names start.
+_RELOADED_KEYS = ("policy.dir", "policy.default_", "policy.source_disable_file")
+
+
+class _Reading(NamedTuple):
+    """What a reload has read and checked, and not yet put into effect."""
+
+    config: AgentConfig
+    services: Mapping[str, Service]
+    nomad_token: str | None
 
 
 class Configured:
+    """The config in force, and the metric sources that it defines."""
+
     def __init__(self, settings: ServerSettings, stack: AsyncExitStack) -> None:
         self.telemetry = Telemetry()
-        self._settings, self._config = settings, settings.config
-        self.sources: dict[str, MetricSource] = {}  # follows reloads
-        self._open_new(settings.config, settings.services)
-        self._turn = asyncio.Lock()
+        self.sources: dict[str, MetricSource] = {}  # changed in place by a reload
+        self._settings = settings
+        self._config = settings.given.config
+        self._reloading = asyncio.Lock()
+        self._open_missing_sources(self._config, settings.services)
         stack.push_async_callback(self._close)
-        _warn(settings.config)
+        _log_warnings(self._config)
 
     async def on_hangup(self, engine: Engine) -> None:
         if self._config.paths or self._config.as_agent:
-            with contextlib.suppress(SettingError):
+            with contextlib.suppress(SettingError):  # it has been logged
                 await self.reload(engine)
 
     async def reload(self, engine: Engine) -> None:
-        """Raises SettingError."""
-        async with self._turn:
+        """Reads the config files again, and puts them into effect. Raises SettingError."""
+        async with self._reloading:
             try:
-                config, services, token = await in_thread(self._read)
+                reading = await in_thread(self._read)
             except SettingError as error:
                 log.error("can't reload; the old configuration is kept", error=str(error))
                 raise
-            before, after, self._config = source_blocks(self._config), source_blocks(config), config
-            changed = {k for k in {*before, *after} if before.get(k) != after.get(k)}
-            retired = [self.sources.pop(label) for label in changed & self.sources.keys()]
-            self._open_new(config, services)
+            config = reading.config
+            retired = self._take_out_changed_sources(config)
+            self._config = config
+            self._open_missing_sources(config, reading.services)
             await asyncio.gather(*(source.close() for source in retired))
-            for held in renewal.in_use:
-                if token and isinstance(held, renewal.Secret) and held.name == _TOKEN:
-                    held.change_to(token)
+            if reading.nomad_token:
+                self._change_nomad_token(reading.nomad_token)
             folder = policy_dir(config) if config.as_agent else self._settings.engine.policy_dir
             await engine.policies.redefine(config.dialect, folder)
-            _warn(config)
-            if stale := list(_needing_a_restart(self._settings.config, config)):
+            _log_warnings(config)
+            if stale := list(_needing_a_restart(self._settings.given.config, config)):
                 log.warning(f"a change to {', '.join(stale)} takes effect only after a restart")
             log.info("reloaded the configuration")
 
-    def _read(self) -> tuple[AgentConfig, Mapping[str, Service], str | None]:
-        config = load_config(self._config.paths, self._config.flags, self._config.as_agent)
+    def _read(self) -> _Reading:
+        given = self._settings.given
+        config = load_config(self._config.paths, self._config.overrides, self._config.as_agent)
         _check_is_whole(config, self._config)
-        with in_its_words(config):
-            token = secret(variable(variables(config, os.environ), _TOKEN)) if config.as_agent else None
-            return config, self._settings.services_of(config), token.value if token else None
+        token = secret(nomad_options(config, given.environ).token) if config.as_agent else None
+        metric_services = services(config, given.prometheus, given.environ)
+        return _Reading(config, metric_services, token.value if token else None)
 
-    def _open_new(self, config: AgentConfig, services: Mapping[str, Service]) -> None:
+    def _take_out_changed_sources(self, config: AgentConfig) -> list[MetricSource]:
+        """Removes the sources whose blocks have changed or gone, and returns them to be closed."""
+        before = source_blocks(self._config)
+        after = source_blocks(config)
+        changed = [label for label in self.sources if before.get(label) != after.get(label)]
+        return [self.sources.pop(label) for label in changed]
+
+    def _open_missing_sources(self, config: AgentConfig, metric_services: Mapping[str, Service]) -> None:
         interval = self._settings.engine.interval
-        for label, service in services.items():
+        for label, service in metric_services.items():
             if label not in self.sources:
                 count = partial(self.telemetry.count, type(service).__name__.lower())
                 self.sources[label] = Remote(service, interval, count)
         for label, source in plugin_sources(config, self._settings.nomad.endpoint, interval).items():
             self.sources.setdefault(label, source)
+
+    def _change_nomad_token(self, token: str) -> None:
+        """The store has a copy of the token too. Each copy bears the name that it had at the start."""
+        name = self._settings.given.nomad.token.name
+        for held in renewal.in_use:
+            if isinstance(held, renewal.Secret) and held.name == name:
+                held.change_to(token)
 
     async def _close(self) -> None:
         await asyncio.gather(*(source.close() for source in self.sources.values()))
@@ -100,16 +126,24 @@ def _check_is_whole(config: AgentConfig, before: AgentConfig) -> None:
         )
 
 
-def _warn(config: AgentConfig) -> None:
+def _log_warnings(config: AgentConfig) -> None:
     for warning in (*config.warnings(), *unread_keys(config)):
         log.warning(warning)
 
 
 def _needing_a_restart(started: AgentConfig, now: AgentConfig) -> Iterator[str]:
-    for key in sorted({*started.given, *now.given}) if now.as_agent else ():
-        # A token can replace another, but not come or go.
-        came_or_went = key == "nomad.token" and bool(started[key]) != bool(now[key])
-        if started[key] != now[key] and (came_or_went or not (KEYS[key].unused or key.startswith(_RELOADED))):
-            yield key
+    """Names what has changed since the start, and is not put into effect by a reload."""
+    if now.as_agent:
+        for key in sorted({*started.given, *now.given}):
+            if _needs_a_restart(key, started[key], now[key]):
+                yield key
     if started.targets != now.targets:
         yield "the target blocks"
+
+
+def _needs_a_restart(key: str, before: object, after: object) -> bool:
+    if before == after or KEYS[key].unused:
+        return False
+    if key == "nomad.token":
+        return bool(before) != bool(after)  # A token can replace another, but not come or go.
+    return not key.startswith(_RELOADED_KEYS)

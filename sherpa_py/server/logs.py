@@ -12,33 +12,30 @@ from structlog.processors import CallsiteParameter, CallsiteParameterAdder
 from structlog.typing import EventDict, Processor
 
 from sherpa_py.server.stderr import QueuedStderr
+from sherpa_py.settings.model import LogOptions
 from sherpa_py.support.text import printable
 
 _ZEROLOG_LEVELS = {"trace": "debug", "fatal": "critical", "panic": "critical"}  # those that structlog lacks
 
 
-def configure_logs(level: str, form: str, colour: bool, callers: bool) -> QueuedStderr:
-    """Replaces `sys.stderr`, since a warning or a last error could block on it as well as a log line."""
+def configure_logs(options: LogOptions) -> QueuedStderr:
+    """Sends the log through a queue.
+
+    It replaces `sys.stderr` too, since a warning or a last error could block on it as well as a log line.
+    """
     # If it is closed, something must hold its number, or a socket would get it.
     descriptor = sys.stderr.fileno() if sys.stderr else os.open(os.devnull, os.O_RDONLY)
-    processors: list[Processor] = [
-        structlog.processors.add_log_level,
-        structlog.processors.TimeStamper("iso", key="time"),
-        structlog.processors.format_exc_info,
-    ]
-    if callers:
-        processors.append(CallsiteParameterAdder([CallsiteParameter.FILENAME, CallsiteParameter.LINENO]))
-    if form == "human" or (form == "auto" and os.isatty(descriptor)):
-        processors += [_for_a_terminal, structlog.dev.ConsoleRenderer(colors=colour, timestamp_key="time")]
-    else:
-        processors += [_as_zerolog, structlog.processors.JSONRenderer()]
+    processors = _processors(options, os.isatty(descriptor))
     renderer = structlog.BoundLogger(structlog.ReturnLogger(), processors, {})
-    stderr = QueuedStderr(descriptor, lambda n: renderer.warning("the log could not be written", dropped=n))
+    stderr = QueuedStderr(
+        descriptor, lambda lines: renderer.warning("the log could not be written", dropped=lines)
+    )
     sys.stderr = io.TextIOWrapper(stderr, "utf-8", "backslashreplace", line_buffering=True)
     atexit.register(stderr.finish)
+    level = _ZEROLOG_LEVELS.get(options.level, options.level)
     structlog.configure(
         processors,
-        wrapper_class=structlog.make_filtering_bound_logger(_ZEROLOG_LEVELS.get(level, level)),
+        wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
     )
@@ -46,21 +43,41 @@ def configure_logs(level: str, form: str, colour: bool, callers: bool) -> Queued
     return stderr
 
 
+def _processors(options: LogOptions, on_a_terminal: bool) -> list[Processor]:
+    processors: list[Processor] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper("iso", key="time"),
+        structlog.processors.format_exc_info,
+    ]
+    if options.source_lines:
+        processors.append(CallsiteParameterAdder([CallsiteParameter.FILENAME, CallsiteParameter.LINENO]))
+    for_a_human = on_a_terminal if options.format == "auto" else options.format == "human"
+    if for_a_human:
+        console = structlog.dev.ConsoleRenderer(colors=options.colour, timestamp_key="time")
+        return [*processors, _made_printable, console]
+    return [*processors, _as_zerolog, structlog.processors.JSONRenderer()]
+
+
 def _as_zerolog(logger: Any, method: str, line: EventDict) -> EventDict:
+    """Names the fields and levels as Sherpa 0.4.2's log does."""
     level = line.pop("level").replace("warning", "warn").replace("exception", "error")
     return {"level": level, "time": line.pop("time"), "message": line.pop("event"), **line}
 
 
-def _for_a_terminal(logger: Any, method: str, line: EventDict) -> EventDict:
-    return {k: printable(v) if isinstance(v, str) and k != "exception" else v for k, v in line.items()}
+def _made_printable(logger: Any, method: str, line: EventDict) -> EventDict:
+    """Escapes control characters, which users' text may hold. A traceback keeps its line breaks."""
+    for name, value in line.items():
+        if isinstance(value, str) and name != "exception":
+            line[name] = printable(value)
+    return line
 
 
 class _Forwarder(logging.Handler):
-    """Libraries' records, without their exceptions' text, which may quote a request's headers."""
+    """Logs libraries' records, without their exceptions' text, which may quote a request's headers."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        error = record.exc_info[0].__name__ if record.exc_info and record.exc_info[0] else None
+        error_type = record.exc_info[0] if record.exc_info else None
+        error = error_type.__name__ if error_type else None
         level = logging.WARNING if record.name == "asyncio" else logging.DEBUG
-        structlog.get_logger().log(
-            level, record.getMessage().partition("\n")[0], source=record.name, error=error
-        )
+        first_line = record.getMessage().partition("\n")[0]
+        structlog.get_logger().log(level, first_line, source=record.name, error=error)

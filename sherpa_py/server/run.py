@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 
@@ -25,12 +25,12 @@ from sherpa_py.reporting.statsd import StatsdSink
 from sherpa_py.server.configured import Configured
 from sherpa_py.server.listener import Listener, most_connections
 from sherpa_py.server.reload import hangups, keep_fresh
-from sherpa_py.server.settings import ServerSettings, host_and_port
+from sherpa_py.server.settings import ServerSettings
 from sherpa_py.server.stderr import QueuedStderr
 from sherpa_py.server.systemd import Systemd
 from sherpa_py.signals.sources import Sources
 from sherpa_py.store.autoscaler_lock import lock_of
-from sherpa_py.store.backend import Lease, Member, Private
+from sherpa_py.store.backend import Lease, Member, Private, Store
 from sherpa_py.store.local import MemoryStore
 from sherpa_py.store.places import copy_of
 from sherpa_py.support.clock import SteadyClock
@@ -48,23 +48,27 @@ DRAIN_CONNECTIONS = 256
 
 
 def _collect_seldom(phase: str, _: object) -> None:
-    """Once the heap has grown by an eighth. A large fleet's collections stop the loop, and find little."""
+    """Puts off the next garbage collection until the heap has grown by an eighth.
+
+    A large fleet's collections stop the loop, and find little.
+    """
     if phase == "stop":
         gc.set_threshold(max(sys.getallocatedblocks() // 8, 50_000))
 
 
-def run(settings: ServerSettings, environ: Mapping[str, str], stderr: QueuedStderr) -> None:
-    """Returns after SIGTERM or SIGINT. Raises SettingError."""
+def run(settings: ServerSettings, stderr: QueuedStderr) -> None:
+    """Runs the daemon, and returns after SIGTERM or SIGINT. Raises SettingError."""
     # What the imports made lives for good, so the collector need not look at it again and again.
     gc.freeze()
     gc.callbacks.append(_collect_seldom)
     # While a thread renders metrics or reads a list, the loop waits this long for each socket that it serves.
     sys.setswitchinterval(0.0002)
-    uvloop.run(_serve(settings, Systemd(environ), stderr))
+    uvloop.run(_serve(settings, Systemd(settings.given.environ), stderr))
 
 
 async def _serve(settings: ServerSettings, systemd: Systemd, stderr: QueuedStderr) -> None:
-    stopping, hangup = asyncio.Event(), hangups()
+    hangup = hangups()
+    stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
 
@@ -72,6 +76,7 @@ async def _serve(settings: ServerSettings, systemd: Systemd, stderr: QueuedStder
         configured = Configured(settings, stack)
         engine = build(settings, stack, configured=configured)
         listener = await _listen(engine, settings, configured, stack)
+        _log_the_start(settings)
         systemd.notify("READY=1")
 
         async def stop() -> None:
@@ -80,19 +85,18 @@ async def _serve(settings: ServerSettings, systemd: Systemd, stderr: QueuedStder
             systemd.notify("STOPPING=1")
             await engine.finish()
 
-        registry, every = engine.registry, min(settings.engine.interval, 10)
-        registry.register(stderr)
+        engine.registry.register(stderr)
+        send_every = min(settings.engine.interval, 10)
         sinks = {
-            name: StatsdSink(registry, address, stream=name == "statsite").run(every)
+            name: StatsdSink(engine.registry, address, stream=name == "statsite").run(send_every)
             for name, address in (("statsd", settings.statsd), ("statsite", settings.statsite))
             if address
         }
-        watchdog = systemd.feed_watchdog(lambda: engine.stuck)
         ended = await first_of(
             stop=stop(),
             engine=engine.run(),
             api=listener.run(),
-            watchdog=watchdog,
+            watchdog=systemd.feed_watchdog(lambda: engine.stuck),
             reload=keep_fresh(hangup, partial(configured.on_hangup, engine)),
             **sinks,
         )
@@ -103,40 +107,38 @@ async def _serve(settings: ServerSettings, systemd: Systemd, stderr: QueuedStder
 def build(
     settings: ServerSettings,
     stack: AsyncExitStack,
-    more: Sources | None = None,
-    policies: Sequence[PolicySource] = (),
+    more_sources: Sources | None = None,
+    more_policies: Sequence[PolicySource] = (),
     configured: Configured | None = None,
 ) -> Engine:
-    """`more` and `policies` are sources beside the listed ones."""
-    member = Member(str(uuid.uuid4()), host_and_port(*settings.bind), settings.web.advertise)
-    place, dry_run = settings.storage, settings.engine.dry_run
-    lease: Lease
-    lease, store = (
-        (Private(member), MemoryStore(partial(copy_of, place))) if dry_run else place.open(member, stack)
-    )
-    for warning in place.warnings:
-        log.warning(warning)
-    if not dry_run and (lock := lock_of(settings.config, settings.nomad)):
-        lease = lock.around(lease, member, stack)
+    """Makes the engine and its clients, which `stack` closes.
+
+    `more_sources` and `more_policies` are metric and policy sources beside those that Sherpa lists.
+    """
+    lease, store = _open_store(settings, stack)
     configured = configured or Configured(settings, stack)
     telemetry = configured.telemetry
+
     # Each event stream has a connection, an eighth of them serve other calls, and the rest fetch stats.
-    for_calls = max(settings.nomad_connections // 8, 1)
-    for_stats = settings.nomad_connections - for_calls - len(settings.nomad.listed)
+    connections = settings.given.scaling.nomad_connections
+    for_calls = max(connections // 8, 1)
+    for_stats = connections - for_calls - len(settings.nomad.listed)
     calls = NomadCalls(settings.nomad, for_calls, telemetry.nomad_call)
     stack.callback(calls.close)
     nodes = NodeCalls(settings.nomad)
     stack.callback(nodes.close)
     feeds = NomadFeeds(settings.nomad, for_stats, telemetry.nomad_call)
     stack.push_async_callback(feeds.close)
-    for source in (more or {}).values():
-        stack.push_async_callback(source.close)
-    sources = {**configured.sources, **more} if more else configured.sources
+
+    sources = configured.sources
+    if more_sources:
+        sources = {**sources, **more_sources}
+        for source in more_sources.values():
+            stack.push_async_callback(source.close)
     # This session carries no credentials.
     outside = async_session(None, DRAIN_CONNECTIONS)
     stack.push_async_callback(outside.close)
 
-    notifier, now = Notifier(outside, settings.webhook, time.time), SteadyClock(time.time)
     return assemble(
         settings.engine,
         calls,
@@ -145,40 +147,58 @@ def build(
         store,
         sources,
         outside,
-        notifier,
+        Notifier(outside, settings.webhook, time.time),
         telemetry,
-        now,
-        policies,
+        SteadyClock(time.time),
+        more_policies,
         nodes=nodes,
-        providers=open_providers(settings.config, settings.nomad.endpoint, stack),
+        providers=open_providers(settings.given.config, settings.nomad.endpoint, stack),
     )
+
+
+def _open_store(settings: ServerSettings, stack: AsyncExitStack) -> tuple[Lease, Store]:
+    """A dry run takes no lease or lock, and works on a copy of the store in memory."""
+    member = Member(str(uuid.uuid4()), settings.bind_address, settings.web.advertise)
+    place = settings.storage
+    for warning in place.warnings:
+        log.warning(warning)
+    if settings.engine.dry_run:
+        return Private(member), MemoryStore(partial(copy_of, place))
+    lease, store = place.open(member, stack)
+    if lock := lock_of(settings.given.config, settings.nomad):
+        return lock.around(lease, member, stack), store
+    return lease, store
 
 
 async def _listen(
     engine: Engine, settings: ServerSettings, configured: Configured, stack: AsyncExitStack
 ) -> Listener:
-    connections = most_connections(reserved=settings.nomad_connections)
     app = build_app(engine, settings.web)
-    if settings.config.as_agent:
+    if settings.given.config.as_agent:
         app.add_routes(agent.routes(partial(configured.reload, engine)))
+    connections = most_connections(reserved=settings.given.scaling.nomad_connections)
     listener = Listener(app, settings.tls, connections)
     stack.push_async_callback(listener.close)
-    host, port = settings.bind
-    address = host_and_port(host, port)
+    host = settings.given.api.bind_address
+    port = settings.given.api.bind_port
+    failure = f"can't listen on {settings.bind_address} ({host.name}, {port.name})"
     try:
-        await listener.open(host, port)
-    except (OSError, UnicodeError) as error:
-        fault = NotYetError if isinstance(error, OSError) else SettingError
-        raise fault(f"can't listen on {address} (--bind-addr, --bind-port): {error}") from None
-    nomad = settings.nomad
+        await listener.open(host.value, port.value)
+    except OSError as error:
+        raise NotYetError(f"{failure}: {error}") from None
+    except UnicodeError as error:
+        raise SettingError(f"{failure}: {error}") from None
+    return listener
+
+
+def _log_the_start(settings: ServerSettings) -> None:
     log.info(
         "started",
         version=__version__,
-        address=address,
-        nomad=nomad.endpoint.shown,
-        namespace=nomad.namespace,
+        address=settings.bind_address,
+        nomad=settings.nomad.endpoint.shown,
+        namespace=settings.nomad.namespace,
         dry_run=settings.engine.dry_run,
     )
-    for warning in warnings(settings.web, host):
+    for warning in warnings(settings.web, settings.given.api.bind_address.value):
         log.warning(warning)
-    return listener

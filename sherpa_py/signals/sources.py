@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from importlib import import_module
 from types import ModuleType
-from typing import Any, Protocol
+from typing import Protocol
 
 from sherpa_py.agent.config import AgentConfig, Plugin
 from sherpa_py.decide.readings import Answer, Qualified, Unknown
 from sherpa_py.decide.spec import Signal
 from sherpa_py.policy.autoscaler.model import NOMAD_APM
 from sherpa_py.policy.compile import PROMETHEUS
+from sherpa_py.settings.model import PrometheusOptions
 from sherpa_py.signals import prometheus
 from sherpa_py.signals.remote import NoHostError, Remote, Service, Unlocated
 from sherpa_py.support.endpoint import SettingError
@@ -24,7 +25,7 @@ NOT_CONFIGURED = Unknown(
 
 class MetricSource(Protocol):
     async def read(self, signal: Signal) -> Answer | Qualified:
-        """Within a time limit of its own. Whatever goes wrong is an `Unknown` with the cause."""
+        """Answers within a time limit of its own. Whatever goes wrong is an `Unknown` with the cause."""
 
     async def close(self) -> None: ...
 
@@ -37,29 +38,33 @@ DRIVERS = {"prometheus": "Prometheus", "influxdb": "InfluxDB", "datadog": "Datad
 
 
 def service(block: Plugin, environ: Mapping[str, str]) -> Service:
-    """For a block with one of `DRIVERS`. Raises SettingError."""
-    name = DRIVERS[block.driver] + ("" if block.label == block.driver else f" {quoted(block.label)}")
+    """The service that a block with one of `DRIVERS` describes. Raises SettingError."""
+    name = DRIVERS[block.driver]
+    if block.label != block.driver:
+        name += f" {quoted(block.label)}"
     try:
-        made: Service = _module(block.driver).from_block(block, name, environ)
+        described: Service = _module(block.driver).from_block(block, name, environ)
     except NoHostError as error:
         if "address" not in block.config:
             raise SettingError(f"{block.place}: address is missing; add it to config") from None
         return Unlocated.because(name, error)
-    return made
+    return described
 
 
 def _module(driver: str) -> ModuleType:
     return import_module(f"sherpa_py.signals.{driver}")
 
 
-def services(config: AgentConfig, flags: Mapping[str, Any], environ: Mapping[str, str]) -> dict[str, Service]:
-    """By label. Raises SettingError."""
+def services(
+    config: AgentConfig, flagged: PrometheusOptions, environ: Mapping[str, str]
+) -> dict[str, Service]:
+    """The config's services and the Prometheus that flags set up, by label. Raises SettingError."""
     found = {
         label: service(block, environ) for label, block in config.apms.items() if block.driver in DRIVERS
     }
     try:
-        if flagged := prometheus.from_flags(flags, environ):
-            found[PROMETHEUS] = flagged
+        if from_flags := prometheus.from_options(flagged):
+            found[PROMETHEUS] = from_flags
     except NoHostError as error:
         found[PROMETHEUS] = Unlocated.because(DRIVERS[PROMETHEUS], error)
     return found
@@ -69,22 +74,24 @@ def unread_keys(config: AgentConfig) -> Iterator[str]:
     """A warning for each key that a source's driver passes over."""
     for block in config.apms.values():
         if block.driver == NOMAD_APM:
-            keys, hint = ["node_filter_*"], "; it reads the Nomad that Sherpa scales"
+            yield from _unread_in(block, ["node_filter_*"], "; it reads the Nomad that Sherpa scales")
         elif block.driver in DRIVERS:
-            keys, hint = [*_module(block.driver).KEYS], ""
-        else:
-            continue
-        for key in block.config:
-            if not any(fnmatchcase(key, known) for known in (*keys, "nomad_config_inherit")):
-                yield f"{block.place}: {quoted(key)} has no meaning here{hint or did_you_mean(key, keys)}"
+            yield from _unread_in(block, list(_module(block.driver).KEYS))
+
+
+def _unread_in(block: Plugin, patterns: list[str], hint: str = "") -> Iterator[str]:
+    for key in block.config:
+        if not any(fnmatchcase(key, pattern) for pattern in (*patterns, "nomad_config_inherit")):
+            yield f"{block.place}: {quoted(key)} has no meaning here{hint or did_you_mean(key, patterns)}"
 
 
 def has_targets(source: MetricSource | None) -> bool:
-    """Whether a careful reading from it looks for targets that are down."""
+    """Whether a careful reading from this source looks for targets that are down."""
     return isinstance(source, Remote) and source.service.scrapes
 
 
 async def read_qualified(sources: Sources, signal: Signal) -> Qualified:
+    """Asks the source that the signal names. If there is no such source, the answer is unknown."""
     if signal.source in sources:
         reply = await sources[signal.source].read(signal)
         return reply if isinstance(reply, Qualified) else Qualified(reply)

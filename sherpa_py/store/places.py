@@ -5,12 +5,13 @@ import re
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 import platformdirs
 
-from sherpa_py.nomad.settings import NomadSettings, nomad_settings
+from sherpa_py.nomad.settings import NomadSettings, checked_nomad
+from sherpa_py.settings.model import Settings, StorageOptions
 from sherpa_py.store.backend import Member, Private, Store
 from sherpa_py.store.consul import ConsulLease, ConsulStore
 from sherpa_py.store.consul_api import ConsulApi, consul_endpoint
@@ -19,7 +20,7 @@ from sherpa_py.store.records import CURRENT
 from sherpa_py.store.variables import VariableStore
 from sherpa_py.store.variables_api import VariablesApi
 from sherpa_py.store.variables_lease import VariableLease
-from sherpa_py.support.endpoint import Endpoint, SettingError, flag_setting, variable
+from sherpa_py.support.endpoint import Endpoint, SettingError, variable
 from sherpa_py.support.pool import Pool
 from sherpa_py.support.text import quoted
 
@@ -30,6 +31,8 @@ LONGEST_PATH = 80  # of Nomad's 128 characters; the rest is ours
 
 
 class InConsul(NamedTuple):
+    """The state is in Consul's key-value store, under `path`."""
+
     endpoint: Endpoint
     path: str
     nomad: NomadSettings
@@ -42,23 +45,28 @@ class InConsul(NamedTuple):
         return api
 
     def open(self, member: Member, stack: AsyncExitStack) -> tuple[ConsulLease, Store]:
-        api, pool, region = self.api(stack), Pool(self.nomad.endpoint), self.nomad.region
+        api = self.api(stack)
+        pool = Pool(self.nomad.endpoint)
         stack.callback(pool.close)
         target = f"{urlsplit(self.nomad.endpoint.url).path}/v1/status/leader"
-        target += f"?{urlencode({'region': region})}" if region else ""
+        if self.nomad.region:
+            target += "?" + urlencode({"region": self.nomad.region})
 
         async def reaches_nomad() -> bool:
             try:
                 async with asyncio.timeout(NOMAD_ANSWERS_WITHIN):
-                    return (await pool.get(target))[0] < 500
+                    status, _ = await pool.get(target)
             except OSError:
                 return False
+            return status < 500
 
         lease = ConsulLease(api, self.path, member, reaches_nomad)
         return lease, ConsulStore(api, self.path, lease)
 
 
 class InNomad(NamedTuple):
+    """The state is in Nomad's variables, under `path`."""
+
     nomad: NomadSettings
     namespace: str
     path: str
@@ -76,6 +84,8 @@ class InNomad(NamedTuple):
 
 
 class InFile(NamedTuple):
+    """The state is in a SQLite file, which one server has to itself."""
+
     path: Path
     warnings: tuple[str, ...] = ()
 
@@ -89,7 +99,10 @@ Place = InConsul | InNomad | InFile
 
 
 async def copy_of(place: Place, everything: bool = False) -> dict[str, bytes]:
-    """It takes no lease. Past events can be very many, so a shared store gives them only if asked."""
+    """Reads what is stored, without taking the lease.
+
+    Past events can be very many, so a shared store gives them only with `everything`.
+    """
     if isinstance(place, InFile):
         return await copy_of_file(place.path)
     async with AsyncExitStack() as stack:
@@ -101,23 +114,31 @@ async def copy_of(place: Place, everything: bool = False) -> dict[str, bytes]:
         return values
 
 
-def chosen_place(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Place:
-    if flags["storage_consul_enabled"] and flags["storage_nomad_enabled"]:
+def chosen_place(settings: Settings) -> Place:
+    """The place that the settings name. Raises SettingError."""
+    storage = settings.storage
+    if storage.in_consul and storage.in_nomad:
         raise SettingError("--storage-consul-enabled and --storage-nomad-enabled are both set; choose one")
-    if flags["storage_consul_enabled"]:
-        return _in_consul(flags, environ)
-    if flags["storage_nomad_enabled"]:
-        return _in_nomad(flags, nomad_settings(environ))
+    if storage.in_consul:
+        return _in_consul(settings)
+    if storage.in_nomad:
+        return _in_nomad(storage, checked_nomad(settings.nomad))
+    if storage.file:
+        return InFile(Path(storage.file))
     # systemd joins several state directories with colons.
-    folder = environ.get("STATE_DIRECTORY", "").partition(":")[0] or platformdirs.user_state_dir("sherpa")
-    return InFile(Path(flags["storage_path"] or Path(folder, "sherpa.db")))
+    from_systemd = settings.environ.get("STATE_DIRECTORY", "").partition(":")[0]
+    return InFile(Path(from_systemd or platformdirs.user_state_dir("sherpa"), "sherpa.db"))
 
 
-def _in_consul(flags: Mapping[str, Any], environ: Mapping[str, str]) -> InConsul:
-    tenancy, warnings = {}, []
-    for word, parameter in (("namespace", "ns"), ("partition", "partition")):
-        ours = flag_setting(flags, f"storage-consul-{word}")
-        theirs = variable(environ, f"CONSUL_{word.upper()}")
+def _in_consul(settings: Settings) -> InConsul:
+    storage = settings.storage
+    tenancy = {}
+    warnings = []
+    for word, parameter, ours in (
+        ("namespace", "ns", storage.consul_namespace),
+        ("partition", "partition", storage.consul_partition),
+    ):
+        theirs = variable(settings.environ, f"CONSUL_{word.upper()}")
         if ours.value:
             tenancy[parameter] = ours.value
         elif theirs.value:
@@ -125,20 +146,25 @@ def _in_consul(flags: Mapping[str, Any], environ: Mapping[str, str]) -> InConsul
                 f"{theirs.name} is ignored, since following it would move an existing store; "
                 f"to keep the state in that {word}, set {ours.name}"
             )
-    path = flags["storage_consul_path"]
-    return InConsul(consul_endpoint(environ), path, nomad_settings(environ), tenancy, tuple(warnings))
+    consul = consul_endpoint(settings.environ)
+    return InConsul(consul, storage.consul_path, checked_nomad(settings.nomad), tenancy, tuple(warnings))
 
 
-def _in_nomad(flags: Mapping[str, Any], nomad: NomadSettings) -> InNomad:
-    path = flag_setting(flags, "storage-nomad-path")
-    namespace = flag_setting(flags, "storage-nomad-namespace")
-    root = path.value or ""
-    reserved = root.startswith("nomad/") and not root.startswith("nomad/jobs/")
-    if reserved or not re.fullmatch(rf"[A-Za-z0-9_~/-]{{1,{LONGEST_PATH}}}", root) or "//" in root:
+def _in_nomad(storage: StorageOptions, nomad: NomadSettings) -> InNomad:
+    path = storage.nomad_path.value or ""
+    if not _is_usable_for_variables(path):
         raise SettingError(
-            f"{path.name} is {quoted(root)}; write up to {LONGEST_PATH} letters, digits, -, _, ~ and /, "
-            "outside Nomad's own nomad/, such as sherpa/"
+            f"{storage.nomad_path.name} is {quoted(path)}; write up to {LONGEST_PATH} letters, digits, "
+            "-, _, ~ and /, outside Nomad's own nomad/, such as sherpa/"
         )
+    namespace = storage.nomad_namespace
     if namespace.value and not re.fullmatch(r"[A-Za-z0-9-]+", namespace.value):
         raise SettingError(f"{namespace.name} is {quoted(namespace.value)}; name one namespace")
-    return InNomad(nomad, namespace.value or nomad.home, root)
+    return InNomad(nomad, namespace.value or nomad.home, path)
+
+
+def _is_usable_for_variables(path: str) -> bool:
+    is_reserved = path.startswith("nomad/") and not path.startswith("nomad/jobs/")
+    if is_reserved or "//" in path:
+        return False
+    return bool(re.fullmatch(rf"[A-Za-z0-9_~/-]{{1,{LONGEST_PATH}}}", path))

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from devcluster.jobs import group, job
 from sherpa_py.cli.server import server
+from sherpa_py.cli.settings import read_settings
 from sherpa_py.decide.readings import Unknown
 from sherpa_py.decide.spec import Role, Rule, Signal, Spec, Vote
 from sherpa_py.policy.model import GroupKey, Parsed
@@ -55,7 +56,7 @@ async def test_they_scale_a_real_job_and_explain_themselves(nomad, namespace, de
     notebook = Notebook({key: Parsed(Spec(min_count=1, max_count=5, rules=(rule,)))})
     flags = ["--autoscaler-evaluation-interval=0.5", f"--storage-path={tmp_path}/state.db"]
     environ = nomad.client_env | {"NOMAD_NAMESPACE": namespace}
-    settings = server_settings(server.make_context("server", flags).params, environ)
+    settings = server_settings(read_settings(server.make_context("server", flags).params, environ))
 
     async def until_it_says(*texts):
         async with asyncio.timeout(90):

@@ -2,14 +2,16 @@
 
 from contextlib import AsyncExitStack
 
-from sherpa_py.agent.config import LABELLED, AgentConfig, take_file
+from sherpa_py.agent.config import AgentConfig
+from sherpa_py.agent.config_files import LABELLED, take_file
+from sherpa_py.cli.settings import read_settings
 from sherpa_py.signals.plugins import plugin_sources
 from sherpa_py.signals.remote import Remote
 from sherpa_py.signals.sources import read_all, services
 from sherpa_py.support.endpoint import Endpoint
 from sherpa_py.support.hcl import read_blocks
 
-NO_FLAGS = {f"metric_provider_prometheus_{name}": None for name in ("addr", "token_file", "ca_path")}
+NO_FLAGS = read_settings({}, {}).prometheus
 
 
 def config_of(text):

@@ -4,16 +4,15 @@ from contextlib import AsyncExitStack, suppress
 import pytest
 
 from devcluster.proxy import Reply, Server
-from sherpa_py.cli.flags import SERVICE_FLAGS
+from sherpa_py.cli.settings import read_settings
 from sherpa_py.store.backend import Member, StoreError
 from sherpa_py.store.places import chosen_place
 from sherpa_py.support.endpoint import SettingError
 
 
 def place(environ=None, **given):
-    defaults = {flag.name: None for flag in SERVICE_FLAGS}
-    paths = {"storage_consul_path": "sherpa/", "storage_nomad_path": "sherpa/"}
-    return chosen_place(defaults | paths | {f"storage_{k}": v for k, v in given.items()}, environ or {})
+    flags = {f"storage_{name}": value for name, value in given.items()}
+    return chosen_place(read_settings(flags, environ or {}))
 
 
 @pytest.mark.parametrize(

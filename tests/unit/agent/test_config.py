@@ -6,12 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from sherpa_py.agent.config import Plugin, load_config
+from sherpa_py.agent.config import Plugin
+from sherpa_py.agent.config_files import load_config
 from sherpa_py.agent.keys import KEYS, flag_of
-from sherpa_py.agent.server import in_its_words, server_flags, variables
 from sherpa_py.cli.agent import agent
+from sherpa_py.cli.settings import read_settings
 from sherpa_py.doctor.config import check_agent_config, is_agent_config
-from sherpa_py.nomad.settings import nomad_settings
+from sherpa_py.nomad.settings import checked_nomad
+from sherpa_py.server.settings import server_settings
 from sherpa_py.support.endpoint import SettingError
 from tests.support.sources import config_of
 
@@ -83,11 +85,13 @@ def test_later_files_win_then_flags_and_nomads_variables_fill_gaps(tmp_path):
     for stray in (".#10.hcl", "10.hcl~", "README"):
         (tmp_path / stray).write_text("not HCL {")
     config = load_config([str(tmp_path)], {"log_level": "off"}, as_agent=True)
-    flags = server_flags(config, {"storage_path": None}, {"NOMAD_ALLOC_DIR": "/alloc"})
-    assert (flags["bind_addr"], flags["bind_port"], flags["log_level"]) == ("127.0.0.1", 1, "panic")
-    assert flags["storage_path"] == "/alloc/data/sherpa.db"
+    environ = {"NOMAD_ALLOC_DIR": "/alloc", "NOMAD_ADDR": "127.0.0.1:1", "NOMAD_REGION": "eu"}
+    settings = read_settings({}, environ, config)
+    assert (settings.api.bind_address.value, settings.api.bind_port.value) == ("127.0.0.1", 1)
+    assert settings.logs.level == "panic"
+    assert settings.storage.file == "/alloc/data/sherpa.db"
     assert config.apms["main"].args == ("-v",) and "address" in config.apms["main"].config
-    nomad = nomad_settings(variables(config, {"NOMAD_ADDR": "127.0.0.1:1", "NOMAD_REGION": "eu"}))
+    nomad = checked_nomad(settings.nomad)
     assert (nomad.endpoint.url, nomad.region) == ("http://127.0.0.1:14646", "eu")
 
 
@@ -123,10 +127,32 @@ def test_a_mistake_is_refused_with_its_place_and_fix(text, fault):
     assert str(refusal.value).startswith("agent.hcl:") and "s3cret" not in str(refusal.value)
 
 
-def test_an_error_names_the_configs_setting_and_not_the_variable_that_it_became():
-    config = config_of('nomad {\n address = "ftp://x"\n}')
-    with pytest.raises(SettingError, match=r"^agent.hcl:2: nomad.address is"), in_its_words(config):
-        nomad_settings(variables(config, {}))
+@pytest.mark.parametrize(
+    ("text", "overrides", "environ", "opening"),
+    [
+        ('nomad {\n address = "ftp://x"\n}', {}, {}, "{file}:2: nomad.address is"),
+        ("", {"nomad.address": "ftp://x"}, {}, "-nomad-address is"),
+        ("", {}, {"NOMAD_ADDR": "ftp://x"}, "NOMAD_ADDR is"),
+        ('nomad { client_cert = "a.pem" }', {}, {}, "{file}:1: nomad.client_cert and NOMAD_CLIENT_KEY go"),
+        ('telemetry { statsd_address = "x" }', {}, {}, "{file}:1: telemetry.statsd_address is"),
+        ("", {"nomad.namespace": tuple("abcdefghijklmnopq")}, {}, "each namespace in -nomad-namespace takes"),
+        # A value that looks like a variable's name is still quoted as it was typed.
+        ('nomad { ca_cert = "$NOMAD_CACERT" }', {}, {}, '{file}:1: nomad.ca_cert is "$NOMAD_CACERT"'),
+    ],
+)
+def test_an_error_names_a_setting_as_the_user_gave_it(tmp_path, text, overrides, environ, opening):
+    file = tmp_path / "agent.hcl"
+    file.write_text(text)
+    config = load_config([str(file)], overrides, as_agent=True)
+    with pytest.raises(SettingError) as refusal:
+        server_settings(read_settings({}, environ, config))
+    assert str(refusal.value).startswith(opening.format(file=file))
+
+
+def test_the_settings_show_no_secret_when_printed():
+    config = config_of('nomad {\n token = "s3cret"\n address = "http://me:s3cret@127.0.0.1"\n}')
+    flags = {"notify_webhook_url": "http://a/s3cret", "metric_provider_prometheus_header": ["Key: s3cret"]}
+    assert "s3cret" not in repr(read_settings(flags, {"SHERPA_API_TOKEN": "s3cret"}, config))
 
 
 def test_validate_warns_once_of_each_setting_with_no_meaning_and_finds_a_broken_source():

@@ -3,7 +3,6 @@
 import asyncio
 import shutil
 import ssl
-from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
@@ -12,9 +11,10 @@ from aiohttp import web
 from structlog.testing import capture_logs
 
 from devcluster.tls import Certificates
+from sherpa_py.cli.settings import read_settings
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.server import reload
-from sherpa_py.signals.prometheus import from_flags
+from sherpa_py.signals.prometheus import from_options
 from sherpa_py.store.consul_api import consul_endpoint
 from sherpa_py.support.endpoint import Setting, SettingError, server_tls
 from sherpa_py.support.pool import Pool
@@ -157,7 +157,7 @@ def test_a_token_that_is_still_being_written_waits_for_the_next_look(look, tmp_p
         "metric_provider_prometheus_addr": "prometheus.invalid",
         "metric_provider_prometheus_token_file": str(file),
     }
-    endpoint = from_flags(defaultdict(str, flags), {}).endpoint
+    endpoint = from_options(read_settings(flags, {}).prometheus).endpoint
     with closing(file.open("w", buffering=1)) as writer, monkeypatch.context() as patched:
         patched.setattr(reload.time, "sleep", lambda _: (writer.write("ha"), writer.flush()))
         look()

@@ -10,7 +10,8 @@ from sherpa_py.server import stderr
 LOGGING = """
 import structlog
 from sherpa_py.server.logs import configure_logs
-configure_logs("info", "json", False, False)
+from sherpa_py.settings.model import LogOptions
+configure_logs(LogOptions("info", "json", colour=False, source_lines=False))
 for number in range(20_000):
     structlog.get_logger().info("line")
 raise RuntimeError("the last word")

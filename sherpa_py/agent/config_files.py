@@ -1,0 +1,172 @@
+"""Reads nomad-autoscaler's config files. Later files win, and flags win over files.
+
+Any value may be a secret, so no message repeats one.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from sherpa_py.agent.config import BUILT_IN_PLUGINS, AgentConfig, FlagText, Plugin
+from sherpa_py.agent.keys import KEYS, flag_of
+from sherpa_py.support import values
+from sherpa_py.support.endpoint import NotYetError, SettingError
+from sherpa_py.support.files import read_bytes
+from sherpa_py.support.hcl import Block, as_text, is_hcl_name, read_blocks
+from sherpa_py.support.text import did_you_mean, quoted
+
+_PLUGIN_KINDS = set(BUILT_IN_PLUGINS)
+_SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key}  # the blocks that hold keys
+_SOURCE_SWITCH = "policy.source_disable_"  # in a file, these keys are `source` blocks
+
+# How many labels each kind of block takes.
+LABELLED = dict.fromkeys(_SECTIONS, 0) | dict.fromkeys((*_PLUGIN_KINDS, "source"), 1)
+# The names of the blocks and keys that may stand at the top of a file.
+TOP_LEVEL = frozenset((*_SECTIONS, *_PLUGIN_KINDS, *(key for key in KEYS if "." not in key)))
+
+
+def load_config(
+    paths: Sequence[str], overrides: Mapping[str, FlagText] | None = None, as_agent: bool = False
+) -> AgentConfig:
+    """Reads these files and folders, and then what flags give for keys. Raises SettingError."""
+    config = AgentConfig(paths, overrides or {}, as_agent)
+    try:
+        for path in paths:
+            for file in _files_at(Path(path)):
+                _load_file(config, file)
+        for key, typed in config.overrides.items():
+            _set(config, key, typed, flag_of(key))
+    except OSError as error:
+        raise NotYetError(f"can't read the config {quoted(error.filename, 300)}: {error.strerror}") from None
+    except ValueError as error:
+        raise SettingError(str(error)) from None
+    return config
+
+
+def _files_at(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return sorted(file for file in path.iterdir() if is_hcl_name(file.name) and not file.is_dir())
+
+
+def _load_file(config: AgentConfig, file: Path) -> None:
+    with values.faults_at(str(file)):
+        data = read_bytes(str(file))
+    if not data.strip():
+        config.empty_files.append(file)
+    take_file(config, read_blocks(data, str(file), LABELLED))
+
+
+def take_file(config: AgentConfig, file: Block) -> None:
+    """Adds what one parsed file sets to the config. Raises ValueError."""
+    _take_keys(config, file, "")
+    sections_seen = set()
+    for block in file.blocks:
+        _check_block(block, _SECTIONS | _PLUGIN_KINDS)
+        if block.kind in _PLUGIN_KINDS:
+            plugins = config.plugins[block.kind]
+            plugins[block.label] = _plugin(block, plugins.get(block.label))
+            continue
+        if block.title in sections_seen:
+            raise ValueError(
+                f"{block.place}: there is a second {block.title} block in this file; join the two"
+            )
+        sections_seen.add(block.title)
+        _take_section(config, block)
+
+
+def _take_section(config: AgentConfig, section: Block) -> None:
+    _take_keys(config, section, f"{section.kind}.")
+    allowed_inside = {"source"} if section.kind == "policy" else set()
+    for inner in section.blocks:
+        _check_block(inner, allowed_inside)
+        _take_source(config, inner)
+
+
+def _check_block(block: Block, allowed: set[str]) -> None:
+    if block.kind not in allowed:
+        hint = _hint_for_a_stray_block(block.kind, allowed)
+        raise ValueError(f"{block.place}: no {quoted(block.kind)} block belongs here{hint}")
+    if len(block.labels) != LABELLED[block.kind]:
+        form = f'{block.kind} "NAME"' if LABELLED[block.kind] else block.kind
+        raise ValueError(f"{block.place}: write this block as {form} {{ … }}")
+
+
+def _hint_for_a_stray_block(kind: str, allowed: set[str]) -> str:
+    if kind in ("config", "workers"):
+        return f"; write {kind} = {{ … }}, with the equals sign"
+    if kind == "scaling":
+        return "; it is a policy, so move it to the folder that -policy-dir names"
+    return did_you_mean(kind, allowed) or "; remove it"
+
+
+def _check_names(block: Block, known: Sequence[str]) -> None:
+    owner = block.title if block.kind else "the agent"
+    for name in block.settings:
+        if name not in known:
+            hint = did_you_mean(name, known) or "; remove it"
+            raise ValueError(f"{block.place_of(name)}: {quoted(name)} is not a setting of {owner}{hint}")
+
+
+def _take_keys(config: AgentConfig, block: Block, prefix: str) -> None:
+    """Sets the keys that stand directly in a block. `prefix` is the block's part of their names."""
+    keys = [key for key in KEYS if key.startswith(prefix) and not key.startswith(_SOURCE_SWITCH)]
+    names = [key.removeprefix(prefix) for key in keys]
+    _check_names(block, [name for name in names if "." not in name])
+    for name, raw in block.settings.items():
+        _set(config, prefix + name, raw, f"{block.place_of(name)}: {prefix}{name}")
+
+
+def _set(config: AgentConfig, key: str, raw: object, place: str) -> None:
+    with values.faults_at(place):
+        value = KEYS[key].read(raw)
+    # Templates render a setting that they have no value for as "" or 0.
+    if value or value is False:
+        config.given[key] = value
+        config.places[key] = place
+
+
+def _take_source(config: AgentConfig, block: Block) -> None:
+    key = _SOURCE_SWITCH + block.label
+    if key not in KEYS:
+        raise ValueError(f'{block.place}: {block.title}: write "file" or "nomad"')
+    _check_names(block, ["enabled"])
+    _set(config, key, block.settings.get("enabled", True), f"{block.place}: {block.title}")
+    config.given[key] = not config.given[key]  # the block says "enabled", and the key "disable"
+
+
+def _plugin(block: Block, earlier: Plugin | None) -> Plugin:
+    """Reads a plugin's block. It keeps the args and config of an earlier one, unless it has its own."""
+    place = f"{block.place}: {block.title}"
+    _check_names(block, ["driver", "args", "config"])
+    for inner in block.blocks:
+        _check_block(inner, set())
+    driver = block.settings.get("driver")
+    if not isinstance(driver, str) or not driver.strip():
+        raise ValueError(f"{place} needs a driver; add one, such as driver = {quoted(block.label)}")
+    args = _plugin_args(block.settings.get("args"), place)
+    config = _plugin_config(block.settings.get("config"), place)
+    kept = earlier or Plugin(block.label, driver)
+    return Plugin(block.label, driver.strip(), args or kept.args, config or kept.config, place)
+
+
+def _plugin_args(raw: object, place: str) -> tuple[str, ...]:
+    if raw is None:
+        return ()
+    if not isinstance(raw, list) or _any_nested(raw):
+        raise ValueError(f'{place}: write args as a list of text, such as ["-v"]')
+    return tuple(map(as_text, raw))
+
+
+def _plugin_config(raw: object, place: str) -> dict[str, str]:
+    if raw is None:
+        return {}
+    if not isinstance(raw, dict) or _any_nested(raw.values()):
+        raise ValueError(f'{place}: write config as {{ name = "value" }}, with no list or object inside')
+    config = {name: as_text(value) for name, value in raw.items() if value is not None}
+    if any(len(value) > values.LONGEST_TEXT for value in config.values()):
+        raise ValueError(f"{place}: a value is over the limit of {values.LONGEST_TEXT:,} characters")
+    return config
+
+
+def _any_nested(items: Iterable[object]) -> bool:
+    return any(isinstance(item, dict | list) for item in items)
