@@ -4,3 +4,8 @@
 namespace "default" {
   capabilities = ["list-jobs", "read-job", "scale-job"]
 }
+
+# To know the clients on which Docker's CPU figures are wrong.
+node {
+  policy = "read"
+}

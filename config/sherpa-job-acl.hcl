@@ -10,3 +10,8 @@ namespace "default" {
     }
   }
 }
+
+# To know the clients on which Docker's CPU figures are wrong.
+node {
+  policy = "read"
+}

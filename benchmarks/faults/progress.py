@@ -5,6 +5,7 @@ Each must do so, or be reported as troubled, within the bound that docs/performa
 
 import contextlib
 import uuid
+from math import inf
 
 from benchmarks.faults.checks import Violation
 from benchmarks.faults.cluster import Cluster
@@ -23,11 +24,12 @@ _FULL = policy(**_COMMON, scale_out_memory_percentage_threshold=0.1)
 _CROWD = (_IDLE, _IDLE, _IDLE, _FULL)
 
 
-def stated_bound(allocations: int, stats_rate: float) -> float:
+def stated_bound(groups: int, stats_rate: float) -> float:
     """Seconds from a change of load until a decision, or the finding that it is overdue."""
-    one_pass = allocations / stats_rate if stats_rate else 0
-    rotation = 2 * one_pass
-    full_reading = 6 * one_pass + 3 * INTERVAL + 15
+    rate = stats_rate or inf
+    allocations = groups * (SIZE + 1)  # some grow meanwhile
+    rotation = SIZE * max(INTERVAL, 2.2 * groups / rate)
+    full_reading = 6 * allocations / rate + 3 * INTERVAL + 15
     return rotation + SCALE_IN_DELAY + full_reading
 
 
@@ -40,7 +42,7 @@ def crowd_the_budget(cluster: Cluster, traffic: Traffic, harsh: bool) -> None:
     def unmoved() -> list[str]:
         return [running.id for running in crowd if running.count() == SIZE]
 
-    bound = stated_bound(SIZE * len(crowd) + 2, cluster.stats_rate)  # the full ones grow meanwhile
+    bound = stated_bound(len(crowd), cluster.stats_rate)
     with contextlib.suppress(TimeoutError):
         wait_until(lambda: not unmoved(), "the crowd to be scaled", bound)
     for name in unmoved():

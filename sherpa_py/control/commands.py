@@ -122,7 +122,7 @@ async def _store_request(
         raise RefusedError(
             409, f"job group is draining for an earlier request, to a count of {waiting.count}"
         )
-    request = ScaleInRequest(str(uuid.uuid4()), term.now(), previous, count, meta)
+    request = ScaleInRequest(str(uuid.uuid4()), term.now(), previous, count, meta, term.settings.strict)
     await term.state.write(term.state.requests.put(key, request))
     return request
 

@@ -116,7 +116,7 @@ class Controller:
 
     async def _end_if_overtaken(self, request: ScaleInRequest, evaluation: Evaluation) -> None:
         decision = evaluation.decision
-        undecided = decision.reason in (Reason.PENDING, Reason.NOMAD_FAILED)
+        undecided = decision.reason in (Reason.PENDING, Reason.NOMAD_FAILED, Reason.READING)
         if decision.request or undecided:
             return
         with contextlib.suppress(StoreError):  # the next evaluation tries again
@@ -135,7 +135,7 @@ class Controller:
         self._state = replace(self._state, lowest=Window())
         evaluation = await self._decide(readings)
         decision = evaluation.decision
-        if decision.reason not in (Reason.SCALE_IN, Reason.DRAINING):
+        if decision.request or decision.reason not in (Reason.SCALE_IN, Reason.DRAINING):
             return evaluation
         count = decision.previous
         still = Decision(count, Reason.STEADY, count, count, decision.bounds, decision.votes)

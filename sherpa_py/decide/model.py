@@ -73,6 +73,7 @@ class ScaleInRequest(Struct, frozen=True, rename="pascal"):
     previous: int
     count: int
     meta: dict[str, str]
+    strict: bool = True  # it is held to the policy's floor
 
 
 class Constraints(Struct, frozen=True):

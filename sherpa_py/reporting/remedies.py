@@ -37,13 +37,13 @@ REMEDIES: dict[str, str] = {
     "absent": _ALLOCATIONS,
     "disconnected": "Bring the nodes back, or end their allocations with `nomad alloc stop`.",
     "blind_at_zero": "Correct {waking}, or set {min_count} to 1.",
-    "lowered_by_redeploy": "Leave `count` out of the job file, or set {restores}.",
+    "lowered_by_redeploy": "Leave `count` out of the job file, or deploy with -preserve-counts.",
     "overflow": "Correct {overflow_to}, or the group that it names.",
     "policy_file": (
         "Mend the file. To hand the group over to its job's policy, delete the file from the policy folder, "
         "or keep the policy in it with enabled = false."
     ),
-    "reading_overdue": "Raise --nomad-stats-rate, or lengthen the evaluation interval.",
+    "reading_overdue": "If `sherpa status` says that groups are read in rotation, raise --nomad-stats-rate.",
     "target_down": "Mend that target, or take it out of Prometheus's service discovery.",
     "another_server": "Stop one of the two servers, or give both the same store.",
     "region_lost": "Bring that region back, and see that this one has room for its share meanwhile.",
@@ -138,4 +138,4 @@ def _blind(evaluation: Evaluation) -> str:
         return f"Check the query of {' and '.join(dict.fromkeys(queries))}, and its source."
     if evaluation.spec and evaluation.spec.pool:
         return "The token must read every node, and every namespace's allocations."
-    return "Most often a Nomad client lacks publish_allocation_metrics."
+    return "Mend the cause that the decision names."

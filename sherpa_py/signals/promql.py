@@ -32,6 +32,13 @@ class Matcher(NamedTuple):
 Selector = tuple[Matcher, ...]
 
 
+class Reads(NamedTuple):
+    """What a query reads."""
+
+    selectors: tuple[Selector, ...]  # each once
+    reach: float  # how many seconds back its ranges and offsets go
+
+
 def named(metric: str) -> Selector:
     return (Matcher("__name__", "=", metric),)
 
@@ -41,26 +48,28 @@ def written(selector: Selector) -> str:
 
 
 @lru_cache(maxsize=4096)
-def selectors_of(query: str) -> tuple[Selector, ...] | None:
-    """Each once. None if the query is past the limits, or in a dialect that the parser doesn't know."""
+def reads_of(query: str) -> Reads | None:
+    """None if the query is past the limits, or in a dialect that the parser doesn't know."""
     import promql_parser  # not at the top, where a server without queries would pay for it
 
     if len(query) > LONGEST_QUERY or sum(map(query.count, "(+-*/%^<>")) > MOST_OPERATORS:
         return None
     try:
         tree = promql_parser.parse(_REGEX_MATCH.sub(_as_exact_match, query))
-    except ValueError:
+    except (ValueError, OverflowError):
         return None
 
     found: dict[Selector, None] = {}
-    for node in _nodes(tree):
+    reach = 0.0
+    for node, seconds_back in _nodes(tree):
+        reach = max(reach, seconds_back)
         if not isinstance(node, promql_parser.VectorSelector):
             continue
         name = named(node.name) if node.name else ()
         for matchers in node.matchers.or_matchers or [node.matchers.matchers]:
             positive = promql_parser.MatchOp.Equal
             found[name + tuple(_matcher(one.name, one.op == positive, one.value) for one in matchers)] = None
-    return tuple(found) if len(found) <= MOST_SELECTORS else None
+    return Reads(tuple(found), reach) if len(found) <= MOST_SELECTORS else None
 
 
 def _as_exact_match(found: re.Match[str]) -> str:
@@ -74,15 +83,21 @@ def _matcher(label: str, positive: bool, value: str) -> Matcher:
     return Matcher(label, "=" if positive else "!=", value)
 
 
-def _nodes(tree: Any) -> Iterator[Any]:
-    """The library's own `walk` copies the tree at every step, and takes minutes for a deep one."""
-    pending = [tree]
+def _nodes(tree: Any) -> Iterator[tuple[Any, float]]:
+    """Each node, with how many seconds back it and the nodes around it reach.
+
+    The library's own `walk` copies the tree at every step, and takes minutes for a deep one.
+    """
+    pending = [(tree, 0.0)]
     while pending:
-        node = pending.pop()
-        yield node
+        node, seconds_back = pending.pop()
+        for name in ("range", "offset"):
+            if span := getattr(node, name, None):
+                seconds_back += span.total_seconds()
+        yield node, seconds_back
         branches = [getattr(node, name, None) for name in _BRANCHES]
-        pending += [branch for branch in branches if branch is not None]
-        pending += getattr(node, "args", ())
+        branches += getattr(node, "args", ())
+        pending += [(branch, seconds_back) for branch in branches if branch is not None]
 
 
 def _string(text: str) -> str:

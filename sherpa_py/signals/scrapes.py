@@ -14,11 +14,14 @@ from math import ceil
 from typing import NamedTuple
 
 from sherpa_py.decide.group.census import SILENCE_LIMIT
-from sherpa_py.signals.promql import Matcher, Selector, named, selectors_of, written
+from sherpa_py.signals.promql import Matcher, Reads, Selector, named, reads_of, written
 from sherpa_py.support.text import duration, quoted
 
 REMEMBERED_FOR = 24 * 3600  # seconds after its last series, for which a target still counts as feeding
+LONGEST_REACH = 3600  # seconds of a query's ranges in which a gap counts
+UP_FOR_AT_LEAST = 0.9  # of that time
 _UP = named("up")
+_UNPARSED = Reads((_UP,), reach=300)  # any target may feed a query that can't be parsed
 _SAME_TARGET = "on (job, instance)"
 
 
@@ -43,18 +46,22 @@ Ask = Callable[[str], Awaitable[dict[ScrapeTarget, float]]]
 
 
 async def find_outage(ask: Ask, query: str, span: float) -> Outage:
-    """`span` is how many seconds back the answer reaches. Raises QueryError."""
-    selectors = selectors_of(query)
-    if selectors is None:
-        selectors = (_UP,)  # any target may feed a query that can't be parsed
+    """`span` is how many seconds back the query was evaluated. Raises QueryError."""
+    if reads := reads_of(query):
+        # A target that is down still has its `up` series.
+        selectors = tuple(selector for selector in reads.selectors if _UP[0] not in selector)
     else:
-        # A target that is down still has this series.
-        selectors = tuple(selector for selector in selectors if _UP[0] not in selector)
+        reads = _UNPARSED
+        selectors = reads.selectors
     if not selectors:
         return Outage()
 
     seconds = f"{ceil(span)}s"
     was_down = f"min_over_time(up[{seconds}]) == 0 or up offset {seconds} == 0"
+    if reads.reach:
+        # A rate stays too low until the gap has left its range. It bridges a missed scrape or two.
+        reach = ceil(min(span + reads.reach, LONGEST_REACH))
+        was_down += f" or avg_over_time(up[{reach}s]) < {UP_FOR_AT_LEAST}"
     down = await ask(f"max by (job, instance) (up == 0 or (({was_down}) and up))")
     if not down:
         return Outage()

@@ -110,3 +110,13 @@ def test_any_target_may_feed_a_query_that_cannot_be_parsed(stack, folders, faili
     if failing:
         exporters.set(other=None)
     assert isinstance(exporters.read(TOTAL + " " * 5000), AtLeast) == failing
+
+
+def test_a_target_that_has_come_back_counts_only_once_its_gap_has_left_the_range(stack, folders):
+    exporters = Exporters(stack, folders, a="requests 5", b="requests 7")
+    exporters.set(b=None)
+    gap = 'count_over_time((up{job="shop-b"} == 0)[1m:1s]) > 2'
+    wait_until(lambda: exporters.prometheus.query(gap), "a gap of a few seconds")
+    exporters.set(b="requests 7")
+    wait_until(lambda: exporters.read(TOTAL) == Qualified(12), "the total to be whole")
+    assert isinstance(exporters.read("sum(rate(requests[5m]))"), AtLeast)

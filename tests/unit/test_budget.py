@@ -210,11 +210,22 @@ async def test_a_group_that_cannot_act_asks_for_no_full_reading(world, fleet, ke
 async def test_a_whole_fleet_that_is_idle_scales_in_within_the_bound(world, fleet, rate):
     load = await fleet(rate, cooldown=86400)
     load.update({f"job-{number}": 5 for number in range(GROUPS)})
-    bound, rotation = world.term.budget.longest_wait(INTERVAL), 2 * GROUPS * SIZE / rate
+    bound, rotation = world.term.budget.longest_wait(INTERVAL), SIZE * max(INTERVAL, 2.2 * GROUPS / rate)
     for _ in range(round((rotation + 30 + bound) / INTERVAL)):
         await world.run_for(INTERVAL)
         assert not any(report.troubled for report in world.term.reports.values())
     assert scaled(world) == {name: [SIZE - 1] for name in load}
+
+
+async def test_a_large_group_among_many_small_ones_has_its_rotation_within_the_bound(world):
+    small, large, rate = 30, 20, 2
+    for number in range(small):
+        world.nomad.run(job(f"job-{number}", group("web", 1, standard())))
+    world.nomad.run(job("large", group("web", large, standard(max_count=large))))
+    world.nomad.usage = load = Load(world)
+    await world.run_for(ROTATION, stats_rate=rate)
+    await load.during(large * 2.2 * (small + 1) / rate)
+    assert {name for _, _, name in load.asked} >= set(ids(world, "large"))
 
 
 async def test_a_group_whose_reading_is_overdue_is_troubled(world, fleet, monkeypatch):
@@ -229,7 +240,7 @@ async def test_a_group_whose_reading_is_overdue_is_troubled(world, fleet, monkey
     assert not world.findings(key("job-7"))
     await world.run_for(ROTATION)
     assert list(world.findings(key("job-7"))) == ["reading_overdue"]
-    assert "Raise --nomad-stats-rate" in str(world.explain(key("job-7"))["Remedies"])
+    assert "raise --nomad-stats-rate" in str(world.explain(key("job-7"))["Remedies"])
 
     monkeypatch.undo()
     await world.run_for(ROTATION)

@@ -23,10 +23,14 @@ class Workers:
 
 
 @pytest.fixture
-async def workers(world, monkeypatch):
+def workers(monkeypatch):
     monkeypatch.setattr(Drainer, "call", (workers := Workers()).call)
-    world.shop(4, standard(drain_port="drain", cooldown=0), Networks=DRAIN_PORT)
     return workers
+
+
+async def start(world, min_count=1, **settings):
+    world.shop(4, standard(drain_port="drain", cooldown=0, min_count=min_count), Networks=DRAIN_PORT)
+    await world.run_for(15, **settings)
 
 
 async def ask(world, by=2):
@@ -39,7 +43,7 @@ def event_of(world, request):
 
 @pytest.mark.parametrize("autoscale", [True, False])
 async def test_it_is_one_scaling_once_all_that_would_stop_are_idle(world, workers, autoscale):
-    await world.run_for(15, autoscale=autoscale)
+    await start(world, autoscale=autoscale)
     request = await ask(world)
     workers.idle = {3}
     await world.run_for(60)
@@ -55,14 +59,14 @@ async def test_it_is_one_scaling_once_all_that_would_stop_are_idle(world, worker
 
 
 async def test_after_the_timeout_it_goes_ahead(world, workers):
-    await world.run_for(15)
+    await start(world)
     request = await ask(world)
     await world.run_for(630)
     assert (world.nomad.counts(), "drain-timeout" in event_of(world, request).Meta) == ([2], True)
 
 
 async def test_a_repeat_is_the_same_request_and_another_is_refused(world, workers):
-    await world.run_for(15)
+    await start(world)
     assert await ask(world) == await ask(world)
     with pytest.raises(commands.RefusedError, match="draining for an earlier request, to a count of 2"):
         await ask(world, by=1)
@@ -91,7 +95,7 @@ async def by_a_long_outage(world):
 
 @pytest.mark.parametrize("overtake", [by_load, by_a_pause, by_a_pin, by_losing_the_policy, by_a_long_outage])
 async def test_one_that_is_overtaken_ends_as_a_failed_event_and_frees_the_workers(world, workers, overtake):
-    await world.run_for(15)
+    await start(world)
     request = await ask(world)
     await world.run_for(15)
     await overtake(world)
@@ -100,3 +104,23 @@ async def test_one_that_is_overtaken_ends_as_a_failed_event_and_frees_the_worker
     assert (event.Status, "called off" in event.Meta["error"]) == ("Failed", True)
     assert (world.nomad.count() >= 4, world.term.state.requests) == (True, {})
     assert workers.last_heard == {2: "DELETE", 3: "DELETE"}
+
+
+async def test_one_high_sample_does_not_call_it_off(world, workers):
+    await start(world)
+    await ask(world)
+    await world.run_for(15)
+    samples = iter([95] * 4)
+    world.nomad.usage = lambda allocation: use(next(samples, 50))
+    await world.run_for(30)
+    workers.idle = {2, 3}
+    await world.run_for(30)
+    assert world.nomad.counts() == [2]
+
+
+async def test_without_strict_checking_it_may_go_under_the_min_as_any_request_may(world, workers):
+    await start(world, min_count=3, strict=False)
+    request = await ask(world, by=3)
+    workers.idle = {1, 2, 3}
+    await world.run_for(30)
+    assert event_of(world, request).To == 1

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sherpa_py.signals.promql import selectors_of, written
+from sherpa_py.signals.promql import reads_of, written
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ from sherpa_py.signals.promql import selectors_of, written
     ],
 )
 def test_each_is_found_once_and_written_as_it_was_meant(query, selectors):
-    assert sorted(map(written, selectors_of(query))) == sorted(selectors)
+    assert sorted(map(written, reads_of(query).selectors)) == sorted(selectors)
 
 
 @pytest.mark.parametrize(
@@ -34,4 +34,12 @@ def test_each_is_found_once_and_written_as_it_was_meant(query, selectors):
     ids=["broken", "dialect", "deep", "long", "many"],
 )
 def test_a_query_past_the_limits_or_in_another_dialect_has_no_list(query):
-    assert selectors_of(query) is None
+    assert reads_of(query) is None
+
+
+@pytest.mark.parametrize(
+    ("query", "seconds"),
+    [("a", 0), ("rate(a[5m]) + b offset 1m", 300), ("max_over_time(rate(a[1m] offset 10s)[5m:])", 370)],
+)
+def test_ranges_and_offsets_add_up_to_its_reach(query, seconds):
+    assert reads_of(query).reach == seconds

@@ -61,6 +61,13 @@ async def test_processes_that_last_are_no_obstacle(world, lasting):
     assert world.nomad.counts() == [1]
 
 
+async def test_a_large_group_in_which_some_process_is_always_new_scales_in(world):
+    world.shop(20, standard(max_count=20, scale_in_count=10))
+    world.nomad.usage = lambda one: raw_exec(1, ["parent", (world.now() + 6 * one["index"]) // 120])
+    await world.run_for(120)
+    assert world.nomad.counts() == [10]
+
+
 @pytest.mark.parametrize(
     ("version", "counts"), [("1.8.4", [2, 1]), ("1.9.0", []), ("1.9.4+ent", []), ("1.9.5", [2, 1])]
 )

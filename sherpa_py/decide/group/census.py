@@ -91,7 +91,7 @@ class Census(Struct, frozen=True):
     cpu_by_allocation: Mapping[str, float] = {}
     boots: Boots = Boots()
     cpu_missed: str = ""  # why CPU is only a lower bound, if it is
-    new_processes: bool = False  # it may turn out to be one
+    new_processes: bool = False  # in half of the group or more, so that it may turn out to be one
 
     @property
     def starting(self) -> int:
@@ -189,7 +189,7 @@ def take_census(
         },
         boots=Boots(boots.new, usage.percent if isinstance(usage, Usage) else None, boots.measured),
         cpu_missed=_missed_cpu(unsteady) if unsteady else "",
-        new_processes=bool(unsteady),
+        new_processes=bool(unsteady) and 2 * len(unsteady) >= len(cpu),
     )
     return census, {name: silent_since.get(name, now) for name in silent}
 

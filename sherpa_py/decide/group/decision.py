@@ -13,7 +13,7 @@ from sherpa_py.decide.group.graceful import gracefully
 from sherpa_py.decide.group.heap import discounted
 from sherpa_py.decide.group.observation import GroupObservation
 from sherpa_py.decide.group.peers import described
-from sherpa_py.decide.group.progress import blind_at_zero, since, take_stock
+from sherpa_py.decide.group.progress import LOWERED_REPORTED_FOR, blind_at_zero, since, take_stock
 from sherpa_py.decide.group.regions import own_parts, region_floor, take_note
 from sherpa_py.decide.limits import Limit, Rank, bounds_of
 from sherpa_py.decide.model import (
@@ -58,6 +58,12 @@ def decide(
     if unknown_since is None or now - unknown_since < spec.fallback_after:
         blind = None
     stored = state.stored
+    if (
+        stored.lowered_from
+        and (constraints.pause or spec.dry_run)
+        and now - stored.lowered_at > LOWERED_REPORTED_FOR
+    ):
+        stored = replace(stored, lowered_from=None, lowered_at=0)  # that count says little of today's load
     if not count or stored.blind_at_zero:
         stored = replace(stored, blind_at_zero=blind_at_zero(spec, count, readings, stored, bool(blind)))
     bounds = bounds_of(*constraints.limits, *_needs(spec, seen, stored, blind))
@@ -153,7 +159,8 @@ def _requested(case: Case, proposal: Proposal) -> Proposal | None:
         return None
     if case.at.now - request.time > case.spec.drain_timeout + REQUEST_OUTLASTS_DRAIN_BY:
         return None
-    wanted = max(request.count, bounds_of(*case.constraints.limits).floor)
+    floor = bounds_of(*case.constraints.limits).floor if request.strict else 0
+    wanted = max(request.count, floor)
     return Proposal(Reason.SCALE_IN, wanted) if wanted < count else None
 
 

@@ -1,5 +1,6 @@
 """The two places that nomad-autoscaler's policies come from, as policy sources."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 from typing import NamedTuple
@@ -55,7 +56,7 @@ class Files:
         self.problems: list[str] = []  # that no target's report can show
         self._blocks = blocks
         self._policies: dict[GroupKey, Parsed] = {}
-        self._file_of: dict[GroupKey, str] = {}
+        self._file_of: dict[GroupKey, str] = {}  # also of a policy that has gone from a file that is there
         self._names: set[str] | None = None  # of the files; None while no folder is read
         self._unread: list[str] = []  # the files, or the folder, of which nobody knows whom they are for
 
@@ -73,9 +74,9 @@ class Files:
 
         A group goes over to its job's policy only when its file is deleted, or switches the policy off.
         """
-        if parsed := self._policies.get(key):
-            off = parsed.spec and not parsed.spec.enabled
-            return FileClaim(None if off else self._file_of[key])
+        if key in self._policies:
+            return FileClaim(self._file_of.get(key))
+        before = self._file_of.get(key, before)
         if self._unread:
             return FileClaim(before, f"{self._unread[0]} can't be read, and may hold a policy for it")
         if before and self._names is None:
@@ -93,17 +94,29 @@ class Files:
         """`files` is by path, and None if no folder is set. Returns the targets whose policies changed."""
         self._names = None if files is None else {PurePath(path).name for path in files}
         files = files or {}
-        self._file_of = {p.key: PurePath(path).name for path in files for p in files[path] if p.key}
         aimless = [path for path in files if any(not policy.key for policy in files[path])]
         self._unread = sorted([*unread, *aimless])
         policies = [policy for name in sorted(files) for policy in files[name]]
         before, self._policies = self._policies, by_target(policies)
+        self._note_files(files)
         self.problems = [*problems, *(policy.parsed.problem for policy in policies if not policy.key)]
         return {key for key in {*before, *self._policies} if before.get(key) != self._policies.get(key)}
+
+    def _note_files(self, files: Mapping[str, list[Placed]]) -> None:
+        self._file_of = {key: name for key, name in self._file_of.items() if name in (self._names or ())}
+        for path, policies in files.items():
+            self._file_of |= {policy.key: PurePath(path).name for policy in policies if policy.key}
+        for key, parsed in self._policies.items():
+            if parsed.spec and not parsed.spec.enabled:
+                del self._file_of[key]
 
 
 def read_policies(data: bytes, name: str, dialect: Dialect) -> list[Placed]:
     """Raises ValueError with the place and the fix."""
     if not data.strip():  # as a failed copy leaves it
         raise ValueError(f"{name}: it is empty; fill it or delete it")
-    return list(from_file(read_blocks(data, name, LABELLED), dialect))
+    policies = list(from_file(read_blocks(data, name, LABELLED), dialect))
+    commented_out = re.search(rb'scaling\s+"', data)
+    if not policies and not commented_out:  # as a copy leaves it that stopped in the heading
+        raise ValueError(f"{name}: it holds no policy; fill it or delete it")
+    return policies

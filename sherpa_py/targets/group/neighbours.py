@@ -130,6 +130,6 @@ def _figure(query: GroupQuery, census: Census, samples: Mapping[str, Sample | Un
     missing = len(census.allocations if query.op == "sum" else serving) - len(known)
     if missing:
         return AtLeast(value, f"{plural(missing, 'allocation')} of {label} gave no figure")
-    if query.metric.startswith("cpu") and census.new_processes:
+    if query.metric.startswith("cpu") and (census.cpu_missed or census.new_processes):
         return AtLeast(value, census.cpu_missed or f"a raw_exec task of {label} has new processes")
     return value

@@ -235,8 +235,19 @@ class GroupTarget:
     def stand_down(self, stored: StoredState, for_good: bool) -> StoredState:
         if not for_good:
             return replace(stored, waiting={})
-        # A file that is being written may be invalid at one moment, and lack the policy at the next.
-        return StoredState(policy_file=stored.policy_file if self.policy().origin else None)
+        policy = self.policy()
+        if not policy.parsed.faults or policy.unscalable:
+            return StoredState(policy_file=stored.policy_file if policy.origin else None)
+        # A mistake is soon mended. The release that brought it may have lowered the count, and a file that
+        # is being written may be invalid at one moment and lack the policy at the next.
+        return StoredState(
+            count=stored.count,
+            submitted_at=stored.submitted_at,
+            job_created=stored.job_created,
+            lowered_from=stored.lowered_from,
+            lowered_at=stored.lowered_at,
+            policy_file=stored.policy_file,
+        )
 
     async def follow(self, record: GroupRecord) -> None:
         await self._drains.follow(record, self._fleet.allocations(self.key))

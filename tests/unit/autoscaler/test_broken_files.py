@@ -1,11 +1,13 @@
 """A policy file that is broken or half written never removes capacity."""
 
 import asyncio
+import textwrap
 
 import pytest
 
 from sherpa_py.decide.reasons import Reason
 from tests.support.blocks import check, scaling, shop
+from tests.support.virtual import WEB
 
 pytestmark = pytest.mark.looptime
 
@@ -31,6 +33,7 @@ scaling "%(job)s" {
 """
 HEADING, OTHER, SHOP = "# The shop's policies\n", POLICY % {"job": "other"}, POLICY % {"job": "shop"}
 WHOLE = HEADING + OTHER + SHOP
+JOB = shop(scaling(check("need", "pass-through"), cooldown="1s"), count=3)
 
 
 @pytest.fixture
@@ -41,10 +44,11 @@ async def agent(world, tmp_path, monkeypatch):
         return call(*arguments)
 
     monkeypatch.setattr(asyncio, "to_thread", at_once)
-    world.nomad.run(shop(scaling(check("need", "pass-through"), cooldown="1s"), count=3))
     world.queries["need"] = 1
 
     async def run(text, folder=tmp_path):
+        if not world.engine:
+            world.nomad.run(JOB)
         if text is not None:
             (tmp_path / "shop.hcl").write_text(text)
         await world.run_for(120, block_policies=True, policy_dir=folder and str(folder))
@@ -97,3 +101,21 @@ async def test_a_file_that_is_deleted_hands_the_group_over(world, agent, tmp_pat
     (tmp_path / "shop.hcl").unlink()
     await agent(None)
     assert (world.nomad.counts(), world.findings()) == ([1], {})
+
+
+@pytest.mark.parametrize(("text", "counts"), [(HEADING, []), (textwrap.indent(WHOLE, "# "), [1])])
+async def test_a_file_with_only_a_heading_is_cut_short_and_one_commented_out_is_not(
+    world, agent, text, counts
+):
+    await agent(text)
+    assert world.nomad.counts() == counts
+
+
+async def test_a_job_that_is_purged_and_run_again_still_knows_its_file(world, agent):
+    await agent(WHOLE)
+    await agent(HEADING + OTHER)
+    world.nomad.purge(WEB.job_key)
+    await agent(None)
+    world.nomad.run(JOB)
+    await agent(None)
+    assert (world.nomad.counts(), list(world.findings())) == ([], ["policy_file"])
