@@ -27,9 +27,7 @@ from sherpa_py.support.endpoint import (
     basic_auth,
     client_tls,
     flag,
-    flag_setting,
     secret,
-    variable,
 )
 
 QUERY_TIMEOUT = 5
@@ -140,23 +138,6 @@ def _value(signal: Signal, kind: str, result: list[Any]) -> float | Series | Unk
         series = [one["values"] if signal.window else [one["value"]] for one in result]
     timed = msgspec.convert(series, list[list[tuple[Any, str | float]]])
     return reading(signal, [[float(number) for _, number in points] for points in timed], _AGGREGATE)
-
-
-def from_flags(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Prometheus | None:
-    addr, token_file, ca = (
-        flag_setting(flags, f"metric-provider-prometheus-{name}")
-        for name in ("addr", "token-file", "ca-path")
-    )
-    if not addr.value:
-        return None
-    url, headers, parameters = located(addr)
-    if token := secret(variable(environ, "SHERPA_METRIC_PROVIDER_PROMETHEUS_TOKEN"), token_file, "Bearer "):
-        headers = {"Authorization": token}
-    for line in filter(str.strip, flags["metric_provider_prometheus_header"]):
-        name, _, value = line.partition(":")
-        _add(headers, name.strip(), value.strip(), '--metric-provider-prometheus-header "NAME: VALUE"')
-    endpoint = Endpoint(url, headers, client_tls(url, ca))
-    return Prometheus(Terms("Prometheus", QUERY_TIMEOUT), endpoint, parameters)
 
 
 def from_options(options: PrometheusOptions) -> Prometheus | None:

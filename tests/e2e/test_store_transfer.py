@@ -13,6 +13,7 @@ from devcluster.jobs import group, job
 from devcluster.process import free_port, wait_until
 from devcluster.proxy import Proxy, Reply
 from devcluster.sherpa import run_cli
+from sherpa_py.cli.settings import read_settings
 from sherpa_py.decide.limits import Override
 from sherpa_py.store.backend import Member, StoreError
 from sherpa_py.store.local import FileStore, copy_of_file
@@ -59,10 +60,9 @@ async def test_what_releases_stored_survives_a_move_through_every_store(
 
 
 async def test_consul_takes_the_largest_write_that_is_let_through_and_a_larger_one_fails_alone(in_consul):
-    flags = dict.fromkeys(("storage_nomad_enabled", "storage_consul_namespace", "storage_consul_partition"))
-    flags |= {"storage_consul_enabled": True, "storage_consul_path": in_consul["SHERPA_STORAGE_CONSUL_PATH"]}
+    flags = {"storage_consul_enabled": True, "storage_consul_path": in_consul["SHERPA_STORAGE_CONSUL_PATH"]}
     async with AsyncExitStack() as stack:
-        lease, store = chosen_place(flags, in_consul).open(Member("a", "", "http://a"), stack)
+        lease, store = chosen_place(read_settings(flags, in_consul)).open(Member("a", "", "http://a"), stack)
         await lease.elect()
         state = State(store, "default")
 

@@ -9,9 +9,10 @@ import pytest
 
 from devcluster.proxy import Reply, Server
 from devcluster.tls import Certificates
+from sherpa_py.cli.settings import read_settings
 from sherpa_py.decide.readings import AtLeast, Unknown
 from sherpa_py.decide.spec import Signal
-from sherpa_py.signals.prometheus import from_flags
+from sherpa_py.signals.prometheus import from_options
 from sherpa_py.signals.remote import Remote
 from sherpa_py.support.endpoint import SettingError
 
@@ -21,7 +22,7 @@ ONE = json.dumps({"status": "success", "data": {"resultType": "scalar", "result"
 async def ask(addr, *queries, environ=None, ca=None, headers=()):
     flags = {"addr": addr, "token_file": None, "ca_path": ca, "header": headers}
     flags = {f"metric_provider_prometheus_{name}": value for name, value in flags.items()}
-    prometheus = Remote(from_flags(flags, environ or {}), 1, lambda worked: None)
+    prometheus = Remote(from_options(read_settings(flags, environ or {}).prometheus), 1, lambda worked: None)
     try:
         return await asyncio.gather(*(prometheus.read(Signal("prometheus", query)) for query in queries))
     finally:

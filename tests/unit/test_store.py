@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sherpa_py.cli.settings import read_settings
 from sherpa_py.decide.limits import Override
 from sherpa_py.decide.model import StoredState
 from sherpa_py.policy.parse import from_json
@@ -291,7 +292,5 @@ def test_a_read_only_disk_is_worth_another_start(tmp_path, monkeypatch):
 
 
 def test_the_file_is_in_systemds_first_state_directory():
-    flags = {"storage_consul_enabled": False, "storage_nomad_enabled": False, "storage_path": None}
-    assert chosen_place(flags, {"STATE_DIRECTORY": "/var/lib/a:/var/lib/b"}).path == Path(
-        "/var/lib/a/sherpa.db"
-    )
+    settings = read_settings({}, {"STATE_DIRECTORY": "/var/lib/a:/var/lib/b"})
+    assert chosen_place(settings).path == Path("/var/lib/a/sherpa.db")
