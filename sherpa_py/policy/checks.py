@@ -35,7 +35,7 @@ class ExternalCheck(Struct, frozen=True):
 
 
 def whole(value: float) -> float:
-    """Sherpa 0.4.2's client decodes integers, and fails on `70.0`."""
+    """Returns a whole number as an int. Sherpa 0.4.2's client decodes integers, and fails on `70.0`."""
     return int(value) if value == int(value) and abs(value) < 2**53 else value
 
 
@@ -47,7 +47,8 @@ def one_of(choices: tuple[str, ...], raw: object) -> str:
 
 
 def _query(raw: object) -> str:
-    if not raw or not (query := values.text(raw)):
+    query = values.text(raw) if raw else ""
+    if not query:
         raise ValueError("write a PromQL query")
     return query
 
@@ -70,48 +71,60 @@ _FIELDS: dict[str, tuple[Callable[[object], Any], object]] = {
 
 def read_checks(raw: object) -> tuple[ExternalCheck, ...]:
     document = values.json_document(values.text(raw)) if isinstance(raw, str) else raw
-    if isinstance(document, dict) and list(values.folded(document)) == ["externalchecks"]:
-        inner = next(iter(document.values())) or {}
-        # A lone check may itself be called "ExternalChecks".
-        if not isinstance(inner, dict) or not isinstance(values.folded(inner).get("query"), str):
-            document = inner
+    document = _unwrapped(document)
     if not isinstance(document, dict):
         raise ValueError("write a JSON object that maps names to checks")
     if len(document) > MOST_CHECKS:
         raise ValueError(f"it has {len(document):,} checks, and the limit is {MOST_CHECKS}; remove some")
     faults: list[str] = []
-    checks = [
-        _read_check(name, document[name], faults) for name in sorted(document) if len(faults) <= MOST_MESSAGES
-    ]
+    checks = []
+    for name in sorted(document):
+        if len(faults) > MOST_MESSAGES:
+            break
+        checks.append(_read_check(name, document[name], faults))
     if faults:
         raise ValueError("; ".join(first_few(faults)))
     return tuple(check for check in checks if check)
 
 
+def _unwrapped(document: object) -> object:
+    """Returns what is inside `{"ExternalChecks": …}`, and any other document as it is."""
+    if not isinstance(document, dict) or list(values.folded(document)) != ["externalchecks"]:
+        return document
+    inner = next(iter(document.values())) or {}
+    # A lone check may itself be called "ExternalChecks".
+    is_a_check = isinstance(inner, dict) and isinstance(values.folded(inner).get("query"), str)
+    return document if is_a_check else inner
+
+
 def _read_check(name: str, document: object, faults: list[str]) -> ExternalCheck | None:
+    """Adds what is wrong with the check to `faults`. Returns None if a field can't be read."""
     where = f"check {quoted(name)}"
     if not isinstance(document, dict):
         faults.append(f"{where} must be an object with {', '.join(_FIELDS)}")
         return None
-    given, read = values.folded(document), {}
+    given = values.folded(document)
+    read = {}
     missing = [field for field in _FIELDS if field.lower() not in given and field != "Source"]
     for field, (reader, default) in _FIELDS.items():
         raw = given.pop(field.lower(), None)
         try:
             read[field] = reader(default if raw is None else raw)
         except ValueError as error:
-            faults.append(f"{where}: {field} is {'missing' if raw is None else quoted(raw)}: {error}")
+            shown = "missing" if raw is None else quoted(raw)
+            faults.append(f"{where}: {field} is {shown}: {error}")
     # Other fields are ignored, as in Sherpa 0.4.2, unless one looks like a field that is missing.
-    hints = ((field, did_you_mean(field, missing, 0.7)) for field in islice(given, len(_FIELDS)) if missing)
-    faults += [f"{where}: {quoted(field)} is unknown{hint}" for field, hint in hints if hint]
+    if missing:
+        hints = {field: did_you_mean(field, missing, 0.7) for field in islice(given, len(_FIELDS))}
+        faults += [f"{where}: {quoted(field)} is unknown{hint}" for field, hint in hints.items() if hint]
     if len(read) < len(_FIELDS):
         return None
     return ExternalCheck(
         name,
-        read["Enabled"],
-        read["Query"],
-        read["ComparisonOperator"] == "greater-than",
-        read["ComparisonValue"],
-        read["Action"] == "scale-out",
-        read["Source"],
+        enabled=read["Enabled"],
+        query=read["Query"],
+        greater=read["ComparisonOperator"] == "greater-than",
+        value=read["ComparisonValue"],
+        scales_out=read["Action"] == "scale-out",
+        source=read["Source"],
     )

@@ -47,15 +47,11 @@ def compile_policy(policy: Policy, spell: Callable[[Key], str]) -> Spec:
         restores=policy.restore_count,
         overflow_to=(policy.overflow_job, policy.overflow_group) if policy.overflow_group else None,
         overflow_after=policy.overflow_after,
-        regions=Regions(weights_of(policy.regions), policy.region_lost_after, policy.region_hold)
-        if policy.regions
-        else None,
+        regions=_regions(policy),
         busy_above=policy.busy_cpu_percentage,
         drain_at=(policy.drain_port, policy.drain_path) if policy.drain_port else None,
         drain_timeout=policy.drain_timeout,
-        forecast=tuple(
-            r for r in rules if policy.forecast and r.strategy.role is Role.TARGET and r.signal.follows_load
-        ),
+        forecast=_rules_to_forecast(rules) if policy.forecast else (),
         supersedes=policy.supersede,
         spelling=spelling(spell),
     )
@@ -63,8 +59,19 @@ def compile_policy(policy: Policy, spell: Callable[[Key], str]) -> Spec:
 
 @cache
 def spelling(spell: Callable[[Key], str]) -> dict[str, str]:
+    """Maps each field of a `Spec` to the key that sets it, as one syntax spells that key."""
     names = {field: _NAMED_IN_MESSAGES.get(field, field) for field in Spec.__struct_fields__}
     return {field: spell(BY_NAME[name]) for field, name in names.items() if name in BY_NAME}
+
+
+def _regions(policy: Policy) -> Regions | None:
+    if not policy.regions:
+        return None
+    return Regions(weights_of(policy.regions), policy.region_lost_after, policy.region_hold)
+
+
+def _rules_to_forecast(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
+    return tuple(rule for rule in rules if rule.strategy.role is Role.TARGET and rule.signal.follows_load)
 
 
 def _thresholds(policy: Policy, spell: Callable[[Key], str]) -> Iterator[Rule]:
@@ -86,13 +93,17 @@ def _thresholds(policy: Policy, spell: Callable[[Key], str]) -> Iterator[Rule]:
 
 def _targets(policy: Policy, spell: Callable[[Key], str]) -> Iterator[Rule]:
     for signal, title in _RESOURCES.items():
-        if target := getattr(policy, name := f"target_{signal.query}_percentage"):
+        name = f"target_{signal.query}_percentage"
+        target = getattr(policy, name)
+        if target:
             alone = not (policy.target_cpu_percentage or policy.target_query)
             yield Rule(f"nomad-{signal.query}", title, signal, Tracking(target, alone), spell(BY_NAME[name]))
     if policy.target_query and policy.target_query_value:
         source = policy.target_query_source or PROMETHEUS
         signal = Signal(source, policy.target_query, of_all_regions=policy.region_share_query)
-        title = "this region's share of the target query" if signal.of_all_regions else "the target query"
+        title = "the target query"
+        if signal.of_all_regions:
+            title = "this region's share of the target query"
         key = spell(BY_NAME["target_query_value"])
         tracking = Tracking(policy.target_query_value, wake_above=policy.wake_above)
         yield Rule("target-query", title, signal, tracking, key)

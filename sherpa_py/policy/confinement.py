@@ -20,7 +20,7 @@ _OF_NODES = re.compile(r"node_percentage-allocated_[\w-]+/")
 
 
 def namespaces_read(spec: Spec) -> dict[str, str]:
-    """By query, the namespace whose use it reads. `POOLS` stands for the nodes."""
+    """Maps each query on Nomad's figures to the namespace that it reads. `POOLS` stands for the nodes."""
     found = {}
     for signal in spec.queries:
         query = signal.query.strip()
@@ -32,7 +32,7 @@ def namespaces_read(spec: Spec) -> dict[str, str]:
 
 
 def confined(parsed: Parsed, namespace: str) -> Parsed:
-    """The same result, made invalid if the policy reads anything outside `namespace`."""
+    """Returns the same result, made invalid if the policy reads anything outside `namespace`."""
     if not parsed.spec:
         return parsed
     faults = tuple(

@@ -41,7 +41,11 @@ class Job(Struct, frozen=True, dict=True):
     @cached_property
     def meta_policies(self) -> dict[str, Parsed]:
         too_large = sizes.excess([group.meta for group in self.groups.values() if group.meta], sizes.JOB)
-        return {name: _policy(g, too_large) for name, g in self.groups.items() if g.meta or g.misplaced}
+        return {
+            name: _meta_policy(group, too_large)
+            for name, group in self.groups.items()
+            if group.meta or group.misplaced
+        }
 
     def block_policies(self, dialect: Dialect) -> dict[GroupKey, Parsed]:
         if dialect not in self._compiled:
@@ -54,7 +58,7 @@ class Job(Struct, frozen=True, dict=True):
         return {}
 
 
-def _policy(group: Group, too_large: str | None) -> Parsed:
+def _meta_policy(group: Group, too_large: str | None) -> Parsed:
     try:
         parsed = from_meta(group.meta, too_large)
         return replace(parsed, warnings=(*parsed.warnings, *_clashes(parsed, group)), strays=group.misplaced)
@@ -63,11 +67,16 @@ def _policy(group: Group, too_large: str | None) -> Parsed:
 
 
 def _clashes(parsed: Parsed, group: Group) -> Iterator[str]:
-    """Bounds in meta that don't do what the group's `scaling` block would lead one to expect."""
-    if not (spec := parsed.spec) or not spec.enabled or not group.native_bounds:
+    """Warns of bounds in meta that don't do what the group's `scaling` block would lead one to expect."""
+    spec = parsed.spec
+    if not spec or not spec.enabled:
         return
-    (low, high), given = group.native_bounds, values.folded(group.meta)
-    min_key, max_key = spec.key_for("min_count"), spec.key_for("max_count")
+    if not group.native_bounds:
+        return
+    low, high = group.native_bounds
+    given = values.folded(group.meta)
+    min_key = spec.key_for("min_count")
+    max_key = spec.key_for("max_count")
     if max_key not in given and spec.max_count < high:
         yield (
             f"{max_key} is {spec.max_count} by default, which undercuts the max of {high} in the job's "
@@ -82,22 +91,28 @@ def _clashes(parsed: Parsed, group: Group) -> Iterator[str]:
 
 
 def fitted(parsed: Parsed, group: Group) -> Parsed:
-    """The same result, made invalid if the policy names a task or port that its group lacks."""
-    if not (spec := parsed.spec) or not (spec.task or spec.drain_at):
+    """Returns the same result, made invalid if the policy names a task or port that its group lacks."""
+    spec = parsed.spec
+    if not spec:
         return parsed
-    faults = [
-        Fault(key, f"{key} = {quoted(name)}: the group has no such {kind}{did_you_mean(name, known, 0)}")
-        for key, name, kind, known in (
-            (spec.key_for("task"), spec.task, "task", group.tasks),
-            (spec.key_for("drain_at"), spec.drain_at and spec.drain_at[0], "port label", group.ports),
-        )
-        if name and name not in known
-    ]
+    faults = []
+    if spec.task and spec.task not in group.tasks:
+        faults.append(_not_in_group(spec.key_for("task"), spec.task, "task", group.tasks))
+    port = spec.drain_at[0] if spec.drain_at else None
+    if port and port not in group.ports:
+        faults.append(_not_in_group(spec.key_for("drain_at"), port, "port label", group.ports))
     return Parsed(None, tuple(faults), parsed.warnings) if faults else parsed
 
 
+def _not_in_group(key: str, name: str, kind: str, known: tuple[str, ...]) -> Fault:
+    return Fault(key, f"{key} = {quoted(name)}: the group has no such {kind}{did_you_mean(name, known, 0)}")
+
+
 def unscalable(job: Job | None, key: GroupKey, in_block: bool = False) -> str | None:
-    """Why the group can't be scaled. `in_block` if its policy is a `scaling` block, in a job or a file."""
+    """Says why the group can't be scaled, or returns None if it can.
+
+    `in_block` is whether its policy is a `scaling` block, in a job or a file.
+    """
     if not job:
         return f"Nomad has no job {quoted(key.job)} in the namespace {quoted(key.namespace)}"
     if key.group not in job.groups:

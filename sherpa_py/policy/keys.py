@@ -21,15 +21,26 @@ TARGET_SCALE_IN_DELAY = 120
 LONGEST_PATH = 2000  # it is stored with each group's drains
 
 
+def _is_off(raw: object) -> bool:
+    return str(raw).strip().lower() in ("", "off")
+
+
 def _or_off(reader: Callable[[object], T]) -> Callable[[object], T | None]:
-    """For keys where 0, `off` and nothing all switch the feature off."""
-    return lambda raw: None if str(raw).strip().lower() in ("", "off") else reader(raw) or None
+    """Makes a reader for a key where 0, `off` and nothing all switch the feature off."""
+
+    def read(raw: object) -> T | None:
+        if _is_off(raw):
+            return None
+        return reader(raw) or None
+
+    return read
 
 
 def _step_limit(raw: object) -> int | None:
-    if str(raw).strip().lower() in ("", "off"):
+    if _is_off(raw):
         return None
-    if (limit := values.count(raw)) == 0:
+    limit = values.count(raw)
+    if limit == 0:
         raise ValueError("a step can't be 0; write at least 1, or off for no limit")
     return limit
 
@@ -59,6 +70,7 @@ _any_or_all = partial(one_of, ("any", "all"))
 
 
 def _key(default: T, read: Callable[[object], Any], meaning: str, shown: str | None = None) -> T:
+    """Declares a key. `meaning` is for the docs, and so is `shown`, which puts the default in words."""
     return field(default=default, metadata={"read": read, "meaning": meaning, "shown": shown})
 
 
@@ -169,7 +181,10 @@ class Key(NamedTuple):
 
 
 def _kind(annotation: Any) -> str:
-    return str((get_args(annotation)[0] if isinstance(annotation, UnionType) else annotation).__name__)
+    """Names a field's type, leaving out any `| None`."""
+    if isinstance(annotation, UnionType):
+        annotation = get_args(annotation)[0]
+    return str(annotation.__name__)
 
 
 KEYS = tuple(Key(f.name, _kind(f.type), f.default, **f.metadata) for f in fields(Policy) if f.metadata)

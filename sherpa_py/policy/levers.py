@@ -24,10 +24,15 @@ def adjusted(document: Mapping[str, Any], levers: Levers) -> dict[str, Any]:
     changed = {**document, "ScaleInDelay": whole(levers.scale_in_delay), "Forecast": levers.forecast}
     changed["Enabled"] = True  # or pasting it would switch scaling off
     changed["MinCount"] = levers.min_count
-    for field in (*_PERCENTAGES, _QUERY_VALUE) if levers.scale != 1 else ():
-        if value := document.get(field):
-            digits = 3 if field == _QUERY_VALUE or value * levers.scale >= 100 else 2
-            changed[field] = whole(float(f"{value * levers.scale:.{digits}g}"))
+    if levers.scale == 1:
+        return changed
+    for field in (*_PERCENTAGES, _QUERY_VALUE):
+        value = document.get(field)
+        if not value:
+            continue
+        scaled = value * levers.scale
+        digits = 3 if field == _QUERY_VALUE or scaled >= 100 else 2
+        changed[field] = whole(float(f"{scaled:.{digits}g}"))
     return changed
 
 

@@ -1,4 +1,9 @@
-"""Reading a policy from group meta or JSON, and writing it as JSON."""
+"""Reading a policy from group meta or JSON, and writing it as JSON.
+
+Each syntax hands its keys to a `_Reader`, which notes a fault and goes on, so that a user sees every mistake
+at once. `_Reader.finish` then fills in the defaults that depend on other keys, holds the keys against each
+other, and compiles the `Spec`. Messages spell each key as the user's own syntax does.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
@@ -22,8 +27,8 @@ _IN_JSON = {key.in_json.lower(): key for key in KEYS}
 _JSON_FIELDS = (*(key.in_json for key in KEYS), "ScaleToZero", "Schedules")
 _ALWAYS_WRITTEN = ("enabled", "cooldown", "min_count", "max_count", "scale_out_count", "scale_in_count")
 
-
-_IN_META_AS, _IN_JSON_AS = attrgetter("in_meta"), attrgetter("in_json")
+_IN_META_AS = attrgetter("in_meta")
+_IN_JSON_AS = attrgetter("in_json")
 _BARE = attrgetter("name")
 BARE_SPELLING = spelling(_BARE)
 
@@ -43,6 +48,7 @@ class _Reader:
     def read(
         self, into: dict[str, Any], name: str, typed: str, raw: object, reader: Callable[..., Any]
     ) -> None:
+        """Puts the value under `name`, or notes a fault for the key that messages call `typed`."""
         try:
             value = reader(raw)
             if into.setdefault(name, value) != value:
@@ -53,17 +59,27 @@ class _Reader:
             self.faults.append(Fault(typed, f"{typed}{shown}: {error}"))
 
     def read_keys(self, settings: Mapping[str, object], prefix: str) -> None:
-        """Those of meta or of a `sherpa` block. Messages spell them with the `prefix`."""
+        """Reads the keys of a meta or of a `sherpa` block. Messages spell them with the `prefix`."""
         unknown = []
         for typed, raw in settings.items():
             name = typed.strip().lower().removeprefix(_PREFIX)
+            label = name.removeprefix("schedule_")
             if key := BY_NAME.get(name):
                 self.read(self.given, name, prefix + name, raw, key.read)
-            elif name.startswith("schedule_") and (label := name.removeprefix("schedule_")):
+            elif name.startswith("schedule_") and label:
                 self.read(self.schedules, label, prefix + name, raw, partial(read_schedule, label))
             else:
                 unknown.append(typed)
         self.ignore(unknown, "key", [prefix + name for name in (*BY_NAME, "schedule_<name>")])
+
+    def read_json_schedules(self, raw: object) -> None:
+        if not isinstance(raw, dict):
+            self.faults.append(Fault("Schedules", "Schedules must be an object that maps names to text"))
+            return
+        for label, source in raw.items():
+            if source is not None:
+                where = f"Schedules[{quoted(label)}]"
+                self.read(self.schedules, label, where, source, partial(read_schedule, label))
 
     def ignore(self, names: Collection[str], noun: str, known: Collection[str]) -> None:
         self.ignored = bool(names)
@@ -71,63 +87,80 @@ class _Reader:
         self.warnings += sizes.first_few(hints)
 
     def finish(self) -> Parsed:
-        policy = Policy(**self.given, schedules=tuple(s for _, s in sorted(self.schedules.items())))
+        policy = self._with_defaults()
+        self._note_conflicts(policy)
+        if self.faults:
+            return Parsed(None, tuple(self.faults), tuple(self.warnings))
+        spec = compile_policy(policy, self.spell)
+        if not spec.can_scale_in and any(schedule.max_count is None for schedule in spec.schedules):
+            self.warnings.append("no check or target scales in, so the count stays up when a schedule ends")
+        warnings = (*self.warnings, *self._doubts(policy))
+        return Parsed(spec, (), warnings, to_json(policy), ignored=self.ignored and policy.enabled)
+
+    def _with_defaults(self) -> Policy:
+        schedules = tuple(schedule for _, schedule in sorted(self.schedules.items()))
+        policy = Policy(**self.given, schedules=schedules)
         if "cooldown" not in self.given:
             policy = replace(policy, cooldown=_default_cooldown(policy))
         if policy.has_targets and "scale_in_delay" not in self.given:
             policy = replace(policy, scale_in_delay=TARGET_SCALE_IN_DELAY)
+        return policy
+
+    def _note_conflicts(self, policy: Policy) -> None:
+        """A key that could not be read has its default here, so a conflict with it would be a false one."""
         for names, fix in _conflicts(policy):
             if not self.unreadable.intersection(names):
                 shown = " and ".join(self._show(policy, name) for name in names)
                 self.faults.append(Fault(self.spell(BY_NAME[names[0]]), f"{shown}: {fix}"))
         if not self.unreadable & {"min_count", "max_count"}:
             self.faults += _schedule_conflicts(policy)
-        if self.faults:
-            return Parsed(None, tuple(self.faults), tuple(self.warnings))
-        spec = compile_policy(policy, self.spell)
-        if not spec.can_scale_in and any(s.max_count is None for s in spec.schedules):
-            self.warnings.append("no check or target scales in, so the count stays up when a schedule ends")
-        warnings = (*self.warnings, *self._doubts(policy))
-        return Parsed(spec, (), warnings, to_json(policy), ignored=self.ignored and policy.enabled)
 
     def _show(self, policy: Policy, name: str) -> str:
-        value, spelled = getattr(policy, name), self.spell(BY_NAME[name])
+        value = getattr(policy, name)
+        spelled = self.spell(BY_NAME[name])
         if value is None:
             return f"no {spelled}"
         shown = quoted(value) if isinstance(value, str) else whole(value)
-        return f"{spelled} = {shown}{'' if name in self.given else ' (the default)'}"
+        origin = "" if name in self.given else " (the default)"
+        return f"{spelled} = {shown}{origin}"
 
     def _doubts(self, policy: Policy) -> Iterator[str]:
+        """Warns of each percentage that was probably written as a fraction."""
         for key in KEYS:
             value = getattr(policy, key.name)
-            if "percentage" in key.name and value and value < 1:
+            looks_like_a_fraction = "percentage" in key.name and value and value < 1
+            if looks_like_a_fraction:
                 meant = f"{value * 100:g}"
                 yield f"{self.spell(key)} = {value:g} is under one percent; {meant}% is {meant}"
 
 
 def _default_cooldown(policy: Policy) -> int:
-    steps = policy.enabled_checks or any(getattr(policy, name) for name in BY_NAME if "_threshold" in name)
-    return 0 if policy.has_targets and not steps else DEFAULT_COOLDOWN
+    has_thresholds = any(getattr(policy, name) for name in BY_NAME if "_threshold" in name)
+    takes_fixed_steps = policy.enabled_checks or has_thresholds
+    return 0 if policy.has_targets and not takes_fixed_steps else DEFAULT_COOLDOWN
 
 
 def _conflicts(policy: Policy) -> Iterator[tuple[tuple[str, str], str]]:
+    """Yields the names of each two keys that contradict each other, with the fix."""
     if policy.min_count > policy.max_count:
         yield ("min_count", "max_count"), "the min is above the max; lower it or raise the max"
     for resource in ("cpu", "memory"):
         names = (f"scale_in_{resource}_percentage_threshold", f"scale_out_{resource}_percentage_threshold")
         low, high = (getattr(policy, name) for name in names)
-        if low and high and low >= high:
+        both_set = low and high
+        if both_set and low >= high:
             yield names, "the scale-in threshold must be below the scale-out threshold"
     if bool(policy.target_query) != bool(policy.target_query_value):
         yield ("target_query", "target_query_value"), "set both or neither"
     if policy.wake_above and not policy.target_query:
         yield ("wake_above", "target_query"), "it applies to a target query; set one, or remove it"
-    if policy.forecast and not (policy.target_cpu_percentage or policy.target_query):
+    has_load_target = policy.target_cpu_percentage or policy.target_query
+    if policy.forecast and not has_load_target:
         yield ("forecast", "target_cpu_percentage"), "a forecast needs a CPU target or a target query"
     if policy.overflow_job and not policy.overflow_group:
         yield ("overflow_job", "overflow_group"), "name the group too"
-    for needed in ("regions", "target_query") if policy.region_share_query else ():
-        if not getattr(policy, needed):
+    for needed in ("regions", "target_query"):
+        if policy.region_share_query and not getattr(policy, needed):
             yield ("region_share_query", needed), "a shared query needs both"
     if policy.regions and not policy.region_hold:
         yield ("region_hold", "regions"), "a lost region's share would never be taken; write 1s or more"
@@ -150,19 +183,23 @@ def sherpa_keys(meta: Mapping[str, str] | None) -> list[str]:
 
 
 def misplaced(meta: Mapping[str, str] | None, where: str) -> tuple[str, ...]:
-    """Warnings for policy keys in a meta that is not a group's."""
+    """Returns a warning for each policy key in a meta that is not a group's."""
     fix = "where it has no effect; move it to the group's meta"
     return tuple(sizes.first_few(f"{quoted(key)} is in {where}, {fix}" for key in sherpa_keys(meta)))
 
 
 def from_meta(meta: Mapping[str, str], too_large: str | None = None) -> Parsed:
-    """`too_large` is the limit that the group's job is over, if any."""
-    reader, ours = _Reader(_IN_META_AS), {typed: meta[typed] for typed in sherpa_keys(meta)}
-    enabled = "sherpa_enabled" in values.folded(ours)
-    if problem := too_large or sizes.excess([ours], sizes.POLICY):
-        return refused(problem) if enabled else Parsed(warnings=(problem,))
+    """Reads a group's meta. `too_large` is the limit that the group's job is over, if any."""
+    ours = {typed: meta[typed] for typed in sherpa_keys(meta)}
+    has_policy = "sherpa_enabled" in values.folded(ours)
+    problem = too_large or sizes.excess([ours], sizes.POLICY)
+    if problem and has_policy:
+        return refused(problem)
+    if problem:
+        return Parsed(warnings=(problem,))
+    reader = _Reader(_IN_META_AS)
     reader.read_keys(ours, _PREFIX)
-    if enabled:
+    if has_policy:
         return reader.finish()
     if ours:
         reader.warnings.append('the group has sherpa_ keys but no policy; add sherpa_enabled = "true"')
@@ -170,7 +207,7 @@ def from_meta(meta: Mapping[str, str], too_large: str | None = None) -> Parsed:
 
 
 def from_block(settings: Mapping[str, object], inherited: Mapping[str, object]) -> Parsed:
-    """From a `sherpa` block, whose keys have no prefix."""
+    """Reads a `sherpa` block, whose keys have no prefix. `inherited` gives those that it leaves out."""
     reader = _Reader(_BARE)
     reader.read_keys(settings, "")
     reader.given = {**inherited, **reader.given}
@@ -178,7 +215,7 @@ def from_block(settings: Mapping[str, object], inherited: Mapping[str, object]) 
 
 
 def from_groups(documents: Mapping[str, object]) -> dict[str, Parsed]:
-    """By group, from JSON. Raises ValueError if they are too large for one job."""
+    """Reads each group's JSON policy. Raises ValueError if they are too large for one job."""
     if problem := sizes.excess(documents.values(), sizes.JOB):
         raise ValueError(problem)
     return {group: from_json(document) for group, document in documents.items()}
@@ -189,7 +226,8 @@ def from_json(document: object) -> Parsed:
         return refused("a policy must be a JSON object")
     if problem := sizes.excess([document], sizes.POLICY):
         return refused(problem)
-    reader, unknown = _Reader(_IN_JSON_AS), []
+    reader = _Reader(_IN_JSON_AS)
+    unknown = []
     extras: dict[str, Any] = {}
     for typed, raw in document.items():
         name = typed.strip().lower()
@@ -200,12 +238,8 @@ def from_json(document: object) -> Parsed:
             reader.read(reader.given, key.name, key.in_json, raw, key.read)
         elif name == "scaletozero":
             reader.read(extras, name, "ScaleToZero", raw, values.boolean)
-        elif name == "schedules" and isinstance(raw, dict):
-            for label, source in ((label, source) for label, source in raw.items() if source is not None):
-                where = f"Schedules[{quoted(label)}]"
-                reader.read(reader.schedules, label, where, source, partial(read_schedule, label))
         elif name == "schedules":
-            reader.faults.append(Fault("Schedules", "Schedules must be an object that maps names to text"))
+            reader.read_json_schedules(raw)
         else:
             unknown.append(typed)
     reader.ignore(unknown, "field", _JSON_FIELDS)
@@ -213,31 +247,41 @@ def from_json(document: object) -> Parsed:
         reader.given.setdefault("min_count", 0)
     elif "scaletozero" in extras and reader.given.get("min_count") == 0:
         reader.faults.append(Fault("MinCount", "MinCount = 0 and ScaleToZero = false disagree; remove one"))
-    if not (reader.given or reader.schedules or reader.faults):
+    has_content = reader.given or reader.schedules or reader.faults
+    if not has_content:
         reader.faults.append(Fault("policy", "; ".join(["the policy is empty", *reader.warnings])))
     return reader.finish()
 
 
 def from_request(document: object, group: str | None) -> dict[str, Parsed]:
-    """Valid policies by group, from one group's policy or a job's. Raises ValueError with every fault."""
-    if not document:
-        raise ValueError("the policy is empty")
-    if group and holds_groups(document):
-        raise ValueError("this maps group names to policies; write it for the job, without naming a group")
-    documents = {group: document} if group else document
-    if not isinstance(documents, dict) or not (group or any(isinstance(d, dict) for d in documents.values())):
-        raise ValueError("a job's policies must map group names to policies; for one policy, name its group")
-    policies, faults = {group: from_json(document)} if group else from_groups(documents), []
+    """Returns the policies in a request, by group. Raises ValueError with every fault."""
+    documents = _by_group(document, group)
+    policies = {group: from_json(document)} if group else from_groups(documents)
+    faults = []
     for name, parsed in policies.items():
         problem = parsed.problem
         # Sherpa 0.4.2's client sends an empty file as "Enabled": false.
         if not problem and not any(raw or is_zero(raw) for raw in documents[name].values()):
             problem = "the policy is empty"
-        if problem:
-            faults.append(problem if group else f"group {quoted(name)}: {problem}")
+        if not problem:
+            continue
+        faults.append(problem if group else f"group {quoted(name)}: {problem}")
     if faults:
         raise ValueError("; ".join(sizes.first_few(faults)))
     return policies
+
+
+def _by_group(document: object, group: str | None) -> dict[str, Any]:
+    """Returns a request's body as a map of groups to policies. Raises ValueError if its shape is wrong."""
+    if not document:
+        raise ValueError("the policy is empty")
+    if group and holds_groups(document):
+        raise ValueError("this maps group names to policies; write it for the job, without naming a group")
+    if group:
+        return {group: document}
+    if isinstance(document, dict) and any(isinstance(value, dict) for value in document.values()):
+        return document
+    raise ValueError("a job's policies must map group names to policies; for one policy, name its group")
 
 
 def holds_groups(document: object) -> bool:
@@ -245,19 +289,21 @@ def holds_groups(document: object) -> bool:
     if not isinstance(document, dict) or not document:
         return False
     fields = values.folded(document)
-    return all(isinstance(value, dict) for value in fields.values()) and not (
-        fields.keys() <= {"externalchecks", "schedules"}
-    )
+    if fields.keys() <= {"externalchecks", "schedules"}:
+        return False  # These two fields of a policy hold objects too.
+    return all(isinstance(value, dict) for value in fields.values())
 
 
 def to_json(policy: Policy) -> dict[str, Any]:
-    """The fields that Sherpa 0.4.2 always writes, and any other that differs from its default."""
+    """Writes the fields that Sherpa 0.4.2 always writes, and any other that differs from its default."""
     document: dict[str, Any] = {}
     defaults = {"scale_in_delay": TARGET_SCALE_IN_DELAY} if policy.has_targets else {}
     for key in KEYS:
         value = getattr(policy, key.name)
-        if key.name in _ALWAYS_WRITTEN or value != defaults.get(key.name, key.default):
-            document[key.in_json] = whole(value) if isinstance(value, float) else value
+        is_default = value == defaults.get(key.name, key.default)
+        if is_default and key.name not in _ALWAYS_WRITTEN:
+            continue
+        document[key.in_json] = whole(value) if isinstance(value, float) else value
     if policy.external_checks:
         document["ExternalChecks"] = {check.name: check.to_json() for check in policy.external_checks}
     if policy.schedules:

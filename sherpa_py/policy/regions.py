@@ -7,17 +7,19 @@ from sherpa_py.support import values
 from sherpa_py.support.text import quoted
 
 MOST_REGIONS = 32
-LEAST_WEIGHT, MOST_WEIGHT = 0.001, 1_000_000
+LEAST_WEIGHT = 0.001
+MOST_WEIGHT = 1_000_000
 _EXAMPLE = "write them as in 'east=2, west=1, north'"
 _NAME = re.compile(r"\w[\w.-]{0,127}")
 
 
 def read_regions(raw: object) -> str | None:
-    """Text, or in JSON also a list or an object, as the one text that the API shows."""
-    if isinstance(raw, dict | list):
+    """Returns the regions as the one text that the API shows. JSON may give a list or an object too."""
+    if isinstance(raw, dict):
         _check_number(len(raw))
-        if isinstance(raw, dict):
-            raw = [name if weight is None else f"{name}={weight}" for name, weight in raw.items()]
+        raw = [name if weight is None else f"{name}={weight}" for name, weight in raw.items()]
+    if isinstance(raw, list):
+        _check_number(len(raw))
         raw = ",".join(map(values.text, raw))
     typed = values.text(raw)
     if typed.lower() == "off":
@@ -28,7 +30,7 @@ def read_regions(raw: object) -> str | None:
 def weights_of(typed: str) -> dict[str, float]:
     if re.search(r"=\s*\d+,\d+\s*(?:[,;]|$)", typed):
         raise ValueError("a comma parts regions, so write a weight's decimals with a point")
-    parts = list(filter(None, map(str.strip, re.split(r"[,;\n]", typed))))
+    parts = [part.strip() for part in re.split(r"[,;\n]", typed) if part.strip()]
     _check_number(len(parts))
     weights: dict[str, float] = {}
     for part in parts:

@@ -1,13 +1,17 @@
 """Reading a schedule: a recurring period with its own min and max."""
 
 import re
+from collections.abc import Callable
 from functools import cache
+from typing import TypeVar
 from zoneinfo import available_timezones
 
 from sherpa_py.decide.limits import Schedule
 from sherpa_py.support import values
 from sherpa_py.support.cron import read_cron
 from sherpa_py.support.text import did_you_mean, quoted
+
+T = TypeVar("T")
 
 _EXAMPLE = "cron=0 8 * * MON-FRI; for=10h; tz=Europe/Berlin; min=5"
 _PARTS = ("cron", "for", "tz", "min", "max", "force")
@@ -20,6 +24,24 @@ _length = values.only(
 
 def read_schedule(name: str, raw: object) -> Schedule:
     source = values.text(raw)
+    parts = {"tz": "UTC", "force": "false", **_parts_of(source)}
+    schedule = Schedule(
+        name,
+        source,
+        cron=_read_part(parts, "cron", read_cron),
+        lasts=_read_part(parts, "for", _length),
+        zone=_read_part(parts, "tz", _zone),
+        min_count=_read_part(parts, "min", values.count) if "min" in parts else None,
+        max_count=_read_part(parts, "max", values.count) if "max" in parts else None,
+        force=_read_part(parts, "force", values.boolean),
+    )
+    if schedule.force and schedule.max_count is None:
+        raise ValueError("force=true needs a max to force; add one, or leave force out")
+    return schedule
+
+
+def _parts_of(source: str) -> dict[str, str]:
+    """Splits a schedule into its parts, by label. Raises ValueError if one is unknown, doubled or missing."""
     parts: dict[str, str] = {}
     for part in filter(None, map(str.strip, source.split(";"))):
         label, equals, value = part.partition("=")
@@ -37,22 +59,14 @@ def read_schedule(name: str, raw: object) -> Schedule:
             raise ValueError(f"the part {label} is missing; write parts as in '{_EXAMPLE}'")
     if "min" not in parts and "max" not in parts:
         raise ValueError("it sets neither min nor max; add one")
+    return parts
+
+
+def _read_part(parts: dict[str, str], label: str, read: Callable[[str], T]) -> T:
     try:
-        schedule = Schedule(
-            name,
-            source,
-            read_cron(parts[label := "cron"]),
-            _length(parts[label := "for"]),
-            _zone(parts.get(label := "tz", "UTC")),
-            values.count(parts[label]) if (label := "min") in parts else None,
-            values.count(parts[label]) if (label := "max") in parts else None,
-            values.boolean(parts.get(label := "force", False)),
-        )
+        return read(parts[label])
     except ValueError as error:
         raise ValueError(f"the part {label}={quoted(parts[label])} is wrong: {error}") from None
-    if schedule.force and schedule.max_count is None:
-        raise ValueError("force=true needs a max to force; add one, or leave force out")
-    return schedule
 
 
 @cache

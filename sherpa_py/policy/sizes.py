@@ -23,17 +23,18 @@ JOB = Size(groups=1000, keys=10_000, schedules=1000, characters=1024 * 1024)
 
 
 def excess(policies: Collection[Any], limit: Size) -> str | None:
-    """The limit that these policies, in meta or in JSON, are over."""
+    """Names the limit that these policies, in meta or in JSON, are over. Returns None if they fit."""
     what = "the policy has" if limit is POLICY else "the job's policies have"
     documents = [policy for policy in policies if isinstance(policy, Mapping)]
     for unit, most in zip(Size._fields, limit, strict=True):
-        if (size := len(policies) if unit == "groups" else sum(_size(d, unit) for d in documents)) > most:
+        size = len(policies) if unit == "groups" else sum(_size(document, unit) for document in documents)
+        if size > most:
             return f"{what} {size:,} {unit}, and the limit is {most:,}; remove some"
     return None
 
 
 def unfolded(block: object) -> dict[str, Any]:
-    """Every key and list item of a nested block, side by side as in meta, for `excess` to count."""
+    """Lays every key and list item of a nested block side by side, as in meta, for `excess` to count."""
     flat: dict[str, Any] = {}
     pending = [("", block)]
     while pending and len(flat) <= JOB.keys:
@@ -53,11 +54,17 @@ def _size(policy: Mapping[str, Any], unit: str) -> int:
     if unit == "characters":
         return len(json.dumps(dict(policy), ensure_ascii=False, separators=(",", ":")))
     in_meta = sum(name.startswith("sherpa_schedule_") for name in values.folded(policy))
-    in_json = (v for name, v in policy.items() if name.strip().lower() == "schedules" and isinstance(v, dict))
-    return in_meta + sum(map(len, in_json))
+    in_json = sum(
+        len(value)
+        for name, value in policy.items()
+        if name.strip().lower() == "schedules" and isinstance(value, dict)
+    )
+    return in_meta + in_json
 
 
 def first_few(messages: Iterable[str]) -> list[str]:
-    """The rest are never worked out."""
+    """Returns the first messages, and a note if there are more. The rest are never worked out."""
     few = list(islice(messages, MOST_MESSAGES + 1))
-    return few[:MOST_MESSAGES] + ["more of the same kind are not shown"] * (len(few) > MOST_MESSAGES)
+    if len(few) <= MOST_MESSAGES:
+        return few
+    return [*few[:MOST_MESSAGES], "more of the same kind are not shown"]

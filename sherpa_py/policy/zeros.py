@@ -26,7 +26,7 @@ def is_zero(raw: object) -> bool:
 
 
 def from_client(body: object, group: str | None, user_agent: str) -> object:
-    """The body of a request for one group or a whole job, with null for each 0 that nobody wrote."""
+    """Returns the body of a request, for one group or a whole job, with null for each 0 that nobody wrote."""
     if group or not isinstance(body, dict):
         return _as_meant(body, user_agent)
     return {name: _as_meant(policy, user_agent) for name, policy in body.items()}
@@ -42,7 +42,7 @@ def _as_meant(policy: object, user_agent: str) -> object:
 
 
 def without_nulls(policy: Mapping[str, Any]) -> dict[str, Any]:
-    """The same policy, in a form that no server takes for the old client's."""
+    """Returns the same policy, in a form that no server takes for the old client's."""
     return {name: value for name, value in policy.items() if value is not None}
 
 

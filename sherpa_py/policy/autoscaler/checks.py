@@ -38,14 +38,17 @@ def texts(block: Block) -> dict[str, str]:
 
 
 def read_hours(reader: Reader, owner: Block) -> Hours | None:
-    if not (block := reader.one(owner, "schedule")):
+    """Reads the `schedule` block of a policy or a check, if it has one."""
+    block = reader.one(owner, "schedule")
+    if not block:
         return None
     reader.expect(block, ("start", "end", "duration"))
-    faults = len(reader.faults)
+    faults_before = len(reader.faults)
     start = reader.take(block, "start", lambda raw: read_cronexpr(str(raw)), "")
     end = reader.take(block, "end", lambda raw: read_cronexpr(str(raw)), "")
     lasts = reader.take(block, "duration", duration, 0.0)
-    if len(reader.faults) == faults and not (start and bool(end) != bool(lasts)):
+    complete = start and bool(end) != bool(lasts)
+    if len(reader.faults) == faults_before and not complete:
         reader.fault(block, "schedule", "write start, and either end or a duration above 0")
     return Hours(start, end or None, lasts)
 
@@ -53,48 +56,65 @@ def read_hours(reader: Reader, owner: Block) -> Hours | None:
 def read_check(
     reader: Reader, check: Block, key: GroupKey, node_class: str, otherwise: OnError, interval: float
 ) -> Rule | None:
-    """`node_class` is the target's, and `otherwise` the policy's `on_check_error`.
+    """Reads a `check` block. Returns None if it has a fault.
 
-    Returns None if the check has a fault.
+    `node_class` is the target's, and `otherwise` the policy's `on_check_error`.
     """
-    faults, name = len(reader.faults), check.label
+    faults_before = len(reader.faults)
     if len(check.labels) != 1:
         reader.fault(check, "check", 'give it one name, as in check "load" { … }')
     reader.expect(check, _SETTINGS, ("strategy", "schedule"))
     strategy = _strategy(reader, check)
+    signal = _signal_for(reader, check, key, node_class, strategy, interval)
+    if isinstance(strategy, Advised):
+        signal = _with_question(reader, check, signal)
+    group = reader.take(check, "group", values.text, "")
+    when_failing = reader.take(check, "on_error", on_error, otherwise)
+    hours = read_hours(reader, check)
+    if not strategy or len(reader.faults) > faults_before:
+        return None
+    title = f"the check {quoted(check.label)}"
+    return Rule(check.label, title, signal, strategy, title, group=group, on_error=when_failing, hours=hours)
+
+
+def _signal_for(
+    reader: Reader, check: Block, key: GroupKey, node_class: str, strategy: Strategy | None, interval: float
+) -> Signal:
+    """Returns what the check's strategy reads. Only some strategies read the check's query."""
     if isinstance(strategy, FixedValue) or not strategy:
-        signal = NOTHING
-    elif isinstance(strategy, Fit):
-        signal = NODES_NEEDED
+        return NOTHING
+    if isinstance(strategy, Fit):
         if not key.is_pool:
             reader.fault(check, "strategy", "fit is for node pools, whose policies go in the policy folder")
-    elif isinstance(strategy, Advised) and not _has_query(check):
-        signal = replace(NOTHING, interval=interval)  # the plugin may go by the clock, or ask for itself
-    else:
-        signal = _signal(reader, check, key, node_class, strategy)
-        signal = signal if signal.source in (ALLOCATIONS, POOL) else replace(signal, interval=interval)
-    if isinstance(strategy, Advised) and (block := reader.one(check, "strategy")):
-        if signal.source == POOL:
-            reader.fault(
-                check, "strategy", "a plugin can't read a pool's own figures; use target-value or fit"
-            )
-        signal = replace(signal, question=Question(block.label, name, tuple(texts(block).items())))
-    group = reader.take(check, "group", values.text, "")
-    failing, hours = reader.take(check, "on_error", on_error, otherwise), read_hours(reader, check)
-    if not strategy or len(reader.faults) > faults:
-        return None
-    title = f"the check {quoted(name)}"
-    return Rule(name, title, signal, strategy, title, group=group, on_error=failing, hours=hours)
+        return NODES_NEEDED
+    if isinstance(strategy, Advised) and not _has_query(check):
+        return replace(NOTHING, interval=interval)  # the plugin may go by the clock, or ask for itself
+    signal = _query_signal(reader, check, key, node_class, strategy)
+    if signal.source in (ALLOCATIONS, POOL):
+        return signal
+    return replace(signal, interval=interval)
+
+
+def _with_question(reader: Reader, check: Block, signal: Signal) -> Signal:
+    """Adds to the signal what the check's strategy plugin is to be asked."""
+    block = reader.one(check, "strategy")
+    if not block:
+        return signal
+    if signal.source == POOL:
+        reader.fault(check, "strategy", "a plugin can't read a pool's own figures; use target-value or fit")
+    return replace(signal, question=Question(block.label, check.label, tuple(texts(block).items())))
 
 
 def _strategy(reader: Reader, check: Block) -> Strategy | None:
-    if not (block := reader.one(check, "strategy")) or len(block.labels) != 1:
+    block = reader.one(check, "strategy")
+    if not block or len(block.labels) != 1:
         reader.fault(check, "strategy", 'add a named strategy, as in strategy "target-value" { target = 70 }')
         return None
     driver = reader.dialect.strategies.get(block.label, block.label)
     if block.label in reader.dialect.plugins:
         return Advised()
-    if not (factory := BUILT_IN.get(driver)):
+    factory = BUILT_IN.get(driver)
+    if not factory:
         known = [*BUILT_IN, *reader.dialect.plugins]
         hint = did_you_mean(driver, known, 0.8) or f"; use one of {', '.join(known)}, or configure its plugin"
         reader.fault(check, "strategy", f"Sherpa has no strategy {quoted(driver)}{hint}")
@@ -112,22 +132,30 @@ def _has_query(check: Block) -> bool:
     return bool(str(check.settings.get("query", "")).strip())
 
 
-def _signal(reader: Reader, check: Block, key: GroupKey, node_class: str, strategy: Strategy) -> Signal:
-    source = reader.take(check, "source", source_label, NOMAD_APM)
-    instant = check.settings.get("query_window") == "instant"
-    window = 0 if instant else reader.take(check, "query_window", duration, 0.0) or DEFAULT_WINDOW
-    offset = reader.take(check, "query_window_offset", duration, 0.0)
+def _source_driver(reader: Reader, check: Block, source: str) -> str | None:
+    """Returns the driver that is configured for a source. Reports a label that is unknown."""
     sources = {NOMAD_APM: NOMAD_APM, **(reader.dialect.sources or {})}
     if reader.dialect.sources is not None and source not in sources:
         hint = did_you_mean(source, sources, 0.8) or "; add an apm block with that label to the configuration"
         reader.fault(check, "source", f"there is no source {quoted(source)}{hint}")
     elif source not in (*sources, *_USUAL_SOURCES):
         reader.warn(check, "source", f"the source {quoted(source)} needs an apm block with that label")
+    return sources.get(source)
+
+
+def _query_signal(reader: Reader, check: Block, key: GroupKey, node_class: str, strategy: Strategy) -> Signal:
+    source = reader.take(check, "source", source_label, NOMAD_APM)
+    instant = check.settings.get("query_window") == "instant"
+    window: float = 0
+    if not instant:
+        window = reader.take(check, "query_window", duration, 0.0) or DEFAULT_WINDOW
+    offset = reader.take(check, "query_window_offset", duration, 0.0)
+    driver = _source_driver(reader, check, source)
     if not _has_query(check):
         reader.fault(check, "query", "query is missing; add it")
         return NOTHING
     trigger = strategy.trigger if isinstance(strategy, WithinBounds) else 1
-    if sources.get(source) != NOMAD_APM:
+    if driver != NOMAD_APM:
         if instant and trigger != 1:
             reader.fault(
                 check, "query_window", "an instant query has one point; set within_bounds_trigger = 1"
@@ -155,7 +183,7 @@ def _signal(reader: Reader, check: Block, key: GroupKey, node_class: str, strate
 
 
 def _nomad_figure(query: str, key: GroupKey, strategy: Strategy) -> Signal:
-    """Raises ValueError if Sherpa's own nomad-apm doesn't have it."""
+    """Reads a nomad-apm query. Raises ValueError if Sherpa's own nomad-apm doesn't have the figure."""
     if key.is_pool and not query.startswith("taskgroup_"):
         return pool_signal(query)
     if isinstance(strategy, Advised):
@@ -165,7 +193,7 @@ def _nomad_figure(query: str, key: GroupKey, strategy: Strategy) -> Signal:
 
 
 def mistakes(rules: Sequence[Rule]) -> Iterator[str]:
-    """Checks that are valid, and can't do what they were written for."""
+    """Warns of checks that are valid, and can't do what they were written for."""
     bounded = [(rule, rule.strategy) for rule in rules if isinstance(rule.strategy, WithinBounds)]
     for rule, strategy in bounded:
         if strategy.lower >= strategy.upper:
@@ -174,7 +202,8 @@ def mistakes(rules: Sequence[Rule]) -> Iterator[str]:
         return
     lowering = {rule.group for rule in rules if rule.group and rule.strategy.role is not Role.OUT}
     for rule, strategy in bounded:
-        if strategy.role is Role.OUT and rule.group not in lowering and not rule.hours:
+        blocks_scale_in = strategy.role is Role.OUT and rule.group not in lowering and not rule.hours
+        if blocks_scale_in:
             yield (
                 f"the policy never scales in, since {rule.title} votes for no change while load is low, and "
                 'that outweighs a vote to go down; give it and the low check one group, as in group = "load"'

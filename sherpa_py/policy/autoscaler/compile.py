@@ -1,4 +1,9 @@
-"""From one of nomad-autoscaler's policies to a `Spec`."""
+"""From one of nomad-autoscaler's policies to a `Spec`.
+
+A policy has `check` blocks, a `sherpa` block with Sherpa's own keys, or both. The `sherpa` block is compiled
+like any other policy of ours. The checks are then added to it, and switch off those of our defaults that
+nomad-autoscaler does not have, so that a policy that was written for it keeps its meaning.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -38,14 +43,11 @@ WARMUP: float = BY_NAME["warmup"].default
 
 
 def compile_block(reader: Reader, around: ScalingBlock, policy: Block, key: GroupKey) -> Parsed:
-    """Of the target, only `dry-run` is read here: the caller has found `key` from the rest."""
+    """Compiles a `policy` block. Of its target only `dry-run` is read: the caller found `key` in the rest."""
     reader.expect(policy, _SETTINGS, ("check", "target", "schedule", "sherpa"))
     cooldown = reader.take(policy, "cooldown", duration, 0.0)
     after_out = reader.take(policy, "cooldown_on_scale_up", duration, 0.0)
-    interval = reader.take(policy, "evaluation_interval", duration, 0.0) or reader.dialect.interval
-    if "evaluation_interval" in policy.settings and interval < SHORTEST_INTERVAL:
-        reader.warn(policy, "evaluation_interval", "an evaluation_interval under 1s counts as 1s")
-    interval = max(interval, SHORTEST_INTERVAL)
+    interval = _interval(reader, policy)
     target = next(iter(policy.all("target")), Block("target"))
     checks = _checks(reader, policy, key, texts(target).get("node_class", ""), interval)
     hours = read_hours(reader, policy)
@@ -55,7 +57,7 @@ def compile_block(reader: Reader, around: ScalingBlock, policy: Block, key: Grou
     ours = reader.one(policy, "sherpa")
     given = values.folded(ours.settings) if ours else {}
     if ours:
-        spec = _with_our_keys(reader, ours, around, bool(checks or cooldown)) or spec
+        spec = _with_our_keys(reader, ours, around, has_cooldown=bool(checks or cooldown)) or spec
     if ours and key.is_pool:
         _refuse_group_keys(reader, ours)
     pool = _pool(reader, target) if key.is_pool else None
@@ -63,9 +65,7 @@ def compile_block(reader: Reader, around: ScalingBlock, policy: Block, key: Grou
         return reader.invalid()
     if checks:
         spec = _with_checks(spec, checks, given)
-        # `fit` counts the nodes on the way and has a wait of its own, so a default cooldown only delays it.
-        paced = given.keys() & _COOLDOWNS or all(rule.signal == NODES_NEEDED for rule in checks)
-        cooldown = cooldown or (0 if paced else reader.dialect.cooldown)
+        cooldown = cooldown or _default_cooldown(reader, checks, given)
     spec = replace(
         spec,
         enabled=spec.enabled and around.enabled,
@@ -75,14 +75,41 @@ def compile_block(reader: Reader, around: ScalingBlock, policy: Block, key: Grou
         interval=interval,
         hours=hours,
         pool=pool,
-        spelling={
-            **{field: f"{name} in a sherpa block" for field, name in parse.BARE_SPELLING.items()},
-            **{field: name for field, name in _SPELLING.items() if field not in given},
-        },
+        spelling=_spelling(given),
     )
-    warnings = sizes.first_few([*reader.warnings, *(placed(policy, "", m) for m in mistakes(checks))])
-    notes, ignored = tuple(_notes(spec, checks)), reader.ignored and spec.enabled
-    return Parsed(spec, (), tuple(warnings), _document(spec), notes=notes, ignored=ignored)
+    warnings = [*reader.warnings, *(placed(policy, "", mistake) for mistake in mistakes(checks))]
+    return Parsed(
+        spec,
+        (),
+        tuple(sizes.first_few(warnings)),
+        _document(spec),
+        notes=tuple(_notes(spec, checks)),
+        ignored=reader.ignored and spec.enabled,
+    )
+
+
+def _interval(reader: Reader, policy: Block) -> float:
+    interval = reader.take(policy, "evaluation_interval", duration, 0.0) or reader.dialect.interval
+    if "evaluation_interval" in policy.settings and interval < SHORTEST_INTERVAL:
+        reader.warn(policy, "evaluation_interval", "an evaluation_interval under 1s counts as 1s")
+    return max(interval, SHORTEST_INTERVAL)
+
+
+def _default_cooldown(reader: Reader, checks: Sequence[Rule], given: dict[str, Any]) -> float:
+    """Returns the cooldown of a policy that sets none. `given` holds the keys of its `sherpa` block."""
+    if given.keys() & _COOLDOWNS:
+        return 0
+    # `fit` counts the nodes on the way and has a wait of its own, so a default cooldown only delays it.
+    if all(rule.signal == NODES_NEEDED for rule in checks):
+        return 0
+    return reader.dialect.cooldown
+
+
+def _spelling(given: dict[str, Any]) -> dict[str, str]:
+    """Says what messages call each field of the `Spec`. `given` holds the keys of the `sherpa` block."""
+    ours = {field: f"{name} in a sherpa block" for field, name in parse.BARE_SPELLING.items()}
+    theirs = {field: name for field, name in _SPELLING.items() if field not in given}
+    return ours | theirs
 
 
 def _refuse_group_keys(reader: Reader, ours: Block) -> None:
@@ -126,7 +153,9 @@ def _with_our_keys(reader: Reader, block: Block, around: ScalingBlock, has_coold
         "max_count": around.max_count,
         "restore_count": False,  # as under nomad-autoscaler, a redeploy's count stands
     }
-    parsed = parse.from_block(block.settings, inherited | ({"cooldown": 0} if has_cooldown else {}))
+    if has_cooldown:
+        inherited["cooldown"] = 0
+    parsed = parse.from_block(block.settings, inherited)
     for fault in parsed.faults:
         reader.fault(block, fault.key, fault.message)
     for warning in parsed.warnings:
@@ -136,7 +165,7 @@ def _with_our_keys(reader: Reader, block: Block, around: ScalingBlock, has_coold
 
 
 def _with_checks(spec: Spec, checks: Sequence[Rule], given: dict[str, Any]) -> Spec:
-    """Checks get none of our own waits and margins, unless the `sherpa` block asks for them."""
+    """Adds the checks. They get none of our own waits and margins, unless the `sherpa` block asks."""
     # Under `scale_in_when = "any"`, ours agree to a scale-in if one does, as a named group of checks would.
     ours = [
         rule if spec.unanimous or rule.strategy.role is Role.OUT else replace(rule, group=_OURS)
@@ -160,12 +189,15 @@ def _notes(spec: Spec, checks: Sequence[Rule]) -> Iterator[str]:
     if spec.hours:
         yield f"it applies only {spec.hours}"
     if spec.cooldown_after_out or spec.cooldown_after_in:
-        out, down = map(text.duration, (spec.cooldown_after_out, spec.cooldown_after_in))
-        yield f"its cooldown is {out} after a scale-out, and {down} after a scale-in"
+        after_out = text.duration(spec.cooldown_after_out)
+        after_in = text.duration(spec.cooldown_after_in)
+        yield f"its cooldown is {after_out} after a scale-out, and {after_in} after a scale-in"
     for rule in checks:
         facts = [_reads(rule.signal)]
-        facts += [f"is in the group {quoted(rule.group)}"] if rule.group else []
-        facts += [f"votes only {rule.hours}"] if rule.hours else []
+        if rule.group:
+            facts.append(f"is in the group {quoted(rule.group)}")
+        if rule.hours:
+            facts.append(f"votes only {rule.hours}")
         yield f"{rule.title} {', and '.join(facts)}"
 
 
@@ -182,7 +214,7 @@ def _reads(signal: Signal) -> str:
 
 
 def _document(spec: Spec) -> dict[str, Any]:
-    """For `policy list` and `policy read`. A target's settings may hold secrets, so they are left out."""
+    """Returns what `policy list` and `policy read` show. It leaves out the target, which may hold secrets."""
     return {
         "Enabled": spec.enabled,
         "MinCount": spec.min_count,

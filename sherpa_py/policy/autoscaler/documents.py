@@ -21,6 +21,8 @@ _GROUP_KEYS = ("Namespace", "Job", "Group")
 
 
 class Placed(NamedTuple):
+    """A policy, with where it was written and the target that it is for."""
+
     name: str
     where: str
     key: GroupKey | None  # None for a policy that is too broken to tell
@@ -28,27 +30,31 @@ class Placed(NamedTuple):
 
 
 def by_target(policies: Iterable[Placed]) -> dict[GroupKey, Parsed]:
-    """Two enabled policies would pull against each other, so neither runs."""
+    """Returns one policy for each target."""
     rivals: dict[GroupKey, list[Placed]] = {}
     for policy in told_apart(policies):
         if policy.key:
             rivals.setdefault(policy.key, []).append(policy)
-    found = {}
-    for key, several in rivals.items():
-        live = [one for one in several if not one.parsed.spec or one.parsed.spec.enabled] or several[:1]
-        places = " and ".join(one.where for one in live[:2])
-        fix = "keep one, with the checks of both; each check can have a schedule"
-        if key.is_pool:
-            fix += ". If they scale different instances, give one another name"
-        clash = replace(
-            refused(f"{places} are for the same target; {fix}"), pool_name=live[0].parsed.pool_name
-        )
-        found[key] = clash if live[1:] else live[0].parsed
-    return found
+    return {key: _only_policy(key, several) for key, several in rivals.items()}
+
+
+def _only_policy(key: GroupKey, rivals: list[Placed]) -> Parsed:
+    """Picks a target's policy. Two enabled ones would pull against each other, so neither runs."""
+    live = [one for one in rivals if not one.parsed.spec or one.parsed.spec.enabled]
+    if not live:
+        return rivals[0].parsed
+    if len(live) == 1:
+        return live[0].parsed
+    places = " and ".join(one.where for one in live[:2])
+    fix = "keep one, with the checks of both; each check can have a schedule"
+    if key.is_pool:
+        fix += ". If they scale different instances, give one another name"
+    clash = refused(f"{places} are for the same target; {fix}")
+    return replace(clash, pool_name=live[0].parsed.pool_name)
 
 
 def told_apart(policies: Iterable[Placed]) -> list[Placed]:
-    """The same policies, with long names for the pools that share a label and scale different instances."""
+    """Gives their long names to the pools that share a label and scale different instances."""
     policies = list(policies)
     names = {policy.parsed.pool_name for policy in policies}
     labels = Counter(name.label for name in names if name)
@@ -70,8 +76,10 @@ def from_job(
 def _of_group(
     own: GroupKey, groups: Mapping[str, ScalingBlock | None], dialect: Dialect, too_large: str | None
 ) -> Placed:
-    around, reader, key = groups[own.group], Reader(dialect, strict=False), own
+    around = groups[own.group]
     assert around
+    reader = Reader(dialect, strict=False)
+    key = own
     try:
         if too_large:
             raise ValueError(too_large)
@@ -87,7 +95,10 @@ def _of_group(
 
 
 def _sibling(reader: Reader, target: Block, own: GroupKey, groups: Iterable[str]) -> GroupKey:
-    """Whoever may submit one job must not borrow Sherpa's token for anything outside it."""
+    """Returns the group that a `target` block names, which must be in the same job as `own`.
+
+    Whoever may submit one job must not borrow Sherpa's token for anything outside it.
+    """
     if not _scales_a_group(target, reader.dialect):
         fix = f"write target {quoted(NOMAD_TARGET)}, or move the policy to a file in the policy folder"
         reader.fault(target, "target", f"a job's policy can scale only its own groups; {fix}")
@@ -103,29 +114,34 @@ def _sibling(reader: Reader, target: Block, own: GroupKey, groups: Iterable[str]
 
 
 def _scales_a_group(target: Block, dialect: Dialect) -> bool:
-    """Where no configuration says what a label stands for, the settings do."""
-    likely = not target.label or {"Job", "Group"} <= target.settings.keys()
-    return dialect.targets.get(target.label, NOMAD_TARGET if likely else target.label) == NOMAD_TARGET
+    """Whether the target is a task group. Its settings tell, if no configuration explains its label."""
+    looks_like_a_group = not target.label or {"Job", "Group"} <= target.settings.keys()
+    likely_driver = NOMAD_TARGET if looks_like_a_group else target.label
+    return dialect.targets.get(target.label, likely_driver) == NOMAD_TARGET
 
 
 def _group(reader: Reader, target: Block, otherwise: GroupKey) -> GroupKey:
     reader.expect(target, (*_GROUP_KEYS, "dry-run"), lenient=True)
     return GroupKey(
-        *(reader.take(target, key, values.text, d) for key, d in zip(_GROUP_KEYS, otherwise, strict=True))
+        reader.take(target, "Namespace", values.text, otherwise.namespace),
+        reader.take(target, "Job", values.text, otherwise.job),
+        reader.take(target, "Group", values.text, otherwise.group),
     )
 
 
 def from_file(file: Block, dialect: Dialect) -> Iterator[Placed]:
-    """Raises ValueError if it is no policy file."""
-    if strays := [*file.settings, *(block.kind for block in file.blocks if block.kind != "scaling")]:
+    """Yields each policy in a file. Raises ValueError if it is no policy file."""
+    strays = [*file.settings, *(block.kind for block in file.blocks if block.kind != "scaling")]
+    if strays:
         fix = 'a policy file holds only scaling "NAME" { … } blocks; put the policy inside one'
         raise ValueError(f"{file.place_of(strays[0])}: {quoted(strays[0])} is out of place: {fix}")
     for block in file.blocks:
-        yield Placed(block.label, f"{quoted(block.label)} at {block.place}", *_of_file(block, dialect))
+        key, parsed = _of_file(block, dialect)
+        yield Placed(block.label, f"{quoted(block.label)} at {block.place}", key, parsed)
 
 
-def _of_file(block: Block, dialect: Dialect) -> tuple[GroupKey | None, Parsed]:
-    reader = Reader(dialect, strict=True)
+def _scaling_settings(reader: Reader, block: Block) -> ScalingBlock:
+    """Reads what a file's `scaling` block says around its policy."""
     reader.expect(block, ("enabled", "type", "min", "max"), ("policy",))
     if len(block.labels) != 1 or not block.label:
         reader.fault(block, "scaling", 'give it one name, as in scaling "web" { … }')
@@ -135,29 +151,44 @@ def _of_file(block: Block, dialect: Dialect) -> tuple[GroupKey | None, Parsed]:
         reader.fault(block, "max", "max is missing; add it")
     if "enabled" not in block.settings:
         reader.warn(block, "enabled", "a policy in a file is off by default; add enabled = true")
-    low, high = reader.take(block, "min", values.count, 0), reader.take(block, "max", values.count, None)
+    low = reader.take(block, "min", values.count, 0)
+    high = reader.take(block, "max", values.count, None)
     if high is not None and low > high:
         reader.fault(block, "min", f"min = {low} is above max = {high}; lower it or raise the max")
-    around = ScalingBlock(reader.take(block, "enabled", values.boolean, False), low, high or 0, {})
-    policy = reader.one(block, "policy")
-    if not policy or not (target := reader.one(policy, "target")):
-        reader.fault(block, "target", 'add a policy block, with a target "NAME" block in it')
-        return None, reader.invalid()
-    if not _scales_a_group(target, dialect):
-        key = pool_key(block.label)
-        if target.label not in ("command", *dialect.targets):
-            reader.warn(target, "target", "it needs a target block with that label in the configuration")
-    else:
+    enabled = reader.take(block, "enabled", values.boolean, False)
+    return ScalingBlock(enabled, low, high or 0, {})
+
+
+def _target_in_file(reader: Reader, target: Block, policy_name: str) -> GroupKey | None:
+    """Returns the group or pool that a file's `target` block names, or None after noting a fault."""
+    if _scales_a_group(target, reader.dialect):
         key = _group(reader, target, GroupKey("default", "", ""))
         if key.is_pool:
             reader.fault(target, "target", f"Nomad has no namespace {quoted(key.namespace)}")
-            return None, reader.invalid()
+            return None
+    else:
+        key = pool_key(policy_name)
+        if target.label not in ("command", *reader.dialect.targets):
+            reader.warn(target, "target", "it needs a target block with that label in the configuration")
     if not (key.job and key.group):
         reader.fault(target, "target", "name the group to scale, with Job, Group and any Namespace")
+        return None
+    return key
+
+
+def _of_file(block: Block, dialect: Dialect) -> tuple[GroupKey | None, Parsed]:
+    reader = Reader(dialect, strict=True)
+    around = _scaling_settings(reader, block)
+    policy = reader.one(block, "policy")
+    target = reader.one(policy, "target") if policy else None
+    if not policy or not target:
+        reader.fault(block, "target", 'add a policy block, with a target "NAME" block in it')
+        return None, reader.invalid()
+    key = _target_in_file(reader, target, block.label)
+    if key is None:
         return None, reader.invalid()
     parsed = compile_block(reader, around, policy, key)
     if key.is_pool:
-        parsed = replace(
-            parsed, pool_name=PoolName(block.label, instances_named(target.label, texts(target)))
-        )
+        instances = instances_named(target.label, texts(target))
+        parsed = replace(parsed, pool_name=PoolName(block.label, instances))
     return key, replace(parsed, notes=(f"it is {quoted(block.label)} at {block.place}", *parsed.notes))

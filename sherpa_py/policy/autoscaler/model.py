@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-NOMAD_APM, NOMAD_TARGET = "nomad-apm", "nomad-target"
+NOMAD_APM = "nomad-apm"
+NOMAD_TARGET = "nomad-target"
 EXTERNAL = "external "  # before a label of nomad-apm, it names the plugin among the sources
 # The kinds of block, and how many labels each has.
 LABELLED = {"scaling": 1, "policy": 0, "check": 1, "strategy": 1, "target": 1, "schedule": 0, "sherpa": 0}
@@ -26,7 +27,7 @@ NO_CONFIG = Dialect()
 
 
 class ScalingBlock(Struct, frozen=True):
-    """A group's, if it holds a policy."""
+    """A `scaling` block that holds a policy."""
 
     enabled: bool
     min_count: int

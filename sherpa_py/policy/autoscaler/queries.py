@@ -20,9 +20,10 @@ class GroupQuery(NamedTuple):
 
 
 def group_query(query: str, own: GroupKey | None = None) -> GroupQuery:
-    """The short form stands for the group `own`. Raises ValueError."""
+    """Reads a query, whose short form stands for the group `own`. Raises ValueError."""
     if long := _LONG.fullmatch(query):
-        query, own = long[1], GroupKey(long[4], long[3], long[2])
+        query, group, job, namespace = long.groups()
+        own = GroupKey(namespace, job, group)
     if "/" in query or not own:
         raise ValueError("write OP_METRIC, or taskgroup_OP_METRIC/GROUP/JOB@NAMESPACE for another group")
     if query not in _FIGURES:
@@ -42,13 +43,14 @@ def group_signal(query: str, own: GroupKey | None) -> Signal:
     op, metric, key = group_query(query, own)
     if key != own:
         return Signal(NOMAD_APM, query)
-    if (figure := f"{op}_{metric}") == "avg_cpu-allocated":
+    figure = f"{op}_{metric}"
+    if figure == "avg_cpu-allocated":
         return CPU
     return Signal(ALLOCATIONS, metric.removesuffix("-allocated"), figure=figure)
 
 
 def expanded(query: str, key: GroupKey, node_class: str) -> str:
-    """A short query with its target added, as nomad-autoscaler hands it to a nomad-apm plugin."""
+    """Adds its target to a short query, as nomad-autoscaler does before it asks a nomad-apm plugin."""
     if "/" in query or "_" not in query:
         return query
     if key.is_pool:

@@ -22,10 +22,14 @@ def duration(raw: object) -> float:
 
 
 class Reader:
-    """nomad-autoscaler refuses an unknown key in a file and ignores one in a job; `strict` is the first."""
+    """Gathers the faults and warnings of one policy while its blocks are read.
+
+    nomad-autoscaler refuses an unknown key in a file and ignores one in a job. `strict` is for a file.
+    """
 
     def __init__(self, dialect: Dialect, strict: bool) -> None:
-        self.dialect, self.strict = dialect, strict
+        self.dialect = dialect
+        self.strict = strict
         self.faults: list[Fault] = []
         self.warnings: list[str] = []
         self.ignored = False  # some key has no effect
@@ -37,7 +41,7 @@ class Reader:
         self.warnings.append(placed(block, key, message))
 
     def take(self, block: Block, key: str, read: Callable[[Any], T], default: T) -> T:
-        """An empty text is as good as none."""
+        """Reads one setting. Returns the default if it is absent or empty, or after noting a fault in it."""
         raw = block.settings.get(key, "")
         try:
             return default if raw == "" else read(raw)
@@ -54,14 +58,20 @@ class Reader:
     def expect(
         self, block: Block, settings: Collection[str], blocks: Collection[str] = (), lenient: bool = False
     ) -> None:
-        """`lenient` is for a plugin's settings, where nomad-autoscaler ignores a key even in a file."""
-        for kind in (kind for kind in blocks if kind in block.settings):
-            self.fault(block, kind, f"{kind} must be a block; write {kind} {{ … }} with no =")
+        """Reports whatever the block holds besides these settings and kinds of block.
+
+        `lenient` is for a plugin's settings, where nomad-autoscaler ignores a key even in a file.
+        """
+        for kind in blocks:
+            if kind in block.settings:
+                self.fault(block, kind, f"{kind} must be a block; write {kind} {{ … }} with no =")
         unknown = [key for key in block.settings if key not in settings and key not in blocks]
         unknown += (inner.kind for inner in block.blocks if inner.kind not in blocks)
         self.ignored |= bool(unknown)
         report = self.fault if self.strict and not lenient else self.warn
-        room = max(sizes.MOST_MESSAGES + 1 - len(self.faults) - len(self.warnings), self.strict)
+        # An unknown key must make a file invalid, however many warnings came before it.
+        least_room = 1 if self.strict else 0
+        room = max(sizes.MOST_MESSAGES + 1 - len(self.faults) - len(self.warnings), least_room)
         for key in sorted(unknown)[:room]:  # Nomad returns them in any order
             hint = did_you_mean(key, [*settings, *blocks]) or "; remove it"
             report(block, key, f"{quoted(key)} is not a key here{hint}")

@@ -23,6 +23,7 @@ _not_negative = values.only(values.number, lambda number: number >= 0, "write 0 
 
 
 def _take(given: Settings, key: str, read: Callable[[str], T], default: T | None = None) -> T:
+    """Reads one setting, which is required unless it has a default. Raises ValueError with the fix."""
     if given.get(key):
         with values.faults_at(f"{key} = {quoted(given[key])}"):
             return read(given[key])
@@ -32,7 +33,8 @@ def _take(given: Settings, key: str, read: Callable[[str], T], default: T | None
 
 
 def _whole(raw: str) -> int:
-    if not (number := values.number(raw, "write a whole number")).is_integer():
+    number = values.number(raw, "write a whole number")
+    if not number.is_integer():
         raise ValueError("write a whole number")
     return int(number)
 
@@ -55,9 +57,10 @@ def _threshold(given: Settings) -> Strategy:
     if len(actions) != 1:
         raise ValueError("write exactly one of delta, percentage and value")
     readers: dict[str, Callable[[str], float]] = {"delta": _whole, "value": values.count}
-    amount = _take(given, actions[0], readers.get(actions[0], values.number))
+    action = actions[0]
+    amount = _take(given, action, readers.get(action, values.number))
     trigger = _take(given, "within_bounds_trigger", values.count, 5)
-    return WithinBounds(lower, upper, trigger, actions[0], amount)
+    return WithinBounds(lower, upper, trigger, action, amount)
 
 
 # Each raises ValueError with the fix.
