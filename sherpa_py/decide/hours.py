@@ -7,13 +7,14 @@ from sherpa_py.support.text import duration, quoted
 
 
 class Hours(Struct, frozen=True):
-    """Crons as cronexpr reads them, in UTC. A period includes its start and not its finish."""
+    """A recurring period, which includes its start and not its finish. Its crons are cronexpr's, in UTC."""
 
     start: str
     end: str | None = None
     lasts: float = 0  # in place of an end
 
     def hold(self, now: float) -> bool:
+        """Whether `now` lies within a period."""
         minute = int(now // 60)
         began = latest_match(self.start, minute)
         if self.end:

@@ -50,20 +50,19 @@ class Schedule(Struct, frozen=True):
     force: bool = False
 
     def ends(self, now: float) -> float | None:
-        """When the period that holds `now` ends, or None between periods."""
+        """Returns when the period that holds `now` ends, or None between periods."""
         end = latest_start(self.cron, self.zone, int(now // 60)) + self.lasts
         return end if end > now else None
 
     @property
     def limit(self) -> Limit:
         forced = self.force or self.max_count == 0
-        return Limit(
-            Rank.SCHEDULE, f"the schedule {quoted(self.name)}", self.min_count, self.max_count, forced
-        )
+        cause = f"the schedule {quoted(self.name)}"
+        return Limit(Rank.SCHEDULE, cause, self.min_count, self.max_count, forced)
 
 
 class Override(Struct, frozen=True, rename="pascal"):
-    """An operator's pause, or with a min or max, a pin."""
+    """An operator's pause, or their pin if it has a min or a max."""
 
     since: float
     until: float | None = None
@@ -80,6 +79,8 @@ class Override(Struct, frozen=True, rename="pascal"):
 
 
 class _Edge(NamedTuple):
+    """A floor or a ceiling. Edges sort by count, and of two at one count the forced one is the higher."""
+
     at: int
     forced: bool
     cause: str
@@ -87,17 +88,23 @@ class _Edge(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def bounds_of(*limits: Limit) -> Bounds:
+    """Applies the limits rank by rank, and returns the floor and the ceiling that are left."""
     floor = ceiling = _Edge(0, False, "")
     for rank in sorted({limit.rank for limit in limits}):
         ranked = [limit for limit in limits if limit.rank is rank]
-        floors = [_Edge(x.floor, False, x.cause) for x in ranked if x.floor is not None]
-        ceilings = [_Edge(x.ceiling, x.forced, x.cause) for x in ranked if x.ceiling is not None]
+        floors = [_Edge(limit.floor, False, limit.cause) for limit in ranked if limit.floor is not None]
+        ceilings = [
+            _Edge(limit.ceiling, limit.forced, limit.cause) for limit in ranked if limit.ceiling is not None
+        ]
         if rank is Rank.NEED:
-            floor = max([floor, *(edge._replace(at=min(edge.at, ceiling.at)) for edge in floors)], key=_AT)
+            needs = [edge._replace(at=min(edge.at, ceiling.at)) for edge in floors]
+            floor = max([floor, *needs], key=_AT)
         elif rank is Rank.PLATFORM:
             floor = max([floor, *floors], key=_AT)
         else:
-            floor, ceiling = max(floors, default=floor), max(ceilings, default=ceiling)
+            floor = max(floors, default=floor)
+            ceiling = max(ceilings, default=ceiling)
+        # Where a floor is above a ceiling the floor wins, unless the ceiling is a pin's or Nomad's.
         if rank >= Rank.PIN:
             floor = min([floor, *ceilings], key=_AT)
         if floor.at > ceiling.at:

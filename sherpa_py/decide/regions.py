@@ -15,6 +15,8 @@ class Regions(Struct, frozen=True):
 
 
 class Counts(Struct, frozen=True, gc=False):
+    """The region answers, with the group's count and how many of its allocations are placed and running."""
+
     count: int
     placed: int
     running: int
@@ -52,6 +54,8 @@ Sighting = Counts | Gone | Refused | Silence | Blind | None  # None until the fi
 
 
 class Federation(Struct, frozen=True):
+    """This region's name, and the latest sighting of each of the others."""
+
     home: str
     peers: Mapping[str, Sighting]
 
@@ -68,15 +72,20 @@ class Member(Struct, frozen=True, rename="pascal", omit_defaults=True):
 
     @property
     def amiss(self) -> bool:
+        """Whether the region is away, short of allocations or lost."""
         return not (self.away_since is None and self.short_since is None and self.left is None)
 
     @property
     def waiting(self) -> bool:
         """Whether more of it will count as lost if nothing changes."""
-        return self.short_since is not None or (self.away_since is not None and self.left != 0)
+        if self.short_since is not None:
+            return True
+        return self.away_since is not None and self.left != 0
 
 
 class Ledger(Struct, frozen=True, rename="pascal", omit_defaults=True):
+    """What is stored of all of a group's regions, this one included."""
+
     members: dict[str, Member] = {}
     lost_at: float | None = None  # the latest loss, while its hold lasts
 

@@ -15,13 +15,20 @@ NOT_QUERIED = Unknown("the query was not run")
 def cast_votes(
     spec: Spec, readings: Mapping[Signal, Answer | Usage], at: Situation, before: Mapping[object, object]
 ) -> tuple[tuple[Vote, ...], dict[object, object]]:
-    """Also returns the strategies' states. That of a rule which has changed or gone is dropped."""
-    votes, states, abandoned = [], dict[object, object](), False
-    for rule in () if spec.resting(at.time_of_day) else spec.rules:
+    """Returns the votes and the strategies' states. A rule that has changed or gone loses its state."""
+    states: dict[object, object] = {}
+    if spec.resting(at.time_of_day):
+        return (), states
+    votes = []
+    abandoned = False
+    for rule in spec.rules:
         reading = 0.0 if rule.signal is NOTHING else readings.get(rule.signal, NOT_QUERIED)
-        state = before.get(name := (rule, spec.task))
-        if (rule.signal.own and not at.count) or (rule.hours and not rule.hours.hold(at.time_of_day)):
-            pass  # a group at 0 has no use of its own to be unknown
+        state_key = (rule, spec.task)
+        state = before.get(state_key)
+        nothing_to_read = rule.signal.own and not at.count  # a group at 0 has no use of its own to be unknown
+        abstains = nothing_to_read or (rule.hours and not rule.hours.hold(at.time_of_day))
+        if abstains:
+            pass  # it keeps its state
         elif isinstance(reading, Unknown):
             votes.append(Vote(rule, reading))
             abandoned |= rule.on_error is OnError.FAIL
@@ -31,8 +38,10 @@ def cast_votes(
             vote, state = rule.strategy.vote(rule, _as_read_by(rule, reading), at, state)
             votes.append(vote)
         if state is not None:
-            states[name] = state
-    return tuple(replace(vote, wants=None) for vote in votes) if abandoned else tuple(votes), states
+            states[state_key] = state
+    if abandoned:
+        return tuple(replace(vote, wants=None) for vote in votes), states
+    return tuple(votes), states
 
 
 def _as_read_by(rule: Rule, reading: float | Usage | Series | Advice) -> object:
@@ -42,9 +51,10 @@ def _as_read_by(rule: Rule, reading: float | Usage | Series | Advice) -> object:
 
 
 def _out_only(rule: Rule, reading: AtLeast, at: Situation) -> Vote:
-    """A partial answer counts where it asks for more. Otherwise it is as good as none."""
+    """Counts a partial answer where it asks for more. Otherwise it is as good as none."""
     vote, _ = rule.strategy.vote(rule, _as_read_by(rule, reading.value), at, None)
-    if asks_for_more(vote, at.count) or (vote.role is Role.OUT and vote.crossed):
+    points_up = asks_for_more(vote, at.count) or (vote.role is Role.OUT and vote.crossed)
+    if points_up:
         return replace(vote, partial=reading.cause)
     if isinstance(vote.value, Unknown):
         return vote
@@ -56,19 +66,27 @@ def asks_for_more(vote: Vote, count: int) -> bool:
 
 
 def lowest_count(spec: Spec, count: int, votes: Sequence[Vote], bounds: Bounds) -> float:
-    """The lowest count that these votes allow; infinity when they allow no scale-in."""
+    """Returns the lowest count that these votes allow, or infinity when they allow no scale-in.
+
+    Each rule has one wish, and so has each named group of checks: the highest of its members'. A wish of None
+    is for no change. An unknown reading or a crossed scale-out threshold forbids any scale-in.
+    """
     need = 0
     wishes: list[int | None] = []
     grouped: dict[str, list[int]] = {}
     for vote in votes:
-        role, group = vote.role, vote.rule.group
+        role = vote.role
+        group = vote.rule.group
         need = max(need, vote.need)
         if _is_ignored_failure(vote):
             continue
-        if isinstance(vote.value, Unknown) or (role is Role.OUT and vote.crossed):
+        forbids_scale_in = isinstance(vote.value, Unknown) or (role is Role.OUT and vote.crossed)
+        if forbids_scale_in:
             return inf
         if group:
-            grouped.setdefault(group, []).extend(() if vote.wants is None else (vote.wants,))
+            wanted = grouped.setdefault(group, [])
+            if vote.wants is not None:
+                wanted.append(vote.wants)
         elif role is not Role.OUT or group is not None:
             wishes.append(vote.wants)
     for wanted in grouped.values():
@@ -84,13 +102,16 @@ def lowest_count(spec: Spec, count: int, votes: Sequence[Vote], bounds: Bounds) 
 
 
 def _is_ignored_failure(vote: Vote) -> bool:
-    """An empty answer is no failure, so `ignore` doesn't cover it: the load that it measures may be there."""
+    """Whether the rule's query failed, and its policy says to ignore that.
+
+    An empty answer is no failure, so `ignore` doesn't cover it: the load that it measures may be there.
+    """
     failed = isinstance(vote.value, Unknown) and not vote.value.empty
     return failed and vote.rule.on_error is OnError.IGNORE
 
 
 def blindness(count: int, votes: Sequence[Vote]) -> str | None:
-    """Whether `all` signals are unknown, or at a count of 0, `some` that could wake the target."""
+    """Returns "all" if every signal is unknown, or at a count of 0 "some" if one that could wake it is."""
     unknown = [
         vote
         for vote in votes
@@ -98,4 +119,6 @@ def blindness(count: int, votes: Sequence[Vote]) -> str | None:
     ]
     if unknown and len(unknown) == len(votes):
         return "all"
-    return "some" if not count and any(vote.role is not Role.IN for vote in unknown) else None
+    if not count and any(vote.role is not Role.IN for vote in unknown):
+        return "some"
+    return None

@@ -15,13 +15,17 @@ from msgspec.structs import replace
 from sherpa_py.decide.strategies.threshold import IDLE_PERCENT
 
 LONGEST_BOOT = 300
-FAR_ABOVE, FAR_POINTS = 1.5, 30  # times the older ones' use, and percentage points over it
-RISEN, RISEN_POINTS = 1.25, 10
+FAR_ABOVE = 1.5  # A booting allocation reads over this many times the older ones' use,
+FAR_POINTS = 30  # and over this many percentage points above it.
+RISEN = 1.25  # Load has risen if the older ones read over this many times what they did,
+RISEN_POINTS = 10  # plus this many percentage points.
 SETTLES_IN = 3  # seconds, for what more than one sample must show
 _AGE = attrgetter("ordered_at")
 
 
 class Use(Struct, frozen=True, gc=False):
+    """The CPU use of one allocation that is past its warm-up."""
+
     id: str
     ordered_at: int  # the second, so that the allocations of one order are of one age
     up_for: float
@@ -29,7 +33,7 @@ class Use(Struct, frozen=True, gc=False):
 
 
 class _Boot(Struct, frozen=True, gc=False):
-    """Times are seconds since the allocation's tasks started."""
+    """How a new allocation's use has gone. Times are seconds since its tasks started."""
 
     before: float | None  # the group's use when it was ordered
     hot_from: float | None = None
@@ -47,34 +51,43 @@ class Boots(Struct, frozen=True):
 
 
 def booting(uses: Iterable[Use], coming: Iterable[str], limit: float, boots: Boots) -> tuple[set[str], Boots]:
-    """Which of those past warm-up are booting. Use under the `limit` asks for nothing, and is left alone."""
+    """Returns the IDs of the allocations in `uses` that are still booting, and the state for the next census.
+
+    Each is held against the mean of the older ones that are not booting. Use under the `limit` asks for
+    nothing, and is left alone.
+    """
     new = {name: boots.new.get(name) or _Boot(boots.percent) for name in coming}
-    found, measured = set(), boots.measured
-    total, older = 0.0, 0
-    for _, order in groupby(sorted(uses, key=_AGE), key=_AGE):
-        others = total / older if older else None
-        for use in order:
+    found = set()
+    measured = boots.measured
+    booted = 0
+    booted_use = 0.0
+    for _, same_age in groupby(sorted(uses, key=_AGE), key=_AGE):
+        others = booted_use / booted if booted else None
+        for use in same_age:
             if others is not None and use.up_for < LONGEST_BOOT:
                 boot = boots.new.get(use.id) or _Boot(boots.percent)
-                new[use.id] = after = boot if boot.done else _followed(boot, use, others, limit)
-                if (
-                    not boot.done
-                    and after.hot_from is not None
-                    and after.hot_until >= after.hot_from + SETTLES_IN
-                ):
-                    measured = after.calm_from or after.hot_until
-                if after.hot_until == use.up_for and after.hot_from is not None:
+                if not boot.done:
+                    boot = _followed(boot, use, others, limit)
+                    stayed_hot = boot.hot_from is not None and boot.hot_until >= boot.hot_from + SETTLES_IN
+                    if stayed_hot:
+                        measured = boot.calm_from or boot.hot_until
+                new[use.id] = boot
+                is_hot_now = boot.hot_from is not None and boot.hot_until == use.up_for
+                if is_hot_now:
                     found.add(use.id)
                     continue
-            total, older = total + use.percent, older + 1
+            booted += 1
+            booted_use += use.percent
     return found, Boots(new, boots.percent, measured)
 
 
 def _followed(boot: _Boot, use: Use, others: float, limit: float) -> _Boot:
+    """Returns the boot after one more sample. `others` is the mean use of the older allocations."""
     if boot.before is None:
         boot = replace(boot, before=others)
     if use.percent > max(FAR_ABOVE * others, others + FAR_POINTS, limit):
-        if others > RISEN * (boot.before or 0) + RISEN_POINTS:
+        load_has_risen = others > RISEN * (boot.before or 0) + RISEN_POINTS
+        if load_has_risen:
             return replace(boot, hot_from=None)
         hot_from = use.up_for if boot.hot_from is None else boot.hot_from
         return _Boot(boot.before, hot_from, use.up_for)

@@ -13,7 +13,7 @@ from sherpa_py.support.text import plural
 
 
 class Coverage(Struct, frozen=True):
-    """Of a group in a fleet that is over the budget for stats calls."""
+    """How many of a group's allocations were read, in a fleet that is over the budget for stats calls."""
 
     asked: int
     running: int
@@ -23,11 +23,11 @@ class Coverage(Struct, frozen=True):
     def __str__(self) -> str:
         if self.asked >= self.running:
             return "Every running allocation was read for this decision."
-        turn = plural(ceil(self.running / self.share), "interval")
+        round_takes = plural(ceil(self.running / self.share), "interval")
         return (
             f"{self.asked} of {plural(self.running, 'running allocation')} read for this decision, within "
-            f"--nomad-stats-rate; each has its turn in about {turn}. The others count with their last "
-            "samples, or else like the rest. So the readings are estimates, and all are read before an "
+            f"--nomad-stats-rate; each has its turn in about {round_takes}. The others count with their "
+            "last samples, or else like the rest. So the readings are estimates, and all are read before an "
             "action."
         )
 
@@ -35,19 +35,28 @@ class Coverage(Struct, frozen=True):
 def rises(
     spec: Spec, census: Census, before: Mapping[str, Sample | Unknown], now: Mapping[str, Sample | Unknown]
 ) -> dict[str, float]:
-    """Each allocation is held against its own last sample, so that one that is always hot is no surge."""
+    """Returns, by resource, what its use is multiplied by if all allocations rose like those just asked.
+
+    Each allocation is held against its own last sample, so that one that is always hot is no surge.
+    """
     left_out = {left.allocation.id for left in census.left_out}
     asked = [a for a in census.allocations if a.id in before and a.id in now and a.id not in left_out]
+    if not asked:
+        return {}
     found = {}
-    for signal, usage in census.readings.items() if asked else ():
+    for signal, usage in census.readings.items():
         if isinstance(usage, Unknown) or not usage.percent:
             continue
-        metric, points = f"{signal.query}-allocated", 0.0
+        metric = f"{signal.query}-allocated"
+        points = 0.0
         for allocation in asked:
             new = use_of(allocation, now[allocation.id], metric, spec.task)
             old = use_of(allocation, before[allocation.id], metric, spec.task)
-            if not isinstance(new, Unknown):
-                points += new - (usage.percent if isinstance(old, Unknown) else old)
+            if isinstance(new, Unknown):
+                continue
+            if isinstance(old, Unknown):
+                old = usage.percent
+            points += new - old
         if points > 0:  # the mean has the rise of those asked in it already
             found[signal.query] = 1 + points * (1 / len(asked) - 1 / census.serving) / usage.percent
     return found

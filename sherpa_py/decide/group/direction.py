@@ -26,56 +26,78 @@ class Case(Struct, frozen=True):
 
 
 def upward(case: Case) -> Proposal | None:
-    """The scale-out that the votes ask for, or what prevents it. None when none asks."""
-    spec, seen, at, votes, bounds, state = case.spec, case.seen, case.at, case.votes, case.bounds, case.state
-    count, made_up = at.count, state.stored.made_up
-    asking = [vote for vote in votes if asks_for_more(vote, count)]
+    """Returns the scale-out that the votes ask for, or what prevents it. Returns None when none asks."""
+    at = case.at
+    count = at.count
+    asking = [vote for vote in case.votes if asks_for_more(vote, count)]
     if not asking:
-        # Load that crashes every allocation leaves no reading to show it. It is assumed unless known low.
-        all_failing = at.failing and not (seen.census.serving or at.coming or seen.shortage or made_up)
-        if not (all_failing and spec.makes_up) or state.lowest.latest < count or count >= bounds.ceiling:
-            return None
-        wanted = min(count + min(at.failing, spec.max_step_out or count), bounds.ceiling)
-        return Proposal(Reason.SCALE_OUT, wanted) if any(vote.role is not Role.IN for vote in votes) else None
-    if state.memory_is_stuck:
+        return _make_up_for_crashes(case) if at.failing else None
+    if case.state.memory_is_stuck:
         asking = [vote for vote in asking if vote.rule.signal.follows_load]
         if not asking:
             return Proposal(Reason.MEMORY_NOT_FALLING, count)
     wanted = max(vote.wants or 0 for vote in asking)
-    if seen.shortage:
+    if case.seen.shortage:
         return Proposal(Reason.UNPLACED, wanted)
-    if count >= bounds.ceiling:
-        return Proposal(Reason.AT_MAX if count == bounds.ceiling else Reason.ABOVE_MAX, wanted)
+    ceiling = case.bounds.ceiling
+    if count == ceiling:
+        return Proposal(Reason.AT_MAX, wanted)
+    if count > ceiling:
+        return Proposal(Reason.ABOVE_MAX, wanted)
+    made_up = case.state.stored.made_up
     # Failures were made up for once already: see whether those allocations work before ordering more.
     if made_up and at.failing > made_up.failing:
         return Proposal(Reason.FAILING, wanted)
     if made_up and at.coming:
         return Proposal(Reason.STARTING, wanted)
-    return Proposal(Reason.SCALE_OUT, min(wanted, bounds.ceiling, count + (spec.max_step_out or wanted)))
+    largest_step = case.spec.max_step_out or wanted
+    return Proposal(Reason.SCALE_OUT, min(wanted, ceiling, count + largest_step))
+
+
+def _make_up_for_crashes(case: Case) -> Proposal | None:
+    """Proposes more allocations for a group that has failing ones, if it has no others.
+
+    Load that crashes every allocation leaves no reading to show it. It is assumed unless known to be low.
+    """
+    at = case.at
+    more_than_crashes = (
+        case.seen.census.serving or at.coming or case.seen.shortage or case.state.stored.made_up
+    )
+    if more_than_crashes or not case.spec.makes_up:
+        return None
+    load_was_low = case.state.lowest.latest < at.count
+    if load_was_low or at.count >= case.bounds.ceiling:
+        return None
+    if all(vote.role is Role.IN for vote in case.votes):
+        return None
+    step = min(at.failing, case.spec.max_step_out or at.count)
+    return Proposal(Reason.SCALE_OUT, min(at.count + step, case.bounds.ceiling))
 
 
 def downward(spec: Spec, at: Situation, bounds: Bounds, window: Window) -> Proposal | None:
-    """The scale-in that recent readings allow, or what delays it. None when the latest allow none."""
+    """Returns the scale-in that recent readings allow, or what delays it; None if the latest allow none."""
     count = at.count
     # The dead band holds for the highest recent need too, or a falling load would be followed in ones.
-    still = count + 1 - at.smallest_step_in if count <= bounds.ceiling else count
-    if window.latest >= still:
+    stays_from = count + 1 - at.smallest_step_in if count <= bounds.ceiling else count
+    if window.latest >= stays_from:
         return None
     if count <= bounds.floor:
         return Proposal(Reason.AT_MIN, count)
     least = max(bounds.floor, count - (spec.max_step_in or count))
     if at.coming:
         return Proposal(Reason.STARTING, max(int(window.latest), least))
-    if window.highest >= still:
-        until = window.last_at(still) + spec.scale_in_delay
+    if window.highest >= stays_from:
+        until = window.last_at(stays_from) + spec.scale_in_delay
         return Proposal(Reason.SCALE_IN_DELAY, max(int(window.latest), least), until)
     wanted = max(int(window.highest), least)
     return Proposal(Reason.ABOVE_CEILING if count > bounds.ceiling else Reason.SCALE_IN, wanted)
 
 
 def why_still(case: Case) -> Reason:
-    """Why nothing is asked for."""
-    at, votes, bounds = case.at, case.votes, case.bounds
+    """Returns the reason why no vote asks for a change."""
+    at = case.at
+    votes = case.votes
+    bounds = case.bounds
     if at.count > bounds.ceiling:
         return Reason.ABOVE_MAX
     unknown = [vote for vote in votes if isinstance(vote.value, Unknown)]

@@ -21,35 +21,52 @@ _NO_SAMPLE = Unknown("a running task has no fresh sample")
 def figures(
     spec: Spec, census: Census, samples: Mapping[str, Sample | Unknown]
 ) -> dict[Signal, Usage | Unknown]:
-    kinds = {left.allocation.id: left.kind for left in census.left_out}
-    serving = [a for a in census.allocations if kinds.get(a.id, "silent") in ("silent", "absent")]
+    """Works out each figure that the policy reads, over the allocations that serve."""
+    left_out_as = {left.allocation.id: left.kind for left in census.left_out}
+    serving = [
+        a for a in census.allocations if a.id not in left_out_as or left_out_as[a.id] in ("silent", "absent")
+    ]
     found: dict[Signal, Usage | Unknown] = {}
     for signal in spec.figures:
         operator, _, metric = signal.figure.partition("_")
         uses = {a.id: use_of(a, samples.get(a.id, _NO_SAMPLE), metric, spec.task) for a in serving}
-        known = [use for use in uses.values() if not isinstance(use, Unknown)]
-        unknown = {
-            name: use for name, use in uses.items() if isinstance(use, Unknown) and use is not NOT_ASKED
-        }
-        unasked = len(uses) - len(known) - len(unknown)
-        if known:
-            known += [fmean(known)] * unasked
-            value, absent = OPERATORS[operator](known), sum(kinds.get(n) == "absent" for n in unknown)
-            found[signal] = Usage(value, value, len(known), len(unknown) - absent, absent)
-        else:
-            found[signal] = NOT_ASKED if unasked else next(iter(unknown.values()), NONE_SERVING)
+        found[signal] = _combined(operator, uses, left_out_as)
     return found
+
+
+def _combined(
+    operator: str, uses: Mapping[str, float | Unknown], left_out_as: Mapping[str, str]
+) -> Usage | Unknown:
+    """Makes one figure of the allocations' uses. One that was not asked counts like the mean of the rest."""
+    known = [use for use in uses.values() if not isinstance(use, Unknown)]
+    unknown = {name: use for name, use in uses.items() if isinstance(use, Unknown) and use is not NOT_ASKED}
+    unasked = len(uses) - len(known) - len(unknown)
+    if not known and unasked:
+        return NOT_ASKED
+    if not known:
+        return next(iter(unknown.values()), NONE_SERVING)
+    known += [fmean(known)] * unasked
+    value = OPERATORS[operator](known)
+    absent = sum(left_out_as.get(name) == "absent" for name in unknown)
+    return Usage(value, value, len(known), len(unknown) - absent, absent)
 
 
 def use_of(
     allocation: Allocation, sample: Sample | Unknown, metric: str, only: str | None = None
 ) -> float | Unknown:
-    """`cpu` is in percent of one core, `memory` in bytes, and the others in percent of the reservation."""
+    """Returns what an allocation's running tasks use, or what the task `only` does.
+
+    `cpu` is in percent of one core, `memory` in bytes, and the other metrics in percent of the reservation.
+    """
     if isinstance(sample, Unknown):
         return sample
-    used = reserved = 0.0
-    for task in (task for task in allocation.tasks if task.running and only in (None, task.name)):
-        if not (taken := sample.tasks.get(task.name)):
+    used = 0.0
+    reserved = 0.0
+    for task in allocation.tasks:
+        if not task.running or only not in (None, task.name):
+            continue
+        taken = sample.tasks.get(task.name)
+        if not taken:
             return _NO_SAMPLE
         use = {"cpu": taken.cores, "cpu-allocated": taken.cpu}.get(metric, taken.memory)
         if isinstance(use, Unknown):

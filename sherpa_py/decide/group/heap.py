@@ -13,12 +13,14 @@ HEAP_MOVE = 5  # and as a heap not being fixed after all; more, or noise would r
 def fixed_heap(
     spec: Spec, known: FixedHeap | None, steps: tuple[MemoryStep, ...], count: int, memory: Usage | Unknown
 ) -> FixedHeap | None:
+    """Returns the `known` heap while it stays fixed, or one that the memory `steps` have just shown."""
     if not any(rule.signal == MEMORY and rule.strategy.role is Role.TARGET for rule in spec.rules):
         return None
     if isinstance(memory, Unknown) or memory.answering < count:
         return known
     if known:
-        return known if abs(memory.percent - known.percent) <= HEAP_MOVE else None
+        still_fixed = abs(memory.percent - known.percent) <= HEAP_MOVE
+        return known if still_fixed else None
     # Use that has risen may be load that grows as fast as the count.
     if len(steps) >= 2 and memory.percent <= steps[0].percent + MEMORY_MOVE:
         return FixedHeap(steps[0].count, count, memory.percent)
@@ -26,7 +28,9 @@ def fixed_heap(
 
 
 def discounted(vote: Vote, heap: FixedHeap, count: int) -> Vote:
-    """The memory target asks for the count from before its steps, and no more."""
-    if vote.rule.signal != MEMORY or vote.role is not Role.TARGET or vote.need <= heap.count:
+    """Makes a memory target ask for the count from before its steps, and no more."""
+    is_memory_target = vote.rule.signal == MEMORY and vote.role is Role.TARGET
+    if not is_memory_target or vote.need <= heap.count:
         return vote
-    return replace(vote, wants=heap.count if count > heap.count else None, need=heap.count, futile=True)
+    wants = heap.count if count > heap.count else None
+    return replace(vote, wants=wants, need=heap.count, futile=True)

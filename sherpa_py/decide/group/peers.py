@@ -32,14 +32,15 @@ def unlisted(spec: Spec, regions: Regions, home: str) -> str:
 def described(spec: Spec, regions: Regions, seen: Federation, ledger: Ledger) -> tuple[Peer, ...]:
     if seen.home not in regions.weights:
         return (Peer(seen.home, PeerState.UNUSABLE, sentence(unlisted(spec, regions, seen.home))),)
-    states = {name: _state(ledger.members.get(name), s, regions) for name, s in seen.peers.items()}
-    return tuple(
-        Peer(name, state, sentence(f"the region {quoted(name)} {clause}"))
-        for name, (state, clause) in states.items()
-    )
+    peers = []
+    for name, sighting in seen.peers.items():
+        state, clause = _state(ledger.members.get(name), sighting, regions)
+        peers.append(Peer(name, state, sentence(f"the region {quoted(name)} {clause}")))
+    return tuple(peers)
 
 
 def _state(member: Member | None, sighting: Sighting, regions: Regions) -> tuple[PeerState, str]:
+    """Returns a region's state, and the end of a sentence that starts with the region's name."""
     cause = "" if sighting is None or isinstance(sighting, Counts) else f": {sighting.cause}"
     if isinstance(sighting, Refused):
         return PeerState.UNUSABLE, f"can't be read, so it is left out{cause}"
@@ -62,21 +63,29 @@ def _state(member: Member | None, sighting: Sighting, regions: Regions) -> tuple
 
 def peer_findings(peers: tuple[Peer, ...]) -> Iterator[Finding]:
     for kind, states in _FINDINGS.items():
-        if said := [peer.sentence for peer in peers if peer.state in states]:
+        said = [peer.sentence for peer in peers if peer.state in states]
+        if said:
             yield Finding(kind, " ".join(said))
 
 
 def peer_details(seen: Federation, evaluation: Evaluation) -> Iterator[str]:
-    spec, ledger = evaluation.spec, evaluation.state.stored.regions
+    """Yields a sentence on each other region, and then what they mean for this one's count."""
     yield from (peer.sentence for peer in evaluation.state.peers)
-    if not (spec and spec.regions and ledger and (own := ledger.members.get(seen.home))):
+    regions = evaluation.spec.regions if evaluation.spec else None
+    ledger = evaluation.state.stored.regions
+    if not regions or not ledger:
         return
-    weights = spec.regions.weights
+    own = ledger.members.get(seen.home)
+    if not own:
+        return
+    weights = regions.weights
     total = sum(weights[name] for name in serving(seen, ledger))
     yield f"This region, {quoted(seen.home)}, weighs {weights[seen.home]:g} of the {total:g} that are up."
-    if any(member.left is not None for name, member in ledger.members.items() if name != seen.home):
-        if ledger.lost_at is None:
-            yield "The hold has ended, so the group's own readings decide."
-        else:
-            until = moment(ledger.lost_at + spec.regions.hold)
-            yield f"Until {until}, its share of what is missing is added to a count of {own.base}."
+    any_lost = any(member.left is not None for name, member in ledger.members.items() if name != seen.home)
+    if not any_lost:
+        return
+    if ledger.lost_at is None:
+        yield "The hold has ended, so the group's own readings decide."
+    else:
+        until = moment(ledger.lost_at + regions.hold)
+        yield f"Until {until}, its share of what is missing is added to a count of {own.base}."

@@ -15,7 +15,9 @@ class Advised(Struct, frozen=True):
         if not isinstance(reading, Advice) or reading.start != at.count + at.finished:
             return Vote(rule, Unknown(f"its strategy plugin was not asked about a count of {at.count}")), None
         vote = vote_for(rule, Load(reading.value, at.count), at, reading.wanted, at.count)
-        return insisting(vote, at.count) if reading.insists else vote, None
+        if reading.insists:
+            vote = insisting(vote, at.count)
+        return vote, None
 
     def explain(self, vote: Vote) -> str:
         return asking(vote)

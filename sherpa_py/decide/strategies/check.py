@@ -22,7 +22,7 @@ UNCOUNTED = Unknown(f"it comes to {NO_COUNT}, which stands for no count")
 
 
 def exact(number: float) -> float:
-    """A result without the error in its last digits, which rounding would turn into a whole allocation.
+    """Drops the error in a result's last digits, which rounding would turn into a whole allocation.
 
     Fractions would not do: a reading such as 20 / 3 arrives with that error in it.
     """
@@ -30,6 +30,8 @@ def exact(number: float) -> float:
 
 
 class Load(NamedTuple):
+    """A reading, and the allocations that it is spread over."""
+
     value: float
     running: int
     spare: int = 0  # allocations in the count that carry none of it
@@ -40,10 +42,13 @@ def load_of(reading: float | Usage, at: Situation) -> Load:
     if isinstance(reading, Usage):
         running = reading.answering + reading.silent
         return Load(reading.percent, running, at.failing + reading.absent, reading.silent)
-    return Load(reading, max(at.count - at.coming + at.warming - at.failing - at.unplaced, 0), at.failing)
+    running = max(at.count - at.coming + at.warming - at.failing - at.unplaced, 0)
+    return Load(reading, running, at.failing)
 
 
 class Steps(Struct, frozen=True):
+    """The largest steps that a check may ask for: its `max_scale_up` and `max_scale_down`."""
+
     up: int = MAX_COUNT
     down: int = MAX_COUNT
 
@@ -52,7 +57,7 @@ class Steps(Struct, frozen=True):
 
 
 def vote_for(rule: Rule, load: Load, at: Situation, wanted: int, start: int) -> Vote:
-    """`start` is the count that `wanted` was worked out from, and so gives the direction."""
+    """Makes a vote for `wanted`. `start`, the count that it was worked out from, gives the direction."""
     if wanted > start:
         return Vote(rule, load.value, True, min(max(wanted, at.count), MAX_COUNT))
     # A silent allocation may be the busy one, so it holds back the other checks' scale-ins too.
@@ -66,7 +71,7 @@ def vote_for(rule: Rule, load: Load, at: Situation, wanted: int, start: int) -> 
 
 
 def insisting(vote: Vote, count: int) -> Vote:
-    """For a vote that has a direction, though it may change nothing.
+    """Makes a vote that has a direction ask for a count, even if that count changes nothing.
 
     A group of checks drops a vote for no change. It keeps this one, which so outweighs any vote for fewer.
     """

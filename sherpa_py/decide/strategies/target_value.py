@@ -17,7 +17,8 @@ class TargetValue(Struct, frozen=True):
 
     def vote(self, rule: Rule, reading: float | Usage, at: Situation, state: None) -> tuple[Vote, None]:
         load = load_of(reading, at)
-        factor, wanted = load.value / (self.limit or 1), load.running
+        factor = load.value / (self.limit or 1)
+        wanted = load.running
         if not load.running:
             wanted = max(ceil(exact(factor)), 0)
         elif not exact(1 - self.tolerance) <= exact(factor) <= exact(1 + self.tolerance):

@@ -17,7 +17,12 @@ class _Threshold(Struct, frozen=True):
 
     def explain(self, vote: Vote) -> str:
         assert isinstance(vote.value, float | int)
-        side = "above" if vote.value > self.limit else "below" if vote.value < self.limit else "at"
+        if vote.value > self.limit:
+            side = "above"
+        elif vote.value < self.limit:
+            side = "below"
+        else:
+            side = "at"
         return f", {side} the scale-{self.role} threshold of {vote.rule.shown(self.limit)}"
 
 
@@ -28,45 +33,51 @@ class QueryThreshold(_Threshold, frozen=True):
         crossed = value > self.limit if self.greater else value < self.limit
         if self.role is Role.OUT:
             # The query can't tell what the allocations on the way will change, so it waits for them.
-            return Vote(
-                rule, value, crossed, at.count + self.step if crossed and not at.coming else None
-            ), None
-        return Vote(
-            rule, value, crossed, max(at.count - self.step, 0) if crossed and at.count else None
-        ), None
+            wants = at.count + self.step if crossed and not at.coming else None
+        else:
+            wants = max(at.count - self.step, 0) if crossed and at.count else None
+        return Vote(rule, value, crossed, wants), None
 
 
 class UsageThreshold(_Threshold, frozen=True):
-    """No scale-in may push CPU past its scale-out threshold. Memory's guards only its own scale-ins."""
+    """A threshold on the group's own CPU or memory use.
+
+    No scale-in may push CPU past its scale-out threshold. Memory's guards only memory's own scale-ins.
+    """
 
     opposite: float | None  # the same resource's threshold in the other direction
 
     def vote(self, rule: Rule, usage: Usage, at: Situation, state: None) -> tuple[Vote, None]:
-        percent, carrying = usage.percent, usage.answering + usage.silent
         if self.role is Role.OUT:
-            hot = percent * carrying > self.limit * (carrying + at.coming)
-            need = _safe_count(usage, self.limit, at) if rule.signal.follows_load else 0
-            if need == 1 and usage.worst * carrying < (self.opposite or IDLE_PERCENT):
-                need = 0
-            return Vote(
-                rule, percent, percent > self.limit, at.count + self.step if hot else None, need
-            ), None
-        to = max(at.count - self.step, 0)
-        if (
-            self.opposite
-            and not rule.signal.follows_load
-            and (safe := _safe_count(usage, self.opposite, at)) > 1
-        ):
-            to = max(to, safe)
-        low = usage.worst < self.limit
+            return self._vote_out(rule, usage, at), None
+        return self._vote_in(rule, usage, at), None
+
+    def _vote_out(self, rule: Rule, usage: Usage, at: Situation) -> Vote:
+        carrying = usage.answering + usage.silent
+        # The allocations on the way will take their part of the load.
+        stays_above = usage.percent * carrying > self.limit * (carrying + at.coming)
+        wants = at.count + self.step if stays_above else None
+        need = _safe_count(usage, self.limit, at) if rule.signal.follows_load else 0
+        last_one_is_idle = need == 1 and usage.worst * carrying < (self.opposite or IDLE_PERCENT)
+        if last_one_is_idle:
+            need = 0
+        return Vote(rule, usage.percent, usage.percent > self.limit, wants, need)
+
+    def _vote_in(self, rule: Rule, usage: Usage, at: Situation) -> Vote:
+        wanted = max(at.count - self.step, 0)
+        if self.opposite and not rule.signal.follows_load:
+            safe = _safe_count(usage, self.opposite, at)
+            if safe > 1:
+                wanted = max(wanted, safe)
+        surely_low = usage.worst < self.limit
+        wants = wanted if surely_low and wanted < at.count else None
         # Nomad may stop the allocations that answer and keep the silent ones, so one more must stay.
         need = usage.silent + usage.absent + 1 if usage.silent else 0
-        wants = to if low and to < at.count else None
-        return Vote(rule, percent, percent < self.limit, wants, need, doubted=not low), None
+        return Vote(rule, usage.percent, usage.percent < self.limit, wants, need, doubted=not surely_low)
 
 
 def _safe_count(usage: Usage, threshold: float, at: Situation) -> int:
-    """The lowest count that keeps this load at or under the threshold.
+    """Returns the lowest count that keeps this load at or under the threshold.
 
     Nomad may stop the working allocations and keep the others, so those come on top.
     """

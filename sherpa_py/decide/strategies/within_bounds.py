@@ -24,7 +24,9 @@ class WithinBounds(Struct, frozen=True):
 
     @property
     def role(self) -> Role:
-        return Role.TARGET if self.action == "value" else Role.IN if self.amount < 0 else Role.OUT
+        if self.action == "value":
+            return Role.TARGET
+        return Role.IN if self.amount < 0 else Role.OUT
 
     @property
     def limit(self) -> float:
@@ -35,16 +37,21 @@ class WithinBounds(Struct, frozen=True):
     def vote(
         self, rule: Rule, reading: float | Usage | Series, at: Situation, state: None
     ) -> tuple[Vote, None]:
-        load = load_of(reading.values[-1] if isinstance(reading, Series) else reading, at)
-        points = reading.values if isinstance(reading, Series) else (load.value,)
+        if isinstance(reading, Series):
+            load = load_of(reading.values[-1], at)
+            points = reading.values
+        else:
+            load = load_of(reading, at)
+            points = (load.value,)
         inside = sum(self.lower <= point < self.upper for point in points)
-        wanted = start = load.running + load.spare
+        start = load.running + load.spare
         if inside < self.trigger:
-            pass
+            wanted = start
         elif self.action == "value":
-            wanted, start = int(self.amount), at.count
+            start = at.count
+            wanted = int(self.amount)
         elif self.action == "delta":
-            wanted += int(self.amount)
+            wanted = start + int(self.amount)
         else:
             wanted = ceil(exact(load.running * (100 + self.amount) / 100)) + load.spare
         vote = vote_for(rule, load, at, wanted, start)
@@ -52,5 +59,7 @@ class WithinBounds(Struct, frozen=True):
 
     def explain(self, vote: Vote) -> str:
         sides = (("at least", self.lower), ("under", self.upper))
-        bounds = " and ".join(f"{word} {vote.rule.shown(at)}" for word, at in sides if abs(at) != inf)
+        bounds = " and ".join(
+            f"{word} {vote.rule.shown(bound)}" for word, bound in sides if abs(bound) != inf
+        )
         return f", with {vote.note} points {bounds} and {self.trigger} needed{asking(vote)}"
