@@ -22,19 +22,23 @@ class Point(NamedTuple):
 
 
 def points_each(targets: int) -> int:
+    """Returns how many points each target's history may hold, so that all of them fit the budget."""
     return max(min(BUDGET_BYTES // (_SIZE * max(targets, 1)), MOST_POINTS), 2)
 
 
 class History(Struct, frozen=True, gc=False):
-    """When it is full, every second point goes and new ones are taken half as often."""
+    """One target's points, packed. When it is full, every second one goes and new ones come half as often."""
 
     origin: float
     packed: bytes = b""
-    gap: float = 0
+    gap: float = 0  # the least tenths of a second between two points of one count
 
     def with_point(self, time: float, count: int | None, usage: Mapping[str, float], most: int) -> "History":
-        at, count = round((time - self.origin) * 10), -1 if count is None else count
-        packed, gap = self.packed, self.gap
+        at = round((time - self.origin) * 10)
+        if count is None:
+            count = -1
+        packed = self.packed
+        gap = self.gap
         if at >= 2**31:  # after six years
             return History(time).with_point(time, count, usage, most)
         if packed:

@@ -1,4 +1,9 @@
-"""Metrics that are read off the reports at each scrape, so that a removed group's series go away."""
+"""Metrics that are read off the reports at each scrape, so that a removed group's series go away.
+
+`EngineCollector` gives the server's own figures, and one `_OfGroups` for each entry of `_OF_GROUPS`. Such a
+family holds only the reports and a function that picks series from each. So `Within` can narrow it to some
+namespaces, and `exposition` can write its text without making the library's samples first.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
@@ -41,39 +46,64 @@ _OF_SERVER = {
 }
 # Series that start at 0 let Prometheus see a group's first scaling as an increase.
 _NO_ACTIONS = {("out", "Completed"): 0, ("in", "Completed"): 0}
+
+
+def _floor(report: Report) -> Iterable[tuple[Labels, float]]:
+    bounds = report.evaluation.decision.bounds
+    return [((), bounds.floor)] if bounds else []
+
+
+def _ceiling(report: Report) -> Iterable[tuple[Labels, float]]:
+    bounds = report.evaluation.decision.bounds
+    return [((), bounds.ceiling)] if bounds else []
+
+
+def _utilisation(report: Report) -> Iterable[tuple[Labels, float]]:
+    return [((("resource", resource),), percent) for resource, percent in report.usage.items()]
+
+
+def _reason(report: Report) -> Iterable[tuple[Labels, float]]:
+    labels = (("reason", report.evaluation.decision.reason.value),)
+    return [(labels, 1)]
+
+
+def _findings(report: Report) -> Iterable[tuple[Labels, float]]:
+    # Two findings may be of one kind, and no series may appear twice.
+    return {(("kind", finding.kind),): 1 for finding in report.findings}.items()
+
+
+def _peers(report: Report) -> Iterable[tuple[Labels, float]]:
+    peers = report.evaluation.state.peers
+    return [((("peer", peer.region), ("state", peer.state.value)), 1) for peer in peers]
+
+
+def _policy_faults(report: Report) -> Iterable[tuple[Labels, float]]:
+    return [((("key", fault.key), ("problem", fault.message)), 1) for fault in report.policy.parsed.faults]
+
+
+def _actions(report: Report) -> Iterable[tuple[Labels, float]]:
+    totals = _NO_ACTIONS | dict(report.actions)
+    return [
+        ((("direction", direction), ("status", status)), number)
+        for (direction, status), number in totals.items()
+    ]
+
+
 _OF_GROUPS: dict[str, tuple[str, Series]] = {
-    "count": ("The group's count. Absent while unknown.", lambda r: [((), r.evaluation.count)]),
-    "min_count": ("Its floor.", lambda r: [((), b.floor)] if (b := r.evaluation.decision.bounds) else []),
-    "max_count": ("Its ceiling.", lambda r: [((), b.ceiling)] if (b := r.evaluation.decision.bounds) else []),
-    "utilisation_percent": (
-        "Its use of a resource. Absent while unknown.",
-        lambda r: [((("resource", resource),), percent) for resource, percent in r.usage.items()],
+    "count": ("The group's count. Absent while unknown.", lambda report: [((), report.evaluation.count)]),
+    "min_count": ("Its floor.", _floor),
+    "max_count": ("Its ceiling.", _ceiling),
+    "utilisation_percent": ("Its use of a resource. Absent while unknown.", _utilisation),
+    "reason": ("1 for the reason of its last decision.", _reason),
+    "stuck": ("1 while it is in trouble.", lambda report: [((), report.stuck)]),
+    "finding": ("1 for each thing reported beside the decision.", _findings),
+    "peer": ("1 for the state of each other region.", _peers),
+    "last_evaluation_timestamp_seconds": (
+        "When it was last evaluated.",
+        lambda report: [((), report.evaluation.time)],
     ),
-    "reason": (
-        "1 for the reason of its last decision.",
-        lambda r: [((("reason", r.evaluation.decision.reason.value),), 1)],
-    ),
-    "stuck": ("1 while it is in trouble.", lambda r: [((), r.stuck)]),
-    "finding": (
-        "1 for each thing reported beside the decision.",
-        lambda r: {(("kind", finding.kind),): 1 for finding in r.findings}.items(),  # no series twice
-    ),
-    "peer": (
-        "1 for the state of each other region.",
-        lambda r: [((("peer", p.region), ("state", p.state.value)), 1) for p in r.evaluation.state.peers],
-    ),
-    "last_evaluation_timestamp_seconds": ("When it was last evaluated.", lambda r: [((), r.evaluation.time)]),
-    "policy_fault": (
-        "1 for each fault that makes its policy invalid.",
-        lambda r: [((("key", f.key), ("problem", f.message)), 1) for f in r.policy.parsed.faults],
-    ),
-    "actions_total": (
-        "Its scalings under this leader.",
-        lambda r: [
-            ((("direction", direction), ("status", status)), number)
-            for (direction, status), number in (_NO_ACTIONS | dict(r.actions)).items()
-        ],
-    ),
+    "policy_fault": ("1 for each fault that makes its policy invalid.", _policy_faults),
+    "actions_total": ("Its scalings under this leader.", _actions),
 }
 
 
@@ -88,9 +118,15 @@ class _OfGroups(Metric):
     """
 
     def __init__(self, name: str, meaning: str, series: Series, reports: Sequence[Report]) -> None:
-        family, self._sample_name = _family(name, meaning), f"sherpa_{name}"
-        self.name, self.documentation, self.type, self.unit = family.name, meaning, family.type, ""
-        self._series, self.reports = series, reports
+        # Metric's own constructor would assign `samples`, which is a property here.
+        family = _family(name, meaning)
+        self.name = family.name
+        self.documentation = meaning
+        self.type = family.type
+        self.unit = ""
+        self.reports = reports
+        self._sample_name = f"sherpa_{name}"
+        self._series = series
 
     @property
     def samples(self) -> list[Sample]:  # type: ignore[override]
@@ -102,23 +138,26 @@ class _OfGroups(Metric):
         ]
 
     async def lines(self, escaped: Callable[[GroupKey], tuple[str, ...]]) -> list[str]:
-        form = cache(self._form)
+        template = cache(self._template)
         return [
-            form(labels).format(float(value), *escaped(report.key))
+            template(labels).format(float(value), *escaped(report.key))
             async for report in breathing(self.reports, 100)
             for labels, value in self._series(report)
             if value is not None
         ]
 
-    def _form(self, labels: Labels) -> str:
+    def _template(self, labels: Labels) -> str:
+        """Returns a line for `str.format`, which takes the value and then the group's three labels."""
         texts = {name: _escaped(text).replace("{", "{{").replace("}", "}}") for name, text in labels}
         texts |= {name: f"{{{place}}}" for place, name in enumerate(GROUP_LABELS, 1)}
-        return self._sample_name + "{{" + ",".join(f'{n}="{texts[n]}"' for n in sorted(texts)) + "}} {0}"
+        pairs = ",".join(f'{name}="{texts[name]}"' for name in sorted(texts))
+        return self._sample_name + "{{" + pairs + "}} {0}"
 
 
 class EngineCollector:
     def __init__(self, vitals: Callable[[], Vitals], telemetry: Telemetry) -> None:
-        self._vitals, self._telemetry = vitals, telemetry
+        self._vitals = vitals
+        self._telemetry = telemetry
 
     def collect(self) -> Iterator[Metric]:
         vitals = self._vitals()
@@ -137,7 +176,8 @@ class Within(Collector):
     """A registry without the series of other namespaces' groups."""
 
     def __init__(self, registry: Collector, namespaces: frozenset[str]) -> None:
-        self._registry, self._shown = registry, namespaces
+        self._registry = registry
+        self._shown = namespaces
 
     def collect(self) -> Iterator[Metric]:
         for family in self._registry.collect():
@@ -147,9 +187,11 @@ class Within(Collector):
 
 
 async def exposition(registry: Collector) -> bytes:
-    """Prometheus's text format. The library's writer checks every label of every sample anew, which at
-    thousands of groups takes most of a second. It is made on the loop, a little at a time: a thread would
-    take half of the interpreter from a loop that needs more.
+    """Writes the registry in Prometheus's text format.
+
+    The library's writer checks every label of every sample anew, which at thousands of groups takes most of a
+    second. The text is made on the loop, a little at a time: a thread would take half of the interpreter from
+    a loop that needs more.
     """
     lines: list[str] = []
     escaped = cache(lambda key: tuple(map(_escaped, key)))
@@ -166,7 +208,8 @@ async def exposition(registry: Collector) -> bytes:
 
 def _line(sample: Sample) -> str:
     labels = ",".join(f'{name}="{_escaped(text)}"' for name, text in sorted(sample.labels.items()))
-    return f"{sample.name}{f'{{{labels}}}' if labels else ''} {float(sample.value)}"
+    in_braces = "{" + labels + "}" if labels else ""
+    return f"{sample.name}{in_braces} {float(sample.value)}"
 
 
 def _escaped(text: str) -> str:
@@ -174,7 +217,9 @@ def _escaped(text: str) -> str:
 
 
 def _family(name: str, meaning: str, kind: str = "gauge") -> Metric:
-    return Metric(f"sherpa_{name.removesuffix('_total')}", meaning, "counter" if "_total" in name else kind)
+    if "_total" in name:
+        kind = "counter"
+    return Metric(f"sherpa_{name.removesuffix('_total')}", meaning, kind)
 
 
 def _single(name: str, meaning: str, value: float, kind: str = "gauge") -> Metric:

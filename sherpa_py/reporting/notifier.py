@@ -21,7 +21,7 @@ LONGEST_RETRY_AFTER = 300
 
 
 class Notifier:
-    """The URL is often the receiver's only secret, so it is never logged."""
+    """Queues notifications and posts them in order. The URL is often a secret, so it is never logged."""
 
     def __init__(self, session: aiohttp.ClientSession, url: str | None, now: Clock) -> None:
         self.dropped = 0
@@ -51,16 +51,22 @@ class Notifier:
     async def run(self) -> None:
         while True:
             message = await self._queue.get()
-            for attempt in range(1, ATTEMPTS + 1):
-                problem, worth_retrying = await self._post(message)
-                if not worth_retrying or attempt == ATTEMPTS:
-                    break
-                await asyncio.sleep(backoff(attempt, 10))
+            problem = await self._deliver(message)
             if problem:
                 self.dropped += 1
                 log.warning("a notification was not delivered", error=problem)
 
+    async def _deliver(self, message: dict[str, object]) -> str | None:
+        """Posts a message, up to `ATTEMPTS` times. Returns what went wrong the last time, if anything did."""
+        for attempt in range(1, ATTEMPTS + 1):
+            problem, worth_retrying = await self._post(message)
+            if not worth_retrying or attempt == ATTEMPTS:
+                break
+            await asyncio.sleep(backoff(attempt, 10))
+        return problem
+
     async def _post(self, message: dict[str, object]) -> tuple[str | None, bool]:
+        """Posts a message once. Returns what went wrong, if anything did, and whether to try again."""
         assert self._url
         await asyncio.sleep(max(self._quiet_until - monotonic(), 0))
         try:
@@ -73,14 +79,18 @@ class Notifier:
             return "no answer in time", False  # it may have arrived, and must not arrive twice
         except (aiohttp.ClientError, OSError) as error:
             return type(error).__name__, True
-        if busy := status == 429 or status >= 500:
-            # It speaks for the receiver, so it holds for the next notification too.
-            asked = self._seconds(response.headers.get("Retry-After", ""))
+        busy = status == 429 or status >= 500
+        if busy:
+            # Retry-After speaks for the receiver, so it holds for the next notification too.
+            asked = self._seconds_to_wait(response.headers.get("Retry-After", ""))
             self._quiet_until = monotonic() + min(asked, LONGEST_RETRY_AFTER)
-        return None if status < 300 else f"the receiver answered {status}", busy
+        problem = None if status < 300 else f"the receiver answered {status}"
+        return problem, busy
 
-    def _seconds(self, retry_after: str) -> float:
+    def _seconds_to_wait(self, retry_after: str) -> float:
+        """Reads a Retry-After header, which holds a date or seconds. Anything else asks for no wait."""
         with contextlib.suppress(ValueError, OverflowError):
             date = parsedate_tz(retry_after)
-            return max(0, mktime_tz(date) - self._now() if date else float(retry_after))
+            seconds = mktime_tz(date) - self._now() if date else float(retry_after)
+            return max(0, seconds)
         return 0

@@ -8,11 +8,11 @@ _LOSSES = (PeerState.LOST, PeerState.SHORT)
 
 
 def news(peers: tuple[Peer, ...], before: tuple[Peer, ...]) -> Iterator[Peer]:
-    """Losses and returns. A region that is out of reach may only have missed one probe."""
+    """Yields the regions that were just lost or are back. One out of reach may only have missed a probe."""
     was = {peer.region: peer.state for peer in before}
     for peer in peers:
         old = was.get(peer.region)
-        if (peer.state in _LOSSES and peer.state is not old) or (
-            peer.state is PeerState.UP and old in _LOSSES
-        ):
+        newly_lost = peer.state in _LOSSES and peer.state is not old
+        is_back = peer.state is PeerState.UP and old in _LOSSES
+        if newly_lost or is_back:
             yield peer

@@ -16,10 +16,11 @@ DATAGRAM_BYTES = 1400
 
 
 def dotted(name: str, labels: dict[str, str]) -> str:
-    """Sherpa 0.4.2's counters keep their names; label values become further parts."""
-    base = (
-        name.replace("_", ".") if name.startswith("sherpa_autoscale_") else name.replace("sherpa_", "sherpa.")
-    )
+    """Returns a series' name for statsd. Label values become further parts of it."""
+    if name.startswith("sherpa_autoscale_"):
+        base = name.replace("_", ".")  # Sherpa 0.4.2's counters keep their names.
+    else:
+        base = name.replace("sherpa_", "sherpa.")
     return ".".join([base, *(re.sub(r"[^A-Za-z0-9_-]", "_", value) for value in labels.values())])
 
 
@@ -39,9 +40,8 @@ class StatsdSink:
                 failing = False
             except OSError as error:
                 if not failing:
-                    log.warning(
-                        "can't send metrics", address="{}:{}".format(*self._address), error=str(error)
-                    )
+                    host, port = self._address
+                    log.warning("can't send metrics", address=f"{host}:{port}", error=str(error))
                 failing = True
 
     def _flush(self) -> None:
@@ -55,9 +55,10 @@ class StatsdSink:
             with socket.socket(family, kind) as sender:
                 for datagram in _packed(lines):
                     sender.sendto(datagram, target)
-        self._totals = totals
+        self._totals = totals  # Only now, so that an increase that could not be sent goes with the next.
 
     def _lines(self, totals: dict[str, float]) -> Iterator[str]:
+        """Yields each gauge, and each counter's rise since the last flush. It fills in `totals` too."""
         for family in self._registry.collect():
             if not family.name.startswith("sherpa_") or family.name == "sherpa_group_policy_fault":
                 continue
@@ -65,10 +66,13 @@ class StatsdSink:
                 name = dotted(sample.name, sample.labels)
                 if family.type == "gauge":
                     yield f"{name}:{_plain(sample.value)}|g"
-                elif not sample.name.endswith(("_bucket", "_created")):
-                    totals[name] = sample.value
-                    if (increase := sample.value - self._totals.get(name, 0)) > 0:
-                        yield f"{name}:{_plain(increase)}|c"
+                    continue
+                if sample.name.endswith(("_bucket", "_created")):
+                    continue
+                totals[name] = sample.value
+                increase = sample.value - self._totals.get(name, 0)
+                if increase > 0:
+                    yield f"{name}:{_plain(increase)}|c"
 
 
 def _plain(value: float) -> str:

@@ -42,19 +42,27 @@ class Datadog(Service):
         reply = msgspec.json.decode(body, type=_Reply)
         if status != 200 or reply.status != "ok":
             return self.refusal(status, reply.error or "; ".join(reply.errors) or body.decode())
-        series = [[n for _, n in one.pointlist or () if n is not None] for one in reply.series or ()]
+        series = [_points(one) for one in reply.series or ()]
         return reading(signal, series, "by leaving out `by {…}`")
 
 
+def _points(series: _Series) -> list[float]:
+    return [value for _, value in series.pointlist or () if value is not None]
+
+
 def from_block(block: Plugin, name: str, environ: Mapping[str, str]) -> Datadog:
-    site, address, rate = map(block.setting, ("site", "address", "dd_api_rate_per_sec"))
+    """Makes the source that an `apm` block describes. Raises SettingError."""
+    site = block.setting("site")
+    address = block.setting("address")
+    rate = block.setting("dd_api_rate_per_sec")
     if site.value and not re.fullmatch(r"(?!api\.|app\.)[a-z0-9.-]+", site.value):
         raise SettingError(f"{site.name} must be a site alone, such as datadoghq.eu or us3.datadoghq.com")
-    url, headers, parameters = located(
-        address if address.value else Setting(site.name, f"https://api.{site.value or 'datadoghq.com'}")
-    )
+    if not address.value:
+        address = Setting(site.name, f"https://api.{site.value or 'datadoghq.com'}")
+    url, headers, parameters = located(address)
     for header, key in (("DD-API-KEY", "dd_api_key"), ("DD-APPLICATION-KEY", "dd_app_key")):
-        if not (given := secret(block.setting(key)) or secret(variable(environ, key.upper()))):
+        given = secret(block.setting(key)) or secret(variable(environ, key.upper()))
+        if not given:
             raise SettingError(f"{block.place}: {key} is missing; add it to config, or set {key.upper()}")
         headers[header] = given
     with values.faults_at(rate.name, SettingError):

@@ -47,7 +47,10 @@ class InfluxDB(Service):
     advice = "Make it select one series of numbers, and limit its time, as with WHERE time > now() - 1m."
 
     def objection(self, query: str) -> str | None:
-        """Whoever may submit a job writes its queries, and InfluxDB runs a DROP even from a GET."""
+        """Says why a query may not be sent, or returns None if it may.
+
+        Whoever may submit a job writes its queries, and InfluxDB runs a DROP even from a GET.
+        """
         if re.fullmatch(r"(?is)\s*select\b(?!.*(?<![a-z_])into\b)[^;]*(;\s*)?", query):
             return None
         return "InfluxDB is sent only SELECT, one at a time and without INTO; rewrite the query"
@@ -79,30 +82,41 @@ class InfluxDB(Service):
 
 
 def _points(series: _Series) -> list[float]:
+    """Returns the column called `value`, or else the first that is not the time, oldest row first."""
     columns = series.columns
-    at = columns.index("time")
-    value = columns.index("value") if "value" in columns else int(at == 0)
+    time_column = columns.index("time")
+    if "value" in columns:
+        value_column = columns.index("value")
+    elif time_column == 0:
+        value_column = 1
+    else:
+        value_column = 0
     # ORDER BY time DESC puts the newest first.
-    rows = sorted(series.values, key=lambda row: float(row[at] or 0))
-    return [float(str(row[value])) for row in rows if row[value] is not None]
+    rows = sorted(series.values, key=lambda row: float(row[time_column] or 0))
+    return [float(str(row[value_column])) for row in rows if row[value_column] is not None]
 
 
 def from_block(block: Plugin, name: str, environ: Mapping[str, str]) -> InfluxDB:
+    """Makes the source that an `apm` block describes. Raises SettingError."""
     url, headers, parameters = located(block.setting("address"))
-    database, db, user, password, shared_secret, version = (
-        block.setting(key).value or "" for key in KEYS[1:]
-    )
-    for wrong, fix in (
-        (not (database or db), "database is missing; add it to config"),
-        (version not in ("", "1"), 'version must be "1", which later versions answer too; remove it'),
-        (password and shared_secret, "password and shared_secret exclude each other; keep one"),
-        (bool(user) != bool(password or shared_secret), "username goes with password or shared_secret"),
-    ):
-        if wrong:
-            raise SettingError(f"{block.place}: {fix}")
-    if user:
-        headers = basic_auth(f"{user}:{password}") if password else {}
+    given = {key: block.setting(key).value or "" for key in KEYS}
+    database = given["database"] or given["db"]
+    user = given["username"]
+    password = given["password"]
+    shared_secret = given["shared_secret"]
+    if not database:
+        raise SettingError(f"{block.place}: database is missing; add it to config")
+    if given["version"] not in ("", "1"):
+        raise SettingError(f'{block.place}: version must be "1", which later versions answer too; remove it')
+    if password and shared_secret:
+        raise SettingError(f"{block.place}: password and shared_secret exclude each other; keep one")
+    if bool(user) != bool(password or shared_secret):
+        raise SettingError(f"{block.place}: username goes with password or shared_secret")
+    if password:
+        headers = basic_auth(f"{user}:{password}")
+    elif shared_secret:
+        headers = {}  # Each request carries a token of its own.
     endpoint = Endpoint(url, headers, client_tls(url, Setting("")))
     return InfluxDB(
-        Terms(name), endpoint, parameters, database=database or db, user=user, shared_secret=shared_secret
+        Terms(name), endpoint, parameters, database=database, user=user, shared_secret=shared_secret
     )

@@ -27,6 +27,8 @@ _STRATEGY = "strategy "  # before its label, among the sources
 
 
 class _Hosted(Shared):
+    """A source whose answers come from a plugin's process."""
+
     def __init__(self, host: Host, ask: Callable[[Host, Signal], Awaitable[Answer]], interval: float) -> None:
         super().__init__(partial(self._answer, ask), Terms(host.name), interval)
         self._host = host
@@ -43,20 +45,20 @@ class _Hosted(Shared):
 
 
 def source_blocks(config: AgentConfig) -> dict[str, Plugin]:
-    """By their labels among the sources."""
+    """Returns the configuration's blocks that are sources, by the label that each has among the sources."""
     strategies = {_STRATEGY + label: block for label, block in config.strategy_plugins.items()}
     return {**config.apms, **_external_nomad_apms(config), **strategies}
 
 
 def _external_nomad_apms(config: AgentConfig) -> dict[str, Plugin]:
-    """A plugin called nomad-apm answers the queries that Sherpa's own doesn't have."""
+    """Returns the blocks for which a plugin called nomad-apm answers the queries that Sherpa's own lacks."""
     if not config.dialect.external_nomad_apm:
         return {}
     return {EXTERNAL + label: block for label, block in config.apms.items() if block.driver == NOMAD_APM}
 
 
 def plugin_sources(config: AgentConfig, nomad: Endpoint, interval: float) -> dict[str, MetricSource]:
-    """One for each block whose driver is not ours. None starts its program before it is read."""
+    """Makes a source for each block whose driver is not ours. None starts its program before it is read."""
     sources: dict[str, MetricSource] = {}
     for label, block in config.apms.items():
         if block.driver not in (*DRIVERS, NOMAD_APM):
@@ -69,7 +71,7 @@ def plugin_sources(config: AgentConfig, nomad: Endpoint, interval: float) -> dic
 
 
 async def advised(sources: Sources, readings: Mapping[Signal, Answer], count: int) -> dict[Signal, Answer]:
-    """With a strategy plugin's advice in place of each reading that is meant for one."""
+    """Returns the readings, with a strategy plugin's advice in place of each that is meant for one."""
 
     async def advice(signal: Signal, answer: Answer) -> Answer:
         if not signal.question:
@@ -83,14 +85,15 @@ async def advised(sources: Sources, readings: Mapping[Signal, Answer], count: in
             return Unknown(f"the value is only a lower bound: {answer.cause}")
         else:
             points = answer.values if isinstance(answer, Series) else (answer,)
-        if not (source := sources.get(_STRATEGY + signal.question.strategy)):
+        source = sources.get(_STRATEGY + signal.question.strategy)
+        if not source:
             return Unknown(f"there is no strategy {quoted(signal.question.strategy)} any more")
-        reply = await source.read(
-            replace(signal, question=replace(signal.question, points=points, count=count))
-        )
+        question = replace(signal.question, points=points, count=count)
+        reply = await source.read(replace(signal, question=question))
         return reply.answer if isinstance(reply, Qualified) else reply
 
-    return dict(zip(readings, await asyncio.gather(*map(advice, readings, readings.values())), strict=True))
+    answers = await asyncio.gather(*(advice(signal, answer) for signal, answer in readings.items()))
+    return dict(zip(readings, answers, strict=True))
 
 
 async def _query(host: Host, signal: Signal) -> Answer:
@@ -102,11 +105,17 @@ async def _query(host: Host, signal: Signal) -> Answer:
 
 
 async def _run(host: Host, signal: Signal) -> Answer:
-    if not (asked := signal.question) or (signal.query and not asked.points):
+    """Asks a strategy plugin the signal's question, and returns its advice."""
+    asked = signal.question
+    if not asked or (signal.query and not asked.points):
         return Unknown(f"{host.name} is a strategy, and no source")
     # Readings keep no times, so the points are spread over the window.
-    end, step = time.time() - signal.offset, signal.window / max(len(asked.points), 1)
-    points = [{"time": _time(end - step * age), "value": v} for age, v in enumerate(reversed(asked.points))]
+    end = time.time() - signal.offset
+    step = signal.window / max(len(asked.points), 1)
+    points = [
+        {"time": _time(end - step * age), "value": value} for age, value in enumerate(reversed(asked.points))
+    ]
+    points.reverse()
     settings = dict(asked.settings)
     check = {
         "name": asked.check,
@@ -115,12 +124,16 @@ async def _run(host: Host, signal: Signal) -> Answer:
         "window": _time(signal.window),
         "strategy": {"name": asked.strategy, "config": pairs(settings)},
     }
-    reply = await host.call("Run", settings, action={}, check=check, points=points[::-1], count=asked.count)
-    action, start = reply.action, asked.count
+    reply = await host.call("Run", settings, action={}, check=check, points=points, count=asked.count)
+    action = reply.action
+    if action.error:
+        return Unknown(f"{host.name} gave an error")
+    start = asked.count
     wanted = {NONE: start, UP: max(action.count, start), DOWN: min(action.count, start)}.get(action.direction)
-    if action.error or wanted is None or not 0 <= wanted <= MAX_COUNT:
-        gave = "an error" if action.error else "no direction" if wanted is None else f"a count of {wanted}"
-        return Unknown(f"{host.name} gave {gave}")
+    if wanted is None:
+        return Unknown(f"{host.name} gave no direction")
+    if not 0 <= wanted <= MAX_COUNT:
+        return Unknown(f"{host.name} gave a count of {wanted}")
     value = asked.points[-1] if asked.points else wanted
     return Advice(value, start, wanted, insists=wanted == start and action.direction != NONE)
 

@@ -35,7 +35,7 @@ class _Reply(Struct):
 
 
 def read_reply(text: bytes | str) -> Recorded:
-    """A value that is not a number is left out, as a gap."""
+    """Reads the reply to a range query. A value that is not a number is left out, as a gap."""
     try:
         reply = msgspec.json.decode(text, type=_Reply)
         if reply.status != "success":
@@ -49,17 +49,19 @@ def read_reply(text: bytes | str) -> Recorded:
     for series in found:
         labels = ",".join(f"{name}={value}" for name, value in sorted(series.metric.items()))
         points = ((time, float(value)) for time, value in series.values)
-        recorded.setdefault(labels, []).extend(point for point in points if isfinite(point[1]))
+        recorded.setdefault(labels, []).extend((time, value) for time, value in points if isfinite(value))
     return recorded
 
 
 async def read_range(service: Service, query: str, start: float, end: float, step: float) -> Recorded:
+    """Reads a query's values from `start` to `end`, in as many calls as Prometheus's limit requires."""
     recorded: Recorded = {}
     async with async_session(service.endpoint, 1) as session:
         while start <= end:
             until = min(start + (POINTS_A_CALL - 1) * step, end)
             asked = {"query": query, "start": f"{start:.3f}", "end": f"{until:.3f}", "step": f"{step:.3f}"}
-            for labels, points in (await _ask(session, service, asked)).items():
+            part = await _ask(session, service, asked)
+            for labels, points in part.items():
                 recorded.setdefault(labels, []).extend(points)
             start = until + step
     return recorded
@@ -67,7 +69,8 @@ async def read_range(service: Service, query: str, start: float, end: float, ste
 
 async def _ask(session: aiohttp.ClientSession, service: Service, asked: dict[str, str]) -> Recorded:
     endpoint = service.endpoint
-    url, parameters = f"{endpoint.url}/api/v1/query_range", list(service.parameters)
+    url = f"{endpoint.url}/api/v1/query_range"
+    parameters = list(service.parameters)
     try:
         async with (
             asyncio.timeout(CALL_TIMEOUT),

@@ -2,7 +2,7 @@
 
 import re
 from functools import cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from aiohttp import web
@@ -25,8 +25,16 @@ async def serve(request: web.Request) -> web.Response:
     return json_reply(description())
 
 
+class _Operation(NamedTuple):
+    summary: str
+    status: int
+    reply: Any  # a type, or None for a reply with no body
+    body: Any  # likewise, for the request
+    query: dict[str, Any]  # the type of each parameter
+
+
 def _optional(name: str, /, **fields: Any) -> Any:
-    """Bodies are read by hand, as people type them, so their types are only described."""
+    """Makes a type whose fields are all optional. It only describes a body, which routes read by hand."""
     return defstruct(name, [(field, kind, UNSET) for field, kind in fields.items()])
 
 
@@ -36,8 +44,20 @@ def _map_of(kind: str, depth: int) -> dict[str, Any]:
     return {"type": "object", "additionalProperties": _map_of(kind, depth - 1)}
 
 
-def _operations() -> dict[str, tuple[str, int, Any, Any, dict[str, Any]]]:
-    """By route: the summary, the status, the reply, the body and the query."""
+def _dict_of(kind: Any) -> Any:
+    """Returns `dict[str, kind]`, for a type that is made at run time."""
+    return dict[str, kind]
+
+
+def _listing(kind: str) -> Any:
+    """Returns the type of a list, which has one more level with the namespace `*`.
+
+    JSON Schema can say so, and msgspec can't.
+    """
+    return Annotated[dict, Meta(extra_json_schema={"anyOf": [_map_of(kind, 2), _map_of(kind, 3)]})]
+
+
+def _policy_type() -> Any:
     check = _optional(
         "ExternalCheck",
         Enabled=bool,
@@ -47,23 +67,27 @@ def _operations() -> dict[str, tuple[str, int, Any, Any, dict[str, Any]]]:
         ComparisonValue=float,
         Action=Literal["scale-in", "scale-out"],
     )
-    of: Any = dict  # mypy takes `dict[str, check]` for an annotation
-    kinds = {"bool": bool, "int": Count, "float": float, "str": str, "tuple": of[str, check]}
+    kinds = {"bool": bool, "int": Count, "float": float, "str": str, "tuple": _dict_of(check)}
     keys = {key.in_json: Annotated[kinds[key.kind], Meta(description=key.meaning)] for key in KEYS}
-    policy = _optional("Policy", **keys, ScaleToZero=bool, Schedules=dict[str, str])
-    policies, events, ns = of[str, policy], dict[str, Event], {"namespace": str}
+    return _optional("Policy", **keys, ScaleToZero=bool, Schedules=dict[str, str])
+
+
+def _operations() -> dict[str, _Operation]:
+    """Describes every route, by its method and path."""
+    policy = _policy_type()
+    policies = _dict_of(policy)
+    all_policies = _listing("Policy")
+    events = dict[str, Event]
+    all_events = _listing("Event")
+    ns = {"namespace": str}
     how = {"count": Count, "force": bool, **ns}
+    why = {"reason": str, **ns}
     scale = ("Scale a group", 201, Scaled, _optional("Scaling", Meta=dict[str, str]), how)
     pause = ("Pause scaling", 201, Paused, _optional("Pause", For=float | str, Reason=str), ns)
+    explain = ("Why a group is as it is", 200, Explanations, None, ns)
     pin = _optional("Pin", Min=Count, Max=Count, For=float | str, Reason=str)
-    why = {"reason": str, **ns}
-    # With the namespace `*`, a list has one more level. JSON Schema can say so, and msgspec can't.
-    all_policies, all_events = (
-        Annotated[dict, Meta(extra_json_schema={"anyOf": [_map_of(kind, depth) for depth in (2, 3)]})]
-        for kind in ("Policy", "Event")
-    )
     scopes = ("", "/{job}", "/{job}/{group}")
-    return {
+    table: dict[str, tuple[str, int, Any, Any, dict[str, Any]]] = {
         "get /v1/openapi.json": ("This description", 200, dict, None, {}),
         "get /v1/system/health": ("Health", 200, dict[str, str], None, {}),
         "get /v1/system/info": ("How the server is set up", 200, Info, None, {}),
@@ -76,14 +100,13 @@ def _operations() -> dict[str, tuple[str, int, Any, Any, dict[str, Any]]]:
         "get /v1/policy/{job}/{group}": ("A group's policy", 200, policy, None, ns),
         "post /v1/policy/{job}/{group}": ("Write a group's policy", 201, None, policy, why),
         "delete /v1/policy/{job}/{group}": ("Delete a group's API policy", 204, None, None, why),
-        **{f"{method} /v1/scale/{{direction}}/{{job}}/{{group}}": scale for method in ("post", "put")},
+        "post /v1/scale/{direction}/{job}/{group}": scale,
+        "put /v1/scale/{direction}/{job}/{group}": scale,
         "get /v1/scale/status": ("Events, or the latest", 200, all_events, None, {"latest": bool, **ns}),
         "get /v1/scale/status/{id}": ("One event, by job:group", 200, events, None, {}),
         "get /v1/status": ("Every group, trouble first", 200, FleetStatus, None, ns),
-        **{
-            f"get /v1/explain{s}": ("Why a group is as it is", 200, Explanations, None, ns)
-            for s in scopes[1:]
-        },
+        "get /v1/explain/{job}": explain,
+        "get /v1/explain/{job}/{group}": explain,
         **{f"post /v1/pause{scope}": pause for scope in scopes},
         **{
             f"post /v1/{verb}{scope}": (f"End {what}", 200, Resumed, None, why)
@@ -94,37 +117,59 @@ def _operations() -> dict[str, tuple[str, int, Any, Any, dict[str, Any]]]:
         "post /v1/pin/{job}/{group}": ("Pin a group's bounds", 201, Pinned, pin, ns),
         "get /v1/audit": ("Who changed what, newest first", 200, Audit, None, {"job": str, **ns}),
     }
+    return {route: _Operation(*row) for route, row in table.items()}
+
+
+def _schema(kind: Any, components: dict[str, Any]) -> dict[str, Any]:
+    """Describes a type, and adds the named types that it refers to to `components`."""
+    (found,), named = msgspec.json.schema_components([kind], ref_template="#/components/schemas/{name}")
+    components.update(named)
+    return {"schema": found}
+
+
+def _path_parameters(path: str, components: dict[str, Any]) -> list[dict[str, Any]]:
+    parameters = []
+    for name in re.findall(r"{(\w+)}", path):
+        kind = Literal["in", "out"] if name == "direction" else Annotated[str, Meta(min_length=1)]
+        parameters.append({"name": name, "in": "path", "required": True, **_schema(kind, components)})
+    return parameters
+
+
+def _described(operation: _Operation, components: dict[str, Any]) -> dict[str, Any]:
+    text = {"text/plain": _schema(str, components)}
+    content = {}
+    if operation.reply:
+        content["application/json"] = _schema(operation.reply, components)
+    if "format" in operation.query:
+        content |= text
+    success: dict[str, Any] = {"description": operation.summary}
+    if content:
+        success["content"] = content
+    described = {
+        "summary": operation.summary,
+        "parameters": [
+            {"name": name, "in": "query", **_schema(kind, components)}
+            for name, kind in operation.query.items()
+        ],
+        "responses": {
+            str(operation.status): success,
+            "default": {"description": "A refusal or a redirect to the leader", "content": text},
+        },
+    }
+    if operation.body:
+        described["requestBody"] = {"content": {"application/json": _schema(operation.body, components)}}
+    return described
 
 
 @cache
 def description() -> dict[str, Any]:
     components: dict[str, Any] = {}
-
-    def schema(kind: Any) -> dict[str, Any]:
-        (found,), more = msgspec.json.schema_components([kind], ref_template="#/components/schemas/{name}")
-        components.update(more)
-        return {"schema": found}
-
     paths: dict[str, Any] = {}
-    text, name = {"text/plain": schema(str)}, Annotated[str, Meta(min_length=1)]
-    for route, (summary, status, reply, body, query) in _operations().items():
+    for route, operation in _operations().items():
         method, path = route.split()
-        content = ({"application/json": schema(reply)} if reply else {}) | (text if "format" in query else {})
-        in_path = {
-            part: Literal["in", "out"] if part == "direction" else name
-            for part in re.findall(r"{(\w+)}", path)
-        }
-        parameters = [
-            {"name": part, "in": "path", "required": True, **schema(kind)} for part, kind in in_path.items()
-        ]
-        paths.setdefault(path, {"parameters": parameters})[method] = {
-            "summary": summary,
-            "parameters": [{"name": part, "in": "query", **schema(kind)} for part, kind in query.items()],
-            "responses": {
-                str(status): {"description": summary} | ({"content": content} if content else {}),
-                "default": {"description": "A refusal or a redirect to the leader", "content": text},
-            },
-        } | ({"requestBody": {"content": {"application/json": schema(body)}}} if body else {})
+        if path not in paths:
+            paths[path] = {"parameters": _path_parameters(path, components)}
+        paths[path][method] = _described(operation, components)
     return {
         "openapi": "3.1.0",
         "info": {"title": "Sherpa", "version": __version__},

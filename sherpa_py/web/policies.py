@@ -13,10 +13,12 @@ from sherpa_py.web.access import actor
 from sherpa_py.web.context import NOT_FOUND, ReplyError, json_reply
 
 routes = web.RouteTableDef()
-JOB, GROUP = "/v1/policy/{job:[^/]+}", "/v1/policy/{job:[^/]+}/{group:[^/]+}"
+JOB = "/v1/policy/{job:[^/]+}"
+GROUP = "/v1/policy/{job:[^/]+}/{group:[^/]+}"
 
 
 def _valid(term: Term, namespace: str, job: str | None = None) -> dict[str, dict[str, Any]]:
+    """Returns the valid policies of a namespace, or of one job in it, by job and group."""
     found: dict[str, dict[str, Any]] = {}
     for key in sorted(key for key in term.reports if key.namespace == namespace and job in (None, key.job)):
         if document := term.reports[key].policy.parsed.document:
@@ -26,23 +28,27 @@ def _valid(term: Term, namespace: str, job: str | None = None) -> dict[str, dict
 
 @routes.get("/v1/policies")
 async def list_policies(request: web.Request) -> web.Response:
-    term, namespace = await context.leading(request), context.one_or_all(request)
+    term = await context.leading(request)
+    namespace = context.one_or_all(request)
     sight = await rights.listed(request, namespace)
     if namespace:
         return json_reply(_valid(term, namespace))
     names = sorted({key.namespace for key in term.reports if sight.covers(key.namespace)})
-    return json_reply({name: policies for name in names if (policies := _valid(term, name))})
+    by_namespace = {name: _valid(term, name) for name in names}
+    return json_reply({name: policies for name, policies in by_namespace.items() if policies})
 
 
 @routes.get(JOB)
 @routes.get(GROUP)
 async def read_policy(request: web.Request) -> web.Response:
     term = await context.leading(request)
-    job, group = context.job_key(request), context.group_name(request)
-    policies = _valid(term, *job).get(job.job, {})
-    if found := policies.get(group) if group else policies:
-        return json_reply(found)
-    raise ReplyError(404, NOT_FOUND)
+    job = context.job_key(request)
+    group = context.group_name(request)
+    policies = _valid(term, job.namespace, job.job).get(job.job, {})
+    found = policies.get(group) if group else policies
+    if not found:
+        raise ReplyError(404, NOT_FOUND)
+    return json_reply(found)
 
 
 async def _writable(request: web.Request) -> Term:
@@ -57,9 +63,11 @@ async def _writable(request: web.Request) -> Term:
 @routes.post(GROUP)
 async def write_policy(request: web.Request) -> web.Response:
     term = await _writable(request)
-    job, group = context.job_key(request), context.group_name(request)
+    job = context.job_key(request)
+    group = context.group_name(request)
     document = await context.json_body(request, unreadable=422)
-    for name, one in document.items() if isinstance(document, dict) and not group else [(group, document)]:
+    by_group = document if isinstance(document, dict) and not group else {group: document}
+    for name, one in by_group.items():
         context.check_size(one, f"the policy of {quoted(name)}")
     document = zeros.from_client(document, group, request.headers.get("User-Agent", ""))
     try:
@@ -69,9 +77,8 @@ async def write_policy(request: web.Request) -> web.Response:
     for name, parsed in policies.items():
         context.checked_name(name, "group name")
         if parsed.spec:
-            await rights.require(
-                request, rights.borrowed(job.group(name), parsed.spec), ", which this policy uses"
-            )
+            borrowed = rights.borrowed(job.group(name), parsed.spec)
+            await rights.require(request, borrowed, ", which this policy uses")
     await commands.write_policies(term, job, policies, actor(request))
     return web.Response(status=201)
 
@@ -80,7 +87,7 @@ async def write_policy(request: web.Request) -> web.Response:
 @routes.delete(GROUP)
 async def delete_policy(request: web.Request) -> web.Response:
     term = await _writable(request)
-    await commands.delete_policies(
-        term, context.job_key(request), context.group_name(request), actor(request)
-    )
+    job = context.job_key(request)
+    group = context.group_name(request)
+    await commands.delete_policies(term, job, group, actor(request))
     return web.Response(status=204)

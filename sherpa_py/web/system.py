@@ -58,14 +58,30 @@ async def health(request: web.Request) -> web.Response:
 @routes.get("/v1/system/info")
 async def info(request: web.Request) -> web.Response:
     engine = request.app[ENGINE]
-    settings, nomad = engine.settings, engine.fleet.nomad.settings
-    engines = {"Sherpa API": settings.api_policies, "Nomad Job Group Meta": settings.meta_policies}
-    engines |= {"Policy Files": bool(settings.policy_dir), "Nomad Scaling Blocks": settings.block_policies}
+    settings = engine.settings
+    nomad = engine.fleet.nomad.settings
+    engines = {
+        "Sherpa API": settings.api_policies,
+        "Nomad Job Group Meta": settings.meta_policies,
+        "Policy Files": bool(settings.policy_dir),
+        "Nomad Scaling Blocks": settings.block_policies,
+    }
     enabled = [name for name, on in engines.items() if on]
-    setup = (enabled[0] if enabled else "Disabled", engine.store.name, settings.autoscale, settings.strict)
+    backend = engine.store.name
     sight = await rights.sight(request)
     watched = ",".join(name for name in nomad.namespaces if name == ALL_NAMESPACES or sight.covers(name))
-    return json_reply(Info(nomad.endpoint.shown, *setup, enabled, watched, settings.dry_run, __version__))
+    reply = Info(
+        NomadAddress=nomad.endpoint.shown,
+        PolicyEngine=enabled[0] if enabled else "Disabled",
+        StorageBackend=backend,
+        InternalAutoScalingEngine=settings.autoscale,
+        StrictPolicyChecking=settings.strict,
+        PolicyEngines=enabled,
+        Namespace=watched,
+        DryRun=settings.dry_run,
+        Version=__version__,
+    )
+    return json_reply(reply)
 
 
 @routes.get("/v1/system/leader")
@@ -83,12 +99,17 @@ async def metrics(request: web.Request) -> web.Response:
     if request.query.get("format") == "prometheus":
         body = await exposition(registry)
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+    timestamp = moment(engine.now())
     # In a thread: at thousands of groups this takes long enough to delay a health check.
-    return json_reply({"Timestamp": moment(engine.now()), **await in_thread(lambda: _summary(registry))})
+    summary = await in_thread(lambda: _summary(registry))
+    return json_reply({"Timestamp": timestamp, **summary})
 
 
 def _summary(registry: Collector) -> dict[str, list[dict[str, Any]]]:
-    gauges, counters, samples = [], [], []
+    """Returns the metrics in their JSON form. A histogram becomes its count, sum and mean."""
+    gauges = []
+    counters = []
+    samples = []
     for family in registry.collect():
         count = 0.0
         for name, labels, value, *_ in family.samples:
@@ -107,6 +128,7 @@ def _summary(registry: Collector) -> dict[str, list[dict[str, Any]]]:
 
 
 async def stacks(request: web.Request) -> web.Response:
+    """Replies with where each task and each thread is at this moment."""
     text = io.StringIO()
     for task in sorted(asyncio.all_tasks(), key=asyncio.Task.get_name):
         print(f"Task {task.get_name()}", file=text)

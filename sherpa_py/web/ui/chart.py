@@ -35,24 +35,43 @@ class Chart(NamedTuple):
 def draw(
     report: Report, events: Sequence[Event], now: float, period: float, others: Sequence[Foreign] = ()
 ) -> Chart | None:
-    spec, bounds = report.evaluation.spec, report.evaluation.decision.bounds
-    limits = [
-        Label(
-            r.strategy.limit,
-            f"{r.title} {_WORDS[r.strategy.role]} {r.shown(r.strategy.limit)}",
-            r.signal.query,
-        )
-        for r in (spec.rules if spec else ())
-        if r.signal.own and r.signal.figure in ("", "avg_memory-allocated")
-    ]
-    points, outlook = report.history.points(), report.evaluation.forecast
-    # A look ahead must not squeeze the history.
-    ahead = min(outlook.lead, (now - points[0].at) / 3) if outlook and points else 0
-    forecast = outlook.points(points[0].at, now + ahead) if outlook and points else []
-    if forecast:
-        forecast.append((min(forecast[-1][0] // SLOT * SLOT + SLOT, now + ahead), forecast[-1][1]))
+    """Draws a report's history, with its policy's limits, its bounds and its forecast."""
+    limits = _usage_limits(report)
+    points = report.history.points()
+    forecast = _forecast(report, points, now)
+    bounds = report.evaluation.decision.bounds
     edges = [bounds.floor, bounds.ceiling] if bounds else []
     return chart(points, limits, edges, events, now, period, others, forecast)
+
+
+def _usage_limits(report: Report) -> list[Label]:
+    """Returns the thresholds and targets that apply to the two lines of use that are drawn."""
+    spec = report.evaluation.spec
+    if not spec:
+        return []
+    limits = []
+    for rule in spec.rules:
+        if rule.signal.own and rule.signal.figure in ("", "avg_memory-allocated"):
+            limit = rule.strategy.limit
+            text = f"{rule.title} {_WORDS[rule.strategy.role]} {rule.shown(limit)}"
+            limits.append(Label(limit, text, rule.signal.query))
+    return limits
+
+
+def _forecast(report: Report, points: list[Point], now: float) -> list[tuple[float, float]]:
+    """Returns the forecast's times and counts, from the start of the history to a little after now."""
+    outlook = report.evaluation.forecast
+    if not outlook or not points:
+        return []
+    start = points[0].at
+    # A look ahead must not squeeze the history.
+    end = now + min(outlook.lead, (now - start) / 3)
+    forecast = outlook.points(start, end)
+    if not forecast:
+        return []
+    last_at, last_count = forecast[-1]
+    slot_ends = last_at // SLOT * SLOT + SLOT
+    return [*forecast, (min(slot_ends, end), last_count)]
 
 
 def chart(
@@ -65,17 +84,18 @@ def chart(
     others: Sequence[Foreign] = (),
     forecast: Sequence[tuple[float, float]] = (),
 ) -> Chart | None:
-    """None until there are two points to join."""
+    """Draws the panels of use and of the count. Returns None until there are two points to join."""
     if len(points) < 2:
         return None
-    start, end = points[0].at, max(now, points[-1].at)
+    start = points[0].at
+    end = max(now, points[-1].at)
     span = Span(start, max(end, start + SHORTEST_SPAN, *(at for at, _ in forecast)))
     points = list(_with_breaks([*points, Point(end)], period))
     # The first point is taken just after the first evaluation, which may have scaled.
     marks = [_mark(event) for event in events if start - period <= event.seconds <= end]
-    marks += (
-        Label(o.time, f"{clock(o.time)} UTC: {o}", "other") for o in others if start - period <= o.time <= end
-    )
+    for other in others:
+        if start - period <= other.time <= end:
+            marks.append(Label(other.time, f"{clock(other.time)} UTC: {other}", "other"))
     tips = list(_tips(points))
     highest = max(point.allocations or 0 for point in points)
     usage = panel(
@@ -108,7 +128,7 @@ def chart(
 
 
 def _with_breaks(points: list[Point], period: float) -> Iterator[Point]:
-    """Where evaluations stopped for a while, no reading is known either. The last point only ends them."""
+    """Adds a point with no reading wherever evaluations stopped. The last point only marks the end."""
     usual = max(median(after.at - before.at for before, after in pairwise(points[:-1])), period)
     for point, following in pairwise(points):
         yield point
@@ -118,25 +138,38 @@ def _with_breaks(points: list[Point], period: float) -> Iterator[Point]:
 
 
 def _mark(event: Event) -> Label:
-    done, details = event.Status == COMPLETED, event.Details
-    text = f"{'scaled' if done else 'failed to scale'} {details.Direction} by {details.Count}"
+    done = event.Status == COMPLETED
+    details = event.Details
+    verb = "scaled" if done else "failed to scale"
+    text = f"{verb} {details.Direction} by {details.Count}"
     if isinstance(event.To, int):
         text += f", from {event.From} to {event.To}"
-    return Label(
-        event.seconds, f"{clock(event.seconds)} UTC: {text}", details.Direction if done else "failed"
-    )
+    kind = details.Direction if done else "failed"
+    return Label(event.seconds, f"{clock(event.seconds)} UTC: {text}", kind)
 
 
 def _unknown(points: list[Point]) -> Iterator[Band]:
-    for unknown, run in groupby(pairwise(points), key=lambda pair: pair[0].cpu is pair[0].memory is None):
+    """Yields a band over each stretch with no reading."""
+    for unknown, run in groupby(pairwise(points), key=lambda pair: _has_no_reading(pair[0])):
         if unknown:
             times = [point.at for pair in run for point in pair]
             yield Band(times[0], times[-1], "unknown")
 
 
+def _has_no_reading(point: Point) -> bool:
+    return point.cpu is None and point.memory is None
+
+
+def _percent(use: float | None) -> str:
+    return "unknown" if use is None else f"{use:.0f}%"
+
+
 def _tips(points: list[Point]) -> Iterator[Band]:
-    for point, following in pairwise([*points[: -1 : ceil(len(points) / MOST_TIPS)], points[-1]]):
-        cpu, memory = ("unknown" if use is None else f"{use:.0f}%" for use in (point.cpu, point.memory))
+    """Yields up to `MOST_TIPS` bands, which show their values under the pointer."""
+    stride = ceil(len(points) / MOST_TIPS)
+    for point, following in pairwise([*points[:-1:stride], points[-1]]):
+        cpu = _percent(point.cpu)
+        memory = _percent(point.memory)
         count = "unknown" if point.allocations is None else point.allocations
         text = f"{clock(point.at)} UTC: count {count}, CPU {cpu}, memory {memory}"
         yield Band(point.at, following.at, "tip", text)

@@ -43,7 +43,7 @@ class Page(NamedTuple):
 
 
 def page_of(request: web.Request, rows: Sequence[Any]) -> Page:
-    """A list can shrink under an open page, so a number out of range gives the nearest page."""
+    """Returns the page that is asked for, or the nearest one, since a list can shrink under an open page."""
     last = max(ceil(len(rows) / PAGE_SIZE), 1)
     try:
         number = min(max(int(request.query.get("page", "1")), 1), last)
@@ -57,7 +57,9 @@ def render(
     request: web.Request, template: str, overview: Overview | None, code: int = 200, **values: object
 ) -> web.Response:
     engine = request.app[ENGINE]
-    problems = [*(overview.problems if overview else ()), *map(sentence, filter(None, [engine.stuck]))]
+    problems = list(overview.problems) if overview else []
+    if stuck := engine.stuck:
+        problems.append(sentence(stuck))
     html = _templates.get_template(template).render(
         path=request.path,
         query=request.query,
@@ -77,7 +79,7 @@ def clock(timestamp: float, form: str = "%H:%M:%S") -> str:
 
 
 def _link(path: str, **query: object) -> str:
-    """Names go in the query, since a browser would fold a path's `..` away even when it is quoted."""
+    """Makes a link. Names go in the query, since a browser folds a path's `..` away even when quoted."""
     given = urlencode({name: value for name, value in query.items() if value}, errors="replace")
     return f"{path}?{given}" if given else path
 
@@ -87,12 +89,13 @@ def _tone(report: Report) -> str:
 
 
 def _ago(seconds: float) -> str:
+    """Words a time span in its largest whole unit."""
     unit = next((size for size in (86400, 3600, 60) if seconds >= size), 1)
     return duration(max(seconds, 0) // unit * unit)
 
 
 def _visible(value: object) -> object:
-    """Escaping stops markup, but not the control characters that reorder or hide text."""
+    """Makes control characters visible. Escaping stops markup, but not those that reorder or hide text."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
