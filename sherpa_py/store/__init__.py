@@ -1,1 +1,1 @@
-"""What outlives a server, in Consul or a local file, and who may write it."""
+"""What outlives a server, in Consul, Nomad's variables or a local file, and who may write it."""

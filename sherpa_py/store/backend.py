@@ -8,6 +8,7 @@ from msgspec import Struct
 
 T = TypeVar("T")
 Changes = Mapping[str, bytes | None]  # None deletes the key
+LARGEST_WRITE = 60  # keys
 
 
 class StoreError(Exception):
@@ -28,12 +29,16 @@ class HalfImportedError(StoreError):
 
 
 class Member(Struct, frozen=True):
+    """A server, as it describes itself to the others while it leads."""
+
     ID: str
     Addr: str
     AdvertiseAddr: str
 
 
 class Lease(Protocol):
+    """The right to write the store and to scale, which at most one server has at a time."""
+
     shared: bool  # whether other servers may take it
 
     @property
@@ -55,17 +60,19 @@ class Lease(Protocol):
 
 
 class Store(Protocol):
+    """Keys and values that every server may read, and that only the leader may write."""
+
     name: str
 
     async def read(self, prefix: str) -> dict[str, bytes]:
-        """One of the keys of the store's identity, if it is there."""
+        """Reads one of the keys that belong to no target, such as the store's identity, if it is there."""
         return await self.read_each([prefix])
 
     async def read_each(self, prefixes: Sequence[str]) -> dict[str, bytes]:
-        """What is under up to `LARGEST_WRITE` prefixes. Each target's keys are as of one moment."""
+        """Reads what is under up to `LARGEST_WRITE` prefixes. Each target's keys are as of one moment."""
 
     def pages(self, prefixes: Sequence[str]) -> AsyncIterator[dict[str, bytes]]:
-        """For any number of keys, a few at a time."""
+        """Reads any number of keys, a few at a time."""
 
     def check(self, changes: Changes) -> None:
         """Raises StoreError for changes that are too large ever to be stored."""
@@ -76,7 +83,7 @@ class Store(Protocol):
         return
 
     async def write(self, changes: Changes) -> None:
-        """At most `LARGEST_WRITE` keys, and only while this server leads.
+        """Writes at most `LARGEST_WRITE` keys, and only while this server leads.
 
         The atomic unit is one target's record: the keys whose names in `Layout` share namespace, job and
         group. A past event or a very large value may land ahead of the rest, and the deletion of such a
@@ -86,10 +93,8 @@ class Store(Protocol):
         """
 
 
-LARGEST_WRITE = 60
-
-
 def parts(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    """Cuts the items into slices of at most `size`."""
     return (items[at : at + size] for at in range(0, len(items), size))
 
 

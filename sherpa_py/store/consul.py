@@ -19,32 +19,38 @@ import msgspec
 import structlog
 
 from sherpa_py.store.backend import LARGEST_WRITE, Changes, Member, NotLeaderError, Store, StoreError, parts
-from sherpa_py.store.consul_api import SESSION_TTL, ConsulApi, RolledBackError, is_denial, operation
+from sherpa_py.store.consul_api import SESSION_TTL, ConsulApi, Entry, RolledBackError, is_denial, operation
 from sherpa_py.store.lease import TimedLease, blocking_for
 from sherpa_py.support.clock import uptime
 
 log = structlog.get_logger()
 
-LOCK, LEADERS = "cluster/lock", "cluster/leader/"
-HEARTBEAT, SUCCESSOR = "ext/heartbeat", "ext/successor"
+LOCK = "cluster/lock"  # holds the leader's ID
+LEADERS = "cluster/leader/"  # under its ID, the leader's member key holds its addresses
+HEARTBEAT = "ext/heartbeat"  # holds WELL or CUT_OFF
+SUCCESSOR = "ext/successor"  # holds the session of a leader that a standby offers to replace
 LEASE_KEYS = (LOCK, LEADERS, HEARTBEAT, SUCCESSOR)
 LOCK_FLAGS = 3304740253564472344  # Consul's Go client refuses a lock without them
-WELL, CUT_OFF = b'"well"', b'"cut off from Nomad"'
+WELL = b'"well"'
+CUT_OFF = b'"cut off from Nomad"'
 LARGEST_TRANSACTION = 360 * 1024  # in base64 and with its framing, that is just under Consul's 512 KiB
 ASK_NOMAD_EVERY = 5
 HEAD_START = 2  # of a successor, over the servers that can't reach Nomad
 
 
 class ConsulLease(TimedLease):
-    renew_every, lasts = 2.5, 7.5
+    renew_every = 2.5
+    lasts = 7.5
 
     def __init__(
         self, api: ConsulApi, path: str, member: Member, reaches_nomad: Callable[[], Awaitable[bool]]
     ) -> None:
         super().__init__(member)
-        self._api, self._path, self._reaches_nomad = api, path, reaches_nomad
+        self._api = api
+        self._path = path
+        self._reaches_nomad = reaches_nomad
         self._member_key = path + LEADERS + member.ID
-        self._stamp: int | None = None  # that key's modify index; None after a write that failed
+        self._member_index: int | None = None  # that key's modify index; None after a failed write
         # Consul keeps the index of a key that is set to what it holds, so the flags differ each time.
         self._flags = count(1)
         self._session: str | None = None
@@ -59,27 +65,38 @@ class ConsulLease(TimedLease):
             while True:
                 lock, index = await self._api.watch(self._path + LOCK, index)
                 if lock and lock.session:
-                    self.leader = await self._holder(lock.value)
-                    if silent := await self._follow(lock.session):
-                        if await self._acquire(
-                            operation("check-index", self._path + HEARTBEAT, Index=silent)
-                        ):
-                            return
-                        self.leader = None
+                    won = await self._take_once_silent(lock)
+                    pause = 0.5  # Sherpa 0.4.2 describes itself a moment after it locks.
                 else:
-                    self.leader = None
-                    if self._cut_off:
-                        self._cut_off = False
-                        await asyncio.sleep(HEAD_START)
-                    if await self._acquire():
-                        return
+                    won = await self._take_free_lock()
+                    pause = 0.1  # Sherpa 0.4.2 leaves a lock delay behind.
+                if won:
+                    return
                 if not self.leader:
-                    # Sherpa 0.4.2 describes itself a moment after it locks, and leaves a lock delay behind.
-                    index = 0
-                    await asyncio.sleep(0.1 if not lock or not lock.session else 0.5)
+                    index = 0  # The lock may not change again, so the next read must not wait for that.
+                    await asyncio.sleep(pause)
         except StoreError:
             self.leader = None
             raise
+
+    async def _take_once_silent(self, lock: Entry) -> bool:
+        """Follows the lock's holder, and takes the lock if its heartbeat stops. Returns whether it did."""
+        self.leader = await self._holder(lock.value)
+        silent_at = await self._follow(lock.session)
+        if not silent_at:
+            return False
+        still_silent = operation("check-index", self._path + HEARTBEAT, Index=silent_at)
+        if await self._acquire(still_silent):
+            return True
+        self.leader = None
+        return False
+
+    async def _take_free_lock(self) -> bool:
+        self.leader = None
+        if self._cut_off:
+            self._cut_off = False
+            await asyncio.sleep(HEAD_START)
+        return await self._acquire()
 
     async def _holder(self, member_id: bytes) -> Member | None:
         entry, _ = await self._api.watch(self._path + LEADERS + member_id.decode(errors="replace"))
@@ -89,15 +106,17 @@ class ConsulLease(TimedLease):
         return None
 
     async def _follow(self, session: str) -> int | None:
-        """While that session has the heartbeat. Returns the heartbeat's index if it has stood still."""
+        """Waits while that session has the heartbeat. Returns the heartbeat's index if it has stood still."""
         beat, _ = await self._api.watch(self._path + HEARTBEAT)
         while beat and beat.session == session:
-            if (left := self._patience_left((session, beat.modified))) <= 0:
+            patience = self._patience_left((session, beat.modified))
+            if patience <= 0:
                 return beat.modified
-            self._cut_off = beat.value == CUT_OFF and not await self._reaches_nomad()
-            if beat.value == CUT_OFF and not self._cut_off:
+            holder_is_cut_off = beat.value == CUT_OFF
+            self._cut_off = holder_is_cut_off and not await self._reaches_nomad()
+            if holder_is_cut_off and not self._cut_off:
                 await self._api.transact([operation("set", self._path + SUCCESSOR, session.encode())])
-            beat, _ = await self._api.watch(self._path + HEARTBEAT, beat.modified, blocking_for(left))
+            beat, _ = await self._api.watch(self._path + HEARTBEAT, beat.modified, blocking_for(patience))
         return None
 
     async def seize(self) -> bool:
@@ -107,18 +126,19 @@ class ConsulLease(TimedLease):
         return bool(lock and lock.session)
 
     async def _acquire(self, condition: dict[str, Any] | None = None) -> bool:
-        """With a condition that holds, the lock is taken from its holder."""
-        asked, path = uptime(), self._path
+        """Tries to lock with a new session. Given a condition that holds, it evicts the lock's holder."""
+        asked = uptime()
         self._session = await self._api.create_session()
+        eviction = [condition, operation("delete", self._path + LOCK)] if condition else []
         try:
             indexes = await self._api.transact(
                 [
-                    *((condition, operation("delete", path + LOCK)) if condition else ()),
+                    *eviction,
                     self._lock("lock"),
-                    operation("delete", path + SUCCESSOR),
-                    operation("delete", path + HEARTBEAT),
-                    operation("lock", path + HEARTBEAT, WELL, Session=self._session),
-                    operation("delete-tree", path + LEADERS),
+                    operation("delete", self._path + SUCCESSOR),
+                    operation("delete", self._path + HEARTBEAT),
+                    operation("lock", self._path + HEARTBEAT, WELL, Session=self._session),
+                    operation("delete-tree", self._path + LEADERS),
                     self._describe_self(),
                 ]
             )
@@ -127,7 +147,9 @@ class ConsulLease(TimedLease):
             if is_denial(error):
                 raise
             return False
-        self._stamp, self._session_renewed_at, self._cut_off = indexes[self._member_key], asked, False
+        self._member_index = indexes[self._member_key]
+        self._session_renewed_at = asked
+        self._cut_off = False
         self._won(asked)
         return True
 
@@ -167,9 +189,11 @@ class ConsulLease(TimedLease):
                 return self._lose()
 
     async def _give_way(self) -> None:
+        """Returns, which ends the lease, once this server can't reach Nomad and a standby can."""
         assert self._session
         while True:
             await asyncio.sleep(ASK_NOMAD_EVERY)
+            # It asks twice, so that one failed call does not count.
             self._cut_off = not (await self._reaches_nomad() or await self._reaches_nomad())
             while self._cut_off:
                 await asyncio.sleep(1)
@@ -182,11 +206,16 @@ class ConsulLease(TimedLease):
 
     async def resign(self) -> None:
         self._lose()
-        if self._session:
-            with contextlib.suppress(RolledBackError):
-                own = (self._member_key, self._path + HEARTBEAT)
-                await self._api.transact([self._lock("unlock"), *(operation("delete", key) for key in own)])
-            await self._drop_session()
+        if not self._session:
+            return
+        release = [
+            self._lock("unlock"),
+            operation("delete", self._member_key),
+            operation("delete", self._path + HEARTBEAT),
+        ]
+        with contextlib.suppress(RolledBackError):  # The lock is no longer ours.
+            await self._api.transact(release)
+        await self._drop_session()
 
     async def _drop_session(self) -> None:
         if self._session:
@@ -194,24 +223,28 @@ class ConsulLease(TimedLease):
             self._session = None
 
     async def transact(self, writes: list[dict[str, Any]]) -> None:
-        """A transaction that fails unless this server still holds the lock."""
+        """Sends the writes in a transaction that fails unless this server still holds the lock."""
         if not self.leads():
             raise NotLeaderError
         fence = operation("check-session", self._path + LOCK, Session=self._session)
         # A write that timed out may still be on its way, and its session is as good as ours. So each
         # write names the index of our member key, and a failure has that index moved before the next.
-        stamp, self._stamp = self._stamp, None
-        if stamp is None:
-            stamp = (await self._api.transact([fence, self._describe_self()]))[self._member_key]
-        await self._api.transact([fence, operation("check-index", self._member_key, Index=stamp), *writes])
-        self._stamp = stamp
+        index = self._member_index
+        self._member_index = None
+        if index is None:
+            indexes = await self._api.transact([fence, self._describe_self()])
+            index = indexes[self._member_key]
+        await self._api.transact([fence, operation("check-index", self._member_key, Index=index), *writes])
+        self._member_index = index
 
 
 class ConsulStore(Store):
     name = "Consul"
 
     def __init__(self, api: ConsulApi, path: str, lease: ConsulLease) -> None:
-        self._api, self._path, self._lease = api, path, lease
+        self._api = api
+        self._path = path
+        self._lease = lease
 
     async def read(self, prefix: str) -> dict[str, bytes]:
         return await self._api.tree(self._path, prefix)
@@ -222,8 +255,7 @@ class ConsulStore(Store):
     async def pages(self, prefixes: Sequence[str]) -> AsyncIterator[dict[str, bytes]]:
         for prefix in prefixes:
             listed = (key.removeprefix(self._path) for key in await self._api.keys(self._path + prefix))
-            # Consul's UI makes empty keys as folders.
-            keys = [key for key in listed if key[-1:] not in ("", "/") and not key.startswith(LEASE_KEYS)]
+            keys = [key for key in listed if _holds_data(key)]
             for page in parts(keys, LARGEST_WRITE):
                 yield await self.read_each(page)
 
@@ -236,6 +268,13 @@ class ConsulStore(Store):
             )
 
     async def write(self, changes: Changes) -> None:
-        await self._lease.transact(
-            [operation("delete" if v is None else "set", self._path + key, v) for key, v in changes.items()]
-        )
+        writes = []
+        for key, value in changes.items():
+            verb = "delete" if value is None else "set"
+            writes.append(operation(verb, self._path + key, value))
+        await self._lease.transact(writes)
+
+
+def _holds_data(key: str) -> bool:
+    is_folder = not key or key.endswith("/")  # Consul's UI makes empty keys as folders.
+    return not is_folder and not key.startswith(LEASE_KEYS)

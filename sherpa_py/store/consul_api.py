@@ -21,6 +21,7 @@ CALL_TIMEOUT = 3
 LIST_TIMEOUT = 60
 SESSION_TTL = 20
 WATCH_FOR = 15  # so that a watch whose connection died in silence ends sooner than a dead leader's session
+_TENANCY_FIELDS = {"ns": "Namespace", "partition": "Partition"}  # from a query's names to an operation's
 
 
 def consul_endpoint(environ: Mapping[str, str]) -> Endpoint:
@@ -32,7 +33,8 @@ def consul_endpoint(environ: Mapping[str, str]) -> Endpoint:
     if token := secret(get("CONSUL_HTTP_TOKEN"), get("CONSUL_HTTP_TOKEN_FILE")):
         headers["X-Consul-Token"] = token
     tls = hashicorp_tls(url, environ, "CONSUL", verify=flag(get("CONSUL_HTTP_SSL_VERIFY"), True))
-    return Endpoint(url, headers, tls, get("CONSUL_TLS_SERVER_NAME").value if tls else None)
+    server_name = get("CONSUL_TLS_SERVER_NAME").value if tls else None
+    return Endpoint(url, headers, tls, server_name)
 
 
 class RolledBackError(StoreError):
@@ -41,8 +43,8 @@ class RolledBackError(StoreError):
 
 class Entry(NamedTuple):
     value: bytes
-    session: str
-    modified: int
+    session: str  # that has locked the key, or empty
+    modified: int  # its modify index
 
 
 class _Item(msgspec.Struct):
@@ -65,12 +67,13 @@ class _Session(msgspec.Struct):
 
 
 def operation(verb: str, key: str, value: bytes | None = None, **fields: Any) -> dict[str, Any]:
+    """Builds one step of a transaction."""
     encoded = {} if value is None else {"Value": base64.b64encode(value).decode()}
     return {"KV": {"Verb": verb, "Key": key, **encoded, **fields}}
 
 
 class ConsulApi:
-    """Built on py-consul's HTTP client alone.
+    """The calls to Consul, which are built on py-consul's HTTP client alone.
 
     Its `Consul` class misreads the TLS variables and sends no token with transactions, so the token
     travels in the session's headers instead. The lease's calls, which never stop, go through aiohttp, which
@@ -80,16 +83,18 @@ class ConsulApi:
     def __init__(self, endpoint: Endpoint, tenancy: Mapping[str, str]) -> None:
         self.endpoint = endpoint
         self._tenancy = tenancy
-        self._steady = Client(endpoint, 8, lambda cause: StoreError(f"Consul: {cause}"))
-        session, scheme = blocking_session(endpoint, 8), urlsplit(endpoint.url).scheme
+        self._lease_client = Client(endpoint, 8, lambda cause: StoreError(f"Consul: {cause}"))
+        session = blocking_session(endpoint, 8)
+        scheme = urlsplit(endpoint.url).scheme
         self._http = HTTPClient(scheme=scheme, connections_timeout=CALL_TIMEOUT)
-        self._patient = HTTPClient(scheme=scheme, connections_timeout=LIST_TIMEOUT)
-        for client in (self._http, self._patient):
-            client.base_uri, client.session = endpoint.url, session
+        self._slow_http = HTTPClient(scheme=scheme, connections_timeout=LIST_TIMEOUT)
+        for client in (self._http, self._slow_http):
+            client.base_uri = endpoint.url
+            client.session = session
 
     async def close(self) -> None:
         self._http.session.close()
-        await self._steady.close()
+        await self._lease_client.close()
 
     async def tree(self, path: str, prefix: str) -> dict[str, bytes]:
         params = [("recurse", ""), ("consistent", "")]
@@ -102,21 +107,27 @@ class ConsulApi:
         return _under(path, [result.KV for result in self._as(_Results, reply).Results or ()])
 
     async def keys(self, prefix: str) -> list[str]:
-        found, _ = await self._call(self._patient.get, f"/v1/kv/{prefix}", [("keys", ""), ("consistent", "")])
+        found, _ = await self._call(
+            self._slow_http.get, f"/v1/kv/{prefix}", [("keys", ""), ("consistent", "")]
+        )
         return self._as(list[str], found or [])
 
     async def watch(self, key: str, index: int = 0, wait: float = WATCH_FOR) -> tuple[Entry | None, int]:
-        """The key and its index; with an index, once it has changed or the wait is over."""
+        """Returns the key and its index. Given an index, it first waits for a change, for up to `wait`."""
         params = {"index": str(index), "wait": f"{wait:.3f}s"} if index else {}
-        found, index = await self._often("GET", f"/v1/kv/{key}", params, wait=wait * 1.1 if index else 0)
-        item = next(iter(self._as(list[_Item], found or [])), None)
-        entry = Entry(item.Value or b"", item.Session or "", item.ModifyIndex) if item else None
-        return entry, max(index, 1)
+        longest_wait = wait * 1.1 if index else 0  # Consul adds up to a sixteenth.
+        found, index = await self._call_without_thread("GET", f"/v1/kv/{key}", params, wait=longest_wait)
+        items = self._as(list[_Item], found or [])
+        next_index = max(index, 1)  # With 0, the next call would not wait.
+        if not items:
+            return None, next_index
+        item = items[0]
+        return Entry(item.Value or b"", item.Session or "", item.ModifyIndex), next_index
 
     async def relock(self, key: str, value: bytes, session: str, flags: int) -> bool:
         """Rewrites the key, unless another session holds it or ours has ended."""
         try:
-            reply, _ = await self._often(
+            reply, _ = await self._call_without_thread(
                 "PUT", f"/v1/kv/{key}", {"acquire": session, "flags": str(flags)}, value
             )
         except StoreError as error:
@@ -127,8 +138,8 @@ class ConsulApi:
 
     def _encoded(self, operations: list[dict[str, Any]]) -> str:
         """A transaction takes its namespace and partition from each operation."""
-        own = {{"ns": "Namespace", "partition": "Partition"}[name]: v for name, v in self._tenancy.items()}
-        return json.dumps([{"KV": each["KV"] | own} for each in operations])
+        tenancy = {_TENANCY_FIELDS[name]: value for name, value in self._tenancy.items()}
+        return json.dumps([{"KV": each["KV"] | tenancy} for each in operations])
 
     async def transact(self, operations: list[dict[str, Any]]) -> dict[str, int]:
         """Returns the modify index of each key that it wrote or checked."""
@@ -142,7 +153,9 @@ class ConsulApi:
         return self._as(_Session, reply).ID
 
     async def renew_session(self, session: str) -> bool:
-        return bool((await self._often("PUT", f"/v1/session/renew/{session}", {}))[0])
+        """Returns False if the session has ended."""
+        renewed, _ = await self._call_without_thread("PUT", f"/v1/session/renew/{session}", {})
+        return bool(renewed)
 
     async def destroy_session(self, session: str) -> None:
         await self._call(self._http.put, f"/v1/session/destroy/{session}")
@@ -157,7 +170,8 @@ class ConsulApi:
         return await _permitted(self._call(self._http.put, "/v1/session/create", data='{"TTL": "1ns"}'))
 
     async def get(self, path: str) -> Any:
-        return (await self._call(self._http.get, path))[0]
+        reply, _ = await self._call(self._http.get, path)
+        return reply
 
     def _as(self, shape: type[T], reply: object) -> T:
         try:
@@ -175,21 +189,25 @@ class ConsulApi:
             raise StoreError(f"Consul: {self.endpoint.unreachable(error)}") from None
         return self._read(response.code, response.headers, response.body)
 
-    async def _often(
+    async def _call_without_thread(
         self, method: str, path: str, params: dict[str, str], data: bytes | None = None, wait: float = 0
     ) -> tuple[Any, int]:
-        status, headers, body = await self._steady.call(
+        status, headers, body = await self._lease_client.call(
             method, quote(path), CALL_TIMEOUT + wait, params={**params, **self._tenancy}, data=data
         )
         return self._read(status, headers, body.decode(errors="replace"))
 
     def _read(self, status: int, headers: Mapping[str, str], body: str) -> tuple[Any, int]:
+        """Returns the reply's JSON, which is None for what does not exist, and its index."""
         if status not in (200, 404):
             hint = "; check CONSUL_HTTP_TOKEN's rights" if "ermission denied" in body else ""
             message = f"Consul answered {status}: {self.endpoint.scrub(body)}{hint}"
-            raise (RolledBackError if status == 409 else StoreError)(message)
+            if status == 409:
+                raise RolledBackError(message)
+            raise StoreError(message)
         try:
-            return json.loads(body) if status == 200 else None, int(headers.get("X-Consul-Index", 0))
+            reply = json.loads(body) if status == 200 else None
+            return reply, int(headers.get("X-Consul-Index", 0))
         except (ValueError, RecursionError):
             raise StoreError(f"the reply from {self.endpoint.shown} is not Consul's") from None
 
@@ -198,13 +216,16 @@ def _under(path: str, items: list[_Item]) -> dict[str, bytes]:
     return {item.Key.removeprefix(path): item.Value or b"" for item in items}
 
 
-async def _permitted(doomed: Awaitable[object]) -> bool:
+async def _permitted(doomed_call: Awaitable[object]) -> bool:
+    """Whether a call that was made to fail got past the check of the token."""
     try:
-        await doomed
+        await doomed_call
     except StoreError as error:
-        if not isinstance(error, RolledBackError) and "TTL" not in str(error) and not is_denial(error):
+        if is_denial(error):
+            return False
+        failed_as_planned = isinstance(error, RolledBackError) or "TTL" in str(error)
+        if not failed_as_planned:
             raise
-        return not is_denial(error)
     return True
 
 

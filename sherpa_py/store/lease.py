@@ -32,9 +32,10 @@ class TimedLease(ABC):
         self.leader: Member | None = None
         self.missed_renewals = 0
         self._member = member
-        self._deadline = 0.0
+        self._deadline = 0.0  # the uptime until which this server may trust its lease
         self._lost = asyncio.Event()
-        self._last_seen: tuple[object, float] = (None, 0)
+        self._last_renewal: object = None  # of another holder
+        self._last_renewal_seen_at = 0.0
 
     @abstractmethod
     async def elect(self) -> None: ...
@@ -48,10 +49,10 @@ class TimedLease(ABC):
 
     @abstractmethod
     async def _renew_once(self) -> bool:
-        """False if the lease is someone else's."""
+        """Sends one renewal. Returns False if the lease is someone else's."""
 
     def _watchers(self) -> dict[str, Coroutine[Any, Any, object]]:
-        """Further tasks of a holder. The lease ends when one returns."""
+        """Returns further tasks for a holder to run, by name. The lease ends when one of them returns."""
         return {}
 
     def leads(self) -> bool:
@@ -64,26 +65,33 @@ class TimedLease(ABC):
             self._lose()
 
     def _won(self, asked: float) -> None:
-        self._deadline, self.leader = asked + self.lasts, self._member
+        """Starts the lease. `asked` is the uptime from before the call that won it was sent."""
+        self._deadline = asked + self.lasts
+        self.leader = self._member
         self._lost.clear()
 
     def _lose(self) -> None:
-        self._deadline, self.leader = 0, None
+        self._deadline = 0
+        self.leader = None
         self._lost.set()
 
     def _patience_left(self, renewal: object) -> float:
-        """For a waiter that has just read the holder's latest renewal."""
-        if renewal != self._last_seen[0]:
-            self._last_seen = renewal, uptime()
-        return self._last_seen[1] + self.lasts + MARGIN - uptime()
+        """Returns the seconds until a waiter, which has just read this renewal, may take the lease."""
+        if renewal != self._last_renewal:
+            self._last_renewal = renewal
+            self._last_renewal_seen_at = uptime()
+        return self._last_renewal_seen_at + self.lasts + MARGIN - uptime()
 
     async def _run_out(self) -> None:
-        while self.leads() and not await wait_for(self._lost, self._deadline - uptime()):
-            pass
+        """Returns when the lease is lost, or its deadline passes. Renewals keep moving that deadline."""
+        while self.leads():
+            if await wait_for(self._lost, self._deadline - uptime()):
+                return
 
     async def _renew(self) -> None:
         while True:
-            await asyncio.sleep(self._deadline - self.lasts + self.renew_every - uptime())
+            renewed_at = self._deadline - self.lasts
+            await asyncio.sleep(renewed_at + self.renew_every - uptime())
             asked = uptime()
             try:
                 ours = self.leads() and await self._renew_once()
@@ -99,5 +107,5 @@ class TimedLease(ABC):
 
 
 def blocking_for(seconds: float) -> float:
-    """The wait to ask for. Nomad and Consul add up to a sixteenth to it."""
+    """Returns the wait to ask of a blocking query. Nomad and Consul add up to a sixteenth to it."""
     return max(seconds * 0.9, 0.05)

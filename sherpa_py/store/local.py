@@ -23,11 +23,11 @@ class FileStore(Store):
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._turn = threading.Lock()
+        self._database_lock = threading.Lock()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._claim = Path(f"{path.resolve()}.lock").open("w")  # noqa: SIM115
-            fcntl.flock(self._claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._lock_file = Path(f"{path.resolve()}.lock").open("w")  # noqa: SIM115
+            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self._database = sqlite3.connect(path, check_same_thread=False)
             self._database.execute(
                 "CREATE TABLE IF NOT EXISTS kv (key TEXT PRIMARY KEY, value BLOB NOT NULL)"
@@ -39,16 +39,17 @@ class FileStore(Store):
                 "--storage-nomad-enabled"
             ) from None
         except (OSError, sqlite3.Error) as error:
-            # A disk that is full, read-only or not mounted yet may be usable at the next start.
-            passing = isinstance(error, OSError | sqlite3.OperationalError)
-            passing &= not isinstance(error, NotADirectoryError | FileExistsError)
-            refusal = NotYetError if passing else SettingError
+            refusal = NotYetError if _may_pass(error) else SettingError
             raise refusal(f"can't use the state file {path}: {error}; move it with {_FLAG}") from None
 
     async def read_each(self, prefixes: Sequence[str]) -> dict[str, bytes]:
-        return await self._use(
-            lambda: dict(row for p in prefixes for row in _rows(self._database, p).items())
-        )
+        def read() -> dict[str, bytes]:
+            found: dict[str, bytes] = {}
+            for prefix in prefixes:
+                found |= _rows(self._database, prefix)
+            return found
+
+        return await self._use(read)
 
     async def pages(self, prefixes: Sequence[str]) -> AsyncIterator[dict[str, bytes]]:
         def keys() -> list[str]:
@@ -70,19 +71,28 @@ class FileStore(Store):
         await self._use(write)
 
     async def _use(self, call: Callable[[], T]) -> T:
-        def in_turn() -> T:
+        """Runs a call on the database in a thread, while no other call uses it."""
+
+        def locked() -> T:
             try:
-                with self._turn:
+                with self._database_lock:
                     return call()
             except sqlite3.Error as error:
                 raise StoreError(f"the state file {self._path}: {error}") from None
 
-        return await in_thread(in_turn)
+        return await in_thread(locked)
 
     def close(self) -> None:
-        with self._turn:
+        with self._database_lock:
             self._database.close()
-        self._claim.close()
+        self._lock_file.close()
+
+
+def _may_pass(error: OSError | sqlite3.Error) -> bool:
+    """A disk that is full, read-only or not mounted yet may be usable at the next start."""
+    if isinstance(error, NotADirectoryError | FileExistsError):
+        return False
+    return isinstance(error, OSError | sqlite3.OperationalError)
 
 
 def _rows(database: sqlite3.Connection, prefix: str) -> dict[str, bytes]:
@@ -90,7 +100,7 @@ def _rows(database: sqlite3.Connection, prefix: str) -> dict[str, bytes]:
 
 
 async def copy_of_file(path: Path) -> dict[str, bytes]:
-    """The file's contents, read without claiming or changing it."""
+    """Reads all that a state file holds, without locking or changing it."""
     if not path.exists():
         return {}
     try:
@@ -110,13 +120,15 @@ class MemoryStore(Store):
         self.values: dict[str, bytes] = {}
 
     async def pages(self, prefixes: Sequence[str]) -> AsyncIterator[dict[str, bytes]]:
-        for page in parts(list((await self.read_each(prefixes)).items()), LARGEST_WRITE):
+        values = await self.read_each(prefixes)
+        for page in parts(list(values.items()), LARGEST_WRITE):
             yield dict(page)
             await asyncio.sleep(0)
 
     async def read_each(self, prefixes: Sequence[str]) -> dict[str, bytes]:
         if self._seed:
-            self.values, self._seed = await self._seed(), None
+            self.values = await self._seed()
+            self._seed = None
         return {key: value for key, value in self.values.items() if key.startswith(tuple(prefixes))}
 
     async def write(self, changes: Changes) -> None:

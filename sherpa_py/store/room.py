@@ -46,7 +46,7 @@ def encode_group(record: GroupRecord) -> bytes:
 
 
 def _fitted(meta: dict[str, str]) -> dict[str, str]:
-    """Without its largest entries, as far as it is too large."""
+    """Returns the meta without as many of its largest entries as it takes to fit."""
     excess = _size(meta) - ROOM
     if excess <= 0:
         return meta

@@ -31,6 +31,13 @@ LOSS_SHOWN_FOR = 3600
 
 
 class _Write(NamedTuple):
+    """Changes that go to the store in one call."""
+
+    changes: Changes
+    edits: Sequence[Edit] = ()  # applied to the tables once the changes are stored
+
+
+class _QueuedWrite(NamedTuple):
     changes: Changes
     edits: Sequence[Edit]
     done: asyncio.Future[None]
@@ -42,21 +49,23 @@ class State(Tables):
         self.failure: str | None = None  # of the last write
         self.values: dict[str, bytes] = {}  # what is stored, byte for byte, but for past events
         self.has_all_events = asyncio.Event()
-        self._store, self._watches = store, watches
-        self._queue: deque[_Write] = deque()
+        self._store = store
+        self._watches = watches  # whether this server scales a namespace
+        self._queue: deque[_QueuedWrite] = deque()
         self._writer: asyncio.Task[None] | None = None
         self._closed = False
-        self._in_doubt: dict[str, None] = {}  # keys, in order
+        self._in_doubt: dict[str, None] = {}  # the keys of writes that failed but may have landed, in order
         self._events_failure: str | None = None
         self._events_to_put_back: list[tuple[Name, Event]] = []
-        self._loss: tuple[str, float] | None = None
+        self._loss: str | None = None
+        self._loss_shown_until = 0.0
 
     @property
     def notices(self) -> list[str]:
         """What an operator should know of the store, besides unreadable values and a failed write."""
         found = []
-        if self._loss and monotonic() < self._loss[1]:
-            found.append(self._loss[0])
+        if self._loss is not None and monotonic() < self._loss_shown_until:
+            found.append(self._loss)
         if stranded := self.stranded(self._watches):
             found.append(stranded)
         if not self.has_all_events.is_set():
@@ -65,12 +74,16 @@ class State(Tables):
         return found
 
     def show_loss(self, text: str) -> None:
-        self._loss = text, monotonic() + LOSS_SHOWN_FOR
+        self._loss = text
+        self._loss_shown_until = monotonic() + LOSS_SHOWN_FOR
 
     async def open(
         self, values: Mapping[str, bytes], cluster_name: str | None, put_back: "State | None" = None
     ) -> None:
-        """`values` are those under `records.CURRENT`. What they lack is taken from `put_back`."""
+        """Loads the values under `records.CURRENT`, and stores what they lack.
+
+        That is the identity of a new store, or what an emptied one held: the values of `put_back`.
+        """
         check_identity(values, cluster_name)
         cluster = Cluster(str(uuid.uuid4()), cluster_name or f"sherpa-{uuid.uuid4()}")
         wanted = {
@@ -83,14 +96,19 @@ class State(Tables):
             self._events_to_put_back = list(put_back.events.items())
         missing = {key: value for key, value in wanted.items() if key not in values}
         self.values = dict(values)
+        await self._store_missing(missing)
+        self._read(self.values)
+
+    async def _store_missing(self, missing: dict[str, bytes]) -> None:
         # The namespace goes first, since it says where the other keys belong.
-        if home := missing.pop(records.HOME_KEY, None):
-            await self._send([({records.HOME_KEY: home}, ())])
+        home = missing.pop(records.HOME_KEY, None)
+        if home:
+            await self._send([_Write({records.HOME_KEY: home})])
         # The identity goes last, so that a store which is half put back still counts as emptied.
         identity = {key: missing.pop(key) for key in records.IDENTITY if key in missing}
-        await self._send([({key: value}, ()) for key, value in missing.items()])
-        await self._send([(identity, ())] if identity else [])
-        self._read(self.values)
+        await self._send([_Write({key: value}) for key, value in missing.items()])
+        if identity:
+            await self._send([_Write(identity)])
 
     def _read(self, values: Mapping[str, bytes]) -> None:
         self.load(values)
@@ -100,64 +118,85 @@ class State(Tables):
             )
 
     async def read_events(self) -> None:
-        """Tries until it has them all."""
+        """Reads the past events, and tries again until it has them all."""
         failures = 0
         while not self.has_all_events.is_set():
             try:
                 async for page in self._store.pages(records.PAST):
                     self._read(page)
                     self._events_failure = None
-                while part := self._events_to_put_back[-ATOMIC_EDITS:]:
-                    await self.write(*(self.events.put(name, event) for name, event in part))
-                    del self._events_to_put_back[-ATOMIC_EDITS:]
+                await self._put_back_events()
                 self.has_all_events.set()
             except StoreError as error:
-                failures, self._events_failure = failures + 1, str(error)
+                failures += 1
+                self._events_failure = str(error)
                 await asyncio.sleep(backoff(failures, 60))
 
+    async def _put_back_events(self) -> None:
+        """An event leaves the list only once it is stored, so the next try carries on after a failure."""
+        while self._events_to_put_back:
+            part = self._events_to_put_back[-ATOMIC_EDITS:]
+            await self.write(*(self.events.put(name, event) for name, event in part))
+            del self._events_to_put_back[-ATOMIC_EDITS:]
+
     async def write(self, *edits: Edit) -> None:
-        """Atomic for each target. Writes that arrive together share a call to the store."""
+        """Stores the edits, atomically for each target. Writes that arrive together share a call."""
         urgent: list[Edit] = []
         expired: list[Edit] = []
         for edit in edits:
-            (expired if edit.table is self.events and edit.value is None else urgent).append(edit)
-        await self._send(
-            [(dict(self._changes(part)), part) for part in _by_target(urgent, lambda edit: edit.name)]
-        )
+            if edit.table is self.events and edit.value is None:
+                expired.append(edit)
+            else:
+                urgent.append(edit)
+        await self._send([self._write_of(part) for part in _by_target(urgent, lambda edit: edit.name)])
         # One part at a time, or an intent could wait behind a month of events.
         for part in parts(expired, ATOMIC_EDITS):
-            await self._send([(dict(self._changes(part)), part)])
+            await self._send([self._write_of(part)])
 
     async def repair(self) -> None:
         """A write that failed may have landed all the same. Put back what we believe is stored."""
         if not self._queue:  # or a write in flight could be undone
-            doubts = _by_target(list(self._in_doubt), lambda key: (self.layout.parse(key) or ("", ()))[1])
-            await self._send([({key: self.values.get(key) for key in part}, ()) for part in doubts])
+            doubts = _by_target(list(self._in_doubt), self._name_in)
+            await self._send([_Write({key: self.values.get(key) for key in part}) for part in doubts])
         await self._store.review()
 
-    def _changes(self, edits: Sequence[Edit]) -> Iterator[tuple[str, bytes | None]]:
-        for table, name, value in edits:
-            if other := self.found_at.get((table.name, name)):
-                yield other, None
-            yield self.layout.key(table.name, name), None if value is None else table.encode(value)
+    def _name_in(self, key: str) -> Name:
+        """Returns the name that a key stands for, which is empty if the key is of no table."""
+        parsed = self.layout.parse(key)
+        if not parsed:
+            return ()
+        _, name = parsed
+        return name
 
-    async def _send(self, units: Sequence[tuple[Changes, Sequence[Edit]]]) -> None:
-        if not units:
+    def _write_of(self, edits: Sequence[Edit]) -> _Write:
+        changes: dict[str, bytes | None] = {}
+        for table, name, value in edits:
+            old_key = self.found_at.get((table.name, name))
+            if old_key:
+                changes[old_key] = None
+            key = self.layout.key(table.name, name)
+            changes[key] = None if value is None else table.encode(value)
+        return _Write(changes, edits)
+
+    async def _send(self, writes: Sequence[_Write]) -> None:
+        """Queues the writes and waits for all their answers. Then it raises the first failure, if any."""
+        if not writes:
             return
         if self._closed:
             raise NotLeaderError
-        for changes, _ in units:  # now, or it would fail the writes that share its call
-            self._store.check(changes)
-        writes = [_Write(*unit, asyncio.get_running_loop().create_future()) for unit in units]
-        self._queue += writes
+        for write in writes:  # now, or it would fail the writes that share its call
+            self._store.check(write.changes)
+        loop = asyncio.get_running_loop()
+        queued = [_QueuedWrite(write.changes, write.edits, loop.create_future()) for write in writes]
+        self._queue += queued
         if not self._writer or self._writer.done():
             self._writer = asyncio.create_task(self._write_queue(), name="store writer")
-        for failure in await asyncio.gather(*(write.done for write in writes), return_exceptions=True):
+        for failure in await asyncio.gather(*(write.done for write in queued), return_exceptions=True):
             if failure:
                 raise failure
 
     async def _write_queue(self) -> None:
-        """A write stays in the queue until it has its answer."""
+        """Works through the queue. A write stays in it until it has its answer, so that `close` finds it."""
         while self._queue:
             changes: dict[str, bytes | None] = {}
             try:
@@ -174,17 +213,17 @@ class State(Tables):
                 self._refuse_all(self.failure)
 
     def _next_batch(self) -> tuple[dict[str, bytes | None], int]:
+        """Merges the first writes of the queue, one at least. Returns their changes and their number."""
         changes: dict[str, bytes | None] = {}
         for taken, write in enumerate(self._queue):
-            more = {**changes, **write.changes}
-            if taken and (
-                len(more) > LARGEST_WRITE or sum(len(v or b"") for v in more.values()) > BATCH_BYTES
-            ):
+            merged = {**changes, **write.changes}
+            if taken and not _fits_one_call(merged):
                 return changes, taken
-            changes = more
+            changes = merged
         return changes, len(self._queue)
 
     def _stored(self, changes: Changes, taken: int) -> None:
+        """Notes that the first `taken` writes of the queue have landed, and tells those who wait for them."""
         self.failure = None
         for key, raw in changes.items():
             self._in_doubt.pop(key, None)
@@ -195,13 +234,15 @@ class State(Tables):
         for _ in range(taken):
             for edit in self._queue[0].edits:
                 self.apply(edit)
-            if not (done := self._queue.popleft().done).done():
-                done.set_result(None)
+            answer = self._queue.popleft().done
+            if not answer.done():  # Its caller may have been cancelled.
+                answer.set_result(None)
 
     def _refuse_all(self, why: str) -> None:
         while self._queue:
-            if not (done := self._queue.popleft().done).done():
-                done.set_exception(StoreError(why))
+            answer = self._queue.popleft().done
+            if not answer.done():
+                answer.set_exception(StoreError(why))
 
     def close(self) -> None:
         self._closed = True
@@ -210,12 +251,21 @@ class State(Tables):
         self._refuse_all(str(NotLeaderError()))
 
 
-def _by_target(items: Sequence[T], name: Callable[[T], Name]) -> Iterator[Sequence[T]]:
-    """In parts of up to `ATOMIC_EDITS`, which split no target that fits into one."""
+def _fits_one_call(changes: Changes) -> bool:
+    if len(changes) > LARGEST_WRITE:
+        return False
+    return sum(len(value or b"") for value in changes.values()) <= BATCH_BYTES
+
+
+def _by_target(items: Sequence[T], name_of: Callable[[T], Name]) -> Iterator[Sequence[T]]:
+    """Yields the items in parts of up to `ATOMIC_EDITS`, which split no target that fits into one."""
+    if len(items) <= ATOMIC_EDITS:
+        return parts(items, ATOMIC_EDITS)
     targets: dict[Name, list[T]] = {}
     for item in items:
-        targets.setdefault(name(item)[:3] if len(items) > ATOMIC_EDITS else (), []).append(item)
-    return (part for own in targets.values() for part in parts(own, ATOMIC_EDITS))
+        target = name_of(item)[:3]  # namespace, job and group
+        targets.setdefault(target, []).append(item)
+    return (part for of_one_target in targets.values() for part in parts(of_one_target, ATOMIC_EDITS))
 
 
 def cluster_in(values: Mapping[str, bytes]) -> Cluster | None:
@@ -228,13 +278,16 @@ def cluster_in(values: Mapping[str, bytes]) -> Cluster | None:
 def check_identity(values: Mapping[str, bytes], cluster_name: str | None) -> None:
     """Refuse a store that belongs to another cluster, or to a later release."""
     version = values.get(records.FORMAT_KEY, b"").strip()
-    if version.isdigit() and len(version) < 10 and int(version) > records.FORMAT_VERSION:
+    is_a_number = version.isdigit() and len(version) < 10
+    if is_a_number and int(version) > records.FORMAT_VERSION:
         raise SettingError(
             f"the store has format {int(version)}, and this release reads up to "
             f"{records.FORMAT_VERSION}; run a later release"
         )
     stored = cluster_in(values)
-    if cluster_name and stored and stored.Name and cluster_name != stored.Name:
+    if not stored or not stored.Name:
+        return
+    if cluster_name and cluster_name != stored.Name:
         raise SettingError(
             f"--cluster-name (SHERPA_CLUSTER_NAME) is {quoted(cluster_name)}, "
             f"but the store belongs to the cluster {quoted(stored.Name)}"

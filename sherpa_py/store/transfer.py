@@ -1,4 +1,8 @@
-"""A store's contents as one file, for a backup or a move."""
+"""A store's contents as one file, for a backup or a move.
+
+An import takes many writes, and may stop after any of them. It holds the lease while it writes. Its first
+write sets a mark that keeps servers out and its last removes it, so no server acts on a part of the data.
+"""
 
 import asyncio
 import uuid
@@ -8,7 +12,15 @@ from contextlib import AsyncExitStack, suppress
 import msgspec
 
 from sherpa_py.store import records
-from sherpa_py.store.backend import LARGEST_WRITE, Changes, HalfImportedError, Member, Store, StoreError
+from sherpa_py.store.backend import (
+    LARGEST_WRITE,
+    Changes,
+    HalfImportedError,
+    Lease,
+    Member,
+    Store,
+    StoreError,
+)
 from sherpa_py.store.lease import MARGIN, TimedLease
 from sherpa_py.store.places import Place, copy_of
 from sherpa_py.store.state import BATCH_BYTES, check_identity
@@ -26,8 +38,9 @@ class Export(msgspec.Struct, frozen=True):
 
 
 async def exported(place: Place, home: str) -> Export:
-    """`home` is the namespace of Sherpa 0.4.2's keys, for a store that does not name one."""
-    if not (values := await copy_of(place, everything=True)):
+    """Reads a whole store. `home` is the namespace of Sherpa 0.4.2's keys, if the store names none."""
+    values = await copy_of(place, everything=True)
+    if not values:
         raise StoreError("the store is empty; give this command the server's --storage flags and variables")
     if records.IMPORTING_KEY in values:
         raise HalfImportedError
@@ -37,7 +50,7 @@ async def exported(place: Place, home: str) -> Export:
 
 
 def with_home(values: Mapping[str, bytes], assumed: str) -> dict[str, bytes]:
-    """The values, naming the namespace of Sherpa 0.4.2's keys. Raises ValueError if that is in doubt."""
+    """Adds the namespace of Sherpa 0.4.2's keys, if the values lack it. Raises ValueError if in doubt."""
     if records.home_in(values):
         return dict(values)
     likely = _likely_homes(values)
@@ -55,37 +68,42 @@ def moved_to(values: Mapping[str, bytes], home: str) -> dict[str, bytes]:
 
 
 def _likely_homes(values: Mapping[str, bytes]) -> set[str]:
-    """The namespaces in which the groups under Sherpa 0.4.2's keys have their other records."""
-    layout = records.Layout("")
-    places = [place for key in values if (place := layout.parse(key)) and len(place[1]) >= 3]
-    groups = {name[1:3] for _, name in places if not name[0]}
-    likely, ruled_out = set(), set()
-    for table, (namespace, *rest) in places:
-        if namespace and table in ("groups", "audit") and tuple(rest[:2]) in groups:
+    """Returns the namespaces in which the groups under Sherpa 0.4.2's keys have their other records."""
+    layout = records.Layout("")  # So a name from one of Sherpa 0.4.2's keys has an empty namespace.
+    parsed = filter(None, map(layout.parse, values))
+    of_groups = [(table, name) for table, name in parsed if len(name) >= 3]
+    groups_with_old_keys = {name[1:3] for _, name in of_groups if not name[0]}
+    likely = set()
+    ruled_out = set()
+    for table, name in of_groups:
+        namespace = name[0]
+        is_other_record = bool(namespace) and table in ("groups", "audit")
+        if is_other_record and name[1:3] in groups_with_old_keys:
             likely.add(namespace)
         # In the first namespace, this value would have had one of Sherpa 0.4.2's keys.
-        has_old_key = table in ("policies", "latest-events") and len(rest) == 2
-        if has_old_key and not layout.key(table, ("", *rest)).startswith("ext/"):
+        is_of_old_table = table in ("policies", "latest-events") and len(name) == 3
+        if is_of_old_table and not layout.key(table, ("", *name[1:])).startswith("ext/"):
             ruled_out.add(namespace)
     return likely - ruled_out
 
 
 def values_of(document: object) -> dict[str, bytes]:
-    """Raises ValueError, or SettingError for a later release's store."""
+    """Returns the values in an export. Raises ValueError, or SettingError for a later release's store."""
     try:
         export = msgspec.convert(document, Export)
     except msgspec.ValidationError as error:
         raise ValueError(f"it was not written by `sherpa store export`: {error}") from None
     if export.SherpaExport != 1:
         raise ValueError("it was exported by a later release; import it with that one")
-    check_identity(values := as_bytes(export.Values), None)
+    values = as_bytes(export.Values)
+    check_identity(values, None)
     if records.IMPORTING_KEY in values:
         raise ValueError("it was exported from a half-imported store; use the file of that import")
     return values
 
 
 async def import_into(place: Place, values: Mapping[str, bytes], force: bool) -> None:
-    """It holds the lease while it writes, and until its last write, a mark in the store keeps servers out."""
+    """Replaces all that a store holds. Without `force`, it refuses one that has data or a leader."""
     async with AsyncExitStack() as stack:
         lease, store = place.open(Member(f"import-{uuid.uuid4()}", "", ""), stack)
         if not force:
@@ -93,16 +111,12 @@ async def import_into(place: Place, values: Mapping[str, bytes], force: bool) ->
         for batch in _batches(values):
             store.check(batch)
         stack.push_async_callback(lease.resign)
-        overlap = 0.0
-        if force and isinstance(lease, TimedLease):
-            overlap = lease.lasts + MARGIN if await lease.seize() else 0
-        elif await first_of(elected=lease.elect(), timeout=asyncio.sleep(ELECTION_TIME)) != "elected":
-            raise StoreError("the store has a leader; stop its servers, or add --force")
+        overlap = await _take(lease, force)
 
         async def fill() -> None:
             await asyncio.sleep(overlap)
             if not force:
-                await _refuse_data(store)
+                await _refuse_data(store)  # A server may have led since the first look.
             try:
                 await _replace_all(store, values)
             except StoreError as error:
@@ -112,10 +126,21 @@ async def import_into(place: Place, values: Mapping[str, bytes], force: bool) ->
             raise StoreError(f"the lease was lost; {_INCOMPLETE}")
 
 
+async def _take(lease: Lease, force: bool) -> float:
+    """Takes the lease. Returns the seconds for which its last holder may still believe that it leads."""
+    if force and isinstance(lease, TimedLease):
+        was_held = await lease.seize()
+        return lease.lasts + MARGIN if was_held else 0
+    if await first_of(elected=lease.elect(), timeout=asyncio.sleep(ELECTION_TIME)) != "elected":
+        raise StoreError("the store has a leader; stop its servers, or add --force")
+    return 0
+
+
 async def _replace_all(store: Store, values: Mapping[str, bytes]) -> None:
     held = [key async for page in store.pages([""]) for key in page]
     first = {records.IMPORTING_KEY: b"true", records.HOME_KEY: values[records.HOME_KEY]}
-    stale = dict.fromkeys(key for key in held if key not in values and key not in first)
+    stale = {key: None for key in held if key not in values and key not in first}
+    # The values never hold the mark, so this deletes it.
     last = {key: values.get(key) for key in (*records.IDENTITY, records.IMPORTING_KEY)}
     rest = {key: value for key, value in values.items() if key not in first and key not in last}
     for changes in (first, stale, rest, last):
@@ -124,7 +149,7 @@ async def _replace_all(store: Store, values: Mapping[str, bytes]) -> None:
 
 
 async def _refuse_data(store: Store) -> None:
-    """What an unfinished import has left is of no use, and may be replaced."""
+    """Raises StoreError if the store holds data. What an unfinished import has left does not count."""
     held = await store.read_each(records.CURRENT)
     if held and records.IMPORTING_KEY not in held:
         raise StoreError(
@@ -137,9 +162,11 @@ def _batches(changes: Changes) -> Iterator[Changes]:
     batch: dict[str, bytes | None] = {}
     size = 0
     for key, value in changes.items():
-        if batch and (len(batch) == LARGEST_WRITE or size + len(value or b"") > BATCH_BYTES):
+        is_full = len(batch) == LARGEST_WRITE or size + len(value or b"") > BATCH_BYTES
+        if batch and is_full:
             yield batch
-            batch, size = {}, 0
+            batch = {}
+            size = 0
         batch[key] = value
         size += len(value or b"")
     if batch:

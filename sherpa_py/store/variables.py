@@ -28,7 +28,10 @@ from sherpa_py.support.tasks import monotonic
 from sherpa_py.support.text import quoted
 
 T = TypeVar("T")
-RECORDS, EVENTS = "records/", "events/"
+Items = dict[str, str]  # what one variable holds
+
+RECORDS = "records/"
+EVENTS = "events/"
 CLUSTER = f"{RECORDS}cluster"  # the keys that belong to no target
 BINARY = "base64:"  # starts the name of an item whose value is not text
 LARGEST_VARIABLE = 65536
@@ -39,33 +42,47 @@ class VariableStore(Store):
     name = "Nomad"
 
     def __init__(self, api: VariablesApi, home: str, leads: Callable[[], bool]) -> None:
-        self._api, self._layout, self._leads = api, Layout(home), leads
+        self._api = api
+        self._layout = Layout(home)
+        self._leads = leads
         self._records: dict[str, Variable] = {}  # by path, as we last read or wrote them
         self._found_in: dict[str, str] = {}  # by key, where that is not the path that we would choose
         self._moved_out: set[str] = set()  # the keys that belong in a variable of their own
-        self._reviewed_at = inf
-        self._turn = asyncio.Lock()
+        self._reviewed_at = inf  # No review is due before the records have been read.
+        self._lock = asyncio.Lock()
 
     async def read(self, prefix: str) -> dict[str, bytes]:
-        return _values([await self._api.get(self._path(prefix))], (prefix,))
+        variable = await self._api.get(self._path(prefix))
+        return _values([variable], (prefix,))
 
     async def read_each(self, prefixes: Sequence[str]) -> dict[str, bytes]:
-        async with self._turn:
+        async with self._lock:
             indexes = await self._listed()
-            known = {p: v for p, v in self._records.items() if indexes.get(p) == v.ModifyIndex}
-            wanted = [path for path in indexes if path not in known]
-            self._records = known | dict(zip(wanted, await self._each(self._api.get, wanted), strict=True))
+            unchanged = {
+                path: variable
+                for path, variable in self._records.items()
+                if indexes.get(path) == variable.ModifyIndex
+            }
+            wanted = [path for path in indexes if path not in unchanged]
+            fetched = await self._each(self._api.get, wanted)
+            self._records = unchanged | dict(zip(wanted, fetched, strict=True))
             self._reviewed_at = monotonic()
             self._locate_keys()
+        # These come last, so that they win over a stale copy in a shared variable.
         own = [self._records[_own_path(key)] for key in self._moved_out]
         return _values([*self._records.values(), *own], tuple(prefixes))
 
     def _locate_keys(self) -> None:
-        if home := home_in(_values([self._records.get(CLUSTER, Variable())], (HOME_KEY,))):
+        """Notes the keys that are stored somewhere other than at their usual path."""
+        cluster = self._records.get(CLUSTER, Variable())
+        home = home_in(_values([cluster], (HOME_KEY,)))
+        if home:
             self._layout = Layout(home)
-        self._found_in, self._moved_out = {}, set()
+        self._found_in = {}
+        self._moved_out = set()
         for path, variable in self._records.items():
-            for key in (name.removeprefix(BINARY) for name in variable.Items):
+            for name in variable.Items:
+                key = name.removeprefix(BINARY)
                 if path == self._path(key):
                     continue
                 if path == _own_path(key):
@@ -74,30 +91,37 @@ class VariableStore(Store):
                     self._found_in[key] = path
 
     async def _listed(self) -> dict[str, int]:
-        """A list without the right to it is empty, so a read, which is refused aloud, vouches for it."""
-        exists = (await self._api.get(CLUSTER)).ModifyIndex
+        """Returns the modify index of each record, by path."""
+        # A list without the right to it is empty, so a read, which is refused aloud, vouches for it.
+        cluster = await self._api.get(CLUSTER)
         indexes = await self._api.indexes(RECORDS)
-        if exists and CLUSTER not in indexes:
+        if cluster.ModifyIndex and CLUSTER not in indexes:
             raise self._api.lacks("list")
         return indexes
 
     async def pages(self, prefixes: Sequence[str]) -> AsyncIterator[dict[str, bytes]]:
-        if not set(prefixes) <= set(PAST):
+        only_past_events = set(prefixes) <= set(PAST)
+        if not only_past_events:
             yield await self.read_each(prefixes)
-        for paths in parts(list(await self._api.indexes(EVENTS)), LARGEST_WRITE):
+        event_paths = list(await self._api.indexes(EVENTS))
+        for paths in parts(event_paths, LARGEST_WRITE):
             # Half of the connections stay free for writes.
-            yield _values(await self._each(self._api.get, paths, share=2), tuple(prefixes))
+            variables = await self._each(self._api.get, paths, share=2)
+            yield _values(variables, tuple(prefixes))
 
     def check(self, changes: Changes) -> None:
         for key, value in changes.items():
-            if value and (size := _size(as_text({key: value}))) > LARGEST_VARIABLE:
+            if not value:
+                continue
+            size = _size(as_text({key: value}))
+            if size > LARGEST_VARIABLE:
                 raise StoreError(
                     f"the value at {quoted(key, 200)} has {size} bytes with its key, and a Nomad variable "
                     f"holds at most {LARGEST_VARIABLE}"
                 )
 
     async def write(self, changes: Changes) -> None:
-        async with self._turn:
+        async with self._lock:
             # Events first: while an intent is stored, the next leader writes its event again.
             for stage in self._stages(changes):
                 await self._replace_each(stage)
@@ -105,24 +129,29 @@ class VariableStore(Store):
             if HOME_KEY in changes:
                 self._locate_keys()
 
-    def _stages(self, changes: Changes) -> list[dict[str, dict[str, str]]]:
-        """The new items by path: past events, values that stand alone, shared variables, and deletions."""
-        events, alone, shared, deleted = {}, {}, {}, {}
-        for path, own in self._by_path(changes).items():
-            items = self._items(path, own)
+    def _stages(self, changes: Changes) -> list[dict[str, Items]]:
+        """Returns the new items by path, in four stages that must be written one after the other."""
+        events: dict[str, Items] = {}
+        alone: dict[str, Items] = {}  # values that have a variable of their own
+        shared: dict[str, Items] = {}
+        deleted: dict[str, Items] = {}  # the variables of values that stood alone
+        for path, changes_here in self._by_path(changes).items():
+            items = self._items(path, changes_here)
             if path.startswith(EVENTS):
                 events[path] = items
                 continue
-            for name, text in self._take_out(items, own).items():
+            for name, text in self._take_out(items, changes_here).items():
                 alone[_own_path(name.removeprefix(BINARY))] = {name: text}
-            if items != self._items(path, {}) or own.keys() - self._moved_out:
+            # A key that stays here is written even if it looks unchanged: a failed write may have landed.
+            keys_that_stay = changes_here.keys() - self._moved_out
+            if keys_that_stay or items != self._items(path, {}):
                 shared[path] = items
         for key in self._moved_out.intersection(changes):
             if changes[key] is None:
-                deleted[_own_path(key)] = dict[str, str]()
+                deleted[_own_path(key)] = {}
         return [events, alone, shared, deleted]
 
-    def _take_out(self, items: dict[str, str], changes: Changes) -> dict[str, str]:
+    def _take_out(self, items: Items, changes: Changes) -> Items:
         """Leaves the items that stay in a shared variable, and returns those to write to their own."""
         taken = {}
         for name in list(items):
@@ -146,18 +175,21 @@ class VariableStore(Store):
     async def review(self) -> None:
         if monotonic() - self._reviewed_at < REVIEW_EVERY:
             return
-        async with self._turn:
-            indexes, known = await self._listed(), self._records
+        async with self._lock:
+            indexes = await self._listed()
+            known = self._records
             self._reviewed_at = monotonic()
-            moved = [
+            changed = [
                 path
                 for path in indexes.keys() | known.keys()
                 if indexes.get(path, 0) != known.get(path, Variable()).ModifyIndex
             ]
-            await self._each(self._undo, moved[:LARGEST_WRITE])
+            await self._each(self._undo, changed[:LARGEST_WRITE])
 
     async def _undo(self, path: str) -> None:
-        items, stored = self._items(path, {}), await self._api.get(path)
+        """Puts back what we believe that a variable holds."""
+        items = self._items(path, {})
+        stored = await self._api.get(path)
         if stored.Items == items:  # a rotation of Nomad's keys moves every index
             self._records[path] = stored
         else:
@@ -165,6 +197,7 @@ class VariableStore(Store):
 
     async def _replace(self, path: str, items: Mapping[str, str]) -> None:
         async def put(index: int) -> Variable:
+            # Checked after the index was learnt, so that it can't be that of a later leader's write.
             if not self._leads():
                 raise NotLeaderError
             return await self._api.put(path, items, index)
@@ -172,19 +205,25 @@ class VariableStore(Store):
         try:
             written = await put(self._records.get(path, Variable()).ModifyIndex)
         except ConflictError:
-            written = await put((await self._api.get(path)).ModifyIndex)
+            stored = await self._api.get(path)
+            written = await put(stored.ModifyIndex)
         if items and path.startswith(RECORDS):
             self._records[path] = written
         else:
             self._records.pop(path, None)
 
     def _path(self, key: str) -> str:
+        """Returns the path of the variable that holds a key, unless the key has moved out of it."""
         if key.startswith(PAST):
             return EVENTS + _hashed(key)
-        place = self._layout.parse(key)
-        if place and place[0] == "audit":  # apart, so that it can't take the room that an intent needs
-            return RECORDS + _hashed((*place[1][:3], "audit"))
-        return self._found_in.get(key) or (RECORDS + _hashed(place[1][:3]) if place else CLUSTER)
+        parsed = self._layout.parse(key)
+        if not parsed:
+            return self._found_in.get(key) or CLUSTER
+        table, name = parsed
+        target = name[:3]
+        if table == "audit":  # apart, so that it can't take the room that an intent needs
+            return RECORDS + _hashed((*target, "audit"))
+        return self._found_in.get(key) or RECORDS + _hashed(target)
 
     def _by_path(self, changes: Changes) -> dict[str, dict[str, bytes | None]]:
         found: dict[str, dict[str, bytes | None]] = {}
@@ -192,7 +231,8 @@ class VariableStore(Store):
             found.setdefault(self._path(key), {})[key] = value
         return found
 
-    def _items(self, path: str, changes: Changes) -> dict[str, str]:
+    def _items(self, path: str, changes: Changes) -> Items:
+        """Returns what a variable would hold after these changes."""
         before = self._records.get(path, Variable()).Items
         items = {name: text for name, text in before.items() if name.removeprefix(BINARY) not in changes}
         return items | as_text({key: value for key, value in changes.items() if value is not None})
@@ -200,7 +240,10 @@ class VariableStore(Store):
     async def _each(
         self, call: Callable[[str], Awaitable[T]], paths: Sequence[str], share: int = 1
     ) -> list[T]:
-        """Several at a time. After a failure no more are begun, and those under way are awaited."""
+        """Makes the call for each path, several at a time, on the connections divided by `share`.
+
+        After a failure no more are begun, and those under way are awaited.
+        """
         results: dict[str, T] = {}
         left = list(paths)
 
@@ -228,11 +271,12 @@ def _own_path(key: str) -> str:
 
 
 def _size(items: Mapping[str, str]) -> int:
-    """As Nomad counts it."""
+    """Returns the size of a variable's items, as Nomad counts it."""
     return sum(len(name.encode()) + len(text.encode()) for name, text in items.items())
 
 
 def as_text(values: Mapping[str, bytes]) -> dict[str, str]:
+    """Turns values into text. One that is not UTF-8 is put in base64, under a name that says so."""
     items = {}
     for key, value in values.items():
         try:
@@ -243,6 +287,7 @@ def as_text(values: Mapping[str, bytes]) -> dict[str, str]:
 
 
 def as_bytes(items: Mapping[str, str]) -> dict[str, bytes]:
+    """Undoes `as_text`."""
     values = {}
     for name, text in items.items():
         try:

@@ -11,7 +11,7 @@ import msgspec
 
 from sherpa_py.store.backend import Member, StoreError
 from sherpa_py.store.lease import TimedLease, blocking_for
-from sherpa_py.store.variables_api import ConflictError, VariablesApi
+from sherpa_py.store.variables_api import ConflictError, Variable, VariablesApi
 from sherpa_py.support.clock import uptime
 
 LEASE = "lease"
@@ -19,7 +19,8 @@ FREE = {"ID": ""}
 
 
 class VariableLease(TimedLease):
-    renew_every, lasts = 1, 4
+    renew_every = 1
+    lasts = 4
 
     def __init__(self, api: VariablesApi, member: Member) -> None:
         super().__init__(member)
@@ -31,21 +32,31 @@ class VariableLease(TimedLease):
         try:
             seen = await self._api.get(LEASE)
             while True:
-                holder = seen.Items.get("ID")
-                # One that was deleted is not free, since its holder may not know yet.
-                if seen.ModifyIndex:
-                    self._held_by_another = holder not in ("", self._member.ID)
-                left = self._patience_left(seen.ModifyIndex) if self._held_by_another else 0
-                address = seen.Items.get("AdvertiseAddr") if left > 0 else None
-                self.leader = Member(holder or "", seen.Items.get("Addr", ""), address) if address else None
-                if left <= 0 and await self._take(seen.ModifyIndex):
+                patience = self._patience_with(seen)
+                if patience > 0:
+                    self.leader = _holder(seen)
+                    seen = await self._watch(seen, patience)
+                    continue
+                self.leader = None
+                if await self._take(seen.ModifyIndex):
                     return
-                if left > 0 and not seen.ModifyIndex:
-                    await asyncio.sleep(min(left, 0.25))
-                seen = await self._api.get(LEASE, seen.ModifyIndex * (left > 0), blocking_for(left))
+                seen = await self._api.get(LEASE, 0, blocking_for(patience))
         except StoreError:
             self.leader = None
             raise
+
+    def _patience_with(self, seen: Variable) -> float:
+        """Returns the seconds until the lease, as it was just read, may be taken."""
+        # One that was deleted is not free, since its holder may not know yet.
+        if seen.ModifyIndex:
+            self._held_by_another = seen.Items.get("ID") not in ("", self._member.ID)
+        return self._patience_left(seen.ModifyIndex) if self._held_by_another else 0
+
+    async def _watch(self, seen: Variable, seconds: float) -> Variable:
+        """Reads the lease again once it has changed, or within that time."""
+        if not seen.ModifyIndex:  # It was deleted, so there is no index to wait on.
+            await asyncio.sleep(min(seconds, 0.25))
+        return await self._api.get(LEASE, seen.ModifyIndex, blocking_for(seconds))
 
     async def seize(self) -> bool:
         while True:
@@ -72,9 +83,10 @@ class VariableLease(TimedLease):
             return True
         # A write of ours that timed out may have moved the index, or a rotation of Nomad's keys.
         seen = await self._api.get(LEASE)
-        if ours := seen.Items.get("ID") == self._member.ID:
-            await self._write(items, seen.ModifyIndex)
-        return ours
+        if seen.Items.get("ID") != self._member.ID:
+            return False
+        await self._write(items, seen.ModifyIndex)
+        return True
 
     async def _renew_once(self) -> bool:
         return await self._write_if_ours(msgspec.structs.asdict(self._member))
@@ -84,3 +96,11 @@ class VariableLease(TimedLease):
         if self._index:
             await self._write_if_ours(FREE)
             self._index = 0
+
+
+def _holder(lease: Variable) -> Member | None:
+    """Returns the server that holds the lease. An import has no address, and is no leader."""
+    address = lease.Items.get("AdvertiseAddr")
+    if not address:
+        return None
+    return Member(lease.Items.get("ID", ""), lease.Items.get("Addr", ""), address)

@@ -6,7 +6,7 @@ until it sees another server lead the same store, since from then on they go out
 
 from collections.abc import Mapping
 
-from sherpa_py.store.records import IDENTITY, Cluster
+from sherpa_py.store.records import IDENTITY, Cluster, Name
 from sherpa_py.store.state import State, cluster_in
 from sherpa_py.support.text import plural, quoted
 
@@ -19,6 +19,7 @@ class Witness:
         self._cluster: Cluster | None = None
 
     def emptied(self, values: Mapping[str, bytes]) -> bool:
+        """Whether these values lack an identity, although this server has seen the store with one."""
         return bool(self._cluster) and not any(key in values for key in IDENTITY)
 
     def first_saw(self, values: Mapping[str, bytes]) -> None:
@@ -26,10 +27,12 @@ class Witness:
 
     def follows(self, values: Mapping[str, bytes]) -> str | None:
         """Another server leads a store with this identity. Returns what was lost, if anything."""
-        if not (cluster := cluster_in(values)):
+        cluster = cluster_in(values)
+        if not cluster:
             return None
         loss = self._replaced(cluster)
-        self._cluster, self.last_led = cluster, None
+        self._cluster = cluster
+        self.last_led = None
         return loss
 
     def leads(self, found: Mapping[str, bytes], state: State) -> str | None:
@@ -46,22 +49,31 @@ class Witness:
                 "the store was found empty, and no server that knew its contents came back to lead; "
                 "pauses, pins and policies written through the API are lost, so set them again"
             )
-        self._cluster, self.last_led = cluster_in(state.values), state
+        self._cluster = cluster_in(state.values)
+        self.last_led = state
         return loss
 
     def _replaced(self, cluster: Cluster | None) -> str | None:
-        if not cluster or not self._cluster or cluster.ID == self._cluster.ID:
+        """Returns what was lost, if the store has another identity than the one that we remember."""
+        if not cluster or not self._cluster:
+            return None
+        if cluster.ID == self._cluster.ID:
             return None
         held = _contents(self.last_led) if self.last_led else "pauses, pins and policies"
         return f"the store was emptied and begun anew, so set again what it held: {held}"
 
 
 def _contents(state: State) -> str:
-    overrides = [
-        f"{kind} {quoted('/'.join(filter(None, name))) if any(name) else 'everything'}"
-        for kind, table in (("a pause of", state.pauses), ("a pin of", state.pins))
-        for name in table
-    ]
-    if (more := len(overrides) - NAMED_OVERRIDES) > 0:
-        overrides[NAMED_OVERRIDES:] = [plural(more, "more override")]
+    """Lists what operators had set, for a message."""
+    overrides = [f"a pause of {_scope(name)}" for name in state.pauses]
+    overrides += [f"a pin of {_scope(name)}" for name in state.pins]
+    unnamed = len(overrides) - NAMED_OVERRIDES
+    if unnamed > 0:
+        overrides[NAMED_OVERRIDES:] = [plural(unnamed, "more override")]
     return ", ".join([*overrides, f"the API's policies of {plural(len(state.policies), 'group')}"])
+
+
+def _scope(name: Name) -> str:
+    if not any(name):
+        return "everything"
+    return quoted("/".join(part for part in name if part))
