@@ -3,14 +3,13 @@
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
 from typing import Any
 
 import msgspec
 import structlog
 
 from sherpa_py.policy.model import GroupKey
-from sherpa_py.store.records import AuditEntry
+from sherpa_py.store.records import AuditEntry, Name
 from sherpa_py.store.state import State
 from sherpa_py.store.tables import Edit
 
@@ -24,6 +23,8 @@ SCALE = "scale"
 
 @dataclass(frozen=True)
 class Actor:
+    """Whoever made a request, and the reason that they gave."""
+
     who: str = "anonymous"
     address: str = ""
     reason: str = ""
@@ -39,42 +40,79 @@ class Actor:
 
 
 def edits(state: State, entries: Sequence[AuditEntry]) -> Iterator[Edit]:
-    """Those that store the entries, which are of one namespace or of everything, and drop what is over."""
-    new = {(e.Namespace, e.Job, e.Group, uuid.uuid4().hex[:12]): e for e in entries}
-    yield from (state.audit.put(name, entry) for name, entry in new.items())
+    """Yields the edits that store the entries, and those that drop old ones to make room.
+
+    The entries are all of one namespace, or all about everything.
+    """
+    new: dict[Name, AuditEntry] = {
+        (entry.Namespace, entry.Job, entry.Group, uuid.uuid4().hex[:12]): entry for entry in entries
+    }
+    for name, entry in new.items():
+        yield state.audit.put(name, entry)
     for namespace in {name[0] for name in new}:
-        # A webhook's many scalings go first, since each is an event too.
-        old = [name for name in state.audit if name[0] == namespace]
-        old.sort(key=lambda name: (state.audit[name].Action == SCALE, -state.audit[name].Time))
-        over = set(old[max(MOST_IN_A_NAMESPACE - len(new), 0) :])
-        for name, entry in new.items():
-            own = [other for other in old if other[:3] == name[:3]]
-            sizes = accumulate(_size(name, state.audit[name]) for name in own)
-            room = BYTES_OF_A_TARGET - _size(name, entry)
-            over.update(other for other, size in zip(own, sizes, strict=True) if size > room)
-        yield from map(state.audit.drop, over)
+        for name in _crowded_out(state, namespace, new):
+            yield state.audit.drop(name)
+
+
+def _crowded_out(state: State, namespace: str, new: Mapping[Name, AuditEntry]) -> set[Name]:
+    """Returns the namespace's old entries that are over its limit, or over that of their target."""
+    old = [name for name in state.audit if name[0] == namespace]
+    # Those most worth keeping come first. A webhook's many scalings come last, since each is an event too.
+    old.sort(key=lambda name: (state.audit[name].Action == SCALE, -state.audit[name].Time))
+    most_kept = max(MOST_IN_A_NAMESPACE - len(new), 0)
+    dropped = set(old[most_kept:])
+    for name, entry in new.items():
+        of_same_target = [other for other in old if other[:3] == name[:3]]
+        size = _size(name, entry)
+        for other in of_same_target:
+            size += _size(other, state.audit[other])
+            if size > BYTES_OF_A_TARGET:
+                dropped.add(other)
+    return dropped
 
 
 def _size(name: Sequence[str], entry: AuditEntry) -> int:
-    """With its key, in which any byte may be percent-encoded."""
+    """Returns the most bytes that an entry takes with its key, in which any byte may be percent-encoded."""
     return len(msgspec.json.encode(entry)) + 3 * len("ext/audit/".join(name).encode())
 
 
 def write_to_log(entries: Sequence[AuditEntry]) -> None:
-    for e in entries:
-        place = {"namespace": e.Namespace, "job": e.Job, "group": e.Group}
-        log.info("audit", action=e.Action, **place, detail=e.Detail, why=e.Reason, who=e.Who, address=e.From)
+    for entry in entries:
+        log.info(
+            "audit",
+            action=entry.Action,
+            namespace=entry.Namespace,
+            job=entry.Job,
+            group=entry.Group,
+            detail=entry.Detail,
+            why=entry.Reason,
+            who=entry.Who,
+            address=entry.From,
+        )
 
 
 def policy_change(before: Mapping[str, Any] | None, after: Mapping[str, Any] | None) -> str:
-    """Numbers and switches with their values. Text, such as a query, may be secret and is only named."""
-    old, new = before or {}, after or {}
+    """Says what changed in a policy. Text, such as a query, may be secret, so it is only named."""
+    old = before or {}
+    new = after or {}
+    changes = []
+    for name in {**new, **old}:
+        was = old.get(name)
+        now = new.get(name)
+        if was == now:
+            continue
+        if not (_may_be_shown(was) and _may_be_shown(now)):
+            changes.append(f"{name} changed")
+        elif before:
+            changes.append(f"{name} {_shown(was)} to {_shown(now)}")
+        else:
+            changes.append(f"{name} {_shown(now)}")
+    return ", ".join(changes) or "no change"
 
-    def change(name: str) -> str:
-        values = [document.get(name) for document in (old, new)]
-        if not all(isinstance(value, int | float | None) for value in values):
-            return f"{name} changed"
-        was, now = ("unset" if value is None else str(value).lower() for value in values)
-        return f"{name} {was} to {now}" if before else f"{name} {now}"
 
-    return ", ".join(change(name) for name in {**new, **old} if old.get(name) != new.get(name)) or "no change"
+def _may_be_shown(value: object) -> bool:
+    return isinstance(value, int | float | None)  # A switch is an int too.
+
+
+def _shown(value: object) -> str:
+    return "unset" if value is None else str(value).lower()

@@ -14,24 +14,32 @@ SKEW = 60  # seconds by which servers' clocks may differ without that being mend
 
 
 async def tidy(state: State, exists: Mapping[GroupKey, bool], retention: float, now: float) -> None:
-    """`exists` covers the targets that have a record and no loop."""
+    """Drops what is out of date. `exists` says, of each target with a record and no loop, if it is there."""
     await state.write(
-        *_expired(state, retention, now), *_departed(state, exists, retention, now), *forgotten(state, now)
+        *_old_events(state, retention, now),
+        *_ended_overrides(state, now),
+        *_departed(state, exists, retention, now),
+        *forgotten(state, now),
     )
 
 
-def _expired(state: State, retention: float, now: float) -> Iterator[Edit]:
-    oldest = (now - retention) * 1e9
-    yield from (state.events.drop(name) for name, event in state.events.items() if event.Time < oldest)
+def _old_events(state: State, retention: float, now: float) -> Iterator[Edit]:
+    oldest = (now - retention) * 1e9  # An event's time is in nanoseconds.
+    for name, event in state.events.items():
+        if event.Time < oldest:
+            yield state.events.drop(name)
+
+
+def _ended_overrides(state: State, now: float) -> Iterator[Edit]:
+    """Drops the pauses and pins that have ended, and mends those that would end too late."""
     for table in (state.pauses, state.pins):
         for name, override in table.items():
             if not override.lasts(now):
                 yield table.drop(name)
             elif override.until and override.since > now + SKEW:
                 # It was set by a clock that ran ahead. It lasts as long as was asked, from now.
-                yield table.put(
-                    name, replace(override, since=now, until=now + override.until - override.since)
-                )
+                until = now + override.until - override.since
+                yield table.put(name, replace(override, since=now, until=until))
 
 
 def _departed(state: State, exists: Mapping[GroupKey, bool], retention: float, now: float) -> Iterator[Edit]:
@@ -42,6 +50,7 @@ def _departed(state: State, exists: Mapping[GroupKey, bool], retention: float, n
         if key not in state.latest:
             yield state.groups.drop(key)
         elif gone_since and now - gone_since > retention:
-            yield from (state.groups.drop(key), state.latest.drop(key))
+            yield state.groups.drop(key)
+            yield state.latest.drop(key)
         elif record != GroupRecord(gone_since=gone_since):
             yield state.groups.put(key, GroupRecord(gone_since=gone_since))

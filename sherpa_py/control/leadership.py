@@ -1,4 +1,12 @@
-"""A server's life: keep the fleet warm, stand for election, and run a term while it leads."""
+"""A server's life: keep the fleet warm, stand for election, and run a term while it leads.
+
+Every server follows Nomad's jobs and the policy files, so that a standby is ready when it wins the lease.
+A term is one unbroken spell as the leader. It reads the store afresh, and is cancelled once the lease ends.
+
+A server that has won the lease gives it up again in two cases. If an import left the store half filled, it
+waits for that import to be run again. If the store has been emptied and this server does not know what it
+held, it stands aside for a while, so that the last leader can win and put the contents back.
+"""
 
 import asyncio
 import contextlib
@@ -46,17 +54,20 @@ class Engine:
         now: SteadyClock,
     ) -> None:
         self.settings = settings
-        self.fleet, self.policies = fleet, policies
-        self.lease, self.store = lease, store
+        self.fleet = fleet
+        self.policies = policies
+        self.lease = lease
+        self.store = store
         self.registry = telemetry.registry
-        self._notifier, self._new_term = notifier, new_term
+        self._notifier = notifier
+        self._new_term = new_term
         self.now = now
         self._term: Term | None = None
-        self._in_office = asyncio.Event()
+        self._in_office = asyncio.Event()  # set by the term, once it is ready for requests
         self._store_failure: str | None = None
         self._leader_seen_at = monotonic()
         self._witness = Witness()
-        self._stood_aside = False
+        self._stood_aside = False  # It has waited in vain for the last leader of an emptied store.
         self.unfit_store: str | None = None  # why no server may lead, until an operator has acted
 
     @property
@@ -75,7 +86,7 @@ class Engine:
             await first_of(
                 fleet=self.fleet.run(),
                 policy_files=self.policies.run(),
-                election=self._stand(),
+                election=self._stand_for_election(),
                 notifier=self._notifier.run(),
                 leader_watch=self._watch_for_a_leader(),
                 store_watch=self._watch_the_store(),
@@ -93,13 +104,17 @@ class Engine:
     def stuck(self) -> str | None:
         """A fault that a restart could mend, which an outage of Nomad or Consul is not."""
         term = self.term
-        if term and term.reports and (idle := term.pace.stalled_for):
+        if not term or not term.reports:
+            return None
+        idle = term.pace.stalled_for
+        if idle:
             return f"no evaluation has finished for {duration(idle)}"
         return None
 
     def vitals(self) -> Vitals:
-        """Safe to call from any thread."""
-        term, fleet = self.term, self.fleet
+        """Returns the figures for the metrics. It is safe to call from any thread."""
+        term = self.term  # Read once, since the term may end meanwhile.
+        fleet = self.fleet
         figures = {
             "leader": term is not None,
             "nomad_up": fleet.loaded and not fleet.failure,
@@ -111,28 +126,31 @@ class Engine:
         if not term:
             return Vitals(figures)
         figures["evaluation_period_seconds"] = term.pace.period
-        figures["open_intents"], figures["unreadable_values"] = (
-            len(term.state.intents),
-            len(term.state.unreadable),
-        )
+        figures["open_intents"] = len(term.state.intents)
+        figures["unreadable_values"] = len(term.state.unreadable)
         return Vitals(figures | term.budget.figures(), tuple(term.reports.values()))
 
     def unhealthy(self) -> str | None:
+        """Returns why this server fails its health check, if it does."""
         if self.unfit_store:
             return self.unfit_store
         if not self.term:
-            if self._leaderless_for() > LEADERLESS_LIMIT:
-                cause = f": {self._store_failure}" if self._store_failure else ""
-                return f"no leader has been known for {duration(self._leaderless_for())}{cause}"
-            return None
+            return self._lack_of_a_leader()
         failing_for = monotonic() - self.fleet.failing_since
         if failing_for > OUT_OF_REACH_INTERVALS * self.settings.interval:
             return f"Nomad has been out of reach for {duration(failing_for)}: {self.fleet.failure}"
         return self.stuck
 
+    def _lack_of_a_leader(self) -> str | None:
+        if self._leaderless_for() <= LEADERLESS_LIMIT:
+            return None
+        cause = f": {self._store_failure}" if self._store_failure else ""
+        return f"no leader has been known for {duration(self._leaderless_for())}{cause}"
+
     def _leaderless_for(self) -> float:
-        leader = self.lease.leader
-        if self.term or (leader and not self.lease.leads()):
+        """Returns the seconds without a leader. Holding the lease does not count until a term runs."""
+        follows_another = self.lease.leader and not self.lease.leads()
+        if self.term or follows_another:
             self._leader_seen_at = monotonic()
         return monotonic() - self._leader_seen_at
 
@@ -151,47 +169,61 @@ class Engine:
         """A standby waits in `elect`, where it would not see the store begun, or begun anew."""
         while True:
             await asyncio.sleep(5 if self.lease.shared else 3600)
-            if self._other_leader():
+            if self._another_leads():
                 with contextlib.suppress(StoreError):
-                    identity = await self.store.read(CLUSTER_KEY)
-                    if identity and self._other_leader():
-                        self._stood_aside = False
-                        if loss := self._witness.follows(identity):
-                            self._tell_of(loss)
+                    await self._note_identity()
 
-    def _other_leader(self) -> bool:
-        return bool(self.lease.leader and not self._term and not self.lease.leads())
+    async def _note_identity(self) -> None:
+        identity = await self.store.read(CLUSTER_KEY)
+        # This server may have won the lease during the read.
+        if not identity or not self._another_leads():
+            return
+        self._stood_aside = False
+        if loss := self._witness.follows(identity):
+            self._report_loss(loss)
 
-    def _tell_of(self, loss: str) -> None:
+    def _another_leads(self) -> bool:
+        if not self.lease.leader:
+            return False
+        return not self._term and not self.lease.leads()
+
+    def _report_loss(self, loss: str) -> None:
         log.error(sentence(loss))
         self._notifier.send("store_lost", sentence(loss))
 
-    async def _stand(self) -> None:
-        failures, failed_at = 0, -inf
+    async def _stand_for_election(self) -> None:
+        failures = 0
+        failed_at = -inf
         while True:
             try:
-                identity = await self.store.read(CLUSTER_KEY) | await self.store.read(FORMAT_KEY)
-                check_identity(identity, self.settings.cluster_name)
-                self._witness.first_saw(identity)
-                await self._await_import()
-                await self.lease.elect()
-                if await first_of(lease=self.lease.hold(), term=self._serve()) == "term":
-                    await self._stand_aside()
-                else:
-                    log.warning("lost the lead; standing by")
+                await self._win_and_serve()
                 failed_at = -inf
             except HalfImportedError as error:
-                await self._keep_out(error)
+                self._keep_out(error)
             except StoreError as error:
                 # A standby has no moment of success to count from: it waits in `elect` for good.
-                failures = failures + 1 if monotonic() - failed_at < SAME_OUTAGE else 1
+                is_same_outage = monotonic() - failed_at < SAME_OUTAGE
+                failures = failures + 1 if is_same_outage else 1
                 failed_at = monotonic()
                 if failures == 1:
                     log.error("can't use the store; retrying", error=str(error))
                 self._store_failure = str(error)
                 await asyncio.sleep(backoff(failures, 3, first=0.25))
 
-    async def _keep_out(self, error: HalfImportedError) -> None:
+    async def _win_and_serve(self) -> None:
+        """Waits for the lease, and returns once this server has lost it or given it up."""
+        identity = await self.store.read(CLUSTER_KEY) | await self.store.read(FORMAT_KEY)
+        check_identity(identity, self.settings.cluster_name)
+        self._witness.first_saw(identity)
+        await self._await_import()
+        await self.lease.elect()
+        ended_first = await first_of(lease=self.lease.hold(), term=self._serve())
+        if ended_first == "term":
+            await self._stand_aside()
+        else:
+            log.warning("lost the lead; standing by")
+
+    def _keep_out(self, error: HalfImportedError) -> None:
         """This server won the lease, so the import that left its mark is no longer running."""
         if not self.lease.shared:  # it holds the file that the import needs
             raise SettingError(str(error))
@@ -219,22 +251,26 @@ class Engine:
         self._stood_aside = True
 
     async def _serve(self) -> None:
-        """Returns only to leave an emptied store to a server that knows what it held."""
-        witness, values = self._witness, await self.store.read_each(CURRENT)
+        """Runs a term. It returns only to leave an emptied store to a server that knows what it held."""
+        witness = self._witness
+        values = await self.store.read_each(CURRENT)
         if IMPORTING_KEY in values:
             raise HalfImportedError
         emptied = witness.emptied(values)
-        if emptied and not witness.last_led and not self._stood_aside:
+        cannot_put_back = emptied and not witness.last_led
+        if cannot_put_back and not self._stood_aside:
             return
         nomad = self.fleet.nomad.settings
         state = State(self.store, nomad.home, nomad.watches)
         try:
-            await state.open(values, self.settings.cluster_name, witness.last_led if emptied else None)
-            self._store_failure, self._stood_aside = None, False
+            put_back = witness.last_led if emptied else None
+            await state.open(values, self.settings.cluster_name, put_back)
+            self._store_failure = None
+            self._stood_aside = False
             if stranded := state.stranded(nomad.watches):
                 log.warning(sentence(stranded))
             if loss := witness.leads(values, state):
-                self._tell_of(loss)
+                self._report_loss(loss)
                 state.show_loss(loss)
             await first_of(events=self._read_events(state), term=self._lead(state))
         finally:
@@ -244,7 +280,7 @@ class Engine:
 
     async def _read_events(self, state: State) -> None:
         await state.read_events()
-        await asyncio.Event().wait()
+        await asyncio.Event().wait()  # To return would end the term.
 
     async def _lead(self, state: State) -> None:
         await wait_for(state.has_all_events, WAIT_FOR_EVENTS)

@@ -1,4 +1,12 @@
-"""When evaluations are due, and whether they keep up."""
+"""When evaluations are due, and whether they keep up.
+
+Each job has a phase: its place in the interval, from 0 to 1, which its groups share. Its evaluations are due
+at that place in every interval, and those times are its ticks. The phases are spread so that the load on
+Nomad is even.
+
+Two things save CPU in a large fleet. Small jobs share a phase, as a bunch, so that one wake-up serves their
+stats calls. Groups that have their stats then wait for each other, as a batch, and decide in a row.
+"""
 
 import asyncio
 from collections import Counter
@@ -13,8 +21,9 @@ from sherpa_py.support.tasks import monotonic, wait_for
 
 log = structlog.get_logger()
 
-STRETCHED = 1.2
-SIBLING_WAIT, SIBLING_POLL = 6, 0.02  # long enough for a sibling's second sample
+STRETCHED = 1.2  # a period of more than this many intervals gets a warning
+SIBLING_WAIT = 6  # long enough for a sibling's second sample
+SIBLING_POLL = 0.02
 # Small jobs are due together, about this many allocations at a time: waking for each costs far more CPU.
 # It is under the default number of stats connections, so that a bunch takes one round trip.
 BUNCH = 25
@@ -32,11 +41,13 @@ class Pace:
     def __init__(self, interval: float) -> None:
         self.interval = interval
         self.period = interval  # the mean time between a group's evaluations, of late
-        self._origin = self._progress_at = monotonic()
-        self._periods = 0.0
-        self._starts = 0
+        self._origin = monotonic()
+        self._progress_at = self._origin
+        self._sum_of_periods = 0.0
+        self._periods_noted = 0
         self._warned = False
-        self._bunches = self._in_bunch = 0
+        self._bunches = 0  # that `add` has filled
+        self._in_bunch = 0  # allocations in the one that it is filling
         self._phases: dict[JobKey, float] = {}  # places in the interval, from 0 to 1
         self._batch_for = min(LONGEST_BATCH, interval / 10)
         self._crowded = False
@@ -46,12 +57,14 @@ class Pace:
     def add(self, job: JobKey, allocations: int) -> None:
         """Gives the job a place in the interval, which its groups share, without moving any other job."""
         if self._in_bunch >= BUNCH:
-            self._bunches, self._in_bunch = self._bunches + 1, 0
+            self._bunches += 1
+            self._in_bunch = 0
         self._in_bunch += max(allocations, 1)
         self._phases[job] = self._bunches * _GOLDEN % 1
 
     def remove(self, job: JobKey) -> None:
-        del self._phases[job], self._deciding[job]
+        del self._phases[job]
+        del self._deciding[job]
 
     def spread(self, allocations: Mapping[JobKey, int]) -> None:
         """Moves the jobs, in their order, towards places that load the interval evenly.
@@ -60,14 +73,17 @@ class Pace:
         """
         sizes = {job: max(allocations[job], 1) for job in sorted(self._phases, key=self._phases.__getitem__)}
         total = sum(sizes.values())
-        bunch_starts = placed = 0
+        placed = 0  # allocations
+        before_bunch = 0  # those of them that come before the present bunch
         bunches = 1
         for job, size in sizes.items():
-            if placed - bunch_starts >= BUNCH:
-                bunch_starts, bunches = placed, bunches + 1
+            if placed - before_bunch >= BUNCH:
+                before_bunch = placed
+                bunches += 1
             placed += size
             phase = self._phases[job]
-            self._phases[job] = min(max(bunch_starts / total, phase - LARGEST_MOVE), phase + LARGEST_MOVE)
+            even_phase = before_bunch / total
+            self._phases[job] = min(max(even_phase, phase - LARGEST_MOVE), phase + LARGEST_MOVE)
         self._crowded = bunches * self._batch_for >= CROWDED * self.interval
 
     async def join_batch(self) -> None:
@@ -81,17 +97,19 @@ class Pace:
         loop = asyncio.get_running_loop()
         if not self._batch:
             loop.call_later(self._batch_for, self._release, self._batch)
-        self._batch.append(turn := loop.create_future())
+        released = loop.create_future()
+        self._batch.append(released)
         if len(self._batch) >= LARGEST_BATCH:
             self._release(self._batch)
-        await turn
+        await released
 
     def _release(self, batch: list[asyncio.Future[None]]) -> None:
-        if batch is self._batch:
-            self._batch = []
-            for turn in batch:
-                if not turn.cancelled():
-                    turn.set_result(None)
+        if batch is not self._batch:
+            return  # It filled up and was released before its timer ran out.
+        self._batch = []
+        for waiter in batch:
+            if not waiter.cancelled():
+                waiter.set_result(None)
 
     @contextmanager
     def deciding(self, job: JobKey) -> Iterator[None]:
@@ -109,7 +127,7 @@ class Pace:
             await asyncio.sleep(SIBLING_POLL)
 
     def first_tick(self, job: JobKey) -> float:
-        """In the term's first interval, so that a job which is read late doesn't wait for another."""
+        """Returns the job's tick in the term's first interval, so a job that is read late need not wait."""
         return self._origin + self._phases[job] * self.interval
 
     def next_tick(self, job: JobKey, after: float) -> float:
@@ -118,7 +136,8 @@ class Pace:
         return self._origin + (ticks + phase) * self.interval
 
     async def wait(self, wake: asyncio.Event, due: float) -> bool:
-        """Whether it was woken. A policy's own long interval must not look like a stall."""
+        """Waits until `due`, and returns whether it was woken before."""
+        # A policy's own long interval must not look like a stall.
         while due - monotonic() > 2 * self.interval:
             if await wait_for(wake, self.interval):
                 return True
@@ -126,25 +145,29 @@ class Pace:
         return await wait_for(wake, due - monotonic())
 
     def note_period(self, seconds: float) -> None:
-        self._periods += seconds
-        self._starts += 1
+        self._sum_of_periods += seconds
+        self._periods_noted += 1
 
     def note_progress(self) -> None:
         self._progress_at = monotonic()
 
     @property
     def stalled_for(self) -> float | None:
-        """Every call has a time limit, so even in an outage some evaluation finishes sooner than this."""
+        """The seconds since an evaluation last finished, if that is too long ago."""
         idle = monotonic() - self._progress_at
+        # Every call has a time limit, so even in an outage some evaluation finishes sooner than this.
         return idle if idle > 3 * self.interval + 45 else None
 
     def is_gap(self, seconds: float) -> bool:
         return seconds > 3 * self.period + 30
 
     def review(self) -> None:
-        if not self._starts:
+        """Works out the mean period since the last review, and logs when it becomes too long or recovers."""
+        if not self._periods_noted:
             return
-        self.period, self._periods, self._starts = self._periods / self._starts, 0, 0
+        self.period = self._sum_of_periods / self._periods_noted
+        self._sum_of_periods = 0
+        self._periods_noted = 0
         stretched = self.period > STRETCHED * self.interval
         if stretched and not self._warned:
             log.warning(
