@@ -16,6 +16,8 @@ def child_environment() -> dict[str, str]:
 
 
 def without_secrets(text: str, *settings: Mapping[str, str]) -> str:
-    """As one short line. Another's settings are known only by their names, so those tell what is secret."""
-    secrets = (value.strip() for given in settings for name, value in given.items() if _SECRET.search(name))
+    """Returns the text as one short line, without the values of settings whose names suggest a secret."""
+    secrets = []
+    for given in settings:
+        secrets += [value.strip() for name, value in given.items() if _SECRET.search(name)]
     return scrubbed((secret for secret in secrets if len(secret) >= _SHORTEST_SECRET), text)

@@ -16,7 +16,8 @@ class SteadyClock:
     """
 
     def __init__(self, time_of_day: Callable[[], float], monotonic: Callable[[], float] = uptime) -> None:
-        self.time_of_day, self._monotonic = time_of_day, monotonic
+        self.time_of_day = time_of_day
+        self._monotonic = monotonic
         self._origin = time_of_day() - monotonic()
 
     def __call__(self) -> float:

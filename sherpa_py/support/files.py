@@ -1,7 +1,6 @@
 """Reading the files that commands are given."""
 
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 
 LARGEST_MIB = 16
@@ -10,10 +9,14 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"
 
 
 def read_bytes(path: str, most_mib: int = LARGEST_MIB) -> bytes:
-    """`-` is standard input. Raises OSError, or ValueError for a file that is too large."""
-    with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as file:
-        data = file.read(most_mib * 2**20 + 1)
-    if len(data) > most_mib * 2**20:
+    """Reads a file, or standard input for `-`. Raises OSError, or ValueError if it is too large."""
+    most_bytes = most_mib * 2**20
+    if path == "-":
+        data = sys.stdin.buffer.read(most_bytes + 1)
+    else:
+        with Path(path).open("rb") as file:
+            data = file.read(most_bytes + 1)
+    if len(data) > most_bytes:
         raise ValueError(f"it is over the limit of {most_mib} MiB; check that it is the right file")
     return data
 

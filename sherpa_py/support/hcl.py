@@ -28,6 +28,7 @@ _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "\\": "\\"}
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _WORDS = {"true": True, "false": False, "null": None}
 _NO_VARIABLES = "these files have no variables; write the value itself, or $${ for a literal ${"
+_BAD_ESCAPE = "a backslash starts no valid escape; write \\\\ for a backslash"
 
 
 class Block(Struct, frozen=True):
@@ -54,7 +55,7 @@ class Block(Struct, frozen=True):
 
 
 def as_text(value: object) -> str:
-    """A setting as a string: `70.0` is "70", and true is "true"."""
+    """Returns a setting as a string: `70.0` is "70", and true is "true"."""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
@@ -68,14 +69,16 @@ def is_hcl_name(name: str) -> bool:
 def read_blocks(
     data: bytes, file: str, labelled: Labelled, wanted: Wanted = lambda kind, name: True
 ) -> Block:
-    """The whole file, as a block with no kind. Raises ValueError with the place and the fix."""
+    """Reads a whole file, as a block with no kind. Raises ValueError with the place and the fix."""
     try:
         if len(data) > LARGEST:
             raise ValueError(f"it is over the limit of {LARGEST // 1024} KiB; split it")
         text = decoded(data) if data else ""
-        if file.lower().endswith(".json") or re.match(r"\s*\{(?!\{)", text):
+        opens_like_json = re.match(r"\s*\{(?!\{)", text)  # Two braces open a template.
+        if file.lower().endswith(".json") or opens_like_json:
             return from_document(values.json_document(text), labelled, file)
-        return _body(_tree(re.sub(r"\r\n?", "\n", text)).children[0], "", (), file, file, labelled, wanted)
+        body = _tree(re.sub(r"\r\n?", "\n", text)).children[0]
+        return _body(body, kind="", labels=(), file=file, place=file, labelled=labelled, wanted=wanted)
     except _PlacedError as error:
         raise ValueError(f"{file}:{error.line}: {error}") from None
     except RecursionError:
@@ -87,32 +90,43 @@ def read_blocks(
 def from_document(
     document: object, labelled: Labelled, place: str = "", kind: str = "", labels: tuple[str, ...] = ()
 ) -> Block:
-    """From JSON, where a block is an object or a list of them, and each label adds a level."""
+    """Reads a block from JSON, where a block is an object or a list of them, and each label adds a level."""
     if not isinstance(document, dict):
         raise ValueError(f"{Block(kind, labels).title.strip() or 'it'} must be an object")
-    given = {name: value for name, value in document.items() if name != "//" and value is not None}
-    nested = {name for name, value in given.items() if name in labelled and isinstance(value, dict | list)}
-    blocks = [b for name in given if name in nested for b in _nested(name, (), given[name], labelled, place)]
-    return Block(kind, labels, {k: v for k, v in given.items() if k not in nested}, tuple(blocks), place)
+    settings: dict[str, Any] = {}
+    blocks: list[Block] = []
+    for name, value in document.items():
+        if name == "//" or value is None:  # HCL's JSON form keeps comments under "//".
+            continue
+        if name in labelled and isinstance(value, dict | list):
+            blocks += _nested(name, (), value, labelled, place)
+        else:
+            settings[name] = value
+    return Block(kind, labels, settings, tuple(blocks), place)
 
 
 def _nested(
     kind: str, labels: tuple[str, ...], value: Any, labelled: Labelled, place: str
 ) -> Iterator[Block]:
-    for one in value if isinstance(value, list) else [value]:
-        if len(labels) < labelled[kind] and isinstance(one, dict) and _only_objects(one):
-            for label, inner in one.items():
+    """Yields the blocks in a JSON value, and takes their labels from the names on the way down."""
+    lacks_labels = len(labels) < labelled[kind]
+    documents = value if isinstance(value, list) else [value]
+    for document in documents:
+        # If its names can't be labels, the block is left without one, for its reader to report.
+        if lacks_labels and _holds_only_blocks(document):
+            for label, inner in document.items():
                 yield from _nested(kind, (*labels, label), inner, labelled, place)
         else:
-            yield from_document(one, labelled, place, kind, labels)
+            yield from_document(document, labelled, place, kind, labels)
 
 
-def _only_objects(document: dict[str, Any]) -> bool:
-    """Otherwise its names can't be labels, and the block is left without one for its reader to report."""
-    return all(isinstance(value, dict | list) for value in document.values())
+def _holds_only_blocks(document: object) -> bool:
+    return isinstance(document, dict) and all(isinstance(value, dict | list) for value in document.values())
 
 
 class _PlacedError(Exception):
+    """A fault whose line is known."""
+
     def __init__(self, line: int, message: str) -> None:
         super().__init__(message)
         self.line = line
@@ -129,26 +143,31 @@ def _tree(text: str) -> Any:
     except UnexpectedInput as error:
         lines = text.rstrip("\n").split("\n")
         number = min(error.line, len(lines)) if error.line > 0 else len(lines)
-        line, ended = lines[number - 1], getattr(getattr(error, "token", None), "type", "") == "$END"
-        if "{{" in line or "[[" in line:
-            cause = "this is a template; give the file that it renders to"
-        elif re.search("[\u201c\u201d\u2018\u2019]", line) or re.search(r"=\s*'", line):
-            cause = 'write text in straight double quotes (")'
-        elif odd := re.search("[\u00a0\u200b-\u200f\u2060\u3000\ufeff]", line):
-            cause = f"it holds the invisible character U+{ord(odd[0]):04X}; retype the line"
-        elif line.lstrip().startswith("```"):
-            cause = "remove the Markdown code fence"
-        elif ended:
-            cause = "the file ends too soon; close every brace, quote and heredoc"
-        else:
-            # The line is not repeated, since it may hold a token.
-            cause = f"check the quotes, braces and = before column {error.column}"
+        token = getattr(error, "token", None)
+        at_end = getattr(token, "type", "") == "$END"
+        cause = _likely_cause(lines[number - 1], error.column, at_end)
         raise _PlacedError(number, f"invalid HCL: {cause}") from None
 
 
+def _likely_cause(line: str, column: int, at_end: bool) -> str:
+    """Says what is wrong with a line. It never repeats the line, which may hold a token."""
+    if "{{" in line or "[[" in line:
+        return "this is a template; give the file that it renders to"
+    if re.search("[\u201c\u201d\u2018\u2019]", line) or re.search(r"=\s*'", line):
+        return 'write text in straight double quotes (")'
+    if invisible := re.search("[\u00a0\u200b-\u200f\u2060\u3000\ufeff]", line):
+        return f"it holds the invisible character U+{ord(invisible[0]):04X}; retype the line"
+    if line.lstrip().startswith("```"):
+        return "remove the Markdown code fence"
+    if at_end:
+        return "the file ends too soon; close every brace, quote and heredoc"
+    return f"check the quotes, braces and = before column {column}"
+
+
 def _parts(node: Any) -> list[Any]:
-    """Its subtrees, without punctuation and comments."""
-    return [c for c in node.children if getattr(c, "data", "new_line_or_comment") != "new_line_or_comment"]
+    """Returns a node's subtrees, without punctuation and comments."""
+    subtrees = (child for child in node.children if hasattr(child, "data"))
+    return [subtree for subtree in subtrees if subtree.data != "new_line_or_comment"]
 
 
 def _name(node: Any) -> str:
@@ -163,11 +182,13 @@ def _body(
     blocks: list[Block] = []
     for item in _parts(node):
         *names, last = _parts(item)
-        name, here = _name(names[0]), f"{file}:{item.meta.line}"
+        name = _name(names[0])
+        here = f"{file}:{item.meta.line}"
         if not wanted(kind, name):
             continue
         if item.data == "block":
-            blocks.append(_body(last, name, tuple(map(_name, names[1:])), file, here, labelled, wanted))
+            its_labels = tuple(map(_name, names[1:]))
+            blocks.append(_body(last, name, its_labels, file, here, labelled, wanted))
             continue
         try:
             value = _value(last)
@@ -184,7 +205,7 @@ def _body(
 
 
 def _value(node: Any, encodings: int = 0) -> Any:
-    """`encodings` is the number of jsonencode calls around it."""
+    """Works out an expression. `encodings` is the number of jsonencode calls around it."""
     parts = _parts(node)
     match node.data:
         case "expr_term" | "object_elem_key":
@@ -192,24 +213,23 @@ def _value(node: Any, encodings: int = 0) -> Any:
         case "string":
             return _string(node)
         case "int_lit" | "float_lit":
-            number = values.number(node.children[0])
+            number = values.number(node.children[0])  # It also refuses an integer that is too long.
             return int(node.children[0]) if node.data == "int_lit" else number
         case "literal_value":
             return _WORDS[node.children[0]]
         case "heredoc_template" | "heredoc_template_trim":
-            text = "".join(f"{line}\n" for line in node.children[0].split("\n")[1:-2])
-            if re.search(r"(?<!\$)\$\{|(?<!%)%\{", text):
-                raise ValueError(_NO_VARIABLES)
-            text = text.replace("$${", "${").replace("%%{", "%{")
-            return textwrap.dedent(text) if node.data.endswith("trim") else text
+            return _heredoc(node)
         case "tuple":
             return [_value(part, encodings) for part in parts]
         case "object":
             return {_key(key, encodings): _value(value, encodings) for key, value in map(_parts, parts)}
         case "unary_op" if node.children[0] == "-":
             return -_number(parts[0])
-        case "binary_op" if (sign := _parts(parts[1])[0].children[-1]) in _OPERATORS:
-            return _OPERATORS[sign](_number(parts[0]), _number(_parts(parts[1])[1]))
+        case "binary_op":
+            sign_and_operand = _parts(parts[1])
+            sign = sign_and_operand[0].children[-1]
+            if sign in _OPERATORS:
+                return _OPERATORS[sign](_number(parts[0]), _number(sign_and_operand[1]))
         case "function_call" if _name(parts[0]) == "jsonencode" and len(parts) == 2:
             if encodings == DEEPEST_JSONENCODE:
                 raise ValueError(f"jsonencode is nested more than {DEEPEST_JSONENCODE} deep; call it once")
@@ -220,8 +240,18 @@ def _value(node: Any, encodings: int = 0) -> Any:
     raise ValueError("write a plain value; these files have no variables, and no function but jsonencode")
 
 
+def _heredoc(node: Any) -> str:
+    lines = node.children[0].split("\n")[1:-2]  # those between its two markers
+    text = "".join(f"{line}\n" for line in lines)
+    if re.search(r"(?<!\$)\$\{|(?<!%)%\{", text):
+        raise ValueError(_NO_VARIABLES)
+    text = text.replace("$${", "${").replace("%%{", "%{")
+    return textwrap.dedent(text) if node.data.endswith("trim") else text
+
+
 def _number(node: Any) -> float:
-    if isinstance(value := _value(node), bool) or not isinstance(value, int | float):
+    value = _value(node)
+    if isinstance(value, bool) or not isinstance(value, int | float):
         raise ValueError("only numbers can be calculated with; write text in double quotes")
     return values.number(value)
 
@@ -240,20 +270,28 @@ def _key(node: Any, encodings: int) -> str:
 def _string(node: Any) -> str:
     text = ""
     try:
-        for piece in (part.children[0] for part in _parts(node)):
+        for part in _parts(node):
+            piece = part.children[0]
             if not isinstance(piece, str):
                 raise ValueError(_NO_VARIABLES)
             if "\n" in piece:
                 raise ValueError("a quote is not closed on its line; close it, or use a heredoc")
-            text += _ESCAPE.sub(_unescaped, piece[1:] if piece.startswith(("$${", "%%{")) else piece)
+            if piece.startswith(("$${", "%%{")):  # These stand for a literal ${ and %{.
+                piece = piece[1:]
+            text += _ESCAPE.sub(_unescaped, piece)
     except ValueError as error:
         raise _PlacedError(node.meta.line, str(error)) from None
     return text
 
 
 def _unescaped(match: re.Match[str]) -> str:
-    if match[1] in _ESCAPES:
-        return _ESCAPES[match[1]]
-    if len(match[1]) == 1 or (code := int(match[1][1:], 16)) > 0x10FFFF or 0xD800 <= code <= 0xDFFF:
-        raise ValueError("a backslash starts no valid escape; write \\\\ for a backslash")
+    escape = match[1]
+    if escape in _ESCAPES:
+        return _ESCAPES[escape]
+    if len(escape) == 1:
+        raise ValueError(_BAD_ESCAPE)
+    code = int(escape[1:], 16)
+    is_surrogate = 0xD800 <= code <= 0xDFFF
+    if code > 0x10FFFF or is_surrogate:
+        raise ValueError(_BAD_ESCAPE)
     return chr(code)

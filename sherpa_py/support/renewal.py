@@ -17,10 +17,13 @@ in_use: "WeakSet[Renewed[Any]]" = WeakSet()
 
 
 class Renewed(Generic[T]):
-    """`load` raises SettingError. A path may be a folder."""
+    """A value that is loaded from files or folders, and can be loaded again. `load` raises SettingError."""
 
     def __init__(self, name: str, paths: Sequence[str], load: Callable[[], T], caution: str = "") -> None:
-        self.name, self.paths, self.caution, self._load = name, paths, caution, load
+        self.name = name
+        self.paths = paths
+        self.caution = caution
+        self._load = load
         # Stamped first, so that a change during the load is seen at the next look.
         self.seen = self.stamp()
         self.value = load()
@@ -28,17 +31,20 @@ class Renewed(Generic[T]):
         in_use.add(self)
 
     def stamp(self) -> list[object]:
-        """Differs once a file has been written, replaced, removed or given other permissions."""
+        """Returns a value that differs once a file is written, replaced, removed or given other rights."""
+        stamps: list[object] = []
         try:
-            files = (
-                file for p in map(Path, self.paths) for file in (sorted(p.rglob("*")) if p.is_dir() else [p])
-            )
-            return [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files)]
+            for path in map(Path, self.paths):
+                files = sorted(path.rglob("*")) if path.is_dir() else [path]
+                for file in files:
+                    status = file.stat()
+                    stamps.append((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
         except OSError:
             return []
+        return stamps
 
     def renew(self) -> None:
-        """The value stays as it is if this raises."""
+        """Loads the value again. If that raises, the value stays as it is."""
         self.value = self._load()
 
 
@@ -70,7 +76,8 @@ class RenewedTls(ssl.SSLContext):
     def of(cls, latest: Renewed[ssl.SSLContext]) -> "RenewedTls":
         context = cls(latest.value.protocol)
         context.latest = latest
-        context.check_hostname, context.verify_mode = latest.value.check_hostname, latest.value.verify_mode
+        context.check_hostname = latest.value.check_hostname
+        context.verify_mode = latest.value.verify_mode
         return context
 
     def wrap_socket(self, *args: Any, **kwargs: Any) -> ssl.SSLSocket:

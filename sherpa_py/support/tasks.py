@@ -18,7 +18,10 @@ _idle_threads: list[_Inbox] = []
 
 
 async def in_thread(call: Callable[[], T]) -> T:
-    """Unlike `asyncio.to_thread`, a call that hangs can't hold up the exit or use up a shared pool."""
+    """Runs a blocking call in a thread.
+
+    Unlike with `asyncio.to_thread`, a call that hangs can't hold up the exit or use up a shared pool.
+    """
     result: Future[T] = Future()
     # Starting a thread stops the loop until that thread runs, so idle ones are used again.
     try:
@@ -46,13 +49,17 @@ def _settle(result: Future[T], call: Callable[[], T]) -> None:
 
 def _work(inbox: _Inbox) -> None:
     while True:
-        inbox.get()()
+        call = inbox.get()
+        call()
+        del call  # or an idle thread would keep its last reply alive
         _idle_threads.append(inbox)
 
 
 def backoff(failures: int, longest: float, first: float = 1) -> float:
     """The pause after so many failures in a row. Jitter keeps servers from retrying in step."""
-    return min(first * 2.0 ** min(failures - 1, 20), longest) * random.uniform(0.8, 1)
+    doublings = min(failures - 1, 20)
+    pause = min(first * 2.0**doublings, longest)
+    return pause * random.uniform(0.8, 1)
 
 
 async def wait_for(event: asyncio.Event, seconds: float) -> bool:
@@ -64,10 +71,13 @@ async def wait_for(event: asyncio.Event, seconds: float) -> bool:
 
 
 async def breathing(items: Iterable[T], at_once: int) -> AsyncIterator[T]:
-    """For a loop over a whole fleet, which must not hold up a health check or the lease."""
+    """Yields the items, and lets other tasks run after every `at_once` of them.
+
+    A loop over a whole fleet must not hold up a health check or the lease.
+    """
     for number, item in enumerate(items, 1):
         yield item
-        if not number % at_once:
+        if number % at_once == 0:
             await asyncio.sleep(0)
 
 
@@ -86,4 +96,5 @@ async def first_of(**jobs: Coroutine[Any, Any, object]) -> str:
 
 
 def monotonic() -> float:
+    """Returns the event loop's time, which is virtual in tests."""
     return asyncio.get_running_loop().time()

@@ -12,27 +12,33 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(
-        c if _harmless(c, before) else c.encode("unicode_escape").decode()
-        for before, c in pairwise(f" {text}")
+        character if _harmless(character, before) else character.encode("unicode_escape").decode()
+        for before, character in pairwise(f" {text}")
     )
 
 
 def _harmless(character: str, before: str) -> bool:
-    """Japanese has a space of its own. Persian and emoji need joiners, which only hide in Latin text."""
-    joins = character in "\u200c\u200d" and before > "\u058f" and before.isprintable()
-    return character.isprintable() or character == "\u3000" or joins
+    if character.isprintable() or character == "\u3000":  # Japanese has a space of its own.
+        return True
+    # Persian and emoji need joiners, which only hide in Latin text.
+    is_joiner = character in "\u200c\u200d"
+    needs_joiners = before > "\u058f" and before.isprintable()
+    return is_joiner and needs_joiners
 
 
 def scrubbed(secrets: Iterable[str], text: str) -> str:
-    """As one short line. The longest secret goes first, since one may be part of another."""
+    """Returns the text as one short line, with the secrets hidden."""
+    # The longest secret goes first, since one may be part of another.
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, "<hidden>")
-    return printable(" ".join(text.split())[:400])
+    one_line = " ".join(text.split())
+    return printable(one_line[:400])
 
 
 def quoted(value: object, limit: int = 80) -> str:
     text = str(value)
-    return f'"{printable(text[:limit])}{"…" if len(text) > limit else ""}"'
+    ellipsis = "…" if len(text) > limit else ""
+    return f'"{printable(text[:limit])}{ellipsis}"'
 
 
 def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.5) -> str:
@@ -41,19 +47,21 @@ def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.5) -> str:
     word = word[:60].lower()
     typed = _letters(word)
 
-    def shared(name: str) -> tuple[float, str]:
+    def likeness(name: str) -> tuple[float, str]:
         letters = _letters(name[:60])
         return len(typed & letters) / (len(typed) + len(letters)), name
 
-    best = max(islice(known, 1000), key=shared, default=None)
-    if best is None or (cutoff and difflib.SequenceMatcher(None, best[:60].lower(), word).ratio() < cutoff):
+    best = max(islice(known, 1000), key=likeness, default=None)
+    if best is None:
+        return ""
+    if cutoff and difflib.SequenceMatcher(None, best[:60].lower(), word).ratio() < cutoff:
         return ""
     return f"; did you mean {quoted(best)}?"
 
 
 @lru_cache(maxsize=2048)
 def _letters(word: str) -> frozenset[str]:
-    """Alone, and in pairs."""
+    """Returns a word's letters, and its pairs of neighbouring letters."""
     padded = f" {word.lower()} "
     return frozenset((*padded, *map("".join, pairwise(padded))))
 
@@ -63,8 +71,9 @@ def plural(number: int, noun: str) -> str:
 
 
 def duration(seconds: float) -> str:
-    """`90` as `1m30s`."""
-    rest, parts = round(seconds), []
+    """Writes 90 seconds as `1m30s`."""
+    rest = round(seconds)
+    parts = []
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
         amount, rest = divmod(rest, size)
         if amount:
@@ -77,6 +86,8 @@ def moment(timestamp: float) -> str:
 
 
 def sentence(clause: str) -> str:
-    """A key that opens the clause keeps its letter case."""
-    first = clause[:1] if "_" in clause.partition(" ")[0] else clause[:1].upper()
-    return f"{first}{clause[1:]}{'' if clause.endswith(('.', '?')) else '.'}"
+    """Gives a clause a capital and a full stop. A key that opens it keeps its letter case."""
+    opens_with_a_key = "_" in clause.partition(" ")[0]
+    first_letter = clause[:1] if opens_with_a_key else clause[:1].upper()
+    full_stop = "" if clause.endswith((".", "?")) else "."
+    return f"{first_letter}{clause[1:]}{full_stop}"

@@ -14,14 +14,14 @@ MAX_JSON_DEPTH = 32
 LONGEST_NUMBER = 100
 LONGEST_TEXT = 64 * 1024
 
+_TOO_DEEP = f"the JSON is nested more than {MAX_JSON_DEPTH} levels deep"
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _UNITS |= {"day": 86400, "hour": 3600, "hr": 3600, "minute": 60, "min": 60, "second": 1, "sec": 1}
 _DURATION_PART = re.compile(r"(\d[\d.,]*)\s*([a-z]+)\s*")
-_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromkeys(
-    ("false", "f", "no", "n", "off", "0"), False
-)
+_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True)
+_BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "off", "0"), False)
 
 
 @contextmanager
@@ -34,10 +34,11 @@ def faults_at(place: str, fault: Callable[[str], Exception] = ValueError) -> Ite
 
 
 def only(read: Callable[[object], T], allowed: Callable[[T], object], fix: str) -> Callable[[object], T]:
-    """A reader that takes just some of what `read` does."""
+    """Returns a reader that is like `read`, but refuses the values that are not allowed."""
 
     def narrowed(raw: object) -> T:
-        if not allowed(value := read(raw)):
+        value = read(raw)
+        if not allowed(value):
             raise ValueError(fix)
         return value
 
@@ -55,13 +56,17 @@ def number(raw: object, fix: str = "write a number, such as 100 or 0.5") -> floa
     typed = _within(LONGEST_NUMBER, str(raw).strip())
     if _THOUSANDS.fullmatch(typed):
         raise ValueError("the comma could mark thousands or decimals; leave it out or write a point")
-    if not _NUMBER.fullmatch(typed) or not math.isfinite(value := float(typed.replace(",", "."))):
+    if not _NUMBER.fullmatch(typed):
+        raise ValueError(fix)
+    value = float(typed.replace(",", "."))
+    if not math.isfinite(value):
         raise ValueError(fix)
     return value
 
 
 def between(least: float, most: float, raw: object, fix: str) -> float:
-    if not least <= (value := number(raw, fix)) <= most:
+    value = number(raw, fix)
+    if not least <= value <= most:
         raise ValueError(fix)
     return value
 
@@ -70,7 +75,8 @@ def count(raw: object, least: int = 0) -> int:
     fix = f"write a whole number from {least} to {MAX_COUNT}"
     if re.fullmatch(r"[1-9]\d{0,2}\.000", str(raw).strip()):
         raise ValueError("the point could mark thousands or decimals; leave it out")
-    if not (value := between(least, MAX_COUNT, raw, fix)).is_integer():
+    value = between(least, MAX_COUNT, raw, fix)
+    if not value.is_integer():
         raise ValueError(fix)
     return int(value)
 
@@ -82,18 +88,27 @@ def percentage(raw: object, most: float = MAX_COUNT, fix: str = "write a percent
 def seconds(raw: object) -> float:
     fix = "write seconds, or a duration such as 90s, 3m or 1h30m"
     typed = _within(LONGEST_NUMBER, str(raw).strip().lower())
-    if typed and not _DURATION_PART.sub("", typed) and not _NUMBER.fullmatch(typed):
-        value = 0.0
-        for amount, unit in _DURATION_PART.findall(typed):
-            size = _UNITS.get(unit) or _UNITS.get(unit.removesuffix("s"))
-            if size is None:
-                raise ValueError(fix)
-            value += number(amount, fix) * size
-    else:
-        value = number(typed, fix)
+    value = _sum_of_parts(typed, fix) if _has_units(typed) else number(typed, fix)
     if not 0 <= value <= MAX_SECONDS:
         raise ValueError(f"{fix}, from 0 to ten years")
     return value
+
+
+def _has_units(typed: str) -> bool:
+    """Whether the text is nothing but amounts with their units, such as `1h 30m`."""
+    if not typed or _DURATION_PART.sub("", typed):
+        return False
+    return not _NUMBER.fullmatch(typed)
+
+
+def _sum_of_parts(typed: str, fix: str) -> float:
+    total = 0.0
+    for amount, unit in _DURATION_PART.findall(typed):
+        size = _UNITS.get(unit) or _UNITS.get(unit.removesuffix("s"))
+        if size is None:
+            raise ValueError(fix)
+        total += number(amount, fix) * size
+    return total
 
 
 def text(raw: object) -> str:
@@ -110,7 +125,6 @@ def _within(limit: int, typed: str) -> str:
 
 def json_document(raw: bytes | str) -> Any:
     """Parse JSON in any Unicode encoding, with or without a byte order mark."""
-    too_deep = f"the JSON is nested more than {MAX_JSON_DEPTH} levels deep"
     try:
         document = json.loads(
             raw,
@@ -118,34 +132,45 @@ def json_document(raw: bytes | str) -> Any:
             parse_int=lambda digits: int(_within(LONGEST_NUMBER, digits)),
         )
     except RecursionError:
-        raise ValueError(too_deep) from None
+        raise ValueError(_TOO_DEEP) from None
     except UnicodeDecodeError:
         raise ValueError("the JSON is not UTF-8 or UTF-16 text; save it as UTF-8") from None
     except json.JSONDecodeError as error:
-        cause, rest = error.msg, error.doc[error.pos :]
-        if rest.startswith(("//", "/*", "#")):
-            cause = "JSON has no comments; remove it"
-        elif not error.doc.strip():
-            cause = "it is empty"
-        elif rest.startswith("```"):
-            cause = "remove the Markdown code fence"
-        elif rest.startswith(("}", "]")) and error.doc[: error.pos].rstrip().endswith(","):
-            cause = "remove the comma before this"
-        elif "trailing comma" in cause:  # newer Pythons point at the comma itself
-            cause = "remove the comma"
-        raise ValueError(f"invalid JSON at line {error.lineno}, column {error.colno}: {cause}") from None
+        place = f"line {error.lineno}, column {error.colno}"
+        raise ValueError(f"invalid JSON at {place}: {_likely_cause(error)}") from None
+    _check_depth_and_text(document)
+    return document
+
+
+def _likely_cause(error: json.JSONDecodeError) -> str:
+    before = error.doc[: error.pos]
+    rest = error.doc[error.pos :]
+    if rest.startswith(("//", "/*", "#")):
+        return "JSON has no comments; remove it"
+    if not error.doc.strip():
+        return "it is empty"
+    if rest.startswith("```"):
+        return "remove the Markdown code fence"
+    if rest.startswith(("}", "]")) and before.rstrip().endswith(","):
+        return "remove the comma before this"
+    if "trailing comma" in error.msg:  # newer Pythons point at the comma itself
+        return "remove the comma"
+    return error.msg
+
+
+def _check_depth_and_text(document: object) -> None:
+    """Goes down a level at a time, and refuses a document that is too deep or can't be encoded again."""
     level = [document]
     for _ in range(MAX_JSON_DEPTH + 1):
         if any(isinstance(item, str) and re.search("[\ud800-\udfff]", item) for item in level):
             raise ValueError("the JSON holds half of a Unicode surrogate pair")
         level = [child for item in level for child in _children(item)]
     if level:
-        raise ValueError(too_deep)
-    return document
+        raise ValueError(_TOO_DEEP)
 
 
 def folded(document: Mapping[str, Any]) -> dict[str, Any]:
-    """The same object, for looking fields up in any letter case."""
+    """Returns the object with its names in lower case, so that fields can be written in any case."""
     return {name.strip().lower(): value for name, value in document.items()}
 
 
