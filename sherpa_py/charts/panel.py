@@ -50,23 +50,39 @@ class Band(NamedTuple):
 
 
 class Span(NamedTuple):
+    """The stretch of time that a panel shows."""
+
     start: float
     end: float
     dated: bool = True  # or else its times are told from the start
 
     def place(self, time: float) -> float:
+        """Returns how far from the left a time is, in percent."""
         return round(max(100 * (time - self.start) / (self.end - self.start), 0), 2)
 
     def ticks(self) -> Iterator[Label]:
+        """Yields the labels of the time axis."""
         steps = (*_TIME_STEPS, *(days * _DAY for days in _DAY_STEPS))
         step = next((step for step in steps if (self.end - self.start) / step <= MOST_TIMES), steps[-1])
-        form = "%F" if step >= _DAY else "%b %d %R" if step >= 7200 else "%R" if step >= 60 else "%T"
-        at = self.start + (-self.start % step if self.dated else 0)
-        while self.place(at) <= 97:
+        form = _time_format(step)
+        at = self.start
+        if self.dated:
+            at += -self.start % step  # up to the next round time
+        while self.place(at) <= 97:  # Further right, the text would not fit.
             text = f"{datetime.fromtimestamp(at, UTC):{form}}" if self.dated else duration(at - self.start)
             # A narrow screen leaves out the minor ones.
             yield Label(at, text, "minor" if at // step % 2 else "")
             at += step
+
+
+def _time_format(step: int) -> str:
+    if step >= _DAY:
+        return "%F"
+    if step >= 7200:
+        return "%b %d %R"
+    if step >= 60:
+        return "%R"
+    return "%T"
 
 
 def panel(
@@ -83,41 +99,61 @@ def panel(
     finest: float = 1,
     times: bool = True,
 ) -> Markup:
-    """Its axis runs from 0 to a round number past the values and `reach`, in steps of `finest` or more."""
+    """Draws the lines over a span of time.
+
+    The axis runs from 0 to a round number past the values and `reach`, in steps of `finest` or more.
+    """
     values = (value or 0 for line in lines for _, value in line.points)
     highest = max(reach, finest, *values, *(limit.at for limit in limits))
-    rough = max(highest / 5, finest)
-    power = 10.0 ** floor(log10(rough))
-    step = next((size * power for size in (1, 2, 5) if size * power >= rough), 10 * power)
-    levels = [step * number for number in range(ceil(highest / step) + 1)]
+    levels = _levels(highest, finest)
 
     def y(value: float) -> float:
         return round(100 * (1 - value / levels[-1]), 2)
 
-    runs = [
-        [_thinned((span.place(at), y(value)) for at, value in run) for run in _runs(line)] for line in lines
-    ]
+    def placed(run: list[tuple[float, float]]) -> list[str]:
+        return _thinned((span.place(at), y(value)) for at, value in run)
+
+    runs = [[placed(run) for run in _runs(line)] for line in lines]
     drawn = _templates.get_template("panel.html").render(
         kind=kind,
         description=description,
         x=span.place,
         y=y,
-        levels=[Label(at, (f"{at:,.0f}" if 100 <= at < 1e7 else f"{at:g}") + unit) for at in levels],
+        levels=[Label(level, _level_text(level) + unit) for level in levels],
         times=span.ticks() if times else (),
         lines=zip(lines, runs, strict=True),
         limits=limits,
         marks=marks,
         shapes=SHAPES,
-        # Of bands too narrow to tell apart, one is enough.
-        bands={
-            (b.kind, round(span.place(b.start), 1), round(span.place(b.end), 1)): b for b in bands
-        }.values(),
+        bands=_distinct(bands, span),
     )
     return Markup(drawn)
 
 
+def _levels(highest: float, finest: float) -> list[float]:
+    """Returns the values of the grid's lines: about five steps, each 1, 2 or 5 times a power of ten."""
+    rough_step = max(highest / 5, finest)
+    power = 10.0 ** floor(log10(rough_step))
+    step = next((size * power for size in (1, 2, 5) if size * power >= rough_step), 10 * power)
+    return [step * number for number in range(ceil(highest / step) + 1)]
+
+
+def _level_text(level: float) -> str:
+    return f"{level:,.0f}" if 100 <= level < 1e7 else f"{level:g}"
+
+
+def _distinct(bands: Sequence[Band], span: Span) -> Iterable[Band]:
+    """Of bands too narrow to tell apart, one is enough."""
+    by_place = {}
+    for band in bands:
+        left = round(span.place(band.start), 1)
+        right = round(span.place(band.end), 1)
+        by_place[band.kind, left, right] = band
+    return by_place.values()
+
+
 def _runs(line: Line) -> Iterator[list[tuple[float, float]]]:
-    """The stretches between its gaps."""
+    """Yields the stretches between a line's gaps."""
     points = line.points
     if line.steps:
         points = [(at, value) for (since, value), (until, _) in pairwise(points) for at in (since, until)]
@@ -127,11 +163,12 @@ def _runs(line: Line) -> Iterator[list[tuple[float, float]]]:
 
 
 def _thinned(places: Iterable[tuple[float, float]]) -> list[str]:
-    """The first, last and extreme points in each of 1,000 columns, which draw the same line as all."""
+    """Keeps the first, last and extreme points in each of 1,000 columns, which draw the same line as all."""
     kept = []
     for _, group in groupby(places, key=lambda place: floor(10 * place[0])):
         column = list(group)
         heights = [height for _, height in column]
         chosen = {0, heights.index(min(heights)), heights.index(max(heights)), len(column) - 1}
         kept += [column[index] for index in sorted(chosen)]
-    return [f"{x:g} {y:g}" for (x, y), _ in groupby(kept)]
+    without_repeats = (place for place, _ in groupby(kept))
+    return [f"{x:g} {y:g}" for x, y in without_repeats]

@@ -13,21 +13,25 @@ _MOST_POINTS = 600
 
 
 def is_check(rule: Rule) -> bool:
-    """One of nomad-autoscaler's, on a query. No other signal has an interval of its own."""
+    """Whether the rule is a check of nomad-autoscaler's on a query. No other signal has its own interval."""
     return rule.signal.interval > 0
 
 
 def is_modelled(rule: Rule) -> bool:
-    total = not rule.signal.own and rule.strategy.role is Role.TARGET
-    return rule.signal in (CPU, NOTHING) or total or is_check(rule)
+    """Whether the plant can answer the rule's signal."""
+    if rule.signal in (CPU, NOTHING):
+        return True
+    is_target_query = not rule.signal.own and rule.strategy.role is Role.TARGET
+    return is_target_query or is_check(rule)
 
 
 def is_a_level(rule: Rule) -> bool:
-    """Whether its limit is a load for each allocation, and not a count."""
+    """Whether the rule's limit is a load for each allocation, and not a count."""
     return rule.signal is not NOTHING and not isinstance(rule.strategy, PassThrough)
 
 
 def readings(spec: Spec, plant: Plant) -> dict[Signal, Answer]:
+    """Returns what each of the policy's queries would read now."""
     found: dict[Signal, Answer] = dict.fromkeys(spec.queries, plant.demand)
     for rule in filter(is_check, spec.rules):
         # Prometheus gives one for each second.

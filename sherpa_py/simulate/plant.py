@@ -25,22 +25,27 @@ class Trace(Struct, frozen=True):
         return self.times[-1] - self.times[0]
 
     def at(self, time: float) -> float:
-        times, values = self.times, self.values
+        times = self.times
+        values = self.values
         i = bisect_right(times, time, hi=len(times) - 1) - 1
         return values[i] + (values[i + 1] - values[i]) * (time - times[i]) / (times[i + 1] - times[i])
 
 
 class Plant:
+    """A task group whose allocations take `startup` seconds to serve, and then each bear the same load."""
+
     def __init__(
         self, count: int, per_allocation: float, startup: float, start: float, supersedes: bool = False
     ) -> None:
-        self.supersedes = supersedes
+        self.supersedes = supersedes  # whether a scale-out may end a running deployment
         self.per_allocation = per_allocation
         self.startup = startup
-        self.count = self.serving = count
+        self.count = count
+        self.serving = count
         self.now = start
         self.demand = 0.0
-        self.last_scaled = self._locked_until = -inf
+        self.last_scaled = -inf
+        self._locked_until = -inf  # the end of the latest deployment
         self.counts: Steps = [(start, count)]
         self.servings: Steps = [(start, count)]
         self._orders: deque[tuple[float, int]] = deque()  # when each will serve, and how many then do
@@ -51,7 +56,7 @@ class Plant:
 
     @property
     def cpu(self) -> float:
-        """In percent. Only serving allocations have any."""
+        """The CPU use of each serving allocation, in percent."""
         return 100 * min(self.demand / (self.serving * self.per_allocation), 1) if self.serving else 0
 
     def serving_for(self, seconds: float) -> int:
@@ -64,17 +69,23 @@ class Plant:
         return least
 
     def advance(self, now: float, demand: float) -> None:
-        self.now, self.demand = now, demand
+        self.now = now
+        self.demand = demand
         while self._orders and now >= self._orders[0][0]:
             self.servings.append(self._orders.popleft())
             self.serving = self.servings[-1][1]
 
     def scale(self, count: int) -> None:
-        """As on Nomad, a locked job refuses, unless its deployment is ended first."""
-        if count == self.count or (self.locked and not (self.supersedes and count > self.count)):
+        """Sets the count. As on Nomad, a locked job refuses, unless its deployment is ended first."""
+        if count == self.count:
             return
-        self._locked_until = self.now + DEPLOYMENT_TAIL + (self.startup if count > self.count else 0)
-        self.count, self.last_scaled = count, self.now
+        is_out = count > self.count
+        ends_deployment = self.supersedes and is_out
+        if self.locked and not ends_deployment:
+            return
+        self._locked_until = self.now + DEPLOYMENT_TAIL + (self.startup if is_out else 0)
+        self.count = count
+        self.last_scaled = self.now
         self.counts.append((self.now, count))
         if count < self.serving:
             self.serving = count
@@ -102,42 +113,58 @@ def replay(
     trace: Trace, plant: Plant, rule: Rule, interval: float, progress: Callable[[float], None] | None = None
 ) -> Outcome:
     """Ask the rule every `interval` seconds. `progress` is told how many seconds are done."""
-    start, end = trace.times[0], trace.times[-1]
+    start = trace.times[0]
+    end = trace.times[-1]
     for tick in range(ceil(trace.seconds / interval)):
         now = start + tick * interval
         plant.advance(now, trace.at(now))
         plant.scale(rule(plant))
-        if progress and not tick % _PROGRESS_EVERY:
+        if progress and tick % _PROGRESS_EVERY == 0:
             progress(now - start)
     plant.advance(end, trace.values[-1])
     return scored(trace, plant.counts, plant.servings, plant.per_allocation)
 
 
 def scored(trace: Trace, counts: Steps, servings: Steps, per_allocation: float) -> Outcome:
-    demanded = unserved = 0.0
+    """Works out how much of the demand went unserved, and what the allocations cost."""
+    demanded = 0.0
+    unserved = 0.0
     shortfalls: list[tuple[float, float]] = []
+    changes = dict(servings)
+    serving = 0
     # Between two of these times, demand is linear and capacity is constant.
-    changes, serving = dict(servings), 0
     for begin, until in pairwise(sorted({*trace.times, *changes})):
-        first, last, serving = trace.at(begin), trace.at(until), changes.get(begin, serving)
-        demanded += (first + last) / 2 * (until - begin)
-        first, last = first - serving * per_allocation, last - serving * per_allocation
-        if max(first, last) <= 0:
+        first_demand = trace.at(begin)
+        last_demand = trace.at(until)
+        demanded += (first_demand + last_demand) / 2 * (until - begin)
+        serving = changes.get(begin, serving)
+        capacity = serving * per_allocation
+        first_excess = first_demand - capacity
+        last_excess = last_demand - capacity
+        if max(first_excess, last_excess) <= 0:
             continue
-        if min(first, last) < 0:
-            crossing = begin + (until - begin) * first / (first - last)
-            begin, until = (crossing, until) if first < 0 else (begin, crossing)
-        unserved += (max(first, 0) + max(last, 0)) / 2 * (until - begin)
-        if shortfalls and shortfalls[-1][1] == begin:
-            begin = shortfalls.pop()[0]
-        shortfalls.append((begin, until))
+        short_from, short_until = _above_zero(begin, until, first_excess, last_excess)
+        unserved += (max(first_excess, 0) + max(last_excess, 0)) / 2 * (short_until - short_from)
+        if shortfalls and shortfalls[-1][1] == short_from:  # It carries on the last one.
+            short_from, _ = shortfalls.pop()
+        shortfalls.append((short_from, short_until))
 
     spans = pairwise([*counts, (trace.times[-1], 0)])
-    paid = sum(count * (until - since) for (since, count), (until, _) in spans)
+    allocation_seconds = sum(count * (until - since) for (since, count), (until, _) in spans)
     return Outcome(
-        100 * unserved / demanded if demanded else 0,
-        paid * per_allocation / demanded if demanded else None,
-        counts,
-        servings,
-        shortfalls,
+        unserved_percent=100 * unserved / demanded if demanded else 0,
+        cost_ratio=allocation_seconds * per_allocation / demanded if demanded else None,
+        counts=counts,
+        servings=servings,
+        shortfalls=shortfalls,
     )
+
+
+def _above_zero(begin: float, until: float, first: float, last: float) -> tuple[float, float]:
+    """Returns the part of a period in which a line from `first` to `last` is above 0. One of them is."""
+    if min(first, last) >= 0:
+        return begin, until
+    crossing = begin + (until - begin) * first / (first - last)
+    if first < 0:
+        return crossing, until
+    return begin, crossing

@@ -21,7 +21,9 @@ def as_json(outcome: Outcome) -> dict[str, Any]:
         "UnservedPercent": outcome.unserved_percent,
         "CostRatio": outcome.cost_ratio,
         "Actions": outcome.actions,
-        "Timeline": [{"Seconds": whole(round(at - start, 3)), "Count": n} for at, n in outcome.counts],
+        "Timeline": [
+            {"Seconds": whole(round(at - start, 3)), "Count": count} for at, count in outcome.counts
+        ],
     }
 
 
@@ -29,7 +31,8 @@ def figures(trace: Trace, outcome: Outcome) -> list[tuple[str, str]]:
     counts = [count for _, count in outcome.counts]
     unserved = f"{outcome.unserved_percent:.3f}%"
     if outcome.shortfalls:
-        unserved += f", during {duration(max(sum(end - begin for begin, end in outcome.shortfalls), 1))}"
+        seconds_short = sum(end - begin for begin, end in outcome.shortfalls)
+        unserved += f", during {duration(max(seconds_short, 1))}"
     cost = "no demand" if outcome.cost_ratio is None else f"{outcome.cost_ratio:.2f} times the demand"
     return [
         ("Unserved demand", unserved),
@@ -48,8 +51,10 @@ def page(
     settings: Iterable[tuple[str, str]],
     notes: Sequence[str],
 ) -> str:
-    start, end = trace.times[0], trace.times[-1]
-    dated = start > _YEAR
+    """Returns the report as one HTML page."""
+    start = trace.times[0]
+    end = trace.times[-1]
+    dated = start > _YEAR  # A trace without dates starts near second 0.
     capacity = [(time, serving * per_allocation) for time, serving in (*outcome.servings, (end, 0))]
     demand = list(zip(trace.times, trace.values, strict=True))
     chart = panel(

@@ -25,30 +25,39 @@ _YEAR = 365 * 86400
 
 
 def modelled(spec: Spec, trace: Trace) -> tuple[Spec, list[str]]:
-    """The policy without the rules whose signals the plant lacks, and notes on how the run differs for it.
+    """Returns the policy without the rules whose signals the plant lacks, and notes on how the run differs.
 
     Left in, such a signal would be unknown for ever, and so block every scale-in.
     """
     if spec.pool:
         raise ValueError("it is a node pool's policy, and the simulator models a task group")
     rules = tuple(filter(is_modelled, spec.rules))
-    notes = [HOW_CHECKS_READ] * any(map(is_check, rules))
-    if lacking := ", ".join(rule.key for rule in spec.rules if rule not in rules):
-        problem = f"the simulator models neither memory nor external checks, and leaves out {lacking}"
+    notes = []
+    if any(map(is_check, rules)):
+        notes.append(HOW_CHECKS_READ)
+    left_out = ", ".join(rule.key for rule in spec.rules if rule not in rules)
+    if left_out:
+        problem = f"the simulator models neither memory nor external checks, and leaves out {left_out}"
         if not (rules or spec.schedules):
             raise ValueError(f"{problem}; add a CPU target, a CPU threshold, a target query or a schedule")
         notes.append(problem)
-        banded = not any(r.strategy.role is Role.IN or r.group is not None for r in rules)
-        spec = replace(spec, rules=rules, dead_band=BAND_IN if banded else 0)
+        has_dead_band = not any(rule.strategy.role is Role.IN or rule.group is not None for rule in rules)
+        spec = replace(spec, rules=rules, dead_band=BAND_IN if has_dead_band else 0)
+    return spec, notes + _caveats(spec, trace)
+
+
+def _caveats(spec: Spec, trace: Trace) -> list[str]:
+    notes = []
     if not spec.can_scale_in:
         notes.append("no simulated signal scales in, so only a lower max can bring the count down")
     if spec.graceful:
         notes.append("simulated allocations stop at once, with no wait for a drain or for busy CPU")
     if spec.forecast and trace.seconds < 8 * DAY:
         notes.append("the forecast starts with no history, and is at its best only after the first week")
-    if (spec.schedules or spec.hours or any(rule.hours for rule in rules)) and trace.times[0] < _YEAR:
+    needs_dates = spec.schedules or spec.hours or any(rule.hours for rule in spec.rules)
+    if needs_dates and trace.times[0] < _YEAR:
         notes.append("the trace has no dates, so schedules take second 0 as Thursday 1970-01-01 00:00 UTC")
-    return spec, notes
+    return notes
 
 
 def simulate(
@@ -58,11 +67,14 @@ def simulate(
     startup: float,
     progress: Callable[[float], None] | None = None,
 ) -> Outcome:
-    state, forecaster = ControllerState(), Forecaster(spec, Learned()) if spec.forecast else None
+    """Replays the trace under the policy. `progress` is told how many seconds are done."""
+    state = ControllerState()
+    forecaster = Forecaster(spec, Learned()) if spec.forecast else None
 
-    def rule(plant: Plant) -> int:
+    def wanted_count(plant: Plant) -> int:
         nonlocal state
-        limits, seen = spec.limits_at(plant.now), observed(spec, plant)
+        limits = spec.limits_at(plant.now)
+        seen = observed(spec, plant)
         if forecaster:
             limits.append(forecaster.outlook(plant.now).limit)
         was_out = len(plant.counts) > 1 and plant.count > plant.counts[-2][1]
@@ -72,14 +84,16 @@ def simulate(
             forecaster.learn(decision.votes, seen.startup)
         return decision.count
 
-    plant = Plant(
-        _first_count(spec, trace, per_allocation), per_allocation, startup, trace.times[0], spec.supersedes
-    )
-    return replay(trace, plant, rule, spec.interval or INTERVAL, progress)
+    count = _first_count(spec, trace, per_allocation)
+    plant = Plant(count, per_allocation, startup, trace.times[0], spec.supersedes)
+    return replay(trace, plant, wanted_count, spec.interval or INTERVAL, progress)
 
 
 def observed(spec: Spec, plant: Plant) -> GroupObservation:
-    ready, waiting, cpu = plant.serving_for(spec.warmup), plant.count - plant.serving, plant.cpu
+    """Returns what the daemon would see of the plant."""
+    ready = plant.serving_for(spec.warmup)
+    waiting = plant.count - plant.serving
+    cpu = plant.cpu
     overdue = waiting if plant.now - plant.last_scaled > STARTING_LIMIT else 0
     census = Census(
         serving=ready,
@@ -94,13 +108,16 @@ def observed(spec: Spec, plant: Plant) -> GroupObservation:
 
 
 def _first_count(spec: Spec, trace: Trace, per_allocation: float) -> int:
-    """What the first sample needs, at the policy's target or scale-out threshold and within its bounds."""
+    """Returns what the first sample needs, at the target or scale-out threshold and within the bounds."""
     demand = trace.values[0]
-    needs = [
-        (100 * demand / per_allocation if rule.signal.own else demand) / rule.strategy.limit
-        for rule in spec.rules
-        if rule.strategy.role is not Role.IN and rule.strategy.limit > 0 and is_a_level(rule)
-    ]
-    need = ceil(min(max(needs, default=demand / per_allocation), MAX_COUNT) - 1e-9)
+    needs = []
+    for rule in spec.rules:
+        scales_out_at_a_level = rule.strategy.role is not Role.IN and is_a_level(rule)
+        if scales_out_at_a_level and rule.strategy.limit > 0:
+            total = 100 * demand / per_allocation if rule.signal.own else demand
+            needs.append(total / rule.strategy.limit)
+    need = max(needs, default=demand / per_allocation)
+    count = ceil(min(need, MAX_COUNT) - 1e-9)  # A rounding error must not add an allocation.
     bounds = bounds_of(*spec.limits_at(trace.times[0]))
-    return min(max(need, bounds.floor, 0 if spec.can_wake else 1), bounds.ceiling)
+    least = max(bounds.floor, 0 if spec.can_wake else 1)
+    return min(max(count, least), bounds.ceiling)
