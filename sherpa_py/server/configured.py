@@ -117,8 +117,8 @@ class Configured:
 
 def _check_is_whole(config: AgentConfig, before: AgentConfig) -> None:
     """A template that fails leaves its file empty or cut short, and that reads as valid."""
-    if config.empty_files:
-        raise SettingError(f"{config.empty_files[0]} is empty; fill it or delete it")
+    if emptied := [file for file in config.empty_files if file not in before.empty_files]:
+        raise SettingError(f"{emptied[0]} is empty; fill it or delete it")
     if before["policy.dir"] and not config["policy.dir"]:
         raise SettingError(
             "policy.dir has gone from the configuration, as if that were cut short; to stop reading policy "

@@ -41,7 +41,7 @@ def test_it_scales_and_a_reload_takes_a_new_source_and_token_or_changes_nothing(
     shop.wait_for_count(2)
     assert agent.log.count("has no meaning here") == 1
     assert agent.request("GET", "/v1/health").content == b""
-    assert "sherpa_leader 1" in agent.request("GET", "/v1/metrics?format=prometheus").text
+    assert "sherpa_leader 1.0" in agent.request("GET", "/v1/metrics?format=prometheus").text
     assert agent.get("/v1/metrics")["Gauges"]
 
     agent.configure(nomad_block(guarded, new) + second.block() + 'apm "broken" { driver = "influxdb" }')

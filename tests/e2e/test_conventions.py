@@ -24,7 +24,7 @@ def test_two_namespaces_with_a_token_file_that_gains_rights_in_just_those(stack,
 
     file.write_text(wide)
     sherpa.send(signal.SIGHUP)
-    wait_until(lambda: "sherpa_event_stream_up 1" in sherpa.metrics(), "both streams")
+    wait_until(lambda: "sherpa_event_stream_up 1.0" in sherpa.metrics(), "both streams")
     spec = job("web", group("web", 0, policy(min_count=1)))
     unwatched, *watched = (nomad.run(spec, name) for name in ("other", "shop", "search"))
     for running in watched:

@@ -89,7 +89,7 @@ def test_validate_reports_every_fault_in_every_kind_of_file(nomad, tmp_path):
         "one.json": '{"MinCount": 5, "MaxCount": 3, "Cooldown": "soon"}',
         "groups.json": '{"web": {"Enabled": true}, "api": {"Warmup": -1}}',
         "job.json": json.dumps({"Job": job("shop", group("web", 1, policy(task="ap")))}),
-        "job.nomad": example.replace('"20"', '"many"').replace("sherpa_restore_count", "sherpa_restore"),
+        "job.nomad": example.replace('"20"', '"many"').replace("sherpa_min_count", "sherpa_min"),
         "broken.hcl": 'job "shop" {',
     }
     for name, text in files.items():
@@ -104,7 +104,7 @@ def test_validate_reports_every_fault_in_every_kind_of_file(nomad, tmp_path):
         ("groups.json: fault", 'group "api": Warmup'),
         ("job.json: fault", 'did you mean "app"'),
         ("job.nomad: fault", 'sherpa_max_count = "many"'),
-        ("job.nomad: warning", 'did you mean "sherpa_restore_count"'),
+        ("job.nomad: warning", 'did you mean "sherpa_min_count"'),
         ("broken.hcl: fault", "did not parse it"),
         ("absent: fault", "No such file"),
     ]

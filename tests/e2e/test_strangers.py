@@ -95,7 +95,7 @@ def test_the_agents_metrics_are_closed_like_any_read_until_the_flag_opens_them(w
 def test_a_nomad_that_mutual_tls_alone_guards_is_not_open(stack, folders, launch, tmp_path):
     nomad = stack.enter_context(Nomad(folders("tls"), tls=Certificates(tmp_path / "tls")))
     sherpa = launch(nomad.client_env)
-    wait_until(lambda: "sherpa_nomad_up 1" in sherpa.metrics(), "Nomad to be read")
+    wait_until(lambda: "sherpa_nomad_up 1.0" in sherpa.metrics(), "Nomad to be read")
     assert [read(sherpa, path).status_code for path in ("/v1/status", METRICS)] == [403, 403]
 
 
@@ -103,7 +103,7 @@ def test_a_nomad_that_a_proxys_password_alone_guards_is_not_open(nomad, stack, s
     proxy = stack.enter_context(Proxy(nomad.url))
     proxy.answer = lambda sent: proxy.forward(sent) if "Authorization" in sent.headers else Reply(401)
     sherpa = serve(NOMAD_ADDR=proxy.url, NOMAD_HTTP_AUTH="sherpa:password")
-    wait_until(lambda: "sherpa_nomad_up 1" in sherpa.metrics(), "Nomad to be read")
+    wait_until(lambda: "sherpa_nomad_up 1.0" in sherpa.metrics(), "Nomad to be read")
     assert read(sherpa, "/v1/status").status_code == 403
 
 
