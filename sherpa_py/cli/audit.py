@@ -27,6 +27,13 @@ def audit(job: str | None, namespace: str | None, form: str) -> None:
 
 
 def _row(entry: dict[str, Any]) -> list[str]:
-    scope = (entry["Namespace"] or "*", f"{entry['Job'] or '*'}:{entry['Group'] or '*'}")
-    who = (entry["Who"], entry["From"], entry["Action"])
-    return [moment(entry["Time"]), *who, *scope, entry["Detail"] or "-", entry["Reason"] or "-"]
+    return [
+        moment(entry["Time"]),
+        entry["Who"],
+        entry["From"],
+        entry["Action"],
+        entry["Namespace"] or "*",
+        f"{entry['Job'] or '*'}:{entry['Group'] or '*'}",
+        entry["Detail"] or "-",
+        entry["Reason"] or "-",
+    ]

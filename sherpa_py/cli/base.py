@@ -9,7 +9,11 @@ import click
 from sherpa_py.support import values
 from sherpa_py.support.text import quoted
 
-EXIT_FAULTS, EXIT_USAGE, EXIT_FAILED, EXIT_NOT_YET = 1, 64, 70, 75
+EXIT_FAULTS = 1  # a check ran, and found something wrong
+EXIT_USAGE = 64
+EXIT_FAILED = 70
+EXIT_NOT_YET = 75  # a later start may work
+EXIT_INTERRUPTED = 130
 
 GLOBAL_OPTIONS = {
     "addr": "The Sherpa server's address (SHERPA_ADDR; default http://127.0.0.1:8000).",
@@ -53,6 +57,7 @@ format_option = click.option(
 
 
 def _remember(ctx: click.Context, param: click.Parameter, value: str | None) -> None:
+    """Keeps a global option where the command that finally runs can find it."""
     if value is not None:
         ctx.meta[param.opts[0].removeprefix("--")] = value
 
@@ -81,7 +86,7 @@ def _with_booleans_spelt_out(words: list[str], params: Sequence[click.Parameter]
 
 
 class Command(click.Command):
-    """Takes the global options, wherever they stand, and ends its help with examples."""
+    """A command that takes the global options, wherever they stand, and ends its help with examples."""
 
     def __init__(self, *args: Any, examples: Sequence[str] = (), **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -101,4 +106,6 @@ class Command(click.Command):
 
 
 class Group(Command, click.Group):
+    """A command with subcommands, each of which is a `Command`."""
+
     command_class: ClassVar[type[click.Command]] = Command  # type: ignore[misc]

@@ -11,7 +11,7 @@ from sherpa_py.support.endpoint import variable_of
 
 
 def _repeated(name: str, meaning: str) -> click.Option:
-    """Its variable has one value to a line."""
+    """A flag that can be given several times. Its variable has one value to a line."""
     lines = Typed("text", str)
     lines.envvar_list_splitter = "\n"  # type: ignore[misc]
     return click.Option(
@@ -27,7 +27,8 @@ def _repeated(name: str, meaning: str) -> click.Option:
 
 def _seconds(least: float) -> Typed:
     def read(raw: object) -> float:
-        if (seconds := values.seconds(raw)) < least:
+        seconds = values.seconds(raw)
+        if seconds < least:
             raise ValueError(f"write at least {least:g} seconds")
         return seconds
 
@@ -36,19 +37,23 @@ def _seconds(least: float) -> Typed:
 
 def _rate(raw: object) -> float:
     fix = "write the calls a second as a number from 1 up, or 0 for no limit"
-    if (rate := values.number(raw, fix)) and rate < 1:
+    rate = values.number(raw, fix)
+    if rate != 0 and rate < 1:
         raise ValueError(fix)
     return rate
 
 
 def _port(raw: object) -> int:
-    if not str(raw).strip().isdecimal() or not 0 < (port := values.count(raw)) < 65536:
+    port = values.count(raw) if str(raw).strip().isdecimal() else 0
+    if not 0 < port < 65536:
         raise ValueError("write a port from 1 to 65535")
     return port
 
 
-def _folder(raw: object) -> str:
-    if not (path := str(raw).strip().strip("/")):
+def _prefix(raw: object) -> str:
+    """Reads a path in a store, and gives it one slash, at its end."""
+    path = str(raw).strip().strip("/")
+    if not path:
         raise ValueError("write a path such as sherpa/")
     return f"{path}/"
 
@@ -58,17 +63,20 @@ def _choice(*words: str) -> click.Choice[str]:
 
 
 def _flag(name: str, default: Any, meaning: str, kind: click.ParamType[Any] | None = None) -> click.Option:
-    # A boolean takes `--flag`, `--flag=true` and `--flag=false`.
-    is_boolean = isinstance(default, bool) or kind is BOOLEAN
-    boolean: dict[str, Any] = {"type": BOOLEAN, "is_flag": False, "flag_value": "true"}
+    """A flag with its variable. A boolean takes `--flag`, `--flag=true` and `--flag=false`."""
+    if isinstance(default, bool):
+        kind = BOOLEAN
+        default = str(default).lower()
+    when_bare: dict[str, Any] = {"is_flag": False, "flag_value": "true"} if kind is BOOLEAN else {}
     return click.Option(
         [f"--{name}"],
-        default=str(default).lower() if isinstance(default, bool) else default,
+        type=kind,
+        default=default,
         envvar=variable_of(name),
         show_envvar=True,
         show_default=True,
         help=meaning,
-        **(boolean if is_boolean else {"type": kind}),
+        **when_bare,
     )
 
 
@@ -97,11 +105,11 @@ SERVICE_FLAGS = [
     ),
     CROSS_NAMESPACE_FLAG,
     _flag("storage-consul-enabled", False, "Keep state in Consul, and elect a leader there."),
-    _flag("storage-consul-path", "sherpa/", "The prefix of its keys.", Typed("path", _folder)),
+    _flag("storage-consul-path", "sherpa/", "The prefix of its keys.", Typed("path", _prefix)),
     _flag("storage-consul-namespace", None, "Their namespace, in Consul Enterprise."),
     _flag("storage-consul-partition", None, "Their admin partition, in Consul Enterprise."),
     _flag("storage-nomad-enabled", False, "Keep state in Nomad's variables, and elect a leader there."),
-    _flag("storage-nomad-path", "sherpa/", "The prefix of their paths.", Typed("path", _folder)),
+    _flag("storage-nomad-path", "sherpa/", "The prefix of their paths.", Typed("path", _prefix)),
     _flag("storage-nomad-namespace", None, "Their namespace, if not that of NOMAD_NAMESPACE."),
     _flag("storage-path", None, "The SQLite file for state in neither Consul nor Nomad."),
     _flag(

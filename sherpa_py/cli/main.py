@@ -6,17 +6,18 @@ from importlib import import_module
 import click
 
 from sherpa_py import __version__
-from sherpa_py.cli.base import EXIT_USAGE, Group
+from sherpa_py.cli.base import EXIT_INTERRUPTED, EXIT_USAGE, Group
 from sherpa_py.support.endpoint import SettingError
 from sherpa_py.support.text import printable
 
 # Every other command is in the module of its own name.
-_MODULES = {"explain": "status"} | dict.fromkeys(("pause", "pin", "resume", "unpause", "unpin"), "overrides")
+_MODULES = dict.fromkeys(("pause", "pin", "resume", "unpause", "unpin"), "overrides")
 _COMMANDS = [
     "agent",
     "audit",
     "completion",
     "doctor",
+    "explain",
     "policy",
     "scale",
     "server",
@@ -29,7 +30,9 @@ _COMMANDS = [
 ]
 
 
-class _Lazy(Group):
+class _LazyGroup(Group):
+    """Imports a command's module only when that command is wanted."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(_COMMANDS)
 
@@ -44,7 +47,7 @@ class _Lazy(Group):
 
 
 @click.group(
-    cls=_Lazy,
+    cls=_LazyGroup,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     examples=["sherpa server", "sherpa status", "sherpa explain shop"],
 )
@@ -54,6 +57,7 @@ def sherpa() -> None:
 
 
 def main() -> None:
+    """Runs a command, and turns each kind of failure into one line and its exit code."""
     try:
         code = sherpa.main(prog_name="sherpa", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
@@ -66,5 +70,5 @@ def main() -> None:
         click.echo(f"Error: {printable(str(error))}", err=True)
         code = EXIT_USAGE
     except click.Abort:
-        code = 130
+        code = EXIT_INTERRUPTED
     sys.exit(code or 0)

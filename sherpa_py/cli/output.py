@@ -17,6 +17,7 @@ def print_json(document: object) -> None:
 
 
 def columns(rows: Iterable[Sequence[object]], between: str = "  ") -> list[str]:
+    """The rows as lines, with each column as wide as its widest cell."""
     cells = [[_cell(value) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [between.join(map(str.ljust, row, widths)).rstrip() for row in cells]

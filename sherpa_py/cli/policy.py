@@ -4,11 +4,11 @@ from typing import Any
 
 import click
 
-from sherpa_py.cli.base import EXIT_FAULTS, Failure, Group, format_option
+from sherpa_py.cli.base import Failure, Group, format_option
 from sherpa_py.cli.client import RefusedError, call, namespace_option, route
 from sherpa_py.cli.files import read_file
-from sherpa_py.cli.flags import CROSS_NAMESPACE_FLAG
 from sherpa_py.cli.output import print_columns, print_json, print_pairs, say
+from sherpa_py.cli.validate import validate
 from sherpa_py.support import values
 
 _COLUMNS = ("Enabled", "MinCount", "MaxCount", "Cooldown", "ScaleInCount", "ScaleOutCount")
@@ -36,13 +36,16 @@ def policy() -> None:
     """Read, write and check scaling policies."""
 
 
-def _invalid(namespace: str | None, job: str | None = None, group: str | None = None) -> list[str]:
-    """The policy routes leave invalid policies out, so their faults come from the status."""
+def _default_namespace() -> str:
+    """The namespace that the server means where a request names none."""
+    watched: str = call("GET", route("system", "info")).get("Namespace", "")  # Sherpa 0.4.2 names none
+    return watched.partition(",")[0].replace("*", "default")
+
+
+def _faults(namespace: str | None, job: str | None = None, group: str | None = None) -> list[str]:
+    """A line for each fault of an invalid policy. The policy routes leave those out, so the status tells."""
     try:
-        if not namespace:
-            watched = call("GET", route("system", "info")).get("Namespace", "")
-            namespace = watched.partition(",")[0].replace("*", "default")
-        rows = call("GET", route("status"), namespace=namespace)["Groups"]
+        rows = call("GET", route("status"), namespace=namespace or _default_namespace())["Groups"]
     except RefusedError:
         return []  # Sherpa 0.4.2 has no such route
     return [
@@ -61,18 +64,22 @@ def list_policies(namespace: str | None, form: str) -> None:
     jobs = call("GET", route("policies"), namespace=namespace) or {}
     if form == "json":
         print_json(jobs)
+    elif namespace == "*":
+        rows = [(name, *row) for name in sorted(jobs) for row in _rows(jobs[name])]
+        print_columns([("Namespace", "Job:Group", *_COLUMNS), *rows])
     else:
-        every = namespace == "*"
-        rows = [
-            (space, f"{job}:{name}", *map(one.get, _COLUMNS))
-            for space, in_it in (jobs if every else {"": jobs}).items()
-            for job, groups in in_it.items()
-            for name, one in groups.items()
-        ]
-        table = [("Namespace", "Job:Group", *_COLUMNS), *sorted(rows, key=lambda row: row[:2])]
-        print_columns(table if every else [row[1:] for row in table])
-    for line in _invalid(namespace):
+        print_columns([("Job:Group", *_COLUMNS), *_rows(jobs)])
+    for line in _faults(namespace):
         say(line, err=True)
+
+
+def _rows(jobs: dict[str, Any]) -> list[tuple[Any, ...]]:
+    """The policies of one namespace, sorted by job and group."""
+    rows = []
+    for job, groups in jobs.items():
+        for group, fields in groups.items():
+            rows.append((f"{job}:{group}", *map(fields.get, _COLUMNS)))
+    return sorted(rows, key=lambda row: row[0])
 
 
 @policy.command(examples=["sherpa policy read shop", "sherpa policy read shop --policy-group-name web"])
@@ -82,26 +89,30 @@ def list_policies(namespace: str | None, form: str) -> None:
 @format_option
 def read(job: str, group: str | None, namespace: str | None, form: str) -> None:
     """Show a job's policies."""
-    faults = _invalid(namespace, job, group)
+    faults = _faults(namespace, job, group)
     try:
         reply = call("GET", route("policy", job, group), namespace=namespace)
     except RefusedError as error:
         if error.status != 404:
             raise
-        missing = f"no policy found for {job}{f':{group}' if group else ''}: {error.message}"
+        label = f"{job}:{group}" if group else job
+        missing = f"no policy found for {label}: {error.message}"
         raise Failure("; ".join(faults) or missing) from None
     if form == "json":
         print_json(reply)
+    elif group:
+        _print_policy(group, reply)
     else:
-        for name, one in sorted(({group: reply} if group else reply).items()):
-            _print_policy(name, one)
+        for name in sorted(reply):
+            _print_policy(name, reply[name])
     for line in faults:
         say(line, err=True)
 
 
 def _print_policy(group: str, fields: dict[str, Any]) -> None:
-    checks, schedules = fields.pop("ExternalChecks", None), fields.pop("Schedules", {})
-    print_pairs([("Group", group), *fields.items(), *((f"Schedule {n}", s) for n, s in schedules.items())])
+    checks = fields.pop("ExternalChecks", None)
+    schedules = [(f"Schedule {name}", terms) for name, terms in fields.pop("Schedules", {}).items()]
+    print_pairs([("Group", group), *fields.items(), *schedules])
     if checks:
         say()
         rows = ((name, *map(check.get, _CHECK_COLUMNS)) for name, check in checks.items())
@@ -152,42 +163,4 @@ def delete(job: str, group: str | None, reason: str | None, namespace: str | Non
     say(f"Successfully deleted job {'group ' if group else ''}scaling policy")
 
 
-@policy.command(
-    params=[CROSS_NAMESPACE_FLAG],
-    examples=[
-        "sherpa policy validate policy.json jobs/*.nomad.hcl",
-        "sherpa policy validate --strict policies/*.hcl",
-    ],
-)
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False))
-@click.option("--strict", is_flag=True, help="Also exit 1 for a warning, or for a policy with bounds alone.")
-@click.option(
-    "--config", multiple=True, metavar="PATH", help="An agent's configuration, whose labels the policies use."
-)
-@format_option
-def validate(
-    files: tuple[str, ...],
-    strict: bool,
-    config: tuple[str, ...],
-    form: str,
-    policy_allow_cross_namespace: bool,
-) -> None:
-    """Check policies, Nomad jobs and nomad-autoscaler's files. Exits 1 if any has a fault.
-
-    It needs no Sherpa server. Job files in HCL are parsed by the Nomad at NOMAD_ADDR.
-    """
-    from sherpa_py.agent.config_files import load_config
-    from sherpa_py.doctor.files import check_file, refuse_clashes
-    from sherpa_py.policy.autoscaler.model import NO_CONFIG
-
-    dialect = load_config(config).dialect if config else NO_CONFIG
-    results = [check_file(file, strict, dialect, policy_allow_cross_namespace) for file in files]
-    refuse_clashes(results)
-    if form == "json":
-        print_json([{"File": r.file, "Faults": r.faults, "Warnings": r.warnings} for r in results])
-    for result in results if form == "text" else ():
-        lines = [*(f"fault: {f}" for f in result.faults), *(f"warning: {w}" for w in result.warnings)]
-        for line in lines or ["ok"]:
-            say(f"{result.file}: {line}")
-    if any(result.faults or (strict and result.warnings) for result in results):
-        raise click.exceptions.Exit(EXIT_FAULTS)
+policy.add_command(validate)

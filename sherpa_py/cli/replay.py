@@ -16,6 +16,7 @@ from sherpa_py.cli.files import read_file
 from sherpa_py.cli.output import say
 from sherpa_py.decide.spec import Spec
 from sherpa_py.doctor.files import block_to_simulate
+from sherpa_py.policy.model import Parsed
 from sherpa_py.settings.model import PrometheusOptions
 from sherpa_py.signals import prometheus
 from sherpa_py.signals.ranges import read_range
@@ -94,11 +95,13 @@ REPLAY_PARAMS = (
 
 
 class Inputs(NamedTuple):
+    """A policy and a load history, ready to be simulated."""
+
     spec: Spec  # as far as it is modelled
     document: dict[str, Any]
-    from_job: bool
+    from_job: bool  # the policy came from a job file
     trace: Trace
-    notes: list[str]
+    notes: list[str]  # on what the simulation leaves out
 
 
 def read_inputs(
@@ -117,29 +120,39 @@ def read_inputs(
     if policy_file == trace_file == "-":
         raise click.UsageError("only one of POLICY and TRACE can be standard input")
     with reading(policy_file):
-        data = read_file(policy_file)
-        block = block_to_simulate(data, policy_file, group)
-        parsed, from_job = (block, True) if block else read_policy(data, policy_file, group)
+        parsed, from_job = _policy_in(policy_file, group)
         if not parsed.spec:
             raise ValueError(parsed.problem)
     for warning in parsed.warnings:
         say(f"Warning: {warning}", err=True)
     with reading(trace_file):
-        if address is not None:
-            trace = _queried(address, trace_file, last, step, column)
-        elif "(" in trace_file and not os.access(trace_file, os.F_OK):
-            raise ValueError("there is no such file; if this is a query, give --prometheus URL")
-        else:
-            data = read_file(trace_file, _LARGEST_TRACE_MIB)
+        if address is None:
             day_first = dates == "day-first" if dates else None
             hints = Hints(time_columns, time_unit, day_first, _DECIMAL_MARKS.get(decimal or ""))
-            trace = read_trace(data, column, hints)
+            trace = _trace_in(trace_file, column, hints)
+        else:
+            trace = _queried(address, trace_file, last, step, column)
     with reading(policy_file):
         spec, notes = run.modelled(parsed.spec, trace)
     return Inputs(spec, parsed.document or {}, from_job, trace, notes)
 
 
+def _policy_in(file: str, group: str | None) -> tuple[Parsed, bool]:
+    """The policy to simulate, and whether it stands in a job or a scaling block."""
+    data = read_file(file)
+    if block := block_to_simulate(data, file, group):
+        return block, True
+    return read_policy(data, file, group)
+
+
+def _trace_in(file: str, column: str | None, hints: Hints) -> Trace:
+    if "(" in file and not os.access(file, os.F_OK):
+        raise ValueError("there is no such file; if this is a query, give --prometheus URL")
+    return read_trace(read_file(file, _LARGEST_TRACE_MIB), column, hints)
+
+
 def _queried(address: str, query: str, last: float, step: float, column: str | None) -> Trace:
+    """Asks Prometheus for the history of a query, up to now."""
     if not (1 <= step <= last <= LONGEST and last / step <= _MOST_POINTS):
         raise click.UsageError(
             f"--step must be 1s or more, and --last from 1 to {_MOST_POINTS:,} steps and three years at most"
@@ -148,7 +161,9 @@ def _queried(address: str, query: str, last: float, step: float, column: str | N
     if not service:
         raise click.UsageError("--prometheus is empty; give an address such as http://127.0.0.1:9090")
     now = int(time.time())
-    return from_series(asyncio.run(read_range(service, query, now - last // step * step, now, step)), column)
+    start = now - (last // step) * step
+    series = asyncio.run(read_range(service, query, start, now, step))
+    return from_series(series, column)
 
 
 def _prometheus_options(address: str) -> PrometheusOptions:
@@ -167,11 +182,13 @@ def _prometheus_options(address: str) -> PrometheusOptions:
 
 
 def reading(path: str) -> AbstractContextManager[None]:
+    """Turns a ValueError into a failure that names the file."""
     return values.faults_at("standard input" if path == "-" else path, Failure)
 
 
 @contextmanager
 def progress_bar(title: str, total: float, wanted: bool = True) -> Iterator[Callable[[float], None]]:
+    """Shows a bar if standard error is a terminal. Yields the function that moves it."""
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not (wanted and console.is_terminal)) as bar:
         task = bar.add_task(title, total=total)

@@ -16,12 +16,13 @@ def scale() -> None:
 
 
 def _pairs(raw: str) -> dict[str, str]:
-    """`k=v:k2=v2`. A part with no `=` belongs to the value before it, as in a URL or a time."""
+    """Reads `k=v:k2=v2`. A part with no `=` belongs to the value before it, as in a URL or a time."""
     pairs: dict[str, str] = {}
     name = ""
     for part in raw.split(":"):
         if "=" in part.lstrip("="):
-            name, _, pairs[name] = part.partition("=")
+            name, _, value = part.partition("=")
+            pairs[name] = value
         elif name:
             pairs[name] += f":{part}"
         else:
@@ -30,6 +31,8 @@ def _pairs(raw: str) -> dict[str, str]:
 
 
 def _add_command(direction: str) -> None:
+    """Adds `scale in` or `scale out`."""
+
     @scale.command(
         direction,
         help=f"Scale a group {direction}, within its policy's bounds and cooldown.",
@@ -52,7 +55,7 @@ def _add_command(direction: str) -> None:
         reply = call(
             "POST",
             path,
-            {"Meta": {k: v for pairs in meta for k, v in pairs.items()}},
+            {"Meta": {name: value for pairs in meta for name, value in pairs.items()}},
             count=count,
             force="true" if force else None,
             namespace=namespace,
@@ -85,32 +88,39 @@ def status(event_id: str | None, latest: bool | None, namespace: str | None, for
     elif event_id:
         _print_event(reply)
     else:
-        found = reply if namespace == "*" else {"": reply}
-        events: list[Any] = [
-            (name, *pair) for name in found for groups in found[name].values() for pair in groups.items()
-        ]
-        events.sort(key=lambda entry: -entry[2]["Time"])
-        rows = [(name, event["ID"], label, event["Status"], _time(event)) for name, label, event in events]
-        titles = ("Namespace", "ID", "Job:Group", "Status", "Time")
-        print_columns(row if namespace == "*" else row[1:] for row in [titles, *rows])
+        _print_events(reply, every_namespace=namespace == "*")
+
+
+def _print_events(reply: dict[str, Any], every_namespace: bool) -> None:
+    """The reply holds events by ID and then by group. For every namespace, it has that as a first level."""
+    by_namespace = reply if every_namespace else {"": reply}
+    events = []
+    for namespace, by_id in by_namespace.items():
+        for by_group in by_id.values():
+            events += [(namespace, label, event) for label, event in by_group.items()]
+    events.sort(key=lambda entry: -entry[2]["Time"])
+    rows = [["Namespace", "ID", "Job:Group", "Status", "Time"]]
+    for namespace, label, event in events:
+        rows.append([namespace, event["ID"], label, event["Status"], _time(event)])
+    print_columns(rows if every_namespace else [row[1:] for row in rows])
 
 
 def _print_event(groups: dict[str, Any]) -> None:
     first = next(iter(groups.values()))
-    print_pairs(
-        [*((name, first[name]) for name in ("ID", "EvalID", "Status", "Source")), ("Time", _time(first))]
-    )
+    pairs = [(name, first[name]) for name in ("ID", "EvalID", "Status", "Source")]
+    print_pairs([*pairs, ("Time", _time(first))])
     say()
     rows = [("Job:Group", "ChangeCount", "Direction", "Meta")]
     for label, event in sorted(groups.items()):
         meta = ",".join(f"{name}={value}" for name, value in sorted((event["Meta"] or {}).items()))
         rows.append((label, event["Details"]["Count"], event["Details"]["Direction"], meta))
     print_columns(rows)
-    if "To" in first:  # apart from what scripts read
+    # Not every stored event has its counts. They go to standard error, apart from what scripts read.
+    if "To" in first:
         say(f"The change was from a count of {first['From']} to {first['To']}.", err=True)
 
 
 def _time(event: dict[str, Any]) -> str:
-    """In the form that Sherpa 0.4.2 prints, for scripts that read it."""
+    """The event's time in the form that Sherpa 0.4.2 prints, for scripts that read it."""
     moment = datetime.fromtimestamp(event["Time"] / 1e9, UTC)
     return f"{moment:%Y-%m-%d %H:%M:%S}.{moment.microsecond // 10000:02} +0000 UTC"

@@ -33,45 +33,62 @@ def simulate(per_allocation: float, startup: float, report_file: str | None, for
     POLICY is a JSON policy or a job file. TRACE is a CSV file with a time and a load in each row, or a saved
     reply of Prometheus's query_range. Either may be - for standard input.
     """
-    policy_file, trace_file = given["policy_file"], given["trace_file"]
-    policy, document, _, trace, notes = read_inputs(**given)
+    policy_file = given["policy_file"]
+    trace_file = given["trace_file"]
+    is_query = bool(given["address"])
+    inputs = read_inputs(**given)
+    trace = inputs.trace
     if report_file:
-        _check_destination(report_file, policy_file, *(() if given["address"] else (trace_file,)))
+        input_files = [policy_file] if is_query else [policy_file, trace_file]
+        _check_destination(report_file, input_files)
 
     with progress_bar("Simulating", trace.seconds, trace.seconds >= _LONG_RUN) as progress:
-        outcome = run.simulate(policy, trace, per_allocation, startup, progress)
-    peak = max(trace.values) / per_allocation
-    if peak > (most := max(count for _, count in outcome.counts)) >= policy.max_count:
+        outcome = run.simulate(inputs.spec, trace, per_allocation, startup, progress)
+    notes = list(inputs.notes)
+    needed_at_peak = max(trace.values) / per_allocation
+    highest_count = max(count for _, count in outcome.counts)
+    if needed_at_peak > highest_count >= inputs.spec.max_count:
         notes.append(
-            f"the peak load would fill {peak:,.1f} allocations, and the max held the count at {most}"
+            f"the peak load would fill {needed_at_peak:,.1f} allocations, "
+            f"and the max held the count at {highest_count}"
         )
     for note in notes:
         say(f"Note: {note}", err=True)
 
     if report_file:
-        settings = [("Load for each allocation", f"{per_allocation:g}"), ("Start-up", duration(startup))]
-        settings += [
-            (name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-            for name, value in document.items()
-            if name != "Enabled"
-        ]
-        title = f"{Path(policy_file).name} on {trace_file if given['address'] else Path(trace_file).name}"
-        try:
-            page = report.page(title, trace, outcome, per_allocation, settings, notes)
-            Path(report_file).write_text(page, encoding="utf-8")
-        except OSError as error:
-            raise Failure(f"can't write {report_file}: {error.strerror}") from None
+        trace_name = trace_file if is_query else Path(trace_file).name
+        title = f"{Path(policy_file).name} on {trace_name}"
+        settings = _settings_to_show(inputs.document, per_allocation, startup)
+        _write_page(report_file, report.page(title, trace, outcome, per_allocation, settings, notes))
     if form == "json":
         print_json(report.as_json(outcome))
     else:
         print_pairs(report.figures(trace, outcome))
 
 
-def _check_destination(path: str, *inputs: str) -> None:
-    """Before the run, which may be long."""
+def _settings_to_show(policy: dict[str, Any], per_allocation: float, startup: float) -> list[tuple[str, str]]:
+    settings = [("Load for each allocation", f"{per_allocation:g}"), ("Start-up", duration(startup))]
+    for name, value in policy.items():
+        if name == "Enabled":
+            continue
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        settings.append((name, text))
+    return settings
+
+
+def _write_page(path: str, page: str) -> None:
+    try:
+        Path(path).write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise Failure(f"can't write {path}: {error.strerror}") from None
+
+
+def _check_destination(path: str, inputs: list[str]) -> None:
+    """Refuses a report in a missing folder, or over an input. It comes before the run, which may be long."""
+    input_files = [name for name in inputs if name != "-"]
     try:
         Path(path).absolute().parent.stat()
-        if Path(path).exists() and any(name != "-" and Path(path).samefile(name) for name in inputs):
+        if Path(path).exists() and any(map(Path(path).samefile, input_files)):
             raise Failure(f"the report would overwrite {path}, which is an input; choose another name")
     except OSError as error:
         raise Failure(f"can't write {path}: {error.strerror}") from None

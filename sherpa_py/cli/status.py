@@ -1,18 +1,25 @@
-"""`sherpa status` and `sherpa explain`."""
+"""`sherpa status`."""
 
 import json
 import sys
 import time
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import click
 
 from sherpa_py.cli.base import Command, Failure, format_option
-from sherpa_py.cli.client import call, group_option, namespace_option, route
-from sherpa_py.cli.output import columns, print_json, say
+from sherpa_py.cli.client import call, route
+from sherpa_py.cli.output import columns
 from sherpa_py.support.text import moment, printable, quoted
 
 WATCH_EVERY = 2
+_TITLES = ("Namespace", "Job:Group", "Count", "Min", "Max", "CPU", "Memory", "Reason", "Decision")
+
+
+class _Line(NamedTuple):
+    text: str
+    colour: str = ""
 
 
 @click.command(
@@ -23,100 +30,105 @@ WATCH_EVERY = 2
 @format_option
 def status(watch: bool, namespace: str | None, form: str) -> None:
     """Show every group's count, load and last decision, trouble first."""
+    if not watch:
+        _print(_fetch(namespace, form))
+    elif form == "text" and sys.stdout.isatty():
+        _show_on_one_screen(_refreshed(namespace, form))
+    else:
+        for lines in _refreshed(namespace, form):
+            _print(lines)
 
-    def look(first: bool = False) -> list[tuple[str, str]]:
-        try:
-            reply = call("GET", route("status"), namespace=namespace)
-        except Failure as error:
-            if first:
-                raise
-            return [(printable(error.message), "red")]
-        return _lines(reply) if form == "text" else [(json.dumps(reply, indent=2), "")]
 
-    lines = look(first=True)
-    if watch and form == "text" and sys.stdout.isatty():
-        from rich.live import Live
-        from rich.text import Text
+def _fetch(namespace: str | None, form: str) -> list[_Line]:
+    reply = call("GET", route("status"), namespace=namespace)
+    if form == "json":
+        return [_Line(json.dumps(reply, indent=2))]
+    return [*_notices(reply), *_table(reply["Groups"])]
 
-        with Live(auto_refresh=False, screen=True) as live:
-            while True:
-                shown = Text("\n", no_wrap=True, overflow="ellipsis").join(Text(*line) for line in lines)
-                live.update(shown, refresh=True)
-                time.sleep(WATCH_EVERY)
-                lines = look()
+
+def _refreshed(namespace: str | None, form: str) -> Iterator[list[_Line]]:
+    """Yields the status again and again. Only a failure of the first call ends it; later ones are shown."""
+    yield _fetch(namespace, form)
     while True:
-        for text, colour in lines:
-            click.secho(text, fg=colour or None)
-        if not watch:
-            return
         time.sleep(WATCH_EVERY)
-        lines = look()
+        try:
+            yield _fetch(namespace, form)
+        except Failure as error:
+            yield [_Line(printable(error.message), "red")]
 
 
-def _lines(reply: dict[str, Any]) -> list[tuple[str, str]]:
-    """Each line with its colour."""
-    lines = [(printable(problem), "red") for problem in reply["Problems"]]
-    lines += [(printable(note), "yellow") for note in reply.get("Notes", ())]
+def _print(lines: list[_Line]) -> None:
+    for line in lines:
+        click.secho(line.text, fg=line.colour or None)
+
+
+def _show_on_one_screen(updates: Iterator[list[_Line]]) -> None:
+    from rich.live import Live
+    from rich.text import Text
+
+    lines = next(updates)  # before the screen is taken over, so that a failure leaves it alone
+    with Live(auto_refresh=False, screen=True) as live:
+        while True:
+            texts = [Text(line.text, line.colour) for line in lines]
+            live.update(Text("\n", no_wrap=True, overflow="ellipsis").join(texts), refresh=True)
+            lines = next(updates)
+
+
+def _notices(reply: dict[str, Any]) -> list[_Line]:
+    """What concerns the whole server."""
+    lines = [_Line(printable(problem), "red") for problem in reply["Problems"]]
+    lines += [_Line(printable(note), "yellow") for note in reply["Notes"]]
     if reply["DryRun"]:
-        lines.append(("This server is a dry run, and changes nothing.", "yellow"))
-    groups = reply["Groups"]
+        lines.append(_Line("This server is a dry run, and changes nothing.", "yellow"))
+    return lines
+
+
+def _table(groups: list[dict[str, Any]]) -> list[_Line]:
     if not groups:
-        return [*lines, ('No group has a policy. Add sherpa_enabled = "true" to a task group\'s meta.', "")]
-    rows = [("Namespace", "Job:Group", "Count", "Min", "Max", "CPU", "Memory", "Reason", "Decision")]
-    rows += map(_row, groups)
+        return [_Line('No group has a policy. Add sherpa_enabled = "true" to a task group\'s meta.')]
+    rows = [_TITLES, *map(_row, groups)]
     namespaces = {group["Namespace"] for group in groups}
-    several = len(namespaces) > 1 or "@pools" in namespaces
-    colours = ["", *("red" if group["Trouble"] else "" for group in groups)]
-    hint = (
-        [("`sherpa explain JOB` says what to do about trouble.", "")]
-        if "red" in colours and sys.stdout.isatty()
-        else []
-    )
-    return [*lines, *zip(columns(row if several else row[1:] for row in rows), colours, strict=True), *hint]
+    if len(namespaces) == 1 and "@pools" not in namespaces:
+        rows = [row[1:] for row in rows]
+    header, *texts = columns(rows)
+    lines = [_Line(header)]
+    for group, text in zip(groups, texts, strict=True):
+        lines.append(_Line(text, "red" if group["Trouble"] else ""))
+    if sys.stdout.isatty() and any(group["Trouble"] for group in groups):
+        lines.append(_Line("`sherpa explain JOB` says what to do about trouble."))
+    return lines
 
 
-def _row(group: dict[str, Any]) -> Any:
+def _row(group: dict[str, Any]) -> tuple[str, ...]:
     notes = [group["Summary"], *group["Findings"], *group["Warnings"]]
     if group["Pause"] and group["Reason"] != "paused":
         notes.append(f"Paused {until(group['Pause'])}.")
     if group["Pin"]:
         notes.append(f"Pinned {until(group['Pin'])}.")
-    counts = ("-" if group[name] is None else group[name] for name in ("Count", "Min", "Max"))
-    about = "~" if group.get("Estimated") else ""
-    usage = (
-        "-" if group[name] is None else f"{about}{group[name]:.0f}%"
-        for name in ("CPUPercent", "MemoryPercent")
-    )
     return (
         group["Namespace"],
         f"{group['Job']}:{group['Group']}",
-        *counts,
-        *usage,
+        _count(group["Count"]),
+        _count(group["Min"]),
+        _count(group["Max"]),
+        _percentage(group["CPUPercent"], group["Estimated"]),
+        _percentage(group["MemoryPercent"], group["Estimated"]),
         group["Reason"],
         " ".join(notes),
     )
 
 
+def _count(count: int | None) -> str:
+    return "-" if count is None else str(count)
+
+
+def _percentage(percent: float | None, estimated: bool) -> str:
+    if percent is None:
+        return "-"
+    return f"~{percent:.0f}%" if estimated else f"{percent:.0f}%"
+
+
 def until(override: dict[str, Any]) -> str:
+    """Says how long a pause or pin lasts, and why it was set."""
     end = f"until {moment(override['Until'])}" if override["Until"] else "until it is resumed"
     return f"{end} ({quoted(override['Reason'], 500)})" if override["Reason"] else end
-
-
-@click.command(cls=Command, examples=["sherpa explain shop", "sherpa explain shop --group-name web"])
-@click.argument("job")
-@group_option
-@namespace_option
-@format_option
-def explain(job: str, group_name: str | None, namespace: str | None, form: str) -> None:
-    """Say why a job's groups have the counts that they have."""
-    reply = call("GET", route("explain", job, group_name), namespace=namespace)
-    if form == "json":
-        print_json(reply)
-        return
-    for group in reply["Groups"]:
-        click.secho(printable(f"{group['Job']}:{group['Group']} ({group['Reason']})"), bold=True)
-        for section in group["Explanation"]:
-            say(f"  {section['Title']}")
-            for sentence in section["Sentences"]:
-                say(f"    {sentence}")
-        say()

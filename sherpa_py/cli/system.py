@@ -30,13 +30,17 @@ def system() -> None:
 
 
 def _shows(print_text: Callable[[Any], None]) -> None:
-    """Makes a command that prints the reply of the route of that name."""
+    """Makes a command of a function that prints a reply. The command and its route have that name."""
     name = print_text.__name__
 
     @system.command(name, help=print_text.__doc__, examples=[f"sherpa system {name}"])
     @format_option
     def command(form: str) -> None:
-        (print_json if form == "json" else print_text)(call("GET", route("system", name)))
+        reply = call("GET", route("system", name))
+        if form == "json":
+            print_json(reply)
+        else:
+            print_text(reply)
 
 
 @_shows
@@ -64,5 +68,6 @@ def metrics(reply: Any) -> None:
     for kind, field in (("Gauge", "Value"), ("Counter", "Sum"), ("Sample", "Mean")):
         for metric in reply[f"{kind}s"]:
             labels = ",".join(f"{name}={value}" for name, value in (metric["Labels"] or {}).items())
-            rows.append((metric["Name"] + (f"{{{labels}}}" if labels else ""), kind, f"{metric[field]:.12g}"))
+            full_name = f"{metric['Name']}{{{labels}}}" if labels else metric["Name"]
+            rows.append((full_name, kind, f"{metric[field]:.12g}"))
     print_columns(rows)

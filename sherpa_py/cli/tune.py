@@ -1,6 +1,7 @@
 """`sherpa tune`: find the cheapest policy that serves a load history well enough."""
 
 import json
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ import click
 
 from sherpa_py.cli.base import Command, Failure, Typed, format_option
 from sherpa_py.cli.output import print_columns, print_json, say
-from sherpa_py.cli.replay import REPLAY_PARAMS, progress_bar, read_inputs, reading
+from sherpa_py.cli.replay import REPLAY_PARAMS, Inputs, progress_bar, read_inputs, reading
 from sherpa_py.policy.levers import as_meta
 from sherpa_py.simulate.tune import MOST_TRIES, Search, Try
 from sherpa_py.support import values
@@ -47,32 +48,44 @@ def tune(per_allocation: float, startup: float, max_unserved: float, form: str, 
         search = Search(inputs.document, inputs.trace, per_allocation, startup, max_unserved)
         best = search.run(progress)
     if not best:
-        least = min(one.unserved_percent for one in search.tries)
-        peak = max(inputs.trace.values) / per_allocation
-        short = f", and the peak would fill {peak:,.1f} allocations" if peak > inputs.spec.max_count else ""
-        raise Failure(
-            f"no policy that was tried keeps unserved demand under {max_unserved:g}%: the least was "
-            f"{least:.3g}%{short}; raise the policy's {'max' if short else 'min'}, or --max-unserved"
-        )
+        raise Failure(_why_none_is_good_enough(search, inputs, per_allocation, max_unserved))
     around = search.around(best)
     if form == "json":
         print_json({**_as_json(best), "TradeOff": [_as_json(one) for one in around]})
         return
-    for line in _in_meta(best) if inputs.from_job else json.dumps(best.policy, indent=2).splitlines():
+    lines = _in_meta(best) if inputs.from_job else json.dumps(best.policy, indent=2).splitlines()
+    for line in lines:
         say(line)
     say()
-    given_try = search.tries[0]
-    rows = [
-        (
-            {id(given_try): "given", id(best): "chosen"}.get(id(one), " "),
-            f"{one.unserved_percent:.3f}%",
-            f"{one.cost_ratio:.2f}",
-            one.actions,
-            _changes(one, given_try),
-        )
-        for one in (*around, *(() if given_try in around else (given_try,)))
-    ]
-    print_columns([(" ", "Unserved", "Cost", "Actions", "Changes"), *rows])
+    _print_trade_off(around, given=search.tries[0], best=best)
+
+
+def _why_none_is_good_enough(search: Search, inputs: Inputs, per_allocation: float, limit: float) -> str:
+    least = min(one.unserved_percent for one in search.tries)
+    finding = f"no policy that was tried keeps unserved demand under {limit:g}%: the least was {least:.3g}%"
+    peak = max(inputs.trace.values) / per_allocation
+    if peak > inputs.spec.max_count:
+        finding += f", and the peak would fill {peak:,.1f} allocations"
+        return f"{finding}; raise the policy's max, or --max-unserved"
+    return f"{finding}; raise the policy's min, or --max-unserved"
+
+
+def _print_trade_off(around: Sequence[Try], given: Try, best: Try) -> None:
+    """Lists the policies next to the best one in cost, and the one that was given."""
+    shown = list(around)
+    if given not in shown:
+        shown.append(given)
+    rows = [(" ", "Unserved", "Cost", "Actions", "Changes")]
+    for one in shown:
+        figures = (f"{one.unserved_percent:.3f}%", f"{one.cost_ratio:.2f}", str(one.actions))
+        rows.append((_mark(one, given, best), *figures, _changes(one, given)))
+    print_columns(rows)
+
+
+def _mark(one: Try, given: Try, best: Try) -> str:
+    if one is best:
+        return "chosen"
+    return "given" if one is given else " "
 
 
 def _as_json(one: Try) -> dict[str, Any]:
@@ -85,16 +98,24 @@ def _as_json(one: Try) -> dict[str, Any]:
 
 
 def _changes(one: Try, given: Try) -> str:
-    fields = [
-        name for name in {**given.policy, **one.policy} if one.policy.get(name) != given.policy.get(name)
-    ]
-    shown = (
-        f"{name} {json.dumps(one.policy[name]) if name in one.policy else 'left out'}" for name in fields
-    )
-    return ", ".join(shown) or "none"
+    """Names the keys in which a policy differs from the one that was given."""
+    changes = []
+    for name in {**given.policy, **one.policy}:
+        if one.policy.get(name) == given.policy.get(name):
+            continue
+        value = json.dumps(one.policy[name]) if name in one.policy else "left out"
+        changes.append(f"{name} {value}")
+    return ", ".join(changes) or "none"
 
 
 def _in_meta(one: Try) -> list[str]:
+    """The policy as the lines of a `meta` block, to paste into a job file."""
     meta = as_meta(one.policy)
-    texts = {key: json.dumps(text).replace("${", "$${").replace("%{", "%%{") for key, text in meta.items()}
-    return ["meta {", *(f"  {key:{max(map(len, meta))}} = {text}" for key, text in texts.items()), "}"]
+    width = max(map(len, meta), default=0)
+    lines = [f"  {key:{width}} = {_hcl_string(text)}" for key, text in meta.items()]
+    return ["meta {", *lines, "}"]
+
+
+def _hcl_string(text: str) -> str:
+    """Quotes text, and escapes what HCL would take for a template."""
+    return json.dumps(text).replace("${", "$${").replace("%{", "%%{")
