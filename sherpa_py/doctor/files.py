@@ -3,7 +3,7 @@
 import asyncio
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,12 +20,13 @@ from sherpa_py.policy.autoscaler.model import NO_CONFIG, Dialect
 from sherpa_py.policy.autoscaler.sources import Blocks, read_policies
 from sherpa_py.policy.confinement import confined
 from sherpa_py.policy.jobs import Job
-from sherpa_py.policy.model import Fault, Parsed
-from sherpa_py.policy.resolver import MetaPolicies, Resolver, overflow_target
+from sherpa_py.policy.model import Fault, GroupKey, Parsed
+from sherpa_py.policy.resolver import MetaPolicies, Resolved, Resolver, overflow_target
 from sherpa_py.support import values
 from sherpa_py.support.files import decoded, read_bytes
 from sherpa_py.support.text import quoted
 
+_JSON_OPENING = re.compile(r"\{(?!\{)|\[")  # two braces open a template
 _JOB = re.compile(r'^[ \t]*job[ \t]+["\w]', re.MULTILINE)
 _POLICY_FILE = re.compile(r"^[ \t]*(scaling|policy)\b", re.MULTILINE)
 _BLOCK_POLICY = re.compile(r'\bstrategy[ \t]+"|\bsherpa[ \t]*\{|"strategy"\s*:|"sherpa"\s*:\s*\[')
@@ -51,39 +52,63 @@ class Found:
 
 @dataclass
 class Checked:
+    """What `validate` has to say about one file."""
+
     file: str
     faults: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     placed: Sequence[Placed] = ()
 
     def add(self, found: Found, strict: bool = False) -> None:
+        """Takes over the faults and warnings of the file's policies."""
         self.placed = found.placed
         for name, parsed in found.policies.items():
-            where, spec = f"{found.noun} {quoted(name)}: " if name and found.noun else "", parsed.spec
-            idle = strict and spec and spec.enabled and not (spec.rules or spec.schedules)
-            self.faults += (self.here(where + fault.message) for fault in parsed.faults)
-            self.warnings += (self.here(where + w) for w in (*parsed.warnings, *[_BOUNDS_ALONE] * bool(idle)))
-        if not (self.warnings or any(parsed.present for parsed in found.policies.values())):
+            where = f"{found.noun} {quoted(name)}: " if name and found.noun else ""
+            for fault in parsed.faults:
+                self.refuse(where + fault.message)
+            for warning in parsed.warnings:
+                self.warn(where + warning)
+            if strict and _has_bounds_alone(parsed):
+                self.warn(where + _BOUNDS_ALONE)
+        has_a_policy = any(parsed.present for parsed in found.policies.values())
+        if not has_a_policy and not self.warnings:
             self.warnings.append(f"no {found.noun or 'block'} has a policy")
 
-    def refuse(self, message: str) -> None:
-        self.faults.append(self.here(message))
+    def warn(self, message: str) -> None:
+        self.warnings.append(self.without_file_name(message))
 
-    def here(self, message: str) -> str:
-        """The file's name already opens the line."""
+    def refuse(self, message: str) -> None:
+        self.faults.append(self.without_file_name(message))
+
+    def without_file_name(self, message: str) -> str:
+        """Takes the file's name off the start of a message, since that name already opens the line."""
         if not message.startswith(f"{self.file}:"):
             return message
         rest = message.removeprefix(f"{self.file}:")
         return f"line {rest}" if rest[:1].isdecimal() else rest.lstrip()
 
 
+def _is_enabled(parsed: Parsed) -> bool:
+    return parsed.spec is not None and parsed.spec.enabled
+
+
+def _has_bounds_alone(parsed: Parsed) -> bool:
+    spec = parsed.spec
+    if not spec or not spec.enabled:
+        return False
+    return not spec.rules and not spec.schedules
+
+
 def check_file(
     file: str, strict: bool = False, dialect: Dialect = NO_CONFIG, cross_namespace: bool = False
 ) -> Checked:
+    """Checks a policy, a job or an agent's config. A file that can't be read has that as its fault."""
     checked = Checked(file)
     try:
-        if (data := read_bytes(file)).strip() and is_agent_config(data, file):
-            checked.warnings += map(checked.here, check_agent_config(data, file))
+        data = read_bytes(file)
+        if data.strip() and is_agent_config(data, file):
+            for warning in check_agent_config(data, file):
+                checked.warn(warning)
         else:
             found = policies_in(data, file, dialect)
             if not cross_namespace:
@@ -107,19 +132,25 @@ def refuse_clashes(files: Sequence[Checked]) -> None:
         placed = told_apart(policy for checked in folder.values() for policy in checked.placed)
         held = by_target(placed)
         for checked, policy in zip(owners, placed, strict=True):
-            runs_alone = policy.parsed.spec and policy.parsed.spec.enabled and not checked.faults
-            if policy.key and runs_alone and held[policy.key].faults:
+            if not policy.key or checked.faults:
+                continue
+            if _is_enabled(policy.parsed) and held[policy.key].faults:
                 checked.refuse(held[policy.key].problem)
 
 
 def policies_in(data: bytes, file: str, dialect: Dialect = NO_CONFIG) -> Found:
-    """Raises ValueError. A job in HCL is parsed by the Nomad at NOMAD_ADDR."""
-    if not (text := decoded(data).strip()):
+    """Reads the policies in a file. Raises ValueError. A job in HCL is parsed by the Nomad at NOMAD_ADDR."""
+    text = decoded(data).strip()
+    if not text:
         raise ValueError("the file is empty")
-    if not (re.match(r"\{(?!\{)|\[", text) or file.lower().endswith(".json")):
-        if _POLICY_FILE.search(text) and not _JOB.search(text):
-            return _of_policy_file(data, file, dialect)
-        return _of_job(asyncio.run(_parse_hcl(text)), dialect)
+    if _JSON_OPENING.match(text) or file.lower().endswith(".json"):
+        return _of_json(data, file, dialect)
+    if _POLICY_FILE.search(text) and not _JOB.search(text):
+        return _of_policy_file(data, file, dialect)
+    return _of_job(asyncio.run(_parse_hcl(text)), dialect)
+
+
+def _of_json(data: bytes, file: str, dialect: Dialect) -> Found:
     document = values.json_document(data)
     scaling = document.get("scaling") if isinstance(document, dict) else None
     # A group may be called "scaling" too, but its policy holds more than blocks.
@@ -130,7 +161,7 @@ def policies_in(data: bytes, file: str, dialect: Dialect = NO_CONFIG) -> Found:
 
 def block_to_simulate(data: bytes, file: str, name: str | None) -> Parsed | None:
     """The policy that holds for a group, or has this name. None if the file has none in a `scaling` block."""
-    if not _BLOCK_POLICY.search(decoded(data) if data else ""):
+    if not data or not _BLOCK_POLICY.search(decoded(data)):
         return None
     policies = {label: one for label, one in policies_in(data, file).policies.items() if one.present}
     if name is None and len(policies) == 1:
@@ -141,7 +172,7 @@ def block_to_simulate(data: bytes, file: str, name: str | None) -> Parsed | None
 
 
 def policies_of(document: object, dialect: Dialect = NO_CONFIG) -> Found:
-    """From a job in Nomad's JSON, or from one or several of Sherpa's policies."""
+    """Reads a job in Nomad's JSON, or one or several of Sherpa's policies."""
     fields = values.folded(document) if isinstance(document, dict) else {}
     for candidate in (fields.get("job"), document):
         if isinstance(candidate, dict) and "taskgroups" in values.folded(candidate):
@@ -156,45 +187,56 @@ async def _parse_hcl(text: str) -> Job:
         with closing(NomadCalls(nomad_settings(os.environ))) as nomad:
             return await nomad.parse(text)
     except NomadError as error:
-        hint = ""
-        if error.status == 403:
-            hint = "; give NOMAD_TOKEN the capability parse-job, or "
-        # Nomad's servers can't read local files or be given variables; its own command can.
-        elif "filesystem function" in str(error) or "ariable" in str(error):
-            hint = "; "
-        hint += "try `nomad job run -output FILE | sherpa policy validate -`" if hint else ""
+        hint = _hint_for_an_unparsed_job(error)
         raise ValueError(f"the Nomad at NOMAD_ADDR did not parse it as HCL: {error}{hint}") from None
 
 
+def _hint_for_an_unparsed_job(error: NomadError) -> str:
+    parse_it_locally = "try `nomad job run -output FILE | sherpa policy validate -`"
+    if error.status == 403:
+        return f"; give NOMAD_TOKEN the capability parse-job, or {parse_it_locally}"
+    # Nomad's servers can't read local files or be given variables; its own command can.
+    if "filesystem function" in str(error) or "ariable" in str(error):
+        return f"; {parse_it_locally}"
+    return ""
+
+
 def _of_policy_file(data: bytes, file: str, dialect: Dialect) -> Found:
+    """Reads a file of `scaling` blocks. Valid policies that are for the same target get that as a fault."""
     placed = told_apart(read_policies(data, file, dialect))
-    policies, held = {}, by_target(placed)
+    held = by_target(placed)
+    policies: dict[str, Parsed] = {}
     for one in placed:
         name = one.where if one.name in policies else one.name
-        clash = one.key and one.parsed.spec and not held[one.key].spec
-        policies[name] = held[one.key] if one.key and clash else one.parsed
+        for_its_target = held[one.key] if one.key else one.parsed
+        clashes = one.parsed.spec and not for_its_target.spec
+        policies[name] = for_its_target if clashes else one.parsed
     return Found(policies, noun="", placed=placed)
 
 
 def _of_job(job: Job, dialect: Dialect) -> Found:
-    resolver, policies = Resolver([MetaPolicies(), Blocks(dialect)], cross_namespace=True), {}
+    resolver = Resolver([MetaPolicies(), Blocks(dialect)], cross_namespace=True)
+    policies = {}
     for key in map(job.key.group, job.groups):
-        policy, faults = resolver.resolve(key, job), []
-        spec, target = policy.parsed.spec, overflow_target(key, policy.running)
-        if spec and spec.enabled and policy.unscalable:
-            faults.append(f"{policy.unscalable}; remove the policy")
-        if (
-            spec
-            and target
-            and target.job_key == job.key
-            and (target == key or target.group not in job.groups)
-        ):
-            fix = "name another group of this job, or its job too"
-            faults.append(f"{spec.key_for('overflow_to')} = {quoted(target.group)}: {fix}")
-        shadowed = (f"its meta takes the place of the policy in {other.place}" for other in policy.shadows)
+        policy = resolver.resolve(key, job)
+        faults = [Fault("policy", fault) for fault in _faults_in_its_job(key, policy, job)]
+        shadowed = [f"its meta takes the place of the policy in {other.place}" for other in policy.shadows]
         policies[key.group] = replace(
-            policy.parsed,
-            faults=(*policy.parsed.faults, *(Fault("policy", fault) for fault in faults)),
-            warnings=(*policy.warnings, *shadowed),
+            policy.parsed, faults=(*policy.parsed.faults, *faults), warnings=(*policy.warnings, *shadowed)
         )
     return Found(policies, namespace=job.key.namespace)
+
+
+def _faults_in_its_job(key: GroupKey, policy: Resolved, job: Job) -> Iterator[str]:
+    """What is wrong with a policy that is valid by itself, given the job that holds it."""
+    spec = policy.parsed.spec
+    if not spec:
+        return
+    if spec.enabled and policy.unscalable:
+        yield f"{policy.unscalable}; remove the policy"
+    target = overflow_target(key, policy.running)
+    if not target or target.job_key != job.key:
+        return
+    if target == key or target.group not in job.groups:
+        fix = "name another group of this job, or its job too"
+        yield f"{spec.key_for('overflow_to')} = {quoted(target.group)}: {fix}"

@@ -20,9 +20,12 @@ from sherpa_py.targets.group.peers import Probe, unknown_region
 async def check_regions(
     settings: NomadSettings, running: Mapping[GroupKey, Spec], jobs: Mapping[JobKey, Job]
 ) -> list[Result]:
-    """Raises NomadError if our own Nomad fails."""
+    """Checks that each region which a policy names is up, and runs the job.
+
+    Raises NomadError if our own Nomad fails.
+    """
     results: list[Result] = []
-    groups: dict[str, list[GroupKey]] = {}
+    groups: dict[str, list[GroupKey]] = {}  # by the other region that they name
     for key, spec in running.items():
         if not spec.regions:
             continue
@@ -39,8 +42,9 @@ async def check_regions(
     with closing(RegionCalls(settings)) as calls:
         live = await calls.regions()
         probes = [Probe(name, calls, time.time) for name in sorted(groups)]
+        reachable = [probe for probe in probes if probe.name in live]
         await asyncio.gather(
-            *(p.read({key.job_key for key in groups[p.name]}) for p in probes if p.name in live)
+            *(probe.read({key.job_key for key in groups[probe.name]}) for probe in reachable)
         )
     for probe in probes:
         if probe.name not in live:
@@ -50,12 +54,13 @@ async def check_regions(
 
 
 def _of_region(probe: Probe, groups: list[GroupKey]) -> Iterator[Result]:
-    subject, up = f"Region {probe.name}", 0
+    subject = f"Region {probe.name}"
     if probe.failure:
         more = f" and {len(groups) - 1} more" if len(groups) > 1 else ""
         fix = f"Check its name in the policy of {groups[0].label}{more}, and `nomad server members`."
         yield Result(FAULT, subject, f"it is out of reach: {probe.failure}", fix)
         return
+    groups_up = 0
     for key in groups:
         seen = probe.latest(key)
         if isinstance(seen, Refused):
@@ -64,11 +69,12 @@ def _of_region(probe: Probe, groups: list[GroupKey]) -> Iterator[Result]:
             fix = "Run the job there, or take the region off the list."
             yield Result(FAULT, subject, f"it does not run {quoted(key.label)}: {seen.cause}", fix)
         elif isinstance(seen, Counts) and seen.placed >= seen.count:
-            up += 1
+            groups_up += 1
         else:
             has = f"has placed only {seen.placed} of {seen.count}" if seen else "gave no counts"
             yield Result(
                 WARNING, subject, f"it {has} for {quoted(key.label)}", "See `nomad job status` there."
             )
-    if up:
-        yield Result(OK, subject, f"it is up, and runs {plural(up, 'group')} that name{'s' * (up == 1)} it")
+    if groups_up:
+        verb = "names" if groups_up == 1 else "name"
+        yield Result(OK, subject, f"it is up, and runs {plural(groups_up, 'group')} that {verb} it")

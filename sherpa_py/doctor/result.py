@@ -1,9 +1,15 @@
+"""What a check of `sherpa doctor` finds."""
+
 from typing import NamedTuple
 
-OK, WARNING, FAULT = "ok", "warning", "fault"
+OK = "ok"
+WARNING = "warning"
+FAULT = "fault"
 
 
 class Result(NamedTuple):
+    """One line of the report: what was checked, what was found, and what to do about it."""
+
     level: str
     subject: str
     finding: str
@@ -11,5 +17,7 @@ class Result(NamedTuple):
 
 
 def permission(subject: str, what: str, allowed: bool, fix: str) -> Result:
-    finding = f"the token may {'' if allowed else 'not '}{what}"
-    return Result(OK, subject, finding) if allowed else Result(FAULT, subject, finding, fix)
+    """The result of asking whether a token may do `what`."""
+    if allowed:
+        return Result(OK, subject, f"the token may {what}")
+    return Result(FAULT, subject, f"the token may not {what}", fix)

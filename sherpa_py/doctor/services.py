@@ -25,16 +25,15 @@ from sherpa_py.support.text import quoted
 from sherpa_py.targets.group.neighbours import Neighbours
 from sherpa_py.targets.group.sampler import Sampler
 
-SHARED_FOR = 60
+SHARED_FOR = 60  # seconds for which policies with the same query share its answer
 
 
 async def check_sources(
     services: Mapping[str, Service], policies: Mapping[GroupKey, Spec], others: Sources | None = None
 ) -> list[Result]:
-    sources = {
-        **(others or {}),
-        **{label: Remote(service, SHARED_FOR) for label, service in services.items()},
-    }
+    """Probes each service, and then runs each policy's queries. It closes the `others` too."""
+    sources = dict(others or {})
+    sources |= {label: Remote(service, SHARED_FOR) for label, service in services.items()}
     try:
         probes = await read_all(
             sources, [Signal(label, service.probe) for label, service in services.items()]
@@ -42,33 +41,38 @@ async def check_sources(
         results = [_of_service(services[signal.source], answer) for signal, answer in probes.items()]
         # Each of their queries would only say the same again.
         down = {label for label, result in zip(services, results, strict=True) if result.level == FAULT}
-
-        async def read_for(spec: Spec) -> dict[Signal, Answer]:
-            signals = [signal for signal in spec.queries if signal.source not in down]
-            careful = await read_all(sources, [replace(signal, careful=True) for signal in signals])
-            readings = dict(zip(signals, careful.values(), strict=True))
-            return await advised(sources, readings, max(spec.min_count, 1))
-
-        answers = await asyncio.gather(*map(read_for, policies.values()))
+        answers = await asyncio.gather(*(_run_queries(sources, spec, down) for spec in policies.values()))
     finally:
         await asyncio.gather(*(source.close() for source in sources.values()))
-    for (key, spec), read in zip(policies.items(), answers, strict=True):
-        totals = {rule.signal for rule in spec.rules if isinstance(rule.strategy, Tracking)}
-        if NOT_CONFIGURED in read.values():
-            fix = (
-                "Set SHERPA_METRIC_PROVIDER_PROMETHEUS_ADDR or --config, for the server and for this command."
-            )
-            results.append(Result(FAULT, key.label, NOT_CONFIGURED.cause, fix))
-        for signal, answer in read.items():
-            if answer is not NOT_CONFIGURED:
-                results += _of_query(key.label, signal, services.get(signal.source), answer, signal in totals)
+    for (key, spec), readings in zip(policies.items(), answers, strict=True):
+        results += _of_policy(key, spec, readings, services)
     return results
+
+
+async def _run_queries(sources: Sources, spec: Spec, down: set[str]) -> dict[Signal, Answer]:
+    """Reads a policy's queries carefully, as before a scale-in, except those of sources that are `down`."""
+    signals = [signal for signal in spec.queries if signal.source not in down]
+    careful = await read_all(sources, [replace(signal, careful=True) for signal in signals])
+    readings = dict(zip(signals, careful.values(), strict=True))
+    return await advised(sources, readings, max(spec.min_count, 1))
+
+
+def _of_policy(
+    key: GroupKey, spec: Spec, readings: Mapping[Signal, Answer], services: Mapping[str, Service]
+) -> Iterator[Result]:
+    if NOT_CONFIGURED in readings.values():
+        fix = "Set SHERPA_METRIC_PROVIDER_PROMETHEUS_ADDR or --config, for the server and for this command."
+        yield Result(FAULT, key.label, NOT_CONFIGURED.cause, fix)
+    totals = {rule.signal for rule in spec.rules if isinstance(rule.strategy, Tracking)}
+    for signal, answer in readings.items():
+        if answer is not NOT_CONFIGURED:
+            yield from _of_query(key.label, signal, services.get(signal.source), answer, signal in totals)
 
 
 async def other_groups(
     nomad: NomadSettings, policies: Mapping[GroupKey, Spec], stack: AsyncExitStack
 ) -> dict[str, MetricSource]:
-    """nomad-apm, if a policy asks it about another group."""
+    """Opens the source nomad-apm, if a policy asks it about another group."""
     if not any(signal.source == NOMAD_APM for spec in policies.values() for signal in spec.queries):
         return {}
     placed: dict[GroupKey, list[Allocation]] = {}
@@ -76,7 +80,8 @@ async def other_groups(
         for placement in await calls.allocations():
             if placement.allocation:
                 placed.setdefault(placement.key, []).append(placement.allocation)
-    stack.push_async_callback((feeds := NomadFeeds(nomad)).close)
+    feeds = NomadFeeds(nomad)
+    stack.push_async_callback(feeds.close)
     sampler = Sampler(feeds, on_silence=lambda: None)
     return {NOMAD_APM: Neighbours(nomad, lambda key: placed.get(key, ()), sampler, SHARED_FOR, time.time)}
 
@@ -99,7 +104,8 @@ def _of_query(
         fix = "Mend what is named here. Until then the query can scale the group out, but not in."
         yield Result(WARNING, group, f"{query}: {answer.cause}", fix)
     total = answer.value if isinstance(answer, AtLeast) else answer
-    if is_total and isinstance(total, int | float) and total < 0:
+    is_negative = isinstance(total, int | float) and total < 0
+    if is_total and is_negative:
         fix = "Make it return the whole load; `clamp_min(…, 0)` suits one that may rightly dip below 0."
         yield Result(
             FAULT, group, f"{query}: its total is negative ({total:g}), which counts as unknown", fix

@@ -13,12 +13,12 @@ from sherpa_py.store.variables_api import ConflictError, VariablesApi
 from sherpa_py.store.variables_lease import FREE, LEASE
 from sherpa_py.support.text import sentence
 
-Checked = tuple[list[Result], dict[str, bytes]]
+_Found = tuple[list[Result], dict[str, bytes]]  # the results, and what the store holds
 NO_SUCH_INDEX = 2**62
 
 
-async def check_store(place: Place) -> Checked:
-    """Also returns what is stored."""
+async def check_store(place: Place) -> _Found:
+    """Checks that the store can be reached and used, and reads what it holds."""
     async with contextlib.AsyncExitStack() as stack:
         if isinstance(place, InConsul):
             results, values = await _check_consul(place.api(stack), place)
@@ -43,20 +43,23 @@ def check_records(stored: Tables, watches: Callable[[str], bool]) -> list[Result
 
 
 def _finding_and_fix(message: str) -> tuple[str, str]:
+    """Splits an error's message, in which the fix follows a semicolon."""
     finding, _, fix = message.partition("; ")
     return finding, sentence(fix)
 
 
-async def _check_file(place: InFile) -> Checked:
+async def _check_file(place: InFile) -> _Found:
     try:
         values = await copy_of(place)
     except StoreError as error:
         fix = "Run as the server's user, or set --storage-path."
         return [Result(FAULT, "State file", str(error), fix)], {}
-    return [Result(OK, "State file", f"{place.path} can be read")] if values else [], values
+    if not values:
+        return [], {}
+    return [Result(OK, "State file", f"{place.path} can be read")], values
 
 
-async def _check_variables(api: VariablesApi, place: InNomad) -> Checked:
+async def _check_variables(api: VariablesApi, place: InNomad) -> _Found:
     try:
         values = await copy_of(place)
         # Nomad checks the token, and then refuses these for their index.
@@ -69,7 +72,7 @@ async def _check_variables(api: VariablesApi, place: InNomad) -> Checked:
     return [Result(OK, "Nomad variables", finding)], values
 
 
-async def _check_consul(consul: ConsulApi, place: InConsul) -> Checked:
+async def _check_consul(consul: ConsulApi, place: InConsul) -> _Found:
     path = place.path
     try:
         leader = await consul.get("/v1/status/leader")
@@ -79,7 +82,8 @@ async def _check_consul(consul: ConsulApi, place: InConsul) -> Checked:
         return [Result(FAULT, "Consul", "it has no leader", "Bring its servers back to a quorum.")], {}
     version = "its version is not shown to this token"
     with contextlib.suppress(StoreError):
-        version = f"version {(await consul.get('/v1/agent/self'))['Config']['Version']}"
+        agent = await consul.get("/v1/agent/self")
+        version = f"version {agent['Config']['Version']}"
     results = [Result(OK, "Consul", f"{consul.endpoint.shown} answers; {version}")]
     try:
         for what, rule, allowed in (

@@ -1,0 +1,59 @@
+"""Checks of the task groups' policies against the jobs that were read. They make no call."""
+
+from collections.abc import Iterator, Mapping
+
+from sherpa_py.decide.spec import Spec
+from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
+from sherpa_py.policy.jobs import Job
+from sherpa_py.policy.model import GroupKey, JobKey
+from sherpa_py.policy.resolver import MetaPolicies, Resolved, overflow_target
+from sherpa_py.support.text import plural
+from sherpa_py.targets.group.budget import over_budget
+
+
+def check_policies(
+    policies: Mapping[GroupKey, Resolved], running: Mapping[GroupKey, Spec], has_pools: bool
+) -> Iterator[Result]:
+    """Reports what is wrong with each policy, and then how many would run."""
+    for key, policy in policies.items():
+        yield from _check_policy(key, policy, running)
+    if running:
+        yield Result(OK, "Policies", f"{plural(len(running), 'group')} with a valid, enabled policy")
+    elif not has_pools:
+        fix = 'Add sherpa_enabled = "true" to a task group\'s meta, or check NOMAD_NAMESPACE.'
+        yield Result(WARNING, "Policies", "no group has a valid, enabled policy", fix)
+
+
+def _check_policy(key: GroupKey, policy: Resolved, running: Mapping[GroupKey, Spec]) -> Iterator[Result]:
+    origin = policy.origin or MetaPolicies.origin
+    fix = f"Correct it and {origin.to_change}."
+    for fault in policy.parsed.faults:
+        yield Result(FAULT, key.label, fault.message, fix)
+    for warning in policy.warnings:
+        yield Result(WARNING, key.label, warning, fix)
+    spec = policy.parsed.spec
+    if not spec:
+        return
+    if policy.unscalable:
+        finding = f"it has a policy, but {policy.unscalable}"
+        yield Result(WARNING, key.label, finding, f"Run the job, or {origin.to_remove}.")
+    target = overflow_target(key, policy.running)
+    is_another_running_group = target != key and target in running
+    if target and not is_another_running_group:
+        finding = f"its overflow group {target.label} is not another running group with an enabled policy"
+        fix = f"Correct {spec.key_for('overflow_to')}, or the job that it names."
+        yield Result(FAULT, key.label, finding, fix)
+
+
+def check_stats_budget(
+    running: Mapping[GroupKey, Spec], jobs: Mapping[JobKey, Job], interval: float, rate: float
+) -> Iterator[Result]:
+    """Warns if the policies need more stats calls a second than `rate` allows. A rate of 0 is no limit."""
+    needed = sum(
+        jobs[key.job_key].groups[key.group].count / (spec.interval or interval)
+        for key, spec in running.items()
+        if spec.needs_stats
+    )
+    if needed > rate > 0:
+        fix = "Nothing is wrong. To find a single hot allocation sooner, raise the rate, if Nomad has room."
+        yield Result(WARNING, "Stats", over_budget(needed, rate), fix)
