@@ -33,18 +33,23 @@ PIECE = 2**16
 
 
 def most_connections(reserved: int) -> int:
-    """The other three quarters are for drains, Prometheus, Consul and files."""
+    """How many connections the API may hold: a quarter of the descriptors that are not `reserved`.
+
+    The other three quarters are for drains, Prometheus, Consul and files.
+    """
     descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return min(max((descriptors - reserved) // 4, 8), MOST_CONNECTIONS)
 
 
 class _Connection(web.RequestHandler):
+    """A client's connection, which knows how long that client has kept us waiting."""
+
     def __init__(self, server: web.Server) -> None:
         super().__init__(server, loop=asyncio.get_running_loop(), access_log=None)  # type: ignore[arg-type]
         self.ended = asyncio.Event()
         self.attendant: asyncio.Task[None] | None = None
         self.handling: web.Request | None = None
-        self.allowed = FIRST_REQUEST
+        self.idle_limit = FIRST_REQUEST
         self._moved_at = monotonic()
 
     def connection_lost(self, exc: BaseException | None) -> None:
@@ -52,12 +57,13 @@ class _Connection(web.RequestHandler):
         self.ended.set()
 
     def moved(self) -> None:
-        """Single bytes don't count, or a trickle of headers would keep a seat for good."""
-        self._moved_at, self.allowed = monotonic(), LONGEST_IDLE
+        """Notes progress. Single bytes don't count, or a trickle of headers would keep a seat for good."""
+        self._moved_at = monotonic()
+        self.idle_limit = LONGEST_IDLE
 
     def idle_for(self) -> float:
-        our_turn = self.handling is not None and self.handling.content.is_eof()
-        return 0 if our_turn else monotonic() - self._moved_at
+        waits_for_us = self.handling is not None and self.handling.content.is_eof()
+        return 0 if waits_for_us else monotonic() - self._moved_at
 
     def drop(self) -> None:
         self.ended.set()
@@ -66,6 +72,8 @@ class _Connection(web.RequestHandler):
 
 
 class _Seats:
+    """A bounded set of connections. One that has been idle for `grace` seconds can lose its seat."""
+
     def __init__(self, number: int, grace: float) -> None:
         self.taken: set[_Connection] = set()
         self._number = number
@@ -74,7 +82,7 @@ class _Seats:
         self._warned_at = -inf
 
     async def take(self, newcomer: _Connection) -> None:
-        """Seats it, unless it goes while it waits."""
+        """Seats the newcomer, unless its connection ends while it waits."""
         async with self._queue:
             # One at each turn of the loop, or a burst of large replies would be made with no scaling between.
             await asyncio.sleep(0)
@@ -85,15 +93,20 @@ class _Seats:
                 if idlest.idle_for() < self._grace:
                     await asyncio.sleep(0.01)
                     continue
-                idlest.drop()
-                self.taken.remove(idlest)
-                if monotonic() - self._warned_at > 60:
-                    self._warned_at = monotonic()
-                    log.warning("closing the API's idlest connections to make room", limit=self._number)
+                self._evict(idlest)
             self.taken.add(newcomer)
+
+    def _evict(self, connection: _Connection) -> None:
+        connection.drop()
+        self.taken.remove(connection)
+        if monotonic() - self._warned_at > 60:
+            self._warned_at = monotonic()
+            log.warning("closing the API's idlest connections to make room", limit=self._number)
 
 
 class Listener:
+    """Serves the app on every address of one host, with at most `connections` clients at once."""
+
     def __init__(self, app: web.Application, tls: ssl.SSLContext | None, connections: int) -> None:
         app.middlewares.insert(0, self._in_turn)
         self._runner = web.AppRunner(app, shutdown_timeout=1)
@@ -105,14 +118,16 @@ class Listener:
         self._reads: dict[object, _Seats] = defaultdict(lambda: _Seats(READS_PER_ROUTE, grace=1))
 
     async def open(self, host: str, port: int) -> None:
-        """Raises OSError, or UnicodeError for what can't be a host's name."""
+        """Binds the port. Raises OSError, or UnicodeError for what can't be a host's name."""
         await self._runner.setup()
         found = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
         for family, *_, address in set(found):
             try:
                 self._ports.append(socket.create_server(address, family=family, backlog=1024))
             except OSError as error:
-                if error.errno != errno.EAFNOSUPPORT or len(found) == 1:
+                # A name may also have an IPv6 address on a host without IPv6.
+                can_do_without = error.errno == errno.EAFNOSUPPORT and len(found) > 1
+                if not can_do_without:
                     raise
 
     async def run(self) -> None:
@@ -136,17 +151,19 @@ class Listener:
             except OSError:  # the client has left, or descriptors are short for now
                 await asyncio.sleep(0.1)
                 continue
-            await self._connections.take(connection := _Connection(self._runner.server))
+            connection = _Connection(self._runner.server)
+            await self._connections.take(connection)
             connection.attendant = asyncio.create_task(self._attend(connection, client))
 
     async def _attend(self, connection: _Connection, client: socket.socket) -> None:
+        """Keeps a connection until it ends, or has been idle for too long."""
         transport = None
         try:
             async with asyncio.timeout(FIRST_REQUEST):
                 transport, _ = await asyncio.get_running_loop().connect_accepted_socket(
                     lambda: connection, client, ssl=self._tls
                 )
-            while (left := connection.allowed - connection.idle_for()) > 0:
+            while (left := connection.idle_limit - connection.idle_for()) > 0:
                 if await wait_for(connection.ended, left):
                     break
         except OSError:
@@ -158,7 +175,9 @@ class Listener:
 
     @web.middleware
     async def _in_turn(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        connection, reading = request.protocol, request.method in ("GET", "HEAD")
+        """Handles a request once it has a seat, which it keeps until its reply has been sent."""
+        connection = request.protocol
+        reading = request.method in ("GET", "HEAD")
         assert isinstance(connection, _Connection)
         seats = self._reads[request.match_info.route.resource] if reading else self._writes
         connection.moved()
@@ -166,7 +185,8 @@ class Listener:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(LONGEST_WAIT):
                     await seats.take(connection)
-            if connection not in seats.taken or (reading and connection.ended.is_set()):
+            reader_has_left = reading and connection.ended.is_set()
+            if connection not in seats.taken or reader_has_left:
                 return ReplyError(503, "too many requests like this one are under way; try again").response()
             connection.moved()
             connection.handling = request
@@ -184,7 +204,9 @@ async def _sent_in_pieces(
 ) -> web.StreamResponse:
     """Written at once, a large reply would lie in the transport, where no seat counts it."""
     body = getattr(response, "body", None)
-    if not isinstance(body, bytes) or len(body) <= PIECE or request.method == "HEAD":
+    if request.method == "HEAD" or not isinstance(body, bytes):
+        return response
+    if len(body) <= PIECE:
         return response
     stream = web.StreamResponse(status=response.status, headers=response.headers)
     stream.content_length = len(body)

@@ -21,6 +21,8 @@ EXIT_WAIT = 5
 
 
 class QueuedStderr(io.RawIOBase):
+    """Writes to `descriptor` from a thread. `notice` words the line that says how many were dropped."""
+
     def __init__(self, descriptor: int, notice: Callable[[int], str]) -> None:
         self.dropped = 0
         self._descriptor = descriptor
@@ -36,8 +38,9 @@ class QueuedStderr(io.RawIOBase):
         return True
 
     def write(self, data: Any) -> int:
+        lines = bytes(data)
         with self._changed:
-            if self._queued + len(lines := bytes(data)) > MOST_QUEUED:
+            if self._queued + len(lines) > MOST_QUEUED:
                 self.dropped += lines.count(b"\n")
             elif lines:
                 self._queue.append(lines)
@@ -46,6 +49,7 @@ class QueuedStderr(io.RawIOBase):
         return len(lines)
 
     def finish(self) -> None:
+        """Gives the queue a little time to be written, before the process exits."""
         with self._changed:
             self._changed.wait_for(lambda: not self._queued, EXIT_WAIT)
 
@@ -57,19 +61,29 @@ class QueuedStderr(io.RawIOBase):
             with self._changed:
                 if not self._queue:
                     self._changed.wait(RETRY_EVERY if self.dropped > self._reported else None)
-                lines, missing = b"".join(self._queue), self.dropped - self._reported
+                lines = b"".join(self._queue)
+                unreported = self.dropped - self._reported
                 self._queue.clear()
-            # A disk that filled up may have taken half a line.
-            if missing and not self._put(b"\n" * self._mid_line + f"{self._notice(missing)}\n".encode()):
-                self._reported, missing = self._reported + missing, 0
-            refused = lines if missing else self._put(lines)
+            # No line is written before the notice of a gap, so that the gap shows where it is.
+            gap_is_reported = not unreported or self._report(unreported)
+            refused = self._put(lines) if gap_is_reported else lines
             with self._changed:
                 self.dropped += refused.count(b"\n")
                 self._queued -= len(lines)
                 self._changed.notify_all()
 
+    def _report(self, dropped: int) -> bool:
+        """Writes the notice of dropped lines, and returns whether the file took all of it."""
+        notice = f"{self._notice(dropped)}\n".encode()
+        if self._mid_line:  # A disk that filled up has taken half a line.
+            notice = b"\n" + notice
+        if self._put(notice):
+            return False
+        self._reported += dropped
+        return True
+
     def _put(self, data: bytes) -> bytes:
-        """Returns what the file refused."""
+        """Writes as much as the file takes, and returns the rest."""
         rest = memoryview(data)
         while rest:
             try:
@@ -79,5 +93,6 @@ class QueuedStderr(io.RawIOBase):
             except OSError:
                 break
             else:
-                self._mid_line, rest = rest[written - 1] != ord("\n"), rest[written:]
+                self._mid_line = rest[written - 1] != ord("\n")
+                rest = rest[written:]
         return bytes(rest)

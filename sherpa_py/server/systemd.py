@@ -11,24 +11,33 @@ import structlog
 log = structlog.get_logger()
 
 
+def _watchdog_limit(environ: Mapping[str, str]) -> float:
+    """The seconds within which this process must feed the watchdog, or 0 if it need not."""
+    own_pid = str(os.getpid())
+    if environ.get("WATCHDOG_PID", own_pid) != own_pid:
+        return 0
+    microseconds = environ.get("WATCHDOG_USEC", "")
+    return int(microseconds) / 1e6 if microseconds.isdecimal() else 0
+
+
 class Systemd:
-    """Does nothing outside a `Type=notify` unit."""
+    """Tells systemd how the daemon is. It does nothing outside a `Type=notify` unit."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         path = environ.get("NOTIFY_SOCKET", "")
+        # An @ stands for the NUL that opens the name of an abstract socket.
         self._path = f"\0{path[1:]}" if path.startswith("@") else path
-        micros = environ.get("WATCHDOG_USEC", "")
-        ours = environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
-        self._limit = int(micros) / 1e6 if path and ours and micros.isdecimal() else 0
+        self._limit = _watchdog_limit(environ) if path else 0
 
     def notify(self, message: str) -> None:
-        if self._path:
-            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender, contextlib.suppress(OSError):
-                sender.setblocking(False)
-                sender.sendto(message.encode(), self._path)
+        if not self._path:
+            return
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender, contextlib.suppress(OSError):
+            sender.setblocking(False)
+            sender.sendto(message.encode(), self._path)
 
     async def feed_watchdog(self, stuck: Callable[[], str | None]) -> None:
-        """Feeds it only while evaluations finish, so that systemd restarts a stuck loop."""
+        """Feeds the watchdog only while evaluations finish, so that systemd restarts a stuck loop."""
         if not self._limit:
             await asyncio.Event().wait()
         while True:

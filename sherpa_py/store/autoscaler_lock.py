@@ -27,6 +27,8 @@ UNNAMED = Member("", "", "")  # nomad-autoscaler, or a Sherpa whose entry this t
 
 
 class Lock(NamedTuple):
+    """The Nomad variable that serves as the lock, and the terms on which it is taken."""
+
     nomad: NomadSettings
     namespace: str
     path: str
@@ -35,17 +37,26 @@ class Lock(NamedTuple):
 
     @property
     def rule(self) -> str:
+        """The ACL rule that a token needs in order to take the lock."""
         variables = f'variables {{ path "{self.path}" {{ capabilities = ["write"] }} }}'
         return f'{variables} in the namespace "{self.namespace}"'
 
     def around(self, lease: Lease, member: Member, stack: AsyncExitStack) -> Lease:
-        return _Both(lease, LockLease(self, member, stack))
+        """A lease that is held only together with this lock."""
+        return _LeaseAndLock(lease, LockLease(self, member, stack))
 
 
 def lock_of(config: AgentConfig, nomad: NomadSettings) -> Lock | None:
+    """The lock that an agent's config asks for, if it asks for one."""
     if not (config.as_agent and config["high_availability.enabled"]):
         return None
-    return Lock(nomad, *(config[f"high_availability.lock_{name}"] for name in Lock._fields[1:]))
+    return Lock(
+        nomad,
+        namespace=config["high_availability.lock_namespace"],
+        path=config["high_availability.lock_path"],
+        ttl=config["high_availability.lock_ttl"],
+        delay=config["high_availability.lock_delay"],
+    )
 
 
 class _Held(msgspec.Struct):
@@ -58,11 +69,15 @@ class _Variable(msgspec.Struct):
 
 
 class LockLease(TimedLease):
+    """Takes and renews the lock, in the way that nomad-autoscaler does."""
+
     def __init__(self, lock: Lock, member: Member, stack: AsyncExitStack) -> None:
         super().__init__(member)
-        self.lasts, self.renew_every = lock.ttl, lock.ttl / 2
-        self._lock, self._retry_every = lock, lock.ttl / 10
-        self._id = ""
+        self.lasts = lock.ttl
+        self.renew_every = lock.ttl / 2
+        self._lock = lock
+        self._retry_every = lock.ttl / 10
+        self._id = ""  # Nomad's ID for our hold on the lock, while we may have one
         self._client = Client(lock.nomad.endpoint, 1, lambda cause: StoreError(f"Nomad: {cause}"))
         stack.push_async_callback(self._client.close)
 
@@ -71,7 +86,8 @@ class LockLease(TimedLease):
             while True:
                 asked = uptime()
                 # After a lapse the lock may still be ours, and Nomad would not give it to us a second time.
-                if (self._id and await self._renewed()) or await self._acquired():
+                still_ours = self._id and await self._renewed()
+                if still_ours or await self._acquired():
                     return self._won(asked)
                 if not self.leader:
                     log.info("another autoscaler holds the lock; standing by", path=self._lock.path)
@@ -92,7 +108,8 @@ class LockLease(TimedLease):
 
     async def may_write(self) -> bool:
         """Renews a lock that nobody holds. Nomad checks the token first, then refuses."""
-        return (await self._send("lock-renew", {"Lock": {"ID": "sherpa-doctor"}}))[0] != 403
+        status, _ = await self._send("lock-renew", {"Lock": {"ID": "sherpa-doctor"}})
+        return status != 403
 
     async def _renew_once(self) -> bool:
         try:
@@ -120,37 +137,42 @@ class LockLease(TimedLease):
         return UNNAMED
 
     async def _call(self, action: str, body: object) -> _Variable | None:
-        """None if the lock is not to be had, or no longer ours."""
+        """Returns the variable, or None if the lock is not to be had, or no longer ours."""
         status, reply = await self._send(action, body)
-        text, endpoint = reply.decode(errors="replace"), self._lock.nomad.endpoint
-        if status == 409 or (status == 404 and "variable" in text):
+        text = reply.decode(errors="replace")
+        no_such_variable = status == 404 and "variable" in text
+        if status == 409 or no_such_variable:
             return None
         if status == 403:
             raise StoreError(f"Nomad's token may not take the lock; it needs {self._lock.rule}")
         if status == 200:
             with contextlib.suppress(msgspec.DecodeError):
                 return msgspec.json.decode(reply, type=_Variable)
-        raise StoreError(f"Nomad answered {status} about the lock: {endpoint.scrub(text)}")
+        raise StoreError(f"Nomad answered {status} about the lock: {self._lock.nomad.endpoint.scrub(text)}")
 
     async def _send(self, action: str, body: object) -> tuple[int, bytes]:
+        """Carries out an action on the lock, or with none, reads its variable."""
         params = {"namespace": self._lock.namespace, "region": self._lock.nomad.region or ""}
+        if action:
+            params[action] = ""
         status, _, reply = await self._client.call(
             "PUT" if action else "GET",
             f"/v1/var/{self._lock.path}",
             CALL_TIMEOUT,
-            params=params | ({action: ""} if action else {}),
+            params=params,
             data=msgspec.json.encode(body) if action else None,
         )
         return status, reply
 
 
-class _Both:
-    """Leads while it holds the store's lease and the lock."""
+class _LeaseAndLock:
+    """A lease that leads while it holds both the store's lease and the lock."""
 
     shared = True
 
     def __init__(self, lease: Lease, lock: LockLease) -> None:
-        self._lease, self._lock = lease, lock
+        self._lease = lease
+        self._lock = lock
         self._holding: asyncio.Task[None] | None = None
 
     @property

@@ -10,7 +10,7 @@ import ssl
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from sherpa_py.support import values
@@ -33,6 +33,8 @@ class NotYetError(SettingError):
 
 
 class Setting(NamedTuple):
+    """A value, with the name under which the user gave it or could have. It is None if it is not set."""
+
     name: str
     value: str | None = None
 
@@ -50,12 +52,10 @@ def flag_named(name: str, value: str | None = None) -> Setting:
     return Setting(f"--{name} ({variable_of(name)})", (value or "").strip() or None)
 
 
-def flag_setting(flags: Mapping[str, Any], name: str) -> Setting:
-    return Setting(f"--{name} ({variable_of(name)})", (flags[name.replace("-", "_")] or "").strip() or None)
-
-
 @dataclass(frozen=True)
 class Endpoint:
+    """A service's address, with the headers and the TLS context that each call to it takes."""
+
     url: str  # never holds credentials
     headers: Mapping[str, str | Secret] = field(default_factory=dict, repr=False)
     tls: ssl.SSLContext | None = None
@@ -67,19 +67,23 @@ class Endpoint:
         return f"unix://{self.socket}" if self.socket else self.url
 
     def headers_now(self) -> dict[str, str]:
-        return {name: v if isinstance(v, str) else v.value for name, v in self.headers.items()}
+        """The headers, with each secret's value of the moment."""
+        return {name: held.value if isinstance(held, Secret) else held for name, held in self.headers.items()}
 
     def scrub(self, text: str) -> str:
         """A reply or an error as one short line, without our secrets."""
         sent = [*self.headers_now().values()]
-        sent += (past for v in self.headers.values() if isinstance(v, Secret) for past in tuple(v.past))
-        return scrubbed((word for value in sent for word in value.split()[-1:]), text)
+        for held in self.headers.values():
+            if isinstance(held, Secret):
+                sent += tuple(held.past)  # a copy, since a reload may add to it in another thread
+        # The secret is the last word, after any scheme such as "Bearer".
+        return scrubbed((value.split()[-1] for value in sent if value.split()), text)
 
     def unreachable(self, error: BaseException) -> str:
-        """Client libraries wrap the cause several times; the innermost error says it best."""
+        """Words a failure to connect. Libraries wrap the cause several times; the innermost says it best."""
         for _ in range(10):
             wrapped = (error.__cause__, error.__context__, getattr(error, "reason", None), *error.args)
-            inner = next((e for e in wrapped if isinstance(e, Exception)), None)
+            inner = next((one for one in wrapped if isinstance(one, Exception)), None)
             if inner is None:
                 break
             error = inner
@@ -88,25 +92,39 @@ class Endpoint:
 
 
 def address(setting: Setting, default: str = "", scheme: str = "http") -> tuple[str, Headers]:
-    """A URL without its credentials, and those as a header."""
-    raw = setting.value or default
-    shown = quoted(re.sub(r"(?<![^/])[^/]*@", "", raw))
-    try:
-        parts = urlsplit(raw if "://" in raw else f"{scheme}://{raw}")
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable or not re.fullmatch(r"[!-~]+", raw) or parts.query:
-        raise SettingError(f"{setting.name} is {shown}; write an address such as http://127.0.0.1:8000")
+    """Splits an address into a URL without credentials, and a header that carries those."""
+    typed = setting.value or default
+    url = typed if "://" in typed else f"{scheme}://{typed}"
+    if not _is_http_url(url):
+        without_credentials = re.sub(r"(?<![^/])[^/]*@", "", typed)
+        raise SettingError(
+            f"{setting.name} is {quoted(without_credentials)}; write an address such as http://127.0.0.1:8000"
+        )
+    parts = urlsplit(url)
     credentials, _, host = parts.netloc.rpartition("@")
     return f"{parts.scheme}://{host}{parts.path.rstrip('/')}", basic_auth(unquote(credentials))
 
 
+def _is_http_url(url: str) -> bool:
+    """Whether this is an http or https URL in ASCII, with a host, no query and no port that can't be one."""
+    if not re.fullmatch(r"[!-~]+", url):
+        return False
+    try:
+        parts = urlsplit(url)
+        port = parts.port
+    except ValueError:
+        return False
+    if parts.scheme not in ("http", "https") or parts.query:
+        return False
+    return bool(parts.hostname) and port != 0
+
+
 def socket_path(setting: Setting) -> str | None:
-    """None unless the address is a Unix socket's."""
+    """The path in a `unix://` address, or None for any other kind of address."""
     if not setting.value or not setting.value.lower().startswith("unix:"):
         return None
-    path, shown = setting.value[len("unix://") :], f"{setting.name} is {quoted(setting.value, 300)}"
+    path = setting.value[len("unix://") :]
+    shown = f"{setting.name} is {quoted(setting.value, 300)}"
     if not setting.value.lower().startswith("unix:///") or "${" in path:
         raise SettingError(f"{shown}; write the socket's whole path, as in unix:///secrets/api.sock")
     if len(os.fsencode(path)) > LONGEST_SOCKET_PATH:
@@ -125,6 +143,7 @@ def basic_auth(credentials: str | None) -> Headers:
 
 
 def flag(setting: Setting, default: bool) -> bool:
+    """Reads a setting that is true or false."""
     try:
         return values.boolean(setting.value) if setting.value else default
     except ValueError as error:
@@ -133,16 +152,23 @@ def flag(setting: Setting, default: bool) -> bool:
 
 def secret(given: Setting, file: Setting | None = None, prefix: str = "") -> Secret | None:
     """A token from a setting or, failing that, from a file. Errors never show it."""
-    if token := given.value:
-        unused = f"{given.name} is set, so {file.name} is not read" if file and file.value else ""
-        return Secret(given.name, [], lambda: prefix + _token(given.name, token), unused)
-    if file and file.value:
-        return Secret(file.name, [file.value], lambda: prefix + _token_in(file))
-    return None
+    if file is None or not file.value:
+        return _given_secret(given, prefix)
+    if given.value:
+        return _given_secret(given, prefix, caution=f"{given.name} is set, so {file.name} is not read")
+    return Secret(file.name, [file.value], lambda: prefix + _token_in(file))
+
+
+def _given_secret(given: Setting, prefix: str, caution: str = "") -> Secret | None:
+    token = given.value
+    if not token:
+        return None
+    return Secret(given.name, [], lambda: prefix + _token(given.name, token), caution)
 
 
 def _token_in(file: Setting) -> str:
-    if not (token := _read(file).decode("utf-8-sig", "replace").strip()):
+    token = _read(file).decode("utf-8-sig", "replace").strip()
+    if not token:
         raise NotYetError(f"{file.name} is {quoted(file.value, 300)}, which is empty")
     return _token(file.name, token)
 
@@ -167,7 +193,10 @@ def client_tls(
     identity: tuple[Setting, Setting] | None = None,
     verify: bool = True,
 ) -> ssl.SSLContext | None:
-    """None for plain HTTP. Paths are checked even then, since a wrong one is a mistake either way."""
+    """The context for calls to `url`, or None for plain HTTP.
+
+    Paths are checked even then, since a wrong one is a mistake either way.
+    """
     secure = url.startswith("https")
 
     def load() -> ssl.SSLContext:
@@ -181,21 +210,25 @@ def client_tls(
         if identity:
             _load_identity(context, *identity)
         if not verify:
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
         return context
 
-    context = _following([ca if ca.value else ca_folder, *(identity or ())], load)
+    trusted = ca if ca.value else ca_folder
+    context = _following([trusted, *(identity or ())], load)
     return context if secure else None
 
 
 def hashicorp_tls(url: str, environ: Mapping[str, str], tool: str, verify: bool) -> ssl.SSLContext | None:
-    """From the variables that Nomad and Consul name alike, such as NOMAD_CACERT and CONSUL_CACERT."""
+    """The context that a HashiCorp tool's own variables describe, such as CONSUL_CACERT."""
     names = ("CACERT", "CAPATH", "CLIENT_CERT", "CLIENT_KEY")
     ca, ca_folder, cert, key = (variable(environ, f"{tool}_{name}") for name in names)
     return client_tls(url, ca, ca_folder, (cert, key), verify)
 
 
 def server_tls(cert: Setting, key: Setting) -> ssl.SSLContext | None:
+    """The context to serve HTTPS with, or None if neither file is set."""
+
     def load() -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         _load_identity(context, cert, key)
@@ -205,6 +238,7 @@ def server_tls(cert: Setting, key: Setting) -> ssl.SSLContext | None:
 
 
 def _following(files: list[Setting | None], load: Callable[[], ssl.SSLContext]) -> ssl.SSLContext:
+    """A context that is loaded again whenever one of these files changes."""
     paths = {file.name: file.value for file in files if file and file.value}
     return RenewedTls.of(Renewed(", ".join(paths), list(paths.values()), load))
 
@@ -218,7 +252,8 @@ def _files_in(folder: Setting) -> list[Path]:
 
 def _trust(context: ssl.SSLContext, name: str, files: list[Path]) -> None:
     for file in files:
-        fault = SettingError if _read(Setting(name, str(file))).strip() else NotYetError
+        is_empty = not _read(Setting(name, str(file))).strip()
+        fault = NotYetError if is_empty else SettingError  # An empty file may be about to be written.
         try:
             context.load_verify_locations(file)
         except ssl.SSLError:
