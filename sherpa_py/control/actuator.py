@@ -19,7 +19,7 @@ from msgspec import Struct
 from sherpa_py.control.gate import Gate
 from sherpa_py.decide.model import ScaleInRequest
 from sherpa_py.decide.reasons import Reason
-from sherpa_py.nomad.calls import CALL_TIMEOUT
+from sherpa_py.nomad.client import CALL_TIMEOUT
 from sherpa_py.policy.model import GroupKey, JobKey
 from sherpa_py.reporting.reporter import Reporter
 from sherpa_py.store.backend import StoreError

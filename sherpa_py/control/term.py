@@ -22,7 +22,7 @@ from sherpa_py.decide.model import Evaluation, StoredState
 from sherpa_py.decide.readings import Unknown
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.decide.wording import lasting
-from sherpa_py.nomad.calls import CALL_TIMEOUT
+from sherpa_py.nomad.client import CALL_TIMEOUT
 from sherpa_py.policy.model import EVERYTHING, GroupKey, JobKey
 from sherpa_py.policy.resolver import Resolved
 from sherpa_py.reporting.report import Overview, Report, reported

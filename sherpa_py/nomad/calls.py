@@ -1,4 +1,4 @@
-"""Reads and the scale call, through python-nomad in worker threads."""
+"""Nomad's ordinary reads, and the scale call."""
 
 import asyncio
 import time
@@ -8,18 +8,14 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
-import requests
-from nomad.api.base import Requester
-from nomad.api.exceptions import BaseNomadException
 
 from sherpa_py.decide.group.observation import Scaling
 from sherpa_py.nomad import wire
+from sherpa_py.nomad.client import ThreadedClient
 from sherpa_py.nomad.model import UNTOLD, Deployment, JobSeen, NomadError, Placement, Release, Version
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.model import GroupKey, JobKey
-from sherpa_py.support.sessions import blocking_session
-from sherpa_py.support.tasks import in_thread
 
 T = TypeVar("T")
 Observer = Callable[[str, float], None]  # told each call's name and seconds
@@ -27,7 +23,6 @@ Params = dict[str, str] | None
 Pause = Callable[[], Awaitable[object]] | None  # between the pages of a list
 IndexNote = Callable[[int], None] | None  # is told the index of the state that each reply shows
 
-CALL_TIMEOUT = 10
 PAGE = 500
 
 
@@ -74,12 +69,12 @@ class NomadCalls(JobReads):
         self.connections = connections
         self._observe = observe
         self._slots = asyncio.Semaphore(connections)
-        self._session = blocking_session(settings.endpoint, connections)
+        self._client = ThreadedClient(settings, connections)
         self._placements: dict[str, Placement] = {}  # of the last listing
         self.allocations_index = 0  # the last listing reflects every change to allocations up to this index
 
     def close(self) -> None:
-        self._session.close()
+        self._client.close()
 
     async def jobs(self) -> list[JobSeen]:
         if self.settings.by_policies:
@@ -253,45 +248,15 @@ class NomadCalls(JobReads):
         note_index: IndexNote = None,
     ) -> tuple[T, str]:
         """A GET, or with a body a POST. Returns the reply and the next page's token."""
-        endpoint, method = self.settings.endpoint, "get" if body is None else "post"
-        # Not through `nomad.Nomad`, which would read the environment behind our back.
-        route = Requester(endpoint.url, region=self.settings.region, verify=True, session=self._session)
-        route.ENDPOINT = path
-
-        def call() -> tuple[T, str]:
-            guard()
-            try:
-                response = route.request(method=method, params=params, json=body, timeout=CALL_TIMEOUT)
-            except BaseNomadException as error:
-                answer = error.nomad_resp
-                if not isinstance(answer, requests.Response):
-                    raise NomadError(f"Nomad: {endpoint.unreachable(answer)}") from None
-                raise refusal(self.settings, answer.status_code, answer.text) from None
-            if note_index:
-                index = response.headers.get("X-Nomad-Index", "")
-                note_index(int(index) if index.isdecimal() else 0)
-            next_page = response.headers.get("X-Nomad-NextToken", "")
-            return decoded(self.settings, response.content, shape), next_page
-
         async with self._slots:
             began = time.perf_counter()
             try:
-                return await in_thread(call)
+                document, reply = await self._client.call(path, shape, params, body, guard)
             finally:
                 self._observe(name, time.perf_counter() - began)
-
-
-def decoded(settings: NomadSettings, body: bytes, shape: type[T]) -> T:
-    try:
-        return msgspec.json.decode(body, type=shape)
-    except msgspec.DecodeError as error:
-        raise NomadError(f"the reply from {settings.endpoint.shown} is not Nomad's: {error}") from None
-
-
-def refusal(settings: NomadSettings, status: int, text: str) -> NomadError:
-    rights = 'policy = "scale"' if settings.by_policies else "list-jobs, read-job and scale-job"
-    hint = f"; NOMAD_TOKEN needs {rights}" if status == 403 else ""
-    return NomadError(f"Nomad answered {status}: {settings.endpoint.scrub(text)}{hint}", status)
+        if note_index:
+            note_index(reply.state_index)
+        return document, reply.next_page
 
 
 def read_job(document: object) -> Job:

@@ -4,20 +4,17 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
-import aiohttp
 import msgspec
-from yarl import URL
 
 from sherpa_py.decide.group.census import TaskSample
 from sherpa_py.nomad import wire
-from sherpa_py.nomad.calls import CALL_TIMEOUT, JobReads, Observer, T, decoded, refusal
-from sherpa_py.nomad.model import Change, JobSeen, NomadError
+from sherpa_py.nomad.calls import JobReads, Observer, T
+from sherpa_py.nomad.client import AsyncClient, FastClient
+from sherpa_py.nomad.model import Change, JobSeen
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.nomad.stats import read_stats
-from sherpa_py.support.pool import Pool
-from sherpa_py.support.sessions import async_session
 
 # Nomad sends a heartbeat every 30 s.
 STREAM_SILENCE = 45
@@ -34,42 +31,34 @@ class NomadFeeds(JobReads):
         self.connections = connections  # each namespace's stream has one more
         self.settings = settings
         self._observe = observe
-        self._session = async_session(settings.endpoint, len(settings.listed))
-        self._pool = Pool(settings.endpoint)
-        self._prefix = URL(settings.endpoint.url).raw_path.rstrip("/")
-        self._query = f"?{urlencode({'region': settings.region})}" if settings.region else ""
+        self._streams = AsyncClient(settings, len(settings.listed))
+        self._reads = FastClient(settings)
 
     async def close(self) -> None:
-        self._pool.close()
-        await self._session.close()
+        self._reads.close()
+        await self._streams.close()
 
     async def stats(self, allocation_id: str) -> dict[str, TaskSample]:
         """Each task's latest sample, however old. The caller limits the time, and the calls at once."""
         began = time.perf_counter()
         try:
-            path = f"{self._prefix}/v1/client/allocation/{quote(allocation_id, safe='')}/stats"
-            status, body = await self._pool.get(path + self._query)
-            if status != 200:
-                raise refusal(self.settings, status, body.decode(errors="replace"))
-            return read_stats(body)
-        except (OSError, ValueError, RecursionError) as error:
-            raise NomadError(self.settings.endpoint.unreachable(error)) from None
+            reply = await self._reads.get(f"client/allocation/{quote(allocation_id, safe='')}/stats")
+            if reply.status != 200:
+                raise self._reads.refusal(reply)
+            return read_stats(reply.body)
+        except (ValueError, RecursionError) as error:
+            raise self._reads.no_answer(error) from None
         finally:
             self._observe("stats", time.perf_counter() - began)
 
     async def _get(self, name: str, path: str, shape: type[T], params: dict[str, str]) -> T:
         """The caller limits the calls at once."""
-        began, query = time.perf_counter(), f"{self._query}{'&' if self._query else '?'}{urlencode(params)}"
+        began = time.perf_counter()
         try:
-            async with asyncio.timeout(CALL_TIMEOUT):
-                status, body = await self._pool.get(f"{self._prefix}/v1/{path}{query}")
-        except OSError as error:
-            raise NomadError(f"Nomad: {self.settings.endpoint.unreachable(error)}") from None
+            reply = await self._reads.get_in_time(path, params)
         finally:
             self._observe(name, time.perf_counter() - began)
-        if status != 200:
-            raise refusal(self.settings, status, body.decode(errors="replace"))
-        return decoded(self.settings, body, shape)
+        return self._reads.read(reply, shape)
 
     def changes(self) -> Stream:
         """One list for each frame, empty for a heartbeat. It only ever ends by raising NomadError."""
@@ -79,26 +68,13 @@ class NomadFeeds(JobReads):
     async def _changes_in(self, namespace: str) -> Stream:
         query = [("namespace", namespace)]
         query += [("topic", topic) for topic in ("Job", "Deployment", "Allocation")]
-        url = f"{self.settings.endpoint.url}/v1/event/stream{self._query}"
-        try:
-            async with asyncio.timeout(STREAM_SILENCE):
-                response = await self._session.get(url, params=query, allow_redirects=False)
-            async with response:
-                unfinished = bytearray()
-                while True:
-                    async with asyncio.timeout(STREAM_SILENCE):
-                        chunk = await response.content.readany()
-                    if response.status != 200:
-                        raise refusal(self.settings, response.status, chunk.decode(errors="replace"))
-                    if not chunk:
-                        raise NomadError("Nomad closed the event stream")
-                    unfinished += chunk
-                    if b"\n" in chunk:
-                        *lines, unfinished = unfinished.split(b"\n")
-                        for line in filter(None, lines):
-                            yield list(_changes(_FRAME.decode(line)))
-        except (aiohttp.ClientError, OSError, ValueError, RecursionError) as error:
-            raise NomadError(self.settings.endpoint.unreachable(error)) from None
+        async with aclosing(self._streams.lines("event/stream", query, STREAM_SILENCE)) as lines:
+            async for line in lines:
+                try:
+                    changes = list(_changes(_FRAME.decode(line)))
+                except (ValueError, RecursionError) as error:
+                    raise self._streams.no_answer(error) from None
+                yield changes
 
 
 async def _merged(streams: list[Stream]) -> Stream:

@@ -1,25 +1,20 @@
 """Reads of other regions, which our own Nomad forwards.
 
-A call to a frozen region hangs for half a minute, so these have their own connections and time limit.
+A call to a frozen region hangs for half a minute, so these have their own connections.
 """
 
-import asyncio
 from typing import TypeVar
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
-import msgspec
 from msgspec import Struct
-from yarl import URL
 
 from sherpa_py.decide.regions import Counts
-from sherpa_py.nomad.model import NomadError
+from sherpa_py.nomad.client import FastClient
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.policy.model import JobKey
-from sherpa_py.support.pool import Pool
 
 T = TypeVar("T")
 
-TIMEOUT = 10
 _GLOBAL = "NOMAD_TOKEN must be a global token with list-jobs and read-job"
 
 
@@ -51,11 +46,10 @@ class RegionCalls:
 
     def __init__(self, settings: NomadSettings) -> None:
         self._settings = settings
-        self._pool = Pool(settings.endpoint)
-        self._prefix = URL(settings.endpoint.url).raw_path.rstrip("/")
+        self._client = FastClient(settings, advice=_GLOBAL)
 
     def close(self) -> None:
-        self._pool.close()
+        self._client.close()
 
     async def regions(self) -> list[str]:
         """Those with a live server, as gossip has it. A failed one drops out."""
@@ -77,15 +71,5 @@ class RegionCalls:
         return {name: Counts(g.Desired, g.Placed, g.Running) for name, g in (reply.TaskGroups or {}).items()}
 
     async def _get(self, route: str, shape: type[T], region: str | None, **params: str) -> T:
-        endpoint, query = self._settings.endpoint, urlencode(params | ({"region": region} if region else {}))
-        try:
-            async with asyncio.timeout(TIMEOUT):
-                status, body = await self._pool.get(f"{self._prefix}/v1/{route}?{query}")
-            if status == 200:
-                return msgspec.json.decode(body, type=shape)
-        except TimeoutError:
-            raise NomadError("no answer in time") from None
-        except (OSError, ValueError, RecursionError) as error:
-            raise NomadError(endpoint.unreachable(error)) from None
-        text = endpoint.scrub(body.decode(errors="replace"))
-        raise NomadError(f"Nomad answered {status}: {text}{f'; {_GLOBAL}' if status == 403 else ''}", status)
+        query = params | ({"region": region} if region else {})
+        return self._client.read(await self._client.get_in_time(route, query), shape)

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from msgspec import Struct
 
+from sherpa_py.nomad.client import AsyncClient
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import NomadSettings
-from sherpa_py.support.sessions import Client
 from sherpa_py.support.text import quoted
 
 T = TypeVar("T")
@@ -95,8 +95,8 @@ class NomadRights:
 
     def __init__(self, settings: NomadSettings) -> None:
         headers = {name: value for name, value in settings.endpoint.headers.items() if name != TOKEN_HEADER}
-        self._endpoint, self._region = replace(settings.endpoint, headers=headers), settings.region
-        self._client = Client(self._endpoint, CONNECTIONS, NomadError)
+        self._endpoint = replace(settings.endpoint, headers=headers)
+        self._client = AsyncClient(replace(settings, endpoint=self._endpoint), CONNECTIONS)
 
     async def close(self) -> None:
         await self._client.close()
@@ -153,15 +153,15 @@ class NomadRights:
         raise NomadError("it can vouch for fail-deployment only once a deployment in the namespace has ended")
 
     async def _ask(self, token: str, path: str, query: dict[str, str], body: Any = None) -> tuple[int, str]:
-        query = {"region": self._region or ""} | {name: value for name, value in query.items() if value}
+        query = {name: value for name, value in query.items() if value}
         method = "GET" if body is None else "POST"
         try:
-            status, _, reply = await self._client.call(
-                method, f"/v1/{path}", TIMEOUT, params=query, json=body, headers={TOKEN_HEADER: token}
+            reply = await self._client.call(
+                method, path, TIMEOUT, query, json=body, headers={TOKEN_HEADER: token}
             )
         except NomadError as error:
             raise NomadError(_without(token, str(error))) from None
-        return status, reply.decode(errors="replace")
+        return reply.status, reply.text
 
     def _read(self, token: str, status: int, text: str, shape: type[T]) -> T:
         if status != 200:

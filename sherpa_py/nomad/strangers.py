@@ -6,10 +6,10 @@ from dataclasses import replace
 import msgspec
 from msgspec import Struct
 
+from sherpa_py.nomad.client import AsyncClient
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.rights import CONNECTIONS, TIMEOUT, NomadRights, Right
 from sherpa_py.nomad.settings import NomadSettings
-from sherpa_py.support.sessions import Client
 
 
 class _Acl(Struct):
@@ -53,20 +53,20 @@ class ReadFromConfig:
     """
 
     def __init__(self, settings: NomadSettings) -> None:
-        self._client = Client(settings.endpoint, CONNECTIONS, NomadError)
+        self._client = AsyncClient(replace(settings, region=None), CONNECTIONS)  # it is about this very agent
 
     async def close(self) -> None:
         await self._client.close()
 
     async def allows(self, right: Right) -> bool:
         """Raises NomadError."""
-        status, _, reply = await self._client.call("GET", "/v1/agent/self", TIMEOUT)
-        if status in (401, 403):
+        reply = await self._client.call("GET", "agent/self", TIMEOUT, {})
+        if reply.status in (401, 403):
             return False
         try:
-            config = msgspec.json.decode(reply, type=_Agent).config
+            config = msgspec.json.decode(reply.body, type=_Agent).config
         except msgspec.DecodeError:
-            raise NomadError(f"it answered {status}, and not with its configuration") from None
+            raise NomadError(f"it answered {reply.status}, and not with its configuration") from None
         mutual_tls = config.TLSConfig.EnableHTTP and config.TLSConfig.VerifyHTTPSClient
         return not (config.ACL.Enabled or mutual_tls)
 

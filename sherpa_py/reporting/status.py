@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -47,6 +47,7 @@ class GroupStatus(Struct, frozen=True):
     Pin: Override | None
     Remedies: list[str]
     Estimated: bool  # the percentages are from a reading of a part of the group
+    Kind: Literal["group", "pool"]
 
 
 class Section(Struct, frozen=True):
@@ -102,6 +103,7 @@ def row(report: Report) -> GroupStatus:
         Pin=report.pin,
         Remedies=remedies(report) if report.troubled else [],
         Estimated=evaluation.estimated,
+        Kind="pool" if report.key.is_pool else "group",
     )
 
 

@@ -13,11 +13,12 @@ import msgspec
 import structlog
 
 from sherpa_py.agent.config import AgentConfig
+from sherpa_py.nomad.client import AsyncClient
+from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.store.backend import Lease, Member, StoreError
 from sherpa_py.store.lease import TimedLease
 from sherpa_py.support.clock import uptime
-from sherpa_py.support.sessions import Client
 from sherpa_py.support.tasks import first_of
 
 log = structlog.get_logger()
@@ -78,7 +79,7 @@ class LockLease(TimedLease):
         self._lock = lock
         self._retry_every = lock.ttl / 10
         self._id = ""  # Nomad's ID for our hold on the lock, while we may have one
-        self._client = Client(lock.nomad.endpoint, 1, lambda cause: StoreError(f"Nomad: {cause}"))
+        self._client = AsyncClient(lock.nomad, 1)
         stack.push_async_callback(self._client.close)
 
     async def elect(self) -> None:
@@ -152,17 +153,15 @@ class LockLease(TimedLease):
 
     async def _send(self, action: str, body: object) -> tuple[int, bytes]:
         """Carries out an action on the lock, or with none, reads its variable."""
-        params = {"namespace": self._lock.namespace, "region": self._lock.nomad.region or ""}
+        params = {"namespace": self._lock.namespace}
         if action:
             params[action] = ""
-        status, _, reply = await self._client.call(
-            "PUT" if action else "GET",
-            f"/v1/var/{self._lock.path}",
-            CALL_TIMEOUT,
-            params=params,
-            data=msgspec.json.encode(body) if action else None,
-        )
-        return status, reply
+        method = "PUT" if action else "GET"
+        try:
+            reply = await self._client.call(method, f"var/{self._lock.path}", CALL_TIMEOUT, params, json=body)
+        except NomadError as error:
+            raise StoreError(f"Nomad: {error}") from None
+        return reply.status, reply.body
 
 
 class _LeaseAndLock:

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urlencode, urlsplit
 
 import platformdirs
 
+from sherpa_py.nomad.client import FastClient
+from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import NomadSettings, checked_nomad
 from sherpa_py.settings.model import Settings, StorageOptions
 from sherpa_py.store.backend import Member, Private, Store
@@ -21,7 +22,6 @@ from sherpa_py.store.variables import VariableStore
 from sherpa_py.store.variables_api import VariablesApi
 from sherpa_py.store.variables_lease import VariableLease
 from sherpa_py.support.endpoint import Endpoint, SettingError, variable
-from sherpa_py.support.pool import Pool
 from sherpa_py.support.text import quoted
 
 NOBODY = Member("reader", "", "")
@@ -46,19 +46,16 @@ class InConsul(NamedTuple):
 
     def open(self, member: Member, stack: AsyncExitStack) -> tuple[ConsulLease, Store]:
         api = self.api(stack)
-        pool = Pool(self.nomad.endpoint)
-        stack.callback(pool.close)
-        target = f"{urlsplit(self.nomad.endpoint.url).path}/v1/status/leader"
-        if self.nomad.region:
-            target += "?" + urlencode({"region": self.nomad.region})
+        nomad = FastClient(self.nomad)
+        stack.callback(nomad.close)
 
         async def reaches_nomad() -> bool:
             try:
                 async with asyncio.timeout(NOMAD_ANSWERS_WITHIN):
-                    status, _ = await pool.get(target)
-            except OSError:
+                    reply = await nomad.get("status/leader")
+            except (NomadError, TimeoutError):
                 return False
-            return status < 500
+            return reply.status < 500
 
         lease = ConsulLease(api, self.path, member, reaches_nomad)
         return lease, ConsulStore(api, self.path, lease)

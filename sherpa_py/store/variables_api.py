@@ -5,9 +5,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from sherpa_py.nomad.client import AsyncClient
+from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.store.backend import StoreError
-from sherpa_py.support.sessions import Client
 
 T = TypeVar("T")
 CALL_TIMEOUT = 3
@@ -34,8 +35,7 @@ class VariablesApi:
     def __init__(self, nomad: NomadSettings, namespace: str, root: str, connections: int) -> None:
         self.connections = connections
         self._endpoint, self._namespace, self._root = nomad.endpoint, namespace, root
-        self._scope = {"namespace": namespace} | ({"region": nomad.region} if nomad.region else {})
-        self._client = Client(nomad.endpoint, connections, lambda cause: StoreError(f"Nomad: {cause}"))
+        self._client = AsyncClient(nomad, connections)
 
     async def close(self) -> None:
         await self._client.close()
@@ -88,14 +88,17 @@ class VariablesApi:
         data: bytes | None = None,
         wait: float = 0,
     ) -> tuple[int, bytes, str]:
-        status, headers, body = await self._client.call(
-            method, f"/v1/{route}", CALL_TIMEOUT + wait, params={**self._scope, **params}, data=data
-        )
+        query = {"namespace": self._namespace, **params}
+        try:
+            reply = await self._client.call(method, route, CALL_TIMEOUT + wait, query, data=data)
+        except NomadError as error:
+            raise StoreError(f"Nomad: {error}") from None
+        status = reply.status
         # Any other 404, such as a proxy's, says nothing about the variable.
-        if status in (200, 204) or (status == 404 and body.strip() == b"variable not found"):
-            return status, body, headers.get("X-Nomad-NextToken", "")
+        if status in (200, 204) or (status == 404 and reply.body.strip() == b"variable not found"):
+            return status, reply.body, reply.next_page
         if status == 409:
             raise ConflictError(f"the variable {route.removeprefix('var/')} was changed by someone else")
         if status == 403:
             raise self.lacks(right)
-        raise StoreError(f"Nomad answered {status}: {self._endpoint.scrub(body.decode(errors='replace'))}")
+        raise StoreError(str(self._client.refusal(reply)))

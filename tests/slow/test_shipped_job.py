@@ -77,7 +77,8 @@ def test_two_copies_scale_a_job_and_go_on_when_the_leaders_allocation_is_stopped
         "stats from the socket",
     )
     assert (
-        "sherpa_event_stream_up 1.0" in apis[first].request("GET", "/v1/system/metrics?format=prometheus").text
+        "sherpa_event_stream_up 1.0"
+        in apis[first].request("GET", "/v1/system/metrics?format=prometheus").text
     )
 
     nomad.call("POST", f"/v1/allocation/{first}/stop", namespace="ops")

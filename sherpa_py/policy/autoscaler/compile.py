@@ -55,7 +55,8 @@ def compile_block(reader: Reader, around: ScalingBlock, policy: Block, key: Grou
 
     spec = Spec(min_count=around.min_count, max_count=around.max_count, warmup=WARMUP)
     ours = reader.one(policy, "sherpa")
-    given = values.folded(ours.settings) if ours else {}
+    typed = values.folded(ours.settings) if ours else {}
+    given = {name.removeprefix("sherpa_"): raw for name, raw in typed.items()}  # as pasted from meta
     if ours:
         spec = _with_our_keys(reader, ours, around, has_cooldown=bool(checks or cooldown)) or spec
     if ours and key.is_pool:

@@ -312,3 +312,12 @@ async def test_a_folder_follows_its_files_and_keeps_what_it_had_of_a_broken_one(
         assert "its earlier policies hold" in folder.files.problems[0]
     file.unlink()
     assert (await highest(), folder.files.problems) == (None, [])
+
+
+def test_keys_pasted_from_meta_into_a_sherpa_block_mean_the_same():
+    def timing(prefix):
+        keys = {f"{prefix}scale_in_delay": "10m", f"{prefix}warmup": "2m", f"{prefix}cooldown": "20s"}
+        spec = compiled(scaling(target_value(), sherpa=[keys])).spec
+        return spec.scale_in_delay, spec.warmup, spec.cooldown_in, spec.cooldown_after_in
+
+    assert timing("sherpa_") == timing("") == (600, 120, 20, 0)
