@@ -108,7 +108,7 @@ class Files:
             self._file_of |= {policy.key: PurePath(path).name for policy in policies if policy.key}
         for key, parsed in self._policies.items():
             if parsed.spec and not parsed.spec.enabled:
-                del self._file_of[key]
+                self._file_of.pop(key, None)
 
 
 def read_policies(data: bytes, name: str, dialect: Dialect) -> list[Placed]:

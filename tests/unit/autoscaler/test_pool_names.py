@@ -63,6 +63,7 @@ async def names_after(world, pool, **files):
 async def test_two_files_with_one_label_each_scale_their_own_instances(world, pool):
     assert await names_after(world, pool, a=for_nodes("workers", 2), b=for_nodes("gpu", 3)) == {WORKERS, GPU}
     assert (len(pool.instances), pool.gpus) == (2, 3)
+    assert (world.explain(GPU)["Kind"], world.explain()["Kind"]) == ("pool", "group")
 
 
 async def test_two_files_with_one_label_for_the_same_instances_are_refused(world, pool):
@@ -96,7 +97,7 @@ async def test_a_pool_keeps_its_name_and_its_pause_as_others_come_and_go(world, 
 @pytest.mark.parametrize("restart", [False, True])
 async def test_a_name_passes_to_other_instances_only_once_its_removal_is_undone(world, pool, restart):
     pool.add(work("big", 100, 5000))
-    leaving = pool.add(work("small", 100, 1000))
+    leaving = pool.add(work("small", 100, 1000, disruptable=True))
     pool.save(a=for_nodes("workers"))
     await world.run_for(1)
     async with asyncio.timeout(600):
