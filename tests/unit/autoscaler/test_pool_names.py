@@ -97,7 +97,7 @@ async def test_a_pool_keeps_its_name_and_its_pause_as_others_come_and_go(world, 
 @pytest.mark.parametrize("restart", [False, True])
 async def test_a_name_passes_to_other_instances_only_once_its_removal_is_undone(world, pool, restart):
     pool.add(work("big", 100, 5000))
-    leaving = pool.add(work("small", 100, 1000, disruptable=True))
+    leaving = pool.add(replace(work("small", 100, 1000), disruptable=True))
     pool.save(a=for_nodes("workers"))
     await world.run_for(1)
     async with asyncio.timeout(600):
