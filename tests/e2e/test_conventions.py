@@ -1,5 +1,6 @@
 """Nomad's conventions: token files, SIGHUP and a list of namespaces, under ACLs."""
 
+import re
 import signal
 from pathlib import Path
 
@@ -15,8 +16,11 @@ def test_two_namespaces_with_a_token_file_that_gains_rights_in_just_those(stack,
     nomad = stack.enter_context(Nomad(folders("acl"), acl=True))
     for name in ("shop", "search", "other"):
         nomad.create_namespace(name)
-    rules = [RIGHTS.replace('namespace "default"', f'namespace "{name}"') for name in ("shop", "search")]
-    narrow, wide = nomad.create_token(rules[0]), nomad.create_token("".join(rules))
+    # As the file says to, this repeats its namespace block alone.
+    block = re.search(r'namespace "default" \{.*?\}\n', RIGHTS, re.DOTALL)[0]
+    for_shop = RIGHTS.replace('"default"', '"shop"')
+    narrow = nomad.create_token(for_shop)
+    wide = nomad.create_token(for_shop + block.replace('"default"', '"search"'))
     (file := tmp_path / "token").write_text(narrow)
     env = nomad.client_env | {"NOMAD_NAMESPACE": "shop, search", "NOMAD_TOKEN_FILE": str(file)}
     sherpa = launch(env)
