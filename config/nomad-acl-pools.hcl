@@ -11,7 +11,7 @@ node {
   policy = "write"
 }
 
-# To spare the node whose agent Sherpa talks to.
+# To spare the node whose agent Sherpa talks to. If that is a client that won't say which, no node is removed.
 agent {
   policy = "read"
 }
