@@ -23,6 +23,7 @@ Guard = Callable[[], None]
 
 CONNECTIONS = 2
 RIGHTS = "a pool needs the rights in config/nomad-acl-pools.hcl"
+_OWN_NODE_UNKNOWN = "the token has no agent read, so any node could be the one that Sherpa talks to"
 _ANY_OTHER = "sherpa-acl-check"  # a namespace that only a rule for "*" covers
 _LIVE = 'ClientStatus != "complete" and ClientStatus != "failed" and ClientStatus != "lost"'
 
@@ -53,8 +54,16 @@ class _Health(Struct):
     client: dict[str, object] | None = None
 
 
+class _ClientStats(Struct):
+    node_id: str = ""
+
+
+class _Stats(Struct):
+    client: _ClientStats | None = None
+
+
 class _Agent(Struct):
-    stats: dict[str, dict[str, str]] = {}
+    stats: _Stats
 
 
 class NodeCalls(NomadCalls):
@@ -83,7 +92,7 @@ class NodeCalls(NomadCalls):
         own = frozenset((agent or "", *(a.node for a in allocations if a.job == own_job)))
         # A task's socket leads to the agent of its own node.
         if agent is None and not (own_job and self.settings.endpoint.socket):
-            hidden = hidden or "the token lacks agent read, so any node could be the one that Sherpa talks to"
+            hidden = hidden or _OWN_NODE_UNKNOWN
         return Cluster(nodes, dict(by_node), work, own, hidden)
 
     async def _read_nodes(self) -> dict[str, Node]:
@@ -141,7 +150,7 @@ class NodeCalls(NomadCalls):
         except NomadError as error:
             if "ACL support disabled" in str(error):
                 return ""
-            if error.status == 403 or "ACL token not found" in str(error):
+            if _is_refusal(error):
                 return await self._hidden_by_trial()
             raise
         with _unless(403, 404, 500):  # a workload identity is no token
@@ -182,9 +191,12 @@ class NodeCalls(NomadCalls):
 
     async def _agents_node(self) -> str | None:
         """Empty if the agent is no client, and None if it is one that won't say which."""
-        with _unless(403):
+        try:
             agent, _ = await self._call("agent", "agent/self", _Agent)
-            return agent.stats.get("client", {}).get("node_id", "")
+            return (agent.stats.client or _ClientStats()).node_id
+        except NomadError as error:
+            if not _is_refusal(error):
+                raise
         with _unless(403, 404, 500):  # it needs no token, but a proxy may not pass it on
             health, _ = await self._call("agent", "agent/health", _Health)
             if health.client is None:
@@ -221,6 +233,11 @@ class NodeCalls(NomadCalls):
             await self._call(route, f"node/{quote(node, safe='')}/{route}", dict[str, Any], None, body, guard)
         except NomadError as error:
             raise _explained(error) from None
+
+
+def _is_refusal(error: NomadError) -> bool:
+    """On some routes, older servers take a workload identity for a malformed token, whatever its rights."""
+    return error.status == 403 or "acl token lookup failed" in str(error)
 
 
 def _lacking(namespace: str) -> str:

@@ -11,6 +11,7 @@ from devcluster.process import wait_until
 from sherpa_py.nomad.nodes import NodeCalls
 from sherpa_py.nomad.settings import nomad_settings
 from tests.support.constraints import CASES, META
+from tests.support.versions import version_of
 
 
 def read(env):
@@ -86,24 +87,27 @@ def test_a_stale_queue_beside_an_unplaced_sibling_is_not_believed(stack, folders
 
 
 def test_what_limits_a_node_or_a_move_is_read(stack, folders):
-    nomad = Nomad(folders("nomad"))
+    nomad = stack.enter_context(Nomad(folders("nomad")))
+    most = 2 if version_of(nomad) >= (1, 10, 2) else 0  # earlier clients refuse the setting
+    nomad.stop()
     config = nomad.folder / "nomad.hcl"
-    limited = 'node_max_allocs = 2\n host_network "side" {\n interface = "lo"\n}\n gc_max_allocs'
-    config.write_text(config.read_text().replace("gc_max_allocs", limited))
-    stack.enter_context(nomad)
+    limit = f"node_max_allocs = {most}\n" if most else ""
+    side = 'host_network "side" {\n interface = "lo"\n}\n'
+    config.write_text(config.read_text().replace("gc_max_allocs", f"{limit}{side} gc_max_allocs"))
+    nomad.start()
     ports = [{"Label": "a", "Value": 28_000}, {"Label": "b", "Value": 28_001, "HostNetwork": "side"}]
     web = small("web", 3, Spreads=[{"Attribute": "${meta.rack}", "Weight": 50}], Migrate={"MaxParallel": 2})
     other = small("other", 0, meta={"allow_disruption": "no"}, Networks=[{"ReservedPorts": ports}])
     spread = [{"Attribute": "${node.datacenter}", "Weight": 50}]
     shop = nomad.run(job("shop", web, other, Spreads=spread, Meta={"allow_disruption": "true"}))
-    wait_until(lambda: len(shop.running()) == 2, "two allocations")
+    wait_until(lambda: len(shop.running()) == (most or 3), "the allocations")
 
     cluster = read(nomad.client_env)
     (node,), web, other = (
         cluster.nodes.values(),
         *(cluster.work[f"default/shop:{n}"] for n in ("web", "other")),
     )
-    assert (node.max_allocations, web.queued) == (2, 1)
+    assert (node.max_allocations, web.queued) == (most, 1 if most else 0)
     assert (web.spread, web.moves_at_once) == (("node.datacenter", "meta.rack"), 2)
     assert (web.disruptable, other.disruptable) == (True, False)
     assert other.shape.demands.ports == (28_000,)

@@ -30,9 +30,11 @@ def guarded(folders):
         yield nomad
 
 
-def hidden(address, token):
+def hidden(address, token, **more):
     async def read():
-        with closing(NodeCalls(nomad_settings({"NOMAD_ADDR": address, "NOMAD_TOKEN": token}))) as calls:
+        with closing(
+            NodeCalls(nomad_settings({"NOMAD_ADDR": address, "NOMAD_TOKEN": token, **more}))
+        ) as calls:
             return (await calls.cluster()).hidden
 
     return asyncio.run(read())
@@ -52,27 +54,31 @@ def pool_folder(tmp_path, instances):
 
 
 def test_no_node_is_removed_while_sherpa_cannot_tell_which_one_it_talks_to(guarded):
-    assert "lacks agent read" in hidden(guarded.url, guarded.create_token(NODES + reads("*")))
+    assert "has no agent read" in hidden(guarded.url, guarded.create_token(NODES + reads("*")))
     assert hidden(guarded.url, guarded.create_token(RIGHTS)) == ""
 
 
 def test_a_workload_identity_that_cannot_list_its_policies_has_its_rights_tried(guarded, stack, tmp_path):
-    """The proxy answers as Nomad does before 1.11."""
+    """Through the task's socket, as the shipped job asks, and through a proxy that acts as Nomad 1.9."""
     proxy = stack.enter_context(Proxy(guarded.url))
-    refusal = Reply(403, b"ACL token not found")
-    proxy.answer = lambda request: refusal if request.path == "/v1/acl/policies" else proxy.forward(request)
+    refusal = Reply(500, b"acl token lookup failed: index error: UUID must be 36 characters")
+    no_client = Reply(200, b'{"stats": {"vault": null}}')
+    replies = {"/v1/acl/policies": refusal, "/v1/agent/self": no_client}
+    proxy.answer = lambda request: replies.get(request.path) or proxy.forward(request)
     saved = tmp_path / "token"
     script = f'echo "$NOMAD_TOKEN" > {saved}.new; mv {saved}.new {saved}; exec sleep 600'
     holder = task("/bin/sh", "-c", script) | {"Identity": {"Name": "default", "Env": True}}
     running = guarded.run(job("holder", group("web", 1, None, [holder], Update=NO_DEPLOYMENTS)))
     stack.callback(running.stop)
     wait_until(saved.exists, "its token")
+    (allocation,) = wait_until(running.by_index, "it to run")
+    socket = f"unix://{guarded.folder}/alloc/{allocation}/app/secrets/api.sock"
 
     def with_rules(rules):
         attached = {"Name": "holder", "Rules": rules, "JobACL": {"Namespace": "default", "JobID": "holder"}}
         guarded.call("POST", "/v1/acl/policy/holder", attached)
         token = saved.read_text().strip()
-        return {hidden(proxy.url, token), hidden(guarded.url, token)}
+        return {hidden(proxy.url, token), hidden(socket, token, NOMAD_ALLOC_ID=allocation)}
 
     lacking = 'the token lacks list-jobs or read-job in the namespace "%s"'
     assert with_rules(RIGHTS) == {""}
