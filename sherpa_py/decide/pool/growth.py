@@ -254,7 +254,10 @@ class _Plan:
             growth.urgent_claims.add(claim)
         else:
             growth.claims.add(claim)
-        if sum(room.packed for room in rooms.empty) > packed:
+        got_empty_node = sum(room.packed for room in rooms.empty) > packed
+        if got_empty_node and not self._census.coming:  # whatever was ordered for it before
+            growth.tried[digest] = Tried(last, 0)
+        elif got_empty_node:
             growth.tried.setdefault(digest, Tried(last, 0))
         elif left and rooms.blanks:
             growth.tried.setdefault(digest, Tried(last, min(self._after, self._newest)))

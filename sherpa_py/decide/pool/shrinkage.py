@@ -5,7 +5,6 @@ pass can go together. Whatever can't be judged keeps its node. Above a ceiling i
 stops asking whether a node is worth keeping, but still asks whether its removal would do harm.
 """
 
-from collections.abc import Collection
 from math import ceil
 
 from msgspec import Struct
@@ -17,6 +16,7 @@ from sherpa_py.decide.pool.model import KEEP, Node, total
 from sherpa_py.decide.pool.observation import PoolObservation, PoolState
 from sherpa_py.decide.pool.refuge import Refuge
 from sherpa_py.decide.pool.settings import Pick
+from sherpa_py.decide.pool.stored import PoolRecord
 from sherpa_py.support.text import quoted
 
 MOST_BUSY = 20  # nodes with work that are found room for in one decision
@@ -35,14 +35,16 @@ def shrink(
     urgent: bool,
     seen: PoolObservation,
     census: Census,
-    leaving: Collection[str],
+    record: PoolRecord,
     before: PoolState,
 ) -> Shrinkage:
     """Without `fit`, any node whose work has room may go."""
+    leaving = {name for name, left in record.leaving.items() if left.under_way}
     found, cluster, closed, known = Shrinkage(), seen.cluster, set(leaving), before.unneeded_since
     candidates = []
     for node in census.nodes:
-        if node.id not in closed:
+        # One that is being put back would look as if someone else had closed it, and then stay closed.
+        if node.id not in record.leaving:
             if why := spared(seen, census, node) or unsuited(fit, urgent, seen, node):
                 found.staying[node.id] = why
             else:

@@ -60,7 +60,7 @@ def take_stock(
     urgent = seen.count > bounds.ceiling
     shrinkage = Shrinkage()
     if not (seen.provider_drains or seen.cluster.hidden):
-        shrinkage = shrink(fit, urgent, seen, census, removal.under_way(record), before)
+        shrinkage = shrink(fit, urgent, seen, census, record, before)
     # A node's time runs on while it is only held back, or each passing allocation would start it again.
     unneeded = {node.id: before.unneeded_since.get(node.id, now) for node in shrinkage.going if fit}
     if not (urgent and bounds.forced):

@@ -152,6 +152,19 @@ async def test_work_that_one_bad_node_refused_is_tried_on_another(world, pool, l
     assert (len(pool.of(load)), bad in pool.instances) == (3, False)
 
 
+async def test_a_bad_node_is_found_out_after_an_order_that_was_taken_back(world, pool):
+    pool.set_policy(pool_policy(QUICK))
+    bad = pool.add(other := work("other", 100, 5000))
+    pool.refuses, pool.capacity = lambda load, node: node == bad, 1
+    pool.run(BIG)
+    await world.run_for(100)
+    pool.run(replace(other, count=0))
+    await world.run_for(300)
+    pool.capacity = inf
+    await world.run_for(800)
+    assert len(pool.of(BIG)) == 1
+
+
 async def test_a_bad_node_gives_up_its_place_at_the_max(world, pool):
     pool.set_policy(pool_policy(FIT % 'unneeded_for = "20m"', most=1))
     bad = pool.add()

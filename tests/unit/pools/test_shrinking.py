@@ -153,6 +153,22 @@ async def test_a_step_that_fails_leaves_no_node_closed(world, pool, verb, error,
     assert (pool.closed(), len(pool.instances)) == ([], 2)
 
 
+async def test_a_node_that_is_slow_to_be_put_back_is_not_taken_for_one_that_an_operator_closed(world, pool):
+    pool.set_policy(pool_policy(f'cooldown = "10s"\n{at_percent(90)}'))
+    pool.add(SMALL), pool.add()
+
+    def fail(call):
+        failing("remove", ProviderError("it broke"))(call)
+        failing("reopen", NomadError("it broke", 500))(call)
+
+    pool.before = fail
+    await world.run_for(200)
+    pool.before = lambda call: None
+    await commands.set_override(world.term, WORKERS, Override(world.now()))
+    await world.run_for(30)
+    assert pool.closed() == []
+
+
 async def test_an_instance_that_stays_listed_for_a_while_is_removed_once(world, pool):
     name = two_nodes(pool)
     pool.told = {"instances": tuple(pool.instances)}
