@@ -173,7 +173,7 @@ def test_only_a_token_that_sees_every_namespace_removes_nodes(server, pool, laun
     ordinary, rights = ((CONFIG / name).read_text() for name in ("nomad-acl.hcl", "nomad-acl-pools.hcl"))
     flags = ("--policy-dir", str(pool.policies))
     for rules, namespace in (
-        (f'{ordinary}\nnode {{ policy = "write" }}', "*"),
+        (ordinary.replace('policy = "read"', 'policy = "write"'), "*"),
         (f'{rights}\nnamespace "secret" {{ policy = "deny" }}', "secret"),
     ):
         env = server.client_env | {"NOMAD_TOKEN": server.create_token(rules)}
@@ -185,5 +185,9 @@ def test_only_a_token_that_sees_every_namespace_removes_nodes(server, pool, laun
     assert "removes no node" in run_cli("doctor", *flags, env=env).stdout
     assert (pool.writes, pool.nodes()[0]["SchedulingEligibility"]) == (["resize 1"], "eligible")
 
-    launch(server.client_env | {"NOMAD_TOKEN": server.create_token(ordinary + rights)}, *flags)
+    policies = {"sherpa": ordinary, "sherpa-pools": rights}
+    for name, rules in policies.items():
+        server.call("POST", f"/v1/acl/policy/{name}", {"Name": name, "Rules": rules})
+    token = server.call("POST", "/v1/acl/token", {"Type": "client", "Policies": list(policies)})["SecretID"]
+    launch(server.client_env | {"NOMAD_TOKEN": token}, *flags)
     wait_until(lambda: not pool.instances, "the instance to go", PATIENT)
