@@ -72,7 +72,10 @@ async def check_flaws(nomad: NomadSurvey, placed: Placed, needed: Mapping[GroupK
             continue
         if flaw.versions and not versions:
             finding = f"not checked, since this token may not read nodes: {flaw.finding}"
-            results.append(Result(OK, "Stats", finding))
+            if flaw.resource == "cpu":  # the server can't learn the versions either, and believes the figures
+                results.append(Result(WARNING, "Stats", finding, 'Give it node { policy = "read" }.'))
+            else:
+                results.append(Result(OK, "Stats", finding))
             continue
         if flaw.versions:
             first, mended = flaw.versions

@@ -177,7 +177,9 @@ def test_doctor_knows_the_drivers_and_versions_with_wrong_figures(nomad, deploy,
     assert "not atomically" not in docker_on("2.0.1")["ok"]
     assert "ignores the job" in docker_on("1.8.1")["warning"]
     found = docker_on("1.9.4", replies={"/nodes": Reply(403), "/members": Reply(403)})
-    assert found["warning"] == "[]" and "not checked" in found["ok"] and "version 1.9.4" in found["ok"]
+    assert (
+        "not checked" in found["warning"] and "not checked" in found["ok"] and "version 1.9.4" in found["ok"]
+    )
 
     monkeypatch.setattr(clients, "STATS_TRIES", 1)
     found = altered.findings(rewrites={'["RSS","Swap"]': '["RSS","Usage","Max Usage"]'})
