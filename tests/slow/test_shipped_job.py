@@ -56,7 +56,8 @@ def test_two_copies_scale_a_job_and_go_on_when_the_leaders_allocation_is_stopped
     nomad.create_namespace("ops")
     rules = (CONFIG / "sherpa-job-acl.hcl").read_text().replace('namespace "default"', 'namespace "ops"')
     attached = {"Namespace": "ops", "JobID": "sherpa"}
-    rules += (CONFIG / "nomad-acl.hcl").read_text() if watched == "default" else ""
+    if watched == "default":
+        rules += (CONFIG / "nomad-acl.hcl").read_text().partition("node {")[0]  # its namespace block
     nomad.call("POST", "/v1/acl/policy/sherpa", {"Name": "sherpa", "Rules": rules, "JobACL": attached})
     if not variables:
         nomad.call("PUT", "/v1/var/nomad/jobs/sherpa", {"Items": {"api_token": "by-hand"}}, namespace="ops")
