@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # End-to-end tests mostly wait for Nomad, so more of them than cores run at once.
 WORKERS ?= 4
+HISTORIES := tests/slow/test_pool_histories.py
 
-.PHONY: setup lint test test-slow test-debian test-ui demo lock
+.PHONY: setup lint test test-unit test-slow test-debian test-ui demo lock
 
 .venv/installed: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
@@ -23,8 +24,13 @@ lint: .venv/installed
 test: setup lint
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m "not alone"
 
+test-unit: .venv/installed
+	$(BIN)/pytest --numprocesses auto --dist worksteal tests/unit
+
+# The pool's histories keep every core busy, so they don't run beside real agents.
 test-slow: setup
-	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal tests/slow -m "not alone"
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal tests/slow -m "not alone" --ignore $(HISTORIES)
+	$(BIN)/pytest --numprocesses auto --dist worksteal $(HISTORIES)
 	$(BIN)/pytest tests/e2e tests/slow -m alone
 
 # Needs the Debian packages that .ci/run lists. Datadog's client and moto have thousands of modules, so

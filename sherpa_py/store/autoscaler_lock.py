@@ -157,8 +157,9 @@ class LockLease(TimedLease):
         if action:
             params[action] = ""
         method = "PUT" if action else "GET"
+        data = msgspec.json.encode(body) if action else None
         try:
-            reply = await self._client.call(method, f"var/{self._lock.path}", CALL_TIMEOUT, params, json=body)
+            reply = await self._client.call(method, f"var/{self._lock.path}", CALL_TIMEOUT, params, data=data)
         except NomadError as error:
             raise StoreError(f"Nomad: {error}") from None
         return reply.status, reply.body
