@@ -25,7 +25,7 @@ from sherpa_py.reporting.reporter import Reporter
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.records import COMPLETED, FAILED, FROM_API, Event, EventDetails, Intent, Name, group_of
 from sherpa_py.store.state import State
-from sherpa_py.support.line import Line
+from sherpa_py.support.priority import PrioritySemaphore
 from sherpa_py.support.tasks import Clock
 from sherpa_py.targets.base import BlockedError, ConflictError, Outcome, Revision, Target
 
@@ -55,7 +55,7 @@ class Actuator:
         self._gate, self._state, self._reporter, self._now = gate, state, reporter, now
         self._turns: WeakValueDictionary[JobKey, asyncio.Lock] = WeakValueDictionary()
         # Pools have slots of their own, so that slow providers hold up no group.
-        self._slots = {is_pool: Line(jobs_at_once) for is_pool in (False, True)}
+        self._slots = {is_pool: PrioritySemaphore(jobs_at_once) for is_pool in (False, True)}
         self._in_flight: set[asyncio.Task[Event | None]] = set()
 
     async def scale(self, target: Target, plan: Plan, rank: float = -inf) -> Event | None:

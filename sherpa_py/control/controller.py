@@ -40,7 +40,7 @@ from sherpa_py.store.backend import StoreError
 from sherpa_py.store.records import FROM_API, FROM_AUTOSCALER, GroupRecord
 from sherpa_py.store.state import State
 from sherpa_py.support.tasks import Clock, backoff, in_thread, monotonic
-from sherpa_py.targets.base import BlockedError, Ration, Revision, Sampled, Target
+from sherpa_py.targets.base import BlockedError, Revision, Sampled, StatsBudget, Target
 
 LONGEST_BACKOFF = 120
 FRESH_FOR = 10  # seconds; samples that have waited longer for an action are taken again
@@ -56,7 +56,7 @@ class Controller:
     _gate: Gate
     _actuator: Actuator
     _pace: Pace
-    _budget: Ration
+    _budget: StatsBudget
     _now: Clock
 
     def __post_init__(self) -> None:

@@ -19,7 +19,7 @@ from sherpa_py.decide.reasons import Reason
 from sherpa_py.decide.spec import Role
 from sherpa_py.support.tasks import monotonic
 from sherpa_py.support.text import duration
-from sherpa_py.targets.base import BlockedError, Ration, Sampled
+from sherpa_py.targets.base import BlockedError, Sampled, StatsBudget
 
 FAINT = 1.02  # a rise that is left to the rotation
 NOISE_HALVES_IN = 300  # seconds
@@ -33,7 +33,7 @@ Decide = Callable[[Observation | None], Awaitable[Evaluation]]  # on that observ
 class Estimates:
     """Turns one target's estimates into full readings, and notices when those are overdue."""
 
-    def __init__(self, target: Sampled | None, budget: Ration, interval: float) -> None:
+    def __init__(self, target: Sampled | None, budget: StatsBudget, interval: float) -> None:
         """A target that is not sampled itself can still have a query that reads a group."""
         self._target = target
         self._budget = budget

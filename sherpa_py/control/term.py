@@ -34,7 +34,7 @@ from sherpa_py.store.state import State
 from sherpa_py.support.clock import SteadyClock
 from sherpa_py.support.tasks import monotonic, wait_for
 from sherpa_py.support.text import duration, quoted, sentence
-from sherpa_py.targets.base import BlockedError, Inbox, Ration, Target, TargetKind
+from sherpa_py.targets.base import BlockedError, Inbox, StatsBudget, Target, TargetKind
 
 log = structlog.get_logger()
 
@@ -52,7 +52,7 @@ class Term:
     settings: EngineSettings
     state: State
     gate: Gate
-    budget: Ration
+    budget: StatsBudget
     _kinds: Sequence[TargetKind]
     _sources: Sources
     _reporter: Reporter

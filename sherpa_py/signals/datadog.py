@@ -10,8 +10,8 @@ from msgspec import Struct
 from sherpa_py.agent.config import Plugin
 from sherpa_py.decide.readings import Answer
 from sherpa_py.decide.spec import Signal
+from sherpa_py.signals.query_cache import Terms
 from sherpa_py.signals.remote import Request, Service, located, reading
-from sherpa_py.signals.shared import Terms
 from sherpa_py.support import values
 from sherpa_py.support.endpoint import Endpoint, Setting, SettingError, client_tls, secret, variable
 

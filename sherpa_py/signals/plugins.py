@@ -16,8 +16,8 @@ from sherpa_py.agent.plugin_host import DOWN, NONE, UP, Host, PluginError, pairs
 from sherpa_py.decide.readings import Advice, Answer, AtLeast, Qualified, Series, Unknown
 from sherpa_py.decide.spec import Signal
 from sherpa_py.policy.autoscaler.model import EXTERNAL, NOMAD_APM
+from sherpa_py.signals.query_cache import QueryCache, Terms
 from sherpa_py.signals.remote import reading
-from sherpa_py.signals.shared import Shared, Terms
 from sherpa_py.signals.sources import DRIVERS, MetricSource, Sources
 from sherpa_py.support.endpoint import Endpoint
 from sherpa_py.support.text import quoted
@@ -26,7 +26,7 @@ from sherpa_py.support.values import MAX_COUNT
 _STRATEGY = "strategy "  # before its label, among the sources
 
 
-class _Hosted(Shared):
+class _Hosted(QueryCache):
     """A source whose answers come from a plugin's process."""
 
     def __init__(self, host: Host, ask: Callable[[Host, Signal], Awaitable[Answer]], interval: float) -> None:

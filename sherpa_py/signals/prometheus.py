@@ -17,9 +17,9 @@ from sherpa_py.agent.config import Plugin
 from sherpa_py.decide.readings import Answer, AtLeast, Qualified, Series, Unknown
 from sherpa_py.decide.spec import Signal
 from sherpa_py.settings.model import PrometheusOptions
+from sherpa_py.signals.query_cache import Reply, Terms
 from sherpa_py.signals.remote import Exchange, Request, Service, located, reading
 from sherpa_py.signals.scrapes import QueryError, ScrapeTarget, find_outage
-from sherpa_py.signals.shared import Reply, Terms
 from sherpa_py.support.endpoint import (
     Endpoint,
     Headers,

@@ -15,7 +15,7 @@ import aiohttp
 
 from sherpa_py.decide.readings import Answer, Series, Unknown
 from sherpa_py.decide.spec import Signal
-from sherpa_py.signals.shared import CONNECTIONS, Reply, Shared, Terms
+from sherpa_py.signals.query_cache import CONNECTIONS, QueryCache, Reply, Terms
 from sherpa_py.support.endpoint import Endpoint, Headers, Setting, SettingError, address
 from sherpa_py.support.sessions import async_session, read_at_most
 from sherpa_py.support.tasks import monotonic
@@ -99,7 +99,7 @@ class Unlocated(Service):
         raise AssertionError("no query is sent")
 
 
-class Remote(Shared):
+class Remote(QueryCache):
     def __init__(
         self, service: Service, interval: float, count: Callable[[bool], None] = lambda worked: None
     ) -> None:

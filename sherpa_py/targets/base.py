@@ -99,7 +99,7 @@ class Sampled(Protocol):
         """It will not be read again."""
 
 
-class Ration(Protocol):
+class StatsBudget(Protocol):
     """A limit on how much the targets may read, all together."""
 
     async def turn(self, rank: float, patience: float) -> bool:

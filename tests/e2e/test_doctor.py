@@ -19,7 +19,7 @@ from sherpa_py.policy.model import GroupKey
 from sherpa_py.policy.parse import from_meta
 from sherpa_py.policy.resolver import MetaPolicies, Resolver
 from sherpa_py.signals.prometheus import Prometheus
-from sherpa_py.signals.shared import Terms
+from sherpa_py.signals.query_cache import Terms
 from sherpa_py.support.endpoint import Endpoint
 
 CONFIG = Path(__file__).parents[2] / "config"

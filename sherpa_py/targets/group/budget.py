@@ -12,7 +12,7 @@ from collections.abc import Hashable
 from math import exp, inf
 from typing import NamedTuple
 
-from sherpa_py.support.line import Line
+from sherpa_py.support.priority import PrioritySemaphore
 from sherpa_py.support.tasks import monotonic
 from sherpa_py.support.text import sentence
 
@@ -47,7 +47,7 @@ class Budget:
         self._first, self._rest = 0.0, {False: 0.0, True: 0.0}
         self._balance = self._most = max(rate, LEAST_BALANCE)
         self._spent, self._settled_at = 0.0, monotonic()
-        self._line = Line(1)
+        self._line = PrioritySemaphore(1)
 
     def claim(self, key: Hashable, claim: Claim | None) -> None:
         if claim == (before := self._claims.get(key)):

@@ -23,7 +23,7 @@ from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import UNTOLD, Change, Deployment, JobSeen, NomadError, Placement
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.model import GroupKey, JobKey
-from sherpa_py.support.line import Line
+from sherpa_py.support.priority import PrioritySemaphore
 from sherpa_py.support.tasks import backoff, breathing, monotonic, wait_for
 from sherpa_py.targets.base import Inbox
 from sherpa_py.targets.group.budget import Claim
@@ -52,7 +52,7 @@ class Fleet:
         self._inbox = inbox
         self.nomad = nomad
         self._feeds = feeds
-        self.slots = Line(feeds.connections)  # which the job fetchers share with the stats calls
+        self.slots = PrioritySemaphore(feeds.connections)  # which the job fetchers share with the stats calls
         self.interval = interval
         self._poll_every = min(max(interval, 2), 10)
         self._listed: set[JobKey] = set()

@@ -23,7 +23,7 @@ from sherpa_py.decide.readings import Unknown
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.stats import NO_STATS
-from sherpa_py.support.line import Line
+from sherpa_py.support.priority import PrioritySemaphore
 from sherpa_py.support.tasks import backoff, monotonic
 from sherpa_py.targets.group.budget import Budget
 from sherpa_py.targets.group.client_versions import ClientVersions
@@ -100,7 +100,7 @@ class Sampler:
         feeds: NomadFeeds,
         on_silence: Callable[[], None],
         rate: float = 0,
-        slots: Line | None = None,
+        slots: PrioritySemaphore | None = None,
         versions: ClientVersions | None = None,
     ) -> None:
         """`slots` are the connections of `feeds`, if others use them too."""
@@ -111,7 +111,7 @@ class Sampler:
         # The oldest evaluation is served first. In order of arrival, a call that had waited for its node
         # would go to the back again, and in an overload the groups on crowded nodes would fall ever further
         # behind.
-        self._slots = slots or Line(feeds.connections)
+        self._slots = slots or PrioritySemaphore(feeds.connections)
         self._share = max(feeds.connections // 8, 1)
         # Silent nodes keep their lane full, so the allocations of a node that answers again have another.
         self._probes = {silent: asyncio.Semaphore(self._share) for silent in (True, False)}

@@ -35,7 +35,7 @@ class Terms(NamedTuple):
     per_second: float = inf
 
 
-class Shared:
+class QueryCache:
     def __init__(
         self,
         ask: Callable[[Signal], Awaitable[Reply]],

@@ -12,10 +12,10 @@ from sherpa_py.nomad.model import NomadError
 from sherpa_py.policy import jobs
 from sherpa_py.policy.model import GroupKey
 from sherpa_py.reporting import report
+from tests.scenarios.test_rules import QUEUE
 from tests.support.fake_nomad import use
 from tests.support.timeline import QUERY, THRESHOLDS, Timeline, allocation
 from tests.support.virtual import WEB, standard
-from tests.unit.test_rules import QUEUE
 
 pytestmark = pytest.mark.looptime
 HALF = [allocation(0), allocation(1, Phase.FAILED)]

@@ -1,4 +1,4 @@
-"""Slow queries, in virtual time. test_queries.py has how answers are read."""
+"""Slow queries, in virtual time. test_prometheus.py has how answers are read."""
 
 import asyncio
 from collections import Counter
@@ -8,13 +8,13 @@ import pytest
 from sherpa_py.decide.readings import Unknown
 from sherpa_py.decide.spec import Signal
 from sherpa_py.signals.prometheus import QUERY_TIMEOUT
-from sherpa_py.signals.shared import CONNECTIONS, SLOW_CONNECTIONS, SLOW_FOR, Shared, Terms
+from sherpa_py.signals.query_cache import CONNECTIONS, SLOW_CONNECTIONS, SLOW_FOR, QueryCache, Terms
 from sherpa_py.support.tasks import monotonic
 
 pytestmark = pytest.mark.looptime
 
 
-class Slow(Shared):
+class Slow(QueryCache):
     """In place of the HTTP call, each query takes its time in `takes`."""
 
     def __init__(self, **terms):

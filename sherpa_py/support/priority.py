@@ -7,7 +7,7 @@ from heapq import heappop, heappush
 from itertools import count
 
 
-class Line:
+class PrioritySemaphore:
     """So many are served at once. Of those that wait, the lowest rank is next."""
 
     def __init__(self, served: int) -> None:

@@ -10,7 +10,7 @@ from devcluster.jobs import group, job
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.policy.model import GroupKey
-from sherpa_py.support.line import Line
+from sherpa_py.support.priority import PrioritySemaphore
 from tests.support.blocks import scaling, target_value
 from tests.support.fake_nomad import use
 from tests.support.virtual import standard
@@ -285,7 +285,7 @@ async def test_a_group_that_goes_gives_its_share_back(world, fleet):
 
 
 async def test_a_line_serves_the_lowest_rank_and_outlives_those_that_leave():
-    line, served = Line(1), []
+    line, served = PrioritySemaphore(1), []
 
     async def wait(rank):
         async with line.turn(rank):

@@ -6,10 +6,10 @@ from devcluster.jobs import policy
 from devcluster.workers import following
 from sherpa_py.decide.readings import AtLeast, Unknown
 from sherpa_py.nomad.model import NomadError
+from tests.scenarios.test_rules import QUEUE, checks
 from tests.support.fake_nomad import use
 from tests.support.timeline import QUERY, Timeline
 from tests.support.virtual import WEB, standard
-from tests.unit.test_rules import QUEUE, checks
 
 
 def test_a_partial_total_scales_out_and_never_in():

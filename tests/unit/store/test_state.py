@@ -24,7 +24,7 @@ from sherpa_py.store.state import State
 from sherpa_py.store.witness import Witness
 from sherpa_py.support.endpoint import NotYetError, SettingError
 
-DATA = Path(__file__).parent.parent / "data"
+DATA = Path(__file__).parents[2] / "data"
 MEMBER = Member("id", "127.0.0.1:8000", "http://127.0.0.1:8000")
 WEB = ("default", "shop", "web")
 
