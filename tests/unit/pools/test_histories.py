@@ -11,7 +11,7 @@ import pytest
 from tests.support.fake_pool import without_threads
 from tests.support.pool_histories import BrokenPromiseError, History
 
-pytestmark = pytest.mark.looptime
+pytestmark = pytest.mark.looptime(noop_cycles=1)
 DECIDE, TARGET = "sherpa_py.decide.pool", "sherpa_py.targets.pool"
 KILLED, UNDER_MIN = "a node was ended with its work", "the nodes fell under the min"
 WRONG_SIZE, SILENT = "it did not reach the right size", "something waited in silence"
