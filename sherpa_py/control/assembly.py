@@ -78,7 +78,10 @@ def assemble(
         unbriefed = lease.shared and isinstance(store, FileStore)  # each leader has a file of its own
         if nodes:
             # Never from a job or the API: a pool's policy runs programs and removes nodes.
-            named = [NamedPools(source, state.groups) for source in (folder.files, *more_policies)]
+            named = [
+                NamedPools(source, state.groups, state.pauses, state.pins)
+                for source in (folder.files, *more_policies)
+            ]
             from_files = Resolver(named, settings.dry_run)
             allows = gate.allows_drain
             kinds.append(

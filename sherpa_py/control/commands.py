@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from sherpa_py.control import audit
 from sherpa_py.control.actuator import CallFailedError, Step
@@ -16,7 +17,7 @@ from sherpa_py.decide.model import Observation, ScaleInRequest, StoredState
 from sherpa_py.decide.readings import Unknown
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.decide.spec import Spec
-from sherpa_py.policy.model import EVERYTHING, POOLS, GroupKey, JobKey, Parsed
+from sherpa_py.policy.model import EVERYTHING, POOLS, GroupKey, JobKey, Parsed, pool_key
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.records import COMPLETED, FROM_API, AuditEntry, Event, group_of
 from sherpa_py.store.tables import Edit, Table
@@ -208,6 +209,8 @@ async def set_override(term: Term, scope: GroupKey, override: Override, actor: A
         raise RefusedError(409, f"a {kind} would be lost {term.forgets}; {for_now}")
     if kind == "pin" and not ((spec := term.target(scope).policy().parsed.spec) and spec.enabled):
         raise RefusedError(409, "a pin needs a valid, enabled policy, and this group has none")
+    if scope.is_pool and (name := term.target(pool_key(scope.job)).policy().parsed.pool_name):
+        override = replace(override, instances=name.instances)
     entry = actor.entry(term.now(), kind, scope, _terms(override), override.reason)
     await _change(term, scope.job_key, [_table(term, kind).put(scope, override)], [entry])
 

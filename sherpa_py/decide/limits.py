@@ -5,7 +5,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from sherpa_py.support.cron import latest_start
 from sherpa_py.support.text import quoted
@@ -69,6 +69,7 @@ class Override(Struct, frozen=True, rename="pascal"):
     reason: str = ""
     min: int | None = None
     max: int | None = None
+    instances: str | UnsetType = UNSET  # those that a pool's name stood for when this was set
 
     def lasts(self, now: float) -> bool:
         return self.until is None or now < self.until

@@ -8,12 +8,12 @@ from sherpa_py.decide.pool.model import Cluster, Machines
 from sherpa_py.decide.pool.observation import PoolState, look_at
 from sherpa_py.decide.pool.stock import take_stock
 from sherpa_py.decide.pool.stored import PoolRecord
-from sherpa_py.decide.pool.trust import contradiction
+from sherpa_py.decide.pool.trust import contradiction, with_all_instances
 from sherpa_py.decide.pool.wording import findings
 from sherpa_py.decide.spec import Spec
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
 from sherpa_py.nomad.model import NomadError
-from sherpa_py.nomad.nodes import NodeCalls
+from sherpa_py.nomad.nodes import NodeCalls, lacks_rights_in
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.policy.resolver import Resolver
 from sherpa_py.reporting.remedies import REMEDIES
@@ -43,13 +43,15 @@ async def check_pools(settings: NomadSettings, files: Resolver, providers: Provi
             cluster, writes = await nomad.cluster(), await nomad.may_write_nodes()
         except NomadError as error:
             return [*results, Result(FAULT, "Pools", str(error), _RIGHTS if error.status == 403 else "")]
-    if fault := cluster.hidden or ("" if writes else "the token may not drain nodes"):
+    hidden = lacks_rights_in(cluster.hidden_namespace) if cluster.hidden_namespace else cluster.hidden
+    if fault := hidden or ("" if writes else "the token may not drain nodes"):
         results.append(Result(FAULT, "Nomad ACL", f"{fault}, so Sherpa removes no node", _RIGHTS))
     for name, spec in specs.items():
         assert spec.pool
         provider = providers[spec.pool.provider]
         try:
-            results += _matching(name, specs, provider, await provider.status(spec.pool.config), cluster)
+            machines = with_all_instances(await provider.status(spec.pool.config))
+            results += _matching(name, specs, provider, machines, cluster)
         except ProviderError as error:
             results.append(Result(FAULT, f"Pool {quoted(name)}", f"its provider failed: {error}", _MEND))
     return results

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any
 from urllib.parse import quote
 
+import structlog
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -19,11 +20,14 @@ from sherpa_py.nomad.settings import ALL_NAMESPACES, NomadSettings
 from sherpa_py.policy.model import JobKey
 from sherpa_py.support.text import quoted
 
+log = structlog.get_logger()
+
 Guard = Callable[[], None]
 
 CONNECTIONS = 2
 RIGHTS = "a pool needs the rights in config/nomad-acl-pools.hcl"
 _OWN_NODE_UNKNOWN = "the token has no agent read, so any node could be the one that Sherpa talks to"
+_NAMESPACE_HIDDEN = "the token lacks list-jobs or read-job in a namespace, which `sherpa doctor` names"
 _ANY_OTHER = "sherpa-acl-check"  # a namespace that only a rule for "*" covers
 _LIVE = 'ClientStatus != "complete" and ClientStatus != "failed" and ClientStatus != "lost"'
 
@@ -73,12 +77,14 @@ class NodeCalls(NomadCalls):
         super().__init__(dataclasses.replace(settings, namespaces=(ALL_NAMESPACES,)), CONNECTIONS)
         self._nodes: dict[str, tuple[int, Node]] = {}
         self._work: dict[JobKey, tuple[int, dict[str, Work]]] = {}
+        self._logged_namespace = ""
 
     async def cluster(self) -> Cluster:
         """The queue is read last. Work placed meanwhile is then missed twice, which orders too little for
         one evaluation, and never counted twice."""
         try:
-            hidden, agent = await self.hidden(), await self._agents_node()
+            namespace, agent = await self._hidden_namespace(), await self._agents_node()
+            hidden = _NAMESPACE_HIDDEN if namespace else ""
             nodes = await self._read_nodes()
             params = {"resources": "true", "task_states": "false", "filter": _LIVE}
             allocations = await self._pages("allocations", list[wire.Alloc], wire.Alloc.ours, params)
@@ -93,7 +99,10 @@ class NodeCalls(NomadCalls):
         # A task's socket leads to the agent of its own node.
         if agent is None and not (own_job and self.settings.endpoint.socket):
             hidden = hidden or _OWN_NODE_UNKNOWN
-        return Cluster(nodes, dict(by_node), work, own, hidden)
+        if namespace and namespace != self._logged_namespace:
+            log.warning("no pool removes a node", cause=lacks_rights_in(namespace))
+        self._logged_namespace = namespace
+        return Cluster(nodes, dict(by_node), work, own, hidden, namespace)
 
     async def _read_nodes(self) -> dict[str, Node]:
         async def fetch(node_id: str) -> None:
@@ -143,8 +152,8 @@ class NodeCalls(NomadCalls):
             return [(a.work, a.version) for a in done if a.wanted]
         return []
 
-    async def hidden(self) -> str:
-        """Nomad leaves out what a token may not see, without a word. Only the token's rules can tell."""
+    async def _hidden_namespace(self) -> str:
+        """One that the token can't read, if any. Nomad omits those in silence, so only its rules tell."""
         try:
             listed, _ = await self._call("policies", "acl/policies", list[_Policy])
         except NomadError as error:
@@ -164,7 +173,7 @@ class NodeCalls(NomadCalls):
         # The closest rule alone counts, so a narrower one can take away what "*" gives.
         for name, granted in rights.items():
             if "deny" in granted or not granted >= {"list-jobs", "read-job"}:
-                return _lacking(name)
+                return name
         return ""
 
     async def _hidden_by_trial(self) -> str:
@@ -173,11 +182,11 @@ class NodeCalls(NomadCalls):
         That finds every gap but a namespace that a rule denies outright, which is not even listed.
         """
         if not await self._may_read(_ANY_OTHER):
-            return _lacking("*")
+            return "*"
         namespaces, _ = await self._call("namespaces", "namespaces", list[_Named])
         for namespace in namespaces:
             if not await self._may_read(namespace.Name):
-                return _lacking(namespace.Name)
+                return namespace.Name
         return ""
 
     async def _may_read(self, namespace: str) -> bool:
@@ -240,7 +249,7 @@ def _is_refusal(error: NomadError) -> bool:
     return error.status == 403 or "acl token lookup failed" in str(error)
 
 
-def _lacking(namespace: str) -> str:
+def lacks_rights_in(namespace: str) -> str:
     return f"the token lacks list-jobs or read-job in the namespace {quoted(namespace)}"
 
 

@@ -55,6 +55,7 @@ REMEDIES: dict[str, str] = {
     "launch_failed": "Mend what the provider names: a quota, an instance type or a zone.",
     "work_waits": "Mend the cause that is named. `nomad job status` says why Nomad can't place the work.",
     "node_lingers": "Mend the cause that is named. `nomad node status` shows what still runs on the node.",
+    "zones_uneven": "Suspend the Auto Scaling group's process AZRebalance, or spread work over its zones.",
     "unmatched": "Set node_id_key to the attribute or meta key with the instance's ID, or mend the selector.",
     "node_down": "Start its Nomad client again, or remove the instance.",
     "overlap": "Narrow one policy's node_pool, node_class or datacenter.",

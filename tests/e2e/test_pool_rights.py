@@ -35,7 +35,9 @@ def hidden(address, token, **more):
         with closing(
             NodeCalls(nomad_settings({"NOMAD_ADDR": address, "NOMAD_TOKEN": token, **more}))
         ) as calls:
-            return (await calls.cluster()).hidden
+            cluster = await calls.cluster()
+        assert "secret" not in cluster.hidden  # any caller may be shown this text
+        return cluster.hidden and (cluster.hidden_namespace or cluster.hidden)
 
     return asyncio.run(read())
 
@@ -80,16 +82,15 @@ def test_a_workload_identity_that_cannot_list_its_policies_has_its_rights_tried(
         token = saved.read_text().strip()
         return {hidden(proxy.url, token), hidden(socket, token, NOMAD_ALLOC_ID=allocation)}
 
-    lacking = 'the token lacks list-jobs or read-job in the namespace "%s"'
     assert with_rules(RIGHTS) == {""}
-    assert with_rules(NODES + reads("default")) == {lacking % "*"}
-    assert with_rules(RIGHTS + 'namespace "secret" { capabilities = ["list-jobs"] }') == {lacking % "secret"}
+    assert with_rules(NODES + reads("default")) == {"*"}
+    assert with_rules(RIGHTS + 'namespace "secret" { capabilities = ["list-jobs"] }') == {"secret"}
 
 
 def test_doctor_finds_a_status_that_contradicts_nomad(guarded, tmp_path):
     env = guarded.client_env | {"NOMAD_TOKEN": guarded.http.headers["X-Nomad-Token"]}
     said = run_cli("doctor", "--policy-dir", pool_folder(tmp_path, []), env=env).stdout
-    assert "it is set to 0, but Nomad has 1 ready node" in " ".join(said.split())
+    assert "it is set to 0, but Nomad has 1 live node" in " ".join(said.split())
 
 
 def test_a_pool_counts_the_jobs_that_a_caller_may_not_read_and_does_not_name_them(guarded, launch, tmp_path):

@@ -178,11 +178,13 @@ def test_only_a_token_that_sees_every_namespace_removes_nodes(server, pool, laun
     ):
         env = server.client_env | {"NOMAD_TOKEN": server.create_token(rules)}
         sherpa = launch(env, *flags)
-        wait_for_finding(sherpa, f'lacks list-jobs or read-job in the namespace "{namespace}"')
+        wait_for_finding(sherpa, "lacks list-jobs or read-job in a namespace")
         wait_until(pool.nodes, "the node")
         sherpa.wait_for_evaluations("workers", 5, "nodes")
         sherpa.stop()
-    assert "removes no node" in run_cli("doctor", *flags, env=env).stdout
+        assert "no pool removes a node" in sherpa.log
+        said = " ".join(run_cli("doctor", *flags, env=env).stdout.split())
+        assert f'in the namespace "{namespace}", so Sherpa removes no node' in said
     assert (pool.writes, pool.nodes()[0]["SchedulingEligibility"]) == (["resize 1"], "eligible")
 
     policies = {"sherpa": ordinary, "sherpa-pools": rights}

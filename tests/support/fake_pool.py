@@ -2,7 +2,7 @@
 
 It packs the fullest node first and knows only CPU and memory. As in Nomad, a drain does not check for room,
 and an instance that is ended stays ready until its heartbeat is missed. As in a cloud, a count under the
-number of instances ends the oldest, whatever runs on them.
+number of instances ends the oldest, whatever runs on them. Work goes on running on a machine that is cut off.
 """
 
 import asyncio
@@ -99,6 +99,7 @@ class FakePool:
         self.name_of = lambda instance: instance
         self.before = self.after = lambda call: None  # of each call; they may raise
         self.writes, self.killed = [], []
+        self.stranded = {}  # by node, what still runs on a machine that Nomad can't reach
         self.unfilled = 0  # desired, and not launched
         self.capacity = inf  # the cloud launches no more instances than this
         self.limit = inf  # nor takes a higher count, but says nothing
@@ -150,6 +151,16 @@ class FakePool:
     def set(self, name, **fields):
         self.nodes[name] = replace(self.nodes[name], **fields)
 
+    def cut_off(self, name, status="down"):
+        """Nomad loses touch with the node and replaces its work, but the machine runs on."""
+        self.set(name, status=status)
+        for allocation in [a for a in self.allocations.values() if a.node == name]:
+            self.stranded.setdefault(name, []).append(self.allocations.pop(allocation.id))
+
+    def reconnect(self, name):
+        self.set(name, status="ready")
+        self.stranded.pop(name, None)
+
     def lose(self, instance):
         """The cloud takes an instance away, and launches another if it can."""
         self._end(instance)
@@ -180,7 +191,8 @@ class FakePool:
         if (name := self.name_of(instance)) not in self.nodes:
             return []
         self._down_at[name] = self.now() + HEARTBEAT
-        return [a for a in self.allocations.values() if a.node == name and a.type != "system"]
+        running = [*self.allocations.values(), *self.stranded.pop(name, ())]
+        return [a for a in running if a.node == name and a.type != "system"]
 
     def _place(self, load, on, delay):
         index = next(self._numbers)

@@ -25,6 +25,8 @@ class Census(Struct, frozen=True):
     lost: list[str]
     astray: list[str]
     overdue: list[str]
+    doubted: list[str]  # those of the overdue that may be running a node that can't be matched
+    disconnected: list[Node]  # for longer than `join_timeout`
     unlisted: int
     booting: int
     coming: int  # those booting, and the ones that another order would be no better than
@@ -69,17 +71,26 @@ def take_census(
     raised_by_others = seen.count > max(seen.last_order.count, machines.floor or 0, before.filled)
     ours = set() if raised_by_others else appeared
     record = _note_unjoined(record, (unclaimed - lost) | initializing, ours, now)
-    record = _note_down(record, seen, lost, now)
-    record = _note_shortfall(record, before, present, machines.desired, now)
+    record = _note_lookalikes(record, seen, before, listed)
+    record = _note_down(record, seen, lost, fit, now)
+    record = _note_shortfall(record, before, present, machines.desired, raised_by_others, now)
 
     overdue = [name for name, since in record.booting.items() if now - since >= join_timeout]
     late = record.short_since is not None and now - record.short_since >= join_timeout
     unlisted = machines.desired - present if late else 0
     missing = max(machines.desired - arrived - len(lost), 0)
+    doubted = [name for name in overdue if name in record.lookalikes]
     if unmatched:  # With a wrong mapping, the overdue instances are the unmatched nodes.
         given_up, not_coming = 0, min(len(overdue), len(unmatched))
     else:
-        given_up = not_coming = len(overdue) - _soon_replaced(seen, record, overdue, fit)
+        given_up = not_coming = len(overdue) - _soon_replaced(seen, record, overdue)
+    if not unmatched and not instance_of:  # Nothing shows that another order would turn out better.
+        given_up = not_coming = given_up - len(doubted)
+    disconnected = [
+        node
+        for node in matched
+        if node.status == "disconnected" and now - before.disconnected_since.get(node.id, now) >= join_timeout
+    ]
     census = Census(
         nodes=nodes,
         instance_of=instance_of,
@@ -88,10 +99,12 @@ def take_census(
         lost=sorted(lost),
         astray=astray,
         overdue=overdue,
+        doubted=doubted,
+        disconnected=disconnected,
         unlisted=unlisted,
         booting=max(missing - len(overdue) - unlisted - len(astray), 0),
         coming=max(missing - not_coming, 0),
-        written_off=len(lost) + given_up,
+        written_off=len(lost) + len(disconnected) + given_up,
     )
     return census, record
 
@@ -108,12 +121,16 @@ def _appeared(
     return set()
 
 
-def _soon_replaced(seen: PoolObservation, record: PoolRecord, overdue: list[str], fit: Fit | None) -> int:
-    """`fit` ends our overdue instances, and then orders others. At the provider's min, it orders first."""
-    if not fit:
-        return 0
+def newest_node(seen: PoolObservation) -> int:
+    """Nomad's index of the node that registered last, in any pool."""
+    return max((node.created for node in seen.cluster.nodes.values()), default=0)
+
+
+def _soon_replaced(seen: PoolObservation, record: PoolRecord, overdue: list[str]) -> int:
+    """Our overdue instances are ended before others are ordered, except at the provider's min."""
     above_floor = max(seen.count - (seen.machines.floor or 0), 0)
-    return min(len({*overdue} & {*record.ours}), above_floor)
+    endable = {*record.ours} - record.lookalikes.keys()
+    return min(len(endable.intersection(overdue)), above_floor)
 
 
 def _note_unjoined(record: PoolRecord, unjoined: set[str], newly_ours: set[str], now: float) -> PoolRecord:
@@ -122,19 +139,58 @@ def _note_unjoined(record: PoolRecord, unjoined: set[str], newly_ours: set[str],
     return replace(record, booting=booting, ours=tuple(name for name in booting if name in ours))
 
 
-def _note_down(record: PoolRecord, seen: PoolObservation, lost: set[str], now: float) -> PoolRecord:
+def _note_lookalikes(
+    record: PoolRecord, seen: PoolObservation, before: PoolState, listed: set[str]
+) -> PoolRecord:
+    """A node of no instance and no other pool, which registers while an instance has none, may be its node.
+
+    That is remembered, so the instance stays although the node misses a heartbeat.
+    """
+    if not record.booting:
+        return replace(record, lookalikes={}, newest_node=None)
+    known_up_to = record.newest_node if before.newest_node is None else before.newest_node
+    if known_up_to is None:
+        known_up_to = max((node.created for node in seen.members if seen.instance(node) in listed), default=0)
+    lookalikes = {
+        instance: name
+        for instance, name in record.lookalikes.items()
+        if instance in record.booting and name not in listed
+    }
+    strangers = (
+        seen.instance(node) or node.name
+        for node in seen.cluster.nodes.values()
+        if node.created > known_up_to
+        and node.status != "down"
+        and node.id not in seen.others
+        and seen.instance(node) not in listed
+    )
+    if stranger := next(strangers, None):
+        lookalikes = dict.fromkeys(record.booting, stranger) | lookalikes
+    return replace(record, lookalikes=lookalikes, newest_node=newest_node(seen))
+
+
+def _note_down(
+    record: PoolRecord, seen: PoolObservation, lost: set[str], fit: Fit | None, now: float
+) -> PoolRecord:
     """It is remembered, since Nomad forgets a node that has been down for a day."""
-    kept = {seen.instance(node) for node in seen.members if node.keep}
-    since = sorted((min(record.down.get(name, now), now), name) for name in lost - kept)
-    return replace(record, down={name: time for time, name in since[:MOST_DOWN]})
+    since = sorted((min(record.down.get(name, now), now), name) for name in lost)
+    down = {name: time for time, name in since[:MOST_DOWN]}
+    takes_ineligible = seen.pool.may_take_ineligible(with_fit=fit is not None)
+    kept = {*record.kept} - {seen.instance(node) for node in seen.members}
+    for node in seen.members:
+        if node.keep or not (node.eligible or takes_ineligible):
+            kept.add(seen.instance(node))
+    return replace(record, down=down, kept=tuple(name for name in down if name in kept))
 
 
 def _note_shortfall(
-    record: PoolRecord, before: PoolState, present: int, desired: int, now: float
+    record: PoolRecord, before: PoolState, present: int, desired: int, by_others: bool, now: float
 ) -> PoolRecord:
     if present >= desired:
-        return replace(record, short_since=None)
-    raised = before.desired is not None and desired > before.desired  # each order gets its full time
-    if raised or record.short_since is None:
-        return replace(record, short_since=now)
-    return replace(record, short_since=min(record.short_since, now))
+        return replace(record, short_since=None, others_order=0)
+    is_new_order = record.short_since is None if before.desired is None else desired > before.desired
+    missing = desired - present
+    others_order = missing if is_new_order and by_others else min(record.others_order, missing)
+    if is_new_order or record.short_since is None:  # each order gets its full time
+        return replace(record, short_since=now, others_order=others_order)
+    return replace(record, short_since=min(record.short_since, now), others_order=others_order)

@@ -22,9 +22,9 @@ def clear(case: Case) -> Move | None:
 
 
 def _end_unjoined(case: Case) -> Move | None:
-    """`fit` ends our own instances that never joined."""
+    """Ends our own instances that never joined."""
     stock = case.stock
-    if not (stock.fit and case.votes):
+    if not case.votes:
         return None
     names = _endable(case, [name for name in stock.census.overdue if name in stock.record.ours])
     is_replaced = stock.growth.waiting or stock.growth.lacks_spares or stock.census.ready < case.fewest_nodes
@@ -34,9 +34,9 @@ def _end_unjoined(case: Case) -> Move | None:
 
 
 def _take_back_order(case: Case) -> Move | None:
-    """Lowers the count to the instances that exist, which ends none."""
+    """Lowers the count to the instances that exist or that someone else ordered, which ends none."""
     seen = case.seen
-    count = max(len(seen.machines.instances or ()), case.fewest_nodes)
+    count = max(len(seen.machines.instances or ()) + case.stock.record.others_order, case.fewest_nodes)
     if not case.stock.census.unlisted or count >= seen.count or undercuts_order(seen, count, case.at.now):
         return None
     detail = f"the provider did not launch {plural(seen.count - count, 'instance')} in time"
@@ -47,18 +47,21 @@ def _end_dead(case: Case) -> Move | None:
     """Ends instances that have long been without a node, but only where the ceiling leaves no other place.
 
     Such a machine may only be cut off from Nomad, and so may the whole pool. So the last replacements must
-    have joined first, and no more go at once than there are nodes that work.
+    have been launched and have joined first, and no more go at once than there are nodes that work.
     """
     seen, stock, census = case.seen, case.stock, case.stock.census
     wanted = max(case.asked or 0, seen.count)
     if case.fewest_nodes:
         wanted = max(wanted, case.fewest_nodes + census.written_off)
     places = wanted - case.bounds.ceiling
-    if places <= 0 or seen.count < case.bounds.ceiling or census.booting:
+    if places <= 0 or seen.count < case.bounds.ceiling:
         return None
-    timeout = (stock.fit or Fit()).join_timeout
+    if census.booting or stock.record.short_since is not None:
+        return None
+    timeout = _join_timeout(case)
+    # A node that matches its instance proves that these would have been matched too, had they joined.
     known = {*stock.record.ours, *map(seen.instance, seen.members)}
-    dead = [name for name in census.overdue if name in known]
+    dead = [name for name in census.overdue if name in known or census.instance_of]
     if census.ready or not census.overdue:
         dead += (name for name, since in stock.record.down.items() if case.at.now - since >= timeout)
     names = _endable(case, dead)
@@ -69,11 +72,17 @@ def _end_dead(case: Case) -> Move | None:
     )
 
 
+def _join_timeout(case: Case) -> float:
+    return (case.stock.fit or Fit()).join_timeout
+
+
 def _endable(case: Case, instances: list[str]) -> list[str]:
     seen, cluster = case.seen, case.seen.cluster
     if not instances or case.stock.census.unmatched or cluster.hidden:
         return []  # any of them could be a node at work
-    spared = {*seen.machines.protected, *seen.removed}
+    if case.at.now - max(seen.readable_since, case.stock.state.watched_since) < _join_timeout(case):
+        return []  # after an outage, nodes need time to come back
+    spared = {*seen.machines.protected, *seen.removed, *case.stock.record.kept, *case.stock.census.doubted}
     for node in seen.members:
         if node.keep or node.id in cluster.own_nodes or cluster.load(node):
             spared.add(seen.instance(node))

@@ -123,6 +123,7 @@ class Cluster(Struct, frozen=True):
     work: Mapping[str, Work]
     own_nodes: frozenset[str] = frozenset()  # that Sherpa runs on, or reaches Nomad through
     hidden: str = ""  # what the token can't see, if that makes it unsafe to remove a node
+    hidden_namespace: str = ""  # one that it can't read, which only `doctor` and the log may name
 
     def load(self, node: Node) -> list[Allocation]:
         """What would have to move if the node went."""

@@ -51,6 +51,8 @@ class PoolState(Struct, frozen=True):
     unneeded_since: Mapping[str, float] = {}  # by node ID
     surplus_since: Mapping[str, float] = {}  # by node ID, for those that should be gone soon
     unsteady_since: Mapping[str, float] = {}  # by node ID, for those that initialize or drain
+    disconnected_since: Mapping[str, float] = {}  # by node ID
+    newest_node: int | None = None  # Nomad's index of it, in any pool
     queued_since: Mapping[object, float] = {}  # by the work's shape and the nodes on offer
     waits: Mapping[str, Wait] = {}  # by group
     desired: int | None = None
@@ -74,6 +76,7 @@ class PoolObservation(Observation, frozen=True, kw_only=True):
     removed: Mapping[str, float] = {}  # the instances of the latest scale-in, and its time
     last_order: Order = Order()
     setbacks: tuple[Setback, ...] = ()  # one for each direction at most
+    readable_since: float = -inf  # when readings came back, after failing for more than a moment
     unbriefed: bool = False  # the last leader kept its records where this one can't read them
     unreadable: frozenset[str] = frozenset()  # namespaces whose jobs its findings and details must not name
 

@@ -41,5 +41,8 @@ class PoolSpec(Struct, frozen=True, kw_only=True):
             return DRAIN_DEADLINE
         return max(self.drain_deadline, 0)
 
+    def may_take_ineligible(self, with_fit: bool) -> bool:
+        return not with_fit if self.takes_ineligible is None else self.takes_ineligible
+
     def selects(self, node: Node) -> bool:
         return all(node.facts.get(name) == value for name, value in self.selector.items())

@@ -26,6 +26,7 @@ EFFORT = 600_000  # looks at a node in one decision, which bounds its time
 class Shrinkage(Struct):
     going: list[Node] = []
     held: list[Node] = []  # that stay only for queued work
+    uneven: list[Node] = []  # that stay only for the provider's zones
     staying: dict[str, Cause] = {}  # by node ID
     examined: set[str] = set()  # in vain, in a round that takes several decisions
 
@@ -104,10 +105,9 @@ def spared(seen: PoolObservation, census: Census, node: Node) -> Cause | None:
 def unsuited(fit: Fit | None, urgent: bool, seen: PoolObservation, node: Node) -> Cause | None:
     """Why this policy does not pick it."""
     pool, load = seen.pool, seen.cluster.load(node)
-    takes_ineligible = fit is None if pool.takes_ineligible is None else pool.takes_ineligible
     if node.draining:
         return Cause("someone else is draining it")
-    if not node.eligible and not takes_ineligible:
+    if not node.eligible and not pool.may_take_ineligible(with_fit=fit is not None):
         return Cause("someone else made it ineligible")
     if pool.pick is Pick.EMPTY and seen.cluster.allocations.get(node.id):
         return Cause("it is not empty")

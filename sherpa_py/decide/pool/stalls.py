@@ -29,7 +29,7 @@ def surplus_since(case: Case, record: PoolRecord) -> dict[str, float]:
         return {}
     surplus = {name for name, left in record.leaving.items() if left.stage is not Stage.GONE}
     if case.only_fit or case.lowest.latest < case.at.count:
-        unneeded = (*stock.shrinkage.going, *stock.shrinkage.held)
+        unneeded = (*stock.shrinkage.going, *stock.shrinkage.held, *stock.shrinkage.uneven)
         surplus.update(node.id for node in unneeded if not cluster.load(node))
     return {name: stock.state.surplus_since.get(name, case.at.now) for name in sorted(surplus)}
 
@@ -49,6 +49,11 @@ def troubles(case: Case, move: Move, surplus: Mapping[str, float]) -> Iterator[T
     delay = spec.scale_in_delay + (stock.fit.unneeded_for if stock.fit else 0)
     allowed = cooldown + delay + case.seen.pool.drain_time + removal.GRACE
     late = {name: since for name, since in surplus.items() if now - since > allowed}
+    if uneven := [node for node in stock.shrinkage.uneven if node.id in late]:
+        why = "the provider would then end a busy node to even out its zones"
+        yield Trouble("zones_uneven", Cause(f"{listed([node.name for node in uneven])} could go, but {why}."))
+    for node in uneven:
+        del late[node.id]
     if late:
         nodes = listed([case.seen.cluster.nodes[name].name for name in late])
         text = f"{nodes} could have gone since {moment(min(late.values()))}: {_why(move)}."

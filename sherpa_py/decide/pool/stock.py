@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from sherpa_py.decide.limits import Bounds
 from sherpa_py.decide.pool import removal
 from sherpa_py.decide.pool.account import Cause
-from sherpa_py.decide.pool.census import Census, take_census
+from sherpa_py.decide.pool.census import Census, newest_node, take_census
 from sherpa_py.decide.pool.fit import Fit, fit_of
 from sherpa_py.decide.pool.growth import Growth, grow
 from sherpa_py.decide.pool.model import Node
@@ -69,12 +69,15 @@ def take_stock(
 
     long_gap = now - before.seen_at > LONG_GAP + (spec.interval or 0)
     unsteady = (node for node in census.nodes if node.draining or node.status == "initializing")
+    disconnected = (node for node in census.nodes if node.status == "disconnected")
     state = PoolState(
         seen_at=now,
         watched_since=now if long_gap else before.watched_since,
         unneeded_since=unneeded,
         surplus_since=before.surplus_since,
         unsteady_since={node.id: before.unsteady_since.get(node.id, now) for node in unsteady},
+        disconnected_since={node.id: before.disconnected_since.get(node.id, now) for node in disconnected},
+        newest_node=newest_node(seen),
         queued_since=growth.queued_since,
         waits=growth.waits,
         desired=seen.count,
@@ -107,5 +110,6 @@ def _hold_for_queue(shrinkage: Shrinkage, seen: PoolObservation, growth: Growth)
 def _hold_for_zones(shrinkage: Shrinkage, seen: PoolObservation, census: Census, record: PoolRecord) -> None:
     nodes = {census.instance_of[node.id]: node for node in shrinkage.going}
     shrinkage.going = [nodes.pop(name) for name in evenly(nodes, seen.machines, removal.spoken_for(record))]
-    for node in nodes.values():
+    shrinkage.uneven = list(nodes.values())
+    for node in shrinkage.uneven:
         shrinkage.staying[node.id] = Cause("its zone would be short, and the provider would end another node")

@@ -50,8 +50,12 @@ class PoolRecord(Struct, frozen=True, rename="pascal", omit_defaults=True):
     leaving: dict[str, Leaving] = {}  # by node ID
     booting: dict[str, float] = {}  # instances without a node, and since when
     ours: tuple[str, ...] = ()  # those of them that we ordered
+    lookalikes: dict[str, str] = {}  # for some of them, a node of no instance that registered meanwhile
+    newest_node: int | None = None  # Nomad's index of it, while any instance is without a node
     down: dict[str, float] = {}  # instances whose node is down, and since when
+    kept: tuple[str, ...] = ()  # those of them whose node says that they must stay
     short_since: float | None = None  # since when fewer have been listed than desired
+    others_order: int = 0  # how many of the missing ones someone else ordered
     tried: dict[str, Tried] = {}  # by a digest of the work's shape
     node_size: tuple[int, int, int] | None = None  # learnt, for when the pool is empty
     node_max_allocs: int = 0  # likewise

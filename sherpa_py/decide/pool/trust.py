@@ -1,40 +1,102 @@
 """Whether a provider's status can be believed.
 
 `resize` sets an absolute count, so one that rests on too low a status makes the cloud end machines that were
-never drained. A status is therefore held against Nomad's nodes, and against our own last order.
+never drained. A status is therefore held against Nomad's nodes, the last status that was believed, and our
+own last order.
 """
 
-from sherpa_py.decide.pool.model import Node
+from collections.abc import Mapping
+from math import inf
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sherpa_py.decide.pool.model import Machines, Node
 from sherpa_py.decide.pool.observation import PoolObservation
 from sherpa_py.decide.pool.stored import PoolRecord, Stage
 from sherpa_py.support.text import plural
 
 LONGEST_LAG = 300  # seconds that an order may have taken effect without a status showing it
+JUST_DOWN = 300  # seconds for which a node that went down still speaks for its machine
+
+
+class Belief(Struct, frozen=True):
+    """What earlier looks at a pool have shown."""
+
+    count: int = 0  # of the last status that was believed, or a lower one that we have ordered
+    extra_nodes: int = 0  # that the pool then had beyond its count
+    down_at: Mapping[str, float] = {}  # by node ID, for those that were seen up; inf while they are
+
+
+def with_all_instances(machines: Machines) -> Machines:
+    """A cloud keeps protected instances though it is set to fewer. They are then the count to scale out from.
+
+    None may be removed meanwhile, since that would lower the cloud's own count further.
+    """
+    instances = machines.instances or ()
+    if machines.first_hand and machines.desired < len(instances):
+        return replace(machines, desired=len(instances), protected=frozenset(instances))
+    return machines
+
+
+def weigh(seen: PoolObservation, record: PoolRecord, before: Belief, now: float) -> tuple[str, Belief]:
+    """Why the status can't be believed, if it can't, and what to hold the next one against."""
+    down_at = {}
+    for node in seen.members:
+        if node.status != "down":
+            down_at[node.id] = inf
+        elif node.id in before.down_at:
+            down_at[node.id] = min(before.down_at[node.id], now)
+    lately_up = [node for node in seen.members if now - down_at.get(node.id, -inf) < JUST_DOWN]
+    nodes = _count_providers(seen, record, lately_up)
+    if why := contradiction(seen, record) or _unexplained_drop(seen, before, nodes):
+        return why, replace(before, down_at=down_at)
+    count = min(seen.count, seen.call.count) if seen.call else seen.count
+    return "", Belief(count, max(nodes - seen.count, 0), down_at)
+
+
+def _unexplained_drop(seen: PoolObservation, before: Belief, nodes: int) -> str:
+    if seen.machines.first_hand or seen.count >= min(before.count, nodes - before.extra_nodes):
+        return ""
+    up = f"{plural(nodes, 'node')} up, or only just down"
+    return f"it fell from {before.count} to {seen.count} without an order of Sherpa's, but Nomad has {up}"
 
 
 def contradiction(seen: PoolObservation, record: PoolRecord) -> str:
     """How the status falls short of the machines that are known to exist, if it does."""
-    machines = seen.machines
-    ending = {left.instance for left in record.leaving.values() if left.stage is Stage.GONE}
-    ending.update(seen.removed, seen.call.instances if seen.call else ())
+    machines, ending = seen.machines, _ending(seen, record)
     listed = set(machines.instances or ())
-    nodes = sum(_must_be_counted(seen, node, listed, ending) for node in seen.members)
-    fix = "if the provider did not make them all, narrow the pool's selector, or set keep_node on the others"
+    nodes = _count_providers(seen, record, [node for node in seen.members if node.status != "down"])
+    fix = (
+        "purge any whose machine is gone, and if the provider did not make them all, "
+        "narrow the pool's selector, or set keep_node on the others"
+    )
     # A plugin names no instances, so its nodes can't be told from others of the class, unless it claims none.
     is_comparable = machines.instances is not None or machines.desired == 0
     if is_comparable and machines.desired < nodes:
-        return f"it is set to {machines.desired}, but Nomad has {plural(nodes, 'ready node')}; {fix}"
+        return f"it is set to {machines.desired}, but Nomad has {plural(nodes, 'live node')}; {fix}"
     if machines.instances is not None and len(listed) < nodes:
-        ready = plural(nodes, "ready node")
-        return f"it lists {plural(len(listed), 'instance')}, but Nomad has {ready}; {fix}"
+        live = plural(nodes, "live node")
+        return f"it lists {plural(len(listed), 'instance')}, but Nomad has {live}; {fix}"
     if machines.desired < len(listed - ending):
         return f"it is set to {machines.desired}, but lists {plural(len(listed - ending), 'instance')}"
     return ""
 
 
+def _ending(seen: PoolObservation, record: PoolRecord) -> set[str]:
+    ending = {left.instance for left in record.leaving.values() if left.stage is Stage.GONE}
+    return ending.union(seen.removed, seen.call.instances if seen.call else ())
+
+
+def _count_providers(seen: PoolObservation, record: PoolRecord, nodes: list[Node]) -> int:
+    """How many of these the provider must count."""
+    listed, ending = set(seen.machines.instances or ()), _ending(seen, record)
+    return sum(_must_be_counted(seen, node, listed, ending) for node in nodes)
+
+
 def _must_be_counted(seen: PoolObservation, node: Node, listed: set[str], ending: set[str]) -> bool:
     instance = seen.instance(node)
-    if node.status != "ready" or instance in ending:
+    if instance in ending:
         return False
     if instance in listed:
         return True

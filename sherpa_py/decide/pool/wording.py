@@ -64,8 +64,17 @@ def _of_machines(seen: PoolObservation, stock: Stock) -> Iterator[tuple[str, str
             "unmatched",
             f"{listed(census.astray)} joined Nomad outside the pool; check the pool's selector.",
         )
+    elif census.doubted:
+        node = quoted(stock.record.lookalikes[census.doubted[0]], 200)
+        doubt = f"{listed(census.doubted)} may have joined as another node, such as {node}"
+        yield "unmatched", f"{doubt}; check node_id_key and the pool's selector. Such instances stay."
+    if census.disconnected:
+        nodes = listed([node.name for node in census.disconnected])
+        yield "node_down", f"Nomad has long had no word from {nodes}. A disconnected node is never ended."
     if census.lost:
         until = "which stays until the ceiling leaves no other place"
+        if {*census.lost} <= {*stock.record.kept}:
+            until = "which stays, as it is ineligible or has keep_node"
         yield "node_down", f"Nomad has lost the node of {listed(census.lost)}, {until}."
     if shared := [node for node in census.nodes if node.id in seen.others]:
         pools, names = sorted({seen.others[node.id] for node in shared}), [node.name for node in shared]

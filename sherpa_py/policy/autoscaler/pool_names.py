@@ -24,20 +24,25 @@ def instances_named(provider: str, target: Mapping[str, str]) -> str:
 
 
 def named(
-    policies: Sequence[tuple[PoolName, Parsed]], stands_for: Callable[[GroupKey], str | None]
+    policies: Sequence[tuple[PoolName, Parsed]],
+    stands_for: Callable[[GroupKey], str | None],
+    reserved_for: Callable[[GroupKey], str | None],
 ) -> dict[GroupKey, Parsed]:
     """Names the pools whose policies share one label. At most one of them gets the short name.
 
-    `stands_for` gives the instances that are stored under a name.
+    `stands_for` gives the instances that are stored under a name, and `reserved_for` those that a pause or a
+    pin under it was set for. No other instances get that name.
     """
     keys = {name: name.long for name, _ in policies}
     # A pool that is stored under its long name keeps that one.
     free = [name for name, _ in policies if stands_for(name.long) != name.instances]
-    holders = [name for name in free if stands_for(name.short) == name.instances]
+    holders = [
+        name for name in free if (reserved_for(name.short) or stands_for(name.short)) == name.instances
+    ]
     live = [name for name, parsed in policies if not parsed.spec or parsed.spec.enabled]
     claimants = live or [name for name, _ in policies[:1]]
     if holders:
         keys[holders[0]] = holders[0].short
-    elif len(claimants) == 1 and claimants[0] in free:
+    elif len(claimants) == 1 and claimants[0] in free and not reserved_for(claimants[0].short):
         keys[claimants[0]] = claimants[0].short
     return {keys[name]: parsed for name, parsed in policies}

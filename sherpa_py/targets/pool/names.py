@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from sherpa_py.decide.limits import Override
 from sherpa_py.policy.autoscaler.pool_names import named
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.model import GroupKey, Parsed, PoolName, refused
@@ -11,9 +12,12 @@ from sherpa_py.support.text import quoted
 
 
 class NamedPools:
-    def __init__(self, source: PolicySource, records: Mapping[Name, GroupRecord]) -> None:
+    def __init__(
+        self, source: PolicySource, records: Mapping[Name, GroupRecord], *overrides: Mapping[Name, Override]
+    ) -> None:
+        """`overrides` are the store's pauses and its pins."""
         self.origin = source.origin
-        self._source, self._records = source, records
+        self._source, self._records, self._overrides = source, records, overrides
 
     def named(self) -> Iterable[GroupKey]:
         return self._all()
@@ -31,7 +35,9 @@ class NamedPools:
         return parsed
 
     def _is_plainly(self, key: GroupKey, name: PoolName | None) -> bool:
-        return name is not None and key == name.short and self._stands_for(name.long) is None
+        if name is None or key != name.short:
+            return False
+        return self._stands_for(name.long) is None and self._reserved_for(key) in (None, name.instances)
 
     def _all(self) -> dict[GroupKey, Parsed]:
         found: dict[GroupKey, Parsed] = {}
@@ -43,11 +49,17 @@ class NamedPools:
             elif parsed:
                 found[key] = parsed
         for policies in by_label.values():
-            found |= named(policies, self._stands_for)
+            found |= named(policies, self._stands_for, self._reserved_for)
         return found
 
     def _stands_for(self, key: GroupKey) -> str | None:
         return self._records.get(key, GroupRecord()).instances
+
+    def _reserved_for(self, key: GroupKey) -> str | None:
+        for table in self._overrides:
+            if override := table.get(key) or table.get(key.job_key.group("")):
+                return override.instances or self._stands_for(key)
+        return None
 
     def _held_by_another(self, key: GroupKey, name: PoolName) -> str | None:
         """A provider doesn't list another's instances, so it would take their removal for finished."""

@@ -14,6 +14,7 @@ from typing import Any
 from sherpa_py.decide.pool.model import Machines
 from sherpa_py.decide.pool.observation import Call, Order, Setback
 from sherpa_py.decide.pool.settings import PoolSpec
+from sherpa_py.decide.pool.trust import with_all_instances
 from sherpa_py.decide.readings import Unknown
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.store.records import COMPLETED, Event, Intent
@@ -53,7 +54,7 @@ class Orders:
         machines: Machines | Unknown
         try:
             async with asyncio.timeout(STATUS_LIMIT):
-                machines = await provider.status(pool.config)
+                machines = with_all_instances(await provider.status(pool.config))
         except (ProviderError, TimeoutError) as error:
             machines = Unknown(str(error) or f"its status took over {STATUS_LIMIT} s")
         if began < self.read_at:

@@ -20,7 +20,7 @@ from sherpa_py.decide.pool.model import Cluster, Machines
 from sherpa_py.decide.pool.observation import Call, PoolObservation, look_at
 from sherpa_py.decide.pool.settings import PoolSpec
 from sherpa_py.decide.pool.stored import Leaving, PoolRecord, Stage
-from sherpa_py.decide.pool.trust import contradiction
+from sherpa_py.decide.pool.trust import Belief, weigh
 from sherpa_py.decide.readings import Unknown
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.decide.spec import Spec
@@ -141,6 +141,8 @@ class PoolTarget:
         self._read_for: tuple[Provider, PoolSpec] | None = None
         self._wrote_at = -inf
         self._blind_since: float | None = None
+        self._readable_since = -inf
+        self._belief = Belief()
 
     def policy(self) -> Resolved:
         return self._pools.policy(self.key)
@@ -161,6 +163,8 @@ class PoolTarget:
         return self.revision()
 
     async def _read(self, spec: Spec | None, since: float) -> None:
+        if self._read_for and self._read_for[1] != (spec and spec.pool):
+            self._belief = Belief()  # the new policy may be for other instances
         if spec and spec.pool:
             self._read_for = self._pools.providers[spec.pool.provider], spec.pool
             # The provider first: a node that joins in between is then still counted as on its way.
@@ -174,15 +178,18 @@ class PoolTarget:
     async def observe(self, spec: Spec, stored: StoredState) -> PoolObservation:
         try:
             seen = await self._look(spec)
-            if why := contradiction(seen, stored.pool or PoolRecord()):
+            why, self._belief = weigh(seen, stored.pool or PoolRecord(), self._belief, self._now())
+            if why:
                 why = f"its status can't be believed: {why}"
                 self._orders.disbelieve(seen.machines, why)
                 raise BlockedError(Reason.PROVIDER_FAILED, why)
         except BlockedError:
             self._blind_since = self._now() if self._blind_since is None else self._blind_since
             raise
+        if self._blind_since is not None and self._now() - self._blind_since >= BRIEF_GAP:
+            self._readable_since = self._now()
         self._blind_since = None
-        return seen
+        return replace(seen, readable_since=self._readable_since)
 
     async def _look(self, spec: Spec) -> PoolObservation:
         cluster = self._cluster
@@ -236,6 +243,7 @@ class PoolTarget:
     async def apply(self, event_id: str, intent: Intent, message: str, guard: Callable[[], None]) -> str:
         assert self._read_for
         guard()
+        self._belief = replace(self._belief, count=min(self._belief.count, intent.count))
         await self._orders.send(*self._read_for, event_id, intent)
         return ""
 

@@ -112,6 +112,28 @@ async def test_a_name_passes_to_other_instances_only_once_its_removal_is_undone(
     assert pool.gpus == 3
 
 
+@pytest.mark.parametrize("gap", [0, 900])
+@pytest.mark.parametrize("limits", [{"min": 0, "max": 0}, {}], ids=["pin", "pause"])
+async def test_a_newcomer_inherits_no_override_that_was_set_for_other_instances(world, pool, limits, gap):
+    await names_after(world, pool, a=for_nodes("gpu"))
+    await commands.set_override(world.term, SHORT, Override(world.now(), **limits))
+    pool.add(), pool.add()
+    if gap:
+        await names_after(world, pool)
+        await world.run_for(gap)
+        await world.stop()
+    assert WORKERS in await names_after(world, pool, b=for_nodes("workers", 3))
+    await world.run_for(100)
+    assert pool.writes == ["resize 3"]
+
+    # The override still holds for the instances that it was set for.
+    assert await names_after(world, pool, a=for_nodes("gpu", 2), b=for_nodes("workers", 3)) == {
+        SHORT,
+        WORKERS,
+    }
+    assert pool.gpus == 0
+
+
 async def test_a_record_of_the_first_release_stays_with_the_pool_of_that_label(world, pool):
     await names_after(world, pool, a=for_nodes("workers", 1))
     state = world.term.state

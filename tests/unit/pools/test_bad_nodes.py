@@ -25,7 +25,7 @@ async def test_the_min_is_held_against_the_nodes_that_have_joined(world, pool):
     pool.add(), pool.add(), pool.add()
     pool.capacity, pool.unfilled = 0, 2
     await world.run_for(1000)
-    assert (len(pool.ready()), pool.desired) == (2, 2)
+    assert (len(pool.ready()), pool.desired) == (2, 4)
 
 
 async def test_a_node_that_is_down_does_not_count_towards_the_min(world, pool):
@@ -45,6 +45,8 @@ async def test_a_node_that_stays_down_gives_up_its_place_at_the_max(world, pool,
     await world.stop()
     if forgotten:
         del pool.nodes[down]
+    await world.run_for(280)  # a new leader watches for itself first
+    assert pool.writes == []
     await world.run_for(200)
     assert (pool.writes, len(pool.of(load))) == ([f"remove {down}", "resize 2"], 1)
 

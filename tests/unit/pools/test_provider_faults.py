@@ -26,7 +26,7 @@ async def test_a_status_that_contradicts_nomad_changes_nothing(world, pool, lie)
     pool.told = lie
     await world.run_for(1000)
     assert (pool.writes, pool.killed, world.reason(WORKERS)) == ([], [], Reason.PROVIDER_FAILED)
-    assert "Nomad has 10 ready nodes" in world.sentence(WORKERS) and world.explain(WORKERS)["Count"] is None
+    assert "Nomad has 10 live nodes" in world.sentence(WORKERS) and world.explain(WORKERS)["Count"] is None
 
 
 @pytest.mark.parametrize("excuse", ["keep_node", "the cloud's own word"])
