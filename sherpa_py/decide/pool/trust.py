@@ -23,7 +23,7 @@ JUST_DOWN = 300  # seconds for which a node that went down still speaks for its 
 class Belief(Struct, frozen=True):
     """What earlier looks at a pool have shown."""
 
-    count: int = 0  # of the last status that was believed, or a lower one that we have ordered
+    count: int | None = None  # of the last status that was believed, or a lower one that we have ordered
     extra_nodes: int = 0  # that the pool then had beyond its count
     down_at: Mapping[str, float] = {}  # by node ID, for those that were seen up; inf while they are
 
@@ -56,9 +56,13 @@ def weigh(seen: PoolObservation, record: PoolRecord, before: Belief, now: float)
 
 
 def _unexplained_drop(seen: PoolObservation, before: Belief, nodes: int) -> str:
-    if seen.machines.first_hand or seen.count >= min(before.count, nodes - before.extra_nodes):
+    if seen.machines.first_hand or seen.count >= nodes - before.extra_nodes:
         return ""
     up = f"{plural(nodes, 'node')} up, or only just down"
+    if before.count is None:
+        return f"it is set to {seen.count}, but Nomad has {up}" if _is_comparable(seen.machines) else ""
+    if seen.count >= before.count:
+        return ""
     return f"it fell from {before.count} to {seen.count} without an order of Sherpa's, but Nomad has {up}"
 
 
@@ -71,9 +75,7 @@ def contradiction(seen: PoolObservation, record: PoolRecord) -> str:
         "purge any whose machine is gone, and if the provider did not make them all, "
         "narrow the pool's selector, or set keep_node on the others"
     )
-    # A plugin names no instances, so its nodes can't be told from others of the class, unless it claims none.
-    is_comparable = machines.instances is not None or machines.desired == 0
-    if is_comparable and machines.desired < nodes:
+    if _is_comparable(machines) and machines.desired < nodes:
         return f"it is set to {machines.desired}, but Nomad has {plural(nodes, 'live node')}; {fix}"
     if machines.instances is not None and len(listed) < nodes:
         live = plural(nodes, "live node")
@@ -81,6 +83,11 @@ def contradiction(seen: PoolObservation, record: PoolRecord) -> str:
     if machines.desired < len(listed - ending):
         return f"it is set to {machines.desired}, but lists {plural(len(listed - ending), 'instance')}"
     return ""
+
+
+def _is_comparable(machines: Machines) -> bool:
+    """A plugin names no instances, so its nodes can't be told from others, unless it claims none."""
+    return machines.instances is not None or machines.desired == 0
 
 
 def _ending(seen: PoolObservation, record: PoolRecord) -> set[str]:

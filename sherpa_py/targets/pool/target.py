@@ -243,7 +243,7 @@ class PoolTarget:
     async def apply(self, event_id: str, intent: Intent, message: str, guard: Callable[[], None]) -> str:
         assert self._read_for
         guard()
-        self._belief = replace(self._belief, count=min(self._belief.count, intent.count))
+        self._belief = replace(self._belief, count=min(intent.previous, intent.count))
         await self._orders.send(*self._read_for, event_id, intent)
         return ""
 

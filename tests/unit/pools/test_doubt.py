@@ -82,6 +82,17 @@ async def test_a_status_of_0_is_doubted_beside_nodes_that_may_be_alive(world, po
     assert (pool.writes, world.reason(WORKERS)) == ([], Reason.PROVIDER_FAILED)
 
 
+async def test_a_status_that_was_never_believed_stays_in_doubt_as_its_nodes_go_down(world, pool):
+    pool.set_policy(pool_policy(PACKING, least=2))
+    nodes = busy_nodes(pool, 4)
+    pool.told = {"desired": 0, "instances": ()}
+    await world.run_for(60)
+    for name in nodes:
+        pool.cut_off(name)
+    await world.run_for(240)
+    assert (pool.writes, world.reason(WORKERS)) == ([], Reason.PROVIDER_FAILED)
+
+
 async def test_a_drop_in_a_plugins_count_is_believed_once_the_nodes_have_been_down_a_while(world, pool):
     pool.set_policy(pool_policy(PACKING, least=2))
     nodes = busy_nodes(pool, 10)
