@@ -3,7 +3,8 @@
 For half an hour the load changes, and faults come and go in the provider, the nodes and the leader. Then the
 faults stop, though what they broke stays broken. `run` raises `BrokenPromiseError` unless:
 
-- no instance is ended while its node has work;
+- no instance is ended while it runs work, even if it is cut off from Nomad, unless it must make way: its
+  node has been down for `join_timeout`, the max is filled, and no more go than there are ready nodes;
 - no call of ours takes the ready nodes under the min;
 - the pool has the right size within `SETTLES_WITHIN` of the faults' end;
 - work waits, or an empty node stays, only for so long without the pool being troubled, with a remedy.
@@ -53,6 +54,11 @@ class History:
         self.bad = set()  # nodes that take no work
         self.faults = {}  # by name, when it ends and how
         self.failing = {}  # by a call's verb, the share of them that fail, and whether after taking effect
+        self.join_timeout = FIT_JOIN_TIMEOUT if self.fit else PERCENT_JOIN_TIMEOUT
+        self.down_since = {}  # by node
+        self.leaders = 1
+        self.lie = None  # how many instances the status admits to
+        self.making_way = set()  # the nodes that the call under way may end with their work
         self.ready_before = 0
         self.under_min = False
         self.silent = Counter()  # by what waits, for how long it has without a word
@@ -94,15 +100,17 @@ class History:
                 await self._stir()
                 await self._step()
             self._end_faults(inf)
-            self._maybe_close_the_cloud()
+            await self._maybe_close_the_cloud()
             await self._settle()
         finally:
             await self.world.stop()
 
-    def _maybe_close_the_cloud(self):
-        """It never launches another instance, but the work has gone too."""
+    async def _maybe_close_the_cloud(self):
+        """It never launches another instance, but the work goes too, after a last peak."""
         if self.dice.random() < 0.2 and len(self.pool.ready()) >= max(self.least, 1):
             self.pool.capacity = 0
+            self.set_load(a=self.most, b=self.most)
+            await self._step()
             self.set_load(a=0, b=0)
 
     async def _settle(self):
@@ -140,9 +148,9 @@ class History:
         for load in self.pool.work.values():
             newest = max((allocation.created for allocation in self.pool.of(load)), default=0)
             if load.queued and newest <= self.newest.get(load.name, 0):
-                limits[load.name] = FIT_JOIN_TIMEOUT if self.fit else PERCENT_JOIN_TIMEOUT
+                limits[load.name] = self.join_timeout
             self.newest[load.name] = max(newest, self.newest.get(load.name, 0))
-        if self.fit and len(self.pool.ready()) > self.least:
+        if len(self.pool.ready()) > (self.least if self.fit else self._enough()):
             limits |= dict.fromkeys(self._empty_nodes(), IDLE_IN_SILENCE)
         silence = 0 if report.troubled and remedies(report) else STEP
         self.silent = Counter({name: self.silent[name] + silence for name in limits})
@@ -155,15 +163,17 @@ class History:
             return False
         if len(ready) < self.least or pool.desired > self.most:
             return False
-        # An instance without a node may stay while its place is not needed, but not in silence.
-        if len(ready) < len(pool.instances):
-            unjoined = [name for name in pool.instances if name not in pool.nodes]
-            if (self.fit and unjoined) or not self.world.findings(WORKERS).keys() & {
-                "node_down",
-                "not_joined",
-            }:
-                return False
+        findings = self.world.findings(WORKERS)
+        if not all(self._may_stay(name, findings) for name in pool.instances if name not in ready):
+            return False
         return len(ready) <= self._enough()
+
+    def _may_stay(self, instance, findings):
+        """One without a ready node may stay while its place is not needed, but not in silence."""
+        if instance in self.down_since:
+            return "node_down" in findings
+        # A leader that finds a node initializing can't know who ordered it.
+        return self.leaders > 1 and instance in self.pool.nodes and "not_joined" in findings
 
     def _enough(self):
         """The most nodes that the policy has a use for."""
@@ -174,11 +184,35 @@ class History:
 
     def _before_call(self, call):
         self.ready_before = len(self.pool.ready())
+        self.making_way = self._may_make_way(call)
+        if call == "status":
+            self._maybe_lie()
         self._maybe_fail(call, afterwards=False)
+
+    def _may_make_way(self, call):
+        verb, *names = call.split()
+        is_full = len(self.pool.instances) >= self.most or self.pool.lag
+        if verb != "remove" or not is_full or len(names) > max(self.ready_before, 1):
+            return set()
+        long_ago = self.world.now() - self.join_timeout
+        return {name for name in names if self.down_since.get(name, inf) <= long_ago}
+
+    def _maybe_lie(self):
+        """It lies only while Nomad has more nodes up, or just down, than it admits to. No other lie shows."""
+        pool = self.pool
+        pool.told = {name: value for name, value in pool.told.items() if name not in ("desired", "instances")}
+        if self.lie is None:
+            return
+        nodes = [pool.nodes[name] for name in pool.instances if name in pool.nodes]
+        lately = self.world.now() - MINUTE
+        shown = [node for node in nodes if node.eligible and self.down_since.get(node.id, inf) > lately]
+        if len(shown) > self.lie:
+            pool.told |= {"desired": self.lie, "instances": tuple(pool.instances)[: self.lie]}
 
     def _after_call(self, call):
         if call.startswith(("resize", "remove")):
             self.note(f"    {call}")
+            self.pool.killed = [a for a in self.pool.killed if a.node not in self.making_way]
             self.under_min |= len(self.pool.ready()) < min(self.ready_before, self.least)
         self._maybe_fail(call, afterwards=True)
 
@@ -196,6 +230,7 @@ class History:
             self._change_load()
         if self.dice.random() < 0.01:
             self.note("a new leader")
+            self.leaders += 1
             await self.world.stop()
             await self.world.start(interval=STEP)
             self.silent.clear()
@@ -243,6 +278,13 @@ class History:
         self.failing.update(dict.fromkeys(verbs, how))
         return lambda: self.failing.update(dict.fromkeys(verbs, (0, None)))
 
+    def cut_off(self, names, status):
+        for name in names:
+            self.pool.cut_off(name, status)
+            if status == "down":
+                self.down_since[name] = self.world.now()
+        self.note(f"{status}: {names}")
+
     def any_node(self):
         return self.dice.choice(self.pool.ready() or [None])
 
@@ -254,20 +296,34 @@ def _lags(history):
 
 
 def _lies(history):
-    """It claims no instances, while Nomad has a node to show otherwise."""
-    if any(history.pool.nodes[name].eligible for name in history.pool.ready()):
-        return history.telling(desired=0, instances=())
-    return None
+    """It admits to none of its instances, or only to some."""
+    history.lie = history.dice.choice([0, history.dice.randint(0, history.most)])
+    return lambda: setattr(history, "lie", None)
 
 
-def _goes_down(history):
-    if not (name := history.any_node()):
+def _cuts_off(history, most, status):
+    """In the end the nodes come back, or are down for good."""
+    pool, ready = history.pool, history.pool.ready()
+    if not ready:
         return None
-    history.pool.set(name, status="down")
-    history.note(f"{name} is down")
-    if history.dice.random() < 0.6:
-        return lambda: None
-    return lambda: name in history.pool.instances and history.pool.set(name, status="ready")
+    names = history.dice.sample(ready, min(most, len(ready)))
+    history.cut_off(names, status)
+    for_good = history.dice.random() < (0.6 if most == 1 else 0.2)
+
+    def mend():
+        left = [name for name in names if name in pool.instances]
+        if for_good:
+            history.cut_off([name for name in left if name not in history.down_since], "down")
+            return
+        for name in left:
+            pool.reconnect(name)
+            history.down_since.pop(name, None)
+
+    return mend
+
+
+def _partitions(history, status):
+    return _cuts_off(history, history.dice.choice([2, 3, history.most]), status)
 
 
 def _loses_an_instance(history):
@@ -295,7 +351,9 @@ FAULTS = {
     "loses an instance": _loses_an_instance,
     "instances never join": lambda history: history.setting("boot", inf),
     "nodes stay initializing": lambda history: history.setting("joins_as", {"status": "initializing"}),
-    "a node goes down": _goes_down,
+    "a node goes down": lambda history: _cuts_off(history, 1, "down"),
+    "nodes are cut off": lambda history: _partitions(history, "down"),
+    "nodes are disconnected": lambda history: _partitions(history, "disconnected"),
     "a node is bad": _has_a_bad_node,
     "a drain is stuck": lambda history: history.setting("stuck", {history.any_node()}),
 }

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
+from sherpa_py.decide.pool import clearing
 from tests.support.fake_pool import without_threads
 from tests.support.pool_histories import BrokenPromiseError, History
 
@@ -18,7 +19,7 @@ WRONG_SIZE, SILENT = "it did not reach the right size", "something waited in sil
 
 
 class Sabotage(NamedTuple):
-    seed: int  # the first that shows it
+    seed: int  # one that shows it
     breaks: str
     stand_ins: dict[str, object]
 
@@ -27,24 +28,37 @@ def nothing(*arguments):
     return ()
 
 
+def believe(seen, record, belief, now):
+    return "", belief
+
+
+def end_all_that_are_down(case):
+    return clearing._end(case, clearing._endable(case, case.stock.census.lost), "is down")
+
+
 SABOTAGE = {
-    "a status is held against Nomad": Sabotage(2, KILLED, {f"{TARGET}.target.contradiction": nothing}),
+    "a machine that is cut off stays": Sabotage(
+        9, KILLED, {f"{DECIDE}.clearing._end_dead": end_all_that_are_down}
+    ),
+    "a status is held against Nomad": Sabotage(10, KILLED, {f"{TARGET}.target.weigh": believe}),
     "a status is held against our order": Sabotage(
-        4, KILLED, {f"{DECIDE}.trust.LONGEST_LAG": -inf, f"{TARGET}.orders.Orders._is_shown": lambda *_: True}
+        242,
+        KILLED,
+        {f"{DECIDE}.trust.LONGEST_LAG": -inf, f"{TARGET}.orders.Orders._is_shown": lambda *_: True},
     ),
     "the floor counts ready nodes": Sabotage(
-        3, UNDER_MIN, {f"{DECIDE}.case.Case.above_floor": property(lambda c: c.at.count - c.fewest_nodes)}
+        16, UNDER_MIN, {f"{DECIDE}.case.Case.above_floor": property(lambda c: c.at.count - c.fewest_nodes)}
     ),
     "the floor allows for dead instances": Sabotage(
-        77, WRONG_SIZE, {f"{DECIDE}.decision._allowing_for_the_dead": lambda bounds, census: bounds}
+        23, WRONG_SIZE, {f"{DECIDE}.decision._allowing_for_the_dead": lambda bounds, census: bounds}
     ),
     "unjoined instances are ended": Sabotage(1, WRONG_SIZE, {f"{DECIDE}.clearing._end_unjoined": nothing}),
-    "dead instances make way": Sabotage(41, WRONG_SIZE, {f"{DECIDE}.clearing._end_dead": nothing}),
+    "dead instances make way": Sabotage(2, WRONG_SIZE, {f"{DECIDE}.clearing._end_dead": nothing}),
     "unfilled orders are taken back": Sabotage(
-        43, WRONG_SIZE, {f"{DECIDE}.clearing._take_back_order": nothing}
+        0, WRONG_SIZE, {f"{DECIDE}.clearing._take_back_order": nothing}
     ),
-    "giving up is not for long": Sabotage(42, WRONG_SIZE, {f"{DECIDE}.growth.FIRST_PAUSE": 4 * 3600}),
-    "a stall is reported": Sabotage(4, SILENT, {f"{DECIDE}.stalls.troubles": nothing}),
+    "giving up is not for long": Sabotage(29, WRONG_SIZE, {f"{DECIDE}.growth.FIRST_PAUSE": 4 * 3600}),
+    "a stall is reported": Sabotage(12, SILENT, {f"{DECIDE}.stalls.troubles": nothing}),
 }
 
 
