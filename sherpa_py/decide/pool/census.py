@@ -65,13 +65,16 @@ def take_census(
     # A new instance may have the name of a node that went down long ago.
     new = listed if before.listed is None and since_scaled < join_timeout else appeared
     went_down = {seen.instance(node) for node in members} - new - record.booting.keys()
+    known_up_to = record.newest_node if before.newest_node is None else before.newest_node
+    if known_up_to is not None:  # A node may have joined, and gone down again, since the last look.
+        went_down.update(seen.instance(node) for node in members if node.created > known_up_to)
     lost = unclaimed & (went_down | record.down.keys())
     initializing = {instance_of[n.id] for n in nodes if n.status == "initializing" and n.id in instance_of}
     # An instance is ours if it appears for our order, for the provider's min, or in the place of a node.
     raised_by_others = seen.count > max(seen.last_order.count, machines.floor or 0, before.filled)
     ours = set() if raised_by_others else appeared
     record = _note_unjoined(record, (unclaimed - lost) | initializing, ours, now)
-    record = _note_lookalikes(record, seen, before, listed)
+    record = _note_lookalikes(record, seen, known_up_to, listed)
     record = _note_down(record, seen, lost, fit, now)
     record = _note_shortfall(record, before, present, machines.desired, raised_by_others, now)
 
@@ -140,7 +143,7 @@ def _note_unjoined(record: PoolRecord, unjoined: set[str], newly_ours: set[str],
 
 
 def _note_lookalikes(
-    record: PoolRecord, seen: PoolObservation, before: PoolState, listed: set[str]
+    record: PoolRecord, seen: PoolObservation, known_up_to: int | None, listed: set[str]
 ) -> PoolRecord:
     """A node of no instance and no other pool, which registers while an instance has none, may be its node.
 
@@ -148,7 +151,6 @@ def _note_lookalikes(
     """
     if not record.booting:
         return replace(record, lookalikes={}, newest_node=None)
-    known_up_to = record.newest_node if before.newest_node is None else before.newest_node
     if known_up_to is None:
         known_up_to = max((node.created for node in seen.members if seen.instance(node) in listed), default=0)
     lookalikes = {

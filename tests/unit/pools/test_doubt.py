@@ -137,6 +137,19 @@ async def test_after_an_outage_a_machine_gets_its_full_time_to_show_a_node(world
     assert len(pool.calls("remove")) == 1
 
 
+async def test_a_node_that_joined_and_went_down_unseen_is_not_taken_for_one_that_never_joined(world, pool):
+    pool.set_policy(pool_policy(PACKING))
+    pool.run(work("a", 100, 5000))
+    await world.run_for(40)
+    pool.before = failing("cluster", NomadError("no leader", 500))
+    await world.run_for(100)
+    pool.step()
+    pool.cut_off(*pool.nodes)
+    pool.before = lambda call: None
+    await world.run_for(900)
+    assert pool.killed == [] and "node_down" in world.findings(WORKERS)
+
+
 @pytest.mark.parametrize(
     ("marks", "setting", "ends"),
     [
