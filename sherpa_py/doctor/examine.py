@@ -45,7 +45,9 @@ async def examine(settings: Settings) -> list[Result]:
 
     async with AsyncExitStack() as stack:
         providers = open_providers(config, nomad.endpoint, stack)
-        pools = Resolver([NamedPools(source, stored.groups) for source in block_sources])
+        pools = Resolver(
+            [NamedPools(source, stored.groups, stored.pauses, stored.pins) for source in block_sources]
+        )
         of_pools = await check_pools(nomad, pools, providers)
         other_sources = plugin_sources(config, nomad.endpoint, SHARED_FOR)
         other_sources |= await other_groups(nomad, policies, stack)
