@@ -9,6 +9,8 @@ from sherpa_py.decide.pool.zones import evenly
 from sherpa_py.decide.reasons import Reason
 from sherpa_py.support.text import plural
 
+SLOWEST_BOOT = 45 * 60  # seconds
+
 
 def clear(case: Case) -> Move | None:
     """If what is cleared away is still needed, the next decision orders it again."""
@@ -26,7 +28,7 @@ def _end_unjoined(case: Case) -> Move | None:
     stock = case.stock
     if not case.votes:
         return None
-    names = _endable(case, [name for name in stock.census.overdue if name in stock.record.ours])
+    names = _endable(case, [name for name in _never_joined(case) if name in stock.record.ours])
     is_replaced = stock.growth.waiting or stock.growth.lacks_spares or stock.census.ready < case.fewest_nodes
     if not is_replaced:
         names = evenly(names, case.seen.machines, removal.spoken_for(stock.record))
@@ -61,7 +63,7 @@ def _end_dead(case: Case) -> Move | None:
     timeout = _join_timeout(case)
     # A node that matches its instance proves that these would have been matched too, had they joined.
     known = {*stock.record.ours, *map(seen.instance, seen.members)}
-    dead = [name for name in census.overdue if name in known or census.instance_of]
+    dead = [name for name in _never_joined(case) if name in known or census.instance_of]
     if census.ready or not census.overdue:
         dead += (name for name, since in stock.record.down.items() if case.at.now - since >= timeout)
     names = _endable(case, dead)
@@ -70,6 +72,14 @@ def _end_dead(case: Case) -> Move | None:
     return _end(
         case, names[: min(places, max(census.ready, 1))], "gave no node, and the pool is at its ceiling"
     )
+
+
+def _never_joined(case: Case) -> list[str]:
+    """The overdue instances. Only `fit` can be told of a slow boot, so other policies allow for one."""
+    stock = case.stock
+    if stock.fit:
+        return stock.census.overdue
+    return [name for name in stock.census.overdue if case.at.now - stock.record.booting[name] >= SLOWEST_BOOT]
 
 
 def _join_timeout(case: Case) -> float:

@@ -119,6 +119,13 @@ async def test_a_bad_image_does_not_drive_a_percentage_policy_to_its_max(world, 
     assert ({*pool.calls("resize")}, len(pool.instances), len(pool.ready())) == ({"resize 2"}, 2, 2)
 
 
+async def test_a_percentage_policy_waits_for_machines_that_boot_slowly(world, pool):
+    pool.set_policy(pool_policy(PERCENT, least=2))
+    pool.boot = 1800
+    await world.run_for(2400)
+    assert (pool.calls("remove"), len(pool.instances), len(pool.ready())) == ([], 2, 2)
+
+
 @pytest.mark.parametrize("outage", [120, 900])
 @pytest.mark.parametrize("state", ["down", "booting"])
 async def test_after_an_outage_a_machine_gets_its_full_time_to_show_a_node(world, pool, state, outage):
