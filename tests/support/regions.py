@@ -5,8 +5,9 @@ from collections import Counter
 
 from devcluster.jobs import NO_DEPLOYMENTS, group, job
 from sherpa_py.decide.regions import Counts
+from sherpa_py.nomad.client import CALL_TIMEOUT
 from sherpa_py.nomad.model import NomadError
-from sherpa_py.nomad.regions import TIMEOUT, PeerJob
+from sherpa_py.nomad.regions import PeerJob
 from tests.support.fake_nomad import FakeNomad, use
 from tests.support.virtual import World, standard
 
@@ -70,7 +71,7 @@ class _Calls:
         region = self._home.federation[name]
         fates = (self._home.fate, region.fate)
         if "frozen" in fates:
-            await asyncio.sleep(TIMEOUT)
+            await asyncio.sleep(CALL_TIMEOUT)
             raise NomadError("no answer in time")
         if "killed" in fates:
             raise NomadError("Nomad answered 500: rpc error: connection refused", 500)
