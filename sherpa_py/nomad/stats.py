@@ -75,7 +75,7 @@ def _sample(task: _Task) -> TaskSample:
         cores = use.CpuStats.Percent
     docker = use.CpuStats is not None and use.CpuStats.Measured == _CPU_OF_DOCKER
     # The other drivers measure the whole cgroup, so it doesn't matter which processes they list.
-    pids = frozenset(task.Pids) if task.Pids and held.Measured == _RAW_EXEC else None
+    pids = tuple(task.Pids) if task.Pids and held.Measured == _RAW_EXEC else ()
     return TaskSample(cpu, _memory(held), task.Timestamp / 1e9, cores, docker, pids)
 
 

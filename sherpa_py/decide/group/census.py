@@ -62,7 +62,7 @@ class TaskSample(Struct, frozen=True, gc=False):
     taken_at: float  # on the client's clock
     cores: float | Unknown = 0  # CPU, where 100 is one core
     docker: bool = False
-    pids: frozenset[str] | None = None  # of a raw_exec task
+    pids: tuple[str, ...] = ()  # of a raw_exec task
     processes: Processes = Processes.STEADY
 
 

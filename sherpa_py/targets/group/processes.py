@@ -19,16 +19,16 @@ class ProcessWatch:
 
     __slots__ = ("_arrived_at", "_changing", "_known", "_looked_at")
 
-    def __init__(self, pids: frozenset[str], taken_at: float) -> None:
+    def __init__(self, pids: tuple[str, ...], taken_at: float) -> None:
         self._known = pids
         self._looked_at = taken_at
         self._changing = False
         # A lone process is the task itself. Whether others last is for the next scans to show.
         self._arrived_at = taken_at if len(pids) > 1 else -inf
 
-    def see(self, pids: frozenset[str], taken_at: float) -> Processes:
+    def see(self, pids: tuple[str, ...], taken_at: float) -> Processes:
         since_arrival = taken_at - self._arrived_at
-        if pids - self._known:
+        if pids != self._known and not set(pids) <= set(self._known):
             # However seldom the task is read, new processes in two readings in a row are a sign too.
             no_calm_scan_seen = self._looked_at - self._arrived_at < NEXT_SCAN_WITHIN
             self._changing = since_arrival < CALM_AFTER or no_calm_scan_seen

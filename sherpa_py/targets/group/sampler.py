@@ -232,7 +232,9 @@ def _fresh(tasks: dict[str, TaskSample], track: Track, now: float) -> Sample | U
             stamp = track.stamps[name] = _Stamp(task.taken_at, now, track.node.cadence)
         if task.pids:
             stamp.processes = stamp.processes or ProcessWatch(task.pids, task.taken_at)
-            task = replace(task, processes=stamp.processes.see(task.pids, task.taken_at))
+            processes = stamp.processes.see(task.pids, task.taken_at)
+            if processes is not task.processes:
+                task = replace(task, processes=processes)
         if now - stamp.first_seen < stamp.cadence + SAME_SAMPLE_FOR:
             fresh[name] = task
     return Sample(fresh) if fresh else _FROZEN
