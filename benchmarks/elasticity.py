@@ -11,6 +11,7 @@ import click
 
 from benchmarks import peers
 from sherpa_py.cli.base import DURATION
+from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.policy.parse import from_json
 from sherpa_py.simulate.plant import Outcome, Trace
 from sherpa_py.simulate.run import simulate
@@ -66,7 +67,9 @@ def cost(outcome: Outcome) -> float:
 
 
 def compare(trace: Trace, startup: float) -> Comparison:
-    policy = from_json({"MinCount": 1, "MaxCount": MAX_COUNT, "TargetCPUPercentage": TARGET}).spec
+    policy = from_json({"MinCount": 1, "MaxCount": MAX_COUNT, "TargetCPUPercentage": TARGET}).spec_as(
+        GroupSpec
+    )
     assert policy
     ours = simulate(policy, trace, 1, startup)
     hpa = peers.hpa(trace, startup, TARGET)

@@ -9,7 +9,8 @@ import click
 
 from benchmarks.elasticity import MEAN_ALLOCATIONS, TARGET, cost, series
 from sherpa_py.cli.base import DURATION
-from sherpa_py.decide.forecast import DAY
+from sherpa_py.kinds.group.decide.prediction import DAY
+from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.policy.parse import from_json
 from sherpa_py.simulate.plant import Outcome, Steps, Trace, scored
 from sherpa_py.simulate.run import simulate
@@ -38,7 +39,7 @@ def compare(trace: Trace, startup: float) -> Iterator[Outcome]:
 
     for forecast in (False, True):
         fields = {"MinCount": 1, "MaxCount": MAX_COUNT, "TargetCPUPercentage": TARGET, "Forecast": forecast}
-        policy = from_json(fields).spec
+        policy = from_json(fields).spec_as(GroupSpec)
         assert policy
         whole = simulate(policy, run, per_allocation, startup)
         yield scored(half, cut(whole.counts), cut(whole.servings), per_allocation)

@@ -16,8 +16,8 @@ import requests
 from benchmarks.cost.tally import STATS, Meter
 from devcluster.process import wait_until
 from devcluster.sherpa import Sherpa
-from sherpa_py.control.settings import EngineSettings
-from sherpa_py.targets.group.fleet import RELIST_EVERY
+from sherpa_py.cluster.cache import RELIST_EVERY
+from sherpa_py.kinds.settings import EngineSettings
 
 INTERVAL = EngineSettings().interval
 WINDOW = RELIST_EVERY  # so that wherever it starts, it holds one whole re-list

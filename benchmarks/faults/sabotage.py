@@ -4,14 +4,14 @@ import asyncio
 from typing import Any
 from unittest.mock import patch
 
-from sherpa_py.control.estimates import Estimates
-from sherpa_py.control.gate import Gate
+from sherpa_py.cluster.budget import Budget
+from sherpa_py.core.gate import Gate
 from sherpa_py.nomad.calls import NomadCalls
+from sherpa_py.scaling import estimates
 from sherpa_py.store.consul_api import ConsulApi
 from sherpa_py.store.state import State
 from sherpa_py.store.tables import Edit
 from sherpa_py.store.variables_api import VariablesApi
-from sherpa_py.targets.group.budget import Budget
 
 
 def without_fencing() -> None:
@@ -55,7 +55,7 @@ def without_turns() -> None:
         return False
 
     patch.object(Budget, "turn", never).start()
-    patch.object(Estimates, "overdue", lambda self, evaluation: None).start()
+    patch.object(estimates, "overdue", lambda *_: None).start()
 
 
 SABOTAGES = {"fencing": without_fencing, "intent": without_intent, "turns": without_turns}

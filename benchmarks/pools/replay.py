@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from sherpa_py.decide.pool.model import Work
+from sherpa_py.model.nodes import Work
 from tests.support.fake_pool import FIT, FakePool, at_percent, pool_policy, work
 from tests.support.virtual import World
 

@@ -10,13 +10,13 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from sherpa_py.decide.model import Constraints, ControllerState
-from sherpa_py.decide.pool.decision import decide
-from sherpa_py.decide.pool.model import Allocation, Cluster, Constraint, Demands, Machines, Resources
-from sherpa_py.decide.pool.observation import PoolObservation, look_at
-from sherpa_py.decide.spec import Spec
+from sherpa_py.kinds.pool.decide.choosing import choose
+from sherpa_py.kinds.pool.decide.observation import PoolObservation, PoolState, look_at
+from sherpa_py.kinds.pool.decide.spec import PoolSpec
+from sherpa_py.model.nodes import Allocation, Cluster, Constraint, Demands, Machines, Resources
 from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.autoscaler.sources import read_policies
+from sherpa_py.scaling.choice import Constraints
 from sherpa_py.support.tasks import in_thread
 from tests.support.fake_pool import node, pool_policy, work
 
@@ -32,7 +32,7 @@ CASES = {
 }
 
 
-def observation(spec: Spec, memory: int, constraint: Constraint, queued: int) -> PoolObservation:
+def observation(spec: PoolSpec, memory: int, constraint: Constraint, queued: int) -> PoolObservation:
     dice, facts = random.Random(1), {f"attr.{n}": "x" for n in range(60)} | {"attr.kernel.name": "linux"}
     nodes = [node(f"i-{n}", Resources(16_000, memory, 10**5), facts, created=n) for n in range(NODES)]
     demands = Demands("workers", constraints=(constraint,))
@@ -51,20 +51,21 @@ def observation(spec: Spec, memory: int, constraint: Constraint, queued: int) ->
         )
     cluster = Cluster({n.id: n for n in nodes}, allocations, {load.name: load for load in groups})
     machines = Machines(NODES, tuple(cluster.nodes))
-    assert spec.pool
     return look_at(spec.pool, {}, machines, cluster)
 
 
-def timed(spec: Spec, seen: PoolObservation) -> tuple[float, str]:
+def timed(spec: PoolSpec, seen: PoolObservation) -> tuple[float, str]:
     began = time.thread_time()
-    decision, _ = decide(spec, seen, {}, Constraints(spec.limits_at(0)), ControllerState(), time.time())
+    decision, _ = choose(spec, seen, {}, Constraints(), PoolState(), time.time())
     return time.thread_time() - began, f"`{decision.reason}`, {decision.wanted}"
 
 
 async def report() -> None:
     gc.set_threshold(50_000)  # both as in the server
     sys.setswitchinterval(0.0002)
-    spec = read_policies(pool_policy(FIT, most=5000).encode(), "pool.hcl", Dialect())[0].parsed.spec
+    spec = read_policies(pool_policy(FIT, most=5000).encode(), "pool.hcl", Dialect())[0].parsed.spec_as(
+        PoolSpec
+    )
     assert spec
     print("| The pool | Decision | CPU, ms | Longest wait of the event loop, ms |\n|---|---|--:|--:|")
     for title, case in CASES.items():

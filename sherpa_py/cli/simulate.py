@@ -8,7 +8,7 @@ import click
 
 from sherpa_py.cli.base import Command, Failure, format_option
 from sherpa_py.cli.output import print_json, print_pairs, say
-from sherpa_py.cli.replay import REPLAY_PARAMS, progress_bar, read_inputs
+from sherpa_py.cli.simulation_options import REPLAY_PARAMS, progress_bar, read_inputs
 from sherpa_py.simulate import report, run
 from sherpa_py.support.text import duration
 

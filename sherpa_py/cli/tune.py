@@ -9,7 +9,7 @@ import click
 
 from sherpa_py.cli.base import Command, Failure, Typed, format_option
 from sherpa_py.cli.output import print_columns, print_json, say
-from sherpa_py.cli.replay import REPLAY_PARAMS, Inputs, progress_bar, read_inputs, reading
+from sherpa_py.cli.simulation_options import REPLAY_PARAMS, Inputs, progress_bar, read_inputs, reading
 from sherpa_py.policy.levers import as_meta
 from sherpa_py.simulate.tune import MOST_TRIES, Search, Try
 from sherpa_py.support import values

@@ -1,1 +1,1 @@
-"""Who leads, when each target is evaluated, and the one way in which a count is changed."""
+"""Puts the core and the kinds together, elects the leader, and takes operators' commands."""

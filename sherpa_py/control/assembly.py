@@ -1,21 +1,30 @@
-"""Puts an engine together. The kinds of target are listed here."""
+"""Puts an engine together, and for each term, the core and the kinds of target."""
 
 from collections import ChainMap
 from collections.abc import Sequence
 
 import aiohttp
 
-from sherpa_py.control.gate import Gate
+from sherpa_py.cluster.cache import ClusterCache
+from sherpa_py.cluster.client_versions import ClientVersions
+from sherpa_py.cluster.inbox import Inbox
+from sherpa_py.cluster.sampler import Sampler
 from sherpa_py.control.leadership import Engine
 from sherpa_py.control.policy_dir import PolicyDir
-from sherpa_py.control.settings import EngineSettings
-from sherpa_py.control.term import Term
+from sherpa_py.core.actuator import Actuator
+from sherpa_py.core.gate import Gate
+from sherpa_py.core.term import Term
+from sherpa_py.kinds.group.live.neighbours import Neighbours
+from sherpa_py.kinds.listed import KINDS
+from sherpa_py.kinds.providers import Providers
+from sherpa_py.kinds.services import Services
+from sherpa_py.kinds.settings import EngineSettings
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.nodes import NodeCalls
 from sherpa_py.nomad.regions import RegionCalls
 from sherpa_py.policy.autoscaler.model import NOMAD_APM
-from sherpa_py.policy.resolver import PolicySource, Resolver, policy_sources
+from sherpa_py.policy.resolver import PolicySource, policy_sources
 from sherpa_py.reporting.metrics import EngineCollector
 from sherpa_py.reporting.notifier import Notifier
 from sherpa_py.reporting.reporter import Reporter
@@ -25,18 +34,6 @@ from sherpa_py.store.backend import Lease, Store
 from sherpa_py.store.local import FileStore
 from sherpa_py.store.state import State
 from sherpa_py.support.clock import SteadyClock
-from sherpa_py.targets.base import Inbox, TargetKind
-from sherpa_py.targets.group.client_versions import ClientVersions
-from sherpa_py.targets.group.drain import Drainer
-from sherpa_py.targets.group.fleet import Fleet
-from sherpa_py.targets.group.neighbours import Neighbours
-from sherpa_py.targets.group.overflow import Overflow
-from sherpa_py.targets.group.peers import Peers
-from sherpa_py.targets.group.sampler import Sampler
-from sherpa_py.targets.group.target import Groups
-from sherpa_py.targets.pool.names import NamedPools
-from sherpa_py.targets.pool.providers.base import Providers
-from sherpa_py.targets.pool.target import Pools
 
 
 def assemble(
@@ -56,7 +53,7 @@ def assemble(
     providers: Providers | None = None,
 ) -> Engine:
     inbox = Inbox()
-    fleet = Fleet(nomad, feeds, inbox, settings.interval)
+    fleet = ClusterCache(nomad, feeds, inbox, settings.interval)
     versions = ClientVersions(nomad.client_versions)
     sampler = Sampler(feeds, fleet.doubt, settings.stats_rate, fleet.slots, versions)
     neighbours = Neighbours(nomad.settings, fleet.allocations, sampler, settings.interval, now)
@@ -66,42 +63,32 @@ def assemble(
     def new_term(state: State) -> Term:
         gate = Gate(lease.leads, state, settings.dry_run, now)
         reporter = Reporter(notifier, telemetry, settings.interval)
-        policies = policy_sources(state.policies, settings.api_policies, settings.meta_policies)
-        resolver = Resolver(
-            [*policies, *folder.sources, *more_policies], settings.dry_run, settings.cross_namespace
+        actuator = Actuator(gate, state, reporter, settings.jobs_at_once, now)
+        of_jobs_and_api = policy_sources(state.policies, settings.api_policies, settings.meta_policies)
+        services = Services(
+            settings=settings,
+            now=now,
+            store=state,
+            gate=gate,
+            actuator=actuator,
+            cache=fleet,
+            sampler=sampler,
+            sources=sources,
+            policy_sources=[*of_jobs_and_api, *folder.sources, *more_policies],
+            operators_policies=[folder.files, *more_policies],
+            outside=drain_session,
+            regions=regions or RegionCalls(nomad.settings),
+            nodes=nodes or NodeCalls(nomad.settings),
+            providers=providers or {},
+            unbriefed=lease.shared and isinstance(store, FileStore),  # Each leader has a file of its own.
         )
-        drainer = Drainer(drain_session, gate.allows_drain, settings.interval)
-        overflow = Overflow(fleet, resolver, reporter.reports, now)
-        peers = Peers(regions or RegionCalls(nomad.settings), settings.interval, now)
-        groups = Groups(fleet, resolver, sampler, drainer, overflow, peers, now, gate.made)
-        kinds: list[TargetKind] = [groups]
-        unbriefed = lease.shared and isinstance(store, FileStore)  # each leader has a file of its own
-        if nodes:
-            # Never from a job or the API: a pool's policy runs programs and removes nodes.
-            named = [
-                NamedPools(source, state.groups, state.pauses, state.pins)
-                for source in (folder.files, *more_policies)
-            ]
-            from_files = Resolver(named, settings.dry_run)
-            allows = gate.allows_drain
-            kinds.append(
-                Pools(nodes, providers or {}, from_files, state, allows, settings.interval, now, unbriefed)
-            )
+        kinds = [kind(services) for kind in KINDS]
+        forgets = _forgets(settings, lease, store)
         return Term(
-            settings,
-            state,
-            gate,
-            sampler.budget,
-            kinds,
-            sources,
-            reporter,
-            inbox,
-            now,
-            {"peers": peers.run},
-            forgets=_forgets(settings, lease, store),
+            settings, state, gate, actuator, reporter, kinds, inbox, now, sampler.budget.notes, forgets
         )
 
-    engine = Engine(settings, fleet, folder, lease, store, notifier, telemetry, new_term, now)
+    engine = Engine(settings, fleet, sampler.budget, folder, lease, store, notifier, telemetry, new_term, now)
     telemetry.registry.register(EngineCollector(engine.vitals, telemetry))
     return engine
 

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import structlog
 
-from sherpa_py.policy.model import GroupKey
+from sherpa_py.model.keys import TargetKey
 from sherpa_py.store.records import AuditEntry, Name
 from sherpa_py.store.state import State
 from sherpa_py.store.tables import Edit
@@ -30,7 +30,7 @@ class Actor:
     reason: str = ""
     token: str = field(default="", repr=False)
 
-    def entry(self, time: float, action: str, key: GroupKey, detail: str, reason: str = "") -> AuditEntry:
+    def entry(self, time: float, action: str, key: TargetKey, detail: str, reason: str = "") -> AuditEntry:
         texts = (detail, reason or self.reason, self.who, self.address)
         return AuditEntry(time, action, *key, *(self.hide(text)[:LONGEST_TEXT] for text in texts))
 

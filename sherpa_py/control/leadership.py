@@ -15,9 +15,11 @@ from math import inf
 
 import structlog
 
+from sherpa_py.cluster.budget import Budget
+from sherpa_py.cluster.cache import ClusterCache
 from sherpa_py.control.policy_dir import PolicyDir
-from sherpa_py.control.settings import EngineSettings
-from sherpa_py.control.term import Term
+from sherpa_py.core.term import Term
+from sherpa_py.kinds.settings import EngineSettings
 from sherpa_py.reporting.metrics import Vitals
 from sherpa_py.reporting.notifier import Notifier
 from sherpa_py.reporting.telemetry import Telemetry
@@ -29,7 +31,6 @@ from sherpa_py.support.clock import SteadyClock
 from sherpa_py.support.endpoint import SettingError
 from sherpa_py.support.tasks import backoff, first_of, monotonic, wait_for
 from sherpa_py.support.text import duration, sentence
-from sherpa_py.targets.group.fleet import Fleet
 
 log = structlog.get_logger()
 
@@ -44,7 +45,8 @@ class Engine:
     def __init__(
         self,
         settings: EngineSettings,
-        fleet: Fleet,
+        fleet: ClusterCache,
+        budget: Budget,
         policies: PolicyDir,
         lease: Lease,
         store: Store,
@@ -55,6 +57,7 @@ class Engine:
     ) -> None:
         self.settings = settings
         self.fleet = fleet
+        self.budget = budget
         self.policies = policies
         self.lease = lease
         self.store = store
@@ -128,7 +131,7 @@ class Engine:
         figures["evaluation_period_seconds"] = term.pace.period
         figures["open_intents"] = len(term.state.intents)
         figures["unreadable_values"] = len(term.state.unreadable)
-        return Vitals(figures | term.budget.figures(), tuple(term.reports.values()))
+        return Vitals(figures | self.budget.figures(), tuple(term.reports.values()))
 
     def unhealthy(self) -> str | None:
         """Returns why this server fails its health check, if it does."""

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import structlog
 
+from sherpa_py.cluster.inbox import Inbox
+from sherpa_py.model.keys import TargetKey
 from sherpa_py.policy.autoscaler.documents import Placed
 from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.autoscaler.sources import Blocks, Files, read_policies
-from sherpa_py.policy.model import GroupKey
 from sherpa_py.policy.resolver import PolicySource
 from sherpa_py.support import hcl
 from sherpa_py.support.text import sentence
-from sherpa_py.targets.base import Inbox
 
 log = structlog.get_logger()
 
@@ -63,7 +63,7 @@ class PolicyDir:
         for job in (None, *(key.job_key for key in changed)):
             self._inbox.put(job)
 
-    async def load(self) -> set[GroupKey] | None:
+    async def load(self) -> set[TargetKey] | None:
         """Returns the targets whose policies have changed, or None if no file has."""
         async with self._loading:
             if (contents := await self._read()) == self._contents:

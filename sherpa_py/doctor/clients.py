@@ -4,16 +4,17 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Mapping
 
-from sherpa_py.decide.group.census import Allocation, Phase
-from sherpa_py.decide.readings import Unknown
-from sherpa_py.decide.spec import CPU, Spec
 from sherpa_py.doctor.flaws import Figure, Figures, Placed, check_flaws
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
+from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.model.allocations import Allocation, Phase
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.readings import Unknown
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.stats import NO_STATS
 from sherpa_py.nomad.survey import NomadSurvey
-from sherpa_py.policy.model import GroupKey
+from sherpa_py.scaling.spec import CPU
 from sherpa_py.support.text import plural, sentence
 
 STATS_TIMEOUT = 5
@@ -21,13 +22,13 @@ STATS_TRIES = 4  # a task that has just started has no sample yet
 
 
 async def check_clients(
-    nomad: NomadSurvey, feeds: NomadFeeds, running: Mapping[GroupKey, Spec]
+    nomad: NomadSurvey, feeds: NomadFeeds, running: Mapping[TargetKey, GroupSpec]
 ) -> list[Result]:
     """Checks the clients that run allocations, for the figures that the `running` policies read."""
     results: list[Result] = []
-    needed: dict[GroupKey, Figures] = defaultdict(dict)
+    needed: dict[TargetKey, Figures] = defaultdict(dict)
 
-    async def find_figures(key: GroupKey, policy: Spec) -> None:
+    async def find_figures(key: TargetKey, policy: GroupSpec) -> None:
         try:
             drivers = await nomad.drivers(key)
         except NomadError as error:
@@ -43,7 +44,7 @@ async def check_clients(
     return results
 
 
-def _figures_read(policy: Spec, drivers: Mapping[str, str]) -> Figures:
+def _figures_read(policy: GroupSpec, drivers: Mapping[str, str]) -> Figures:
     """The figures that a policy reads. `drivers` has each task's driver, by the task's name."""
     resources = {rule.signal.query for rule in policy.rules if rule.signal.own}
     if policy.busy_above:
@@ -66,7 +67,9 @@ async def _running_allocations(nomad: NomadSurvey) -> Placed:
     return placed
 
 
-async def _check_stats(feeds: NomadFeeds, placed: Placed, needed: Mapping[GroupKey, Figures]) -> list[Result]:
+async def _check_stats(
+    feeds: NomadFeeds, placed: Placed, needed: Mapping[TargetKey, Figures]
+) -> list[Result]:
     """Asks each client about one allocation for each set of figures that policies need of it.
 
     A client of which they need nothing is asked once, and gets a warning at most.

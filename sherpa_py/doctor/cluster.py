@@ -3,19 +3,21 @@
 import asyncio
 from collections.abc import Iterable, Mapping
 
-from sherpa_py.decide.spec import Spec
 from sherpa_py.doctor.clients import check_clients
 from sherpa_py.doctor.policies import check_policies, check_stats_budget
 from sherpa_py.doctor.regions import check_regions
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result, permission
 from sherpa_py.doctor.supersede import check_supersede
+from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.model.keys import JobKey, TargetKey
+from sherpa_py.model.policy import Resolved
+from sherpa_py.model.pool_keys import is_pool
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import ALL_NAMESPACES, NomadSettings
 from sherpa_py.nomad.survey import NomadSurvey
 from sherpa_py.policy.jobs import Job
-from sherpa_py.policy.model import GroupKey, JobKey
-from sherpa_py.policy.resolver import Resolved, Resolver
+from sherpa_py.policy.resolver import Resolver
 from sherpa_py.support.text import quoted
 
 CONNECTIONS = 8
@@ -27,12 +29,12 @@ _RIGHTS = (
 
 async def check_nomad(
     settings: NomadSettings, resolver: Resolver, interval: float, stats_rate: float
-) -> tuple[list[Result], dict[GroupKey, Spec]]:
+) -> tuple[list[Result], dict[TargetKey, GroupSpec]]:
     """Returns the results, and the policies that would run. A failure of Nomad ends the checks early."""
     nomad = NomadSurvey(settings, CONNECTIONS)
     feeds = NomadFeeds(settings, CONNECTIONS)
     results: list[Result] = []
-    running: dict[GroupKey, Spec] = {}
+    running: dict[TargetKey, GroupSpec] = {}
     try:
         listed = [seen.key for seen in await nomad.jobs()]
         results.append(await _check_version(nomad))
@@ -45,7 +47,7 @@ async def check_nomad(
         jobs, of_unread_jobs = await _read_jobs(nomad, listed, named)
         results += of_unread_jobs
         policies = _resolve(settings, resolver, jobs, unread=set(listed) - jobs.keys())
-        running = {key: policy.running for key, policy in policies.items() if policy.running}
+        running = {key: spec for key, policy in policies.items() if (spec := policy.running_as(GroupSpec))}
 
         for namespace in _namespaces_to_scale_in(settings, running):
             allowed = await nomad.may_scale(namespace)
@@ -53,7 +55,7 @@ async def check_nomad(
                 permission("Nomad ACL", f"scale jobs in the namespace {namespace}", allowed, _RIGHTS)
             )
         results += await check_supersede(nomad, running)
-        results += check_policies(policies, running, has_pools=any(key.is_pool for key in resolver.keys(())))
+        results += check_policies(policies, running, has_pools=any(is_pool(key) for key in resolver.keys(())))
         fix = "See docs/switching.md, or leave them to nomad-autoscaler."
         results += (Result(WARNING, "Policies", hint, fix) for hint in resolver.hints(jobs.values()))
         results += check_stats_budget(running, jobs, interval, stats_rate)
@@ -78,22 +80,22 @@ def _of_failure(error: NomadError) -> Result:
 
 def _resolve(
     settings: NomadSettings, resolver: Resolver, jobs: Mapping[JobKey, Job], unread: set[JobKey]
-) -> dict[GroupKey, Resolved]:
+) -> dict[TargetKey, Resolved]:
     """The policy of each watched group, except in the jobs that could not be read."""
     keys = sorted(_groups(settings, resolver.keys(jobs.values())))
     return {key: resolver.resolve(key, jobs.get(key.job_key)) for key in keys if key.job_key not in unread}
 
 
-def _namespaces_to_scale_in(settings: NomadSettings, running: Iterable[GroupKey]) -> list[str]:
+def _namespaces_to_scale_in(settings: NomadSettings, running: Iterable[TargetKey]) -> list[str]:
     """The namespaces that are watched by name or hold a running policy, or else the default one."""
     by_name = set(settings.namespaces) - {ALL_NAMESPACES}
     with_policies = {key.namespace for key in running}
     return sorted(by_name | with_policies) or [settings.home]
 
 
-def _groups(settings: NomadSettings, keys: Iterable[GroupKey]) -> set[GroupKey]:
+def _groups(settings: NomadSettings, keys: Iterable[TargetKey]) -> set[TargetKey]:
     """The task groups in the watched namespaces. Pools are in none, and have checks of their own."""
-    return {key for key in keys if not key.is_pool and settings.watches(key.namespace)}
+    return {key for key in keys if not is_pool(key) and settings.watches(key.namespace)}
 
 
 async def _check_version(nomad: NomadSurvey) -> Result:

@@ -7,8 +7,10 @@ from contextlib import AsyncExitStack, suppress
 from sherpa_py.agent.config import AgentConfig
 from sherpa_py.agent.config_files import LABELLED, TOP_LEVEL, take_file
 from sherpa_py.agent.plugin_host import missing
+from sherpa_py.cluster.inbox import Inbox
 from sherpa_py.control.policy_dir import PolicyDir
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result, permission
+from sherpa_py.kinds.pool.live.providers.listed import PROVIDERS
 from sherpa_py.nomad.settings import checked_nomad
 from sherpa_py.policy.autoscaler.model import NOMAD_APM, NOMAD_TARGET
 from sherpa_py.policy.autoscaler.strategies import BUILT_IN
@@ -22,8 +24,6 @@ from sherpa_py.support.endpoint import NotYetError, SettingError
 from sherpa_py.support.files import decoded
 from sherpa_py.support.hcl import read_blocks
 from sherpa_py.support.text import quoted
-from sherpa_py.targets.base import Inbox
-from sherpa_py.targets.pool.providers.listed import PROVIDERS
 
 # `validate` may run far from the agent, whose variables and files it then can't see.
 _AS_IF_SET = {"DD_API_KEY": "set", "DD_APP_KEY": "set"}

@@ -9,6 +9,8 @@ from sherpa_py.doctor.pools import check_pools
 from sherpa_py.doctor.result import WARNING, Result
 from sherpa_py.doctor.services import SHARED_FOR, check_sources, other_groups
 from sherpa_py.doctor.stores import check_records, check_store
+from sherpa_py.kinds.pool.live.names import NamedPools
+from sherpa_py.kinds.pool.live.providers.listed import open_providers
 from sherpa_py.nomad.settings import NomadSettings, checked_nomad
 from sherpa_py.policy.resolver import Resolver, policy_sources
 from sherpa_py.settings.model import Settings
@@ -18,8 +20,6 @@ from sherpa_py.store.autoscaler_lock import lock_of
 from sherpa_py.store.places import InFile, chosen_place
 from sherpa_py.store.tables import Tables
 from sherpa_py.support.renewal import cautions
-from sherpa_py.targets.pool.names import NamedPools
-from sherpa_py.targets.pool.providers.listed import open_providers
 
 
 async def examine(settings: Settings) -> list[Result]:
@@ -45,9 +45,7 @@ async def examine(settings: Settings) -> list[Result]:
 
     async with AsyncExitStack() as stack:
         providers = open_providers(config, nomad.endpoint, stack)
-        pools = Resolver(
-            [NamedPools(source, stored.groups, stored.pauses, stored.pins) for source in block_sources]
-        )
+        pools = Resolver([NamedPools(source, stored) for source in block_sources])
         of_pools = await check_pools(nomad, pools, providers)
         other_sources = plugin_sources(config, nomad.endpoint, SHARED_FOR)
         other_sources |= await other_groups(nomad, policies, stack)

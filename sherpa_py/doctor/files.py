@@ -11,6 +11,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from sherpa_py.doctor.config import check_agent_config, is_agent_config
+from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.policy import Fault, Parsed, Resolved
 from sherpa_py.nomad.calls import NomadCalls, read_job
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import nomad_settings
@@ -20,8 +23,8 @@ from sherpa_py.policy.autoscaler.model import NO_CONFIG, Dialect
 from sherpa_py.policy.autoscaler.sources import Blocks, read_policies
 from sherpa_py.policy.confinement import confined
 from sherpa_py.policy.jobs import Job
-from sherpa_py.policy.model import Fault, GroupKey, Parsed
-from sherpa_py.policy.resolver import MetaPolicies, Resolved, Resolver, overflow_target
+from sherpa_py.policy.resolver import MetaPolicies, Resolver, overflow_target
+from sherpa_py.scaling.spec import CountSpec
 from sherpa_py.support import values
 from sherpa_py.support.files import decoded, read_bytes
 from sherpa_py.support.text import quoted
@@ -93,7 +96,7 @@ def _is_enabled(parsed: Parsed) -> bool:
 
 
 def _has_bounds_alone(parsed: Parsed) -> bool:
-    spec = parsed.spec
+    spec = parsed.spec_as(CountSpec)
     if not spec or not spec.enabled:
         return False
     return not spec.rules and not spec.schedules
@@ -227,14 +230,14 @@ def _of_job(job: Job, dialect: Dialect) -> Found:
     return Found(policies, namespace=job.key.namespace)
 
 
-def _faults_in_its_job(key: GroupKey, policy: Resolved, job: Job) -> Iterator[str]:
+def _faults_in_its_job(key: TargetKey, policy: Resolved, job: Job) -> Iterator[str]:
     """What is wrong with a policy that is valid by itself, given the job that holds it."""
-    spec = policy.parsed.spec
+    spec = policy.parsed.spec_as(GroupSpec)
     if not spec:
         return
     if spec.enabled and policy.unscalable:
         yield f"{policy.unscalable}; remove the policy"
-    target = overflow_target(key, policy.running)
+    target = overflow_target(key, policy.running_as(GroupSpec))
     if not target or target.job_key != job.key:
         return
     if target == key or target.group not in job.groups:

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from sherpa_py.decide.group.census import Allocation
 from sherpa_py.doctor.result import OK, WARNING, Result
+from sherpa_py.model.allocations import Allocation
+from sherpa_py.model.keys import TargetKey
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.survey import NomadSurvey
-from sherpa_py.policy.model import GroupKey
 
 MOST_NAMED = 5
 
@@ -20,7 +20,7 @@ class Figure(NamedTuple):
 
 
 Figures = dict[Figure, str]  # those of one group, each with the name of a task that has it
-Placed = list[tuple[GroupKey, Allocation]]  # the running allocations, each with its group
+Placed = list[tuple[TargetKey, Allocation]]  # the running allocations, each with its group
 
 
 class _Flaw(NamedTuple):
@@ -58,7 +58,9 @@ _FLAWS = (
 )
 
 
-async def check_flaws(nomad: NomadSurvey, placed: Placed, needed: Mapping[GroupKey, Figures]) -> list[Result]:
+async def check_flaws(
+    nomad: NomadSurvey, placed: Placed, needed: Mapping[TargetKey, Figures]
+) -> list[Result]:
     """One result for each flaw, however many groups it concerns."""
     try:
         versions = await nomad.client_versions()
@@ -86,7 +88,7 @@ async def check_flaws(nomad: NomadSurvey, placed: Placed, needed: Mapping[GroupK
     return results
 
 
-def _some_of(groups: set[GroupKey]) -> str:
+def _some_of(groups: set[TargetKey]) -> str:
     """Names the first few groups, and counts the rest."""
     labels = sorted(key.label for key in groups)
     named = ", ".join(labels[:MOST_NAMED])

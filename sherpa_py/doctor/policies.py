@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator, Mapping
 
-from sherpa_py.decide.spec import Spec
+from sherpa_py.cluster.budget import over_budget
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
+from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.model.keys import JobKey, TargetKey
+from sherpa_py.model.policy import Resolved
 from sherpa_py.policy.jobs import Job
-from sherpa_py.policy.model import GroupKey, JobKey
-from sherpa_py.policy.resolver import MetaPolicies, Resolved, overflow_target
+from sherpa_py.policy.resolver import MetaPolicies, overflow_target
 from sherpa_py.support.text import plural
-from sherpa_py.targets.group.budget import over_budget
 
 
 def check_policies(
-    policies: Mapping[GroupKey, Resolved], running: Mapping[GroupKey, Spec], has_pools: bool
+    policies: Mapping[TargetKey, Resolved], running: Mapping[TargetKey, GroupSpec], has_pools: bool
 ) -> Iterator[Result]:
     """Reports what is wrong with each policy, and then how many would run."""
     for key, policy in policies.items():
@@ -24,20 +25,22 @@ def check_policies(
         yield Result(WARNING, "Policies", "no group has a valid, enabled policy", fix)
 
 
-def _check_policy(key: GroupKey, policy: Resolved, running: Mapping[GroupKey, Spec]) -> Iterator[Result]:
+def _check_policy(
+    key: TargetKey, policy: Resolved, running: Mapping[TargetKey, GroupSpec]
+) -> Iterator[Result]:
     origin = policy.origin or MetaPolicies.origin
     fix = f"Correct it and {origin.to_change}."
     for fault in policy.parsed.faults:
         yield Result(FAULT, key.label, fault.message, fix)
     for warning in policy.warnings:
         yield Result(WARNING, key.label, warning, fix)
-    spec = policy.parsed.spec
+    spec = policy.parsed.spec_as(GroupSpec)
     if not spec:
         return
     if policy.unscalable:
         finding = f"it has a policy, but {policy.unscalable}"
         yield Result(WARNING, key.label, finding, f"Run the job, or {origin.to_remove}.")
-    target = overflow_target(key, policy.running)
+    target = overflow_target(key, policy.running_as(GroupSpec))
     is_another_running_group = target != key and target in running
     if target and not is_another_running_group:
         finding = f"its overflow group {target.label} is not another running group with an enabled policy"
@@ -46,7 +49,7 @@ def _check_policy(key: GroupKey, policy: Resolved, running: Mapping[GroupKey, Sp
 
 
 def check_stats_budget(
-    running: Mapping[GroupKey, Spec], jobs: Mapping[JobKey, Job], interval: float, rate: float
+    running: Mapping[TargetKey, GroupSpec], jobs: Mapping[JobKey, Job], interval: float, rate: float
 ) -> Iterator[Result]:
     """Warns if the policies need more stats calls a second than `rate` allows. A rate of 0 is no limit."""
     needed = sum(

@@ -4,24 +4,25 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 
-from sherpa_py.decide.pool.model import Cluster, Machines
-from sherpa_py.decide.pool.observation import PoolState, look_at
-from sherpa_py.decide.pool.stock import take_stock
-from sherpa_py.decide.pool.stored import PoolRecord
-from sherpa_py.decide.pool.trust import contradiction, with_all_instances
-from sherpa_py.decide.pool.wording import findings
-from sherpa_py.decide.spec import Spec
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
+from sherpa_py.kinds.pool.decide.observation import PoolWatch, look_at
+from sherpa_py.kinds.pool.decide.remedies import POOL_REMEDIES
+from sherpa_py.kinds.pool.decide.spec import PoolSpec
+from sherpa_py.kinds.pool.decide.stock import take_stock
+from sherpa_py.kinds.pool.decide.stored import StoredPool
+from sherpa_py.kinds.pool.decide.trust import contradiction, with_all_instances
+from sherpa_py.kinds.pool.decide.wording import findings
+from sherpa_py.kinds.pool.live.policies import lacking
+from sherpa_py.kinds.providers import Provider, ProviderError, Providers
+from sherpa_py.model.nodes import Cluster, Machines
+from sherpa_py.model.pool_keys import is_pool
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.nodes import NodeCalls, lacks_rights_in
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.policy.resolver import Resolver
-from sherpa_py.reporting.remedies import REMEDIES
 from sherpa_py.support.text import plural, quoted
-from sherpa_py.targets.pool.providers.base import Provider, ProviderError, Providers
-from sherpa_py.targets.pool.target import lacking
 
-_RIGHTS = REMEDIES["hidden_work"]
+_RIGHTS = POOL_REMEDIES["hidden_work"]
 _MEND = "Mend the provider, or the policy's target block."
 
 
@@ -29,12 +30,12 @@ async def check_pools(settings: NomadSettings, files: Resolver, providers: Provi
     """It asks each provider for its status, and changes nothing."""
     results: list[Result] = []
     specs = {}
-    for key in sorted(key for key in files.keys(()) if key.is_pool):
+    for key in sorted(key for key in files.keys(()) if is_pool(key)):
         parsed, subject = files.resolve(key, None).parsed, f"Pool {quoted(key.job)}"
         results += (Result(WARNING, subject, text, "Correct the file.") for text in parsed.warnings)
-        if problem := lacking(parsed.spec.pool, providers) if parsed.spec else parsed.problem:
+        if problem := lacking(parsed.spec, providers) if parsed.spec else parsed.problem:
             results.append(Result(FAULT, subject, problem, "Correct it and save the file."))
-        elif parsed.spec and parsed.spec.enabled:
+        elif isinstance(parsed.spec, PoolSpec) and parsed.spec.enabled:
             specs[key.job] = parsed.spec
     if not specs:
         return results
@@ -47,7 +48,6 @@ async def check_pools(settings: NomadSettings, files: Resolver, providers: Provi
     if fault := hidden or ("" if writes else "the token may not drain nodes"):
         results.append(Result(FAULT, "Nomad ACL", f"{fault}, so Sherpa removes no node", _RIGHTS))
     for name, spec in specs.items():
-        assert spec.pool
         provider = providers[spec.pool.provider]
         try:
             machines = with_all_instances(await provider.status(spec.pool.config))
@@ -58,19 +58,19 @@ async def check_pools(settings: NomadSettings, files: Resolver, providers: Provi
 
 
 def _matching(
-    name: str, specs: Mapping[str, Spec], provider: Provider, machines: Machines, cluster: Cluster
+    name: str, specs: Mapping[str, PoolSpec], provider: Provider, machines: Machines, cluster: Cluster
 ) -> Iterator[Result]:
-    pools, subject, now = {n: s.pool for n, s in specs.items() if s.pool}, f"Pool {quoted(name)}", time.time()
+    pools, subject, now = {n: s.pool for n, s in specs.items()}, f"Pool {quoted(name)}", time.time()
     seen = look_at(pools.pop(name), pools, machines, cluster, provider.id_key, provider.drains)
     if not machines.counted:
         yield Result(WARNING, subject, f"{machines.unready}, so it gives no count", "Run this again later.")
         return
-    if why := contradiction(seen, PoolRecord()):
+    if why := contradiction(seen, StoredPool()):
         yield Result(FAULT, subject, f"its provider's status can't be believed: {why}", _MEND)
         return
-    stock = take_stock(specs[name], seen, PoolRecord(), PoolState(), float("inf"), now)
+    stock = take_stock(specs[name], seen, StoredPool(), PoolWatch(), float("inf"), now)
     nodes = plural(len(stock.census.nodes), "node")
     yield Result(OK, subject, f"its provider is set to {machines.desired}, and Nomad has {nodes} of it")
     for kind, text in findings(seen, stock, stock.record, now):
         if kind != "hidden_work":
-            yield Result(WARNING, subject, text.removesuffix("."), REMEDIES[kind])
+            yield Result(WARNING, subject, text.removesuffix("."), POOL_REMEDIES[kind])

@@ -5,27 +5,27 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 
-from sherpa_py.decide.group.peers import unlisted
-from sherpa_py.decide.regions import Counts, Gone, Refused
-from sherpa_py.decide.spec import Spec
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
+from sherpa_py.kinds.group.decide.federation import Counts, Gone, Refused
+from sherpa_py.kinds.group.decide.peers import unlisted
+from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.kinds.group.live.peers import Probe, unknown_region
+from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.nomad.regions import RegionCalls
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.policy.jobs import Job
-from sherpa_py.policy.model import GroupKey, JobKey
 from sherpa_py.support.text import plural, quoted
-from sherpa_py.targets.group.peers import Probe, unknown_region
 
 
 async def check_regions(
-    settings: NomadSettings, running: Mapping[GroupKey, Spec], jobs: Mapping[JobKey, Job]
+    settings: NomadSettings, running: Mapping[TargetKey, GroupSpec], jobs: Mapping[JobKey, Job]
 ) -> list[Result]:
     """Checks that each region which a policy names is up, and runs the job.
 
     Raises NomadError if our own Nomad fails.
     """
     results: list[Result] = []
-    groups: dict[str, list[GroupKey]] = {}  # by the other region that they name
+    groups: dict[str, list[TargetKey]] = {}  # by the other region that they name
     for key, spec in running.items():
         if not spec.regions:
             continue
@@ -53,7 +53,7 @@ async def check_regions(
     return results
 
 
-def _of_region(probe: Probe, groups: list[GroupKey]) -> Iterator[Result]:
+def _of_region(probe: Probe, groups: list[TargetKey]) -> Iterator[Result]:
     subject = f"Region {probe.name}"
     if probe.failure:
         more = f" and {len(groups) - 1} more" if len(groups) > 1 else ""

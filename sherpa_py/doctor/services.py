@@ -7,29 +7,30 @@ from contextlib import AsyncExitStack, closing, suppress
 
 from msgspec.structs import replace
 
-from sherpa_py.decide.group.census import Allocation
-from sherpa_py.decide.readings import Answer, AtLeast, Unknown
-from sherpa_py.decide.spec import Signal, Spec
-from sherpa_py.decide.strategies.tracking import Tracking
+from sherpa_py.cluster.sampler import Sampler
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
+from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.kinds.group.live.neighbours import Neighbours
+from sherpa_py.model.allocations import Allocation
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.readings import Answer, AtLeast, Unknown
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.policy.autoscaler.model import NOMAD_APM
-from sherpa_py.policy.model import GroupKey
+from sherpa_py.scaling.spec import Signal
+from sherpa_py.scaling.strategies.tracking import Tracking
 from sherpa_py.signals.plugins import advised
 from sherpa_py.signals.remote import EMPTY, Remote, Service
 from sherpa_py.signals.sources import NOT_CONFIGURED, MetricSource, Sources, read_all
 from sherpa_py.support.text import quoted
-from sherpa_py.targets.group.neighbours import Neighbours
-from sherpa_py.targets.group.sampler import Sampler
 
 SHARED_FOR = 60  # seconds for which policies with the same query share its answer
 
 
 async def check_sources(
-    services: Mapping[str, Service], policies: Mapping[GroupKey, Spec], others: Sources | None = None
+    services: Mapping[str, Service], policies: Mapping[TargetKey, GroupSpec], others: Sources | None = None
 ) -> list[Result]:
     """Probes each service, and then runs each policy's queries. It closes the `others` too."""
     sources = dict(others or {})
@@ -49,7 +50,7 @@ async def check_sources(
     return results
 
 
-async def _run_queries(sources: Sources, spec: Spec, down: set[str]) -> dict[Signal, Answer]:
+async def _run_queries(sources: Sources, spec: GroupSpec, down: set[str]) -> dict[Signal, Answer]:
     """Reads a policy's queries carefully, as before a scale-in, except those of sources that are `down`."""
     signals = [signal for signal in spec.queries if signal.source not in down]
     careful = await read_all(sources, [replace(signal, careful=True) for signal in signals])
@@ -58,7 +59,7 @@ async def _run_queries(sources: Sources, spec: Spec, down: set[str]) -> dict[Sig
 
 
 def _of_policy(
-    key: GroupKey, spec: Spec, readings: Mapping[Signal, Answer], services: Mapping[str, Service]
+    key: TargetKey, spec: GroupSpec, readings: Mapping[Signal, Answer], services: Mapping[str, Service]
 ) -> Iterator[Result]:
     if NOT_CONFIGURED in readings.values():
         fix = "Set SHERPA_METRIC_PROVIDER_PROMETHEUS_ADDR or --config, for the server and for this command."
@@ -70,12 +71,12 @@ def _of_policy(
 
 
 async def other_groups(
-    nomad: NomadSettings, policies: Mapping[GroupKey, Spec], stack: AsyncExitStack
+    nomad: NomadSettings, policies: Mapping[TargetKey, GroupSpec], stack: AsyncExitStack
 ) -> dict[str, MetricSource]:
     """Opens the source nomad-apm, if a policy asks it about another group."""
     if not any(signal.source == NOMAD_APM for spec in policies.values() for signal in spec.queries):
         return {}
-    placed: dict[GroupKey, list[Allocation]] = {}
+    placed: dict[TargetKey, list[Allocation]] = {}
     with closing(NomadCalls(nomad)) as calls, suppress(NomadError):  # the checks of Nomad report that
         for placement in await calls.allocations():
             if placement.allocation:

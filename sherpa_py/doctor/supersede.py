@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 
-from sherpa_py.decide.spec import Spec
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
+from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.model.keys import TargetKey
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.model import Deployment, NomadError
-from sherpa_py.policy.model import GroupKey
 
 _FIX = "Give NOMAD_TOKEN the capability submit-job there, or from Nomad 1.11.2 fail-deployment."
 
 
-async def check_supersede(nomad: NomadCalls, running: Mapping[GroupKey, Spec]) -> list[Result]:
+async def check_supersede(nomad: NomadCalls, running: Mapping[TargetKey, GroupSpec]) -> list[Result]:
     """One result for each namespace in which a policy may end deployments."""
     policy_keys = {
         key.namespace: spec.key_for("supersedes") for key, spec in running.items() if spec.supersedes

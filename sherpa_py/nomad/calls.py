@@ -9,13 +9,13 @@ from urllib.parse import quote
 
 import msgspec
 
-from sherpa_py.decide.group.observation import Scaling
+from sherpa_py.model.allocations import Scaling
+from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.nomad import wire
 from sherpa_py.nomad.client import ThreadedClient
 from sherpa_py.nomad.model import UNTOLD, Deployment, JobSeen, NomadError, Placement, Release, Version
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.policy.jobs import Job
-from sherpa_py.policy.model import GroupKey, JobKey
 
 T = TypeVar("T")
 Observer = Callable[[str, float], None]  # told each call's name and seconds
@@ -133,7 +133,7 @@ class NomadCalls(JobReads):
 
     async def scale(
         self,
-        key: GroupKey,
+        key: TargetKey,
         count: int,
         modify_index: int,
         event_id: str,

@@ -21,12 +21,11 @@ from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.support.pool import Pool
 from sherpa_py.support.sessions import async_session, blocking_session
-from sherpa_py.support.tasks import in_thread
+from sherpa_py.support.tasks import CALL_TIMEOUT, in_thread
 
 T = TypeVar("T")
 Query = Mapping[str, Any]
 
-CALL_TIMEOUT = 10
 _NO_HEADERS: Mapping[str, str] = {}
 
 

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from sherpa_py.decide.group.census import TaskSample
+from sherpa_py.model.allocations import TaskSample
 from sherpa_py.nomad import wire
 from sherpa_py.nomad.calls import JobReads, Observer, T
 from sherpa_py.nomad.client import AsyncClient, FastClient

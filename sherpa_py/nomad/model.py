@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from sherpa_py.decide.group.census import Allocation
-from sherpa_py.policy.model import GroupKey, JobKey
+from sherpa_py.model.allocations import Allocation
+from sherpa_py.model.keys import JobKey, TargetKey
 
 UNTOLD = 0  # for a job's modify index: no job has it, so the job is fetched
 
@@ -83,7 +83,7 @@ class Deployment(Struct, frozen=True):
 class Placement(Struct, frozen=True, gc=False):
     """An allocation's latest state; `allocation` is None once it holds no place in its group."""
 
-    key: GroupKey
+    key: TargetKey
     id: str
     modify_index: int
     allocation: Allocation | None

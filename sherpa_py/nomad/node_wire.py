@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from sherpa_py.decide.pool import model
-from sherpa_py.decide.pool.model import DISRUPTABLE, KEEP, Demands, Resources, Shape, Work, total
+from sherpa_py.model import nodes as model
+from sherpa_py.model.nodes import DISRUPTABLE, KEEP, Demands, Resources, Shape, Work, total
 from sherpa_py.support.text import quoted
 from sherpa_py.support.values import boolean
 

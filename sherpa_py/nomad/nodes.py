@@ -12,12 +12,12 @@ import structlog
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sherpa_py.decide.pool.model import Allocation, Cluster, Node, Work
+from sherpa_py.model.keys import JobKey
+from sherpa_py.model.nodes import Allocation, Cluster, Node, Work
 from sherpa_py.nomad import node_wire as wire
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import ALL_NAMESPACES, NomadSettings
-from sherpa_py.policy.model import JobKey
 from sherpa_py.support.text import quoted
 
 log = structlog.get_logger()

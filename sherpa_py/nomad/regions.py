@@ -8,10 +8,10 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from sherpa_py.decide.regions import Counts
+from sherpa_py.kinds.group.decide.federation import Counts
+from sherpa_py.model.keys import JobKey
 from sherpa_py.nomad.client import FastClient
 from sherpa_py.nomad.settings import NomadSettings
-from sherpa_py.policy.model import JobKey
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ come and go. The sampler judges the figures that depend on those; docs/readings.
 import msgspec
 from msgspec import Raw, Struct
 
-from sherpa_py.decide.group.census import TaskSample
-from sherpa_py.decide.readings import Unknown
+from sherpa_py.model.allocations import TaskSample
+from sherpa_py.model.readings import Unknown
 
 NO_STATS = Unknown(
     "its Nomad client collects no stats; "

@@ -6,10 +6,10 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
+from sherpa_py.model.keys import TargetKey
 from sherpa_py.nomad import wire
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.model import NomadError, Version
-from sherpa_py.policy.model import GroupKey
 
 
 class _Member(Struct):
@@ -50,7 +50,7 @@ class NomadSurvey(NomadCalls):
             return error.status == 404
         return False
 
-    async def drivers(self, key: GroupKey) -> dict[str, str]:
+    async def drivers(self, key: TargetKey) -> dict[str, str]:
         """Of each of the group's tasks. An ID such as `x/summary` can be read only by a route below it."""
         job = (await self._of_job("versions", key.job_key, wire.JobVersions, "versions")).Versions[0]
         groups = (group for group in job.TaskGroups or () if group.Name == key.group)

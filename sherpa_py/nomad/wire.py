@@ -7,12 +7,11 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct
 
-from sherpa_py.decide.group.census import Allocation, Phase, Task
-from sherpa_py.decide.group.observation import Scaling
+from sherpa_py.model.allocations import Allocation, Phase, Scaling, Task
+from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.nomad import model
 from sherpa_py.policy import jobs
 from sherpa_py.policy.autoscaler.model import ScalingBlock
-from sherpa_py.policy.model import GroupKey, JobKey
 from sherpa_py.policy.parse import misplaced, sherpa_keys
 from sherpa_py.support.text import plural, quoted
 
@@ -223,7 +222,7 @@ class Alloc(Struct, gc=False):
     TaskStates: dict[str, _TaskState] | None = None
 
     def ours(self) -> model.Placement:
-        key = GroupKey(intern(self.Namespace), intern(self.JobID), intern(self.TaskGroup))
+        key = TargetKey(intern(self.Namespace), intern(self.JobID), intern(self.TaskGroup))
         migrating = bool(self.DesiredTransition and self.DesiredTransition.Migrate)
         node_left = migrating or self.ClientStatus in ("lost", "unknown")
         phase = _PHASES.get(self.ClientStatus)

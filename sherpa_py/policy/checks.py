@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from sherpa_py.decide.spec import ALLOCATIONS
 from sherpa_py.policy.sizes import MOST_CHECKS, MOST_MESSAGES, first_few
+from sherpa_py.scaling.spec import ALLOCATIONS
 from sherpa_py.support import values
 from sherpa_py.support.text import did_you_mean, quoted
 

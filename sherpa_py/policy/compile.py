@@ -1,14 +1,15 @@
-"""From Sherpa's own keys to a `Spec`."""
+"""From Sherpa's own keys to a `GroupSpec`."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from sherpa_py.decide.regions import Regions
-from sherpa_py.decide.spec import CPU, MEMORY, Role, Rule, Signal, Spec
-from sherpa_py.decide.strategies.threshold import QueryThreshold, UsageThreshold
-from sherpa_py.decide.strategies.tracking import BAND_IN, Tracking
+from sherpa_py.kinds.group.decide.federation import Regions
+from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.policy.keys import BY_NAME, Key, Policy
 from sherpa_py.policy.regions import weights_of
+from sherpa_py.scaling.spec import CPU, MEMORY, Role, Rule, Signal
+from sherpa_py.scaling.strategies.threshold import QueryThreshold, UsageThreshold
+from sherpa_py.scaling.strategies.tracking import BAND_IN, Tracking
 from sherpa_py.support.text import quoted
 
 PROMETHEUS = "prometheus"  # the label of the metric source that the server's flags set up
@@ -21,10 +22,10 @@ _NAMED_IN_MESSAGES = {
 }
 
 
-def compile_policy(policy: Policy, spell: Callable[[Key], str]) -> Spec:
+def compile_policy(policy: Policy, spell: Callable[[Key], str]) -> GroupSpec:
     rules = (*_thresholds(policy, spell), *_targets(policy, spell))
     steps_in = any(rule.strategy.role is Role.IN for rule in rules)
-    return Spec(
+    return GroupSpec(
         enabled=policy.enabled,
         dry_run=policy.dry_run,
         min_count=policy.min_count,
@@ -59,8 +60,8 @@ def compile_policy(policy: Policy, spell: Callable[[Key], str]) -> Spec:
 
 @cache
 def spelling(spell: Callable[[Key], str]) -> dict[str, str]:
-    """Maps each field of a `Spec` to the key that sets it, as one syntax spells that key."""
-    names = {field: _NAMED_IN_MESSAGES.get(field, field) for field in Spec.__struct_fields__}
+    """Maps each field of a `GroupSpec` to the key that sets it, as one syntax spells that key."""
+    names = {field: _NAMED_IN_MESSAGES.get(field, field) for field in GroupSpec.__struct_fields__}
     return {field: spell(BY_NAME[name]) for field, name in names.items() if name in BY_NAME}
 
 

@@ -10,8 +10,9 @@ regions and supersede to the job's namespace.
 
 import re
 
-from sherpa_py.decide.spec import Spec
-from sherpa_py.policy.model import POOLS, Fault, Parsed
+from sherpa_py.model.policy import Fault, Parsed
+from sherpa_py.model.pool_keys import POOLS
+from sherpa_py.scaling.spec import CountSpec
 from sherpa_py.support.text import quoted
 
 FLAG = "--policy-allow-cross-namespace"
@@ -19,7 +20,7 @@ _OF_A_GROUP = re.compile(r"taskgroup_[\w-]+/[^/]+/.+@(?P<namespace>[^@]+)", re.D
 _OF_NODES = re.compile(r"node_percentage-allocated_[\w-]+/")
 
 
-def namespaces_read(spec: Spec) -> dict[str, str]:
+def namespaces_read(spec: CountSpec) -> dict[str, str]:
     """Maps each query on Nomad's figures to the namespace that it reads. `POOLS` stands for the nodes."""
     found = {}
     for signal in spec.queries:
@@ -33,12 +34,11 @@ def namespaces_read(spec: Spec) -> dict[str, str]:
 
 def confined(parsed: Parsed, namespace: str) -> Parsed:
     """Returns the same result, made invalid if the policy reads anything outside `namespace`."""
-    if not parsed.spec:
+    spec = parsed.spec_as(CountSpec)
+    if not spec:
         return parsed
     faults = tuple(
-        _fault(query, read, namespace)
-        for query, read in namespaces_read(parsed.spec).items()
-        if read != namespace
+        _fault(query, read, namespace) for query, read in namespaces_read(spec).items() if read != namespace
     )
     if not faults:
         return parsed

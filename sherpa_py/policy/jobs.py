@@ -6,10 +6,12 @@ from functools import cached_property
 from msgspec import Struct
 from msgspec.structs import replace
 
+from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.model.keys import JobKey, TargetKey
+from sherpa_py.model.policy import Fault, Parsed, refused
 from sherpa_py.policy import sizes
 from sherpa_py.policy.autoscaler.documents import from_job
 from sherpa_py.policy.autoscaler.model import Dialect, ScalingBlock
-from sherpa_py.policy.model import Fault, GroupKey, JobKey, Parsed, refused
 from sherpa_py.policy.parse import from_meta
 from sherpa_py.support import values
 from sherpa_py.support.text import did_you_mean, quoted
@@ -47,14 +49,14 @@ class Job(Struct, frozen=True, dict=True):
             if group.meta or group.misplaced
         }
 
-    def block_policies(self, dialect: Dialect) -> dict[GroupKey, Parsed]:
+    def block_policies(self, dialect: Dialect) -> dict[TargetKey, Parsed]:
         if dialect not in self._compiled:
             blocks = {name: group.block for name, group in self.groups.items()}
             self._compiled[dialect] = from_job(self.key, blocks, dialect)
         return self._compiled[dialect]
 
     @cached_property
-    def _compiled(self) -> dict[Dialect, dict[GroupKey, Parsed]]:
+    def _compiled(self) -> dict[Dialect, dict[TargetKey, Parsed]]:
         return {}
 
 
@@ -68,7 +70,7 @@ def _meta_policy(group: Group, too_large: str | None) -> Parsed:
 
 def _clashes(parsed: Parsed, group: Group) -> Iterator[str]:
     """Warns of bounds in meta that don't do what the group's `scaling` block would lead one to expect."""
-    spec = parsed.spec
+    spec = parsed.spec_as(GroupSpec)
     if not spec or not spec.enabled:
         return
     if not group.native_bounds:
@@ -92,7 +94,7 @@ def _clashes(parsed: Parsed, group: Group) -> Iterator[str]:
 
 def fitted(parsed: Parsed, group: Group) -> Parsed:
     """Returns the same result, made invalid if the policy names a task or port that its group lacks."""
-    spec = parsed.spec
+    spec = parsed.spec_as(GroupSpec)
     if not spec:
         return parsed
     faults = []
@@ -108,7 +110,7 @@ def _not_in_group(key: str, name: str, kind: str, known: tuple[str, ...]) -> Fau
     return Fault(key, f"{key} = {quoted(name)}: the group has no such {kind}{did_you_mean(name, known, 0)}")
 
 
-def unscalable(job: Job | None, key: GroupKey, in_block: bool = False) -> str | None:
+def unscalable(job: Job | None, key: TargetKey, in_block: bool = False) -> str | None:
     """Says why the group can't be scaled, or returns None if it can.
 
     `in_block` is whether its policy is a `scaling` block, in a job or a file.

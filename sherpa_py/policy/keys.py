@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from types import UnionType
 from typing import Any, NamedTuple, TypeVar, get_args
 
-from sherpa_py.decide.limits import Schedule
+from sherpa_py.model.limits import Schedule
 from sherpa_py.policy.checks import ExternalCheck, one_of, read_checks, source_label
 from sherpa_py.policy.regions import read_regions
 from sherpa_py.support import values

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
-from sherpa_py.decide.pool.fit import RESERVED, Fit
-from sherpa_py.decide.pool.settings import DRAIN_DEADLINE, Pick, PoolSpec
-from sherpa_py.decide.spec import Signal
+from sherpa_py.kinds.pool.decide.fit import RESERVED, Fit
+from sherpa_py.kinds.pool.decide.settings import DRAIN_DEADLINE, Pick, PoolSettings
+from sherpa_py.scaling.spec import Signal
 from sherpa_py.support import values
 from sherpa_py.support.text import did_you_mean, quoted
 
@@ -41,7 +41,7 @@ _AWS_CONFIG_KEYS = (
 )
 
 
-def pool_target(label: str, config: Mapping[str, str], driver: str = "") -> PoolSpec:
+def pool_target(label: str, config: Mapping[str, str], driver: str = "") -> PoolSettings:
     """The driver is the label's own unless it is given. A plugin's keys are not known, so any passes."""
     if (driver or label) == "command":
         _check_command(config)
@@ -56,7 +56,7 @@ def pool_target(label: str, config: Mapping[str, str], driver: str = "") -> Pool
         selector["node.class"] = ""
     read = partial(_read, config)
     deadline = read("node_drain_deadline", _deadline)
-    return PoolSpec(
+    return PoolSettings(
         provider=label,
         config=dict(config),
         selector=selector,

@@ -3,23 +3,23 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from sherpa_py.decide.spec import Spec
+from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.policy import FROM_META, Origin, Parsed, Resolved
 from sherpa_py.policy.autoscaler.sources import Blocks, FileClaim, Files, passed_over
 from sherpa_py.policy.confinement import confined
 from sherpa_py.policy.jobs import Job, fitted, unscalable
-from sherpa_py.policy.model import GroupKey, Origin, Parsed
 
 
 class PolicySource(Protocol):
     origin: Origin
 
-    def named(self) -> Iterable[GroupKey]:
+    def named(self) -> Iterable[TargetKey]:
         """The targets that it has policies for, apart from what jobs themselves hold."""
 
-    def find(self, key: GroupKey, job: Job | None) -> Parsed | None:
+    def find(self, key: TargetKey, job: Job | None) -> Parsed | None:
         """Called at every evaluation, so it must not parse again."""
 
 
@@ -35,37 +35,21 @@ class ApiPolicies:
     def __init__(self, stored: Mapping[tuple[str, ...], Parsed]) -> None:
         self._stored = stored
 
-    def named(self) -> Iterable[GroupKey]:
-        return [GroupKey(*name) for name in self._stored]
+    def named(self) -> Iterable[TargetKey]:
+        return [TargetKey(*name) for name in self._stored]
 
-    def find(self, key: GroupKey, job: Job | None) -> Parsed | None:
+    def find(self, key: TargetKey, job: Job | None) -> Parsed | None:
         return self._stored.get(key)
 
 
 class MetaPolicies:
-    origin = Origin(
-        "meta", "comes from the group's meta", "the group's meta", "run the job again", "remove it"
-    )
+    origin = FROM_META
 
-    def named(self) -> Iterable[GroupKey]:
+    def named(self) -> Iterable[TargetKey]:
         return ()
 
-    def find(self, key: GroupKey, job: Job | None) -> Parsed | None:
+    def find(self, key: TargetKey, job: Job | None) -> Parsed | None:
         return job.meta_policies.get(key.group) if job and not job.stopped else None
-
-
-class Resolved(Struct, frozen=True):
-    parsed: Parsed = Parsed()
-    origin: Origin | None = None
-    shadows: tuple[Origin, ...] = ()
-    warnings: tuple[str, ...] = ()
-    unscalable: str | None = None
-
-    @property
-    def running(self) -> Spec | None:
-        """The policy, if it is valid and enabled, and its target can be scaled."""
-        spec = self.parsed.spec
-        return spec if spec and spec.enabled and not self.unscalable else None
 
 
 class Resolver:
@@ -80,12 +64,12 @@ class Resolver:
         self._sources = sources
         self._dry_run = dry_run
 
-    def keys(self, jobs: Iterable[Job]) -> set[GroupKey]:
+    def keys(self, jobs: Iterable[Job]) -> set[TargetKey]:
         """Every target that may have a policy."""
         named = (key for source in self._sources for key in source.named())
         return {*named, *(job.key.group(name) for job in jobs for name in job.groups)}
 
-    def resolve(self, key: GroupKey, job: Job | None) -> Resolved:
+    def resolve(self, key: TargetKey, job: Job | None) -> Resolved:
         origins: list[Origin] = []
         parsed, strays = None, tuple[str, ...]()
         for source in self._sources:
@@ -106,7 +90,7 @@ class Resolver:
         why_not = unscalable(job, key, in_block=origin in (Blocks.origin, Files.origin))
         return Resolved(parsed, origin, tuple(origins[1:]), parsed.warnings + strays, why_not)
 
-    def file_of(self, key: GroupKey, job: Job, before: str | None) -> FileClaim:
+    def file_of(self, key: TargetKey, job: Job, before: str | None) -> FileClaim:
         """What the policy files say of a group. `before` is the file that the last answer named."""
         for source in self._sources:
             if isinstance(source, Files):
@@ -140,8 +124,8 @@ def policy_sources(stored: Mapping[tuple[str, ...], Parsed], api: bool, meta: bo
     return [source for source, on in listed if on]
 
 
-def overflow_target(key: GroupKey, spec: Spec | None) -> GroupKey | None:
+def overflow_target(key: TargetKey, spec: GroupSpec | None) -> TargetKey | None:
     if not spec or not spec.overflow_to:
         return None
     job, group = spec.overflow_to
-    return GroupKey(key.namespace, job or key.job, group)
+    return TargetKey(key.namespace, job or key.job, group)

@@ -6,7 +6,7 @@ from functools import cache
 from typing import TypeVar
 from zoneinfo import available_timezones
 
-from sherpa_py.decide.limits import Schedule
+from sherpa_py.model.limits import Schedule
 from sherpa_py.support import values
 from sherpa_py.support.cron import read_cron
 from sherpa_py.support.text import did_you_mean, quoted

@@ -13,8 +13,8 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 from prometheus_client.samples import Sample
 
-from sherpa_py.policy.model import GroupKey
-from sherpa_py.reporting.report import Report
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.report import Report
 from sherpa_py.reporting.telemetry import Telemetry
 from sherpa_py.support.tasks import breathing
 
@@ -49,12 +49,12 @@ _NO_ACTIONS = {("out", "Completed"): 0, ("in", "Completed"): 0}
 
 
 def _floor(report: Report) -> Iterable[tuple[Labels, float]]:
-    bounds = report.evaluation.decision.bounds
+    bounds = report.description.bounds
     return [((), bounds.floor)] if bounds else []
 
 
 def _ceiling(report: Report) -> Iterable[tuple[Labels, float]]:
-    bounds = report.evaluation.decision.bounds
+    bounds = report.description.bounds
     return [((), bounds.ceiling)] if bounds else []
 
 
@@ -63,7 +63,7 @@ def _utilisation(report: Report) -> Iterable[tuple[Labels, float]]:
 
 
 def _reason(report: Report) -> Iterable[tuple[Labels, float]]:
-    labels = (("reason", report.evaluation.decision.reason.value),)
+    labels = (("reason", report.reason.value),)
     return [(labels, 1)]
 
 
@@ -73,8 +73,8 @@ def _findings(report: Report) -> Iterable[tuple[Labels, float]]:
 
 
 def _peers(report: Report) -> Iterable[tuple[Labels, float]]:
-    peers = report.evaluation.state.peers
-    return [((("peer", peer.region), ("state", peer.state.value)), 1) for peer in peers]
+    series = report.description.series or {}
+    return [(labels, 1) for labels in series.get("peer", ())]
 
 
 def _policy_faults(report: Report) -> Iterable[tuple[Labels, float]]:
@@ -90,7 +90,7 @@ def _actions(report: Report) -> Iterable[tuple[Labels, float]]:
 
 
 _OF_GROUPS: dict[str, tuple[str, Series]] = {
-    "count": ("The group's count. Absent while unknown.", lambda report: [((), report.evaluation.count)]),
+    "count": ("The group's count. Absent while unknown.", lambda report: [((), report.description.count)]),
     "min_count": ("Its floor.", _floor),
     "max_count": ("Its ceiling.", _ceiling),
     "utilisation_percent": ("Its use of a resource. Absent while unknown.", _utilisation),
@@ -137,7 +137,7 @@ class _OfGroups(Metric):
             if value is not None
         ]
 
-    async def lines(self, escaped: Callable[[GroupKey], tuple[str, ...]]) -> list[str]:
+    async def lines(self, escaped: Callable[[TargetKey], tuple[str, ...]]) -> list[str]:
         template = cache(self._template)
         return [
             template(labels).format(float(value), *escaped(report.key))

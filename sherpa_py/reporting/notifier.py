@@ -8,7 +8,7 @@ from email.utils import mktime_tz, parsedate_tz
 import aiohttp
 import structlog
 
-from sherpa_py.policy.model import GroupKey
+from sherpa_py.model.keys import TargetKey
 from sherpa_py.support.tasks import Clock, backoff, monotonic
 from sherpa_py.support.text import printable
 
@@ -31,7 +31,7 @@ class Notifier:
         self._quiet_until = 0.0
         self._queue: asyncio.Queue[dict[str, object]] = asyncio.Queue(QUEUE_LENGTH)
 
-    def send(self, kind: str, sentence: str, key: GroupKey | None = None, reason: str | None = None) -> None:
+    def send(self, kind: str, sentence: str, key: TargetKey | None = None, reason: str | None = None) -> None:
         if not self._url:
             return
         text = printable(f"{key.label} in {key.namespace}: {sentence}" if key else sentence)

@@ -6,17 +6,16 @@ from collections.abc import Mapping
 import structlog
 from msgspec.structs import replace
 
-from sherpa_py.decide.limits import Override
-from sherpa_py.decide.model import Evaluation
-from sherpa_py.decide.reasons import TROUBLE, Reason
-from sherpa_py.policy.model import GroupKey, JobKey
-from sherpa_py.policy.resolver import Resolved
-from sherpa_py.reporting.history import points_each
+from sherpa_py.model.decision import Evaluation
+from sherpa_py.model.history import points_each
+from sherpa_py.model.keys import JobKey, TargetKey
+from sherpa_py.model.limits import Override
+from sherpa_py.model.policy import Resolved
+from sherpa_py.model.reasons import TROUBLE, Reason
+from sherpa_py.model.report import Report, Span, next_report
 from sherpa_py.reporting.notifier import Notifier
-from sherpa_py.reporting.peers import news
-from sherpa_py.reporting.report import Report, Span, reported
 from sherpa_py.reporting.telemetry import Telemetry
-from sherpa_py.store.records import COMPLETED, FROM_AUTOSCALER, Event, Intent
+from sherpa_py.store.records import COMPLETED, FROM_AUTOSCALER, Event
 from sherpa_py.support.text import sentence
 
 log = structlog.get_logger()
@@ -30,37 +29,38 @@ _VARYING = re.compile(r"[0-9a-f]{8}\S*|\d+")
 
 class Reporter:
     def __init__(self, notifier: Notifier, telemetry: Telemetry, interval: float) -> None:
-        self.reports: dict[GroupKey, Report] = {}
+        self.reports: dict[TargetKey, Report] = {}
         self.timed = telemetry.evaluations.observe
         self._notifier, self._telemetry, self._interval = notifier, telemetry, interval
-        self._episodes: dict[GroupKey, dict[str, Span]] = {}
+        self._episodes: dict[TargetKey, dict[str, Span]] = {}
         self._warned: dict[JobKey, set[tuple[str, str]]] = {}
+
+    def add(self, report: Report) -> None:
+        """Takes a target's first report."""
+        self.reports[report.key] = report
 
     def publish(
         self,
-        key: GroupKey,
+        key: TargetKey,
         evaluation: Evaluation,
         policy: Resolved,
         pause: Override | None,
         pin: Override | None,
     ) -> None:
-        before = self.reports.get(key)
-        self.reports[key] = report = reported(
-            key, evaluation, policy, pause, pin, before, points_each(len(self.reports))
-        )
-        if before:
-            _log_what_is_new(report, before)
-        if before and evaluation.state.peers:
-            for peer in news(evaluation.state.peers, before.evaluation.state.peers):
-                self._notifier.send("region", peer.sentence, key, peer.state.value)
+        before = self.reports[key]
+        report = next_report(before, evaluation, policy, pause, pin, points_each(len(self.reports)))
+        self.reports[key] = report
+        _log_what_is_new(report, before)
+        for notice in report.logic.news(evaluation, before.evaluation):
+            self._notifier.send(notice.kind, notice.sentence, key, notice.reason)
         if report.troubled or key in self._episodes:
             self._follow_episodes(report)
 
-    def amend(self, key: GroupKey, policy: Resolved, pause: Override | None, pin: Override | None) -> None:
+    def amend(self, key: TargetKey, policy: Resolved, pause: Override | None, pin: Override | None) -> None:
         """What an operator has changed shows at once, ahead of the next evaluation."""
         self.reports[key] = replace(self.reports[key], policy=policy, pause=pause, pin=pin)
 
-    def drop(self, key: GroupKey) -> None:
+    def drop(self, key: TargetKey) -> None:
         log.info("The group no longer has a policy.", **key._asdict())
         del self.reports[key]
         self._episodes.pop(key, None)
@@ -73,23 +73,25 @@ class Reporter:
             if now:
                 self._warned[job] = now
 
-    def scaled(self, key: GroupKey, event: Event, intent: Intent, before: Event | None) -> None:
-        done, automatic = event.Status == COMPLETED, event.Source == FROM_AUTOSCALER
-        if automatic:
-            self._telemetry.count("trigger", done)
+    def acted(self, key: TargetKey, event: Event, before: Event | None) -> None:
+        """Tells of an event that has just been stored. `before` is the target's last one."""
+        is_done = event.Status == COMPLETED
+        is_automatic = event.Source == FROM_AUTOSCALER
+        if is_automatic:
+            self._telemetry.count("trigger", is_done)
         if report := self.reports.get(key):
-            kind = (event.Details.Direction, event.Status)
-            self.reports[key] = replace(
-                report, actions={**report.actions, kind: report.actions.get(kind, 0) + 1}
-            )
-        meta = event.Meta or {}
-        change = f"from {intent.previous} to {intent.count}"
-        why = meta.get("reason") if automatic else "request"
-        text = f"Scaled {change} ({why})." if done else f"Scaling {change} failed: {meta.get('error')}."
-        if not (done and automatic):  # that one has been logged as a decision
-            (log.info if done else log.error)(text, **key._asdict(), id=event.ID)
-        if done or not before or before.Status == COMPLETED:
-            self._notifier.send("scaling" if done else "failure", text, key, why)
+            labels = (event.Details.Direction, event.Status)
+            actions = {**report.actions, labels: report.actions.get(labels, 0) + 1}
+            self.reports[key] = replace(report, actions=actions)
+        why = (event.Meta or {}).get("reason") if is_automatic else "request"
+        text = _event_in_words(event, why)
+        if not is_done:
+            log.error(text, **key._asdict(), id=event.ID)
+        elif not is_automatic:  # The autoscaler's own has been logged as a decision.
+            log.info(text, **key._asdict(), id=event.ID)
+        is_repeated_failure = not is_done and before is not None and before.Status != COMPLETED
+        if not is_repeated_failure:
+            self._notifier.send("scaling" if is_done else "failure", text, key, why)
 
     def _follow_episodes(self, report: Report) -> None:
         now, episodes = report.evaluation.time, self._episodes.pop(report.key, {})
@@ -110,25 +112,35 @@ class Reporter:
         return span.seen - span.began >= EPISODE_BEGINS * self._interval
 
 
+def _event_in_words(event: Event, why: str | None) -> str:
+    error = (event.Meta or {}).get("error")
+    if event.deed:
+        return sentence(event.deed if event.Status == COMPLETED else f"{event.deed}, which failed: {error}")
+    change = f"from {event.From} to {event.To}"
+    if event.Status == COMPLETED:
+        return f"Scaled {change} ({why})."
+    return f"Scaling {change} failed: {error}."
+
+
 def _log_what_is_new(report: Report, before: Report) -> None:
-    if (report.summary, report.reason) != (before.summary, before.reason) and _gist(report) != _gist(before):
+    reads_the_same = (report.summary, report.reason) == (before.summary, before.reason)
+    if not reads_the_same and _gist(report) != _gist(before):
         write = log.warning if report.reason in TROUBLE else log.info
-        write(
-            report.summary, **report.key._asdict(), reason=report.reason.value, count=report.evaluation.count
-        )
+        count = report.description.count
+        write(report.summary, **report.key._asdict(), reason=report.reason.value, count=count)
     for finding in report.findings:
-        if all(
-            _VARYING.sub("", finding.sentence) != _VARYING.sub("", old.sentence) for old in before.findings
-        ):
+        known = (_VARYING.sub("", old.sentence) for old in before.findings)
+        if _VARYING.sub("", finding.sentence) not in known:
             log.warning(finding.sentence, **report.key._asdict(), finding=finding.kind)
 
 
 def _gist(report: Report) -> object:
     """A trouble's cause is part of the decision; the figures in its sentence are not."""
-    decision, cause = report.evaluation.decision, ""
-    if decision.reason is Reason.INVALID_POLICY:
-        cause = decision.detail
-    elif decision.reason is Reason.NO_DATA or decision.detail:
+    description = report.description
+    cause = ""
+    if report.reason is Reason.INVALID_POLICY:
+        cause = description.detail
+    elif report.reason is Reason.NO_DATA or description.detail:
         cause = _VARYING.sub("", report.summary)
-    count = decision.wanted if decision.reason is Reason.DRY_RUN else report.evaluation.count
-    return decision.reason, count, cause
+    count = description.wanted if report.reason is Reason.DRY_RUN else description.count
+    return report.reason, count, cause

@@ -1,24 +1,19 @@
 """The documents behind `status`, `explain` and the UI."""
 
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from sherpa_py.decide import wording
-from sherpa_py.decide.limits import Override, Schedule
-from sherpa_py.decide.reasons import Reason
-from sherpa_py.policy.model import GroupKey
+from sherpa_py.model.limits import Override, lasting
+from sherpa_py.model.reasons import Reason
+from sherpa_py.model.report import Report
 from sherpa_py.reporting.remedies import remedies
-from sherpa_py.reporting.report import Report
 from sherpa_py.store.records import COMPLETED, FROM_AUTOSCALER, Event
-from sherpa_py.support.cron import latest_start
-from sherpa_py.support.text import duration, moment, plural, quoted, sentence
+from sherpa_py.support.text import moment, plural, quoted, sentence
 
 LAST_ACTIONS, LAST_EVENTS = 5, 100
-A_YEAR = 366 * 24 * 60  # in minutes
 _PERCENTAGES = {"nomad-cpu": "CPU", "nomad-memory": "memory"}
 _NO_POLICY = 'The group has no policy. Add sherpa_enabled = "true" to its meta, or write one through the API.'
 
@@ -47,7 +42,7 @@ class GroupStatus(Struct, frozen=True):
     Pin: Override | None
     Remedies: list[str]
     Estimated: bool  # the percentages are from a reading of a part of the group
-    Kind: Literal["group", "pool"]
+    Kind: str  # "group" or "pool"
 
 
 class Section(Struct, frozen=True):
@@ -77,24 +72,23 @@ class Foreign(NamedTuple):
 
 
 def row(report: Report) -> GroupStatus:
-    evaluation, bounds, policy = report.evaluation, report.bounds, report.policy
-    cpu, memory = (
-        round(report.usage[name], 1) if name in report.usage else None for name in ("cpu", "memory")
-    )
+    description = report.description
+    bounds = report.bounds
+    policy = report.policy
     return GroupStatus(
         *report.key,
-        Count=evaluation.count,
-        Wanted=evaluation.decision.wanted if evaluation.counted else None,
+        Count=description.count,
+        Wanted=description.wanted,
         Min=bounds.floor if bounds else None,
         Max=bounds.ceiling if bounds else None,
-        CPUPercent=cpu,
-        MemoryPercent=memory,
+        CPUPercent=_rounded(report.usage.get("cpu")),
+        MemoryPercent=_rounded(report.usage.get("memory")),
         Reason=report.reason,
         Summary=report.summary,
         Trouble=report.troubled,
         Since=report.since,
-        Until=evaluation.decision.until,
-        EvaluatedAt=None if report.reason is Reason.PENDING else evaluation.time,
+        Until=description.until,
+        EvaluatedAt=None if report.reason is Reason.PENDING else report.evaluation.time,
         PolicySource=policy.origin.name if policy.origin else None,
         Faults=[fault.message for fault in policy.parsed.faults],
         Findings=[finding.sentence for finding in report.findings],
@@ -102,9 +96,13 @@ def row(report: Report) -> GroupStatus:
         Pause=report.pause,
         Pin=report.pin,
         Remedies=remedies(report) if report.troubled else [],
-        Estimated=evaluation.estimated,
-        Kind="pool" if report.key.is_pool else "group",
+        Estimated=description.estimated,
+        Kind=report.logic.name,
     )
+
+
+def _rounded(percent: float | None) -> float | None:
+    return None if percent is None else round(percent, 1)
 
 
 def trouble_first(report: Report) -> tuple[object, ...]:
@@ -115,19 +113,27 @@ def explanation(
     report: Report, events: Sequence[Event], others: Sequence[Foreign] | None, time_of_day: float
 ) -> Explained:
     """`events` are the target's, newest first. `others` is None if they could not be read."""
-    entry, evaluation = row(report), report.evaluation
+    told = [
+        *decision_sections(report, time_of_day),
+        Section("Last actions", _actions(report, events, others)),
+    ]
+    fields: Any = (*astuple(row(report)), told, report.policy.parsed.document, list(events[:LAST_EVENTS]))
+    return Explained(*fields)
+
+
+def decision_sections(report: Report, time_of_day: float) -> list[Section]:
+    """The sections of `explain` that follow from the report alone."""
+    entry = row(report)
+    own = report.logic.sections(report, time_of_day)
+    more_bounds = own.pop("Bounds", [])
     sections = {
         "Decision": [entry.Summary, *entry.Findings],
         "What to do": entry.Remedies,
         "Policy": [*_policy(report), *map(sentence, entry.Faults), *entry.Warnings],
-        "Readings": [sentence(wording.reading(vote)) for vote in evaluation.decision.votes],
-        **(evaluation.observation.details(evaluation) if evaluation.observation else {}),
-        "Bounds": [*_bounds(report), *_schedules(report, time_of_day)],
-        "Last actions": _actions(report, events, others),
+        **own,
+        "Bounds": [*_bounds(report), *more_bounds],
     }
-    told = [Section(title, lines) for title, lines in sections.items() if lines]
-    fields: Any = (*astuple(entry), told, report.policy.parsed.document, list(events[:LAST_EVENTS]))
-    return Explained(*fields)
+    return [Section(title, lines) for title, lines in sections.items() if lines]
 
 
 def _policy(report: Report) -> Iterator[str]:
@@ -145,74 +151,61 @@ def _policy(report: Report) -> Iterator[str]:
 
 
 def _bounds(report: Report) -> Iterator[str]:
-    if bounds := report.evaluation.decision.bounds:
+    if bounds := report.description.bounds:
         yield f"The floor is {bounds.floor}, set by {bounds.floor_by}."
         yield f"The ceiling is {bounds.ceiling}, set by {bounds.ceiling_by}."
-    noun = "pool" if report.key.is_pool else "group"
+    noun = report.logic.name
     if report.pin:
-        yield f"The {noun} is pinned {wording.lasting(report.pin)}."
+        yield f"The {noun} is pinned {lasting(report.pin)}."
         yield from filter(None, [pin_waits(report)])
     if report.pause:
-        yield f"The {noun} is paused {wording.lasting(report.pause)}."
+        yield f"The {noun} is paused {lasting(report.pause)}."
 
 
 def pin_waits(report: Report, deploying: bool | None = None) -> str:
     """Why a pin does not move the count yet, if it doesn't. By default, as of the last evaluation."""
-    pin, count, seen = report.pin, report.evaluation.count, report.evaluation.observation
-    if not pin or count is None or (pin.min or 0) <= count <= (count if pin.max is None else pin.max):
+    pin = report.pin
+    count = report.description.count
+    if not pin or count is None:
+        return ""
+    is_too_low = pin.min is not None and count < pin.min
+    is_too_high = pin.max is not None and count > pin.max
+    if not (is_too_low or is_too_high):
         return ""
     if report.pause:
         return "The pin waits until the pause ends."
-    if bool(seen and seen.deploying) if deploying is None else deploying:
+    if deploying is None:
+        deploying = report.description.deploying
+    if deploying:
         return "The pin waits until the job's deployment ends, since Nomad takes no scaling during one."
     return ""
 
 
-def _schedules(report: Report, now: float) -> Iterator[str]:
-    spec, starts = report.policy.running, {}
-    for schedule in spec.schedules if spec else ():
-        bounds = (("min", schedule.min_count), ("max", schedule.max_count))
-        name = f"{quoted(schedule.name)} ({', '.join(f'{n} {at}' for n, at in bounds if at is not None)})"
-        if end := schedule.ends(now):
-            yield f"The schedule {name} is in force until {moment(end)}."
-        if start := _next_start(schedule, now):
-            starts[start, name] = schedule
-    for (start, name), schedule in sorted(starts.items())[:1]:
-        yield f"The next schedule is {name}, at {moment(start)} for {duration(schedule.lasts)}."
-
-
-def _next_start(schedule: Schedule, now: float) -> float | None:
-    """Found through the function that decisions use, so that the two agree when the clocks change."""
-    minutes = range(int(now // 60), int(now // 60) + A_YEAR)
-    at = bisect_left(
-        minutes, True, key=lambda minute: latest_start(schedule.cron, schedule.zone, minute) > now
-    )
-    return 60 * minutes[at] if at < A_YEAR else None
-
-
 def _actions(report: Report, events: Sequence[Event], others: Sequence[Foreign] | None) -> list[str]:
-    actions = [(event.seconds, _action(event, report.key)) for event in events[:LAST_ACTIONS]]
+    actions = [(event.seconds, _action(event, report.logic.unit)) for event in events[:LAST_ACTIONS]]
     actions += ((other.time, str(other)) for other in others or ())
     lines = [f"{moment(time)}: {text}." for time, text in sorted(actions, reverse=True)[:LAST_ACTIONS]]
     unread = ["Nomad did not say whether others have scaled it."] if others is None else []
     return (lines or ["None on record."]) + unread
 
 
-def _action(event: Event, key: GroupKey) -> str:
+def _action(event: Event, unit: str) -> str:
     details = event.Details
     by = "the autoscaler" if event.Source == FROM_AUTOSCALER else "a request"
     verb = "scaled" if event.Status == COMPLETED else "failed to scale"
     notes = [text for name, text in notes_of(event) if name in ("reason", "drain-timeout", "error", "")]
     why = f" ({'; '.join(notes)})" if notes else ""
-    change = ", ".join(filter(None, (str(details.Count), from_and_to(event, key))))
+    if event.deed:
+        return f"{by} {'acted' if event.Status == COMPLETED else 'failed'}: {event.deed}{why}"
+    change = ", ".join(filter(None, (str(details.Count), from_and_to(event, unit))))
     return f"{by} {verb} {details.Direction} by {change}{why}"
 
 
-def from_and_to(event: Event, key: GroupKey) -> str:
+def from_and_to(event: Event, unit: str) -> str:
     """Empty for an event that an earlier release stored."""
     if not isinstance(event.To, int):
         return ""
-    return f"from {event.From} to {plural(event.To, 'node' if key.is_pool else 'allocation')}"
+    return f"from {event.From} to {plural(event.To, unit)}"
 
 
 def notes_of(event: Event) -> Iterator[tuple[str, str]]:

@@ -16,6 +16,7 @@ import uvloop
 from sherpa_py import __version__
 from sherpa_py.control.assembly import assemble
 from sherpa_py.control.leadership import Engine
+from sherpa_py.kinds.pool.live.providers.listed import open_providers
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.nodes import NodeCalls
@@ -37,7 +38,6 @@ from sherpa_py.support.clock import SteadyClock
 from sherpa_py.support.endpoint import NotYetError, SettingError
 from sherpa_py.support.sessions import async_session
 from sherpa_py.support.tasks import first_of
-from sherpa_py.targets.pool.providers.listed import open_providers
 from sherpa_py.web import agent
 from sherpa_py.web.access import warnings
 from sherpa_py.web.app import build_app

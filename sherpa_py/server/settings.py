@@ -4,7 +4,7 @@ import ssl
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from sherpa_py.control.settings import EngineSettings
+from sherpa_py.kinds.settings import EngineSettings
 from sherpa_py.nomad.settings import NomadSettings, checked_nomad, tls_without_certificate
 from sherpa_py.settings.model import Settings
 from sherpa_py.signals.remote import Service

@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Struct
 
 from sherpa_py.agent.config import Plugin
-from sherpa_py.decide.readings import Answer
-from sherpa_py.decide.spec import Signal
+from sherpa_py.model.readings import Answer
+from sherpa_py.scaling.spec import Signal
 from sherpa_py.signals.query_cache import Terms
 from sherpa_py.signals.remote import Request, Service, located, reading
 from sherpa_py.support import values

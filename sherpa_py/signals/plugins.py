@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from sherpa_py.agent.config import AgentConfig, Plugin
 from sherpa_py.agent.plugin_host import DOWN, NONE, UP, Host, PluginError, pairs
-from sherpa_py.decide.readings import Advice, Answer, AtLeast, Qualified, Series, Unknown
-from sherpa_py.decide.spec import Signal
+from sherpa_py.model.readings import Advice, Answer, AtLeast, Qualified, Series, Unknown
 from sherpa_py.policy.autoscaler.model import EXTERNAL, NOMAD_APM
+from sherpa_py.scaling.spec import Signal
 from sherpa_py.signals.query_cache import QueryCache, Terms
 from sherpa_py.signals.remote import reading
 from sherpa_py.signals.sources import DRIVERS, MetricSource, Sources

@@ -14,8 +14,8 @@ import msgspec
 from msgspec import Struct
 
 from sherpa_py.agent.config import Plugin
-from sherpa_py.decide.readings import Answer, AtLeast, Qualified, Series, Unknown
-from sherpa_py.decide.spec import Signal
+from sherpa_py.model.readings import Answer, AtLeast, Qualified, Series, Unknown
+from sherpa_py.scaling.spec import Signal
 from sherpa_py.settings.model import PrometheusOptions
 from sherpa_py.signals.query_cache import Reply, Terms
 from sherpa_py.signals.remote import Exchange, Request, Service, located, reading

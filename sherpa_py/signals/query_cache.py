@@ -10,8 +10,8 @@ from contextlib import ExitStack
 from math import inf
 from typing import NamedTuple
 
-from sherpa_py.decide.readings import Answer, Qualified, Unknown
-from sherpa_py.decide.spec import Signal
+from sherpa_py.model.readings import Answer, Qualified, Unknown
+from sherpa_py.scaling.spec import Signal
 from sherpa_py.support.tasks import monotonic
 
 CONNECTIONS = 32

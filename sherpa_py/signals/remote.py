@@ -13,8 +13,8 @@ from urllib.parse import parse_qsl
 
 import aiohttp
 
-from sherpa_py.decide.readings import Answer, Series, Unknown
-from sherpa_py.decide.spec import Signal
+from sherpa_py.model.readings import Answer, Series, Unknown
+from sherpa_py.scaling.spec import Signal
 from sherpa_py.signals.query_cache import CONNECTIONS, QueryCache, Reply, Terms
 from sherpa_py.support.endpoint import Endpoint, Headers, Setting, SettingError, address
 from sherpa_py.support.sessions import async_session, read_at_most

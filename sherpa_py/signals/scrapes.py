@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable, Collection
 from math import ceil
 from typing import NamedTuple
 
-from sherpa_py.decide.group.census import SILENCE_LIMIT
+from sherpa_py.kinds.group.decide.census import SILENCE_LIMIT
 from sherpa_py.signals.promql import Matcher, Reads, Selector, named, reads_of, written
 from sherpa_py.support.text import duration, quoted
 

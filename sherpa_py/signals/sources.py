@@ -8,10 +8,10 @@ from types import ModuleType
 from typing import Protocol
 
 from sherpa_py.agent.config import AgentConfig, Plugin
-from sherpa_py.decide.readings import Answer, Qualified, Unknown
-from sherpa_py.decide.spec import Signal
+from sherpa_py.model.readings import Answer, Qualified, Unknown
 from sherpa_py.policy.autoscaler.model import NOMAD_APM
 from sherpa_py.policy.compile import PROMETHEUS
+from sherpa_py.scaling.spec import Signal
 from sherpa_py.settings.model import PrometheusOptions
 from sherpa_py.signals import prometheus
 from sherpa_py.signals.remote import NoHostError, Remote, Service, Unlocated

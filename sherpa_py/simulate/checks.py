@@ -1,8 +1,9 @@
 """Which rules the plant can serve, and what their queries would read on it."""
 
-from sherpa_py.decide.readings import Answer, Series
-from sherpa_py.decide.spec import CPU, NOTHING, Role, Rule, Signal, Spec
-from sherpa_py.decide.strategies.pass_through import PassThrough
+from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.model.readings import Answer, Series
+from sherpa_py.scaling.spec import CPU, NOTHING, Role, Rule, Signal
+from sherpa_py.scaling.strategies.pass_through import PassThrough
 from sherpa_py.simulate.plant import Plant
 
 HOW_CHECKS_READ = (
@@ -30,7 +31,7 @@ def is_a_level(rule: Rule) -> bool:
     return rule.signal is not NOTHING and not isinstance(rule.strategy, PassThrough)
 
 
-def readings(spec: Spec, plant: Plant) -> dict[Signal, Answer]:
+def readings(spec: GroupSpec, plant: Plant) -> dict[Signal, Answer]:
     """Returns what each of the policy's queries would read now."""
     found: dict[Signal, Answer] = dict.fromkeys(spec.queries, plant.demand)
     for rule in filter(is_check, spec.rules):

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from sherpa_py.model.policy import Parsed
 from sherpa_py.nomad.calls import read_job
 from sherpa_py.policy import parse
-from sherpa_py.policy.model import Parsed
 from sherpa_py.support import hcl, values
 from sherpa_py.support.files import decoded
 from sherpa_py.support.text import did_you_mean, quoted

@@ -1,19 +1,23 @@
-"""A policy on the plant: `decide`, shown only what the daemon would see."""
+"""A policy on the plant: `choose`, shown only what the daemon would see."""
 
 from collections.abc import Callable
 from math import ceil
 
 from msgspec.structs import replace
 
-from sherpa_py.decide.forecast import DAY, Forecaster, Learned
-from sherpa_py.decide.group.census import LONGEST_STARTUP, NONE_SERVING, STARTING_LIMIT, Census
-from sherpa_py.decide.group.decision import decide
-from sherpa_py.decide.group.observation import GroupObservation
-from sherpa_py.decide.limits import bounds_of
-from sherpa_py.decide.model import Constraints, ControllerState
-from sherpa_py.decide.readings import Unknown, Usage
-from sherpa_py.decide.spec import Role, Spec
-from sherpa_py.decide.strategies.tracking import BAND_IN
+from sherpa_py.kinds.group.decide.census import LONGEST_STARTUP, NONE_SERVING, Census
+from sherpa_py.kinds.group.decide.choosing import choose
+from sherpa_py.kinds.group.decide.observation import GroupObservation
+from sherpa_py.kinds.group.decide.prediction import DAY
+from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.kinds.group.decide.state import GroupState
+from sherpa_py.model.allocations import STARTING_LIMIT
+from sherpa_py.model.limits import bounds_of
+from sherpa_py.model.policy import Spec
+from sherpa_py.model.readings import Unknown, Usage
+from sherpa_py.scaling.choice import Constraints
+from sherpa_py.scaling.spec import Role
+from sherpa_py.scaling.strategies.tracking import BAND_IN
 from sherpa_py.simulate.checks import HOW_CHECKS_READ, is_a_level, is_check, is_modelled, readings
 from sherpa_py.simulate.plant import Outcome, Plant, Trace, replay
 from sherpa_py.support.values import MAX_COUNT
@@ -24,12 +28,12 @@ _NO_MEMORY = Unknown("the simulator does not model memory")
 _YEAR = 365 * 86400
 
 
-def modelled(spec: Spec, trace: Trace) -> tuple[Spec, list[str]]:
+def modelled(spec: Spec, trace: Trace) -> tuple[GroupSpec, list[str]]:
     """Returns the policy without the rules whose signals the plant lacks, and notes on how the run differs.
 
     Left in, such a signal would be unknown for ever, and so block every scale-in.
     """
-    if spec.pool:
+    if not isinstance(spec, GroupSpec):
         raise ValueError("it is a node pool's policy, and the simulator models a task group")
     rules = tuple(filter(is_modelled, spec.rules))
     notes = []
@@ -46,7 +50,7 @@ def modelled(spec: Spec, trace: Trace) -> tuple[Spec, list[str]]:
     return spec, notes + _caveats(spec, trace)
 
 
-def _caveats(spec: Spec, trace: Trace) -> list[str]:
+def _caveats(spec: GroupSpec, trace: Trace) -> list[str]:
     notes = []
     if not spec.can_scale_in:
         notes.append("no simulated signal scales in, so only a lower max can bring the count down")
@@ -61,35 +65,29 @@ def _caveats(spec: Spec, trace: Trace) -> list[str]:
 
 
 def simulate(
-    spec: Spec,
+    spec: GroupSpec,
     trace: Trace,
     per_allocation: float,
     startup: float,
     progress: Callable[[float], None] | None = None,
 ) -> Outcome:
     """Replays the trace under the policy. `progress` is told how many seconds are done."""
-    state = ControllerState()
-    forecaster = Forecaster(spec, Learned()) if spec.forecast else None
+    state = GroupState()
 
     def wanted_count(plant: Plant) -> int:
         nonlocal state
-        limits = spec.limits_at(plant.now)
         seen = observed(spec, plant)
-        if forecaster:
-            limits.append(forecaster.outlook(plant.now).limit)
         was_out = len(plant.counts) > 1 and plant.count > plant.counts[-2][1]
-        constraints = Constraints(limits, None, plant.last_scaled, was_out, plant.now)
-        decision, state = decide(spec, seen, readings(spec, plant), constraints, state, plant.now)
-        if forecaster:
-            forecaster.learn(decision.votes, seen.startup)
-        return decision.count
+        constraints = Constraints(last_scaled=plant.last_scaled, last_was_out=was_out, time_of_day=plant.now)
+        choice, state = choose(spec, seen, readings(spec, plant), constraints, state, plant.now)
+        return choice.count
 
     count = _first_count(spec, trace, per_allocation)
     plant = Plant(count, per_allocation, startup, trace.times[0], spec.supersedes)
     return replay(trace, plant, wanted_count, spec.interval or INTERVAL, progress)
 
 
-def observed(spec: Spec, plant: Plant) -> GroupObservation:
+def observed(spec: GroupSpec, plant: Plant) -> GroupObservation:
     """Returns what the daemon would see of the plant."""
     ready = plant.serving_for(spec.warmup)
     waiting = plant.count - plant.serving
@@ -107,7 +105,7 @@ def observed(spec: Spec, plant: Plant) -> GroupObservation:
     return GroupObservation(plant.count, deploying=plant.locked, census=census, supersedable=spec.supersedes)
 
 
-def _first_count(spec: Spec, trace: Trace, per_allocation: float) -> int:
+def _first_count(spec: GroupSpec, trace: Trace, per_allocation: float) -> int:
     """Returns what the first sample needs, at the target or scale-out threshold and within the bounds."""
     demand = trace.values[0]
     needs = []

@@ -13,10 +13,11 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sherpa_py.decide.forecast import DAY
-from sherpa_py.decide.spec import Role, Spec
+from sherpa_py.kinds.group.decide.prediction import DAY
+from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.policy import parse
 from sherpa_py.policy.levers import Levers, adjusted
+from sherpa_py.scaling.spec import Role
 from sherpa_py.simulate.plant import Trace
 from sherpa_py.simulate.run import modelled, simulate
 
@@ -167,7 +168,7 @@ class Search:
         )
         return True
 
-    def _read(self, document: Document) -> tuple[Spec, Document]:
+    def _read(self, document: Document) -> tuple[GroupSpec, Document]:
         parsed = parse.from_json(dict(document))
         if not (parsed.spec and parsed.document):
             raise ValueError(parsed.problem)

@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 from urllib.parse import quote, unquote
 
-from msgspec import UNSET, DecodeError, Struct, UnsetType, json
+from msgspec import UNSET, DecodeError, Struct, UnsetType, field, json
 from msgspec.structs import replace
 
-from sherpa_py.decide.model import StoredState
-from sherpa_py.policy.model import GroupKey
+from sherpa_py.model.keys import TargetKey
 
 FORMAT_VERSION = 1
 FORMAT_KEY = "ext/format"
@@ -42,6 +40,8 @@ CURRENT = (
 )
 
 _COUNTS = "sherpa_from_to"
+DEED = "sherpa_action"  # in the meta of an action that sets no count: what it does, in words
+NO_CHECKPOINT = b"{}"
 COMPLETED, FAILED = "Completed", "Failed"
 FROM_API, FROM_AUTOSCALER = "API", "InternalAutoscaler"
 
@@ -71,6 +71,11 @@ class Event(Struct, frozen=True):
     def seconds(self) -> float:
         return self.Time / 1e9
 
+    @property
+    def deed(self) -> str | None:
+        """What the action did, in words, if it set no count."""
+        return None if self.Details.Direction else (self.Meta or {}).get(DEED)
+
 
 def write_event(event: Event) -> bytes:
     """A stored event has just Sherpa 0.4.2's fields, so the counts go in its meta."""
@@ -86,15 +91,29 @@ def read_event(raw: bytes) -> Event:
 
 
 class Intent(Struct, frozen=True, rename="pascal"):
-    """A scale call that may have been sent, and whose outcome is not recorded yet."""
+    """A call that may have been sent, and whose outcome is not recorded yet."""
 
     time: float
-    previous: int
+    previous: int  # these two are 0 for an action that sets no count
     count: int
-    job_modify_index: int
-    job_version: int
+    index: int = field(name="JobModifyIndex")  # these two are of the revision that it was decided on
+    version: int = field(name="JobVersion")
     source: str
     meta: dict[str, str]
+
+    @property
+    def deed(self) -> str | None:
+        """What the action does, in words, if it sets no count."""
+        return self.meta.get(DEED) if self.count == self.previous else None
+
+    def is_for_the_same_as(self, other: "Intent") -> bool:
+        return (self.count, self.deed, self.source) == (other.count, other.deed, other.source)
+
+
+class Departure(Struct, frozen=True, rename="pascal", omit_defaults=True):
+    """The checkpoint of a target that has no policy any more. It is kept as long as the latest event."""
+
+    gone_since: float | None = None  # when its job was purged
 
 
 class AuditEntry(Struct, frozen=True):
@@ -107,14 +126,6 @@ class AuditEntry(Struct, frozen=True):
     Reason: str
     Who: str
     From: str
-
-
-class GroupRecord(Struct, frozen=True, rename="pascal", omit_defaults=True):
-    policy: dict[str, Any] | None = None  # the meta policy in force
-    kept: StoredState = StoredState()
-    drain_at: tuple[str, str] | None = None  # the port label and path of drains under way
-    gone_since: float | None = None  # when its job was purged
-    instances: str | None = None  # those that a pool's name stands for
 
 
 Name = tuple[str, ...]  # namespace, job and group; for events, intents and audit entries, then an ID
@@ -162,5 +173,5 @@ def home_in(values: Mapping[str, bytes]) -> str | None:
         return None
 
 
-def group_of(name: Name) -> GroupKey:
-    return GroupKey(*name[:3])
+def key_of(name: Name) -> TargetKey:
+    return TargetKey(*name[:3])

@@ -5,13 +5,13 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from sherpa_py.decide.forecast import Learned
-from sherpa_py.decide.limits import Override
-from sherpa_py.decide.model import ScaleInRequest
+from sherpa_py.kinds.group.decide.forecast import Learned
+from sherpa_py.kinds.group.decide.stored import ScaleInRequest
+from sherpa_py.model.limits import Override
+from sherpa_py.model.policy import Parsed, refused
 from sherpa_py.policy import parse, zeros
-from sherpa_py.policy.model import Parsed, refused
-from sherpa_py.store.records import AuditEntry, GroupRecord, Intent, Layout, Name, home_in, read_event
-from sherpa_py.store.room import encode_event, encode_group, encode_intent
+from sherpa_py.store.records import AuditEntry, Intent, Layout, Name, home_in, read_event
+from sherpa_py.store.room import encode_event, encode_intent
 from sherpa_py.support.text import plural, quoted
 from sherpa_py.support.values import json_document
 
@@ -52,6 +52,12 @@ def _of(shape: type[T]) -> Callable[[bytes], T]:
     return msgspec.json.Decoder(shape).decode
 
 
+def _json_object(raw: bytes) -> bytes:
+    """Checks the text, and keeps it as it is."""
+    msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
+    return raw
+
+
 def _read_policy(raw: bytes) -> Parsed:
     """An unreadable policy is an invalid one, so that its group is reported and left alone."""
     try:
@@ -72,7 +78,7 @@ class Tables:
         self.events = Table("events", read_event, encode_event, parts=4)
         self.latest = Table("latest-events", read_event, encode_event)
         self.intents = Table("intents", _of(Intent), encode_intent, parts=4)
-        self.groups = Table("groups", _of(GroupRecord), encode_group)
+        self.checkpoints = Table("groups", _json_object, bytes)
         self.pauses = Table("pauses", _of(Override))
         self.pins = Table("pins", _of(Override))
         self.requests = Table("requests", _of(ScaleInRequest))

@@ -14,6 +14,8 @@ T = TypeVar("T")
 Clock = Callable[[], float]  # seconds since the epoch
 _Inbox = SimpleQueue[Callable[[], None]]
 
+CALL_TIMEOUT = 10  # seconds, for an ordinary call to Nomad
+
 _idle_threads: list[_Inbox] = []
 
 

@@ -11,8 +11,9 @@ from aiohttp import web
 
 from sherpa_py.control.commands import RefusedError
 from sherpa_py.control.leadership import Engine
-from sherpa_py.control.term import Term
-from sherpa_py.policy.model import EVERYTHING, POOLS, GroupKey, JobKey
+from sherpa_py.core.term import Term
+from sherpa_py.kinds.listed import own_namespaces
+from sherpa_py.model.keys import EVERYTHING, JobKey, TargetKey
 from sherpa_py.support import values
 from sherpa_py.support.renewal import Secret
 from sherpa_py.support.text import printable, quoted
@@ -95,7 +96,8 @@ def namespace(request: web.Request) -> str:
     name = checked_name(namespace_meant(request), "namespace")
     if name == "*":
         raise ReplyError(400, "this route takes one namespace, not *")
-    if name == POOLS or settings.watches(name):
+    is_watched = settings.watches(name) and not name.startswith("@")
+    if is_watched or name in own_namespaces():
         return name
     if CALLER in request:
         raise UnwatchedError(400, f"this server does not watch the namespace {quoted(name)}")
@@ -117,12 +119,17 @@ def checked_name(name: str, what: str) -> str:
 
 
 def job_key(request: web.Request, name: str | None = None) -> JobKey:
-    """With no namespace given, a name that no job has may be a pool's. It is settled once for a request."""
+    """With no namespace given, a name that no job has may be another kind's, such as a pool's.
+
+    It is settled once for a request.
+    """
     if _JOB not in request:
         key = JobKey(namespace(request), checked_name(name or request.match_info.get("job", ""), "job ID"))
-        pool, term = JobKey(POOLS, key.job), request.app[ENGINE].term
-        is_pool = term and not request.query.get("namespace") and not term.keys(key) and term.keys(pool)
-        request[_JOB] = pool if is_pool else key
+        term = request.app[ENGINE].term
+        if term and not request.query.get("namespace") and not term.keys(key):
+            others = (JobKey(own, key.job) for own in own_namespaces())
+            key = next(filter(term.keys, others), key)
+        request[_JOB] = key
     return request[_JOB]
 
 
@@ -131,7 +138,7 @@ def group_name(request: web.Request) -> str | None:
     return checked_name(name, "group name") if name else None
 
 
-def group_key(request: web.Request) -> GroupKey:
+def group_key(request: web.Request) -> TargetKey:
     """What the route leaves out stands for every group, or every job."""
     return job_key(request).group(group_name(request) or "") if "job" in request.match_info else EVERYTHING
 

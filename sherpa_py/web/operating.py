@@ -11,18 +11,18 @@ from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import asdict, replace
 
 from sherpa_py.control import commands
-from sherpa_py.control.term import Term
-from sherpa_py.decide.group.observation import Scaling
-from sherpa_py.decide.limits import Override
+from sherpa_py.core.term import Term
+from sherpa_py.model.allocations import Scaling
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.limits import Override
+from sherpa_py.model.report import Overview, Report
 from sherpa_py.nomad.model import NomadError
-from sherpa_py.policy.model import GroupKey
 from sherpa_py.reporting import status
-from sherpa_py.reporting.report import Overview, Report
 from sherpa_py.store.records import AuditEntry, Event
 from sherpa_py.support import values
 from sherpa_py.support.tasks import breathing
 from sherpa_py.support.text import did_you_mean, plural, quoted, sentence
-from sherpa_py.web import context, pool_view, rights
+from sherpa_py.web import context, discretion, rights
 from sherpa_py.web.access import actor
 from sherpa_py.web.callers import Answers
 from sherpa_py.web.context import ENGINE, GROUP, JOB, ReplyError, json_reply
@@ -31,7 +31,7 @@ routes = web.RouteTableDef()
 LONGEST_REASON = 500
 SCALINGS = web.AppKey("scalings", Answers)
 SCALINGS_LAST, SCALINGS_WAIT = 30, 2
-ENDINGS: dict[str, tuple[commands.Kind, ...]] = {
+ENDINGS: dict[str, tuple[commands.OverrideKind, ...]] = {
     "resume": commands.BOTH,
     "unpause": ("pause",),
     "unpin": ("pin",),
@@ -68,7 +68,7 @@ class Audit(Struct):
     Entries: list[AuditEntry]
 
 
-def events_of(term: Term, key: GroupKey) -> list[Event]:
+def events_of(term: Term, key: TargetKey) -> list[Event]:
     """Newest first."""
     return sorted(
         (event for name, event in term.state.events.items() if name[:3] == key), key=lambda e: -e.Time
@@ -76,14 +76,14 @@ def events_of(term: Term, key: GroupKey) -> list[Event]:
 
 
 def explanation(
-    term: Term, key: GroupKey, others: Sequence[status.Foreign] | None = (), report: Report | None = None
+    term: Term, key: TargetKey, others: Sequence[status.Foreign] | None = (), report: Report | None = None
 ) -> status.Explained:
     """The report is the target's whole one, unless the caller's view of it is given."""
     events = events_of(term, key) or list(filter(None, [term.state.latest.get(key)]))
     return status.explanation(report or term.report(key), events, others, term.now() + term.now.jump)
 
 
-async def scaled_by_others(request: web.Request, key: GroupKey) -> list[status.Foreign] | None:
+async def scaled_by_others(request: web.Request, key: TargetKey) -> list[status.Foreign] | None:
     """None if Nomad doesn't say in time. The fleet is not told, since a page must not sway a decision."""
     fleet = request.app[ENGINE].fleet
     if not (view := fleet.jobs.get(key.job_key)):
@@ -103,7 +103,7 @@ async def scaled_by_others(request: web.Request, key: GroupKey) -> list[status.F
 async def seen_overview(request: web.Request, term: Term, sight: rights.Sight) -> Overview:
     overview = term.overview()
     reports = [
-        await pool_view.for_the_caller(request, report) if report.key.is_pool else report
+        await discretion.for_the_caller(request, report)
         for report in overview.reports
         if sight.covers(report.key.namespace)
     ]
@@ -136,7 +136,7 @@ async def explain(request: web.Request) -> web.Response:
     term, job = await context.leading(request), context.job_key(request)
     keys = list(map(job.group, commands.known_groups(term, job, context.group_name(request))))
     others = await asyncio.gather(*(scaled_by_others(request, key) for key in keys))
-    reports = [await pool_view.for_the_caller(request, term.report(key)) for key in keys]
+    reports = [await discretion.for_the_caller(request, term.report(key)) for key in keys]
     return json_reply(
         Explanations([explanation(term, *each) for each in zip(keys, others, reports, strict=True)])
     )
@@ -189,7 +189,7 @@ async def pause(request: web.Request) -> web.Response:
     return json_reply(Paused(**asdict(override)), 201)
 
 
-def _group_to_pin(request: web.Request, term: Term) -> GroupKey:
+def _group_to_pin(request: web.Request, term: Term) -> TargetKey:
     """The group that the route names, or else the job's only one with a policy.
 
     A policy that is disabled or invalid counts too. The caller may well mean its group, and the pin must not

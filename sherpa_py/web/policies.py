@@ -5,7 +5,8 @@ from typing import Any
 from aiohttp import web
 
 from sherpa_py.control import commands
-from sherpa_py.control.term import Term
+from sherpa_py.core.term import Term
+from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.policy import parse, zeros
 from sherpa_py.support.text import quoted
 from sherpa_py.web import context, rights
@@ -53,7 +54,7 @@ async def read_policy(request: web.Request) -> web.Response:
 
 async def _writable(request: web.Request) -> Term:
     term = await context.leading(request)
-    if not term.settings.api_policies:
+    if not request.app[context.ENGINE].settings.api_policies:
         text = "the API policy engine is off; edit the job's meta, or set --policy-engine-api-enabled"
         raise ReplyError(405, text, {"Allow": "GET"})
     return term
@@ -76,8 +77,8 @@ async def write_policy(request: web.Request) -> web.Response:
         raise ReplyError(422, str(error)) from None
     for name, parsed in policies.items():
         context.checked_name(name, "group name")
-        if parsed.spec:
-            borrowed = rights.borrowed(job.group(name), parsed.spec)
+        if spec := parsed.spec_as(GroupSpec):
+            borrowed = rights.borrowed(job.group(name), spec)
             await rights.require(request, borrowed, ", which this policy uses")
     await commands.write_policies(term, job, policies, actor(request))
     return web.Response(status=201)

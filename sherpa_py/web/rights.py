@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from sherpa_py.decide.spec import Spec
+from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.pool_keys import POOLS
 from sherpa_py.nomad.rights import Capability, Right
 from sherpa_py.policy.confinement import namespaces_read
-from sherpa_py.policy.model import POOLS, GroupKey
 from sherpa_py.web import context
 from sherpa_py.web.context import CALLER, ENGINE, SETTINGS, ReplyError
 
@@ -121,7 +122,7 @@ def _namespaces(request: web.Request) -> set[str]:
     return found - {""}
 
 
-def borrowed(key: GroupKey, spec: Spec) -> Iterator[Right]:
+def borrowed(key: TargetKey, spec: GroupSpec) -> Iterator[Right]:
     """The rights of Sherpa's token that a policy would use, beyond scaling in its own namespace.
 
     That covers an overflow job, which is always in the same one.

@@ -5,8 +5,8 @@ from typing import Any
 from aiohttp import web
 from msgspec import UNSET, Struct, UnsetType
 
-from sherpa_py.control import commands
-from sherpa_py.store.records import Event, group_of
+from sherpa_py.control import scale_requests
+from sherpa_py.store.records import Event, key_of
 from sherpa_py.store.room import check_request_meta
 from sherpa_py.support import values
 from sherpa_py.web import context, rights
@@ -34,7 +34,8 @@ async def scale(request: web.Request) -> web.Response:
     meta, who = _meta((await context.json_fields(request)).get("meta")), actor(request)
     meta = {name: who.hide(text) for name, text in meta.items()}
     force = context.read("force", request.query.get("force") or "false", values.boolean)
-    outcome = await commands.scale(term, key, request.match_info["direction"], by, meta, who, force)
+    direction = request.match_info["direction"]
+    outcome = await scale_requests.scale(term, key, direction, by, meta, who, force)
     if isinstance(outcome, Event):
         return json_reply(Scaled(outcome.ID, outcome.EvalID), 201)
     draining = (
@@ -64,7 +65,7 @@ async def list_events(request: web.Request) -> web.Response:
     found: dict[str, dict[str, dict[str, Event]]] = {}
     for name, event in (state.latest if latest else state.events).items():
         if sight.covers(name[0]):
-            found.setdefault(name[0], {}).setdefault(event.ID, {})[group_of(name).label] = event
+            found.setdefault(name[0], {}).setdefault(event.ID, {})[key_of(name).label] = event
     return json_reply(found.get(namespace, {}) if namespace else found)
 
 
@@ -75,7 +76,7 @@ async def read_event(request: web.Request) -> web.Response:
     sight = await rights.sight(request)
     known = (*state.latest.items(), *state.events.items())
     if found := {
-        group_of(name).label: event for name, event in known if wanted == event.ID and sight.covers(name[0])
+        key_of(name).label: event for name, event in known if wanted == event.ID and sight.covers(name[0])
     }:
         return json_reply(found)
     raise ReplyError(404, NOT_FOUND)

@@ -14,8 +14,8 @@ from devcluster.process import HttpProcess, free_port, wait_until
 from devcluster.proxy import Proxy, Reply
 from devcluster.sherpa import run_cli
 from sherpa_py.agent.config import Plugin
-from sherpa_py.targets.pool.providers.aws import AwsProvider
-from sherpa_py.targets.pool.providers.base import ProviderError
+from sherpa_py.kinds.pool.live.providers.aws import AwsProvider
+from sherpa_py.kinds.providers import ProviderError
 from tests.support.agents import nomad_block
 
 KEYS = {"aws_access_key_id": "dummy-id", "aws_secret_access_key": "dummy-secret"}
@@ -217,7 +217,7 @@ async def test_a_throttled_batch_is_finished(group, front, provider):
 
 
 async def test_a_throttle_that_lasts_is_a_refusal(group, front, provider, monkeypatch):
-    monkeypatch.setattr("sherpa_py.targets.pool.providers.aws.THROTTLED_FOR", 1.5)
+    monkeypatch.setattr("sherpa_py.kinds.pool.live.providers.aws.THROTTLED_FOR", 1.5)
     front.replies[TERMINATE] = error_reply("Throttling")
     with pytest.raises(ProviderError, match="Throttling") as failure:
         await provider.remove(group.config, group.instances())

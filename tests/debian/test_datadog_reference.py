@@ -8,8 +8,8 @@ from datadog_api_client.exceptions import ApiException
 from datadog_api_client.v1.api.metrics_api import MetricsApi
 from datadog_api_client.v1.model.api_error_response import APIErrorResponse
 
-from sherpa_py.decide.readings import Series
-from sherpa_py.decide.spec import Signal
+from sherpa_py.model.readings import Series
+from sherpa_py.scaling.spec import Signal
 from tests.support.fake_datadog import API_KEY, APP_KEY, Datadog
 from tests.support.sources import read
 

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from devcluster.influxdb import DATABASE, PASSWORD, SHARED_SECRET, USER
-from sherpa_py.decide.readings import Series
-from sherpa_py.decide.spec import Signal
+from sherpa_py.model.readings import Series
+from sherpa_py.scaling.spec import Signal
 from tests.support.sources import apm, read
 
 

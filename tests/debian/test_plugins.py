@@ -18,14 +18,14 @@ from devcluster.jobs import NO_DEPLOYMENTS, group, job
 from devcluster.process import wait_until
 from devcluster.sherpa import run_cli
 from sherpa_py.agent import plugin_host
-from sherpa_py.decide.readings import Advice, AtLeast, Series, Unknown
-from sherpa_py.decide.spec import Question, Signal
+from sherpa_py.kinds.pool.live.providers import plugin as target_plugin
+from sherpa_py.kinds.pool.live.providers.listed import open_providers
+from sherpa_py.kinds.providers import ProviderError
+from sherpa_py.model.readings import Advice, AtLeast, Series, Unknown
+from sherpa_py.scaling.spec import Question, Signal
 from sherpa_py.signals.plugins import advised, plugin_sources
 from sherpa_py.signals.sources import read_all
 from sherpa_py.support.endpoint import Endpoint
-from sherpa_py.targets.pool.providers import plugin as target_plugin
-from sherpa_py.targets.pool.providers.base import ProviderError
-from sherpa_py.targets.pool.providers.listed import open_providers
 from tests.support.blocks import check, compiled, scaling
 from tests.support.sources import config_of
 

@@ -10,9 +10,9 @@ from devcluster.jobs import SECOND, WARMUP, Load, group, job, policy, task
 from devcluster.nomad import Nomad
 from devcluster.process import wait_until
 from devcluster.workers import Demand, following
+from sherpa_py.model.keys import JobKey
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.settings import nomad_settings
-from sherpa_py.policy.model import JobKey
 
 BIG = [task(memory=45_000)]  # four of these fill the node
 IMPATIENT = {"HealthyDeadline": 3 * SECOND, "ProgressDeadline": 4 * SECOND}

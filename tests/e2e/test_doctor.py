@@ -14,8 +14,8 @@ from devcluster.sherpa import run_cli
 from sherpa_py.doctor import clients
 from sherpa_py.doctor.cluster import check_nomad
 from sherpa_py.doctor.services import check_sources
+from sherpa_py.model.keys import TargetKey
 from sherpa_py.nomad.settings import nomad_settings
-from sherpa_py.policy.model import GroupKey
 from sherpa_py.policy.parse import from_meta
 from sherpa_py.policy.resolver import MetaPolicies, Resolver
 from sherpa_py.signals.prometheus import Prometheus
@@ -214,7 +214,7 @@ def test_doctor_goes_on_past_odd_jobs_and_names_a_timeout(stack, folders, monkey
 def test_doctor_flags_a_negative_total_and_a_partial_answer():
     reply = {"status": "success", "data": {"resultType": "scalar", "result": [0, "-1"]}, "warnings": ["away"]}
     policies = {
-        GroupKey("default", "shop", "web"): from_meta(policy(target_query="q", target_query_value=1)).spec
+        TargetKey("default", "shop", "web"): from_meta(policy(target_query="q", target_query_value=1)).spec
     }
     with Server(lambda request: Reply(200, json.dumps(reply).encode())) as server:
         _, partial, negative = asyncio.run(

@@ -6,11 +6,11 @@ import time
 import pytest
 
 from devcluster.jobs import SECOND, group, job
+from sherpa_py.model.keys import JobKey
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import Deployment, JobSeen, NomadError, Placement
 from sherpa_py.nomad.settings import nomad_settings
-from sherpa_py.policy.model import JobKey
 from tests.support.fake_nomad import FakeNomad
 from tests.support.versions import version_of
 

@@ -3,27 +3,29 @@
 import asyncio
 import time
 from contextlib import AsyncExitStack
+from types import SimpleNamespace
 
 import pytest
 
 from devcluster.jobs import group, job
-from sherpa_py.control.actuator import Actuator, Step
-from sherpa_py.control.gate import Gate
+from sherpa_py.cluster.cache import ClusterCache
+from sherpa_py.cluster.inbox import Inbox
+from sherpa_py.core.actuator import Actuator
+from sherpa_py.core.gate import Gate
+from sherpa_py.core.target import BlockedError
+from sherpa_py.kinds.group.decide.decision import SetCount
+from sherpa_py.kinds.group.live.groups import Groups
+from sherpa_py.kinds.settings import EngineSettings
+from sherpa_py.model.decision import Step
+from sherpa_py.model.keys import TargetKey
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.settings import nomad_settings
-from sherpa_py.policy.model import GroupKey
-from sherpa_py.policy.resolver import Resolver
 from sherpa_py.store.backend import Member
 from sherpa_py.store.consul_api import consul_endpoint
 from sherpa_py.store.places import InConsul
-from sherpa_py.store.records import GroupRecord
 from sherpa_py.store.state import State
 from sherpa_py.support.clock import SteadyClock
-from sherpa_py.targets.base import BlockedError, Inbox
-from sherpa_py.targets.group.fleet import Fleet
-from sherpa_py.targets.group.overflow import Overflow
-from sherpa_py.targets.group.target import Groups
 
 
 async def test_a_lease_that_lapses_after_the_intent_is_stored_stops_the_call(
@@ -45,17 +47,26 @@ async def test_a_lease_that_lapses_after_the_intent_is_stored_stops_the_call(
                 await asyncio.sleep(0.1)
 
     async def plan():
-        return Step(2, "API", "", {})
+        return Step(action=SetCount(2), count=2, message="", requested=True)
 
     state = StallingState(store, namespace)
     gate = Gate(lease.leads, state, False, SteadyClock(time.time))
-    fleet = Fleet(calls, NomadFeeds(calls.settings, 1), Inbox(), 1)
-    groups = Groups(fleet, Resolver([]), None, None, Overflow(fleet, None, {}, time.time), None, time.time)
-    target = groups.target(GroupKey(namespace, "shop", "web"), GroupRecord())
+    fleet = ClusterCache(calls, NomadFeeds(calls.settings, 1), Inbox(), 1)
+    unused = dict.fromkeys(("sampler", "outside", "regions"))
+    services = SimpleNamespace(
+        settings=EngineSettings(),
+        now=time.time,
+        store=state,
+        gate=gate,
+        cache=fleet,
+        policy_sources=[],
+        **unused,
+    )
+    target = Groups(services).target(TargetKey(namespace, "shop", "web"))
     await lease.elect()
 
     async with held:
         with pytest.raises(BlockedError, match="not the leader"):
-            await Actuator(gate, state, None, 1, time.time).scale(target, plan)
+            await Actuator(gate, state, None, 1, time.time).act(target, plan)
     assert len(consul.tree(f"{consul_path}ext/intents/")) == 1
     assert (shop.count(), shop.get()["Version"]) == (1, 0)

@@ -8,10 +8,11 @@ from msgspec import Struct
 from devcluster.jobs import group, job
 from sherpa_py.cli.server import server
 from sherpa_py.cli.settings import read_settings
-from sherpa_py.decide.readings import Unknown
-from sherpa_py.decide.spec import Role, Rule, Signal, Spec, Vote
-from sherpa_py.policy.model import GroupKey, Parsed
-from sherpa_py.policy.resolver import Origin
+from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.policy import Origin, Parsed
+from sherpa_py.model.readings import Unknown
+from sherpa_py.scaling.spec import Role, Rule, Signal, Vote
 from sherpa_py.server.run import build
 from sherpa_py.server.settings import server_settings
 from sherpa_py.support.tasks import first_of
@@ -51,9 +52,9 @@ class Notebook(dict):
 
 
 async def test_they_scale_a_real_job_and_explain_themselves(nomad, namespace, deploy, tmp_path):
-    shop, key, turnstile = deploy(job("shop", group())), GroupKey(namespace, "shop", "web"), Turnstile()
+    shop, key, turnstile = deploy(job("shop", group())), TargetKey(namespace, "shop", "web"), Turnstile()
     rule = Rule("visitors", "the crowd", Signal("turnstile", "inside"), OneForEach(10))
-    notebook = Notebook({key: Parsed(Spec(min_count=1, max_count=5, rules=(rule,)))})
+    notebook = Notebook({key: Parsed(GroupSpec(min_count=1, max_count=5, rules=(rule,)))})
     flags = ["--autoscaler-evaluation-interval=0.5", f"--storage-path={tmp_path}/state.db"]
     environ = nomad.client_env | {"NOMAD_NAMESPACE": namespace}
     settings = server_settings(read_settings(server.make_context("server", flags).params, environ))

@@ -5,7 +5,7 @@ import msgspec
 from devcluster.jobs import group, job, task
 from devcluster.nomad import Nomad
 from devcluster.process import wait_until
-from sherpa_py.decide.group.graceful import would_stop
+from sherpa_py.kinds.group.decide.graceful import would_stop
 from sherpa_py.nomad import wire
 
 

@@ -14,7 +14,7 @@ from devcluster.process import free_port, wait_until
 from devcluster.proxy import Proxy, Reply
 from devcluster.sherpa import run_cli
 from sherpa_py.cli.settings import read_settings
-from sherpa_py.decide.limits import Override
+from sherpa_py.model.limits import Override
 from sherpa_py.store.backend import Member, StoreError
 from sherpa_py.store.local import FileStore, copy_of_file
 from sherpa_py.store.places import InFile, chosen_place

@@ -9,7 +9,7 @@ import pytest
 
 from devcluster.jobs import NO_DEPLOYMENTS, group, job, policy
 from devcluster.process import wait_until
-from sherpa_py.decide.limits import Override
+from sherpa_py.model.limits import Override
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.store import variables
 from sherpa_py.store.backend import Member, NotLeaderError, StoreError

@@ -3,7 +3,7 @@
 import pytest
 
 from devcluster.jobs import NO_DEPLOYMENTS, group, job
-from sherpa_py.decide.reasons import Reason
+from sherpa_py.model.reasons import Reason
 from tests.support.blocks import check, scaling
 from tests.support.virtual import WEB
 

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from sherpa_py.decide.reasons import Reason
+from sherpa_py.model.reasons import Reason
 from tests.support.blocks import check, scaling, shop
 from tests.support.virtual import WEB
 

@@ -7,9 +7,9 @@ from collections import Counter
 import pytest
 
 from devcluster.jobs import group, job
-from sherpa_py.decide.reasons import Reason
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.reasons import Reason
 from sherpa_py.nomad.model import NomadError
-from sherpa_py.policy.model import GroupKey
 from sherpa_py.support.priority import PrioritySemaphore
 from tests.support.blocks import scaling, target_value
 from tests.support.fake_nomad import use
@@ -45,7 +45,7 @@ class Load(dict):
 
 
 def key(name):
-    return GroupKey("default", name, "web")
+    return TargetKey("default", name, "web")
 
 
 def ids(world, name):
@@ -75,7 +75,7 @@ async def test_within_the_budget_every_allocation_is_read_in_every_interval(worl
     load = await fleet(rate)
     calls = await load.during(10 * INTERVAL)
     assert all(abs(number - 10 * SIZE) <= SIZE for number in calls.values())
-    assert not any(report.evaluation.estimated for report in world.term.reports.values())
+    assert not any(report.description.estimated for report in world.term.reports.values())
     assert world.term.overview().notes == ()
 
 
@@ -201,7 +201,7 @@ async def test_a_group_that_cannot_act_asks_for_no_full_reading(world, fleet, ke
     before, whole = scaled(world), []
     for _ in range(10):
         await world.run_for(INTERVAL)
-        whole += [report for report in world.term.reports.values() if not report.evaluation.estimated]
+        whole += [report for report in world.term.reports.values() if not report.description.estimated]
     assert not whole
     assert scaled(world) == before
 
@@ -210,7 +210,7 @@ async def test_a_group_that_cannot_act_asks_for_no_full_reading(world, fleet, ke
 async def test_a_whole_fleet_that_is_idle_scales_in_within_the_bound(world, fleet, rate):
     load = await fleet(rate, cooldown=86400)
     load.update({f"job-{number}": 5 for number in range(GROUPS)})
-    bound, rotation = world.term.budget.longest_wait(INTERVAL), SIZE * max(INTERVAL, 2.2 * GROUPS / rate)
+    bound, rotation = world.engine.budget.longest_wait(INTERVAL), SIZE * max(INTERVAL, 2.2 * GROUPS / rate)
     for _ in range(round((rotation + 30 + bound) / INTERVAL)):
         await world.run_for(INTERVAL)
         assert not any(report.troubled for report in world.term.reports.values())
@@ -234,9 +234,9 @@ async def test_a_group_whose_reading_is_overdue_is_troubled(world, fleet, monkey
         return False
 
     load = await fleet()
-    monkeypatch.setattr(world.term.budget, "turn", never)
+    monkeypatch.setattr(world.engine.budget, "turn", never)
     load["job-7"] = 95
-    await world.run_for(world.term.budget.longest_wait(INTERVAL))
+    await world.run_for(world.engine.budget.longest_wait(INTERVAL))
     assert not world.findings(key("job-7"))
     await world.run_for(ROTATION)
     assert list(world.findings(key("job-7"))) == ["reading_overdue"]
@@ -272,7 +272,7 @@ async def test_a_check_that_reads_another_group_keeps_to_the_budget_and_starves_
 
     world.nomad.purge(key("reader").job_key)
     await world.run_for(10)
-    assert world.term.budget.needed == pytest.approx(4)
+    assert world.engine.budget.needed == pytest.approx(4)
 
 
 async def test_a_group_that_goes_gives_its_share_back(world, fleet):
@@ -280,8 +280,8 @@ async def test_a_group_that_goes_gives_its_share_back(world, fleet):
     for number in range(8, GROUPS):
         world.nomad.purge(key(f"job-{number}").job_key)
     await world.run_for(3 * INTERVAL)
-    assert world.term.budget.needed == pytest.approx(RATE)
-    assert not any(report.evaluation.estimated for report in world.term.reports.values())
+    assert world.engine.budget.needed == pytest.approx(RATE)
+    assert not any(report.description.estimated for report in world.term.reports.values())
 
 
 async def test_a_line_serves_the_lowest_rank_and_outlives_those_that_leave():

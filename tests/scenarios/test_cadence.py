@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from sherpa_py.decide.group.census import Allocation, Phase, Sample, TaskSample
-from sherpa_py.targets.group.sampler import Sampler
+from sherpa_py.cluster.sampler import Sampler
+from sherpa_py.model.allocations import Allocation, Phase, Sample, TaskSample
 from tests.support.fake_nomad import use
 from tests.support.virtual import standard
 

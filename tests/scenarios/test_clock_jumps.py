@@ -3,7 +3,7 @@
 import pytest
 
 from sherpa_py.control import commands
-from sherpa_py.decide.limits import Override
+from sherpa_py.model.limits import Override
 from tests.support.fake_nomad import use
 from tests.support.virtual import WEB, standard
 

@@ -3,10 +3,10 @@
 import pytest
 
 from devcluster.workers import DRAIN_PORT
-from sherpa_py.control import commands
-from sherpa_py.decide.limits import Override
-from sherpa_py.decide.reasons import Reason
-from sherpa_py.targets.group.drain import Drainer
+from sherpa_py.control import commands, scale_requests
+from sherpa_py.kinds.group.live.drain import Drainer
+from sherpa_py.model.limits import Override
+from sherpa_py.model.reasons import Reason
 from tests.support.fake_nomad import use
 from tests.support.virtual import WEB, standard
 
@@ -34,7 +34,7 @@ async def start(world, min_count=1, **settings):
 
 
 async def ask(world, by=2):
-    return await commands.scale(world.term, WEB, "in", by, {"reason": "night"})
+    return await scale_requests.scale(world.term, WEB, "in", by, {"reason": "night"})
 
 
 def event_of(world, request):

@@ -6,9 +6,10 @@ import msgspec
 import pytest
 
 from devcluster.jobs import policy
-from sherpa_py.decide.forecast import DAY, SLOT, Forecaster, Learned
-from sherpa_py.decide.spec import Vote
+from sherpa_py.kinds.group.decide.forecast import Learned, having_seen, looking_ahead
+from sherpa_py.kinds.group.decide.prediction import DAY, SLOT
 from sherpa_py.policy.parse import from_meta
+from sherpa_py.scaling.spec import Vote
 from tests.support.virtual import EPOCH, WEB
 
 HOUR = 3600
@@ -22,13 +23,12 @@ def office(time):
 
 def taught(load, until, **keys):
     spec = from_meta(policy(**KEYS | keys)).spec
-    forecaster = Forecaster(spec, Learned(startup=300))
-    forecaster.seed(spec.forecast[0], [(time, load(time)) for time in range(0, int(until), SLOT)])
-    return spec, forecaster
+    past = {spec.forecast[0]: {time // SLOT: load(time) for time in range(0, int(until), SLOT)}}
+    return spec, looking_ahead(spec, Learned(startup=300), past, until)
 
 
 def floor_at(time, load=office):
-    return taught(load, time)[1].outlook(time).floor
+    return taught(load, time)[1].outlook.floor
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_the_floor_comes_ahead_of_a_working_day(day, hour, floor):
 
 def test_load_with_no_pattern_gets_no_floor():
     dice = random.Random(1)
-    outlook = taught(lambda _: dice.lognormvariate(4, 0.7), 10 * DAY)[1].outlook(10 * DAY)
+    outlook = taught(lambda _: dice.lognormvariate(4, 0.7), 10 * DAY)[1].outlook
     assert (outlook.floor, outlook.points(0, 12 * DAY)) == (0, [])
     assert "good on 0 of the last 7 days, so it sets no floor" in next(outlook.sentences)
 
@@ -66,11 +66,11 @@ def test_a_spike_counts_only_once_it_has_come_two_weeks_running(days, floor):
 
 
 def test_demand_that_saturated_cpu_hid_is_recorded_as_it_turned_out():
-    spec, forecaster = taught(office, 0)
+    spec, forecast = taught(office, 0)
     for slot, demand in enumerate((2, 3, 3, 20, 20)):
-        forecaster.outlook(slot * SLOT)
-        forecaster.learn([Vote(spec.forecast[0], 0, demand=demand, saturated=demand == 3)], 0)
-    assert forecaster.learned(0).histories["target-query"].slots == {0: 2, 1: 20, 2: 20, 3: 20}
+        forecast = looking_ahead(spec, forecast, None, slot * SLOT)
+        forecast = having_seen(forecast, [Vote(spec.forecast[0], 0, demand=demand, saturated=demand == 3)], 0)
+    assert forecast.learned(0).histories["target-query"].slots == {0: 2, 1: 20, 2: 20, 3: 20}
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,9 @@ def test_history_is_small_and_outlasts_a_new_target_but_not_a_new_query(keys, fl
     assert len(stored) < 6000
     spec = from_meta(policy(**KEYS | keys)).spec
     assert (
-        Forecaster(spec, msgspec.json.decode(stored, type=Learned)).outlook(28 * DAY + 9 * HOUR).floor
+        looking_ahead(
+            spec, msgspec.json.decode(stored, type=Learned), None, 28 * DAY + 9 * HOUR
+        ).outlook.floor
         == floor
     )
 
@@ -89,11 +91,12 @@ def test_history_is_small_and_outlasts_a_new_target_but_not_a_new_query(keys, fl
 @pytest.mark.looptime
 async def test_a_new_leader_meets_the_peak_that_an_earlier_one_learned(world):
     midnight = EPOCH - 8 * HOUR
-    spec, forecaster = taught(office, 0)
-    forecaster.seed(spec.forecast[0], [(midnight - 7 * DAY + t, office(t)) for t in range(0, 7 * DAY, SLOT)])
+    spec, forecast = taught(office, 0)
+    week = {(midnight - 7 * DAY + t) // SLOT: office(t) for t in range(0, 7 * DAY, SLOT)}
+    forecast = looking_ahead(spec, forecast, {spec.forecast[0]: week}, midnight)
     await world.start(interval=60)
     state = world.term.state
-    await state.write(state.forecasts.put(WEB, forecaster.learned(world.now())))
+    await state.write(state.forecasts.put(WEB, forecast.learned(world.now())))
     await world.stop()
 
     world.shop(2, policy(**KEYS))

@@ -3,14 +3,14 @@ import asyncio
 import pytest
 
 from devcluster.workers import DRAIN_PORT, following
-from sherpa_py.decide.group.census import Phase
-from sherpa_py.decide.group.graceful import would_stop
-from sherpa_py.decide.limits import Override
-from sherpa_py.decide.reasons import Reason
+from sherpa_py.core.target import BlockedError
+from sherpa_py.kinds.group.decide.graceful import would_stop
+from sherpa_py.kinds.group.live.drain import Drainer
+from sherpa_py.kinds.group.live.target import GroupTarget
+from sherpa_py.model.allocations import Phase
+from sherpa_py.model.limits import Override
+from sherpa_py.model.reasons import Reason
 from sherpa_py.store.backend import StoreError
-from sherpa_py.targets.base import BlockedError
-from sherpa_py.targets.group.drain import Drainer
-from sherpa_py.targets.group.target import GroupTarget
 from tests.support.timeline import QUERY, THRESHOLDS, Timeline, allocation
 
 

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from devcluster.jobs import group, job, policy
+from sherpa_py.model.keys import TargetKey
 from sherpa_py.nomad.model import NomadError
-from sherpa_py.policy.model import GroupKey
 from tests.support.fake_nomad import use
 from tests.support.virtual import WEB, standard
 
@@ -136,7 +136,7 @@ async def test_awkward_names_keep_their_cooldown_across_a_restart(world):
     world.nomad.events.clear()
     await world.run_for(60)
     assert world.nomad.count("team/api:v2", "web:a") == 2
-    assert world.reason(GroupKey("default", "team/api:v2", "web:a")) == "cooldown"
+    assert world.reason(TargetKey("default", "team/api:v2", "web:a")) == "cooldown"
 
 
 async def test_a_release_that_failed_half_way_is_left_alone(world):

@@ -5,6 +5,9 @@ import asyncio
 import pytest
 from structlog.testing import capture_logs
 
+from sherpa_py.kinds.group.decide.logic import GroupLogic
+from sherpa_py.kinds.group.decide.stored import GroupCheckpoint
+from sherpa_py.store.checkpoints import read_checkpoint
 from tests.support.fake_nomad import use
 from tests.support.regions import Region
 from tests.support.virtual import WEB
@@ -92,7 +95,7 @@ async def test_a_new_leader_goes_on_with_the_wait_and_the_hold(regions, after):
     await change_leader(east)
     await asyncio.sleep(90)
     assert (sent(east), east.peers()["north"]) == ([[4, 2]], "lost")
-    lines = east.term.report(WEB).evaluation.observation.details(east.term.report(WEB).evaluation)["Regions"]
+    lines = GroupLogic().details(east.term.report(WEB))["Regions"]
     assert lines[-1] == "The hold has ended, so the group's own readings decide."
 
 
@@ -225,7 +228,7 @@ async def test_a_shared_query_is_divided_among_those_that_are_up(regions):
     assert sent(*regions) == [[], [], []]
 
     def served(region):
-        return region.term.report(WEB).evaluation.decision.votes[-1].value
+        return region.term.report(WEB).evaluation.decision.why.votes[-1].value
 
     assert list(map(served, regions)) == [18, 9, 27]
     north.become("killed")
@@ -257,7 +260,7 @@ async def test_an_unusable_peer_adds_nothing_and_takes_no_share(regions, listed,
     assert (sent(east), floor(east)) == ([[]], 1)
     east.queries["total"] = 90.0
     await asyncio.sleep(15)
-    assert (east.term.report(WEB).evaluation.decision.votes[-1].value, east.nomad.counts()[0]) == (60, 7)
+    assert (east.term.report(WEB).evaluation.decision.why.votes[-1].value, east.nomad.counts()[0]) == (60, 7)
 
 
 async def test_a_peer_that_begins_to_refuse_is_not_lost(regions):
@@ -315,4 +318,4 @@ async def test_a_policy_that_drops_its_regions_drops_the_floor_and_the_probe(reg
     east.regions.made.clear()
     await asyncio.sleep(20)
     assert (east.nomad.count(), east.peers(), east.regions.made) == (2, {}, {})
-    assert east.term.state.groups[WEB].kept.regions is None
+    assert read_checkpoint(east.term.state, WEB, GroupCheckpoint).kept.regions is None

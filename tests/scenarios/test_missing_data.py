@@ -4,7 +4,7 @@ import pytest
 
 from devcluster.jobs import policy
 from devcluster.workers import following
-from sherpa_py.decide.readings import AtLeast, Unknown
+from sherpa_py.model.readings import AtLeast, Unknown
 from sherpa_py.nomad.model import NomadError
 from tests.scenarios.test_rules import QUEUE, checks
 from tests.support.fake_nomad import use

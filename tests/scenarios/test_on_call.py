@@ -7,14 +7,15 @@ import pytest
 
 from devcluster.jobs import group, job, policy
 from sherpa_py.cli import overrides
-from sherpa_py.control import audit, commands
+from sherpa_py.control import audit, commands, scale_requests
 from sherpa_py.control.audit import Actor
-from sherpa_py.decide.limits import Override
-from sherpa_py.decide.reasons import TROUBLE
-from sherpa_py.policy.model import EVERYTHING, GroupKey
+from sherpa_py.kinds.listed import KINDS
+from sherpa_py.model.keys import EVERYTHING, TargetKey
+from sherpa_py.model.limits import Override
+from sherpa_py.model.reasons import TROUBLE
+from sherpa_py.model.remedies import COMMON_REMEDIES
 from sherpa_py.policy.parse import from_json
 from sherpa_py.reporting import status
-from sherpa_py.reporting.remedies import REMEDIES
 from sherpa_py.support.text import printable
 from tests.support.fake_nomad import use
 from tests.support.virtual import WEB, standard
@@ -46,7 +47,7 @@ async def test_each_change_is_on_the_trail_in_the_log_and_there_after_a_restart(
         }
     )
     for change in (
-        commands.scale(world.term, WEB, "out", 2, {"reason": "a sale", "key": "hunter2"}, OPS),
+        scale_requests.scale(world.term, WEB, "out", 2, {"reason": "a sale", "key": "hunter2"}, OPS),
         commands.set_override(world.term, EVERYTHING, Override(world.now(), reason="migration"), OPS),
         commands.set_override(world.term, WEB, Override(world.now(), min=2), OPS),
         commands.resume(world.term, EVERYTHING, ["pause"], OPS),
@@ -77,7 +78,7 @@ async def test_each_change_is_on_the_trail_in_the_log_and_there_after_a_restart(
 async def test_a_flood_pushes_out_neither_a_pause_nor_another_namespaces_entries(world, monkeypatch):
     monkeypatch.setattr(audit, "MOST_IN_A_NAMESPACE", 20)
     await world.start()
-    state, other = world.term.state, GroupKey("other", "shop", "web")
+    state, other = world.term.state, TargetKey("other", "shop", "web")
 
     async def add(time, action, key, reason=""):
         await state.write(*audit.edits(state, [OPS.entry(time, action, key, "", reason)]))
@@ -114,7 +115,7 @@ async def test_a_key_with_no_effect_is_trouble_and_comes_first(world, meta, warn
 
 
 def test_every_trouble_has_a_remedy():
-    assert TROUBLE - REMEDIES.keys() == set()
+    assert TROUBLE.difference(COMMON_REMEDIES, *(kind.logic.remedies for kind in KINDS)) == set()
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from devcluster.jobs import group, job
-from sherpa_py.control import commands
-from sherpa_py.control.controller import Controller
-from sherpa_py.decide.limits import Override
-from sherpa_py.policy.model import EVERYTHING
+from sherpa_py.control import commands, scale_requests
+from sherpa_py.core.controller import Controller
+from sherpa_py.model.keys import EVERYTHING
+from sherpa_py.model.limits import Override
 from sherpa_py.reporting.metrics import exposition
 from sherpa_py.server.systemd import Systemd
 from sherpa_py.store.backend import StoreError
@@ -31,7 +31,7 @@ async def test_a_pause_stops_all_scaling_survives_a_restart_and_expires(world, s
     await world.stop()
     await world.run_for(290)
     with pytest.raises(commands.RefusedError, match="paused"):
-        await commands.scale(world.term, WEB, "out", 1, {})
+        await scale_requests.scale(world.term, WEB, "out", 1, {})
     assert world.nomad.counts() == []
     assert "migration" in world.sentence()
     await world.run_for(30)
@@ -58,7 +58,7 @@ async def test_a_dry_run_says_what_it_would_do_and_does_nothing(world, key, flag
     world.nomad.usage = lambda allocation: use(95)
     await world.run_for(300, dry_run=flag)
     with pytest.raises(commands.RefusedError, match="dry run"):
-        await commands.scale(world.term, WEB, "out", 1, {})
+        await scale_requests.scale(world.term, WEB, "out", 1, {})
     assert "scale" not in world.nomad.calls
     assert len(world.said("would go from 1 to 2, because CPU is 95%")) == 1
 
@@ -67,14 +67,14 @@ async def test_without_the_autoscaler_only_requests_scale(world):
     world.shop(1, standard(min_count=2))
     await world.run_for(60, autoscale=False)
     assert "stats" not in world.nomad.calls
-    await commands.scale(world.term, WEB, "out", 3, {})
+    await scale_requests.scale(world.term, WEB, "out", 3, {})
     assert world.nomad.counts() == [4]
 
 
 async def test_simultaneous_requests_make_one_change_even_with_no_cooldown_or_deployment(world):
     world.shop(1, standard(cooldown=0, max_count=50), Update={"MaxParallel": 0})
     await world.start()
-    requests = [commands.scale(world.term, WEB, "out", 1, {}) for _ in range(20)]
+    requests = [scale_requests.scale(world.term, WEB, "out", 1, {}) for _ in range(20)]
     await asyncio.gather(*requests, return_exceptions=True)
     assert world.nomad.counts() == [2]
 

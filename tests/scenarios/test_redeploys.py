@@ -4,7 +4,7 @@ import pytest
 
 from devcluster.jobs import group, job
 from sherpa_py.control import commands
-from sherpa_py.decide.limits import Override
+from sherpa_py.model.limits import Override
 from tests.support.virtual import WEB, standard
 
 pytestmark = pytest.mark.looptime

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from sherpa_py.control import commands
+from sherpa_py.control import scale_requests
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.store.local import MemoryStore
 from tests.support.fake_nomad import use
@@ -37,7 +37,7 @@ async def test_both_say_so_until_an_hour_after_one_has_stopped(world, other):
     await other.start()
     await world.run_for(20)
     for server, direction, by in ((world, "out", 2), (other, "in", 1)):
-        await commands.scale(server.term, WEB, direction, by, {})
+        await scale_requests.scale(server.term, WEB, direction, by, {})
         await world.run_for(60)
     assert 'group "web" to 3' in other.findings()["another_server"]
     assert 'group "web" to 2' in world.findings()["another_server"]

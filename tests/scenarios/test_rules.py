@@ -7,8 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from devcluster.jobs import group, job, policy, task
+from sherpa_py.model.keys import TargetKey
 from sherpa_py.nomad.model import NomadError
-from sherpa_py.policy.model import GroupKey
 from tests.support.fake_nomad import use
 from tests.support.virtual import WEB, standard
 
@@ -334,7 +334,7 @@ async def test_an_exception_in_one_group_holds_up_no_other(world):
     world.nomad.usage = lambda allocation: KeyError() if allocation["JobID"] == "other" else use(95)
     await world.run_for(100)
     assert world.nomad.counts() == [2]
-    assert world.reason(GroupKey("default", "other", "web")) == "error"
+    assert world.reason(TargetKey("default", "other", "web")) == "error"
     assert len(world.said("an evaluation failed")) == 1
     world.logs.clear()
 

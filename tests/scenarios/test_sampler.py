@@ -8,13 +8,13 @@ from itertools import pairwise
 import pytest
 
 from devcluster.jobs import group, job, policy
-from sherpa_py.control.pace import BUNCH, LONGEST_BATCH
-from sherpa_py.decide.reasons import Reason
+from sherpa_py.cluster.cache import BETWEEN_PAGES, RELIST_EVERY
+from sherpa_py.core.pace import BUNCH, LONGEST_BATCH
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.reasons import Reason
 from sherpa_py.nomad.feeds import STREAM_SILENCE
 from sherpa_py.nomad.model import JobSeen, NomadError
-from sherpa_py.policy.model import GroupKey
 from sherpa_py.support.tasks import monotonic
-from sherpa_py.targets.group.fleet import BETWEEN_PAGES, RELIST_EVERY
 from tests.support.fake_nomad import FakeNomad, use
 from tests.support.virtual import standard
 
@@ -72,7 +72,7 @@ def nomad(world):
 
 
 def answering(world, job_id):
-    usage = world.term.report(GroupKey("default", job_id, "web")).evaluation.observation.census.cpu
+    usage = world.term.report(TargetKey("default", job_id, "web")).evaluation.basis.inputs.seen.census.cpu
     return getattr(usage, "answering", 0)
 
 
@@ -228,7 +228,7 @@ async def test_it_backs_off_while_nomad_refuses_and_then_recovers(world, nomad, 
     await world.run_for(120)
 
     assert 0 < nomad.calls.count("stats") <= 20 * 12 / 2
-    assert {watched.evaluation.decision.reason for watched in world.term.reports.values()} == {Reason.NO_DATA}
+    assert {watched.reason for watched in world.term.reports.values()} == {Reason.NO_DATA}
     nomad.usage = lambda allocation: use(50)
     await world.run_for(41)
     assert [answering(world, f"job-{number}") for number in range(10)] == [2] * 10

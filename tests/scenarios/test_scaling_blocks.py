@@ -6,10 +6,10 @@ import pytest
 
 from devcluster.jobs import group, job, policy
 from devcluster.workers import DRAIN_PORT
-from sherpa_py.decide.reasons import Reason
+from sherpa_py.kinds.group.live.drain import SHORTEST_LEASE, Drainer
+from sherpa_py.model.reasons import Reason
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.policy.autoscaler.sources import BLOCKS_FLAG
-from sherpa_py.targets.group.drain import SHORTEST_LEASE, Drainer
 from tests.support.blocks import check, scaling, shop, target_value, threshold
 from tests.support.fake_nomad import use
 from tests.support.virtual import WEB
@@ -109,7 +109,7 @@ async def test_nomad_apm_gives_every_figure_of_the_group_itself(world, metric, l
     world.nomad.usage = lambda a: use(60, 30) if a["index"] else use(20, 10)
     await world.run_for(15, **ON)
     report = world.term.report(WEB)
-    read = [vote.value for vote in report.evaluation.decision.votes]
+    read = [vote.value for vote in report.evaluation.decision.why.votes]
     assert read == pytest.approx([low, high, low + high, (low + high) / 2])
     assert report.usage == pytest.approx({"cpu": 40, "memory": 20})
 

@@ -4,14 +4,13 @@ import pytest
 
 from devcluster.jobs import group, job, policy
 from devcluster.workers import following
-from sherpa_py.control import commands
-from sherpa_py.decide import wording
-from sherpa_py.decide.group.census import Phase
-from sherpa_py.decide.limits import Override
+from sherpa_py.control import commands, scale_requests
+from sherpa_py.kinds.group.decide import wording
+from sherpa_py.model.allocations import Phase
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.limits import Override
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.policy import jobs
-from sherpa_py.policy.model import GroupKey
-from sherpa_py.reporting import report
 from tests.scenarios.test_rules import QUEUE
 from tests.support.fake_nomad import use
 from tests.support.timeline import QUERY, THRESHOLDS, Timeline, allocation
@@ -96,7 +95,7 @@ async def test_job_max_count_is_a_ceiling_until_it_is_raised(world):
     assert "job_max_count" in world.sentence()
     assert not world.term.state.intents
     with pytest.raises(commands.RefusedError, match="job_max_count"):
-        await commands.scale(world.term, WEB, "out", 1, {})
+        await scale_requests.scale(world.term, WEB, "out", 1, {})
     nomad.scale = scale
     await world.run_for(620)
     assert nomad.counts() == [4, 8]
@@ -115,13 +114,13 @@ async def test_a_pause_whose_job_was_purged_is_shown_and_can_be_ended(world):
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "reason"), [(jobs, "from_meta", "invalid_policy"), (report, "summary", "error")]
+    ("module", "name", "reason"), [(jobs, "from_meta", "invalid_policy"), (wording, "findings", "error")]
 )
 async def test_whatever_one_jobs_text_or_report_raises_stays_with_it(
     world, monkeypatch, module, name, reason
 ):
     def choke(given, *more):
-        of_bad = given.get("sherpa_task") if module is jobs else given.spec and given.spec.task
+        of_bad = given.get("sherpa_task") if module is jobs else given.task
         return 1 / 0 if of_bad else real(given, *more)
 
     real = getattr(module, name)
@@ -131,7 +130,7 @@ async def test_whatever_one_jobs_text_or_report_raises_stays_with_it(
     world.nomad.usage = lambda allocation: use(95)
     await world.run_for(60)
     assert world.nomad.counts() == [2]
-    assert world.explain(GroupKey("default", "bad", "web"))["Reason"] == reason
+    assert world.explain(TargetKey("default", "bad", "web"))["Reason"] == reason
     world.logs.clear()
 
 
@@ -171,4 +170,4 @@ def test_a_changed_target_keeps_no_reserve_from_the_old_one():
         group.step(200, need=100 if step // 6 % 2 else 50)
     group.spec = Timeline(**QUERY | {"target_query_value": 50, "max_count": 200}).spec
     assert group.step(200, need=100) == (2, "scale_in")
-    assert wording.causes(group.decision)[0].need == 2
+    assert group.decision.causes[0].need == 2

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from sherpa_py.decide.reasons import Reason
+from sherpa_py.model.reasons import Reason
 from sherpa_py.nomad.model import NomadError, Version
 from tests.support.fake_nomad import use
 from tests.support.virtual import WEB, standard

@@ -11,10 +11,10 @@ from devcluster.jobs import NO_DEPLOYMENTS, group, job, policy, task
 from devcluster.process import wait_until
 from devcluster.regions import Region
 from devcluster.sherpa import run_cli
-from sherpa_py.decide.regions import Counts
+from sherpa_py.kinds.group.decide.federation import Counts
+from sherpa_py.model.keys import JobKey
 from sherpa_py.nomad.regions import RegionCalls
 from sherpa_py.nomad.settings import nomad_settings
-from sherpa_py.policy.model import JobKey
 
 COUNTS = {"east": 2, "west": 1, "north": 3}
 RIGHTS = 'namespace "*" { capabilities = ["list-jobs", "read-job", "scale-job"] }'

@@ -10,8 +10,8 @@ from devcluster.jobs import group, job, policy
 from devcluster.process import wait_until
 from devcluster.prometheus import Prometheus
 from devcluster.proxy import Reply, Server
-from sherpa_py.decide.readings import AtLeast, Qualified
-from sherpa_py.decide.spec import Signal
+from sherpa_py.model.readings import AtLeast, Qualified
+from sherpa_py.scaling.spec import Signal
 from sherpa_py.signals import scrapes
 from sherpa_py.signals.remote import Remote
 from sherpa_py.signals.sources import services

@@ -8,14 +8,14 @@ from itertools import count
 import msgspec
 from msgspec.structs import replace
 
-from sherpa_py.decide.group.observation import Scaling
+from sherpa_py.model.allocations import Scaling
+from sherpa_py.model.keys import JobKey
 from sherpa_py.nomad import wire
 from sherpa_py.nomad.calls import read_job
 from sherpa_py.nomad.feeds import STREAM_SILENCE
 from sherpa_py.nomad.model import Deployment, JobSeen, NomadError
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.nomad.stats import read_stats
-from sherpa_py.policy.model import JobKey
 from sherpa_py.support.endpoint import Endpoint
 
 RESERVED = 1000  # MHz and MiB

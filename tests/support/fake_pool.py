@@ -14,11 +14,11 @@ from unittest import mock
 
 from msgspec.structs import replace
 
-from sherpa_py.decide.pool.model import Allocation, Cluster, Demands, Machines, Node, Resources, Shape, Work
+from sherpa_py.kinds.providers import ProviderError
+from sherpa_py.model.nodes import Allocation, Cluster, Demands, Machines, Node, Resources, Shape, Work
+from sherpa_py.model.pool_keys import pool_key
 from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.autoscaler.sources import Files, read_policies
-from sherpa_py.policy.model import pool_key
-from sherpa_py.targets.pool.providers.base import ProviderError
 
 WORKERS = pool_key("workers")
 SIZE = Resources(4000, 8192, 100_000)
@@ -56,8 +56,8 @@ def without_threads():
         return call()
 
     with (
-        mock.patch("sherpa_py.control.controller.in_thread", at_once),
-        mock.patch("sherpa_py.targets.pool.target.in_thread", at_once),
+        mock.patch("sherpa_py.core.controller.in_thread", at_once),
+        mock.patch("sherpa_py.kinds.pool.live.target.in_thread", at_once),
     ):
         yield
 

@@ -17,9 +17,9 @@ from math import ceil, inf
 
 from structlog.testing import capture_logs
 
+from sherpa_py.kinds.providers import ProviderError
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.reporting.remedies import remedies
-from sherpa_py.targets.pool.providers.base import ProviderError
 from tests.support.fake_pool import FIT, SIZE, WORKERS, FakePool, at_percent, pool_policy, work
 from tests.support.virtual import World
 

@@ -4,10 +4,10 @@ import asyncio
 from collections import Counter
 
 from devcluster.jobs import NO_DEPLOYMENTS, group, job
-from sherpa_py.decide.regions import Counts
-from sherpa_py.nomad.client import CALL_TIMEOUT
+from sherpa_py.kinds.group.decide.federation import Counts
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.regions import PeerJob
+from sherpa_py.support.tasks import CALL_TIMEOUT
 from tests.support.fake_nomad import FakeNomad, use
 from tests.support.virtual import World, standard
 

@@ -7,9 +7,9 @@ import msgspec
 
 from devcluster.jobs import group, job, policy
 from sherpa_py.control.assembly import assemble
-from sherpa_py.control.settings import EngineSettings
-from sherpa_py.decide.readings import Unknown
-from sherpa_py.policy.model import GroupKey
+from sherpa_py.kinds.settings import EngineSettings
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.readings import Unknown
 from sherpa_py.reporting.telemetry import Telemetry
 from sherpa_py.store.backend import Member, Private
 from sherpa_py.store.local import MemoryStore
@@ -18,7 +18,7 @@ from sherpa_py.web.operating import explanation
 from tests.support.fake_nomad import FakeNomad
 
 EPOCH = 1_800_000_000  # Friday 15 January 2027, 08:00 UTC
-WEB = GroupKey("default", "shop", "web")
+WEB = TargetKey("default", "shop", "web")
 THRESHOLDS = {
     f"scale_{direction}_{resource}_percentage_threshold": percent
     for direction, percent in (("out", 70), ("in", 30))
@@ -103,7 +103,7 @@ class World:
         return self.engine.term
 
     def reason(self, key=WEB):
-        return self.term.report(key).evaluation.decision.reason
+        return self.term.report(key).reason
 
     def sentence(self, key=WEB):
         return self.term.report(key).summary

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from sherpa_py.cli.flags import SERVER_FLAGS
-from sherpa_py.decide.reasons import Reason
+from sherpa_py.model.reasons import Reason
 from sherpa_py.policy.keys import KEYS
 from sherpa_py.support.text import duration
 

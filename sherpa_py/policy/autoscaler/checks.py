@@ -4,19 +4,20 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from sherpa_py.decide.hours import Hours
-from sherpa_py.decide.pool.fit import NODES_NEEDED, Fit
-from sherpa_py.decide.spec import ALLOCATIONS, NOTHING, POOL, OnError, Question, Role, Rule, Signal, Strategy
-from sherpa_py.decide.strategies.advised import Advised
-from sherpa_py.decide.strategies.fixed_value import FixedValue
-from sherpa_py.decide.strategies.within_bounds import WithinBounds
+from sherpa_py.kinds.pool.decide.fit import NODES_NEEDED, Fit
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.pool_keys import is_pool
 from sherpa_py.policy.autoscaler.model import EXTERNAL, NOMAD_APM
 from sherpa_py.policy.autoscaler.queries import expanded, group_signal, spelt_out
 from sherpa_py.policy.autoscaler.settings import Reader, duration
 from sherpa_py.policy.autoscaler.strategies import BUILT_IN, KEYS
 from sherpa_py.policy.checks import source_label
-from sherpa_py.policy.model import GroupKey
 from sherpa_py.policy.pools import pool_signal
+from sherpa_py.scaling.hours import Hours
+from sherpa_py.scaling.spec import ALLOCATIONS, NOTHING, POOL, OnError, Question, Role, Rule, Signal, Strategy
+from sherpa_py.scaling.strategies.advised import Advised
+from sherpa_py.scaling.strategies.fixed_value import FixedValue
+from sherpa_py.scaling.strategies.within_bounds import WithinBounds
 from sherpa_py.support import values
 from sherpa_py.support.cronexpr import read_cronexpr
 from sherpa_py.support.hcl import Block, as_text
@@ -54,7 +55,7 @@ def read_hours(reader: Reader, owner: Block) -> Hours | None:
 
 
 def read_check(
-    reader: Reader, check: Block, key: GroupKey, node_class: str, otherwise: OnError, interval: float
+    reader: Reader, check: Block, key: TargetKey, node_class: str, otherwise: OnError, interval: float
 ) -> Rule | None:
     """Reads a `check` block. Returns None if it has a fault.
 
@@ -78,13 +79,13 @@ def read_check(
 
 
 def _signal_for(
-    reader: Reader, check: Block, key: GroupKey, node_class: str, strategy: Strategy | None, interval: float
+    reader: Reader, check: Block, key: TargetKey, node_class: str, strategy: Strategy | None, interval: float
 ) -> Signal:
     """Returns what the check's strategy reads. Only some strategies read the check's query."""
     if isinstance(strategy, FixedValue) or not strategy:
         return NOTHING
     if isinstance(strategy, Fit):
-        if not key.is_pool:
+        if not is_pool(key):
             reader.fault(check, "strategy", "fit is for node pools, whose policies go in the policy folder")
         return NODES_NEEDED
     if isinstance(strategy, Advised) and not _has_query(check):
@@ -143,7 +144,9 @@ def _source_driver(reader: Reader, check: Block, source: str) -> str | None:
     return sources.get(source)
 
 
-def _query_signal(reader: Reader, check: Block, key: GroupKey, node_class: str, strategy: Strategy) -> Signal:
+def _query_signal(
+    reader: Reader, check: Block, key: TargetKey, node_class: str, strategy: Strategy
+) -> Signal:
     source = reader.take(check, "source", source_label, NOMAD_APM)
     instant = check.settings.get("query_window") == "instant"
     window: float = 0
@@ -182,9 +185,9 @@ def _query_signal(reader: Reader, check: Block, key: GroupKey, node_class: str, 
     return reader.take(check, "query", read, NOTHING)
 
 
-def _nomad_figure(query: str, key: GroupKey, strategy: Strategy) -> Signal:
+def _nomad_figure(query: str, key: TargetKey, strategy: Strategy) -> Signal:
     """Reads a nomad-apm query. Raises ValueError if Sherpa's own nomad-apm doesn't have the figure."""
-    if key.is_pool and not query.startswith("taskgroup_"):
+    if is_pool(key) and not query.startswith("taskgroup_"):
         return pool_signal(query)
     if isinstance(strategy, Advised):
         # A plugin is asked before the group's census is taken, so it reads its own group as it would another.

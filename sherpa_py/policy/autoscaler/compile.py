@@ -1,4 +1,4 @@
-"""From one of nomad-autoscaler's policies to a `Spec`.
+"""From one of nomad-autoscaler's policies to a `GroupSpec`.
 
 A policy has `check` blocks, a `sherpa` block with Sherpa's own keys, or both. The `sherpa` block is compiled
 like any other policy of ours. The checks are then added to it, and switch off those of our defaults that
@@ -11,16 +11,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from sherpa_py.decide.pool.fit import NODES_NEEDED
-from sherpa_py.decide.pool.settings import PoolSpec
-from sherpa_py.decide.spec import POOL, OnError, Role, Rule, Signal, Spec
+from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.kinds.pool.decide.fit import NODES_NEEDED
+from sherpa_py.kinds.pool.decide.settings import PoolSettings
+from sherpa_py.kinds.pool.decide.spec import PoolSpec
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.policy import Parsed
+from sherpa_py.model.pool_keys import is_pool
 from sherpa_py.policy import parse, sizes
 from sherpa_py.policy.autoscaler.checks import mistakes, on_error, read_check, read_hours, texts
 from sherpa_py.policy.autoscaler.model import ScalingBlock
 from sherpa_py.policy.autoscaler.settings import Reader, duration, placed
 from sherpa_py.policy.keys import BY_NAME
-from sherpa_py.policy.model import GroupKey, Parsed
 from sherpa_py.policy.pools import pool_target
+from sherpa_py.scaling.spec import POOL, CountSpec, OnError, Role, Rule, Signal
 from sherpa_py.support import text, values
 from sherpa_py.support.hcl import Block
 from sherpa_py.support.text import quoted
@@ -42,7 +46,7 @@ POOL_KEYS = (
 WARMUP: float = BY_NAME["warmup"].default
 
 
-def compile_block(reader: Reader, around: ScalingBlock, policy: Block, key: GroupKey) -> Parsed:
+def compile_block(reader: Reader, around: ScalingBlock, policy: Block, key: TargetKey) -> Parsed:
     """Compiles a `policy` block. Of its target only `dry-run` is read: the caller found `key` in the rest."""
     reader.expect(policy, _SETTINGS, ("check", "target", "schedule", "sherpa"))
     cooldown = reader.take(policy, "cooldown", duration, 0.0)
@@ -53,15 +57,15 @@ def compile_block(reader: Reader, around: ScalingBlock, policy: Block, key: Grou
     hours = read_hours(reader, policy)
     dry_run = reader.take(target, "dry-run", values.boolean, False)
 
-    spec = Spec(min_count=around.min_count, max_count=around.max_count, warmup=WARMUP)
+    spec = GroupSpec(min_count=around.min_count, max_count=around.max_count, warmup=WARMUP)
     ours = reader.one(policy, "sherpa")
     typed = values.folded(ours.settings) if ours else {}
     given = {name.removeprefix("sherpa_"): raw for name, raw in typed.items()}  # as pasted from meta
     if ours:
         spec = _with_our_keys(reader, ours, around, has_cooldown=bool(checks or cooldown)) or spec
-    if ours and key.is_pool:
+    if ours and is_pool(key):
         _refuse_group_keys(reader, ours)
-    pool = _pool(reader, target) if key.is_pool else None
+    pool = _pool(reader, target) if is_pool(key) else None
     if reader.faults:
         return reader.invalid()
     if checks:
@@ -75,18 +79,23 @@ def compile_block(reader: Reader, around: ScalingBlock, policy: Block, key: Grou
         cooldown_after_in=cooldown,
         interval=interval,
         hours=hours,
-        pool=pool,
         spelling=_spelling(given),
     )
+    compiled = _for_a_pool(spec, pool) if pool else spec
     warnings = [*reader.warnings, *(placed(policy, "", mistake) for mistake in mistakes(checks))]
     return Parsed(
-        spec,
+        compiled,
         (),
         tuple(sizes.first_few(warnings)),
         _document(spec),
         notes=tuple(_notes(spec, checks)),
         ignored=reader.ignored and spec.enabled,
     )
+
+
+def _for_a_pool(spec: CountSpec, pool: PoolSettings) -> PoolSpec:
+    shared = {field: getattr(spec, field) for field in CountSpec.__struct_fields__}
+    return PoolSpec(pool=pool, **shared)
 
 
 def _interval(reader: Reader, policy: Block) -> float:
@@ -107,7 +116,7 @@ def _default_cooldown(reader: Reader, checks: Sequence[Rule], given: dict[str, A
 
 
 def _spelling(given: dict[str, Any]) -> dict[str, str]:
-    """Says what messages call each field of the `Spec`. `given` holds the keys of the `sherpa` block."""
+    """Says what messages call each field of the `GroupSpec`. `given` holds the keys of the `sherpa` block."""
     ours = {field: f"{name} in a sherpa block" for field, name in parse.BARE_SPELLING.items()}
     theirs = {field: name for field, name in _SPELLING.items() if field not in given}
     return ours | theirs
@@ -120,7 +129,7 @@ def _refuse_group_keys(reader: Reader, ours: Block) -> None:
             reader.fault(ours, typed, f"only a task group can use {name}, and this is a node pool; remove it")
 
 
-def _pool(reader: Reader, target: Block) -> PoolSpec | None:
+def _pool(reader: Reader, target: Block) -> PoolSettings | None:
     try:
         return pool_target(target.label, texts(target), reader.dialect.targets.get(target.label, ""))
     except ValueError as error:
@@ -128,7 +137,7 @@ def _pool(reader: Reader, target: Block) -> PoolSpec | None:
         return None
 
 
-def _checks(reader: Reader, policy: Block, key: GroupKey, node_class: str, interval: float) -> list[Rule]:
+def _checks(reader: Reader, policy: Block, key: TargetKey, node_class: str, interval: float) -> list[Rule]:
     blocks = policy.all("check")
     if len(blocks) > sizes.MOST_CHECKS:
         reader.fault(policy, "check", f"it has {len(blocks):,} checks; the limit is {sizes.MOST_CHECKS}")
@@ -146,7 +155,9 @@ def _checks(reader: Reader, policy: Block, key: GroupKey, node_class: str, inter
     return [rule for rule in rules if rule]
 
 
-def _with_our_keys(reader: Reader, block: Block, around: ScalingBlock, has_cooldown: bool) -> Spec | None:
+def _with_our_keys(
+    reader: Reader, block: Block, around: ScalingBlock, has_cooldown: bool
+) -> GroupSpec | None:
     reader.expect(block, block.settings)
     inherited = {
         "enabled": True,
@@ -162,10 +173,10 @@ def _with_our_keys(reader: Reader, block: Block, around: ScalingBlock, has_coold
     for warning in parsed.warnings:
         reader.warn(block, "", warning)
     reader.ignored |= parsed.ignored
-    return parsed.spec
+    return parsed.spec_as(GroupSpec)
 
 
-def _with_checks(spec: Spec, checks: Sequence[Rule], given: dict[str, Any]) -> Spec:
+def _with_checks(spec: GroupSpec, checks: Sequence[Rule], given: dict[str, Any]) -> GroupSpec:
     """Adds the checks. They get none of our own waits and margins, unless the `sherpa` block asks."""
     # Under `scale_in_when = "any"`, ours agree to a scale-in if one does, as a named group of checks would.
     ours = [
@@ -185,7 +196,7 @@ def _with_checks(spec: Spec, checks: Sequence[Rule], given: dict[str, Any]) -> S
     )
 
 
-def _notes(spec: Spec, checks: Sequence[Rule]) -> Iterator[str]:
+def _notes(spec: GroupSpec, checks: Sequence[Rule]) -> Iterator[str]:
     yield f"it is evaluated every {text.duration(spec.interval or 0)}"
     if spec.hours:
         yield f"it applies only {spec.hours}"
@@ -214,7 +225,7 @@ def _reads(signal: Signal) -> str:
     return f"reads {quoted(signal.query, 200)} from {quoted(signal.source)}"
 
 
-def _document(spec: Spec) -> dict[str, Any]:
+def _document(spec: GroupSpec) -> dict[str, Any]:
     """Returns what `policy list` and `policy read` show. It leaves out the target, which may hold secrets."""
     return {
         "Enabled": spec.enabled,

@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from sherpa_py.model.keys import JobKey, TargetKey
+from sherpa_py.model.policy import Parsed, refused
+from sherpa_py.model.pool_keys import PoolName, is_pool, pool_key
 from sherpa_py.policy import sizes
 from sherpa_py.policy.autoscaler.checks import texts
 from sherpa_py.policy.autoscaler.compile import compile_block
 from sherpa_py.policy.autoscaler.model import LABELLED, NOMAD_TARGET, Dialect, ScalingBlock
 from sherpa_py.policy.autoscaler.pool_names import instances_named
 from sherpa_py.policy.autoscaler.settings import Reader
-from sherpa_py.policy.model import GroupKey, JobKey, Parsed, PoolName, pool_key, refused
 from sherpa_py.support import values
 from sherpa_py.support.hcl import Block, from_document
 from sherpa_py.support.text import did_you_mean, quoted
@@ -25,20 +27,20 @@ class Placed(NamedTuple):
 
     name: str
     where: str
-    key: GroupKey | None  # None for a policy that is too broken to tell
+    key: TargetKey | None  # None for a policy that is too broken to tell
     parsed: Parsed
 
 
-def by_target(policies: Iterable[Placed]) -> dict[GroupKey, Parsed]:
+def by_target(policies: Iterable[Placed]) -> dict[TargetKey, Parsed]:
     """Returns one policy for each target."""
-    rivals: dict[GroupKey, list[Placed]] = {}
+    rivals: dict[TargetKey, list[Placed]] = {}
     for policy in told_apart(policies):
         if policy.key:
             rivals.setdefault(policy.key, []).append(policy)
     return {key: _only_policy(key, several) for key, several in rivals.items()}
 
 
-def _only_policy(key: GroupKey, rivals: list[Placed]) -> Parsed:
+def _only_policy(key: TargetKey, rivals: list[Placed]) -> Parsed:
     """Picks a target's policy. Two enabled ones would pull against each other, so neither runs."""
     live = [one for one in rivals if not one.parsed.spec or one.parsed.spec.enabled]
     if not live:
@@ -47,7 +49,7 @@ def _only_policy(key: GroupKey, rivals: list[Placed]) -> Parsed:
         return live[0].parsed
     places = " and ".join(one.where for one in live[:2])
     fix = "keep one, with the checks of both; each check can have a schedule"
-    if key.is_pool:
+    if is_pool(key):
         fix += ". If they scale different instances, give one another name"
     clash = refused(f"{places} are for the same target; {fix}")
     return replace(clash, pool_name=live[0].parsed.pool_name)
@@ -67,14 +69,14 @@ def told_apart(policies: Iterable[Placed]) -> list[Placed]:
 
 def from_job(
     job: JobKey, groups: Mapping[str, ScalingBlock | None], dialect: Dialect
-) -> dict[GroupKey, Parsed]:
+) -> dict[TargetKey, Parsed]:
     blocks = {name: block for name, block in groups.items() if block}
     too_large = sizes.excess([sizes.unfolded(block.policy) for block in blocks.values()], sizes.JOB)
     return by_target(_of_group(job.group(name), groups, dialect, too_large) for name in blocks)
 
 
 def _of_group(
-    own: GroupKey, groups: Mapping[str, ScalingBlock | None], dialect: Dialect, too_large: str | None
+    own: TargetKey, groups: Mapping[str, ScalingBlock | None], dialect: Dialect, too_large: str | None
 ) -> Placed:
     around = groups[own.group]
     assert around
@@ -94,7 +96,7 @@ def _of_group(
     return Placed(own.group, f"the scaling block of {quoted(own.group)}", key, parsed)
 
 
-def _sibling(reader: Reader, target: Block, own: GroupKey, groups: Iterable[str]) -> GroupKey:
+def _sibling(reader: Reader, target: Block, own: TargetKey, groups: Iterable[str]) -> TargetKey:
     """Returns the group that a `target` block names, which must be in the same job as `own`.
 
     Whoever may submit one job must not borrow Sherpa's token for anything outside it.
@@ -120,9 +122,9 @@ def _scales_a_group(target: Block, dialect: Dialect) -> bool:
     return dialect.targets.get(target.label, likely_driver) == NOMAD_TARGET
 
 
-def _group(reader: Reader, target: Block, otherwise: GroupKey) -> GroupKey:
+def _group(reader: Reader, target: Block, otherwise: TargetKey) -> TargetKey:
     reader.expect(target, (*_GROUP_KEYS, "dry-run"), lenient=True)
-    return GroupKey(
+    return TargetKey(
         reader.take(target, "Namespace", values.text, otherwise.namespace),
         reader.take(target, "Job", values.text, otherwise.job),
         reader.take(target, "Group", values.text, otherwise.group),
@@ -159,11 +161,11 @@ def _scaling_settings(reader: Reader, block: Block) -> ScalingBlock:
     return ScalingBlock(enabled, low, high or 0, {})
 
 
-def _target_in_file(reader: Reader, target: Block, policy_name: str) -> GroupKey | None:
+def _target_in_file(reader: Reader, target: Block, policy_name: str) -> TargetKey | None:
     """Returns the group or pool that a file's `target` block names, or None after noting a fault."""
     if _scales_a_group(target, reader.dialect):
-        key = _group(reader, target, GroupKey("default", "", ""))
-        if key.is_pool:
+        key = _group(reader, target, TargetKey("default", "", ""))
+        if is_pool(key):
             reader.fault(target, "target", f"Nomad has no namespace {quoted(key.namespace)}")
             return None
     else:
@@ -176,7 +178,7 @@ def _target_in_file(reader: Reader, target: Block, policy_name: str) -> GroupKey
     return key
 
 
-def _of_file(block: Block, dialect: Dialect) -> tuple[GroupKey | None, Parsed]:
+def _of_file(block: Block, dialect: Dialect) -> tuple[TargetKey | None, Parsed]:
     reader = Reader(dialect, strict=True)
     around = _scaling_settings(reader, block)
     policy = reader.one(block, "policy")
@@ -188,7 +190,7 @@ def _of_file(block: Block, dialect: Dialect) -> tuple[GroupKey | None, Parsed]:
     if key is None:
         return None, reader.invalid()
     parsed = compile_block(reader, around, policy, key)
-    if key.is_pool:
+    if is_pool(key):
         instances = instances_named(target.label, texts(target))
         parsed = replace(parsed, pool_name=PoolName(block.label, instances))
     return key, replace(parsed, notes=(f"it is {quoted(block.label)} at {block.place}", *parsed.notes))

@@ -8,7 +8,9 @@ stands for, and a pool keeps the name that it has, whichever policies come and g
 
 from collections.abc import Callable, Mapping, Sequence
 
-from sherpa_py.policy.model import GroupKey, Parsed, PoolName
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.policy import Parsed
+from sherpa_py.model.pool_keys import PoolName
 
 # In the targets of AWS, Azure and Google, the key that names the cloud's group of instances.
 _CLOUD_GROUPS = ("aws_asg_name", "vm_scale_set", "mig_name")
@@ -25,9 +27,9 @@ def instances_named(provider: str, target: Mapping[str, str]) -> str:
 
 def named(
     policies: Sequence[tuple[PoolName, Parsed]],
-    stands_for: Callable[[GroupKey], str | None],
-    reserved_for: Callable[[GroupKey], str | None],
-) -> dict[GroupKey, Parsed]:
+    stands_for: Callable[[TargetKey], str | None],
+    reserved_for: Callable[[TargetKey], str | None],
+) -> dict[TargetKey, Parsed]:
     """Names the pools whose policies share one label. At most one of them gets the short name.
 
     `stands_for` gives the instances that are stored under a name, and `reserved_for` those that a pause or a

@@ -3,10 +3,11 @@
 import re
 from typing import NamedTuple
 
-from sherpa_py.decide.group.figures import METRICS, OPERATORS
-from sherpa_py.decide.spec import ALLOCATIONS, CPU, Signal
+from sherpa_py.kinds.group.decide.figures import METRICS, OPERATORS
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.pool_keys import is_pool
 from sherpa_py.policy.autoscaler.model import NOMAD_APM
-from sherpa_py.policy.model import GroupKey
+from sherpa_py.scaling.spec import ALLOCATIONS, CPU, Signal
 from sherpa_py.support.text import did_you_mean
 
 _FIGURES = [f"{operator}_{metric}" for operator in OPERATORS for metric in METRICS]
@@ -16,14 +17,14 @@ _LONG = re.compile(r"taskgroup_([^/]*)/([^/]+)/(.+)@([^@]+)")
 class GroupQuery(NamedTuple):
     op: str
     metric: str
-    key: GroupKey
+    key: TargetKey
 
 
-def group_query(query: str, own: GroupKey | None = None) -> GroupQuery:
+def group_query(query: str, own: TargetKey | None = None) -> GroupQuery:
     """Reads a query, whose short form stands for the group `own`. Raises ValueError."""
     if long := _LONG.fullmatch(query):
         query, group, job, namespace = long.groups()
-        own = GroupKey(namespace, job, group)
+        own = TargetKey(namespace, job, group)
     if "/" in query or not own:
         raise ValueError("write OP_METRIC, or taskgroup_OP_METRIC/GROUP/JOB@NAMESPACE for another group")
     if query not in _FIGURES:
@@ -33,12 +34,12 @@ def group_query(query: str, own: GroupKey | None = None) -> GroupQuery:
     return GroupQuery(op, metric, own)
 
 
-def spelt_out(query: str, own: GroupKey | None) -> Signal:
+def spelt_out(query: str, own: TargetKey | None) -> Signal:
     op, metric, key = group_query(query, own)
     return Signal(NOMAD_APM, f"taskgroup_{op}_{metric}/{key.group}/{key.job}@{key.namespace}")
 
 
-def group_signal(query: str, own: GroupKey | None) -> Signal:
+def group_signal(query: str, own: TargetKey | None) -> Signal:
     """A group's figures on itself come from its census, which knows who is warming up or silent."""
     op, metric, key = group_query(query, own)
     if key != own:
@@ -49,10 +50,10 @@ def group_signal(query: str, own: GroupKey | None) -> Signal:
     return Signal(ALLOCATIONS, metric.removesuffix("-allocated"), figure=figure)
 
 
-def expanded(query: str, key: GroupKey, node_class: str) -> str:
+def expanded(query: str, key: TargetKey, node_class: str) -> str:
     """Adds its target to a short query, as nomad-autoscaler does before it asks a nomad-apm plugin."""
     if "/" in query or "_" not in query:
         return query
-    if key.is_pool:
+    if is_pool(key):
         return f"node_{query}/{node_class}/class"
     return f"taskgroup_{query}/{key.group}/{key.job}@{key.namespace}"

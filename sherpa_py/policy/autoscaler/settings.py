@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
+from sherpa_py.model.policy import Fault, Parsed
 from sherpa_py.policy import sizes
 from sherpa_py.policy.autoscaler.model import Dialect
-from sherpa_py.policy.model import Fault, Parsed
 from sherpa_py.support import values
 from sherpa_py.support.hcl import Block, as_text
 from sherpa_py.support.text import did_you_mean, quoted

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 from typing import NamedTuple
 
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.policy import Origin, Parsed
 from sherpa_py.policy.autoscaler.documents import Placed, by_target, from_file
 from sherpa_py.policy.autoscaler.model import LABELLED, Dialect
 from sherpa_py.policy.jobs import Job
-from sherpa_py.policy.model import GroupKey, Origin, Parsed
 from sherpa_py.support.hcl import read_blocks
 from sherpa_py.support.text import plural, quoted
 
@@ -27,14 +28,14 @@ class Blocks:
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
 
-    def named(self) -> Iterable[GroupKey]:
+    def named(self) -> Iterable[TargetKey]:
         return ()
 
-    def find(self, key: GroupKey, job: Job | None) -> Parsed | None:
+    def find(self, key: TargetKey, job: Job | None) -> Parsed | None:
         return job.block_policies(self.dialect).get(key) if job and not job.stopped else None
 
 
-def passed_over(groups: list[GroupKey]) -> str:
+def passed_over(groups: list[TargetKey]) -> str:
     """What to say of groups whose only policy is in a block, while blocks are not read."""
     return (
         f"Sherpa leaves {plural(len(groups), 'group')} with a policy in a scaling block alone, such as "
@@ -55,21 +56,21 @@ class Files:
     def __init__(self, blocks: Blocks | None = None) -> None:
         self.problems: list[str] = []  # that no target's report can show
         self._blocks = blocks
-        self._policies: dict[GroupKey, Parsed] = {}
-        self._file_of: dict[GroupKey, str] = {}  # also of a policy that has gone from a file that is there
+        self._policies: dict[TargetKey, Parsed] = {}
+        self._file_of: dict[TargetKey, str] = {}  # also of a policy that has gone from a file that is there
         self._names: set[str] | None = None  # of the files; None while no folder is read
         self._unread: list[str] = []  # the files, or the folder, of which nobody knows whom they are for
 
-    def named(self) -> Iterable[GroupKey]:
+    def named(self) -> Iterable[TargetKey]:
         return self._policies
 
-    def find(self, key: GroupKey, job: Job | None) -> Parsed | None:
+    def find(self, key: TargetKey, job: Job | None) -> Parsed | None:
         parsed = self._policies.get(key)
         # A file's policy is off by default, and one that is off must not switch off the job's own.
         off = parsed and parsed.spec and not parsed.spec.enabled
         return None if off and self._blocks and self._blocks.find(key, job) else parsed
 
-    def claim_on(self, key: GroupKey, before: str | None) -> FileClaim:
+    def claim_on(self, key: TargetKey, before: str | None) -> FileClaim:
         """A file that is cut short between two policies is valid, so losing a policy is no proof of intent.
 
         A group goes over to its job's policy only when its file is deleted, or switches the policy off.
@@ -90,7 +91,7 @@ class Files:
         files: Mapping[str, list[Placed]] | None,
         problems: Iterable[str] = (),
         unread: Iterable[str] = (),
-    ) -> set[GroupKey]:
+    ) -> set[TargetKey]:
         """`files` is by path, and None if no folder is set. Returns the targets whose policies changed."""
         self._names = None if files is None else {PurePath(path).name for path in files}
         files = files or {}

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from math import inf
 from typing import TypeVar, get_args
 
-from sherpa_py.decide.spec import Strategy
-from sherpa_py.decide.strategies.check import Steps
-from sherpa_py.decide.strategies.fixed_value import FixedValue
-from sherpa_py.decide.strategies.pass_through import PassThrough
-from sherpa_py.decide.strategies.target_value import TargetValue
-from sherpa_py.decide.strategies.within_bounds import Action, WithinBounds
 from sherpa_py.policy.pools import read_fit
+from sherpa_py.scaling.spec import Strategy
+from sherpa_py.scaling.strategies.check import Steps
+from sherpa_py.scaling.strategies.fixed_value import FixedValue
+from sherpa_py.scaling.strategies.pass_through import PassThrough
+from sherpa_py.scaling.strategies.target_value import TargetValue
+from sherpa_py.scaling.strategies.within_bounds import Action, WithinBounds
 from sherpa_py.support import values
 from sherpa_py.support.text import quoted
 

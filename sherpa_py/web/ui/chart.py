@@ -9,11 +9,13 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from sherpa_py.charts.panel import SHAPES, Band, Label, Line, Span, panel
-from sherpa_py.decide.forecast import SLOT
-from sherpa_py.decide.spec import Role
-from sherpa_py.reporting.history import Point
-from sherpa_py.reporting.report import Report
+from sherpa_py.kinds.group.decide.prediction import SLOT
+from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.kinds.group.decide.wording import outlook_of
+from sherpa_py.model.history import Point
+from sherpa_py.model.report import Report
 from sherpa_py.reporting.status import Foreign
+from sherpa_py.scaling.spec import Role
 from sherpa_py.store.records import COMPLETED, Event
 from sherpa_py.support.text import plural
 from sherpa_py.web.ui.render import clock
@@ -39,18 +41,18 @@ def draw(
     limits = _usage_limits(report)
     points = report.history.points()
     forecast = _forecast(report, points, now)
-    bounds = report.evaluation.decision.bounds
+    bounds = report.description.bounds
     edges = [bounds.floor, bounds.ceiling] if bounds else []
     return chart(points, limits, edges, events, now, period, others, forecast)
 
 
 def _usage_limits(report: Report) -> list[Label]:
     """Returns the thresholds and targets that apply to the two lines of use that are drawn."""
-    spec = report.evaluation.spec
-    if not spec:
+    basis = report.evaluation.basis
+    if not basis or not isinstance(basis.spec, GroupSpec):
         return []
     limits = []
-    for rule in spec.rules:
+    for rule in basis.spec.rules:
         if rule.signal.own and rule.signal.figure in ("", "avg_memory-allocated"):
             limit = rule.strategy.limit
             text = f"{rule.title} {_WORDS[rule.strategy.role]} {rule.shown(limit)}"
@@ -60,7 +62,10 @@ def _usage_limits(report: Report) -> list[Label]:
 
 def _forecast(report: Report, points: list[Point], now: float) -> list[tuple[float, float]]:
     """Returns the forecast's times and counts, from the start of the history to a little after now."""
-    outlook = report.evaluation.forecast
+    basis = report.evaluation.basis
+    if not basis or not isinstance(basis.spec, GroupSpec):
+        return []
+    outlook = outlook_of(basis.spec, report.evaluation.state)
     if not outlook or not points:
         return []
     start = points[0].at

@@ -9,13 +9,14 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from sherpa_py.control import commands
-from sherpa_py.control.term import Term
-from sherpa_py.policy.model import POOLS, GroupKey, JobKey
+from sherpa_py.core.term import Term
+from sherpa_py.kinds.listed import own_namespaces
+from sherpa_py.model.keys import JobKey, TargetKey
+from sherpa_py.model.report import Overview, Report
 from sherpa_py.reporting import status
-from sherpa_py.reporting.report import Overview, Report
-from sherpa_py.store.records import Event, group_of
+from sherpa_py.store.records import Event, key_of
 from sherpa_py.support.text import sentence
-from sherpa_py.web import context, pool_view, refusals, rights
+from sherpa_py.web import context, discretion, refusals, rights
 from sherpa_py.web.context import ENGINE
 from sherpa_py.web.operating import events_of, explanation, scaled_by_others, seen_overview
 from sherpa_py.web.ui.chart import draw
@@ -87,7 +88,7 @@ async def fleet(request: web.Request, term: Term, overview: Overview) -> web.Res
         request,
         "fleet.html",
         overview,
-        watched=[name for name in watched if name not in (POOLS, rights.ANY_OTHER)],
+        watched=[name for name in watched if name not in (*own_namespaces(), rights.ANY_OTHER)],
         page=page_of(request, subsets[show]),
         show=show,
         counts={name: len(rows) for name, rows in subsets.items()},
@@ -102,7 +103,7 @@ async def group(request: web.Request, term: Term, overview: Overview) -> web.Res
     if len(keys := [key for key in keys if key in term.reports] or keys) > 1:
         return render(request, "error.html", overview, refusal="The job has several groups.", choices=keys)
     key, others = keys[0], await scaled_by_others(request, keys[0])
-    report, events = await pool_view.for_the_caller(request, term.report(key)), events_of(term, key)
+    report, events = await discretion.for_the_caller(request, term.report(key)), events_of(term, key)
     return render(
         request,
         "group.html",
@@ -123,7 +124,7 @@ async def history(request: web.Request, term: Term, overview: Overview) -> web.R
         only = job.group(group or "")
     within = tuple(filter(None, only or ()))
     events = [
-        (group_of(name), event)
+        (key_of(name), event)
         for name, event in term.state.events.items()
         if sight.covers(name[0]) and name[: len(within)] == within
     ]
@@ -169,5 +170,5 @@ def _folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().replace("_", " ").replace("\u200c", "")
 
 
-def _searched(key: GroupKey, event: Event) -> tuple[str, ...]:
+def _searched(key: TargetKey, event: Event) -> tuple[str, ...]:
     return key.namespace, key.label, event.ID, event.Status, *(event.Meta or {}).values()

@@ -11,10 +11,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from sherpa_py import __version__
-from sherpa_py.decide import wording
-from sherpa_py.decide.reasons import ACTIONS, Reason
+from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.kinds.listed import logic_of
+from sherpa_py.model.limits import lasting
+from sherpa_py.model.policy import Spec
+from sherpa_py.model.reasons import ACTIONS, Reason
+from sherpa_py.model.report import Overview, Report
 from sherpa_py.reporting import status
-from sherpa_py.reporting.report import Overview, Report
 from sherpa_py.support.text import duration, moment, plural, printable, sentence
 from sherpa_py.web.context import ENGINE
 
@@ -88,6 +91,10 @@ def _tone(report: Report) -> str:
     return "trouble" if report.stuck else _TONES.get(report.reason, "waiting")
 
 
+def _reads_stats(spec: Spec | None) -> bool:
+    return isinstance(spec, GroupSpec) and spec.needs_stats
+
+
 def _ago(seconds: float) -> str:
     """Words a time span in its largest whole unit."""
     unit = next((size for size in (86400, 3600, 60) if seconds >= size), 1)
@@ -109,6 +116,8 @@ _templates = Environment(
 )
 _templates.globals.update(
     link=_link,
+    logic_of=logic_of,
+    reads_stats=_reads_stats,
     plural=plural,
     notes_of=status.notes_of,
     from_and_to=status.from_and_to,
@@ -119,7 +128,7 @@ _templates.filters.update(
     ago=_ago,
     clock=clock,
     duration=duration,
-    lasting=wording.lasting,
+    lasting=lasting,
     moment=moment,
     row=status.row,
     tone=_tone,

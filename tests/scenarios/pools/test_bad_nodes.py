@@ -5,8 +5,8 @@ from math import inf
 import pytest
 from msgspec.structs import replace
 
-from sherpa_py.decide.pool.model import Constraint, Demands, Resources
-from sherpa_py.decide.reasons import Reason
+from sherpa_py.model.nodes import Constraint, Demands, Resources
+from sherpa_py.model.reasons import Reason
 from tests.support.fake_pool import FIT, WORKERS, at_percent, pool_policy, work
 
 pytestmark = pytest.mark.looptime

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from sherpa_py.decide.pool.stored import ANY_NAMESPACE, PoolRecord
+from sherpa_py.kinds.pool.decide.stored import ANY_NAMESPACE, StoredPool
 from tests.support.fake_pool import FIT, WORKERS, pool_policy, work
 
 pytestmark = pytest.mark.looptime
@@ -13,9 +13,8 @@ SECRET = replace(work("payroll", 100, 1000), disruptable=True)
 
 
 def told(world, unreadable):
-    evaluation = world.term.report(WORKERS).evaluation
-    seen = replace(evaluation.observation, unreadable=frozenset(unreadable))
-    return str((list(seen.findings(evaluation)), seen.details(evaluation)))
+    report = world.term.report(WORKERS).withholding(frozenset(unreadable))
+    return str((list(report.findings), report.logic.details(report)))
 
 
 def stays(pool):
@@ -45,5 +44,5 @@ async def test_a_job_is_named_only_where_a_reader_can_be_spared_it(world, pool, 
 
 
 def test_a_stored_cause_that_does_not_say_its_group_may_name_any():
-    record = msgspec.json.decode(b'{"Undone": "payroll found no room", "UndoneAt": 1}', type=PoolRecord)
+    record = msgspec.json.decode(b'{"Undone": "payroll found no room", "UndoneAt": 1}', type=StoredPool)
     assert record.undone_work == ANY_NAMESPACE

@@ -4,7 +4,7 @@ from math import inf
 
 import pytest
 
-from sherpa_py.decide.reasons import Reason
+from sherpa_py.model.reasons import Reason
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.reporting.remedies import remedies
 from tests.support.fake_pool import FIT, WORKERS, at_percent, failing, pool_policy, work

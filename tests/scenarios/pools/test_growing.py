@@ -6,9 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from sherpa_py.control import commands
-from sherpa_py.decide.limits import Override
-from sherpa_py.decide.pool.model import Constraint, Demands, Resources
-from sherpa_py.decide.reasons import Reason
+from sherpa_py.model.limits import Override
+from sherpa_py.model.nodes import Constraint, Demands, Resources
+from sherpa_py.model.reasons import Reason
 from tests.support.fake_pool import FIT, WORKERS, at_percent, pool_policy, work
 
 pytestmark = pytest.mark.looptime

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from sherpa_py.decide.reasons import Reason
+from sherpa_py.model.reasons import Reason
 from tests.support.fake_pool import FIT, WORKERS, explained, pool_policy, until, work
 
 pytestmark = pytest.mark.looptime

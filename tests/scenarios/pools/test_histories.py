@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import pytest
 
-from sherpa_py.decide.pool import clearing
+from sherpa_py.kinds.pool.decide import clearing
 from tests.support.fake_pool import without_threads
 from tests.support.pool_histories import BrokenPromiseError, History
 
 pytestmark = pytest.mark.looptime(noop_cycles=1)
-DECIDE, TARGET = "sherpa_py.decide.pool", "sherpa_py.targets.pool"
+DECIDE, TARGET = "sherpa_py.kinds.pool.decide", "sherpa_py.kinds.pool.live"
 KILLED, UNDER_MIN = "a node was ended with its work", "the nodes fell under the min"
 WRONG_SIZE, SILENT = "it did not reach the right size", "something waited in silence"
 
@@ -50,7 +50,7 @@ SABOTAGE = {
         16, UNDER_MIN, {f"{DECIDE}.case.Case.above_floor": property(lambda c: c.at.count - c.fewest_nodes)}
     ),
     "the floor allows for dead instances": Sabotage(
-        23, WRONG_SIZE, {f"{DECIDE}.decision._allowing_for_the_dead": lambda bounds, census: bounds}
+        23, WRONG_SIZE, {f"{DECIDE}.choosing._allowing_for_the_dead": lambda bounds, census: bounds}
     ),
     "unjoined instances are ended": Sabotage(1, WRONG_SIZE, {f"{DECIDE}.clearing._end_unjoined": nothing}),
     "dead instances make way": Sabotage(2, WRONG_SIZE, {f"{DECIDE}.clearing._end_dead": nothing}),

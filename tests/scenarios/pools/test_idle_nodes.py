@@ -5,9 +5,9 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
-from sherpa_py.decide.pool.model import Constraint, Demands
+from sherpa_py.kinds.providers import ProviderError
+from sherpa_py.model.nodes import Constraint, Demands
 from sherpa_py.nomad.model import NomadError
-from sherpa_py.targets.pool.providers.base import ProviderError
 from tests.support.fake_pool import FIT, WORKERS, at_percent, failing, pool_policy, until, work
 
 pytestmark = pytest.mark.looptime

@@ -4,16 +4,19 @@ import asyncio
 
 import pytest
 from click.testing import CliRunner
+from msgspec import json
 from msgspec.structs import replace
 
 from sherpa_py.cli.main import sherpa
 from sherpa_py.control import commands
-from sherpa_py.decide.limits import Override
-from sherpa_py.decide.pool.model import Machines
-from sherpa_py.decide.reasons import Reason
+from sherpa_py.kinds.pool.decide.stored import PoolCheckpoint
+from sherpa_py.model.limits import Override
+from sherpa_py.model.nodes import Machines
+from sherpa_py.model.pool_keys import pool_key
+from sherpa_py.model.reasons import Reason
 from sherpa_py.policy.autoscaler.model import NO_CONFIG
 from sherpa_py.policy.autoscaler.sources import read_policies
-from sherpa_py.policy.model import pool_key
+from sherpa_py.store.checkpoints import read_checkpoint
 from tests.support.fake_pool import FIT, FakePool, pool_policy, without_threads, work
 
 pytestmark = pytest.mark.looptime
@@ -137,11 +140,11 @@ async def test_a_newcomer_inherits_no_override_that_was_set_for_other_instances(
 async def test_a_record_of_the_first_release_stays_with_the_pool_of_that_label(world, pool):
     await names_after(world, pool, a=for_nodes("workers", 1))
     state = world.term.state
-    before = state.groups[SHORT]
-    await state.write(state.groups.put(SHORT, replace(before, instances=None)))
+    before = read_checkpoint(state, SHORT, PoolCheckpoint)
+    await state.write(state.checkpoints.put(SHORT, json.encode(replace(before, instances=None))))
     await world.stop()
     assert await names_after(world, pool, a=for_nodes("workers", 1)) == {SHORT}
-    assert world.term.state.groups[SHORT].instances == "command.workers"
+    assert read_checkpoint(world.term.state, SHORT, PoolCheckpoint).instances == "command.workers"
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@
 
 import pytest
 
-from sherpa_py.decide.reasons import Reason
-from sherpa_py.targets.pool.providers.base import ProviderError
+from sherpa_py.kinds.providers import ProviderError
+from sherpa_py.model.reasons import Reason
 from tests.support.fake_pool import FIT, WORKERS, at_percent, explained, failing, pool_policy, until, work
 
 pytestmark = pytest.mark.looptime

@@ -6,12 +6,12 @@ import pytest
 from msgspec.structs import replace
 
 from sherpa_py.control import commands
-from sherpa_py.decide.limits import Override
-from sherpa_py.decide.pool.model import Constraint, Demands
-from sherpa_py.decide.reasons import Reason
+from sherpa_py.kinds.providers import ProviderError
+from sherpa_py.model.limits import Override
+from sherpa_py.model.nodes import Constraint, Demands
+from sherpa_py.model.reasons import Reason
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.store.local import MemoryStore
-from sherpa_py.targets.pool.providers.base import ProviderError
 from tests.support.fake_pool import FIT, WORKERS, at_percent, failing, pool_policy, until, work
 
 pytestmark = pytest.mark.looptime
@@ -74,7 +74,7 @@ async def test_a_node_stays_and_explain_says_why(world, pool, load, node, cause)
 
 
 async def test_nodes_that_cannot_go_do_not_hide_one_that_can(world, pool, monkeypatch):
-    monkeypatch.setattr("sherpa_py.decide.pool.shrinkage.EFFORT", 1)
+    monkeypatch.setattr("sherpa_py.kinds.pool.decide.shrinkage.EFFORT", 1)
     name = two_nodes(pool)
     for number in range(3):
         pinned = Constraint("${node.unique.name}", "regexp", "i-")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from devcluster.proxy import Reply, Server
-from sherpa_py.decide.readings import Unknown
+from sherpa_py.model.readings import Unknown
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import nomad_settings

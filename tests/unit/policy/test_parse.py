@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from devcluster.jobs import policy
-from sherpa_py.decide.limits import bounds_of
+from sherpa_py.model.limits import bounds_of
 from sherpa_py.policy import zeros
 from sherpa_py.policy.keys import BY_NAME, KEYS
 from sherpa_py.policy.parse import from_json, from_meta, from_request

@@ -2,8 +2,8 @@
 
 import pytest
 
-from sherpa_py.decide.pool.constraints import Host, judge
-from sherpa_py.decide.pool.model import Constraint, Demands
+from sherpa_py.kinds.pool.decide.constraints import Host, judge
+from sherpa_py.model.nodes import Constraint, Demands
 from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.autoscaler.sources import read_policies
 from tests.support.constraints import CASES, META

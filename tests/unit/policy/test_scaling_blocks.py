@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 from devcluster.jobs import policy
 from sherpa_py.cli.main import sherpa
+from sherpa_py.cluster.inbox import Inbox
 from sherpa_py.control.policy_dir import PolicyDir
-from sherpa_py.decide.spec import CPU, Signal
 from sherpa_py.doctor.files import block_to_simulate
 from sherpa_py.policy.autoscaler.model import LABELLED, NO_CONFIG, Dialect
 from sherpa_py.policy.autoscaler.sources import read_policies
 from sherpa_py.policy.autoscaler.strategies import BUILT_IN
-from sherpa_py.targets.base import Inbox
+from sherpa_py.scaling.spec import CPU, Signal
 from tests.support.blocks import check, compiled, scaling, shop, target_value, threshold
 from tests.support.fake_pool import FIT, pool_policy
 from tests.support.virtual import WEB

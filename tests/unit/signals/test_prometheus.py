@@ -10,8 +10,8 @@ import pytest
 from devcluster.proxy import Reply, Server
 from devcluster.tls import Certificates
 from sherpa_py.cli.settings import read_settings
-from sherpa_py.decide.readings import AtLeast, Unknown
-from sherpa_py.decide.spec import Signal
+from sherpa_py.model.readings import AtLeast, Unknown
+from sherpa_py.scaling.spec import Signal
 from sherpa_py.signals.prometheus import from_options
 from sherpa_py.signals.remote import Remote
 from sherpa_py.support.endpoint import SettingError

@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from sherpa_py.decide.readings import Unknown
-from sherpa_py.decide.spec import Signal
+from sherpa_py.model.readings import Unknown
+from sherpa_py.scaling.spec import Signal
 from sherpa_py.signals.prometheus import QUERY_TIMEOUT
 from sherpa_py.signals.query_cache import CONNECTIONS, SLOW_CONNECTIONS, SLOW_FOR, QueryCache, Terms
 from sherpa_py.support.tasks import monotonic

@@ -7,8 +7,8 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from devcluster.proxy import Reply, Server
-from sherpa_py.decide.readings import AtLeast, Series, Unknown
-from sherpa_py.decide.spec import Signal
+from sherpa_py.model.readings import AtLeast, Series, Unknown
+from sherpa_py.scaling.spec import Signal
 from sherpa_py.signals.sources import services, unread_keys
 from sherpa_py.support.endpoint import SettingError
 from tests.support.fake_datadog import API_KEY, APP_KEY, Datadog

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sherpa_py.decide.spec import Spec
+from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.simulate.plant import Plant, Trace, replay
 from sherpa_py.simulate.run import observed
 
@@ -34,7 +34,7 @@ def test_the_controller_sees_pending_then_warming_then_serving():
     plant.scale(5)
     for now in (20, 30, 40, 60):
         plant.advance(now, 40)
-        group = observed(Spec(min_count=1, max_count=9, warmup=30), plant)
+        group = observed(GroupSpec(min_count=1, max_count=9, warmup=30), plant)
         census = group.census
         seen[now] = (
             census.pending,

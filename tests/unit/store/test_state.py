@@ -11,15 +11,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sherpa_py.cli.settings import read_settings
-from sherpa_py.decide.limits import Override
-from sherpa_py.decide.model import StoredState
+from sherpa_py.kinds.group.decide.stored import GroupCheckpoint, StoredGroup
+from sherpa_py.kinds.group.live.checkpoint import encode_checkpoint
+from sherpa_py.model.limits import Override
 from sherpa_py.policy.parse import from_json
 from sherpa_py.store import tables
 from sherpa_py.store.backend import Member, StoreError
+from sherpa_py.store.checkpoints import read_checkpoint
 from sherpa_py.store.consul import ConsulLease
 from sherpa_py.store.local import FileStore, MemoryStore, copy_of_file
 from sherpa_py.store.places import chosen_place
-from sherpa_py.store.records import CURRENT, Event, EventDetails, GroupRecord, Intent, Layout
+from sherpa_py.store.records import CURRENT, Departure, Event, EventDetails, Intent, Layout
 from sherpa_py.store.state import State
 from sherpa_py.store.witness import Witness
 from sherpa_py.support.endpoint import NotYetError, SettingError
@@ -63,9 +65,11 @@ async def test_format_1_opens_whole():
     assert state.latest[odd] == state.events[*odd, "e1"]
     assert state.latest[odd].Details.Count == 2
     assert state.intents[*WEB, "i1"] == Intent(1800000000.5, 2, 3, 41, 7, "API", {"reason": "sale"})
-    kept = StoredState(3, 1799990000, 5, 1799990000, 1, 1799999000, 2, {"a1": 1799999900})
-    assert state.groups[WEB] == GroupRecord({"Enabled": True}, kept, ("http", "/drain"))
-    assert state.groups["default", "old", "web"].gone_since == 1799000000
+    kept = StoredGroup(3, 1799990000, 5, 1799990000, 1, 1799999000, 2, {"a1": 1799999900})
+    assert read_checkpoint(state, WEB, GroupCheckpoint) == GroupCheckpoint(
+        {"Enabled": True}, kept, ("http", "/drain")
+    )
+    assert read_checkpoint(state, ("default", "old", "web"), Departure).gone_since == 1799000000
     assert state.pauses == {("", "", ""): Override(1800000000), (*WEB[:2], ""): Override(1, 2, "why")}
     assert state.pins[WEB] == Override(1800000000, None, "launch", 4, 8)
 
@@ -112,19 +116,23 @@ async def test_bulky_notes_are_left_out_so_that_intents_events_and_state_fit_any
     long, values = "é" * 60_000, {}
     meta = {"reason": "high", f"{long}-value": "1.00", "instances": "i-1 i-2"}
     event = Event("e", "v", "API", 1, "Completed", EventDetails(1, "out"), meta, 2, 3)
-    kept = StoredState(count=3, waiting={"a1": 5}, blind_at_zero=(long,))
+    kept = StoredGroup(count=3, waiting={"a1": 5}, blind_at_zero=(long,))
     state = await opened(values)
     await state.write(
         state.intents.put((*WEB, "i"), Intent(1, 2, 3, 4, 5, "API", meta)),
         state.latest.put(WEB, event),
-        state.groups.put(WEB, GroupRecord({"MinCount": 2, "TargetQuery": long}, kept)),
+        state.checkpoints.put(
+            WEB, encode_checkpoint(GroupCheckpoint({"MinCount": 2, "TargetQuery": long}, kept))
+        ),
     )
     assert max(map(len, values.values())) < 1000
     again = await opened(values)
     assert again.latest[WEB].Meta == again.intents[*WEB, "i"].meta
     assert again.latest[WEB].Meta.keys() == {"reason", "instances", "sherpa_left_out"}
     assert again.latest[WEB].To == 3
-    assert again.groups[WEB] == GroupRecord({"MinCount": 2}, StoredState(count=3, waiting={"a1": 5}))
+    assert read_checkpoint(again, WEB, GroupCheckpoint) == GroupCheckpoint(
+        {"MinCount": 2}, StoredGroup(count=3, waiting={"a1": 5})
+    )
 
 
 NAME = st.text(st.sampled_from("a:/%*2F .é?#"), min_size=1, max_size=5)

@@ -4,10 +4,10 @@ from xml.etree.ElementTree import fromstring
 import pytest
 
 from sherpa_py.charts.panel import Label, Line, Span, panel
-from sherpa_py.decide.limits import Bounds
-from sherpa_py.decide.model import Decision, Evaluation
-from sherpa_py.decide.reasons import Reason
-from sherpa_py.reporting.history import History
+from sherpa_py.model.decision import Evaluation
+from sherpa_py.model.history import History
+from sherpa_py.model.limits import Bounds
+from sherpa_py.model.logic import Description
 from sherpa_py.store.records import COMPLETED, FAILED, FROM_API, Event, EventDetails
 from sherpa_py.web.ui.chart import Point, chart, draw
 
@@ -69,8 +69,13 @@ def test_the_axes_reach_an_overload_but_not_a_distant_ceiling():
     history = History(0)
     for time, cpu in ((0, 50), (10, 340)):
         history = history.with_point(time, 2, {"cpu": cpu}, most=720)
-    evaluation = Evaluation(10, Decision(1, Reason.STEADY, 1, 1, Bounds(1, 1000)))
-    made = draw(SimpleNamespace(history=history, evaluation=evaluation), [], 10, period=10)
+    description = Description("Staying at 1.", count=1, bounds=Bounds(1, 1000))
+    made = draw(
+        SimpleNamespace(history=history, evaluation=Evaluation(10, None), description=description),
+        [],
+        10,
+        period=10,
+    )
     assert texts(made.usage, "grid")[-1] == "400%"
     assert [limit[0].get("y1") for limit in parts(made.counts, "limit")] == ["66.67%"]
 

@@ -1,0 +1,86 @@
+"""The one gate that every action and every drain passes: leadership, pauses and dry run.
+
+A decision is told of a pause beforehand, in its inputs, so that it can say why it waits.
+"""
+
+from collections.abc import Callable
+from math import inf
+
+from sherpa_py.core.target import BlockedError
+from sherpa_py.model.keys import EVERYTHING, TargetKey
+from sherpa_py.model.limits import Override
+from sherpa_py.model.policy import Spec
+from sherpa_py.model.reasons import Reason
+from sherpa_py.store.backend import NotLeaderError
+from sherpa_py.store.state import State
+from sherpa_py.support.tasks import Clock
+
+
+class Gate:
+    def __init__(self, leads: Callable[[], bool], state: State, dry_run: bool, now: Clock) -> None:
+        self.closed = False  # the server is stopping, or this term is over
+        self._leads = leads
+        self._state = state
+        self._dry_run = dry_run
+        self._now = now
+        # By target, the times of actions that were stamped in the future, and when each was first seen.
+        self._ahead: dict[TargetKey, dict[float, float]] = {}
+
+    def check_lease(self) -> None:
+        """Runs in the thread that makes the call, as the last thing before it."""
+        if not self._leads():
+            raise NotLeaderError
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise NotLeaderError
+        self.check_lease()
+
+    def check(self, key: TargetKey, spec: Spec | None) -> None:
+        self.check_open()
+        if self.pause(key):
+            raise BlockedError(Reason.PAUSED, "now")
+        if self._dry_run or (spec and spec.dry_run):
+            raise BlockedError(Reason.DRY_RUN)
+
+    def allows_drain(self, key: TargetKey, undoing: bool) -> bool:
+        """Calling one off is `undoing`: a pause asks for that, and can't forbid it."""
+        if self.closed or self._dry_run or not self._leads():
+            return False
+        return undoing or not self.pause(key)
+
+    def made(self, key: TargetKey, event_id: str) -> bool:
+        """Whether a scale call came from this store. A dry run works on a copy, and competes with nobody."""
+        name = (*key, event_id)
+        if self._dry_run or name in self._state.intents or name in self._state.events:
+            return True
+        latest = self._state.latest.get(key)
+        return latest is not None and event_id == latest.ID
+
+    def pause(self, key: TargetKey) -> Override | None:
+        """Of the pauses that cover the target, the one that lasts longest."""
+        if not self._state.pauses:
+            return None
+        pauses = (self._state.pauses.get(scope) for scope in (key, key.job_key.group(""), EVERYTHING))
+        lasting = [pause for pause in pauses if pause and pause.lasts(self._now())]
+        return max(lasting, key=lambda pause: pause.until or inf, default=None)
+
+    def pin(self, key: TargetKey) -> Override | None:
+        pin = self._state.pins.get(key)
+        return pin if pin and pin.lasts(self._now()) else None
+
+    def latest_of(self, key: TargetKey, *times: float) -> float:
+        """The latest time of a target's actions. One from the future counts from when it was first seen."""
+        now = self._now()
+        if key not in self._ahead and max(times) <= now:
+            return max(times)
+        known = self._ahead.get(key, {})
+        first_seen = {time: seen for time, seen in known.items() if time > now or time in times}
+        for time in times:
+            if time > now:
+                first_seen.setdefault(time, now)
+        self._ahead[key] = first_seen
+        return max(first_seen.get(time, time) for time in times)
+
+    def forget(self, key: TargetKey) -> None:
+        self._ahead.pop(key, None)

@@ -1,0 +1,63 @@
+"""Removes what the store no longer needs."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec import json
+from msgspec.structs import replace
+
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.store.checkpoints import read_checkpoint
+from sherpa_py.store.records import Departure
+from sherpa_py.store.state import State
+from sherpa_py.store.tables import Edit
+
+SKEW = 60  # seconds by which servers' clocks may differ without that being mended
+
+
+async def tidy(
+    state: State, exists: Mapping[TargetKey, bool], retention: float, now: float, more: Iterable[Edit]
+) -> None:
+    """Drops what is out of date, with the kinds' own edits in `more`.
+
+    `exists` says, of each target with a checkpoint and no loop, if it is there.
+    """
+    await state.write(
+        *_old_events(state, retention, now),
+        *_ended_overrides(state, now),
+        *_departed(state, exists, retention, now),
+        *more,
+    )
+
+
+def _old_events(state: State, retention: float, now: float) -> Iterator[Edit]:
+    oldest = (now - retention) * 1e9  # An event's time is in nanoseconds.
+    for name, event in state.events.items():
+        if event.Time < oldest:
+            yield state.events.drop(name)
+
+
+def _ended_overrides(state: State, now: float) -> Iterator[Edit]:
+    """Drops the pauses and pins that have ended, and mends those that would end too late."""
+    for table in (state.pauses, state.pins):
+        for name, override in table.items():
+            if not override.lasts(now):
+                yield table.drop(name)
+            elif override.until and override.since > now + SKEW:
+                # It was set by a clock that ran ahead. It lasts as long as was asked, from now.
+                until = now + override.until - override.since
+                yield table.put(name, replace(override, since=now, until=until))
+
+
+def _departed(state: State, exists: Mapping[TargetKey, bool], retention: float, now: float) -> Iterator[Edit]:
+    """A target's latest event is kept for good, unless the target itself has been gone for the retention."""
+    for key, there in exists.items():
+        noted = read_checkpoint(state, key, Departure).gone_since
+        gone_since = None if there else min(noted or now, now)
+        departure = json.encode(Departure(gone_since))
+        if key not in state.latest:
+            yield state.checkpoints.drop(key)
+        elif gone_since and now - gone_since > retention:
+            yield state.checkpoints.drop(key)
+            yield state.latest.drop(key)
+        elif state.checkpoints[key] != departure:
+            yield state.checkpoints.put(key, departure)

@@ -1,0 +1,235 @@
+"""Chooses a task group's count, taking its readings as they are. The simulator calls this too.
+
+It goes in one direction: take stock of what is on the way or failing, let each rule vote, work out the
+bounds, propose a count, and then let pauses, cooldowns, deployments and drains hold it.
+"""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from sherpa_py.kinds.group.decide.direction import GroupCase, GroupChoice, upward, why_still
+from sherpa_py.kinds.group.decide.federation import Counts
+from sherpa_py.kinds.group.decide.forecast import having_seen, looking_ahead
+from sherpa_py.kinds.group.decide.graceful import gracefully
+from sherpa_py.kinds.group.decide.heap import discounted
+from sherpa_py.kinds.group.decide.observation import GroupObservation
+from sherpa_py.kinds.group.decide.peers import described
+from sherpa_py.kinds.group.decide.progress import LOWERED_REPORTED_FOR, blind_at_zero, since, take_stock
+from sherpa_py.kinds.group.decide.regions import own_parts, region_floor, take_note
+from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.kinds.group.decide.state import GroupState, MemoryStep
+from sherpa_py.kinds.group.decide.stored import MadeUp, StoredGroup
+from sherpa_py.model.limits import Limit, Rank, bounds_of, lasting
+from sherpa_py.model.readings import Answer, Unknown
+from sherpa_py.model.reasons import ACTIONS, Reason
+from sherpa_py.scaling.choice import Constraints, Proposal, downward
+from sherpa_py.scaling.spec import CPU, Signal, Vote
+from sherpa_py.scaling.votes import asks_for_more, blindness, cast_votes, lowest_count
+from sherpa_py.support.text import plural
+
+REQUEST_OUTLASTS_DRAIN_BY = 600  # seconds, for a deployment or a change of leader to pass
+
+
+def choose(
+    spec: GroupSpec,
+    seen: GroupObservation,
+    readings: Mapping[Signal, Answer],
+    constraints: Constraints,
+    before: GroupState,
+    now: float,
+) -> tuple[GroupChoice, GroupState]:
+    """What an enabled policy makes of a group now, and the state to pass in next time."""
+    at, state = take_stock(spec, seen, constraints, before, now)
+    if seen.federation or state.stored.regions:
+        readings, state = _among_regions(spec, seen, readings, state, now)
+    votes, rules = cast_votes(spec, {**readings, **seen.readings}, at, state.rules)
+    if heap := state.stored.fixed_heap:
+        votes = tuple(discounted(vote, heap, seen.count) for vote in votes)
+
+    limits = constraints.limits(spec, seen)
+    if spec.forecast:
+        forecast = looking_ahead(spec, state.forecast, seen.past, now)
+        limits.append(forecast.outlook.limit)
+        state = replace(state, forecast=having_seen(forecast, votes, seen.census.startup))
+
+    blind = blindness(seen.count, votes)
+    unknown_since = since(state.unknown_since, blind, now)
+    if unknown_since is None or now - unknown_since < spec.fallback_after:
+        blind = None
+    stored = _without_stale_restore(spec, constraints, state.stored, now)
+    if not seen.count or stored.blind_at_zero:
+        stored = replace(stored, blind_at_zero=blind_at_zero(spec, seen.count, readings, stored, bool(blind)))
+    bounds = bounds_of(*limits, *_needs(spec, seen, stored, blind))
+    if not bounds.ceiling and not seen.count:
+        stored = replace(stored, parked=True)
+    lowest = state.lowest.add(lowest_count(spec, seen.count, votes, bounds), now, spec.scale_in_delay)
+    state = replace(state, stored=stored, lowest=lowest, rules=rules, unknown_since=unknown_since)
+
+    case = GroupCase(spec, seen, constraints, at, votes, bounds, state)
+    choice = _choice(case, votes)
+    if stored.waiting or (choice.count < seen.count and spec.graceful):
+        choice, waiting = gracefully(spec, seen, choice, stored.waiting, now)
+        state = replace(state, stored=replace(state.stored, waiting=waiting))
+    # The ceiling ends a restore, though not before the lowered count has been reported once.
+    was_restoring = spec.restores and before.stored.lowered_from
+    if was_restoring and seen.count >= bounds.ceiling and not seen.deploying:
+        state = replace(state, stored=replace(state.stored, lowered_from=None, lowered_at=0))
+    if choice.reason is Reason.SCALE_OUT:
+        state = _noted(case, state)
+    return choice, state
+
+
+def _choice(case: GroupCase, votes: tuple[Vote, ...]) -> GroupChoice:
+    """What the votes or a request propose, unless something holds it."""
+    previous = case.seen.count
+    proposal = _propose(case)
+    requested = _requested(case, proposal)
+    proposal = _held(case, requested or proposal)
+    count = proposal.wanted if proposal.reason in ACTIONS else previous
+    detail = _detail(case, proposal.reason)
+    choice = GroupChoice(
+        count, proposal.reason, previous, proposal.wanted, case.bounds, votes, proposal.until, detail
+    )
+    if requested:
+        return replace(choice, request=case.seen.request, detail=detail or "it was requested")
+    return choice
+
+
+def _without_stale_restore(
+    spec: GroupSpec, constraints: Constraints, stored: StoredGroup, now: float
+) -> StoredGroup:
+    """A count that could not be put back for an hour says little of today's load."""
+    is_held = constraints.pause or spec.dry_run
+    if stored.lowered_from and is_held and now - stored.lowered_at > LOWERED_REPORTED_FOR:
+        return replace(stored, lowered_from=None, lowered_at=0)
+    return stored
+
+
+def _among_regions(
+    spec: GroupSpec,
+    seen: GroupObservation,
+    readings: Mapping[Signal, Answer],
+    state: GroupState,
+    now: float,
+) -> tuple[Mapping[Signal, Answer], GroupState]:
+    """This region's part of the readings, and the state with what is known of its peers."""
+    if not (spec.regions and seen.federation):
+        return readings, replace(state, stored=replace(state.stored, regions=None), peers=())
+    placed = seen.count - (seen.shortage.unplaced if seen.shortage else 0)
+    own = Counts(seen.count, placed, running=placed)
+    ledger = take_note(spec.regions, seen.federation, own, state.stored.regions, now)
+    peers = described(spec, spec.regions, seen.federation, ledger)
+    state = replace(state, stored=replace(state.stored, regions=ledger), peers=peers)
+    return own_parts(readings, spec.regions, seen.federation, ledger), state
+
+
+def _needs(
+    spec: GroupSpec, seen: GroupObservation, stored: StoredGroup, blind: str | None
+) -> Iterator[Limit]:
+    """`blind` says which signals have been unknown for long: `all`, `some` (at 0) or none."""
+    if (seen.count or stored.parked) and not spec.can_wake and seen.overflow is None:
+        yield Limit(Rank.NEED, "the lack of anything that could wake the group from 0", 1)
+    if blind and not seen.count:
+        yield Limit(Rank.NEED, "a waking signal that stays unknown", 1)
+    if stored.blind_at_zero:
+        yield Limit(Rank.NEED, "a waking query that has no result while the group is at 0", 1)
+    if blind == "all" and spec.fallback_count:
+        yield Limit(Rank.NEED, "the fallback count", spec.fallback_count)
+    if spec.restores and stored.lowered_from:
+        yield Limit(Rank.NEED, "the count from before the redeploy", stored.lowered_from)
+    if seen.policy_doubt:
+        yield Limit(Rank.NEED, "a policy file that may be incomplete", seen.count)
+    if stored.overflow_base is not None and (extra := sum(seen.overflow or ())):
+        yield Limit(
+            Rank.NEED, "overflow from a group with unplaced allocations", stored.overflow_base + extra
+        )
+    if spec.regions and seen.federation and stored.regions:
+        yield from region_floor(spec.regions, seen.federation.home, stored.regions)
+
+
+def _propose(case: GroupCase) -> Proposal:
+    spec, seen, bounds, state, count = case.spec, case.seen, case.bounds, case.state, case.seen.count
+    if count + seen.finished < bounds.floor:  # a floor alone never runs finished work again
+        # The call locks the job for a start-up time, so a predicted floor must not hold back a larger need.
+        out = spec.forecast and not spec.cooldown_out and upward(case)
+        if out and out.reason is Reason.SCALE_OUT and out.wanted > bounds.floor:
+            return out
+        return Proposal(Reason.BELOW_FLOOR, bounds.floor)
+    if count > bounds.ceiling and bounds.forced:
+        return Proposal(Reason.ABOVE_CEILING, bounds.ceiling)
+    proposal = upward(case) or downward(spec, case.at, bounds, state.lowest)
+    if proposal and proposal.reason is Reason.SCALE_OUT and proposal.wanted < bounds.floor:
+        return Proposal(Reason.SCALE_OUT, bounds.floor)
+    if (seen.shortage or state.retry_at is not None) and not (proposal and proposal.reason in ACTIONS):
+        if state.retry_at is not None and case.at.now >= state.retry_at and count <= bounds.ceiling:
+            return Proposal(Reason.RETRY_PLACEMENT, count)
+        return Proposal(Reason.UNPLACED if seen.shortage else Reason.FAILING, count, state.retry_at)
+    return proposal or Proposal(why_still(case), count)
+
+
+def _requested(case: GroupCase, proposal: Proposal) -> Proposal | None:
+    """The scale-in that a request waits for, unless something has overtaken it."""
+    request, count = case.seen.request, case.seen.count
+    if not request or request.previous != count:
+        return None
+    if case.constraints.pause or case.seen.failed_release:
+        return None
+    if proposal.reason in (Reason.SCALE_OUT, Reason.BELOW_FLOOR):
+        return None
+    if case.at.now - request.time > case.spec.drain_timeout + REQUEST_OUTLASTS_DRAIN_BY:
+        return None
+    floor = bounds_of(*case.constraints.limits(case.spec, case.seen)).floor if request.strict else 0
+    wanted = max(request.count, floor)
+    return Proposal(Reason.SCALE_IN, wanted) if wanted < count else None
+
+
+def _held(case: GroupCase, proposal: Proposal) -> Proposal:
+    """The proposal, unless something outside the load stands in its way."""
+    seen, constraints, reason, wanted = case.seen, case.constraints, proposal.reason, proposal.wanted
+    if constraints.pause:
+        return Proposal(Reason.PAUSED, wanted, constraints.pause.until)
+    if seen.failed_release:
+        return Proposal(Reason.FAILED_RELEASE, wanted)
+    if reason not in ACTIONS:
+        return proposal
+    urgent = reason is Reason.BELOW_FLOOR or (reason is Reason.ABOVE_CEILING and case.bounds.forced)
+    if not urgent and (until := constraints.cooldown_ends(case.spec, wanted >= seen.count, case.at.now)):
+        return Proposal(Reason.COOLDOWN, wanted, until)
+    if seen.deploying and not (seen.supersedable and reason is Reason.SCALE_OUT):
+        return Proposal(Reason.UNPLACED if seen.shortage else Reason.DEPLOYING, wanted)
+    if wanted < seen.count and not urgent and _cpu_is_unproven(case):
+        return Proposal(Reason.READING, wanted)
+    return proposal
+
+
+def _cpu_is_unproven(case: GroupCase) -> bool:
+    reads_cpu = any(vote.rule.signal.own and vote.rule.signal.query == CPU.query for vote in case.votes)
+    return reads_cpu and case.seen.census.new_processes
+
+
+def _detail(case: GroupCase, reason: Reason) -> str:
+    if pause := case.constraints.pause:
+        return lasting(pause)
+    if (shortage := case.seen.shortage) and reason in (Reason.UNPLACED, Reason.RETRY_PLACEMENT):
+        return f"{plural(shortage.unplaced, 'allocation')} can't be placed ({shortage.why})"
+    if reason is Reason.READING:
+        return "a raw_exec task has new processes, whose CPU counts only from Nomad's next scans"
+    if reason is Reason.RETRY_PLACEMENT:
+        return "Nomad replaces its failed allocations only in a new job version"
+    if reason is Reason.NO_DATA and not any(isinstance(vote.value, Unknown) for vote in case.votes):
+        silent = case.seen.several("silent") or "one is"
+        return f"a scale-in must assume that a silent allocation is full, and {silent}"
+    return ""
+
+
+def _noted(case: GroupCase, state: GroupState) -> GroupState:
+    """Note what a scale-out is for. `take_stock` forgets a note whose step did not happen."""
+    at = case.at
+    steps: tuple[MemoryStep, ...] = ()
+    for vote in case.votes:
+        for_memory = not vote.rule.signal.follows_load
+        if for_memory and asks_for_more(vote, at.count) and not isinstance(vote.value, Unknown):
+            steps = (*state.memory_steps[-2:], MemoryStep(at.count, vote.value))
+    made_up = MadeUp(at.count, at.failing, case.seen.census.serving) if at.failing else None
+    return replace(state, memory_steps=steps, stored=replace(state.stored, made_up=made_up))

@@ -1,0 +1,80 @@
+"""nomad-apm's figures, such as `max_memory`, over the allocations that a census counts."""
+
+from collections.abc import Callable, Collection, Mapping
+from statistics import fmean
+
+from sherpa_py.kinds.group.decide.census import NONE_SERVING, Census
+from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.model.allocations import Allocation, Sample
+from sherpa_py.model.readings import NOT_ASKED, Unknown, Usage
+from sherpa_py.scaling.spec import Signal
+
+OPERATORS: dict[str, Callable[[Collection[float]], float]] = {
+    "avg": fmean,
+    "sum": sum,
+    "min": min,
+    "max": max,
+}
+METRICS = ("cpu", "memory", "cpu-allocated", "memory-allocated")
+
+_NO_SAMPLE = Unknown("a running task has no fresh sample")
+
+
+def figures(
+    spec: GroupSpec, census: Census, samples: Mapping[str, Sample | Unknown]
+) -> dict[Signal, Usage | Unknown]:
+    """Works out each figure that the policy reads, over the allocations that serve."""
+    left_out_as = {left.allocation.id: left.kind for left in census.left_out}
+    serving = [
+        a for a in census.allocations if a.id not in left_out_as or left_out_as[a.id] in ("silent", "absent")
+    ]
+    found: dict[Signal, Usage | Unknown] = {}
+    for signal in spec.figures:
+        operator, _, metric = signal.figure.partition("_")
+        uses = {a.id: use_of(a, samples.get(a.id, _NO_SAMPLE), metric, spec.task) for a in serving}
+        found[signal] = _combined(operator, uses, left_out_as)
+    return found
+
+
+def _combined(
+    operator: str, uses: Mapping[str, float | Unknown], left_out_as: Mapping[str, str]
+) -> Usage | Unknown:
+    """Makes one figure of the allocations' uses. One that was not asked counts like the mean of the rest."""
+    known = [use for use in uses.values() if not isinstance(use, Unknown)]
+    unknown = {name: use for name, use in uses.items() if isinstance(use, Unknown) and use is not NOT_ASKED}
+    unasked = len(uses) - len(known) - len(unknown)
+    if not known and unasked:
+        return NOT_ASKED
+    if not known:
+        return next(iter(unknown.values()), NONE_SERVING)
+    known += [fmean(known)] * unasked
+    value = OPERATORS[operator](known)
+    absent = sum(left_out_as.get(name) == "absent" for name in unknown)
+    return Usage(value, value, len(known), len(unknown) - absent, absent)
+
+
+def use_of(
+    allocation: Allocation, sample: Sample | Unknown, metric: str, only: str | None = None
+) -> float | Unknown:
+    """Returns what an allocation's running tasks use, or what the task `only` does.
+
+    `cpu` is in percent of one core, `memory` in bytes, and the other metrics in percent of the reservation.
+    """
+    if isinstance(sample, Unknown):
+        return sample
+    used = 0.0
+    reserved = 0.0
+    for task in allocation.tasks:
+        if not task.running or only not in (None, task.name):
+            continue
+        taken = sample.tasks.get(task.name)
+        if not taken:
+            return _NO_SAMPLE
+        use = {"cpu": taken.cores, "cpu-allocated": taken.cpu}.get(metric, taken.memory)
+        if isinstance(use, Unknown):
+            return use
+        used += use
+        reserved += task.cpu if metric.startswith("cpu") else task.memory
+    if not reserved:
+        return Unknown("Nomad lists no reservation for it")
+    return 100 * used / reserved if metric.endswith("allocated") else used

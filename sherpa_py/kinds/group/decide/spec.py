@@ -1,0 +1,41 @@
+"""A task group's policy, whichever syntax it came in."""
+
+from functools import cached_property
+
+from sherpa_py.kinds.group.decide.federation import Regions
+from sherpa_py.scaling.spec import CountSpec, Rule, Signal
+
+
+class GroupSpec(CountSpec, frozen=True, kw_only=True):
+    makes_up: bool = True  # for allocations that all fail, with no vote for it
+    warmup: float = 0
+    task: str | None = None
+    fallback_count: int | None = None
+    fallback_after: float = 300
+    restores: bool = False
+    overflow_to: tuple[str | None, str] | None = None  # a job, if it is another, and its group
+    overflow_after: float = 0
+    regions: Regions | None = None
+    busy_above: float | None = None
+    drain_at: tuple[str, str] | None = None  # a port label and a path
+    drain_timeout: float = 0
+    forecast: tuple[Rule, ...] = ()  # the rules whose demand is predicted
+    supersedes: bool = False  # a scale-out may end the deployment of our own last step
+
+    requests_only: bool = False  # the autoscaler is off, so the policy only drains for a request
+
+    @property
+    def measured_part(self) -> str | None:
+        return self.task
+
+    @cached_property
+    def graceful(self) -> bool:
+        return bool(self.busy_above or (self.drain_at and not self.dry_run))
+
+    @cached_property
+    def needs_stats(self) -> bool:
+        return bool(self.busy_above) or any(rule.signal.own for rule in self.rules)
+
+    @cached_property
+    def figures(self) -> frozenset[Signal]:
+        return frozenset(rule.signal for rule in self.rules if rule.signal.figure)

@@ -1,0 +1,70 @@
+"""The kind "group": every task group in the watched namespaces, and what they share."""
+
+from collections.abc import Iterable
+
+from sherpa_py.kinds.group.decide.logic import GroupLogic
+from sherpa_py.kinds.group.live.drain import Drainer
+from sherpa_py.kinds.group.live.forecasts import forgotten
+from sherpa_py.kinds.group.live.overflow import Overflow
+from sherpa_py.kinds.group.live.peers import Peers
+from sherpa_py.kinds.group.live.target import GroupServices, GroupTarget
+from sherpa_py.kinds.services import KindOfTarget, Services
+from sherpa_py.model.keys import JobKey, TargetKey
+from sherpa_py.policy.resolver import Resolver
+from sherpa_py.store.tables import Edit
+from sherpa_py.support.text import quoted
+
+
+class Groups(KindOfTarget):
+    logic = GroupLogic()
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        settings = services.settings
+        self._cache = services.cache
+        self._resolver = Resolver(services.policy_sources, settings.dry_run, settings.cross_namespace)
+        self._shared = GroupServices(
+            resolver=self._resolver,
+            drainer=Drainer(services.outside, services.gate.allows_drain, settings.interval),
+            overflow=Overflow(services.cache, self._resolver, services.now),
+            peers=Peers(services.regions, settings.interval, services.now),
+        )
+
+    @property
+    def loaded(self) -> bool:
+        return self._cache.loaded
+
+    def watches(self, key: TargetKey) -> bool:
+        return key.is_in_nomad and self._cache.nomad.settings.watches(key.namespace)
+
+    def keys(self, job: JobKey | None) -> Iterable[TargetKey]:
+        if job is None:
+            jobs = (view.job for view in self._cache.jobs.values())
+            return filter(self.watches, self._resolver.keys(jobs))
+        known = self._cache.job(job)
+        return map(job.group, known.groups) if known else ()
+
+    def target(self, key: TargetKey) -> GroupTarget:
+        return GroupTarget(key, self.services, self._shared)
+
+    def notice_change(self, job: JobKey | None) -> None:
+        """Where jobs are found through their scaling blocks, a policy may name one that is not listed."""
+        if self._cache.nomad.settings.by_policies and job not in self._cache.jobs:
+            self._cache.expect({key.job_key for key in self._resolver.keys(()) if self.watches(key)})
+
+    def problems(self) -> list[str]:
+        jobs = (view.job for view in self._cache.jobs.values())
+        of_policies = self._resolver.problems() + self._resolver.hints(jobs)
+        if self._cache.failure:
+            return [self._cache.failure, *of_policies]
+        unreadable = [
+            f"the job {quoted(key.job)} in {quoted(key.namespace)} can't be read: {why}"
+            for key, why in self._cache.unreadable.items()
+        ]
+        return of_policies + unreadable
+
+    def outdated(self, now: float) -> Iterable[Edit]:
+        return forgotten(self.services.store, now)
+
+    async def run(self) -> None:
+        await self._shared.peers.run()

@@ -1,0 +1,21 @@
+"""The kinds of target that a server runs."""
+
+from typing import Any
+
+from sherpa_py.kinds.group.live.groups import Groups
+from sherpa_py.kinds.pool.live.pools import Pools
+from sherpa_py.kinds.services import KindOfTarget
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.logic import Logic
+
+KINDS: list[type[KindOfTarget]] = [Groups, Pools]
+
+
+def own_namespaces() -> list[str]:
+    """The names that stand for a namespace in the keys of the kinds that are not Nomad's jobs."""
+    return [kind.namespace for kind in KINDS if kind.namespace]
+
+
+def logic_of(key: TargetKey) -> Logic[Any, Any, Any]:
+    """The logic of the kind that a key belongs to, whether or not such a target exists."""
+    return next((kind.logic for kind in KINDS if kind.namespace == key.namespace), Groups.logic)

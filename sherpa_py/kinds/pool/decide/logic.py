@@ -1,0 +1,53 @@
+"""The pure half of the kind "pool", as the core and `sherpa replay` see it."""
+
+from collections.abc import Collection, Iterable
+
+from msgspec.structs import replace
+
+from sherpa_py.kinds.pool.decide.account import Account
+from sherpa_py.kinds.pool.decide.choosing import PoolChoice
+from sherpa_py.kinds.pool.decide.decision import EndInstances, decide
+from sherpa_py.kinds.pool.decide.observation import PoolInputs, PoolState
+from sherpa_py.kinds.pool.decide.remedies import POOL_REMEDIES
+from sherpa_py.kinds.pool.decide.spec import PoolSpec
+from sherpa_py.model.decision import Decision, Evaluation, Finding, Step
+from sherpa_py.model.report import Report
+from sherpa_py.scaling.choice import Choice
+from sherpa_py.scaling.logic import CountLogic
+
+
+class PoolLogic(CountLogic[PoolSpec, PoolInputs, PoolState]):
+    name = "pool"
+    title = "node pool"
+    unit = "node"
+    heavy = True
+    remedies = POOL_REMEDIES
+    own_signal_remedy = "The token must read every node, and every namespace's allocations."
+
+    def decide(
+        self, spec: PoolSpec, inputs: PoolInputs, state: PoolState, now: float
+    ) -> Decision[PoolState, PoolChoice]:
+        return decide(spec, inputs, state, now)
+
+    def step(self, evaluation: Evaluation) -> Step:
+        step = super().step(evaluation)
+        if isinstance(step.action, EndInstances):
+            # The intent must name them, for whoever has to find out what became of the call.
+            return replace(step, meta=step.meta | {"instances": " ".join(step.action.instances)})
+        return step
+
+    def findings(
+        self, evaluation: Evaluation, choice: Choice, unreadable: Collection[str]
+    ) -> Iterable[Finding]:
+        return _account(evaluation).findings(unreadable)
+
+    def details(self, report: Report) -> dict[str, list[str]]:
+        return _account(report.evaluation).sections(report.unreadable)
+
+    def namespaces_named(self, evaluation: Evaluation) -> set[str]:
+        return _account(evaluation).namespaces() if evaluation.basis else set()
+
+
+def _account(evaluation: Evaluation) -> Account:
+    state: PoolState = evaluation.state
+    return state.watch.account

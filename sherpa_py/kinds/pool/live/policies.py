@@ -1,0 +1,47 @@
+"""The pools' policies. They come only from the operator's files, since they run programs and remove nodes."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from sherpa_py.kinds.pool.decide.settings import PoolSettings
+from sherpa_py.kinds.pool.decide.spec import PoolSpec
+from sherpa_py.kinds.pool.live.names import NamedPools
+from sherpa_py.kinds.providers import Providers
+from sherpa_py.kinds.services import Services
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.policy import Resolved, Spec
+from sherpa_py.model.pool_keys import is_pool
+from sherpa_py.policy.resolver import Resolver
+from sherpa_py.support.text import did_you_mean, quoted
+
+
+class PoolPolicies:
+    def __init__(self, services: Services) -> None:
+        sources = [NamedPools(source, services.store) for source in services.operators_policies]
+        self._resolver = Resolver(sources, services.settings.dry_run)
+        self._providers = services.providers
+
+    def named(self) -> Iterable[TargetKey]:
+        return filter(is_pool, self._resolver.keys(()))
+
+    def of(self, key: TargetKey) -> Resolved:
+        policy = self._resolver.resolve(key, None)
+        spec = policy.parsed.spec
+        return replace(policy, unscalable=lacking(spec, self._providers) if spec else None)
+
+    def others(self, key: TargetKey) -> dict[str, PoolSettings]:
+        """By name, the settings of every other pool with an enabled policy."""
+        specs = {other.job: self.of(other).parsed.spec_as(PoolSpec) for other in self.named() if other != key}
+        return {name: spec.pool for name, spec in specs.items() if spec and spec.enabled}
+
+
+def lacking(spec: Spec, providers: Providers) -> str | None:
+    """Why the policy can't scale a pool, if it can't."""
+    if not isinstance(spec, PoolSpec):
+        return "the policy names no pool"
+    provider = spec.pool.provider
+    if provider not in providers:
+        hint = did_you_mean(provider, providers) or "; give it a `target` block in the agent's config"
+        return f"there is no target {quoted(provider)}{hint}"
+    return None

@@ -1,0 +1,124 @@
+"""A program of the operator's as a provider: `status`, `resize N` and `remove ID…`."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import tempfile
+from collections.abc import Sequence
+from math import inf
+from typing import IO, Annotated
+
+import msgspec
+
+from sherpa_py.kinds.providers import Config, Provider, ProviderError
+from sherpa_py.model.nodes import Machines
+from sherpa_py.policy.pools import call_timeout
+from sherpa_py.support.children import child_environment
+from sherpa_py.support.text import duration, printable, quoted
+from sherpa_py.support.values import MAX_COUNT, json_document
+
+STATUS_TIMEOUT = 20  # at most, since each evaluation waits for it
+GRACE = 5  # seconds from SIGTERM to SIGKILL
+LONGEST_OUTPUT = 4 * 2**20
+
+# An ID comes back as an argument, where a leading hyphen would make it an option.
+_Id = Annotated[str, msgspec.Meta(pattern=r"\A[^\s\x00-\x1f-][^\s\x00-\x1f]*\Z", max_length=256)]
+
+
+class _Status(msgspec.Struct):
+    desired: Annotated[int, msgspec.Meta(ge=0, le=MAX_COUNT)]
+    instances: list[_Id]
+    protected: list[str] = []
+    changed_at: float = -inf
+    error: str = ""
+
+
+class CommandProvider(Provider):
+    async def status(self, config: Config) -> Machines:
+        output = await _run(config, ["status"], STATUS_TIMEOUT)
+        try:
+            status = msgspec.convert(json_document(output), _Status)
+            if len(set(status.instances)) < len(status.instances):
+                raise ValueError("an instance is listed twice")
+        except (ValueError, msgspec.ValidationError) as error:
+            form = '{"desired": 1, "instances": ["i-1"]}'
+            raise ProviderError(
+                f"`status` must print JSON like {form}: {printable(str(error)[:200])}"
+            ) from None
+        return Machines(
+            status.desired,
+            tuple(status.instances),
+            frozenset(status.protected),
+            launch_error=quoted(status.error, 300) if status.error else "",
+            changed_at=status.changed_at,
+        )
+
+    async def resize(self, config: Config, count: int, previous: int) -> None:
+        await _run(config, ["resize", str(count)])
+
+    async def remove(self, config: Config, instances: Sequence[str]) -> None:
+        await _run(config, ["remove", *instances])
+
+
+async def _run(config: Config, arguments: list[str], at_most: float = inf) -> bytes:
+    """Output goes to files: a machine that the program starts would hold a pipe open."""
+    program, verb = config.get("command", "").strip(), f"`{arguments[0]}`"
+    with contextlib.ExitStack() as files:
+        try:
+            limit = min(call_timeout(config), at_most)
+            output, errors = (files.enter_context(tempfile.TemporaryFile()) for _ in range(2))
+            process = await asyncio.create_subprocess_exec(
+                program,
+                *arguments,
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=output,
+                stderr=errors,
+                env=child_environment(),
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            hint = "; command is a path, and takes no arguments" if " " in program else ""
+            why = getattr(error, "strerror", None) or error
+            raise ProviderError(f"{quoted(program, 200)} can't be run: {why}{hint}", refused=True) from None
+        try:
+            async with asyncio.timeout(limit):
+                await _wait(process, verb, output, errors)
+        except TimeoutError:
+            raise ProviderError(f"{verb} took over {duration(limit)}, and was killed") from None
+        finally:
+            if process.returncode is None:
+                await _end(process)
+        if process.returncode:
+            last_line = _read(errors).decode(errors="replace").strip().rpartition("\n")[2]
+            said = f": {quoted(last_line, 200)}" if last_line else ""
+            raise ProviderError(f"{verb} ended with status {process.returncode}{said}")
+        return _read(output)
+
+
+async def _wait(process: asyncio.subprocess.Process, verb: str, *files: IO[bytes]) -> None:
+    while process.returncode is None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(process.wait(), 0.1)
+        if any(os.fstat(file.fileno()).st_size > LONGEST_OUTPUT for file in files):
+            raise ProviderError(f"{verb} printed over {LONGEST_OUTPUT // 2**20} MiB")
+
+
+async def _end(process: asyncio.subprocess.Process) -> None:
+    """A tool that is killed outright may leave a lock, or a machine half made."""
+    try:
+        with contextlib.suppress(ProcessLookupError, TimeoutError):
+            os.killpg(process.pid, signal.SIGTERM)
+            async with asyncio.timeout(GRACE):
+                while True:  # a wrapper script ends before the tool that it runs
+                    await asyncio.sleep(0.05)
+                    os.killpg(process.pid, 0)
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(process.wait(), 1)
+
+
+def _read(file: IO[bytes]) -> bytes:
+    return os.pread(file.fileno(), LONGEST_OUTPUT, 0)

@@ -1,0 +1,73 @@
+"""Carries out in Nomad the stages of a pool's removals, once they have been stored.
+
+No evaluation waits for a stage to end. Whatever is left to undo or purge is tried again at every evaluation,
+even once the policy has gone.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from math import inf
+
+from sherpa_py.core.gate import Gate
+from sherpa_py.core.target import Guard
+from sherpa_py.kinds.pool.decide import removal
+from sherpa_py.kinds.pool.decide.settings import PoolSettings
+from sherpa_py.kinds.pool.decide.stored import Leaving, Stage
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.nodes import Node
+from sherpa_py.nomad.model import NomadError
+from sherpa_py.nomad.nodes import NodeCalls
+from sherpa_py.store.backend import NotLeaderError
+from sherpa_py.support.tasks import monotonic
+from sherpa_py.support.text import quoted
+
+Write = Callable[[Guard], Awaitable[None]]
+
+
+class Stages:
+    def __init__(self, key: TargetKey, nomad: NodeCalls, gate: Gate) -> None:
+        self.undo_failure: str | None = None  # of the last tidying up
+        self.wrote_at = -inf  # a reading of the cluster from before this may not show our writes
+        self._key = key
+        self._nomad = nomad
+        self._gate = gate
+
+    async def begin(self, node: str, left: Leaving, pool: PoolSettings) -> str:
+        """Closes or drains the node. Returns Nomad's error, if there is one."""
+        if left.stage is Stage.CLOSE:
+            return await self._write(partial(self._nomad.close_node, node))
+        drain = partial(self._nomad.drain, node, left.mark, pool.drain_deadline, pool.drain_system_jobs)
+        return await self._write(drain)
+
+    async def tidy_up(self, leaving: Mapping[str, Leaving], nodes: Mapping[str, Node]) -> None:
+        """Puts back the nodes whose removal was called off, and purges those that have gone."""
+        self.undo_failure = None
+        for name, left in leaving.items():
+            node = nodes.get(name)
+            if not node:
+                continue
+            if left.stage is Stage.UNDO and removal.to_undo(left, node):
+                await self._mend(left, "put back", partial(self._nomad.end_drain, name, left.reopen))
+            elif left.stage is Stage.GONE and left.purge and node.status == "down":
+                await self._mend(left, "purge", partial(self._nomad.purge, name))
+
+    async def _mend(self, left: Leaving, verb: str, call: Write) -> None:
+        if error := await self._write(call, undoing=True):
+            self.undo_failure = f"can't {verb} the node {quoted(left.name)}: {error}"
+
+    async def _write(self, call: Write, undoing: bool = False) -> str:
+        """Returns Nomad's error. What the gate forbids is left for the next decision to find undone."""
+
+        def guard() -> None:
+            if not self._gate.allows_drain(self._key, undoing):
+                raise NotLeaderError
+
+        try:
+            await call(guard)
+        except NotLeaderError:
+            return ""
+        except NomadError as error:
+            return str(error)
+        finally:
+            self.wrote_at = monotonic()
+        return ""

@@ -1,0 +1,259 @@
+"""One node pool, as the core observes it and acts on it.
+
+Each evaluation reads the provider and the cluster. An action is a call to the provider, which orders.py
+makes. A removal's stages come from the stored checkpoint, and stages.py carries them out.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from math import inf
+
+from msgspec import json
+from msgspec.structs import replace
+
+from sherpa_py.core.target import BlockedError, Guard, Lapse, Outcome, Revision
+from sherpa_py.kinds.counted import CountTarget
+from sherpa_py.kinds.pool.decide import removal
+from sherpa_py.kinds.pool.decide.account import Cause
+from sherpa_py.kinds.pool.decide.observation import Call, PoolInputs, PoolObservation, PoolState, look_at
+from sherpa_py.kinds.pool.decide.settings import PoolSettings
+from sherpa_py.kinds.pool.decide.spec import PoolSpec
+from sherpa_py.kinds.pool.decide.stored import PoolCheckpoint, StoredPool
+from sherpa_py.kinds.pool.decide.trust import Belief, weigh
+from sherpa_py.kinds.pool.live.cluster_reads import ClusterReads
+from sherpa_py.kinds.pool.live.orders import Orders, instances_of
+from sherpa_py.kinds.pool.live.policies import PoolPolicies
+from sherpa_py.kinds.pool.live.stages import Stages
+from sherpa_py.kinds.providers import Provider
+from sherpa_py.kinds.services import Services
+from sherpa_py.model.decision import Evaluation, Hold, Step
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.nodes import Cluster, Machines
+from sherpa_py.model.policy import Resolved
+from sherpa_py.model.readings import Unknown
+from sherpa_py.model.reasons import Reason
+from sherpa_py.policy.autoscaler.pool_names import instances_named
+from sherpa_py.scaling.inputs import Estimating
+from sherpa_py.scaling.window import Window
+from sherpa_py.store.checkpoints import read_checkpoint
+from sherpa_py.store.records import COMPLETED, Intent, key_of
+from sherpa_py.support.tasks import in_thread, monotonic
+
+BRIEF_GAP = 60  # seconds without readings that a removal waits out, before it is undone
+SHARED_FOR = 0.5  # of the interval: how old another pool's read of the cluster may be
+_NOT_READ = Unknown("")
+
+
+@dataclass(frozen=True)
+class PoolServices:
+    """What all pools share, beside what every kind is given."""
+
+    policies: PoolPolicies
+    reads: ClusterReads
+    scaled_at: float  # the latest time at which another leader may have scaled a pool unrecorded
+
+
+class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
+    def __init__(self, key: TargetKey, services: Services, pools: PoolServices) -> None:
+        super().__init__(key, services)
+        self._pools = pools
+        self._now = services.now
+        self._orders = Orders(services.now, services.store.latest.get(key))
+        self._stages = Stages(key, services.nodes, services.gate)
+        self._leaving = self._stored_checkpoint().stored.leaving  # as far as it has been carried out
+        self._cluster: Cluster | Unknown = _NOT_READ
+        self._read_for: tuple[Provider, PoolSettings] | None = None
+        self._blind_since: float | None = None
+        self._readable_since = -inf
+        self._belief = Belief()
+
+    @property
+    def undo_failure(self) -> str | None:
+        return self._stages.undo_failure
+
+    def policy(self) -> Resolved:
+        return self._pools.policies.of(self.key)
+
+    def first_state(self) -> PoolState:
+        return PoolState(stored=self._stored_checkpoint().stored)
+
+    def _stored_checkpoint(self) -> PoolCheckpoint:
+        return read_checkpoint(self._services.store, self.key, PoolCheckpoint)
+
+    def revision(self) -> Revision | None:
+        """Never unknown: its checkpoint must be kept up even then, to undo a removal.
+
+        A provider has no index, so each reading of its status is a revision.
+        """
+        machines = self._orders.machines
+        if not isinstance(machines, Machines):
+            return None
+        return Revision(index=int(self._orders.read_at * 1000), count=machines.desired)
+
+    # Reading
+
+    async def _collect_own(self, spec: PoolSpec | None, state: PoolState) -> None:
+        interval = min(self._services.settings.interval, (spec and spec.interval) or inf)
+        await self._read(spec, since=max(monotonic() - SHARED_FOR * interval, self._stages.wrote_at))
+        await self._tidy_up()
+
+    async def _reread(self) -> Revision | None:
+        await self._read(self.policy().running_as(PoolSpec), since=monotonic())
+        return self.revision()
+
+    async def _read(self, spec: PoolSpec | None, since: float) -> None:
+        """Reads the provider, and the cluster as it has been at some time after `since`."""
+        pool = spec.pool if spec else None
+        if self._read_for and self._read_for[1] != pool:
+            self._belief = Belief()  # The new policy may be for other instances.
+        if pool:
+            self._read_for = self._services.providers[pool.provider], pool
+            # The provider first: a node that joins in between is then still counted as on its way.
+            await self._orders.read(*self._read_for)
+        else:
+            self._read_for = None
+            self._orders.forget()
+        if pool or self._leaving:
+            self._cluster = await self._pools.reads.cluster(since)
+        else:
+            self._cluster = _NOT_READ
+
+    async def observe(self, spec: PoolSpec, state: PoolState, barred: Hold | None) -> PoolInputs:
+        try:
+            seen = await self._look(spec)
+            self._check_belief(seen, state.stored)
+        except BlockedError:
+            if self._blind_since is None:
+                self._blind_since = self._now()
+            raise
+        if self._blind_since is not None and not self._is_briefly_blind():
+            self._readable_since = self._now()
+        self._blind_since = None
+        return self._inputs(PoolInputs, spec, replace(seen, readable_since=self._readable_since), barred)
+
+    def _is_briefly_blind(self) -> bool:
+        return self._blind_since is not None and self._now() - self._blind_since < BRIEF_GAP
+
+    def _check_belief(self, seen: PoolObservation, stored: StoredPool) -> None:
+        """Raises BlockedError if the provider's status can't be believed."""
+        why, self._belief = weigh(seen, stored, self._belief, self._now())
+        if why:
+            why = f"its status can't be believed: {why}"
+            self._orders.disbelieve(seen.machines, why)
+            raise BlockedError(Reason.PROVIDER_FAILED, why)
+
+    async def _look(self, spec: PoolSpec) -> PoolObservation:
+        cluster = self._cluster
+        if not self._read_for or self._read_for[1] != spec.pool:
+            raise BlockedError(Reason.PENDING)  # The policy changed during the read.
+        if isinstance(cluster, Unknown):
+            raise BlockedError(Reason.NOMAD_FAILED if cluster.cause else Reason.PENDING, cluster.cause)
+        provider, pool = self._read_for
+        machines = self._orders.counted()
+        others = self._pools.policies.others(self.key)
+        seen = await in_thread(
+            partial(look_at, pool, others, machines, cluster, provider.id_key, provider.drains)
+        )
+        return replace(
+            seen,
+            call=self._open_call(),
+            removed=self._removed(),
+            last_order=self._orders.last_order,
+            setbacks=self._orders.setbacks,
+            scaled_at=max(seen.scaled_at, self._pools.scaled_at),
+            scaled_out=seen.scaled_out and seen.scaled_at > self._pools.scaled_at,
+            unbriefed=self._services.unbriefed,
+        )
+
+    def _open_call(self) -> Call | None:
+        for name, intent in self._services.store.intents.items():
+            if key_of(name) == self.key:
+                return self._orders.call(name[-1], intent)
+        return None
+
+    def _removed(self) -> Mapping[str, float]:
+        """A provider may list an instance for a while after ending it. It must not be removed again."""
+        latest = self._services.store.latest.get(self.key)
+        if not latest or latest.Status != COMPLETED:
+            return {}
+        return dict.fromkeys(instances_of(latest.Meta), latest.seconds)
+
+    # Acting
+
+    async def act(self, step: Step, event_id: str, intent: Intent, guard: Guard) -> str:
+        assert self._read_for
+        guard()
+        self._belief = replace(self._belief, count=min(intent.previous, intent.count))
+        provider, pool = self._read_for
+        await self._orders.send(provider, pool, step.action, event_id, intent)
+        return ""
+
+    async def finish(self) -> None:
+        await self._orders.finish()
+
+    async def settle(self, event_id: str, intent: Intent) -> Outcome | None:
+        if not self.policy().running:
+            self._orders.forget()  # No loop may be left to note that time has passed.
+        return self._orders.outcome(event_id, intent)
+
+    # Keeping its state
+
+    def stand_down(self, state: PoolState, lapse: Lapse) -> PoolState:
+        now = self._now()
+        cluster = None if isinstance(self._cluster, Unknown) else self._cluster
+        stored = removal.review(state.stored, cluster, None, self._removed(), now)
+        if lapse is Lapse.LEFT_ALONE:
+            return PoolState(stored=StoredPool(self._called_off(stored).leaving))
+        if not self._is_briefly_blind():
+            stored = self._called_off(stored)
+        if lapse is Lapse.GAP:
+            return PoolState(stored=stored)
+        return replace(state, stored=stored, lowest=Window(), estimating=Estimating())
+
+    def _called_off(self, stored: StoredPool) -> StoredPool:
+        """Calls off every removal, but for those whose instances a call may be ending right now."""
+        call = self._open_call()
+        ending = call.instances if call else ()
+        nodes = [node for node, left in removal.under_way(stored).items() if left.instance not in ending]
+        causes = dict.fromkeys(nodes, Cause("the pool could not be evaluated"))
+        return removal.call_off(stored, causes, self._now())
+
+    def has_loose_ends(self, state: PoolState) -> bool:
+        """A pool first puts its nodes back."""
+        return state.stored != StoredPool()
+
+    def checkpoint(self, evaluation: Evaluation) -> bytes:
+        """A pool's name stands for the same instances until both its policy and its removals are gone."""
+        state: PoolState = evaluation.state
+        instances = None
+        if evaluation.basis:
+            pool: PoolSettings = evaluation.basis.spec.pool
+            instances = instances_named(pool.provider, pool.config)
+        elif self.policy().origin or self.has_loose_ends(state):
+            instances = self._stored_checkpoint().instances
+        return json.encode(PoolCheckpoint.of(state.stored, instances))
+
+    async def wind_down(self, evaluation: Evaluation) -> PoolState:
+        """Even the undoing of a removal is a stage, so nothing happens before it is stored."""
+        state: PoolState = evaluation.state
+        return replace(state, stored=self._stored_checkpoint().stored)
+
+    async def follow(self, evaluation: Evaluation) -> None:
+        """Carries out the stages that are new."""
+        before = self._leaving
+        self._leaving = evaluation.state.stored.leaving
+        new = {node: left for node, left in self._leaving.items() if left != before.get(node)}
+        if any(not left.under_way for left in new.values()):
+            await self._tidy_up()
+        for node, left in new.items():
+            if not (left.under_way and self._read_for):
+                continue
+            self._cluster = _NOT_READ  # It predates the stage, and would show nothing to undo.
+            if error := await self._stages.begin(node, left, self._read_for[1]):
+                self._orders.set_back(Reason.NOMAD_FAILED, error)
+                return
+
+    async def _tidy_up(self) -> None:
+        nodes = {} if isinstance(self._cluster, Unknown) else self._cluster.nodes
+        await self._stages.tidy_up(self._leaving, nodes)

@@ -1,0 +1,45 @@
+"""What a pool needs of whatever makes and ends its machines."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from sherpa_py.model.nodes import Machines
+
+Config = Mapping[str, str]  # the settings in a policy's `target` block
+
+
+class ProviderError(Exception):
+    """The text says what failed, and holds no secret. `refused` means that certainly nothing was changed."""
+
+    def __init__(self, text: str, refused: bool = False) -> None:
+        super().__init__(text)
+        self.refused = refused
+
+
+class Provider(Protocol):
+    """One serves every pool that names it. Calls raise ProviderError, keep a time limit of their own, never
+    block the event loop, and may be cancelled."""
+
+    # The node attribute or meta key that holds an instance's ID. None stands for the node's name.
+    id_key: str | None = None
+    # It picks and drains nodes by itself. A scale-in is then a `resize`, which may last for a whole
+    # drain, and `remove` is never called.
+    drains: bool = False
+
+    async def status(self, config: Config) -> Machines: ...
+
+    async def resize(self, config: Config, count: int, previous: int) -> None:
+        """Set `desired`. It need not wait for the instances.
+
+        Unless the provider `drains`, a lower count only takes back instances that were never launched, and
+        is refused if they have been by now.
+        """
+
+    async def remove(self, config: Config, instances: Sequence[str]) -> None:
+        """End these, and lower `desired` by as many. It is only asked for those that `status` just listed."""
+
+    async def close(self) -> None:
+        return
+
+
+Providers = Mapping[str, Provider]  # by the label that a policy's `target` block gives

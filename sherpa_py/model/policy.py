@@ -1,0 +1,96 @@
+"""A target's policy: what any syntax's parser gives, and where it came from."""
+
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec import Struct
+
+from sherpa_py.model.pool_keys import PoolName
+
+NO_POLICY = "the group has no policy"
+AUTOSCALER_OFF = "the server runs with --autoscaler-enabled=false"
+
+
+class Spec(Struct, frozen=True, dict=True, kw_only=True):
+    """What the core reads of a policy. Each kind of target adds its own settings in a subclass."""
+
+    enabled: bool = True
+    dry_run: bool = False
+    interval: float | None = None  # seconds between evaluations, in place of the server's
+
+
+SpecT = TypeVar("SpecT", bound=Spec)
+
+
+class Origin(NamedTuple):
+    """How a source of policies is spoken of."""
+
+    name: str
+    came: str  # "The policy …"
+    place: str  # "the policy in …"
+    to_change: str  # "Correct it and …"
+    to_remove: str
+
+
+FROM_META = Origin(
+    "meta", "comes from the group's meta", "the group's meta", "run the job again", "remove it"
+)
+
+
+class Fault(Struct, frozen=True):
+    key: str
+    message: str
+
+
+class Parsed(Struct, frozen=True):
+    """A policy, or the faults that make it invalid. With neither, the group has no policy."""
+
+    spec: Spec | None = None
+    faults: tuple[Fault, ...] = ()
+    warnings: tuple[str, ...] = ()
+    document: dict[str, Any] | None = None  # as the API shows and stores it
+    strays: tuple[str, ...] = ()  # warnings of keys outside the policy, which hold whichever policy wins
+    notes: tuple[str, ...] = ()  # what `explain` says of it
+    ignored: bool = False  # a key has no effect, as a warning says
+    pool_name: PoolName | None = None
+
+    def spec_as(self, shape: type[SpecT]) -> SpecT | None:
+        """The policy, if it is valid and is for that kind of target."""
+        return self.spec if isinstance(self.spec, shape) else None
+
+    @property
+    def present(self) -> bool:
+        return bool(self.spec or self.faults)
+
+    @property
+    def problem(self) -> str:
+        return "; ".join(fault.message for fault in self.faults)
+
+
+def refused(problem: str) -> Parsed:
+    return Parsed(faults=(Fault("policy", problem),))
+
+
+class Resolved(Struct, frozen=True):
+    """The policy that holds for a target, and those that it takes the place of."""
+
+    parsed: Parsed = Parsed()
+    origin: Origin | None = None
+    shadows: tuple[Origin, ...] = ()
+    warnings: tuple[str, ...] = ()
+    unscalable: str | None = None
+
+    @property
+    def running(self) -> Spec | None:
+        """The policy, if it is valid and enabled, and its target can be scaled."""
+        spec = self.parsed.spec
+        return spec if spec and spec.enabled and not self.unscalable else None
+
+    @property
+    def is_listed(self) -> bool:
+        """A target whose keys make no policy is listed too, since its author thinks that it has one."""
+        return bool(self.origin or self.parsed.ignored)
+
+    def running_as(self, shape: type[SpecT]) -> SpecT | None:
+        """The running policy, if it is for that kind of target."""
+        spec = self.running
+        return spec if isinstance(spec, shape) else None

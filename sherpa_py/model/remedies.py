@@ -1,0 +1,15 @@
+"""What to do about the troubles that any kind of target can have. Each kind adds its own."""
+
+from sherpa_py.model.reasons import Reason
+
+DOCTOR = "Run `sherpa doctor` with the server's variables"
+
+# By reason, or by a finding's kind.
+COMMON_REMEDIES: dict[str, str] = {
+    Reason.INVALID_POLICY: "Correct {faulty}, and {to_change}.",
+    Reason.UNSETTLED: "Wait, since Sherpa finds out by itself. If this lasts, check the way to Nomad.",
+    Reason.NOMAD_FAILED: f"{DOCTOR}, to check the way to Nomad and the token's rights.",
+    Reason.STORE_FAILED: f"{DOCTOR}, to check the store and its token, or look at the state file's disk.",
+    Reason.ERROR: "Report it, with the traceback from the server's log.",
+    "ignored_key": "Correct the key that the warning names, and {to_change}.",
+}

@@ -1,0 +1,143 @@
+"""The one frozen report on a target. Status, explain, the UI, metrics, the log and notifications read it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sherpa_py.model.decision import Evaluation, Finding
+from sherpa_py.model.history import History
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.limits import Bounds, Override
+from sherpa_py.model.logic import Description, Logic
+from sherpa_py.model.policy import Resolved
+from sherpa_py.model.reasons import TROUBLE, Reason
+
+LONG_DEPLOYMENT = 600
+_IGNORED_KEY = Finding(
+    "ignored_key", "A key in the policy has no effect, so the group may not scale as meant."
+)
+
+
+class Span(Struct, frozen=True):
+    """How long something has gone on: when it began, and when it was last seen."""
+
+    began: float
+    seen: float
+
+
+class Report(Struct, frozen=True):
+    key: TargetKey
+    logic: Logic[Any, Any, Any]  # of the target's kind
+    evaluation: Evaluation
+    description: Description
+    policy: Resolved
+    pause: Override | None
+    pin: Override | None
+    since: float  # when the reason last changed
+    history: History
+    blocked: Span | None = None  # by a deployment
+    actions: Mapping[tuple[str, str], int] = {}  # under this leader, by direction and status
+    unreadable: frozenset[str] = frozenset()  # the namespaces whose jobs its reader must not be told of
+
+    @property
+    def reason(self) -> Reason:
+        return self.evaluation.reason
+
+    @property
+    def summary(self) -> str:
+        return self.description.summary
+
+    @property
+    def usage(self) -> Mapping[str, float]:
+        return self.description.usage
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        if self.policy.parsed.ignored:
+            return (*self.description.findings, _IGNORED_KEY)
+        return self.description.findings
+
+    @property
+    def bounds(self) -> Bounds | None:
+        """Those in force, or while the target is left alone, its policy's own."""
+        spec = self.policy.parsed.spec
+        if self.description.bounds or not spec:
+            return self.description.bounds
+        return self.logic.stated_bounds(spec)
+
+    @property
+    def stuck(self) -> bool:
+        if self.reason in TROUBLE:
+            return True
+        return self.blocked is not None and self.blocked.seen - self.blocked.began >= LONG_DEPLOYMENT
+
+    @property
+    def troubled(self) -> bool:
+        return self.stuck or bool(self.findings)
+
+    def withholding(self, unreadable: frozenset[str]) -> "Report":
+        """The same report, for a reader who may not know the jobs of these namespaces."""
+        description = self.logic.describe(self.evaluation, unreadable)
+        return replace(self, description=description, unreadable=unreadable)
+
+
+class Overview(Struct, frozen=True):
+    """The leader's whole view, at one moment."""
+
+    now: float
+    reports: tuple[Report, ...]
+    problems: tuple[str, ...]  # of the server as a whole
+    all_paused: Override | None
+    loaded: bool  # every job has been read once
+    period: float  # the interval that is achieved
+    notes: tuple[str, ...] = ()  # what an operator should know, though nothing is wrong
+
+
+def first_report(
+    key: TargetKey,
+    logic: Logic[Any, Any, Any],
+    evaluation: Evaluation,
+    policy: Resolved,
+    pause: Override | None,
+    pin: Override | None,
+) -> Report:
+    now = evaluation.time
+    return Report(key, logic, evaluation, logic.describe(evaluation), policy, pause, pin, now, History(now))
+
+
+def next_report(
+    before: Report,
+    evaluation: Evaluation,
+    policy: Resolved,
+    pause: Override | None,
+    pin: Override | None,
+    history_points: int,
+) -> Report:
+    """The report that follows `before`, with a history of at most `history_points`."""
+    now = evaluation.time
+    description = before.logic.describe(evaluation)
+    return replace(
+        before,
+        evaluation=evaluation,
+        description=description,
+        policy=policy,
+        pause=pause,
+        pin=pin,
+        since=before.since if evaluation.reason is before.reason else now,
+        history=before.history.with_point(now, description.count, description.usage, history_points),
+        blocked=_blocked(before.blocked, evaluation, description),
+    )
+
+
+def _blocked(before: Span | None, evaluation: Evaluation, description: Description) -> Span | None:
+    """How long a deployment has kept the target from scaling."""
+    now = evaluation.time
+    if evaluation.reason is Reason.DEPLOYING:
+        return Span(before.began if before else now, now)
+    if not before:
+        return None
+    # A change of reason alone doesn't end it: the load may only have dipped.
+    is_over = description.deploying is False or now - before.seen > LONG_DEPLOYMENT
+    return None if is_over else before

@@ -1,0 +1,113 @@
+"""The wording that every kind of target with a count shares."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Iterable, Mapping
+from typing import ClassVar, TypeVar
+
+from msgspec.structs import replace
+
+from sherpa_py.model.decision import Evaluation, Finding, Step
+from sherpa_py.model.limits import Bounds
+from sherpa_py.model.logic import Description, Logic
+from sherpa_py.model.report import Report
+from sherpa_py.scaling import estimates, wording
+from sherpa_py.scaling.choice import Choice
+from sherpa_py.scaling.inputs import CountInputs, CountState
+from sherpa_py.scaling.remedies import count_words
+from sherpa_py.scaling.schedules import schedules_in_words
+from sherpa_py.scaling.spec import CountSpec
+from sherpa_py.support.text import sentence
+
+CountSpecT = TypeVar("CountSpecT", bound=CountSpec)
+CountInputsT = TypeVar("CountInputsT", bound=CountInputs)
+CountStateT = TypeVar("CountStateT", bound=CountState)
+
+
+def as_it_ended(evaluation: Evaluation) -> Choice:
+    """The decision's choice, or what a hold has left of it."""
+    decision = evaluation.decision
+    hold = evaluation.hold
+    if not decision:
+        assert hold
+        count = evaluation.count or 0
+        return Choice(count, hold.reason, count, count, detail=hold.detail)
+    choice: Choice = decision.why
+    if not hold:
+        return choice
+    if decision.action is not None:
+        choice = replace(choice, count=choice.previous, wanted=choice.count)
+    return replace(choice, reason=hold.reason, detail=hold.detail)
+
+
+class CountLogic(Logic[CountSpecT, CountInputsT, CountStateT]):
+    """Its decisions have a `Choice` as their `why`."""
+
+    own_signal_remedy: ClassVar[str]  # what to do about a lack of data for which no query is to blame
+
+    @abstractmethod
+    def findings(
+        self, evaluation: Evaluation, choice: Choice, unreadable: Collection[str]
+    ) -> Iterable[Finding]:
+        """The kind's own findings, for an evaluation that has a decision."""
+
+    @abstractmethod
+    def details(self, report: Report) -> dict[str, list[str]]:
+        """The kind's own sections of `explain`, for an evaluation that has a decision."""
+
+    def step(self, evaluation: Evaluation) -> Step:
+        assert evaluation.decision and evaluation.basis
+        choice: Choice = evaluation.decision.why
+        meta = {"reason": choice.reason.value}
+        for vote in choice.causes:
+            meta[f"{vote.rule.name}-value"] = f"{vote.value:.2f}"
+            meta[f"{vote.rule.name}-threshold"] = f"{vote.rule.strategy.limit:.2f}"
+        return Step(
+            action=evaluation.decision.action,
+            message=f"Sherpa: {wording.summary(choice, evaluation.basis.spec, self.name)}",
+            meta=meta,
+            count=choice.count,
+            overload=choice.overload,
+            gives_way=choice.count < choice.previous,
+        )
+
+    def describe(self, evaluation: Evaluation, unreadable: Collection[str] = ()) -> Description:
+        choice = as_it_ended(evaluation)
+        basis = evaluation.basis
+        if not basis:
+            count = evaluation.count
+            summary = wording.summary(choice, noun=self.name, counted=count is not None)
+            return Description(summary, choice.detail, count=count, wanted=count)
+        inputs: CountInputs = basis.inputs
+        findings = list(self.findings(evaluation, choice, unreadable))
+        for cause in inputs.fetched.targets_left_out:
+            findings.append(Finding("target_down", sentence(cause)))
+        if overdue := estimates.overdue(inputs, evaluation.state.estimating, evaluation.time):
+            findings.append(overdue)
+        return Description(
+            summary=wording.summary(choice, basis.spec, self.name),
+            detail=choice.detail,
+            findings=tuple(findings),
+            usage=inputs.seen.usage(),
+            count=choice.count,
+            wanted=choice.wanted,
+            bounds=choice.bounds,
+            until=choice.until,
+            estimated=inputs.estimated,
+            deploying=inputs.seen.deploying,
+        )
+
+    def sections(self, report: Report, time_of_day: float) -> dict[str, list[str]]:
+        votes = as_it_ended(report.evaluation).votes
+        details = self.details(report) if report.evaluation.basis else {}
+        spec = report.policy.running_as(CountSpec)
+        return {
+            "Readings": [sentence(wording.reading(vote)) for vote in votes],
+            **details,
+            "Bounds": list(schedules_in_words(spec.schedules if spec else (), time_of_day)),
+        }
+
+    def remedy_words(self, report: Report) -> Mapping[str, str]:
+        return count_words(report, as_it_ended(report.evaluation), self.own_signal_remedy)
+
+    def stated_bounds(self, spec: CountSpecT) -> Bounds:
+        return Bounds(spec.min_count, spec.max_count)

@@ -1,0 +1,127 @@
+"""Decisions in plain sentences."""
+
+from sherpa_py.model.limits import Bounds
+from sherpa_py.model.readings import Unknown
+from sherpa_py.model.reasons import Reason
+from sherpa_py.scaling.choice import Choice
+from sherpa_py.scaling.spec import CountSpec, Role, Vote
+from sherpa_py.support.text import moment
+
+_BOUNDS_ALONE = "no check or target applies, so only a request or a change of its bounds will move it"
+_SENTENCES = {
+    Reason.SCALE_OUT: "Scaling out from {previous} to {count}: {causes}{arithmetic}.",
+    Reason.SCALE_IN: "Scaling in from {previous} to {count}: {causes}.",
+    Reason.BELOW_FLOOR: "Raising the count from {previous} to {count}, the floor set by {floor_by}.",
+    Reason.ABOVE_CEILING: (
+        "Lowering the count from {previous} to {count}: the ceiling is {ceiling}, set by {ceiling_by}."
+    ),
+    Reason.RETRY_PLACEMENT: "Asking again for {count} after the scale-out's deployment failed: {detail}.",
+    Reason.AT_MIN: "Staying at {count}: load is low, but that is the floor set by {floor_by}.",
+    Reason.DISABLED: "Not scaling: {detail}.",
+    Reason.PENDING: "Not evaluated yet.",
+    Reason.COOLDOWN: "Waiting to go from {previous} to {wanted}: the {noun} is in cooldown until {until}.",
+    Reason.SCALE_IN_DELAY: "Waiting to go from {previous} to {wanted}: load must stay low until {until}.",
+    Reason.STARTING: "Staying at {count} until the allocations on the way have started and warmed up.",
+    Reason.WOULD_OVERLOAD: "Staying at {count}: a check is low, but fewer allocations would be overloaded.",
+    Reason.DEPLOYING: "Waiting to go from {previous} to {wanted}: a deployment of the job is under way.",
+    Reason.DRAINING: "Waiting to go from {previous} to {wanted}: {detail}{deadline}.",
+    Reason.READING: "Staying at {count} for now: {detail}.",
+    Reason.BOOTING: "Staying at {count}, with {detail}.",
+    Reason.NODES_NEEDED: "Staying at {count}: {detail}.",
+    Reason.UNREADY: "{staying} for now: {detail}.",
+    Reason.PAUSED: "Staying at {count}: scaling is paused {detail}.",
+    Reason.DRY_RUN: "Dry run: it would go from {previous} to {wanted}{because}.",
+    Reason.AT_MAX: "Overloaded at {count}, the ceiling set by {ceiling_by}: {causes}.",
+    Reason.ABOVE_MAX: (
+        "Staying at {count}, above the ceiling of {ceiling} set by {ceiling_by}, "
+        "until the readings show that fewer allocations are enough."
+    ),
+    Reason.NO_DATA: "Staying at {count} for lack of data: {unknown}.",
+    Reason.MEMORY_NOT_FALLING: "Staying at {count}: two scale-outs in a row have not lowered memory use.",
+    Reason.FAILING: "Staying at {count}: some allocations are failing{aside}{retry}.",
+    Reason.UNPLACED: "Staying at {count}: {detail}{retry}.",
+    Reason.FAILED_RELEASE: (
+        "Leaving the job alone: a release failed with older allocations still running, "
+        "and scaling would restart its rollout."
+    ),
+    Reason.INVALID_POLICY: "Not scaling, because the policy is invalid: {detail}.",
+    Reason.NOT_SCALABLE: "Not scaling: {detail}.",
+    Reason.UNSETTLED: "Waiting to go from {previous} to {wanted}: a scale call may still land{aside}.",
+    Reason.NOMAD_FAILED: "{staying}, because a call to Nomad failed: {detail}.",
+    Reason.PROVIDER_FAILED: "{staying}, because the pool's provider failed: {detail}.",
+    Reason.STORE_FAILED: "Not going from {previous} to {wanted}: the intent can't be stored ({detail}).",
+    Reason.ERROR: "The evaluation failed: {detail}.",
+}
+
+
+def summary(choice: Choice, spec: CountSpec | None = None, noun: str = "group", counted: bool = True) -> str:
+    """The choice in one sentence. `counted` is whether the target's count is known."""
+    if choice.reason is Reason.STEADY:
+        return f"Staying at {choice.count}: {_steady(choice, spec)}."
+    bounds = choice.bounds or Bounds(0, 0)
+    why = _why(choice)
+    unknown = dict.fromkeys(reading(vote) for vote in choice.votes if isinstance(vote.value, Unknown))
+    until = moment(choice.until) if choice.until else ""
+    return _SENTENCES[choice.reason].format(
+        previous=choice.previous,
+        count=choice.count,
+        staying=f"Staying at {choice.count}" if counted else "The count is not known",
+        wanted=choice.wanted,
+        detail=choice.detail.rstrip("."),
+        aside=f" ({choice.detail})" if choice.detail else "",
+        until=until,
+        deadline=f", and has until {until}" if until else ", and has no deadline",
+        noun=noun,
+        floor_by=bounds.floor_by,
+        ceiling=bounds.ceiling,
+        ceiling_by=bounds.ceiling_by,
+        causes="; ".join(filter(None, (why, choice.detail))),
+        arithmetic=_arithmetic(choice) if choice.reason is Reason.SCALE_OUT else "",
+        because=f", because {why}" if why else "",
+        unknown="; ".join(unknown) or choice.detail,
+        retry=f"; the next try is at {until}" if until else "",
+    )
+
+
+def _why(choice: Choice) -> str:
+    """The readings that ask for a change, if the choice heads for one."""
+    causes = choice.causes if choice.wanted != choice.previous else []
+    if choice.reason is Reason.SCALE_OUT and not causes:
+        return "every allocation is failing, perhaps from overload, and that is made up for once"
+    return " and ".join(map(reading, causes))
+
+
+def _steady(choice: Choice, spec: CountSpec | None) -> str:
+    if spec and not spec.rules:
+        return _BOUNDS_ALONE
+    if not choice.votes:
+        is_scheduled = spec and (spec.hours or any(rule.hours for rule in spec.rules))
+        when = " at this time, by the policy's schedules" if is_scheduled else ""
+        return f"no check or target applies{when}"
+    for vote in choice.votes:
+        is_check = vote.rule.group is not None
+        if is_check and vote.wants is not None and vote.wants < choice.count:
+            return "a check asks for fewer, but not all agree"
+    return "nothing asks for a change"
+
+
+def _arithmetic(choice: Choice) -> str:
+    """How a target's need became the new count."""
+    top = max(choice.causes, key=lambda vote: vote.wants or 0, default=None)
+    if not top or top.role is not Role.TARGET or top.rule.group is not None or not top.wants:
+        return ""
+    headroom = top.wants - top.need
+    text = f"; {top.need} plus headroom of {headroom} makes {top.wants}" if headroom > 0 else ""
+    if choice.count < top.wants and (bounds := choice.bounds):
+        limit = bounds.ceiling_by if choice.count == bounds.ceiling else "the limit on a step"
+        text += f", and {limit} allows {choice.count}"
+    return text
+
+
+def reading(vote: Vote) -> str:
+    rule = vote.rule
+    if isinstance(vote.value, Unknown):
+        return f"{rule.title} is unknown ({vote.value.cause})"
+    value = rule.shown(round(vote.value) if rule.signal.own else vote.value)
+    value = f"at least {value} ({vote.partial})" if vote.partial else value
+    return f"{rule.title} is {value}{rule.strategy.explain(vote)}"

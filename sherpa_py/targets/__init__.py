@@ -1,1 +1,0 @@
-"""What is scaled: one package for each kind of target."""
