@@ -5,7 +5,7 @@ import pytest
 from sherpa_py.control import commands
 from sherpa_py.kinds.listed import KINDS
 from sherpa_py.model.limits import Override
-from tests.support.bells import DOOR, Bells, House
+from tests.support.bells import DOOR, Bell, Bells, House
 
 pytestmark = pytest.mark.looptime
 
@@ -83,3 +83,14 @@ async def test_an_action_whose_reply_is_lost_gets_one_event_and_its_state_reache
     assert (house.rung, event.Status) == ({event.ID: "the postman"}, "Completed")
     assert not world.term.state.intents
     assert sections(world)["Door"] == ["The longest queue was 1."]
+
+
+async def test_a_decision_that_never_has_enough_data_is_an_error_and_no_stall(world, house, monkeypatch):
+    async def fetch_nothing(self, need):
+        pass
+
+    monkeypatch.setattr(Bell, "fetch", fetch_nothing)
+    house.waiting.append("the postman")
+    await world.run_for(15)
+    assert (world.reason(DOOR), house.rung) == ("error", {})
+    world.logs.clear()
