@@ -9,9 +9,9 @@ from sherpa_py.core.gate import Gate
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.scaling import estimates
 from sherpa_py.store.consul_api import ConsulApi
-from sherpa_py.store.state import State
 from sherpa_py.store.tables import Edit
 from sherpa_py.store.variables_api import VariablesApi
+from sherpa_py.store.view import StoreView
 
 
 def without_fencing() -> None:
@@ -39,12 +39,12 @@ def without_fencing() -> None:
 
 
 def without_intent() -> None:
-    write = State.write
+    write = StoreView.write
 
-    async def all_but_intents(self: State, *edits: Edit) -> None:
+    async def all_but_intents(self: StoreView, *edits: Edit) -> None:
         await write(self, *(edit for edit in edits if edit.table is not self.intents))
 
-    patch.object(State, "write", all_but_intents).start()
+    patch.object(StoreView, "write", all_but_intents).start()
 
 
 def without_turns() -> None:

@@ -8,7 +8,7 @@ from enum import StrEnum
 from urllib.parse import unquote
 
 from devcluster.proxy import Proxy, Reply, Request
-from sherpa_py.store.records import Layout
+from sherpa_py.store.schema import Layout
 
 
 class Step(StrEnum):

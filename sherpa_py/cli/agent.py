@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from sherpa_py.agent.keys import KEYS, Key, flag_of
 from sherpa_py.cli.base import Command
 from sherpa_py.cli.flags import SERVER_FLAGS
 from sherpa_py.cli.server import serve
+from sherpa_py.compat.nomad_autoscaler.keys import KEYS, AgentKey, flag_of
 from sherpa_py.support import values
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def _parameter_name(key_name: str) -> str:
     return key_name.replace(".", "_")
 
 
-def _option(name: str, key: Key) -> click.Option:
+def _option(name: str, key: AgentKey) -> click.Option:
     """The flag for a key of the config. As in Go, it takes one dash or two."""
     flag = flag_of(name)
     shown_default = f"  [default: {key.default}]" if key.default else ""
@@ -72,8 +72,8 @@ def agent(config: tuple[str, ...], **flags: Any) -> None:
 
     It reads jobs' scaling blocks and policy files. The flags with one dash are nomad-autoscaler's.
     """
-    from sherpa_py.agent.config_files import load_config
     from sherpa_py.cli.settings import read_settings
+    from sherpa_py.compat.nomad_autoscaler.config_files import load_config
 
     overrides = {}
     for name in KEYS:

@@ -13,7 +13,7 @@ from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
 from sherpa_py.support.text import printable
 
 if TYPE_CHECKING:
-    from sherpa_py.agent.config import AgentConfig
+    from sherpa_py.compat.nomad_autoscaler.config import AgentConfig
 
 _COLOURS = {OK: "green", WARNING: "yellow", FAULT: "red"}
 
@@ -52,7 +52,7 @@ def doctor(form: str, agent: bool | None, **flags: Any) -> None:
 
 def _config_to_check(paths: tuple[str, ...], policy_dir: str | None, as_agent: bool | None) -> "AgentConfig":
     """Reads the config as the agent or as the server would. If the user doesn't say which, its keys do."""
-    from sherpa_py.agent.config_files import load_config
+    from sherpa_py.compat.nomad_autoscaler.config_files import load_config
 
     config = load_config(paths)
     if as_agent is None:

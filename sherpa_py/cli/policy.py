@@ -138,8 +138,8 @@ def write(job: str, file: str, group: str | None, reason: str | None, namespace:
 
     The file maps group names to policies, or with --policy-group-name, holds one policy.
     """
+    from sherpa_py.compat.sherpa_0_4.zeros import without_nulls
     from sherpa_py.policy.parse import from_request
-    from sherpa_py.policy.zeros import without_nulls
 
     with values.faults_at(file, Failure):
         document = values.json_document(read_file(file))

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
-from sherpa_py.agent.config import AgentConfig
-from sherpa_py.agent.config_files import load_config
 from sherpa_py.cli.flags import default_values
+from sherpa_py.compat.nomad_autoscaler.config import AgentConfig
+from sherpa_py.compat.nomad_autoscaler.config_files import load_config
 from sherpa_py.settings.agent import as_agent
 from sherpa_py.settings.model import (
     ApiOptions,

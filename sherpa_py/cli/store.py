@@ -70,7 +70,7 @@ def import_(file: str, force: bool, from_namespace: str | None, **flags: Any) ->
     """
     from sherpa_py.cli.settings import read_settings
     from sherpa_py.nomad.settings import home_namespace
-    from sherpa_py.store.records import home_in
+    from sherpa_py.store.schema import home_in
     from sherpa_py.store.transfer import import_into, moved_to, values_of, with_home
 
     if from_namespace is not None and not re.fullmatch(r"[A-Za-z0-9-]+", from_namespace):

@@ -37,7 +37,7 @@ def validate(
 
     It needs no Sherpa server. Job files in HCL are parsed by the Nomad at NOMAD_ADDR.
     """
-    from sherpa_py.agent.config_files import load_config
+    from sherpa_py.compat.nomad_autoscaler.config_files import load_config
     from sherpa_py.doctor.files import check_file, refuse_clashes
     from sherpa_py.policy.autoscaler.model import NO_CONFIG
 

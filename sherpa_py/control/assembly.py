@@ -32,7 +32,7 @@ from sherpa_py.reporting.telemetry import Telemetry
 from sherpa_py.signals.sources import Sources
 from sherpa_py.store.backend import Lease, Store
 from sherpa_py.store.local import FileStore
-from sherpa_py.store.state import State
+from sherpa_py.store.view import StoreView
 from sherpa_py.support.clock import SteadyClock
 
 
@@ -60,7 +60,7 @@ def assemble(
     sources = ChainMap({NOMAD_APM: neighbours}, sources)  # type: ignore[arg-type]
     folder = PolicyDir(settings.policy_dir, settings.dialect, settings.block_policies, inbox)
 
-    def new_term(state: State) -> Term:
+    def new_term(state: StoreView) -> Term:
         gate = Gate(lease.leads, state, settings.dry_run, now)
         reporter = Reporter(notifier, telemetry, settings.interval)
         actuator = Actuator(gate, state, reporter, settings.jobs_at_once, now)

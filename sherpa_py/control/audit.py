@@ -9,9 +9,9 @@ import msgspec
 import structlog
 
 from sherpa_py.model.keys import TargetKey
-from sherpa_py.store.records import AuditEntry, Name
-from sherpa_py.store.state import State
+from sherpa_py.store.schema import AuditEntry, Name
 from sherpa_py.store.tables import Edit
+from sherpa_py.store.view import StoreView
 
 log = structlog.get_logger()
 
@@ -39,7 +39,7 @@ class Actor:
         return text.replace(self.token, "<hidden>") if self.token else text
 
 
-def edits(state: State, entries: Sequence[AuditEntry]) -> Iterator[Edit]:
+def edits(state: StoreView, entries: Sequence[AuditEntry]) -> Iterator[Edit]:
     """Yields the edits that store the entries, and those that drop old ones to make room.
 
     The entries are all of one namespace, or all about everything.
@@ -54,7 +54,7 @@ def edits(state: State, entries: Sequence[AuditEntry]) -> Iterator[Edit]:
             yield state.audit.drop(name)
 
 
-def _crowded_out(state: State, namespace: str, new: Mapping[Name, AuditEntry]) -> set[Name]:
+def _crowded_out(state: StoreView, namespace: str, new: Mapping[Name, AuditEntry]) -> set[Name]:
     """Returns the namespace's old entries that are over its limit, or over that of their target."""
     old = [name for name in state.audit if name[0] == namespace]
     # Those most worth keeping come first. A webhook's many scalings come last, since each is an event too.

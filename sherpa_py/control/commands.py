@@ -14,7 +14,7 @@ from sherpa_py.model.limits import Override
 from sherpa_py.model.policy import Parsed
 from sherpa_py.model.pool_keys import is_pool, pool_key
 from sherpa_py.model.readings import Unknown
-from sherpa_py.store.records import AuditEntry, key_of
+from sherpa_py.store.schema import AuditEntry, key_of
 from sherpa_py.store.tables import Edit, Table
 from sherpa_py.support.text import did_you_mean, moment, quoted
 

@@ -24,8 +24,8 @@ from sherpa_py.reporting.metrics import Vitals
 from sherpa_py.reporting.notifier import Notifier
 from sherpa_py.reporting.telemetry import Telemetry
 from sherpa_py.store.backend import HalfImportedError, Lease, Store, StoreError
-from sherpa_py.store.records import CLUSTER_KEY, CURRENT, FORMAT_KEY, IMPORTING_KEY
-from sherpa_py.store.state import State, check_identity
+from sherpa_py.store.schema import CLUSTER_KEY, CURRENT, FORMAT_KEY, IMPORTING_KEY
+from sherpa_py.store.view import StoreView, check_identity
 from sherpa_py.store.witness import Witness
 from sherpa_py.support.clock import SteadyClock
 from sherpa_py.support.endpoint import SettingError
@@ -52,7 +52,7 @@ class Engine:
         store: Store,
         notifier: Notifier,
         telemetry: Telemetry,
-        new_term: Callable[[State], Term],
+        new_term: Callable[[StoreView], Term],
         now: SteadyClock,
     ) -> None:
         self.settings = settings
@@ -264,7 +264,7 @@ class Engine:
         if cannot_put_back and not self._stood_aside:
             return
         nomad = self.fleet.nomad.settings
-        state = State(self.store, nomad.home, nomad.watches)
+        state = StoreView(self.store, nomad.home, nomad.watches)
         try:
             put_back = witness.last_led if emptied else None
             await state.open(values, self.settings.cluster_name, put_back)
@@ -281,11 +281,11 @@ class Engine:
             self._in_office.clear()
             state.close()
 
-    async def _read_events(self, state: State) -> None:
+    async def _read_events(self, state: StoreView) -> None:
         await state.read_events()
         await asyncio.Event().wait()  # To return would end the term.
 
-    async def _lead(self, state: State) -> None:
+    async def _lead(self, state: StoreView) -> None:
         await wait_for(state.has_all_events, WAIT_FOR_EVENTS)
         self._term = self._new_term(state)
         log.info("leading", store=self.store.name)

@@ -29,7 +29,7 @@ from sherpa_py.model.limits import bounds_of
 from sherpa_py.model.reasons import Reason
 from sherpa_py.scaling.choice import Constraints, Observation
 from sherpa_py.store.backend import StoreError
-from sherpa_py.store.records import COMPLETED, Event
+from sherpa_py.store.schema import COMPLETED, Event
 from sherpa_py.support.values import MAX_COUNT
 
 _DEPLOYING = "scale forbidden, job group currently deploying"

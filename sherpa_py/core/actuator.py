@@ -23,7 +23,7 @@ from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.reasons import Reason
 from sherpa_py.reporting.reporter import Reporter
 from sherpa_py.store.backend import StoreError
-from sherpa_py.store.records import (
+from sherpa_py.store.schema import (
     COMPLETED,
     DEED,
     FAILED,
@@ -35,7 +35,7 @@ from sherpa_py.store.records import (
     Name,
     key_of,
 )
-from sherpa_py.store.state import State
+from sherpa_py.store.view import StoreView
 from sherpa_py.support.priority import PrioritySemaphore
 from sherpa_py.support.tasks import CALL_TIMEOUT, Clock
 
@@ -53,7 +53,9 @@ Plan = Callable[[], Awaitable[Step | None]]
 
 
 class Actuator:
-    def __init__(self, gate: Gate, state: State, reporter: Reporter, jobs_at_once: int, now: Clock) -> None:
+    def __init__(
+        self, gate: Gate, state: StoreView, reporter: Reporter, jobs_at_once: int, now: Clock
+    ) -> None:
         self._gate = gate
         self._state = state
         self._reporter = reporter

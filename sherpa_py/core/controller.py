@@ -22,8 +22,8 @@ from sherpa_py.model.policy import AUTOSCALER_OFF, NO_POLICY, Resolved, Spec
 from sherpa_py.model.readings import Unknown
 from sherpa_py.model.reasons import Reason
 from sherpa_py.store.backend import StoreError
-from sherpa_py.store.records import NO_CHECKPOINT
-from sherpa_py.store.state import State
+from sherpa_py.store.schema import NO_CHECKPOINT
+from sherpa_py.store.view import StoreView
 from sherpa_py.support.tasks import Clock, backoff, in_thread, monotonic
 
 LONGEST_BACKOFF = 120
@@ -35,7 +35,7 @@ class Shared:
     """What all the controllers of a term have in common."""
 
     settings: CoreSettings
-    store: State
+    store: StoreView
     actuator: Actuator
     pace: Pace
     now: Clock

@@ -12,12 +12,12 @@ from sherpa_py.model.limits import Override
 from sherpa_py.model.policy import Spec
 from sherpa_py.model.reasons import Reason
 from sherpa_py.store.backend import NotLeaderError
-from sherpa_py.store.state import State
+from sherpa_py.store.view import StoreView
 from sherpa_py.support.tasks import Clock
 
 
 class Gate:
-    def __init__(self, leads: Callable[[], bool], state: State, dry_run: bool, now: Clock) -> None:
+    def __init__(self, leads: Callable[[], bool], state: StoreView, dry_run: bool, now: Clock) -> None:
         self.closed = False  # the server is stopping, or this term is over
         self._leads = leads
         self._state = state

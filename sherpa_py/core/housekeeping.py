@@ -7,15 +7,15 @@ from msgspec.structs import replace
 
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.store.checkpoints import read_checkpoint
-from sherpa_py.store.records import Departure
-from sherpa_py.store.state import State
+from sherpa_py.store.schema import Departure
 from sherpa_py.store.tables import Edit
+from sherpa_py.store.view import StoreView
 
 SKEW = 60  # seconds by which servers' clocks may differ without that being mended
 
 
 async def tidy(
-    state: State, exists: Mapping[TargetKey, bool], retention: float, now: float, more: Iterable[Edit]
+    state: StoreView, exists: Mapping[TargetKey, bool], retention: float, now: float, more: Iterable[Edit]
 ) -> None:
     """Drops what is out of date, with the kinds' own edits in `more`.
 
@@ -29,14 +29,14 @@ async def tidy(
     )
 
 
-def _old_events(state: State, retention: float, now: float) -> Iterator[Edit]:
+def _old_events(state: StoreView, retention: float, now: float) -> Iterator[Edit]:
     oldest = (now - retention) * 1e9  # An event's time is in nanoseconds.
     for name, event in state.events.items():
         if event.Time < oldest:
             yield state.events.drop(name)
 
 
-def _ended_overrides(state: State, now: float) -> Iterator[Edit]:
+def _ended_overrides(state: StoreView, now: float) -> Iterator[Edit]:
     """Drops the pauses and pins that have ended, and mends those that would end too late."""
     for table in (state.pauses, state.pins):
         for name, override in table.items():
@@ -48,7 +48,9 @@ def _ended_overrides(state: State, now: float) -> Iterator[Edit]:
                 yield table.put(name, replace(override, since=now, until=until))
 
 
-def _departed(state: State, exists: Mapping[TargetKey, bool], retention: float, now: float) -> Iterator[Edit]:
+def _departed(
+    state: StoreView, exists: Mapping[TargetKey, bool], retention: float, now: float
+) -> Iterator[Edit]:
     """A target's latest event is kept for good, unless the target itself has been gone for the retention."""
     for key, there in exists.items():
         noted = read_checkpoint(state, key, Departure).gone_since

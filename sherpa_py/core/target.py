@@ -17,7 +17,7 @@ from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.policy import Resolved, SpecT
 from sherpa_py.model.readings import Unknown
 from sherpa_py.model.reasons import Reason
-from sherpa_py.store.records import NO_CHECKPOINT, Intent
+from sherpa_py.store.schema import NO_CHECKPOINT, Intent
 from sherpa_py.store.tables import Edit
 
 Guard = Callable[[], None]  # raises unless this server may still write

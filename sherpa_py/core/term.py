@@ -32,8 +32,8 @@ from sherpa_py.model.report import Overview, Report, first_report
 from sherpa_py.reporting.reporter import Reporter
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.checkpoints import holds_anything
-from sherpa_py.store.records import Name, key_of
-from sherpa_py.store.state import State
+from sherpa_py.store.schema import Name, key_of
+from sherpa_py.store.view import StoreView
 from sherpa_py.support.clock import SteadyClock
 from sherpa_py.support.tasks import CALL_TIMEOUT, wait_for
 from sherpa_py.support.text import duration, quoted, sentence
@@ -47,7 +47,7 @@ REPORTED_JUMP = 60
 @dataclass(eq=False)
 class Term:
     settings: CoreSettings
-    state: State
+    state: StoreView
     gate: Gate
     actuator: Actuator
     reporter: Reporter

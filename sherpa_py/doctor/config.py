@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, suppress
 
-from sherpa_py.agent.config import AgentConfig
-from sherpa_py.agent.config_files import LABELLED, TOP_LEVEL, take_file
-from sherpa_py.agent.plugin_host import missing
 from sherpa_py.cluster.inbox import Inbox
+from sherpa_py.compat.nomad_autoscaler.config import AgentConfig
+from sherpa_py.compat.nomad_autoscaler.config_files import LABELLED, TOP_LEVEL, take_file
+from sherpa_py.compat.nomad_autoscaler.lock import UNNAMED, Lock, LockLease
+from sherpa_py.compat.nomad_autoscaler.plugin_host import missing
 from sherpa_py.control.policy_dir import PolicyDir
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result, permission
 from sherpa_py.kinds.pool.live.providers.listed import PROVIDERS
@@ -18,7 +19,6 @@ from sherpa_py.policy.resolver import PolicySource
 from sherpa_py.settings.agent import nomad_options
 from sherpa_py.settings.model import Settings
 from sherpa_py.signals.sources import DRIVERS, service, unread_keys
-from sherpa_py.store.autoscaler_lock import UNNAMED, Lock, LockLease
 from sherpa_py.store.backend import StoreError
 from sherpa_py.support.endpoint import NotYetError, SettingError
 from sherpa_py.support.files import decoded

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 
+from sherpa_py.compat.nomad_autoscaler.lock import lock_of
 from sherpa_py.doctor.cluster import check_nomad
 from sherpa_py.doctor.config import check_config, check_lock, check_policy_dir
 from sherpa_py.doctor.pools import check_pools
@@ -16,7 +17,6 @@ from sherpa_py.policy.resolver import Resolver, policy_sources
 from sherpa_py.settings.model import Settings
 from sherpa_py.signals.plugins import plugin_sources
 from sherpa_py.signals.sources import services
-from sherpa_py.store.autoscaler_lock import lock_of
 from sherpa_py.store.places import InFile, chosen_place
 from sherpa_py.store.tables import Tables
 from sherpa_py.support.renewal import cautions

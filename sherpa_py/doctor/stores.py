@@ -7,7 +7,7 @@ from sherpa_py.doctor.result import FAULT, OK, WARNING, Result, permission
 from sherpa_py.store.backend import HalfImportedError, StoreError
 from sherpa_py.store.consul_api import ConsulApi
 from sherpa_py.store.places import InConsul, InFile, InNomad, Place, copy_of
-from sherpa_py.store.records import IMPORTING_KEY
+from sherpa_py.store.schema import IMPORTING_KEY
 from sherpa_py.store.tables import Tables
 from sherpa_py.store.variables_api import ConflictError, VariablesApi
 from sherpa_py.store.variables_lease import FREE, LEASE

@@ -15,7 +15,7 @@ from sherpa_py.model.keys import TargetKey
 from sherpa_py.scaling.choice import Constraints, Observation
 from sherpa_py.scaling.inputs import CheckTargets, Fetched, FullReading, SecondReading
 from sherpa_py.scaling.logic import CountInputsT, CountSpecT, CountStateT
-from sherpa_py.store.records import COMPLETED
+from sherpa_py.store.schema import COMPLETED
 from sherpa_py.support.tasks import monotonic
 
 FRESH_FOR = 10  # seconds; readings that have waited longer for an action are taken again

@@ -16,7 +16,7 @@ from sherpa_py.nomad.nodes import NodeCalls
 from sherpa_py.nomad.regions import RegionCalls
 from sherpa_py.policy.resolver import PolicySource
 from sherpa_py.signals.sources import Sources
-from sherpa_py.store.state import State
+from sherpa_py.store.view import StoreView
 from sherpa_py.support.clock import SteadyClock
 
 
@@ -24,7 +24,7 @@ from sherpa_py.support.clock import SteadyClock
 class Services:
     settings: EngineSettings
     now: SteadyClock
-    store: State
+    store: StoreView
     gate: Gate
     actuator: Actuator
     cache: ClusterCache

@@ -11,13 +11,13 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
+from sherpa_py.compat.sherpa_0_4.zeros import is_zero
 from sherpa_py.model.policy import Fault, Parsed, refused
 from sherpa_py.policy import sizes
 from sherpa_py.policy.checks import whole
 from sherpa_py.policy.compile import compile_policy, spelling
 from sherpa_py.policy.keys import BY_NAME, DEFAULT_COOLDOWN, KEYS, TARGET_SCALE_IN_DELAY, Key, Policy
 from sherpa_py.policy.schedule import read_schedule
-from sherpa_py.policy.zeros import is_zero
 from sherpa_py.support import values
 from sherpa_py.support.text import did_you_mean, quoted
 

@@ -15,7 +15,7 @@ from sherpa_py.model.reasons import TROUBLE, Reason
 from sherpa_py.model.report import Report, Span, next_report
 from sherpa_py.reporting.notifier import Notifier
 from sherpa_py.reporting.telemetry import Telemetry
-from sherpa_py.store.records import COMPLETED, FROM_AUTOSCALER, Event
+from sherpa_py.store.schema import COMPLETED, FROM_AUTOSCALER, Event
 from sherpa_py.support.text import sentence
 
 log = structlog.get_logger()

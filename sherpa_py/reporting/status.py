@@ -10,7 +10,7 @@ from sherpa_py.model.limits import Override, lasting
 from sherpa_py.model.reasons import Reason
 from sherpa_py.model.report import Report
 from sherpa_py.reporting.remedies import remedies
-from sherpa_py.store.records import COMPLETED, FROM_AUTOSCALER, Event
+from sherpa_py.store.schema import COMPLETED, FROM_AUTOSCALER, Event
 from sherpa_py.support.text import moment, plural, quoted, sentence
 
 LAST_ACTIONS, LAST_EVENTS = 5, 100

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import structlog
 
-from sherpa_py.agent.config import AgentConfig
-from sherpa_py.agent.config_files import load_config
-from sherpa_py.agent.keys import KEYS
+from sherpa_py.compat.nomad_autoscaler.config import AgentConfig
+from sherpa_py.compat.nomad_autoscaler.config_files import load_config
+from sherpa_py.compat.nomad_autoscaler.keys import KEYS
 from sherpa_py.control.leadership import Engine
 from sherpa_py.reporting.telemetry import Telemetry
 from sherpa_py.server.settings import ServerSettings

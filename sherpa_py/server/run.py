@@ -14,6 +14,7 @@ import structlog
 import uvloop
 
 from sherpa_py import __version__
+from sherpa_py.compat.nomad_autoscaler.lock import lock_of
 from sherpa_py.control.assembly import assemble
 from sherpa_py.control.leadership import Engine
 from sherpa_py.kinds.pool.live.providers.listed import open_providers
@@ -30,8 +31,7 @@ from sherpa_py.server.settings import ServerSettings
 from sherpa_py.server.stderr import QueuedStderr
 from sherpa_py.server.systemd import Systemd
 from sherpa_py.signals.sources import Sources
-from sherpa_py.store.autoscaler_lock import lock_of
-from sherpa_py.store.backend import Lease, Member, Private, Store
+from sherpa_py.store.backend import ClusterMember, Lease, Private, Store
 from sherpa_py.store.local import MemoryStore
 from sherpa_py.store.places import copy_of
 from sherpa_py.support.clock import SteadyClock
@@ -158,7 +158,7 @@ def build(
 
 def _open_store(settings: ServerSettings, stack: AsyncExitStack) -> tuple[Lease, Store]:
     """A dry run takes no lease or lock, and works on a copy of the store in memory."""
-    member = Member(str(uuid.uuid4()), settings.bind_address, settings.web.advertise)
+    member = ClusterMember(str(uuid.uuid4()), settings.bind_address, settings.web.advertise)
     place = settings.storage
     for warning in place.warnings:
         log.warning(warning)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import platformdirs
 
-from sherpa_py.agent.config import AgentConfig
-from sherpa_py.agent.keys import KEYS, LEVELS
+from sherpa_py.compat.nomad_autoscaler.config import AgentConfig
+from sherpa_py.compat.nomad_autoscaler.keys import KEYS, LEVELS
 from sherpa_py.settings.model import Named, NomadOptions, Settings
 
 

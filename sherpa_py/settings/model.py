@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
-from sherpa_py.agent.config import AgentConfig
+from sherpa_py.compat.nomad_autoscaler.config import AgentConfig
 from sherpa_py.support.endpoint import Setting, variable
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec import Struct
 
-from sherpa_py.agent.config import Plugin
+from sherpa_py.compat.nomad_autoscaler.config import Plugin
 from sherpa_py.model.readings import Answer, Unknown
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.signals.query_cache import Terms

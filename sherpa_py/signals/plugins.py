@@ -11,8 +11,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from sherpa_py.agent.config import AgentConfig, Plugin
-from sherpa_py.agent.plugin_host import DOWN, NONE, UP, Host, PluginError, pairs
+from sherpa_py.compat.nomad_autoscaler.config import AgentConfig, Plugin
+from sherpa_py.compat.nomad_autoscaler.plugin_host import DOWN, NONE, UP, PluginError, PluginHost, pairs
 from sherpa_py.model.readings import Advice, Answer, AtLeast, Qualified, Series, Unknown
 from sherpa_py.policy.autoscaler.model import EXTERNAL, NOMAD_APM
 from sherpa_py.scaling.spec import Signal
@@ -29,11 +29,13 @@ _STRATEGY = "strategy "  # before its label, among the sources
 class _Hosted(QueryCache):
     """A source whose answers come from a plugin's process."""
 
-    def __init__(self, host: Host, ask: Callable[[Host, Signal], Awaitable[Answer]], interval: float) -> None:
+    def __init__(
+        self, host: PluginHost, ask: Callable[[PluginHost, Signal], Awaitable[Answer]], interval: float
+    ) -> None:
         super().__init__(partial(self._answer, ask), Terms(host.name), interval)
         self._host = host
 
-    async def _answer(self, ask: Callable[[Host, Signal], Awaitable[Answer]], signal: Signal) -> Answer:
+    async def _answer(self, ask: Callable[[PluginHost, Signal], Awaitable[Answer]], signal: Signal) -> Answer:
         try:
             return await ask(self._host, signal)
         except PluginError as error:
@@ -62,11 +64,11 @@ def plugin_sources(config: AgentConfig, nomad: Endpoint, interval: float) -> dic
     sources: dict[str, MetricSource] = {}
     for label, block in config.apms.items():
         if block.driver not in (*DRIVERS, NOMAD_APM):
-            sources[label] = _Hosted(Host(config, "apm", block, nomad), _query, interval)
+            sources[label] = _Hosted(PluginHost(config, "apm", block, nomad), _query, interval)
     for label, block in _external_nomad_apms(config).items():
-        sources[label] = _Hosted(Host(config, "apm", block, nomad), _query, interval)
+        sources[label] = _Hosted(PluginHost(config, "apm", block, nomad), _query, interval)
     for label, block in config.strategy_plugins.items():
-        sources[_STRATEGY + label] = _Hosted(Host(config, "strategy", block, nomad), _run, interval)
+        sources[_STRATEGY + label] = _Hosted(PluginHost(config, "strategy", block, nomad), _run, interval)
     return sources
 
 
@@ -96,7 +98,7 @@ async def advised(sources: Sources, readings: Mapping[Signal, Answer], count: in
     return dict(zip(readings, answers, strict=True))
 
 
-async def _query(host: Host, signal: Signal) -> Answer:
+async def _query(host: PluginHost, signal: Signal) -> Answer:
     end = time.time() - signal.offset
     span = {"start": _time(end - signal.window), "end": _time(end)}
     found = await host.call("Query", query=signal.query, range=span)
@@ -104,7 +106,7 @@ async def _query(host: Host, signal: Signal) -> Answer:
     return reading(signal, [[point.value for point in points]], "")
 
 
-async def _run(host: Host, signal: Signal) -> Answer:
+async def _run(host: PluginHost, signal: Signal) -> Answer:
     """Asks a strategy plugin the signal's question, and returns its advice."""
     asked = signal.question
     if not asked or (signal.query and not asked.points):

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from sherpa_py.agent.config import Plugin
+from sherpa_py.compat.nomad_autoscaler.config import Plugin
 from sherpa_py.model.readings import Answer, AtLeast, Qualified, Series, Unknown
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.settings.model import PrometheusOptions

@@ -7,7 +7,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Protocol
 
-from sherpa_py.agent.config import AgentConfig, Plugin
+from sherpa_py.compat.nomad_autoscaler.config import AgentConfig, Plugin
 from sherpa_py.model.readings import Answer, Qualified, Unknown
 from sherpa_py.policy.autoscaler.model import NOMAD_APM
 from sherpa_py.policy.compile import PROMETHEUS

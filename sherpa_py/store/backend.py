@@ -28,7 +28,7 @@ class HalfImportedError(StoreError):
         )
 
 
-class Member(Struct, frozen=True):
+class ClusterMember(Struct, frozen=True):
     """A server, as it describes itself to the others while it leads."""
 
     ID: str
@@ -42,7 +42,7 @@ class Lease(Protocol):
     shared: bool  # whether other servers may take it
 
     @property
-    def leader(self) -> Member | None: ...
+    def leader(self) -> ClusterMember | None: ...
 
     @property
     def missed_renewals(self) -> int: ...
@@ -104,8 +104,8 @@ class Private:
     shared = False
     missed_renewals = 0
 
-    def __init__(self, member: Member) -> None:
-        self.leader: Member | None = member
+    def __init__(self, member: ClusterMember) -> None:
+        self.leader: ClusterMember | None = member
 
     async def elect(self) -> None:
         """There is nobody to compete with."""

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from msgspec import DecodeError, Raw, json
 
-from sherpa_py.store.records import NO_CHECKPOINT, Departure, Name
+from sherpa_py.store.schema import NO_CHECKPOINT, Departure, Name
 from sherpa_py.store.tables import Tables
 
 T = TypeVar("T")

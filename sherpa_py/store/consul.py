@@ -18,7 +18,15 @@ from typing import Any
 import msgspec
 import structlog
 
-from sherpa_py.store.backend import LARGEST_WRITE, Changes, Member, NotLeaderError, Store, StoreError, parts
+from sherpa_py.store.backend import (
+    LARGEST_WRITE,
+    Changes,
+    ClusterMember,
+    NotLeaderError,
+    Store,
+    StoreError,
+    parts,
+)
 from sherpa_py.store.consul_api import SESSION_TTL, ConsulApi, Entry, RolledBackError, is_denial, operation
 from sherpa_py.store.lease import TimedLease, blocking_for
 from sherpa_py.support.clock import uptime
@@ -43,7 +51,7 @@ class ConsulLease(TimedLease):
     lasts = 7.5
 
     def __init__(
-        self, api: ConsulApi, path: str, member: Member, reaches_nomad: Callable[[], Awaitable[bool]]
+        self, api: ConsulApi, path: str, member: ClusterMember, reaches_nomad: Callable[[], Awaitable[bool]]
     ) -> None:
         super().__init__(member)
         self._api = api
@@ -98,10 +106,10 @@ class ConsulLease(TimedLease):
             await asyncio.sleep(HEAD_START)
         return await self._acquire()
 
-    async def _holder(self, member_id: bytes) -> Member | None:
+    async def _holder(self, member_id: bytes) -> ClusterMember | None:
         entry, _ = await self._api.watch(self._path + LEADERS + member_id.decode(errors="replace"))
         with contextlib.suppress(ValueError, RecursionError, msgspec.DecodeError):
-            holder = msgspec.json.decode(entry.value if entry else b"", type=Member)
+            holder = msgspec.json.decode(entry.value if entry else b"", type=ClusterMember)
             return holder if holder.AdvertiseAddr else None
         return None
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import structlog
 
-from sherpa_py.store.backend import Member, StoreError
+from sherpa_py.store.backend import ClusterMember, StoreError
 from sherpa_py.support.clock import uptime
 from sherpa_py.support.tasks import first_of, wait_for
 
@@ -28,8 +28,8 @@ class TimedLease(ABC):
     renew_every: float
     lasts: float
 
-    def __init__(self, member: Member) -> None:
-        self.leader: Member | None = None
+    def __init__(self, member: ClusterMember) -> None:
+        self.leader: ClusterMember | None = None
         self.missed_renewals = 0
         self._member = member
         self._deadline = 0.0  # the uptime until which this server may trust its lease

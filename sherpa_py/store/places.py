@@ -13,18 +13,18 @@ from sherpa_py.nomad.client import FastClient
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import NomadSettings, checked_nomad
 from sherpa_py.settings.model import Settings, StorageOptions
-from sherpa_py.store.backend import Member, Private, Store
+from sherpa_py.store.backend import ClusterMember, Private, Store
 from sherpa_py.store.consul import ConsulLease, ConsulStore
 from sherpa_py.store.consul_api import ConsulApi, consul_endpoint
 from sherpa_py.store.local import FileStore, copy_of_file
-from sherpa_py.store.records import CURRENT
+from sherpa_py.store.schema import CURRENT
 from sherpa_py.store.variables import VariableStore
 from sherpa_py.store.variables_api import VariablesApi
 from sherpa_py.store.variables_lease import VariableLease
 from sherpa_py.support.endpoint import Endpoint, SettingError, variable
 from sherpa_py.support.text import quoted
 
-NOBODY = Member("reader", "", "")
+NOBODY = ClusterMember("reader", "", "")
 STORE_CONNECTIONS = 8
 NOMAD_ANSWERS_WITHIN = 3
 LONGEST_PATH = 80  # of Nomad's 128 characters; the rest is ours
@@ -44,7 +44,7 @@ class InConsul(NamedTuple):
         stack.push_async_callback(api.close)
         return api
 
-    def open(self, member: Member, stack: AsyncExitStack) -> tuple[ConsulLease, Store]:
+    def open(self, member: ClusterMember, stack: AsyncExitStack) -> tuple[ConsulLease, Store]:
         api = self.api(stack)
         nomad = FastClient(self.nomad)
         stack.callback(nomad.close)
@@ -74,7 +74,7 @@ class InNomad(NamedTuple):
         stack.push_async_callback(api.close)
         return api
 
-    def open(self, member: Member, stack: AsyncExitStack) -> tuple[VariableLease, Store]:
+    def open(self, member: ClusterMember, stack: AsyncExitStack) -> tuple[VariableLease, Store]:
         # The lease has a connection of its own, so that it never waits behind a read.
         lease = VariableLease(self.api(stack), member)
         return lease, VariableStore(self.api(stack, STORE_CONNECTIONS), self.nomad.home, lease.leads)
@@ -86,7 +86,7 @@ class InFile(NamedTuple):
     path: Path
     warnings: tuple[str, ...] = ()
 
-    def open(self, member: Member, stack: AsyncExitStack) -> tuple[Private, Store]:
+    def open(self, member: ClusterMember, stack: AsyncExitStack) -> tuple[Private, Store]:
         store = FileStore(self.path)
         stack.callback(store.close)
         return Private(member), store

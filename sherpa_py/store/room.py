@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from msgspec import json
 from msgspec.structs import replace
 
-from sherpa_py.store.records import Event, Intent, write_event
+from sherpa_py.store.schema import Event, Intent, write_event
 
 LARGEST_REQUEST_META = 4 * 1024  # bytes of JSON
 ROOM = 32 * 1024  # half of a Nomad variable, which also holds the value's key

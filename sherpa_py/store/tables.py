@@ -5,13 +5,14 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
+from sherpa_py.compat.sherpa_0_4 import zeros
 from sherpa_py.kinds.group.decide.forecast import Learned
 from sherpa_py.kinds.group.decide.stored import ScaleInRequest
 from sherpa_py.model.limits import Override
 from sherpa_py.model.policy import Parsed, refused
-from sherpa_py.policy import parse, zeros
-from sherpa_py.store.records import AuditEntry, Intent, Layout, Name, home_in, read_event
+from sherpa_py.policy import parse
 from sherpa_py.store.room import encode_event, encode_intent
+from sherpa_py.store.schema import AuditEntry, Intent, Layout, Name, home_in, read_event
 from sherpa_py.support.text import plural, quoted
 from sherpa_py.support.values import json_document
 
@@ -23,7 +24,7 @@ FOR_STRANDED = (
 
 
 class Table(dict[Name, T], Generic[T]):
-    """Read it as a dict; change it by passing `put` and `drop` to `State.write`."""
+    """Read it as a dict; change it by passing `put` and `drop` to `StoreView.write`."""
 
     def __init__(
         self,

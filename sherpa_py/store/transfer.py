@@ -11,20 +11,20 @@ from contextlib import AsyncExitStack, suppress
 
 import msgspec
 
-from sherpa_py.store import records
+from sherpa_py.store import schema
 from sherpa_py.store.backend import (
     LARGEST_WRITE,
     Changes,
+    ClusterMember,
     HalfImportedError,
     Lease,
-    Member,
     Store,
     StoreError,
 )
 from sherpa_py.store.lease import MARGIN, TimedLease
 from sherpa_py.store.places import Place, copy_of
-from sherpa_py.store.state import BATCH_BYTES, check_identity
 from sherpa_py.store.variables import as_bytes, as_text
+from sherpa_py.store.view import BATCH_BYTES, check_identity
 from sherpa_py.support.tasks import first_of
 from sherpa_py.support.text import plural, quoted
 
@@ -42,7 +42,7 @@ async def exported(place: Place, home: str) -> Export:
     values = await copy_of(place, everything=True)
     if not values:
         raise StoreError("the store is empty; give this command the server's --storage flags and variables")
-    if records.IMPORTING_KEY in values:
+    if schema.IMPORTING_KEY in values:
         raise HalfImportedError
     with suppress(ValueError):  # a backup must not fail for this, and the import will ask
         values = with_home(values, home)
@@ -51,7 +51,7 @@ async def exported(place: Place, home: str) -> Export:
 
 def with_home(values: Mapping[str, bytes], assumed: str) -> dict[str, bytes]:
     """Adds the namespace of Sherpa 0.4.2's keys, if the values lack it. Raises ValueError if in doubt."""
-    if records.home_in(values):
+    if schema.home_in(values):
         return dict(values)
     likely = _likely_homes(values)
     if likely and assumed not in likely:
@@ -64,12 +64,12 @@ def with_home(values: Mapping[str, bytes], assumed: str) -> dict[str, bytes]:
 
 
 def moved_to(values: Mapping[str, bytes], home: str) -> dict[str, bytes]:
-    return {**values, records.HOME_KEY: msgspec.json.encode(home)}
+    return {**values, schema.HOME_KEY: msgspec.json.encode(home)}
 
 
 def _likely_homes(values: Mapping[str, bytes]) -> set[str]:
     """Returns the namespaces in which the groups under Sherpa 0.4.2's keys have their other records."""
-    layout = records.Layout("")  # So a name from one of Sherpa 0.4.2's keys has an empty namespace.
+    layout = schema.Layout("")  # So a name from one of Sherpa 0.4.2's keys has an empty namespace.
     parsed = filter(None, map(layout.parse, values))
     of_groups = [(table, name) for table, name in parsed if len(name) >= 3]
     groups_with_old_keys = {name[1:3] for _, name in of_groups if not name[0]}
@@ -97,7 +97,7 @@ def values_of(document: object) -> dict[str, bytes]:
         raise ValueError("it was exported by a later release; import it with that one")
     values = as_bytes(export.Values)
     check_identity(values, None)
-    if records.IMPORTING_KEY in values:
+    if schema.IMPORTING_KEY in values:
         raise ValueError("it was exported from a half-imported store; use the file of that import")
     return values
 
@@ -105,7 +105,7 @@ def values_of(document: object) -> dict[str, bytes]:
 async def import_into(place: Place, values: Mapping[str, bytes], force: bool) -> None:
     """Replaces all that a store holds. Without `force`, it refuses one that has data or a leader."""
     async with AsyncExitStack() as stack:
-        lease, store = place.open(Member(f"import-{uuid.uuid4()}", "", ""), stack)
+        lease, store = place.open(ClusterMember(f"import-{uuid.uuid4()}", "", ""), stack)
         if not force:
             await _refuse_data(store)
         for batch in _batches(values):
@@ -138,10 +138,10 @@ async def _take(lease: Lease, force: bool) -> float:
 
 async def _replace_all(store: Store, values: Mapping[str, bytes]) -> None:
     held = [key async for page in store.pages([""]) for key in page]
-    first = {records.IMPORTING_KEY: b"true", records.HOME_KEY: values[records.HOME_KEY]}
+    first = {schema.IMPORTING_KEY: b"true", schema.HOME_KEY: values[schema.HOME_KEY]}
     stale = {key: None for key in held if key not in values and key not in first}
     # The values never hold the mark, so this deletes it.
-    last = {key: values.get(key) for key in (*records.IDENTITY, records.IMPORTING_KEY)}
+    last = {key: values.get(key) for key in (*schema.IDENTITY, schema.IMPORTING_KEY)}
     rest = {key: value for key, value in values.items() if key not in first and key not in last}
     for changes in (first, stale, rest, last):
         for batch in _batches(changes):
@@ -150,8 +150,8 @@ async def _replace_all(store: Store, values: Mapping[str, bytes]) -> None:
 
 async def _refuse_data(store: Store) -> None:
     """Raises StoreError if the store holds data. What an unfinished import has left does not count."""
-    held = await store.read_each(records.CURRENT)
-    if held and records.IMPORTING_KEY not in held:
+    held = await store.read_each(schema.CURRENT)
+    if held and schema.IMPORTING_KEY not in held:
         raise StoreError(
             f"the store already holds {plural(len(held), 'value')}, and may have a leader; add --force to "
             "replace all that it holds"

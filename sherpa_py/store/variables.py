@@ -22,7 +22,7 @@ from math import inf
 from typing import TypeVar
 
 from sherpa_py.store.backend import LARGEST_WRITE, Changes, NotLeaderError, Store, StoreError, parts
-from sherpa_py.store.records import HOME_KEY, PAST, Layout, home_in
+from sherpa_py.store.schema import HOME_KEY, PAST, Layout, home_in
 from sherpa_py.store.variables_api import ConflictError, Variable, VariablesApi
 from sherpa_py.support.tasks import monotonic
 from sherpa_py.support.text import quoted

@@ -9,7 +9,7 @@ import contextlib
 
 import msgspec
 
-from sherpa_py.store.backend import Member, StoreError
+from sherpa_py.store.backend import ClusterMember, StoreError
 from sherpa_py.store.lease import TimedLease, blocking_for
 from sherpa_py.store.variables_api import ConflictError, Variable, VariablesApi
 from sherpa_py.support.clock import uptime
@@ -22,7 +22,7 @@ class VariableLease(TimedLease):
     renew_every = 1
     lasts = 4
 
-    def __init__(self, api: VariablesApi, member: Member) -> None:
+    def __init__(self, api: VariablesApi, member: ClusterMember) -> None:
         super().__init__(member)
         self._api = api
         self._index = 0  # of our last write
@@ -98,9 +98,9 @@ class VariableLease(TimedLease):
             self._index = 0
 
 
-def _holder(lease: Variable) -> Member | None:
+def _holder(lease: Variable) -> ClusterMember | None:
     """Returns the server that holds the lease. An import has no address, and is no leader."""
     address = lease.Items.get("AdvertiseAddr")
     if not address:
         return None
-    return Member(lease.Items.get("ID", ""), lease.Items.get("Addr", ""), address)
+    return ClusterMember(lease.Items.get("ID", ""), lease.Items.get("Addr", ""), address)

@@ -6,8 +6,8 @@ until it sees another server lead the same store, since from then on they go out
 
 from collections.abc import Mapping
 
-from sherpa_py.store.records import IDENTITY, Cluster, Name
-from sherpa_py.store.state import State, cluster_in
+from sherpa_py.store.schema import IDENTITY, ClusterIdentity, Name
+from sherpa_py.store.view import StoreView, cluster_in
 from sherpa_py.support.text import plural, quoted
 
 NAMED_OVERRIDES = 20
@@ -15,8 +15,8 @@ NAMED_OVERRIDES = 20
 
 class Witness:
     def __init__(self) -> None:
-        self.last_led: State | None = None
-        self._cluster: Cluster | None = None
+        self.last_led: StoreView | None = None
+        self._cluster: ClusterIdentity | None = None
 
     def emptied(self, values: Mapping[str, bytes]) -> bool:
         """Whether these values lack an identity, although this server has seen the store with one."""
@@ -35,7 +35,7 @@ class Witness:
         self.last_led = None
         return loss
 
-    def leads(self, found: Mapping[str, bytes], state: State) -> str | None:
+    def leads(self, found: Mapping[str, bytes], state: StoreView) -> str | None:
         """This server found these values, and has opened `state` on them. Returns what was lost."""
         if not self.emptied(found):
             loss = self._replaced(cluster_in(found))
@@ -53,7 +53,7 @@ class Witness:
         self.last_led = state
         return loss
 
-    def _replaced(self, cluster: Cluster | None) -> str | None:
+    def _replaced(self, cluster: ClusterIdentity | None) -> str | None:
         """Returns what was lost, if the store has another identity than the one that we remember."""
         if not cluster or not self._cluster:
             return None
@@ -63,7 +63,7 @@ class Witness:
         return f"the store was emptied and begun anew, so set again what it held: {held}"
 
 
-def _contents(state: State) -> str:
+def _contents(state: StoreView) -> str:
     """Lists what operators had set, for a message."""
     overrides = [f"a pause of {_scope(name)}" for name in state.pauses]
     overrides += [f"a pin of {_scope(name)}" for name in state.pins]

@@ -10,7 +10,7 @@ from msgspec import UNSET, Meta, defstruct
 
 from sherpa_py import __version__
 from sherpa_py.policy.keys import KEYS
-from sherpa_py.store.records import Event
+from sherpa_py.store.schema import Event
 from sherpa_py.web.context import json_reply
 from sherpa_py.web.operating import Audit, Explanations, FleetStatus, Paused, Pinned, Resumed
 from sherpa_py.web.scaling import Scaled

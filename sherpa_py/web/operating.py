@@ -18,7 +18,7 @@ from sherpa_py.model.limits import Override
 from sherpa_py.model.report import Overview, Report
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.reporting import status
-from sherpa_py.store.records import AuditEntry, Event
+from sherpa_py.store.schema import AuditEntry, Event
 from sherpa_py.support import values
 from sherpa_py.support.tasks import breathing
 from sherpa_py.support.text import did_you_mean, plural, quoted, sentence

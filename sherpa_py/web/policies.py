@@ -4,10 +4,11 @@ from typing import Any
 
 from aiohttp import web
 
+from sherpa_py.compat.sherpa_0_4 import zeros
 from sherpa_py.control import commands
 from sherpa_py.core.term import Term
 from sherpa_py.kinds.group.decide.spec import GroupSpec
-from sherpa_py.policy import parse, zeros
+from sherpa_py.policy import parse
 from sherpa_py.support.text import quoted
 from sherpa_py.web import context, rights
 from sherpa_py.web.access import actor

@@ -6,8 +6,8 @@ from aiohttp import web
 from msgspec import UNSET, Struct, UnsetType
 
 from sherpa_py.control import scale_requests
-from sherpa_py.store.records import Event, key_of
 from sherpa_py.store.room import check_request_meta
+from sherpa_py.store.schema import Event, key_of
 from sherpa_py.support import values
 from sherpa_py.web import context, rights
 from sherpa_py.web.access import actor

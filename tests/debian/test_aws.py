@@ -13,7 +13,7 @@ from devcluster.nomad import Nomad
 from devcluster.process import HttpProcess, free_port, wait_until
 from devcluster.proxy import Proxy, Reply
 from devcluster.sherpa import run_cli
-from sherpa_py.agent.config import Plugin
+from sherpa_py.compat.nomad_autoscaler.config import Plugin
 from sherpa_py.kinds.pool.live.providers.aws import AwsProvider
 from sherpa_py.kinds.providers import ProviderError
 from tests.support.agents import nomad_block

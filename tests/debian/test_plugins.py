@@ -17,7 +17,7 @@ from devcluster.agent import Agent
 from devcluster.jobs import NO_DEPLOYMENTS, group, job
 from devcluster.process import wait_until
 from devcluster.sherpa import run_cli
-from sherpa_py.agent import plugin_host
+from sherpa_py.compat.nomad_autoscaler import plugin_host
 from sherpa_py.kinds.pool.live.providers import plugin as target_plugin
 from sherpa_py.kinds.pool.live.providers.listed import open_providers
 from sherpa_py.kinds.providers import ProviderError

@@ -21,10 +21,10 @@ from sherpa_py.model.keys import TargetKey
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.settings import nomad_settings
-from sherpa_py.store.backend import Member
+from sherpa_py.store.backend import ClusterMember
 from sherpa_py.store.consul_api import consul_endpoint
 from sherpa_py.store.places import InConsul
-from sherpa_py.store.state import State
+from sherpa_py.store.view import StoreView
 from sherpa_py.support.clock import SteadyClock
 
 
@@ -36,11 +36,11 @@ async def test_a_lease_that_lapses_after_the_intent_is_stored_stops_the_call(
         InConsul(consul_endpoint(consul.client_env), consul_path, nomad_settings(nomad.client_env)),
         AsyncExitStack(),
     )
-    lease, store = place.open(Member("a", "", ""), held)
+    lease, store = place.open(ClusterMember("a", "", ""), held)
     calls = NomadCalls(nomad_settings(nomad.client_env))
     stack.callback(calls.close)
 
-    class StallingState(State):
+    class StallingState(StoreView):
         async def write(self, *edits):
             await super().write(*edits)
             while lease.leads():

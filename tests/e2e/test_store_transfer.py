@@ -15,12 +15,12 @@ from devcluster.proxy import Proxy, Reply
 from devcluster.sherpa import run_cli
 from sherpa_py.cli.settings import read_settings
 from sherpa_py.model.limits import Override
-from sherpa_py.store.backend import Member, StoreError
+from sherpa_py.store.backend import ClusterMember, StoreError
 from sherpa_py.store.local import FileStore, copy_of_file
 from sherpa_py.store.places import InFile, chosen_place
-from sherpa_py.store.state import State
 from sherpa_py.store.tables import Tables
 from sherpa_py.store.transfer import import_into, values_of
+from sherpa_py.store.view import StoreView
 
 DATA = Path(__file__).parent.parent / "data"
 
@@ -62,9 +62,11 @@ async def test_what_releases_stored_survives_a_move_through_every_store(
 async def test_consul_takes_the_largest_write_that_is_let_through_and_a_larger_one_fails_alone(in_consul):
     flags = {"storage_consul_enabled": True, "storage_consul_path": in_consul["SHERPA_STORAGE_CONSUL_PATH"]}
     async with AsyncExitStack() as stack:
-        lease, store = chosen_place(read_settings(flags, in_consul)).open(Member("a", "", "http://a"), stack)
+        lease, store = chosen_place(read_settings(flags, in_consul)).open(
+            ClusterMember("a", "", "http://a"), stack
+        )
         await lease.elect()
-        state = State(store, "default")
+        state = StoreView(store, "default")
 
         def pin(job, size):
             return state.write(state.pins.put(("default", job, "web"), Override(1, reason="x" * size)))

@@ -12,10 +12,10 @@ from devcluster.process import wait_until
 from sherpa_py.model.limits import Override
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.store import variables
-from sherpa_py.store.backend import Member, NotLeaderError, StoreError
+from sherpa_py.store.backend import ClusterMember, NotLeaderError, StoreError
 from sherpa_py.store.places import InNomad, copy_of
-from sherpa_py.store.records import CURRENT
-from sherpa_py.store.state import State
+from sherpa_py.store.schema import CURRENT
+from sherpa_py.store.view import StoreView
 
 PIN = "ext/pins/default/shop/web"
 
@@ -39,14 +39,14 @@ async def stores(place):
 
 
 async def test_any_name_and_any_bytes_are_kept_and_a_target_has_one_variable(stores, place, nomad, namespace):
-    state = State(await stores(), "default")
+    state = StoreView(await stores(), "default")
     await state.open({}, None)
     names = [("default", job, "a b:%.") for job in ("..", "支付/é?#", "x" * 2000)]
     await state.write(*(t.put(name, Override(1)) for name in names for t in (state.pins, state.pauses)))
     await state._store.write({"policies/shop/web": b"\xff\x00", "policies/shop/empty": b""})
 
     values = await copy_of(place)
-    again = State(await stores(), "default")
+    again = StoreView(await stores(), "default")
     await again.open(values, None)
     assert again.pins.keys() == again.pauses.keys() == set(names)
     assert (values["policies/shop/web"], values["policies/shop/empty"]) == (b"\xff\x00", b"")
@@ -54,7 +54,7 @@ async def test_any_name_and_any_bytes_are_kept_and_a_target_has_one_variable(sto
 
 
 async def test_a_value_too_large_is_refused_with_its_size_and_harms_no_other_write(stores, place):
-    state = State(await stores(), "default")
+    state = StoreView(await stores(), "default")
     large, small = await asyncio.gather(
         state.write(state.pins.put(("default", "big", "web"), Override(1, reason="é" * 35_000))),
         state.write(state.pins.put(("default", "shop", "web"), Override(1))),
@@ -157,7 +157,7 @@ async def test_a_late_write_that_nothing_refused_is_undone(stores, place, monkey
 
 async def test_a_lease_passes_on_when_given_up_and_otherwise_only_after_it_has_run_out(place):
     async with AsyncExitStack() as stack:
-        first, second = (place.open(Member(name, "", "http://a"), stack)[0] for name in "ab")
+        first, second = (place.open(ClusterMember(name, "", "http://a"), stack)[0] for name in "ab")
         await first.elect()
         await second.elect()
         assert (first.leads(), second.leads()) == (False, True)

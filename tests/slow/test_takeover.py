@@ -15,7 +15,7 @@ from devcluster.process import wait_until
 from devcluster.proxy import Proxy, Reply
 from devcluster.sherpa import run_cli
 from sherpa_py.nomad.settings import nomad_settings
-from sherpa_py.store.backend import Member, StoreError
+from sherpa_py.store.backend import ClusterMember, StoreError
 from sherpa_py.store.consul import LOCK_FLAGS
 from sherpa_py.store.consul_api import consul_endpoint
 from sherpa_py.store.places import InConsul, InNomad, copy_of
@@ -29,7 +29,9 @@ def in_its_consul(nomad, consul, consul_path):
 
 async def test_a_silent_heartbeat_is_taken_over_while_its_session_lives(consul, consul_path, in_its_consul):
     async with AsyncExitStack() as stack:
-        (first, store), (second, _) = (in_its_consul.open(Member(n, "", "http://a"), stack) for n in "ab")
+        (first, store), (second, _) = (
+            in_its_consul.open(ClusterMember(n, "", "http://a"), stack) for n in "ab"
+        )
         await first.elect()
         renewing = asyncio.create_task(keep_session(consul, first._session))
         await second.elect()
@@ -52,7 +54,7 @@ async def test_a_leader_that_writes_no_heartbeat_is_never_cut_short(consul, cons
     consul.call("PUT", f"/v1/kv/{consul_path}cluster/lock", "old", acquire=session, flags=LOCK_FLAGS)
     consul.put(f"{consul_path}ext/heartbeat", b'"well"')  # left by an earlier leader
     async with AsyncExitStack() as stack:
-        lease, _ = in_its_consul.open(Member("a", "", "http://a"), stack)
+        lease, _ = in_its_consul.open(ClusterMember("a", "", "http://a"), stack)
         lease.lasts = 0.5
         assert await first_of(elected=lease.elect(), waited=asyncio.sleep(4)) == "waited"
         consul.call("PUT", f"/v1/session/destroy/{session}")
@@ -122,7 +124,9 @@ async def test_elections_among_three_nomad_servers_never_give_two_leaders(stack,
 
     async with AsyncExitStack() as held:
         places = [InNomad(nomad_settings(server.client_env), "default", "sherpa/") for server in servers]
-        leases = [place.open(Member(str(n), "", "http://a"), held)[0] for n, place in enumerate(places)]
+        leases = [
+            place.open(ClusterMember(str(n), "", "http://a"), held)[0] for n, place in enumerate(places)
+        ]
         standing = {f"lease{n}": stand(lease) for n, lease in enumerate(leases)}
         assert await first_of(done=freeze_leaders(), check=never_two(), **standing) == "done"
 

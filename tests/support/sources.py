@@ -2,9 +2,9 @@
 
 from contextlib import AsyncExitStack
 
-from sherpa_py.agent.config import AgentConfig
-from sherpa_py.agent.config_files import LABELLED, take_file
 from sherpa_py.cli.settings import read_settings
+from sherpa_py.compat.nomad_autoscaler.config import AgentConfig
+from sherpa_py.compat.nomad_autoscaler.config_files import LABELLED, take_file
 from sherpa_py.signals.plugins import plugin_sources
 from sherpa_py.signals.remote import Remote
 from sherpa_py.signals.sources import read_all, services

@@ -11,7 +11,7 @@ from sherpa_py.kinds.settings import EngineSettings
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.readings import Unknown
 from sherpa_py.reporting.telemetry import Telemetry
-from sherpa_py.store.backend import Member, Private
+from sherpa_py.store.backend import ClusterMember, Private
 from sherpa_py.store.local import MemoryStore
 from sherpa_py.support.clock import SteadyClock
 from sherpa_py.web.operating import explanation
@@ -56,7 +56,7 @@ class World:
         self.jump = 0  # of the server's time of day
         self.nomad = FakeNomad(self.now)
         self.lease, self.store = (
-            Private(Member("id", "127.0.0.1:8000", "http://127.0.0.1:8000")),
+            Private(ClusterMember("id", "127.0.0.1:8000", "http://127.0.0.1:8000")),
             MemoryStore(),
         )
         self.notes, self.queries = Notes(), Queries()

@@ -16,7 +16,7 @@ from sherpa_py.model.history import Point
 from sherpa_py.model.report import Report
 from sherpa_py.reporting.status import Foreign
 from sherpa_py.scaling.spec import Role
-from sherpa_py.store.records import COMPLETED, Event
+from sherpa_py.store.schema import COMPLETED, Event
 from sherpa_py.support.text import plural
 from sherpa_py.web.ui.render import clock
 

@@ -14,7 +14,7 @@ from sherpa_py.kinds.listed import own_namespaces
 from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.report import Overview, Report
 from sherpa_py.reporting import status
-from sherpa_py.store.records import Event, key_of
+from sherpa_py.store.schema import Event, key_of
 from sherpa_py.support.text import sentence
 from sherpa_py.web import context, discretion, refusals, rights
 from sherpa_py.web.context import ENGINE

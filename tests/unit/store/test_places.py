@@ -5,7 +5,7 @@ import pytest
 
 from devcluster.proxy import Reply, Server
 from sherpa_py.cli.settings import read_settings
-from sherpa_py.store.backend import Member, StoreError
+from sherpa_py.store.backend import ClusterMember, StoreError
 from sherpa_py.store.places import chosen_place
 from sherpa_py.support.endpoint import SettingError
 
@@ -43,7 +43,9 @@ async def test_every_call_to_consul_names_the_namespace_and_the_partition():
     with Server(lambda r: Reply(body=b'{"ID": "s"}') if "session" in r.path else Reply(404)) as consul:
         given = {"consul_enabled": True, "consul_namespace": "a", "consul_partition": "b"}
         async with AsyncExitStack() as stack:
-            lease, _ = place({"CONSUL_HTTP_ADDR": consul.url}, **given).open(Member("a", "", ""), stack)
+            lease, _ = place({"CONSUL_HTTP_ADDR": consul.url}, **given).open(
+                ClusterMember("a", "", ""), stack
+            )
             with suppress(StoreError):
                 await lease.elect()
     assert [r.target.endswith("ns=a&partition=b") for r in consul.requests] == [True] * 3

@@ -8,7 +8,7 @@ from sherpa_py.model.decision import Evaluation
 from sherpa_py.model.history import History
 from sherpa_py.model.limits import Bounds
 from sherpa_py.model.logic import Description
-from sherpa_py.store.records import COMPLETED, FAILED, FROM_API, Event, EventDetails
+from sherpa_py.store.schema import COMPLETED, FAILED, FROM_API, Event, EventDetails
 from sherpa_py.web.ui.chart import Point, chart, draw
 
 

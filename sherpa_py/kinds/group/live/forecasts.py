@@ -24,8 +24,8 @@ from sherpa_py.signals.prometheus import Prometheus
 from sherpa_py.signals.ranges import Recorded, read_range
 from sherpa_py.signals.remote import Remote
 from sherpa_py.store.backend import StoreError
-from sherpa_py.store.state import State
 from sherpa_py.store.tables import Edit
+from sherpa_py.store.view import StoreView
 
 log = structlog.get_logger()
 
@@ -131,7 +131,7 @@ def _selector(metric: str, labels: dict[str, str]) -> str:
     return metric + "{" + ",".join(matchers) + "}"
 
 
-def forgotten(store: State, now: float) -> Iterator[Edit]:
+def forgotten(store: StoreView, now: float) -> Iterator[Edit]:
     """Drops the histories that are too old to be of use. Until then, one outlasts its policy and its job."""
     oldest = now - KEPT_DAYS * DAY
     return (store.forecasts.drop(name) for name, learned in store.forecasts.items() if learned.time < oldest)

@@ -13,7 +13,7 @@ from sherpa_py.core.target import BlockedError, ConflictError, Guard, Outcome, R
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.reasons import Reason
 from sherpa_py.nomad.model import NomadError
-from sherpa_py.store.records import Intent
+from sherpa_py.store.schema import Intent
 
 
 def revision_of(view: JobView | None, key: TargetKey) -> Revision | None:

@@ -46,7 +46,7 @@ from sherpa_py.scaling.inputs import Estimating
 from sherpa_py.scaling.window import Window
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.checkpoints import read_checkpoint
-from sherpa_py.store.records import FROM_API, Intent
+from sherpa_py.store.schema import FROM_API, Intent
 from sherpa_py.store.tables import Edit
 
 PLACED_WITHIN = 10  # seconds

@@ -20,7 +20,7 @@ from sherpa_py.kinds.providers import Provider, ProviderError
 from sherpa_py.model.nodes import Machines
 from sherpa_py.model.readings import Unknown
 from sherpa_py.model.reasons import Reason
-from sherpa_py.store.records import COMPLETED, Event, Intent
+from sherpa_py.store.schema import COMPLETED, Event, Intent
 from sherpa_py.support.tasks import Clock, backoff
 from sherpa_py.support.text import duration
 

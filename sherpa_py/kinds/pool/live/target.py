@@ -37,7 +37,7 @@ from sherpa_py.policy.autoscaler.pool_names import instances_named
 from sherpa_py.scaling.inputs import Estimating
 from sherpa_py.scaling.window import Window
 from sherpa_py.store.checkpoints import read_checkpoint
-from sherpa_py.store.records import COMPLETED, Intent, key_of
+from sherpa_py.store.schema import COMPLETED, Intent, key_of
 from sherpa_py.support.tasks import in_thread, monotonic
 
 BRIEF_GAP = 60  # seconds without readings that a removal waits out, before it is undone

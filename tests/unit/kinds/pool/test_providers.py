@@ -50,7 +50,7 @@ def test_the_extras_are_not_imported_until_they_are_used():
 
 @pytest.mark.parametrize(
     ("label", "module", "extra"),
-    [("aws", "boto3", "aws"), ("hosted", "sherpa_py.agent.plugin_wire", "plugins")],
+    [("aws", "boto3", "aws"), ("hosted", "sherpa_py.compat.nomad_autoscaler.plugin_wire", "plugins")],
 )
 async def test_a_missing_extra_is_named(tmp_path, monkeypatch, label, module, extra):
     (tmp_path / "own").touch(0o755)

@@ -16,7 +16,7 @@ from typing import Any
 
 import structlog
 
-from sherpa_py.agent.config import Plugin
+from sherpa_py.compat.nomad_autoscaler.config import Plugin
 from sherpa_py.kinds.providers import Config, Provider, ProviderError
 from sherpa_py.model.nodes import Machines
 from sherpa_py.support import values

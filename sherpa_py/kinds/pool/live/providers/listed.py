@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
-from sherpa_py.agent.config import AgentConfig, Plugin
-from sherpa_py.agent.plugin_host import Host
+from sherpa_py.compat.nomad_autoscaler.config import AgentConfig, Plugin
+from sherpa_py.compat.nomad_autoscaler.plugin_host import PluginHost
 from sherpa_py.kinds.pool.live.providers.aws import AwsProvider
 from sherpa_py.kinds.pool.live.providers.command import CommandProvider
 from sherpa_py.kinds.pool.live.providers.plugin import PluginProvider
@@ -24,6 +24,8 @@ def open_providers(config: AgentConfig, nomad: Endpoint, stack: AsyncExitStack) 
     for label, block in {"command": Plugin("command", "command"), **config.targets}.items():
         if block.driver != NOMAD_TARGET:
             make = PROVIDERS.get(block.driver)
-            providers[label] = make(block) if make else PluginProvider(Host(config, "target", block, nomad))
+            providers[label] = (
+                make(block) if make else PluginProvider(PluginHost(config, "target", block, nomad))
+            )
             stack.push_async_callback(providers[label].close)
     return providers

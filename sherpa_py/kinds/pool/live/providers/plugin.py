@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import inf
 from typing import Any
 
-from sherpa_py.agent.plugin_host import DOWN, UP, Host, PluginError, pairs
+from sherpa_py.compat.nomad_autoscaler.plugin_host import DOWN, UP, PluginError, PluginHost, pairs
 from sherpa_py.kinds.providers import Config, Provider, ProviderError
 from sherpa_py.model.nodes import Machines
 from sherpa_py.policy.pools import pool_target
@@ -22,7 +22,7 @@ LAST_EVENT = "nomad_autoscaler.last_event"  # in Unix nanoseconds
 class PluginProvider(Provider):
     drains = True
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: PluginHost) -> None:
         self._host = host
 
     async def status(self, config: Config) -> Machines:

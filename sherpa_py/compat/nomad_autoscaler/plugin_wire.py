@@ -14,7 +14,7 @@ from grpclib import GRPCError, Status
 from grpclib.client import Channel, UnaryStreamMethod, UnaryUnaryMethod
 from grpclib.exceptions import ProtocolError, StreamTerminatedError
 
-from sherpa_py.agent.plugin_host import PluginError
+from sherpa_py.compat.nomad_autoscaler.plugin_host import PluginError
 
 # Fields are numbered from 1, in order. A star marks a list.
 _MESSAGES = {

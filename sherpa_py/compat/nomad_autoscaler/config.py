@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sherpa_py.agent.keys import KEYS, LEVELS
+from sherpa_py.compat.nomad_autoscaler.keys import KEYS, LEVELS
 from sherpa_py.policy.autoscaler.model import NOMAD_APM, Dialect
 from sherpa_py.policy.autoscaler.strategies import BUILT_IN
 from sherpa_py.policy.compile import PROMETHEUS

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import msgspec
 import structlog
 
-from sherpa_py.agent.config import AgentConfig
+from sherpa_py.compat.nomad_autoscaler.config import AgentConfig
 from sherpa_py.nomad.client import AsyncClient
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import NomadSettings
-from sherpa_py.store.backend import Lease, Member, StoreError
+from sherpa_py.store.backend import ClusterMember, Lease, StoreError
 from sherpa_py.store.lease import TimedLease
 from sherpa_py.support.clock import uptime
 from sherpa_py.support.tasks import first_of
@@ -24,7 +24,7 @@ from sherpa_py.support.tasks import first_of
 log = structlog.get_logger()
 
 CALL_TIMEOUT = 3
-UNNAMED = Member("", "", "")  # nomad-autoscaler, or a Sherpa whose entry this token may not read
+UNNAMED = ClusterMember("", "", "")  # nomad-autoscaler, or a Sherpa whose entry this token may not read
 
 
 class Lock(NamedTuple):
@@ -42,7 +42,7 @@ class Lock(NamedTuple):
         variables = f'variables {{ path "{self.path}" {{ capabilities = ["write"] }} }}'
         return f'{variables} in the namespace "{self.namespace}"'
 
-    def around(self, lease: Lease, member: Member, stack: AsyncExitStack) -> Lease:
+    def around(self, lease: Lease, member: ClusterMember, stack: AsyncExitStack) -> Lease:
         """A lease that is held only together with this lock."""
         return _LeaseAndLock(lease, LockLease(self, member, stack))
 
@@ -72,7 +72,7 @@ class _Variable(msgspec.Struct):
 class LockLease(TimedLease):
     """Takes and renews the lock, in the way that nomad-autoscaler does."""
 
-    def __init__(self, lock: Lock, member: Member, stack: AsyncExitStack) -> None:
+    def __init__(self, lock: Lock, member: ClusterMember, stack: AsyncExitStack) -> None:
         super().__init__(member)
         self.lasts = lock.ttl
         self.renew_every = lock.ttl / 2
@@ -131,10 +131,10 @@ class LockLease(TimedLease):
         self._id = variable.Lock.ID if variable and variable.Lock else ""
         return bool(self._id)
 
-    async def _holder(self) -> Member:
+    async def _holder(self) -> ClusterMember:
         with contextlib.suppress(StoreError, msgspec.ValidationError):
             if variable := await self._call("", None):
-                return msgspec.convert(variable.Items, Member)
+                return msgspec.convert(variable.Items, ClusterMember)
         return UNNAMED
 
     async def _call(self, action: str, body: object) -> _Variable | None:
@@ -176,7 +176,7 @@ class _LeaseAndLock:
         self._holding: asyncio.Task[None] | None = None
 
     @property
-    def leader(self) -> Member | None:
+    def leader(self) -> ClusterMember | None:
         return self._lock.leader if self._lease.leads() else self._lease.leader
 
     @property

@@ -20,8 +20,8 @@ from typing import Any
 
 import structlog
 
-from sherpa_py.agent.config import AgentConfig, Plugin
-from sherpa_py.agent.keys import KEYS
+from sherpa_py.compat.nomad_autoscaler.config import AgentConfig, Plugin
+from sherpa_py.compat.nomad_autoscaler.keys import KEYS
 from sherpa_py.support import values
 from sherpa_py.support.children import child_environment, without_secrets
 from sherpa_py.support.endpoint import Endpoint
@@ -79,7 +79,7 @@ def missing(config: AgentConfig, block: Plugin) -> str | None:
     return f"is not part of Sherpa, and {quoted(str(program), 300)} is no program; {fix}"
 
 
-class Host:
+class PluginHost:
     def __init__(self, config: AgentConfig, kind: str, block: Plugin, nomad: Endpoint) -> None:
         self.name = f"the plugin {quoted(block.driver)}"
         self._config, self._kind, self._block, self._nomad = config, kind, block, nomad
@@ -137,7 +137,7 @@ class Host:
         if why := missing(self._config, self._block):
             raise PluginError(why)
         try:
-            wire = await in_thread(lambda: import_module("sherpa_py.agent.plugin_wire"))
+            wire = await in_thread(lambda: import_module("sherpa_py.compat.nomad_autoscaler.plugin_wire"))
         except ImportError:
             raise PluginError("needs gRPC; install sherpa-py[plugins]") from None
         self._sent = self._settings()

@@ -46,7 +46,7 @@ COMPLETED, FAILED = "Completed", "Failed"
 FROM_API, FROM_AUTOSCALER = "API", "InternalAutoscaler"
 
 
-class Cluster(Struct, frozen=True):
+class ClusterIdentity(Struct, frozen=True):
     ID: str
     Name: str
 

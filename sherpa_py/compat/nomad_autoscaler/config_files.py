@@ -6,8 +6,8 @@ Any value may be a secret, so no message repeats one.
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from sherpa_py.agent.config import BUILT_IN_PLUGINS, AgentConfig, FlagText, Plugin
-from sherpa_py.agent.keys import KEYS, flag_of
+from sherpa_py.compat.nomad_autoscaler.config import BUILT_IN_PLUGINS, AgentConfig, FlagText, Plugin
+from sherpa_py.compat.nomad_autoscaler.keys import KEYS, flag_of
 from sherpa_py.support import values
 from sherpa_py.support.endpoint import NotYetError, SettingError
 from sherpa_py.support.files import read_bytes

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sherpa_py.support import values
 
 
-class Key(NamedTuple):
+class AgentKey(NamedTuple):
     """One setting of the agent."""
 
     read: Callable[[Any], Any]  # raises ValueError with the fix
@@ -42,9 +42,9 @@ def _between(least: float, most: float, span: str) -> Callable[[object], float]:
     return values.only(values.seconds, allowed, f"write a duration {span}")
 
 
-def _unused(block: str, names: str, why: str, read: Callable[[Any], Any] = str) -> dict[str, Key]:
+def _unused(block: str, names: str, why: str, read: Callable[[Any], Any] = str) -> dict[str, AgentKey]:
     """Keys of one block that are accepted, and get a warning that says why they have no effect."""
-    return {f"{block}.{name}": Key(read, unused=why) for name in names.split()}
+    return {f"{block}.{name}": AgentKey(read, unused=why) for name in names.split()}
 
 
 _text = values.text
@@ -61,39 +61,41 @@ _PLAIN_METRICS = "metrics are counted as they happen, and carry no host name"
 LEVELS = {level: level for level in ("trace", "debug", "info", "warn", "error")} | {"off": "panic"}
 
 KEYS = {
-    "log_level": Key(_text, "trace, debug, info, warn, error or off.", "info"),
-    "log_json": Key(_boolean, "Log JSON lines.", False),
-    "log_include_location": Key(_boolean, "Log the source file and line.", False),
-    "enable_debug": Key(_boolean, "Serve stacks at /debug/pprof/.", False),
-    "plugin_dir": Key(_text, "Where plugins are.", "plugins"),
-    "http.bind_address": Key(_text, "The address to listen on.", "127.0.0.1"),
-    "http.bind_port": Key(_port, "The port to listen on.", 8080),
-    "nomad.address": Key(_text, "Nomad's URL.", None, "NOMAD_ADDR"),
-    "nomad.region": Key(_text, "Its region.", None, "NOMAD_REGION"),
-    "nomad.namespace": Key(_names, "A namespace, several, or *.", None, "NOMAD_NAMESPACE"),
-    "nomad.token": Key(_text, "An ACL token.", None, "NOMAD_TOKEN"),
-    "nomad.http_auth": Key(_text, "user:password, for a proxy before Nomad.", None, "NOMAD_HTTP_AUTH"),
-    "nomad.ca_cert": Key(_text, "A CA file to verify Nomad with.", None, "NOMAD_CACERT"),
-    "nomad.ca_path": Key(_text, "A folder of such files.", None, "NOMAD_CAPATH"),
-    "nomad.client_cert": Key(_text, "A certificate to show Nomad.", None, "NOMAD_CLIENT_CERT"),
-    "nomad.client_key": Key(_text, "Its key.", None, "NOMAD_CLIENT_KEY"),
-    "nomad.tls_server_name": Key(_text, "The name in Nomad's certificate.", None, "NOMAD_TLS_SERVER_NAME"),
-    "nomad.skip_verify": Key(_boolean, "Don't verify that certificate.", None, "NOMAD_SKIP_VERIFY"),
-    "policy.dir": Key(_text, "A folder of policy files."),
-    "policy.default_cooldown": Key(values.seconds, "For policies that set none.", 300),
-    "policy.default_evaluation_interval": Key(
+    "log_level": AgentKey(_text, "trace, debug, info, warn, error or off.", "info"),
+    "log_json": AgentKey(_boolean, "Log JSON lines.", False),
+    "log_include_location": AgentKey(_boolean, "Log the source file and line.", False),
+    "enable_debug": AgentKey(_boolean, "Serve stacks at /debug/pprof/.", False),
+    "plugin_dir": AgentKey(_text, "Where plugins are.", "plugins"),
+    "http.bind_address": AgentKey(_text, "The address to listen on.", "127.0.0.1"),
+    "http.bind_port": AgentKey(_port, "The port to listen on.", 8080),
+    "nomad.address": AgentKey(_text, "Nomad's URL.", None, "NOMAD_ADDR"),
+    "nomad.region": AgentKey(_text, "Its region.", None, "NOMAD_REGION"),
+    "nomad.namespace": AgentKey(_names, "A namespace, several, or *.", None, "NOMAD_NAMESPACE"),
+    "nomad.token": AgentKey(_text, "An ACL token.", None, "NOMAD_TOKEN"),
+    "nomad.http_auth": AgentKey(_text, "user:password, for a proxy before Nomad.", None, "NOMAD_HTTP_AUTH"),
+    "nomad.ca_cert": AgentKey(_text, "A CA file to verify Nomad with.", None, "NOMAD_CACERT"),
+    "nomad.ca_path": AgentKey(_text, "A folder of such files.", None, "NOMAD_CAPATH"),
+    "nomad.client_cert": AgentKey(_text, "A certificate to show Nomad.", None, "NOMAD_CLIENT_CERT"),
+    "nomad.client_key": AgentKey(_text, "Its key.", None, "NOMAD_CLIENT_KEY"),
+    "nomad.tls_server_name": AgentKey(
+        _text, "The name in Nomad's certificate.", None, "NOMAD_TLS_SERVER_NAME"
+    ),
+    "nomad.skip_verify": AgentKey(_boolean, "Don't verify that certificate.", None, "NOMAD_SKIP_VERIFY"),
+    "policy.dir": AgentKey(_text, "A folder of policy files."),
+    "policy.default_cooldown": AgentKey(values.seconds, "For policies that set none.", 300),
+    "policy.default_evaluation_interval": AgentKey(
         _between(0.1, values.MAX_SECONDS, "of at least 100ms"), "For policies that set none.", 10
     ),
-    "policy.source_disable_file": Key(_boolean, "Read no policy files.", False),
-    "policy.source_disable_nomad": Key(_boolean, "Read no scaling blocks.", False),
-    "telemetry.prometheus_metrics": Key(_boolean, "No effect: they are always served.", False),
-    "telemetry.statsd_address": Key(_text, "Send metrics here over UDP."),
-    "telemetry.statsite_address": Key(_text, "Send metrics here over TCP."),
-    "high_availability.enabled": Key(_boolean, "Scale only while holding a lock in Nomad.", False),
-    f"{_LOCK}_namespace": Key(_text, "The lock's namespace.", "default"),
-    f"{_LOCK}_path": Key(_variable_path, "Its variable.", "nomad-autoscaler/lock"),
-    f"{_LOCK}_ttl": Key(_between(10, 86400, "from 10s to 24h"), "How long a renewal lasts.", 60),
-    f"{_LOCK}_delay": Key(values.seconds, "How long an expired lock stays closed.", 30),
+    "policy.source_disable_file": AgentKey(_boolean, "Read no policy files.", False),
+    "policy.source_disable_nomad": AgentKey(_boolean, "Read no scaling blocks.", False),
+    "telemetry.prometheus_metrics": AgentKey(_boolean, "No effect: they are always served.", False),
+    "telemetry.statsd_address": AgentKey(_text, "Send metrics here over UDP."),
+    "telemetry.statsite_address": AgentKey(_text, "Send metrics here over TCP."),
+    "high_availability.enabled": AgentKey(_boolean, "Scale only while holding a lock in Nomad.", False),
+    f"{_LOCK}_namespace": AgentKey(_text, "The lock's namespace.", "default"),
+    f"{_LOCK}_path": AgentKey(_variable_path, "Its variable.", "nomad-autoscaler/lock"),
+    f"{_LOCK}_ttl": AgentKey(_between(10, 86400, "from 10s to 24h"), "How long a renewal lasts.", 60),
+    f"{_LOCK}_delay": AgentKey(values.seconds, "How long an expired lock stays closed.", 30),
     **_unused("nomad", "block_query_wait_time", "Sherpa follows Nomad's event stream"),
     **_unused("policy_eval", "workers ack_timeout delivery_limit", "each policy has a loop of its own"),
     **_unused("telemetry", "collection_interval prometheus_retention_time", _PLAIN_METRICS),

@@ -16,25 +16,25 @@ from sherpa_py.kinds.group.live.checkpoint import encode_checkpoint
 from sherpa_py.model.limits import Override
 from sherpa_py.policy.parse import from_json
 from sherpa_py.store import tables
-from sherpa_py.store.backend import Member, StoreError
+from sherpa_py.store.backend import ClusterMember, StoreError
 from sherpa_py.store.checkpoints import read_checkpoint
 from sherpa_py.store.consul import ConsulLease
 from sherpa_py.store.local import FileStore, MemoryStore, copy_of_file
 from sherpa_py.store.places import chosen_place
-from sherpa_py.store.records import CURRENT, Departure, Event, EventDetails, Intent, Layout
-from sherpa_py.store.state import State
+from sherpa_py.store.schema import CURRENT, Departure, Event, EventDetails, Intent, Layout
+from sherpa_py.store.view import StoreView
 from sherpa_py.store.witness import Witness
 from sherpa_py.support.endpoint import NotYetError, SettingError
 
 DATA = Path(__file__).parents[2] / "data"
-MEMBER = Member("id", "127.0.0.1:8000", "http://127.0.0.1:8000")
+MEMBER = ClusterMember("id", "127.0.0.1:8000", "http://127.0.0.1:8000")
 WEB = ("default", "shop", "web")
 
 
 async def opened(values, cluster_name=None, home="default"):
     store = MemoryStore()
     store.values = values
-    state = State(store, home, lambda namespace: namespace == home)
+    state = StoreView(store, home, lambda namespace: namespace == home)
     await state.open(await store.read_each(CURRENT), cluster_name)
     await state.read_events()
     return state
@@ -151,7 +151,7 @@ def test_every_name_survives_its_key_and_042_sees_only_keys_that_it_can_read(tab
 
 async def test_a_write_that_failed_but_landed_is_put_right():
     store = MemoryStore()
-    state, write = State(store, "default"), store.write
+    state, write = StoreView(store, "default"), store.write
 
     async def land_and_fail(changes):
         await write(changes)

@@ -14,9 +14,9 @@ from typing import NamedTuple, TypeVar
 import msgspec
 import structlog
 
-from sherpa_py.store import records
+from sherpa_py.store import schema
 from sherpa_py.store.backend import LARGEST_WRITE, Changes, NotLeaderError, Store, StoreError, parts
-from sherpa_py.store.records import Cluster, Event, Name
+from sherpa_py.store.schema import ClusterIdentity, Event, Name
 from sherpa_py.store.tables import Edit, Tables
 from sherpa_py.support.endpoint import SettingError
 from sherpa_py.support.tasks import backoff, monotonic
@@ -43,7 +43,7 @@ class _QueuedWrite(NamedTuple):
     done: asyncio.Future[None]
 
 
-class State(Tables):
+class StoreView(Tables):
     def __init__(self, store: Store, home: str, watches: Callable[[str], bool] = lambda _: True) -> None:
         super().__init__(home)
         self.failure: str | None = None  # of the last write
@@ -78,18 +78,18 @@ class State(Tables):
         self._loss_shown_until = monotonic() + LOSS_SHOWN_FOR
 
     async def open(
-        self, values: Mapping[str, bytes], cluster_name: str | None, put_back: "State | None" = None
+        self, values: Mapping[str, bytes], cluster_name: str | None, put_back: "StoreView | None" = None
     ) -> None:
-        """Loads the values under `records.CURRENT`, and stores what they lack.
+        """Loads the values under `schema.CURRENT`, and stores what they lack.
 
         That is the identity of a new store, or what an emptied one held: the values of `put_back`.
         """
         check_identity(values, cluster_name)
-        cluster = Cluster(str(uuid.uuid4()), cluster_name or f"sherpa-{uuid.uuid4()}")
+        cluster = ClusterIdentity(str(uuid.uuid4()), cluster_name or f"sherpa-{uuid.uuid4()}")
         wanted = {
-            records.FORMAT_KEY: msgspec.json.encode(records.FORMAT_VERSION),
-            records.CLUSTER_KEY: msgspec.json.encode(cluster),
-            records.HOME_KEY: msgspec.json.encode(self.layout.home),
+            schema.FORMAT_KEY: msgspec.json.encode(schema.FORMAT_VERSION),
+            schema.CLUSTER_KEY: msgspec.json.encode(cluster),
+            schema.HOME_KEY: msgspec.json.encode(self.layout.home),
         }
         if put_back:
             wanted |= put_back.values
@@ -101,11 +101,11 @@ class State(Tables):
 
     async def _store_missing(self, missing: dict[str, bytes]) -> None:
         # The namespace goes first, since it says where the other keys belong.
-        home = missing.pop(records.HOME_KEY, None)
+        home = missing.pop(schema.HOME_KEY, None)
         if home:
-            await self._send([_Write({records.HOME_KEY: home})])
+            await self._send([_Write({schema.HOME_KEY: home})])
         # The identity goes last, so that a store which is half put back still counts as emptied.
-        identity = {key: missing.pop(key) for key in records.IDENTITY if key in missing}
+        identity = {key: missing.pop(key) for key in schema.IDENTITY if key in missing}
         await self._send([_Write({key: value}) for key, value in missing.items()])
         if identity:
             await self._send([_Write(identity)])
@@ -122,7 +122,7 @@ class State(Tables):
         failures = 0
         while not self.has_all_events.is_set():
             try:
-                async for page in self._store.pages(records.PAST):
+                async for page in self._store.pages(schema.PAST):
                     self._read(page)
                     self._events_failure = None
                 await self._put_back_events()
@@ -229,7 +229,7 @@ class State(Tables):
             self._in_doubt.pop(key, None)
             if raw is None:
                 self.values.pop(key, None)
-            elif not key.startswith(records.PAST):
+            elif not key.startswith(schema.PAST):
                 self.values[key] = raw
         for _ in range(taken):
             for edit in self._queue[0].edits:
@@ -268,21 +268,21 @@ def _by_target(items: Sequence[T], name_of: Callable[[T], Name]) -> Iterator[Seq
     return (part for of_one_target in targets.values() for part in parts(of_one_target, ATOMIC_EDITS))
 
 
-def cluster_in(values: Mapping[str, bytes]) -> Cluster | None:
+def cluster_in(values: Mapping[str, bytes]) -> ClusterIdentity | None:
     try:
-        return msgspec.json.decode(values.get(records.CLUSTER_KEY, b""), type=Cluster)
+        return msgspec.json.decode(values.get(schema.CLUSTER_KEY, b""), type=ClusterIdentity)
     except (ValueError, RecursionError, msgspec.DecodeError):
         return None
 
 
 def check_identity(values: Mapping[str, bytes], cluster_name: str | None) -> None:
     """Refuse a store that belongs to another cluster, or to a later release."""
-    version = values.get(records.FORMAT_KEY, b"").strip()
+    version = values.get(schema.FORMAT_KEY, b"").strip()
     is_a_number = version.isdigit() and len(version) < 10
-    if is_a_number and int(version) > records.FORMAT_VERSION:
+    if is_a_number and int(version) > schema.FORMAT_VERSION:
         raise SettingError(
             f"the store has format {int(version)}, and this release reads up to "
-            f"{records.FORMAT_VERSION}; run a later release"
+            f"{schema.FORMAT_VERSION}; run a later release"
         )
     stored = cluster_in(values)
     if not stored or not stored.Name:

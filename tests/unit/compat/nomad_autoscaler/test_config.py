@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from sherpa_py.agent.config import Plugin
-from sherpa_py.agent.config_files import load_config
-from sherpa_py.agent.keys import KEYS, flag_of
 from sherpa_py.cli.agent import agent
 from sherpa_py.cli.settings import read_settings
+from sherpa_py.compat.nomad_autoscaler.config import Plugin
+from sherpa_py.compat.nomad_autoscaler.config_files import load_config
+from sherpa_py.compat.nomad_autoscaler.keys import KEYS, flag_of
 from sherpa_py.doctor.config import check_agent_config, is_agent_config
 from sherpa_py.nomad.settings import checked_nomad
 from sherpa_py.server.settings import server_settings

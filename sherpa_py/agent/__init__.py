@@ -1,1 +1,0 @@
-"""nomad-autoscaler's configuration: its files and flags, and what they mean to this server."""

@@ -1,0 +1,1 @@
+"""What exists for the sake of another program: one package for each."""

@@ -1,0 +1,1 @@
+"""What lets Sherpa take the place of nomad-autoscaler: its config, its plugins and its lock."""
