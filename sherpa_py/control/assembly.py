@@ -53,10 +53,10 @@ def assemble(
     providers: Providers | None = None,
 ) -> Engine:
     inbox = Inbox()
-    fleet = ClusterCache(nomad, feeds, inbox, settings.interval)
+    cache = ClusterCache(nomad, feeds, inbox, settings.interval)
     versions = ClientVersions(nomad.client_versions)
-    sampler = Sampler(feeds, fleet.doubt, settings.stats_rate, fleet.slots, versions)
-    neighbours = Neighbours(nomad.settings, fleet.allocations, sampler, settings.interval, now)
+    sampler = Sampler(feeds, cache.doubt, settings.stats_rate, cache.slots, versions)
+    neighbours = Neighbours(nomad.settings, cache.allocations, sampler, settings.interval, now)
     sources = ChainMap({NOMAD_APM: neighbours}, sources)  # type: ignore[arg-type]
     folder = PolicyDir(settings.policy_dir, settings.dialect, settings.block_policies, inbox)
 
@@ -71,7 +71,7 @@ def assemble(
             store=state,
             gate=gate,
             actuator=actuator,
-            cache=fleet,
+            cache=cache,
             sampler=sampler,
             sources=sources,
             policy_sources=[*of_jobs_and_api, *folder.sources, *more_policies],
@@ -88,7 +88,7 @@ def assemble(
             settings, state, gate, actuator, reporter, kinds, inbox, now, sampler.budget.notes, forgets
         )
 
-    engine = Engine(settings, fleet, sampler.budget, folder, lease, store, notifier, telemetry, new_term, now)
+    engine = Engine(settings, cache, sampler.budget, folder, lease, store, notifier, telemetry, new_term, now)
     telemetry.registry.register(EngineCollector(engine.vitals, telemetry))
     return engine
 

@@ -1,4 +1,4 @@
-"""A server's life: keep the fleet warm, stand for election, and run a term while it leads.
+"""A server's life: keep the cache warm, stand for election, and run a term while it leads.
 
 Every server follows Nomad's jobs and the policy files, so that a standby is ready when it wins the lease.
 A term is one unbroken spell as the leader. It reads the store afresh, and is cancelled once the lease ends.
@@ -45,7 +45,7 @@ class Engine:
     def __init__(
         self,
         settings: EngineSettings,
-        fleet: ClusterCache,
+        cache: ClusterCache,
         budget: Budget,
         policies: PolicyDir,
         lease: Lease,
@@ -56,7 +56,7 @@ class Engine:
         now: SteadyClock,
     ) -> None:
         self.settings = settings
-        self.fleet = fleet
+        self.cache = cache
         self.budget = budget
         self.policies = policies
         self.lease = lease
@@ -87,7 +87,7 @@ class Engine:
         await self.policies.reload()  # or a policy that a file shadows could act first
         try:
             await first_of(
-                fleet=self.fleet.run(),
+                cache=self.cache.run(),
                 policy_files=self.policies.run(),
                 election=self._stand_for_election(),
                 notifier=self._notifier.run(),
@@ -117,11 +117,11 @@ class Engine:
     def vitals(self) -> Vitals:
         """Returns the figures for the metrics. It is safe to call from any thread."""
         term = self.term  # Read once, since the term may end meanwhile.
-        fleet = self.fleet
+        cache = self.cache
         figures = {
             "leader": term is not None,
-            "nomad_up": fleet.loaded and not fleet.failure,
-            "event_stream_up": fleet.streaming,
+            "nomad_up": cache.loaded and not cache.failure,
+            "event_stream_up": cache.streaming,
             "evaluation_interval_seconds": self.settings.interval,
             "lease_renewals_missed_total": self.lease.missed_renewals,
             "notifications_dropped_total": self._notifier.dropped,
@@ -139,9 +139,9 @@ class Engine:
             return self.unfit_store
         if not self.term:
             return self._lack_of_a_leader()
-        failing_for = monotonic() - self.fleet.failing_since
+        failing_for = monotonic() - self.cache.failing_since
         if failing_for > OUT_OF_REACH_INTERVALS * self.settings.interval:
-            return f"Nomad has been out of reach for {duration(failing_for)}: {self.fleet.failure}"
+            return f"Nomad has been out of reach for {duration(failing_for)}: {self.cache.failure}"
         return self.stuck
 
     def _lack_of_a_leader(self) -> str | None:
@@ -263,7 +263,7 @@ class Engine:
         cannot_put_back = emptied and not witness.last_led
         if cannot_put_back and not self._stood_aside:
             return
-        nomad = self.fleet.nomad.settings
+        nomad = self.cache.nomad.settings
         state = StoreView(self.store, nomad.home, nomad.watches)
         try:
             put_back = witness.last_led if emptied else None

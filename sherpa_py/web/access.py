@@ -108,8 +108,8 @@ async def _admit_strangers_read(request: web.Request) -> None:
 
 
 def _check_read_without_a_verdict(request: web.Request) -> None:
-    fleet = request.app[ENGINE].fleet
-    if fleet.loaded and not fleet.failure:  # it answers Sherpa, as it does under mutual TLS
+    cache = request.app[ENGINE].cache
+    if cache.loaded and not cache.failure:  # it answers Sherpa, as it does under mutual TLS
         raise ReplyError(403, f"Nomad does not answer a caller without credentials, so {READS_CLOSED}")
     # The server's own series name no job, and they are how an alert learns of this outage.
     if request.path not in METRICS:

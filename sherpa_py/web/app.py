@@ -36,14 +36,14 @@ def build_app(engine: Engine, settings: WebSettings) -> web.Application:
 
 
 async def _asking_about_tokens(app: web.Application) -> AsyncIterator[None]:
-    nomad = NomadRights(app[ENGINE].fleet.nomad.settings)
+    nomad = NomadRights(app[ENGINE].cache.nomad.settings)
     app[CALLERS] = Callers(nomad)
     yield
     await nomad.close()
 
 
 async def _asking_about_strangers(app: web.Application) -> AsyncIterator[None]:
-    nomad = strangers_rights(app[ENGINE].fleet.nomad.settings, app[SETTINGS].strangers_tls)
+    nomad = strangers_rights(app[ENGINE].cache.nomad.settings, app[SETTINGS].strangers_tls)
     app[STRANGER] = stranger(nomad)
     yield
     await nomad.close()

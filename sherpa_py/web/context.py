@@ -88,11 +88,11 @@ async def leading(request: web.Request) -> Term:
 
 def namespace_meant(request: web.Request) -> str:
     """The one that the request names, or else the server's default. It may be neither valid nor watched."""
-    return request.query.get("namespace") or request.app[ENGINE].fleet.nomad.settings.home
+    return request.query.get("namespace") or request.app[ENGINE].cache.nomad.settings.home
 
 
 def namespace(request: web.Request) -> str:
-    settings = request.app[ENGINE].fleet.nomad.settings
+    settings = request.app[ENGINE].cache.nomad.settings
     name = checked_name(namespace_meant(request), "namespace")
     if name == "*":
         raise ReplyError(400, "this route takes one namespace, not *")

@@ -84,16 +84,16 @@ def explanation(
 
 
 async def scaled_by_others(request: web.Request, key: TargetKey) -> list[status.Foreign] | None:
-    """None if Nomad doesn't say in time. The fleet is not told, since a page must not sway a decision."""
-    fleet = request.app[ENGINE].fleet
-    if not (view := fleet.jobs.get(key.job_key)):
+    """None if Nomad doesn't say in time. The cache is not told, since a page must not sway a decision."""
+    cache = request.app[ENGINE].cache
+    if not (view := cache.jobs.get(key.job_key)):
         return []
     scalings: dict[str, list[Scaling]] | None = view.scalings
-    if scalings is None and not fleet.failure:
+    if scalings is None and not cache.failure:
         question = (key.job_key, view.job.modify_index)
         with contextlib.suppress(NomadError, TimeoutError):
             async with asyncio.timeout(SCALINGS_WAIT):
-                scalings = await request.app[SCALINGS].to(question, lambda: fleet.nomad.scalings(key.job_key))
+                scalings = await request.app[SCALINGS].to(question, lambda: cache.nomad.scalings(key.job_key))
     if scalings is None:
         return None
     others = (scaling for scaling in scalings.get(key.group, ()) if not scaling.event_id)
@@ -111,7 +111,7 @@ async def seen_overview(request: web.Request, term: Term, sight: rights.Sight) -
     if sight.everything:
         return overview
     # Any other problem may name any job.
-    shown = [sentence(failure) for failure in [request.app[ENGINE].fleet.failure] if failure]
+    shown = [sentence(failure) for failure in [request.app[ENGINE].cache.failure] if failure]
     if hidden := sum(problem not in shown for problem in overview.problems):
         shown.append(
             f"The server has {plural(hidden, 'problem')} that only a caller who reads everything sees."
@@ -219,9 +219,9 @@ async def pin(request: web.Request) -> web.Response:
         raise ReplyError(400, "a pin needs Min, Max or both")
     key = _group_to_pin(request, term)
     await commands.set_override(term, key, override, actor(request))
-    fleet = request.app[ENGINE].fleet
-    view = fleet.jobs.get(key.job_key)
-    waits = status.pin_waits(term.report(key), bool(view and view.deploying(fleet.deployment(view))))
+    cache = request.app[ENGINE].cache
+    view = cache.jobs.get(key.job_key)
+    waits = status.pin_waits(term.report(key), bool(view and view.deploying(cache.deployment(view))))
     return json_reply(Pinned(**asdict(override), group=key.group, waits=waits or UNSET), 201)
 
 

@@ -110,10 +110,10 @@ async def listed(request: web.Request, namespace: str | None) -> Sight:
 def _namespaces(request: web.Request) -> set[str]:
     """Every one that this server could say something about, or act in."""
     engine = request.app[ENGINE]
-    watched = engine.fleet.nomad.settings.listed
+    watched = engine.cache.nomad.settings.listed
     found = {
         *(ANY_OTHER if name == "*" else name for name in watched),
-        *(k.namespace for k in engine.fleet.jobs),
+        *(k.namespace for k in engine.cache.jobs),
     }
     if term := engine.term:
         state = term.state

@@ -59,7 +59,7 @@ async def health(request: web.Request) -> web.Response:
 async def info(request: web.Request) -> web.Response:
     engine = request.app[ENGINE]
     settings = engine.settings
-    nomad = engine.fleet.nomad.settings
+    nomad = engine.cache.nomad.settings
     engines = {
         "Sherpa API": settings.api_policies,
         "Nomad Job Group Meta": settings.meta_policies,

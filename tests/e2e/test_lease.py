@@ -51,14 +51,14 @@ async def test_a_lease_that_lapses_after_the_intent_is_stored_stops_the_call(
 
     state = StallingState(store, namespace)
     gate = Gate(lease.leads, state, False, SteadyClock(time.time))
-    fleet = ClusterCache(calls, NomadFeeds(calls.settings, 1), Inbox(), 1)
+    cache = ClusterCache(calls, NomadFeeds(calls.settings, 1), Inbox(), 1)
     unused = dict.fromkeys(("sampler", "outside", "regions"))
     services = SimpleNamespace(
         settings=EngineSettings(),
         now=time.time,
         store=state,
         gate=gate,
-        cache=fleet,
+        cache=cache,
         policy_sources=[],
         **unused,
     )

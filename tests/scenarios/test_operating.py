@@ -155,7 +155,7 @@ async def test_a_standby_is_healthy_while_it_knows_a_leader(world, other_leads):
     assert world.engine.unhealthy() is None
     await world.run_for(600)
     assert world.engine.stuck is None
-    assert list(world.engine.fleet.jobs) == [WEB.job_key]
+    assert list(world.engine.cache.jobs) == [WEB.job_key]
     assert not {"stats", "scale"} & set(world.nomad.calls)
     if other_leads:
         assert (world.engine.unhealthy(), world.notes.sent) == (None, [])

@@ -71,7 +71,7 @@ async def fleet(request: web.Request, term: Term, overview: Overview) -> web.Res
     # Only the rows on the page are put into words, since that is most of the work.
     words, sight = _words(request), await rights.sight(request)
     watched = (
-        request.app[ENGINE].fleet.nomad.settings.listed if sight.everything else sorted(sight.namespaces)
+        request.app[ENGINE].cache.nomad.settings.listed if sight.everything else sorted(sight.namespaces)
     )
     found = [
         r for r in overview.reports if not words or _matches(words, r.key.namespace, r.key.label, *_states(r))
