@@ -43,6 +43,7 @@ class ClusterCache:
     def __init__(self, nomad: NomadCalls, feeds: NomadFeeds, inbox: Inbox, interval: float) -> None:
         self.jobs: dict[JobKey, JobView] = {}
         self.placements: Placements = {}
+        self._allocations: dict[TargetKey, tuple[Allocation, ...]] = {}  # made when asked for
         self.deployments: dict[JobKey, Deployment] = {}
         self.unreadable: dict[JobKey, str] = {}  # listed jobs whose last fetch failed, and why
         self.loaded = False  # every job has been fetched once
@@ -110,8 +111,14 @@ class ClusterCache:
     def job(self, key: JobKey) -> Job | None:
         return self.jobs[key].job if key in self.jobs else None
 
-    def allocations(self, key: TargetKey) -> list[Allocation]:
-        return [placement.allocation for placement in self._placed(key) if placement.allocation]
+    def allocations(self, key: TargetKey) -> tuple[Allocation, ...]:
+        """The same tuple for as long as the group's allocations have not changed."""
+        allocations = self._allocations.get(key)
+        if allocations is None:
+            allocations = tuple(placed.allocation for placed in self._placed(key) if placed.allocation)
+            if allocations:
+                self._allocations[key] = allocations
+        return allocations
 
     def disconnected(self, key: TargetKey) -> int:
         """How many of the group's places are held by allocations on disconnected nodes."""
@@ -150,6 +157,9 @@ class ClusterCache:
         known = self.jobs.get(key)
         if (known and (known.ticket > ticket or known.job == job)) or not (known or job):
             return
+        for version in filter(None, (job, self.job(key))):
+            for group in version.groups:
+                self._allocations.pop(key.group(group), None)  # They may be a purged job's.
         if job:
             self.jobs[key] = JobView(job, ticket, new=self.loaded)
         else:
@@ -237,6 +247,11 @@ class ClusterCache:
             self._journal = None
         jobs += (JobSeen(key, UNTOLD) for key in self._named)
         before = self.deployments
+        self._allocations = {
+            key: allocations
+            for key, allocations in self._allocations.items()
+            if placements.get(key) == self.placements.get(key)
+        }
         self.placements, self.deployments = placements, {}
         self._listed_index = self.nomad.allocations_index
         self._listed = {job.key for job in jobs}
@@ -315,6 +330,7 @@ class ClusterCache:
         if change.modify_index <= self._listed_index:
             return None
         held = _place(self.placements, change)
+        self._allocations.pop(change.key, None)
         return change.key.job_key if held and change.node_left and not held.node_left else None
 
 
