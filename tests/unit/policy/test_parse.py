@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from devcluster.jobs import policy
+from sherpa_py.compat.sherpa_0_4 import zeros
 from sherpa_py.model.limits import bounds_of
-from sherpa_py.policy import zeros
 from sherpa_py.policy.keys import BY_NAME, KEYS
 from sherpa_py.policy.parse import from_json, from_meta, from_request
 from sherpa_py.store.tables import Tables

@@ -180,6 +180,6 @@ def test_a_config_is_told_from_jobs_and_policies_even_when_broken(text, is_one):
 
 
 def test_the_docs_name_every_setting_that_has_a_meaning():
-    page = (Path(__file__).parents[3] / "docs" / "agent.md").read_text()
+    page = (Path(__file__).parents[4] / "docs" / "agent.md").read_text()
     rows = set(re.findall(r"^\| `(-[a-z-]+)` \|", page, re.M))
     assert rows == {flag_of(name) for name, key in KEYS.items() if not key.unused}
