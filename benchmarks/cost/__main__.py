@@ -9,10 +9,11 @@ from contextlib import ExitStack
 from functools import partial
 from math import ceil
 from pathlib import Path
+from statistics import median
 
 from benchmarks.cost import large, measure
 from benchmarks.cost.cluster import GROUP_SIZE, nodes_for, places
-from benchmarks.cost.measure import Subject
+from benchmarks.cost.measure import INTERVAL, Subject
 from benchmarks.cost.recording import measured_job
 from benchmarks.cost.relay import Relay
 from benchmarks.cost.stand_in import StandIn
@@ -23,8 +24,14 @@ from devcluster.nomad import Nomad
 from devcluster.sherpa import COMMAND, Sherpa
 from sherpa_py.cli.output import print_columns
 
-REAL_JOBS, REAL_COUNT = 20, 3
+REAL_JOBS = 20
+REAL_COUNT = 3
 LOAD_STEPS = 10
+_TAKES = {
+    "real": "three minutes, and 75 s more for each further run",
+    "stand-in": "three minutes",
+    "large": "five minutes for each size and version",
+}
 
 
 class Bench:
@@ -35,13 +42,19 @@ class Bench:
         self._consul = stack.enter_context(Consul(self.folder / "consul"))
 
     def subject(
-        self, name: str, nomad: Meter, jobs: Mapping[str, str], command: Sequence[object] = COMMAND
+        self,
+        name: str,
+        nomad: Meter,
+        jobs: Mapping[str, str],
+        command: Sequence[object] = COMMAND,
+        interval: float = INTERVAL,
     ) -> Subject:
         self.stack.enter_context(nomad)
         consul = self.stack.enter_context(Relay(self.folder / f"{name}-consul", self._consul.url))
-        daemon = Sherpa(self.folder / name, measure.daemon_settings(nomad, consul, name), command=command)
+        settings = measure.daemon_settings(nomad, consul, name, interval)
+        daemon = Sherpa(self.folder / name, settings, command=command)
         self.stack.callback(daemon.close)
-        return Subject(name, daemon, nomad, consul, jobs)
+        return Subject(name, daemon, nomad, consul, jobs, interval)
 
 
 def side_by_side(runs: Sequence[Callable[[], None]]) -> None:
@@ -50,20 +63,32 @@ def side_by_side(runs: Sequence[Callable[[], None]]) -> None:
             running.result()
 
 
-def real(bench: Bench, peer: Path | None) -> list[Subject]:
+def real(bench: Bench, peer: Path | None, interval: float, runs: int) -> list[Subject]:
+    """Each run has new daemons on an empty store. Only the share of the peer's CPU is kept of every run."""
     nomad = bench.stack.enter_context(Nomad(bench.folder / "nomad"))
     load = Load(bench.folder / "load")
     jobs = [nomad.run(measured_job(n, REAL_COUNT, None if n else [load.task()])) for n in range(REAL_JOBS)]
     allocations = {a["ID"]: job.id for job in jobs for a in job.wait_until_settled().running()}
-    commands: dict[str, Sequence[object]] = {"sherpa": COMMAND} | ({"peer": [peer]} if peer else {})
-    own, *peers = subjects = [
-        bench.subject(name, Relay(bench.folder / f"{name}-nomad", nomad.url), allocations, command)
-        for name, command in commands.items()
-    ]
-    side_by_side([partial(measure.start, subject, own=subject is own) for subject in subjects])
-    side_by_side([partial(measure.quiet_window, subject) for subject in subjects])
-    for other in peers:
-        other.daemon.stop()  # or both would answer the load step
+
+    def subject(name: str, command: Sequence[object]) -> Subject:
+        relay = Relay(bench.folder / f"{name}-nomad", nomad.url)
+        return bench.subject(name, relay, allocations, command, interval)
+
+    shares = []
+    for run in range(1, runs + 1):
+        own = subject(f"sherpa-{run}", COMMAND)
+        peers = [subject(f"peer-{run}", [peer])] if peer else []
+        subjects = [own, *peers]
+        side_by_side([partial(measure.start, each, own=each is own) for each in subjects])
+        side_by_side([partial(measure.quiet_window, each) for each in subjects])
+        for other in peers:
+            shares.append(100 * own.quiet_cpu / other.quiet_cpu)
+            other.daemon.stop()  # or both would answer the load step
+        if run < runs:
+            own.daemon.stop()
+    if shares:
+        own.figures["CPU, % of the peer's, in each run"] = ", ".join(f"{share:.1f}" for share in shares)
+        own.figures["CPU, % of the peer's, median"] = f"{median(shares):.1f}"
     measure.busy_window(own, {jobs[0].id: partial(load.set, 1.2 * REAL_COUNT)})
     load.set(0)
     measure.time_the_command(own)
@@ -74,13 +99,15 @@ def stand_in(bench: Bench, sizes: Sequence[int], hanging: float) -> list[Subject
     def run(subject: Subject, nomad: StandIn, size: int) -> None:
         measure.start(subject)
         # They start to hang only now, so that the window holds the worst moment.
-        nomad.hang(nodes := range(ceil(hanging * nodes_for(size))))
+        nodes = range(ceil(hanging * nodes_for(size)))
+        nomad.hang(nodes)
         subject.hanging = {place.id for place in places(size) if place.node in nodes}
         measure.quiet_window(subject)
         others = sorted(set(subject.jobs.values()) - {subject.jobs[name] for name in subject.hanging})
         measure.busy_window(subject, {job: partial(nomad.heat, job) for job in others[:LOAD_STEPS]})
 
-    subjects, runs = [], []
+    subjects = []
+    runs = []
     for size in sizes:
         nomad = StandIn(bench.folder / f"{size}-nomad", size)
         subjects.append(bench.subject(str(size), nomad, {place.id: place.job for place in places(size)}))
@@ -90,15 +117,21 @@ def stand_in(bench: Bench, sizes: Sequence[int], hanging: float) -> list[Subject
     return subjects
 
 
-def in_rotation(bench: Bench, sizes: Sequence[int]) -> list[Subject]:
+def in_rotation(bench: Bench, sizes: Sequence[int], other: Path | None) -> list[Subject]:
     """One after the other, since a large fleet and its stand-in have a core each."""
+    commands: dict[str, Sequence[object]] = {"": COMMAND}  # by what follows the size in a column's name
+    if other:
+        commands["-other"] = ["env", f"PYTHONPATH={other}", *COMMAND]
     subjects = []
     for size in sizes:
-        nomad = StandIn(bench.folder / f"{size}-nomad", size, large.GROUP_SIZE, large.NOISE)
         jobs = {place.id: place.job for place in places(size, large.GROUP_SIZE)}
-        subjects.append(bench.subject(str(size), nomad, jobs))
-        large.run(subjects[-1], nomad)
-        subjects[-1].daemon.stop()
+        for suffix, command in commands.items():
+            name = f"{size}{suffix}"
+            nomad = StandIn(bench.folder / f"{name}-nomad", size, large.GROUP_SIZE, large.NOISE)
+            subject = bench.subject(name, nomad, jobs, command)
+            large.run(subject, nomad)
+            subject.daemon.stop()
+            subjects.append(subject)
     return subjects
 
 
@@ -126,26 +159,38 @@ def binary(text: str) -> Path:
     return Path(text).resolve()
 
 
+def checkout(text: str) -> Path:
+    if not (Path(text) / "sherpa_py").is_dir():
+        raise argparse.ArgumentTypeError(f"{text} has no folder sherpa_py; name a checkout of this project")
+    return Path(text).resolve()
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("write a whole number, from 1 up")
+    return int(text)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.cost", description="Measure the daemon's cost.")
     modes = parser.add_subparsers(dest="mode", required=True)
     on_real = modes.add_parser("real", help=f"on real Nomad, with {REAL_JOBS} jobs of {REAL_COUNT}")
     on_real.add_argument("--peer", type=binary, metavar="BINARY", help="a Sherpa 0.4.2 to run beside it")
+    on_real.add_argument("--interval", type=positive, default=INTERVAL, help="seconds between evaluations")
+    on_real.add_argument("--runs", type=positive, default=1, help="how often to compare CPU with the peer's")
     on_stand_in = modes.add_parser("stand-in", help="on a stand-in Nomad; the sizes run side by side")
     on_stand_in.add_argument("--allocations", type=fleet_size, nargs="+", default=[100, 1000, 10000])
     on_stand_in.add_argument("--hanging", type=percentage, default=0, help="the share of nodes that hang")
     on_large = modes.add_parser("large", help="on the stand-in, with noise and surges; one size at a time")
     on_large.add_argument("--allocations", type=large_size, nargs="+", default=[10_000, 100_000])
+    on_large.add_argument("--other", type=checkout, metavar="CHECKOUT", help="another version to measure too")
     options = parser.parse_args()
-    print(
-        f"This takes about {'five minutes a size' if options.mode == 'large' else 'three minutes'}.",
-        file=sys.stderr,
-    )
+    print(f"This takes about {_TAKES[options.mode]}.", file=sys.stderr)
     with ExitStack() as stack:
         if options.mode == "real":
-            subjects = real(Bench(stack), options.peer)
+            subjects = real(Bench(stack), options.peer, options.interval, options.runs)
         elif options.mode == "large":
-            subjects = in_rotation(Bench(stack), sorted(set(options.allocations)))
+            subjects = in_rotation(Bench(stack), sorted(set(options.allocations)), options.other)
         else:
             subjects = stand_in(Bench(stack), sorted(set(options.allocations)), options.hanging)
     titles = dict.fromkeys(title for subject in subjects for title in subject.figures)

@@ -23,7 +23,9 @@ def run(subject: Subject, nomad: StandIn) -> None:
     an_allocation = {job: name for name, job in subject.jobs.items()}
     jobs = sorted(an_allocation)
     random.Random(0).shuffle(jobs)
-    whole, single, mass = jobs[:STEPS], jobs[STEPS : 2 * STEPS], jobs[-(len(jobs) // 10) :]
+    whole = jobs[:STEPS]
+    single = jobs[STEPS : 2 * STEPS]
+    mass = jobs[-(len(jobs) // 10) :]
 
     measure.start(subject)
     measure.quiet_window(subject)

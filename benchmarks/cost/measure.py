@@ -35,22 +35,24 @@ class Subject:
     nomad: Meter
     consul: Meter
     jobs: Mapping[str, str]  # of each allocation; every job has one group
+    interval: float = INTERVAL
     hanging: Collection[str] = ()  # allocations
+    quiet_cpu: float = 0  # seconds, in the quiet window
     figures: dict[str, str] = field(default_factory=dict)
 
     @property
     def rotates(self) -> bool:
         """Whether it has too many allocations to read each in every interval."""
-        return len(self.jobs) > EngineSettings().stats_rate * INTERVAL
+        return len(self.jobs) > EngineSettings().stats_rate * self.interval
 
 
-def daemon_settings(nomad: Meter, consul: Meter, path: str) -> dict[str, str]:
+def daemon_settings(nomad: Meter, consul: Meter, path: str, interval: float) -> dict[str, str]:
     return {
         "NOMAD_ADDR": nomad.url,
         "CONSUL_HTTP_ADDR": consul.url,
         "SHERPA_STORAGE_CONSUL_ENABLED": "true",
         "SHERPA_STORAGE_CONSUL_PATH": f"{path}/",
-        "SHERPA_AUTOSCALER_EVALUATION_INTERVAL": f"{INTERVAL:g}",
+        "SHERPA_AUTOSCALER_EVALUATION_INTERVAL": f"{interval:g}",
         "SHERPA_UI": "true",
         # Sherpa 0.4.2 needs these three.
         "SHERPA_AUTOSCALER_ENABLED": "true",
@@ -60,7 +62,8 @@ def daemon_settings(nomad: Meter, consul: Meter, path: str) -> dict[str, str]:
 
 
 def start(subject: Subject, own: bool = True) -> None:
-    began, groups = time.monotonic(), len(set(subject.jobs.values()))
+    began = time.monotonic()
+    groups = len(set(subject.jobs.values()))
     subject.daemon.start()
     if not subject.rotates:
         wait_until(
@@ -81,11 +84,17 @@ def quiet_window(subject: Subject) -> None:
     pid = subject.daemon.pid
     at_start = subject.nomad.take().most_connections
     subject.consul.take()
-    began, cpu = time.time(), _cpu_seconds(pid)
+    began = time.time()
+    cpu_before = _cpu_seconds(pid)
     time.sleep(WINDOW)
-    cpu, nomad, consul = _cpu_seconds(pid) - cpu, subject.nomad.take(), subject.consul.take()
+    cpu = _cpu_seconds(pid) - cpu_before
+    nomad = subject.nomad.take()
+    consul = subject.consul.take()
+    subject.quiet_cpu = cpu
     # An allocation that was read twice in an interval counts once, and one that was skipped doesn't count.
-    due = min(len(subject.jobs) * WINDOW / INTERVAL, inf if subject.rotates else nomad.calls[STATS])
+    due = len(subject.jobs) * WINDOW / subject.interval
+    if not subject.rotates:
+        due = min(due, nomad.calls[STATS])
     reads = {name: nomad.reads.get(name, []) for name in subject.jobs if name not in subject.hanging}
     each_second = Counter(int(at - began) for times in nomad.reads.values() for at in times)
     renewals = consul.calls.get("PUT /v1/session/renew/*", 0)
@@ -118,17 +127,19 @@ def _intervals(reads: Sequence[Sequence[float]]) -> str:
 def busy_window(subject: Subject, steps: Mapping[str, Callable[[], None]]) -> None:
     """`steps` raises the load of each of these jobs."""
     daemon = subject.daemon
-    cpu = _cpu_seconds(daemon.pid)
+    cpu_before = _cpu_seconds(daemon.pid)
     with ThreadPoolExecutor() as threads:
         scraping = threads.submit(poll, f"{daemon.url}/v1/system/metrics?format=prometheus", SCRAPE_EVERY)
         probing = threads.submit(poll, f"{daemon.url}/v1/system/health", PROBE_EVERY)
         stepped = {}
         for job, step in steps.items():
-            time.sleep(INTERVAL / len(steps))
+            time.sleep(subject.interval / len(steps))
             stepped[job] = time.time()
             step()
-    cpu, scaled = _cpu_seconds(daemon.pid) - cpu, subject.nomad.scaled()
-    scrapes, probes = scraping.result(), probing.result()
+    cpu = _cpu_seconds(daemon.pid) - cpu_before
+    scaled = subject.nomad.scaled()
+    scrapes = scraping.result()
+    probes = probing.result()
     during = [(a, b) for a, b in probes if any(a < end and began < b for began, end in scrapes)]
     apart = set(probes).difference(during)
     reaction = max(scaled.get(job, inf) - at for job, at in stepped.items())
@@ -143,7 +154,8 @@ def busy_window(subject: Subject, steps: Mapping[str, Callable[[], None]]) -> No
 
 
 def note_the_lease(subject: Subject) -> None:
-    missed, lost = metric(subject, "lease_renewals_missed_total"), subject.daemon.log.count("lost the lead")
+    missed = metric(subject, "lease_renewals_missed_total")
+    lost = subject.daemon.log.count("lost the lead")
     subject.figures["missed lease renewals, lost leases"] = f"{missed:.0f}, {lost}"
 
 
@@ -155,7 +167,8 @@ def metric(subject: Subject, name: str) -> float:
 
 def poll(url: str, every: float, seconds: float = WINDOW) -> list[tuple[float, float]]:
     """When each call began and ended. One that waited for the call before it began when it was due."""
-    spans, first = [], time.monotonic()
+    spans = []
+    first = time.monotonic()
     with requests.Session() as http:
         http.trust_env = False
         for number in range(round(seconds / every)):

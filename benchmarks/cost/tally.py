@@ -75,11 +75,14 @@ class Counted(asyncio.Protocol):
             whole = end + (int(length[1]) if (length := _LENGTH.search(head)) else 0)
             if len(self._unread) < whole:
                 return
-            body, self._unread = self._unread[end:whole], self._unread[whole:]
+            body = self._unread[end:whole]
+            self._unread = self._unread[whole:]
             method, target, _ = head.decode().split(" ", 2)
-            path, name = target.partition("?")[0], ""
+            path, _, _ = target.partition("?")
+            name = ""
             if named := _NAMED.match(path):
-                path, name = f"{named[1]}*{path[named.end() :]}", named[2]
+                name = named[2]
+                path = f"{named[1]}*{path[named.end() :]}"
             if path.startswith(_CONTROL):
                 self.transport.write(reply(msgspec.json.encode(self.control(path[len(_CONTROL) :], body))))
             else:
@@ -118,7 +121,8 @@ class Meter(HttpProcess):
     """Runs a module that listens with `Counted` connections. Its first argument is the port."""
 
     def __init__(self, folder: Path, module: str, *arguments: object) -> None:
-        port, root = free_port(), Path(__file__).resolve().parents[2]
+        port = free_port()
+        root = Path(__file__).resolve().parents[2]
         command = [sys.executable, "-m", module, port, *arguments]
         super().__init__(folder, command, f"http://127.0.0.1:{port}", {"PYTHONPATH": str(root)})
 
