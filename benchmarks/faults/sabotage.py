@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 from unittest.mock import patch
 
-from sherpa_py.cluster.budget import Budget
+from sherpa_py.cluster.budget import StatsBudget
 from sherpa_py.core.gate import Gate
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.scaling import estimates
@@ -50,11 +50,11 @@ def without_intent() -> None:
 def without_turns() -> None:
     """The budget for stats calls allows no full reading, and nothing says so."""
 
-    async def never(self: Budget, rank: float, patience: float) -> bool:
+    async def never(self: StatsBudget, rank: float, patience: float) -> bool:
         await asyncio.sleep(patience)
         return False
 
-    patch.object(Budget, "turn", never).start()
+    patch.object(StatsBudget, "turn", never).start()
     patch.object(estimates, "overdue", lambda *_: None).start()
 
 

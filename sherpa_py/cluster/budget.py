@@ -36,7 +36,7 @@ class Claim(NamedTuple):
     groups: int = 1  # that are like this one
 
 
-class Budget:
+class StatsBudget:
     def __init__(self, rate: float = 0) -> None:
         """In calls a second, or 0 for no limit."""
         self.rate = rate or inf

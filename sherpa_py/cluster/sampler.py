@@ -18,7 +18,7 @@ from weakref import WeakValueDictionary
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sherpa_py.cluster.budget import Budget
+from sherpa_py.cluster.budget import StatsBudget
 from sherpa_py.cluster.client_versions import ClientVersions
 from sherpa_py.cluster.processes import ProcessWatch
 from sherpa_py.model.allocations import Allocation, Phase, Sample, TaskSample
@@ -104,7 +104,7 @@ class Sampler:
         versions: ClientVersions | None = None,
     ) -> None:
         """`slots` are the connections of `feeds`, if others use them too."""
-        self.budget = Budget(rate)
+        self.budget = StatsBudget(rate)
         self._feeds = feeds
         self._on_silence = on_silence
         self._versions = versions

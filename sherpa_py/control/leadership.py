@@ -15,7 +15,7 @@ from math import inf
 
 import structlog
 
-from sherpa_py.cluster.budget import Budget
+from sherpa_py.cluster.budget import StatsBudget
 from sherpa_py.cluster.cache import ClusterCache
 from sherpa_py.control.policy_dir import PolicyDir
 from sherpa_py.core.term import Term
@@ -46,7 +46,7 @@ class Engine:
         self,
         settings: EngineSettings,
         cache: ClusterCache,
-        budget: Budget,
+        budget: StatsBudget,
         policies: PolicyDir,
         lease: Lease,
         store: Store,

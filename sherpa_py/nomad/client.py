@@ -19,7 +19,7 @@ from yarl import URL
 
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import NomadSettings
-from sherpa_py.support.pool import Pool
+from sherpa_py.support.connections import KeptConnections
 from sherpa_py.support.sessions import async_session, blocking_session
 from sherpa_py.support.tasks import CALL_TIMEOUT, in_thread
 
@@ -118,22 +118,22 @@ class ThreadedClient(_Client):
 
 
 class FastClient(_Client):
-    """A plain pool, for small reads that are made so often that aiohttp's client costs too much CPU."""
+    """Plain kept-alive connections, for small reads that are made so often that aiohttp's client costs too much CPU."""
 
     def __init__(self, settings: NomadSettings, advice: str | None = None) -> None:
         super().__init__(settings, advice)
-        self._pool = Pool(settings.endpoint)
+        self._connections = KeptConnections(settings.endpoint)
         self._prefix = URL(settings.endpoint.url).raw_path.rstrip("/")
         self._plain_query = f"?{urlencode(self._region)}" if self._region else ""
 
     def close(self) -> None:
-        self._pool.close()
+        self._connections.close()
 
     async def get(self, path: str, query: Query | None = None) -> Reply:
         """The path is already quoted. The caller limits the time, and the calls at once."""
         encoded = f"?{urlencode({**self._region, **query})}" if query else self._plain_query
         try:
-            return Reply(*await self._pool.get(f"{self._prefix}/v1/{path}{encoded}"))
+            return Reply(*await self._connections.get(f"{self._prefix}/v1/{path}{encoded}"))
         except OSError as error:
             raise self.no_answer(error) from None
 

@@ -16,8 +16,8 @@ from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.server import reload
 from sherpa_py.signals.prometheus import from_options
 from sherpa_py.store.consul_api import consul_endpoint
+from sherpa_py.support.connections import KeptConnections
 from sherpa_py.support.endpoint import Setting, SettingError, server_tls
-from sherpa_py.support.pool import Pool
 from sherpa_py.support.renewal import in_use
 from sherpa_py.support.sessions import async_session, blocking_session
 
@@ -63,7 +63,7 @@ async def echo():
 
 class Transports:
     def __init__(self, endpoint):
-        self.url, self.pool = endpoint.url, Pool(endpoint)
+        self.url, self.pool = endpoint.url, KeptConnections(endpoint)
         self.blocking, self.session = blocking_session(endpoint, 1), async_session(endpoint, 1)
 
     async def __aenter__(self):

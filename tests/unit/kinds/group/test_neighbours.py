@@ -2,7 +2,7 @@
 
 import pytest
 
-from sherpa_py.cluster.budget import Budget
+from sherpa_py.cluster.budget import StatsBudget
 from sherpa_py.kinds.group.live.neighbours import Neighbours
 from sherpa_py.model.allocations import Allocation, Phase, Sample, Task, TaskSample
 from sherpa_py.model.keys import TargetKey
@@ -19,7 +19,7 @@ async def read(figure, *allocations, of="web/shop@default"):
     """An allocation is when it started and its MHz of 100, or None if it is silent."""
 
     class Sampler:
-        budget = Budget()
+        budget = StatsBudget()
 
         async def sample(self, placed, tracks):
             return {

@@ -6,8 +6,8 @@ import pytest
 from devcluster.proxy import Reply, Server
 from devcluster.tls import Certificates
 from sherpa_py.support import pool as pool_module
+from sherpa_py.support.connections import KeptConnections
 from sherpa_py.support.endpoint import Endpoint
-from sherpa_py.support.pool import Pool
 
 OK = b"HTTP/1.1 200 OK\r\n"
 HELLO = OK + b"Content-Length: 5\r\n\r\nhello"
@@ -23,7 +23,7 @@ class Script:
     async def __aenter__(self):
         self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
         self.host = f"127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
-        self._pool = Pool(Endpoint(f"http://{self.host}", {"X-Nomad-Token": "secret"}))
+        self._pool = KeptConnections(Endpoint(f"http://{self.host}", {"X-Nomad-Token": "secret"}))
         return self._pool
 
     async def __aexit__(self, *error):
@@ -151,8 +151,8 @@ async def test_the_certificate_must_have_the_server_name(tmp_path):
     server.listener.socket = context.wrap_socket(server.listener.socket, server_side=True)
     url, trust = server.url.replace("http", "https"), ssl.create_default_context(cafile=certificates.ca)
     with server:
-        named = Pool(Endpoint(url, tls=trust, server_name="server.global.nomad"))
+        named = KeptConnections(Endpoint(url, tls=trust, server_name="server.global.nomad"))
         assert await named.get("/") == (404, b"no")
         named.close()
         with pytest.raises(ssl.SSLCertVerificationError):
-            await Pool(Endpoint(url, tls=trust)).get("/")
+            await KeptConnections(Endpoint(url, tls=trust)).get("/")

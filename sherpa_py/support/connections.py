@@ -85,7 +85,7 @@ class _Connection(asyncio.Protocol):
         self._body.clear()  # the parser and we hold each other, and the collector seldom runs
 
 
-class Pool:
+class KeptConnections:
     """Callers set the time limits. It never has more connections than they had calls at once."""
 
     def __init__(self, endpoint: Endpoint) -> None:
