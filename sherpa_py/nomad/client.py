@@ -118,7 +118,7 @@ class ThreadedClient(_Client):
 
 
 class FastClient(_Client):
-    """Plain kept-alive connections, for small reads that are made so often that aiohttp's client costs too much CPU."""
+    """For small reads that are made so often that aiohttp's client costs too much CPU."""
 
     def __init__(self, settings: NomadSettings, advice: str | None = None) -> None:
         super().__init__(settings, advice)
