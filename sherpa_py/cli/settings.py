@@ -11,7 +11,6 @@ from sherpa_py.settings.agent import as_agent
 from sherpa_py.settings.model import (
     ApiOptions,
     LogOptions,
-    Named,
     NomadOptions,
     PolicyOptions,
     PrometheusOptions,
@@ -20,7 +19,7 @@ from sherpa_py.settings.model import (
     StorageOptions,
     TelemetryOptions,
 )
-from sherpa_py.support.endpoint import Setting, flag_named, variable
+from sherpa_py.support.endpoint import Named, Setting, flag_named, variable
 
 Flags = Mapping[str, Any]  # as click has parsed them
 

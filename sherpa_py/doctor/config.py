@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, suppress
 
 from sherpa_py.cluster.inbox import Inbox
 from sherpa_py.compat.nomad_autoscaler.config import AgentConfig
-from sherpa_py.compat.nomad_autoscaler.config_files import LABELLED, TOP_LEVEL, take_file
+from sherpa_py.compat.nomad_autoscaler.config_files import LABELLED, TOP_LEVEL, config_in
 from sherpa_py.compat.nomad_autoscaler.lock import UNNAMED, Lock, LockLease
 from sherpa_py.compat.nomad_autoscaler.plugin_host import missing
 from sherpa_py.control.policy_dir import PolicyDir
@@ -46,8 +46,7 @@ def is_agent_config(data: bytes, file: str) -> bool:
 
 def check_agent_config(data: bytes, file: str) -> list[str]:
     """Checks one file, and calls no service. Returns the warnings, and raises ValueError for a fault."""
-    config = AgentConfig(as_agent=True)
-    take_file(config, read_blocks(data, file, LABELLED))
+    config = config_in(data, file)
     try:
         with suppress(NotYetError):
             checked_nomad(nomad_options(config, {}))
@@ -57,7 +56,7 @@ def check_agent_config(data: bytes, file: str) -> list[str]:
                     service(block, _AS_IF_SET)
     except SettingError as error:
         raise ValueError(str(error)) from None
-    return [*config.warnings(), *unread_keys(config), *_missing_plugins(config)]
+    return [*config.warnings, *unread_keys(config), *_missing_plugins(config)]
 
 
 def _missing_plugins(config: AgentConfig) -> Iterator[str]:
@@ -77,7 +76,7 @@ def check_config(config: AgentConfig) -> Iterator[Result]:
         role = "`sherpa agent`" if config.as_agent else "`sherpa server`"
         other = f"--agent={str(not config.as_agent).lower()}"
         yield Result(OK, "Config", f"it can be read, and is checked as {role} would run it (or say {other})")
-    for warning in (*config.warnings(), *unread_keys(config)):
+    for warning in (*config.warnings, *unread_keys(config)):
         yield Result(WARNING, "Config", warning, "Remove it, unless nomad-autoscaler reads this file too.")
     for warning in _missing_plugins(config):
         yield Result(WARNING, "Config", warning, "Until then, no policy that uses it can act.")

@@ -5,20 +5,19 @@ A reload first reads and checks everything, and only then changes anything, so o
 
 import asyncio
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import NamedTuple
 
 import structlog
 
-from sherpa_py.compat.nomad_autoscaler.config import AgentConfig
+from sherpa_py.compat.nomad_autoscaler.config import AgentConfig, needing_a_restart
 from sherpa_py.compat.nomad_autoscaler.config_files import load_config
-from sherpa_py.compat.nomad_autoscaler.keys import KEYS
 from sherpa_py.control.leadership import Engine
 from sherpa_py.reporting.telemetry import Telemetry
 from sherpa_py.server.settings import ServerSettings
-from sherpa_py.settings.agent import nomad_options, policy_dir
+from sherpa_py.settings.agent import nomad_options
 from sherpa_py.signals.plugins import plugin_sources, source_blocks
 from sherpa_py.signals.remote import Remote, Service
 from sherpa_py.signals.sources import MetricSource, services, unread_keys
@@ -27,9 +26,6 @@ from sherpa_py.support.endpoint import SettingError, secret
 from sherpa_py.support.tasks import in_thread
 
 log = structlog.get_logger()
-
-# The keys that a reload puts into effect, by how their names start.
-_RELOADED_KEYS = ("policy.dir", "policy.default_", "policy.source_disable_file")
 
 
 class _Reading(NamedTuple):
@@ -73,10 +69,11 @@ class Configured:
             await asyncio.gather(*(source.close() for source in retired))
             if reading.nomad_token:
                 self._change_nomad_token(reading.nomad_token)
-            folder = policy_dir(config) if config.as_agent else self._settings.engine.policy_dir
+            folder = config.policy_folder if config.as_agent else self._settings.engine.policy_dir
             await engine.policies.redefine(config.dialect, folder)
             _log_warnings(config)
-            if stale := list(_needing_a_restart(self._settings.given.config, config)):
+            stale = list(needing_a_restart(self._settings.given.config, config))
+            if stale:
                 log.warning(f"a change to {', '.join(stale)} takes effect only after a restart")
             log.info("reloaded the configuration")
 
@@ -117,9 +114,10 @@ class Configured:
 
 def _check_is_whole(config: AgentConfig, before: AgentConfig) -> None:
     """A template that fails leaves its file empty or cut short, and that reads as valid."""
-    if emptied := [file for file in config.empty_files if file not in before.empty_files]:
+    emptied = [file for file in config.empty_files if file not in before.empty_files]
+    if emptied:
         raise SettingError(f"{emptied[0]} is empty; fill it or delete it")
-    if before["policy.dir"] and not config["policy.dir"]:
+    if before.policy_dir and not config.policy_dir:
         raise SettingError(
             "policy.dir has gone from the configuration, as if that were cut short; to stop reading policy "
             'files, keep it and add source "file" { enabled = false }'
@@ -127,23 +125,5 @@ def _check_is_whole(config: AgentConfig, before: AgentConfig) -> None:
 
 
 def _log_warnings(config: AgentConfig) -> None:
-    for warning in (*config.warnings(), *unread_keys(config)):
+    for warning in (*config.warnings, *unread_keys(config)):
         log.warning(warning)
-
-
-def _needing_a_restart(started: AgentConfig, now: AgentConfig) -> Iterator[str]:
-    """Names what has changed since the start, and is not put into effect by a reload."""
-    if now.as_agent:
-        for key in sorted({*started.given, *now.given}):
-            if _needs_a_restart(key, started[key], now[key]):
-                yield key
-    if started.targets != now.targets:
-        yield "the target blocks"
-
-
-def _needs_a_restart(key: str, before: object, after: object) -> bool:
-    if before == after or KEYS[key].unused:
-        return False
-    if key == "nomad.token":
-        return bool(before) != bool(after)  # A token can replace another, but not come or go.
-    return not key.startswith(_RELOADED_KEYS)

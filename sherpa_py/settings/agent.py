@@ -7,8 +7,7 @@ from pathlib import Path
 import platformdirs
 
 from sherpa_py.compat.nomad_autoscaler.config import AgentConfig
-from sherpa_py.compat.nomad_autoscaler.keys import KEYS, LEVELS
-from sherpa_py.settings.model import Named, NomadOptions, Settings
+from sherpa_py.settings.model import NomadOptions, Settings
 
 
 def as_agent(settings: Settings) -> Settings:
@@ -22,40 +21,29 @@ def as_agent(settings: Settings) -> Settings:
             settings.policies,
             from_api=False,
             from_meta=False,
-            from_scaling_blocks=not config["policy.source_disable_nomad"],
-            folder=policy_dir(config),
+            from_scaling_blocks=config.reads_scaling_blocks,
+            folder=config.policy_folder,
         ),
-        scaling=replace(settings.scaling, interval=config["policy.default_evaluation_interval"]),
+        scaling=replace(settings.scaling, interval=config.default_evaluation_interval),
         api=replace(
             settings.api,
-            bind_address=Named(config.name_of("http.bind_address"), config["http.bind_address"]),
-            bind_port=Named(config.name_of("http.bind_port"), config["http.bind_port"]),
-            debug=config["enable_debug"],
+            bind_address=config.bind_address,
+            bind_port=config.bind_port,
+            debug=config.enable_debug,
         ),
-        telemetry=replace(
-            settings.telemetry,
-            statsd=config.setting("telemetry.statsd_address"),
-            statsite=config.setting("telemetry.statsite_address"),
-        ),
+        telemetry=replace(settings.telemetry, statsd=config.statsd_address, statsite=config.statsite_address),
         logs=replace(
             settings.logs,
-            level=LEVELS.get(config["log_level"].lower(), "info"),
-            format="json" if config["log_json"] else "human",
-            source_lines=config["log_include_location"],
+            level=config.log_level,
+            format="json" if config.log_json else "human",
+            source_lines=config.log_include_location,
         ),
     )
 
 
 def nomad_options(config: AgentConfig, environ: Mapping[str, str]) -> NomadOptions:
     """The config's `nomad` block, with Nomad's own variables for what it leaves out."""
-    keys = [key for key in config.given if KEYS[key].variable]
-    in_block = {key.removeprefix("nomad."): config.setting(key) for key in keys}
-    return replace(NomadOptions.from_variables(environ), **in_block)
-
-
-def policy_dir(config: AgentConfig) -> str | None:
-    """The folder of policy files, unless that source is switched off."""
-    return None if config["policy.source_disable_file"] else config["policy.dir"]
+    return replace(NomadOptions.from_variables(environ), **config.nomad)
 
 
 def _state_file(settings: Settings) -> str | None:
@@ -63,8 +51,9 @@ def _state_file(settings: Settings) -> str | None:
     if settings.environ.get("STATE_DIRECTORY"):
         return None
     # A task may have no home folder, and its port changes.
-    if allocation_dir := settings.environ.get("NOMAD_ALLOC_DIR"):
+    allocation_dir = settings.environ.get("NOMAD_ALLOC_DIR")
+    if allocation_dir:
         return str(Path(allocation_dir, "data", "sherpa.db"))
     # Agents on one host differ in their ports.
-    port = settings.config["http.bind_port"]
+    port = settings.config.bind_port.value
     return str(Path(platformdirs.user_state_dir("sherpa"), f"agent-{port}.db"))

@@ -8,19 +8,9 @@ is never stopped by a setting that it doesn't use. A value that can still be ref
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
 
 from sherpa_py.compat.nomad_autoscaler.config import AgentConfig
-from sherpa_py.support.endpoint import Setting, variable
-
-T = TypeVar("T")
-
-
-class Named(NamedTuple, Generic[T]):
-    """Like a `Setting`, for a value that is always set and need not be text."""
-
-    name: str
-    value: T
+from sherpa_py.support.endpoint import Named, Setting, variable
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,13 +10,14 @@ import ssl
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from sherpa_py.support import values
 from sherpa_py.support.renewal import Renewed, RenewedTls, Secret
 from sherpa_py.support.text import quoted, scrubbed
 
+T = TypeVar("T")
 Headers = dict[str, str | Secret]
 
 # HTTP needs a URL even on a Unix socket. This one can lead nowhere else.
@@ -37,6 +38,13 @@ class Setting(NamedTuple):
 
     name: str
     value: str | None = None
+
+
+class Named(NamedTuple, Generic[T]):
+    """Like a `Setting`, for a value that is always set and need not be text."""
+
+    name: str
+    value: T
 
 
 def variable(environ: Mapping[str, str], name: str) -> Setting:

@@ -3,21 +3,17 @@
 from contextlib import AsyncExitStack
 
 from sherpa_py.cli.settings import read_settings
-from sherpa_py.compat.nomad_autoscaler.config import AgentConfig
-from sherpa_py.compat.nomad_autoscaler.config_files import LABELLED, take_file
+from sherpa_py.compat.nomad_autoscaler.config_files import config_in
 from sherpa_py.signals.plugins import plugin_sources
 from sherpa_py.signals.remote import Remote
 from sherpa_py.signals.sources import read_all, services
 from sherpa_py.support.endpoint import Endpoint
-from sherpa_py.support.hcl import read_blocks
 
 NO_FLAGS = read_settings({}, {}).prometheus
 
 
 def config_of(text):
-    config = AgentConfig(as_agent=True)
-    take_file(config, read_blocks(text.encode(), "agent.hcl", LABELLED))
-    return config
+    return config_in(text.encode(), "agent.hcl")
 
 
 def apm(driver, label=None, **config):

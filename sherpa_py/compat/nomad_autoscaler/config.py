@@ -1,4 +1,4 @@
-"""What nomad-autoscaler's config sets, once `config_files.py` has read it."""
+"""What nomad-autoscaler's config sets, as typed fields, once `config_files.py` has read it."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sherpa_py.compat.nomad_autoscaler.keys import KEYS, LEVELS
+from sherpa_py.compat.nomad_autoscaler.keys import KEYS
 from sherpa_py.policy.autoscaler.model import NOMAD_APM, Dialect
 from sherpa_py.policy.autoscaler.strategies import BUILT_IN
 from sherpa_py.policy.compile import PROMETHEUS
-from sherpa_py.support.endpoint import Setting
-from sherpa_py.support.hcl import as_text
+from sherpa_py.support.endpoint import Named, Setting
 
 # The plugins that need no block, by their kind.
 BUILT_IN_PLUGINS = {
@@ -19,6 +18,9 @@ BUILT_IN_PLUGINS = {
     "target": ("nomad-target",),
     "strategy": ("fixed-value", "pass-through", "target-value", "threshold"),
 }
+
+# The keys that a reload puts into effect, by how their names start.
+_RELOADED_KEYS = ("policy.dir", "policy.default_", "policy.source_disable_file")
 
 FlagText = str | tuple[str, ...]  # as it was typed; a tuple for a flag that repeats
 
@@ -37,34 +39,53 @@ class Plugin:
         return Setting(f"{self.place}: {name}", self.config.get(name, "").strip() or None)
 
 
-def _built_in_plugins() -> dict[str, dict[str, Plugin]]:
-    return {kind: {name: Plugin(name, name) for name in names} for kind, names in BUILT_IN_PLUGINS.items()}
+@dataclass(frozen=True)
+class LockOptions:
+    """The Nomad variable that the `high_availability` block names as its lock, and the lock's terms."""
+
+    namespace: str
+    path: str
+    ttl: float
+    delay: float
 
 
 @dataclass(frozen=True)
 class AgentConfig:
-    """`config[key]` is the value of one of `KEYS`, or its default."""
+    """The files' and flags' settings. One that is not given holds nomad-autoscaler's default."""
 
-    paths: Sequence[str] = ()
-    overrides: Mapping[str, FlagText] = field(default_factory=dict, repr=False)  # from flags, by key
-    as_agent: bool = False  # `sherpa server` takes only the plugins and the policies' defaults
-    given: dict[str, Any] = field(default_factory=dict, repr=False)
-    places: dict[str, str] = field(default_factory=dict)  # by key, how a message names it
-    plugins: dict[str, dict[str, Plugin]] = field(default_factory=_built_in_plugins)  # by kind and label
-    empty_files: list[Path] = field(default_factory=list)
+    # What it was read from, so that a reload can read the same again.
+    paths: Sequence[str]
+    overrides: Mapping[str, FlagText] = field(repr=False)  # from flags, by key
+    as_agent: bool  # `sherpa server` takes only the plugins and the policies' defaults
 
-    def __getitem__(self, key: str) -> Any:
-        return self.given.get(key, KEYS[key].default)
+    log_level: str  # one of Sherpa's own levels
+    log_json: bool
+    log_include_location: bool
+    enable_debug: bool
+    bind_address: Named[str]
+    bind_port: Named[int]
+    nomad: Mapping[str, Setting] = field(repr=False)  # those of the `nomad` block's settings that are given
+    policy_dir: str | None
+    reads_policy_files: bool
+    reads_scaling_blocks: bool
+    default_cooldown: float
+    default_evaluation_interval: float
+    statsd_address: Setting
+    statsite_address: Setting
+    lock: LockOptions | None  # None unless high availability is enabled
+    plugin_dir: Path
+    plugins: Mapping[str, Mapping[str, Plugin]]  # by kind and label
 
-    def name_of(self, key: str) -> str:
-        """How a message names a key: by its file and line, or its flag, if it was given."""
-        return self.places.get(key, key)
+    # What the files hold, for the messages about them.
+    given: Mapping[str, Any] = field(repr=False)  # the values by key, without the defaults
+    warnings: Sequence[str]  # each names a key that is set to no effect
+    only_for_an_agent: Sequence[str]  # the keys that are set, and that `sherpa server` passes over
+    empty_files: Sequence[Path]
 
-    def setting(self, key: str) -> Setting:
-        """A key's value as text, named for the place where it was given."""
-        value = self[key]
-        text = "" if value is None else as_text(value)
-        return Setting(self.name_of(key), text.strip() or None)
+    @property
+    def policy_folder(self) -> str | None:
+        """The folder of policy files, unless that source is switched off."""
+        return self.policy_dir if self.reads_policy_files else None
 
     @property
     def apms(self) -> Mapping[str, Plugin]:
@@ -81,15 +102,11 @@ class AgentConfig:
         return {label: plugin for label, plugin in strategies.items() if plugin.driver not in BUILT_IN}
 
     @property
-    def plugin_dir(self) -> Path:
-        return Path(self["plugin_dir"]).absolute()
-
-    @property
     def dialect(self) -> Dialect:
         """What the config means for the reading of policies."""
         return Dialect(
-            cooldown=self["policy.default_cooldown"],
-            interval=self["policy.default_evaluation_interval"],
+            cooldown=self.default_cooldown,
+            interval=self.default_evaluation_interval,
             # A flag can set that one up too. If nothing does, its queries say so.
             sources={PROMETHEUS: "prometheus", **self._drivers("apm")},
             strategies=self._drivers("strategy"),
@@ -101,21 +118,21 @@ class AgentConfig:
     def _drivers(self, kind: str) -> dict[str, str]:
         return {label: plugin.driver for label, plugin in self.plugins[kind].items()}
 
-    @property
-    def only_for_an_agent(self) -> list[str]:
-        """The keys that are set, and that `sherpa server` passes over."""
-        return [key for key in self.given if key != "plugin_dir" and not key.startswith("policy.default_")]
 
-    def warnings(self) -> Iterator[str]:
-        """Says which keys are set to no effect."""
-        if self.as_agent:
-            yield from self._warnings_for_an_agent()
-        elif keys := self.only_for_an_agent:
-            yield f"only `sherpa agent` reads {', '.join(keys)}; this server goes by its flags and variables"
+def needing_a_restart(started: AgentConfig, now: AgentConfig) -> Iterator[str]:
+    """Names what has changed since the start, and is not put into effect by a reload."""
+    if now.as_agent:
+        for key in sorted({*started.given, *now.given}):
+            default = KEYS[key].default
+            if _needs_a_restart(key, started.given.get(key, default), now.given.get(key, default)):
+                yield key
+    if started.targets != now.targets:
+        yield "the target blocks"
 
-    def _warnings_for_an_agent(self) -> Iterator[str]:
-        for key in self.given:
-            if why := KEYS[key].unused:
-                yield f"{self.name_of(key)} has no meaning here: {why}"
-        if self["log_level"].lower() not in LEVELS:
-            yield f"{self.name_of('log_level')} counts as info; write one of {', '.join(LEVELS)}"
+
+def _needs_a_restart(key: str, before: object, after: object) -> bool:
+    if before == after or KEYS[key].unused:
+        return False
+    if key == "nomad.token":
+        return bool(before) != bool(after)  # A token can replace another, but not come or go.
+    return not key.startswith(_RELOADED_KEYS)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from sherpa_py.compat.nomad_autoscaler.config import BUILT_IN_PLUGINS, AgentConfig, FlagText, Plugin
+from sherpa_py.compat.nomad_autoscaler.draft import ConfigDraft
 from sherpa_py.compat.nomad_autoscaler.keys import KEYS, flag_of
 from sherpa_py.support import values
 from sherpa_py.support.endpoint import NotYetError, SettingError
@@ -28,18 +29,25 @@ def load_config(
     paths: Sequence[str], overrides: Mapping[str, FlagText] | None = None, as_agent: bool = False
 ) -> AgentConfig:
     """Reads these files and folders, and then what flags give for keys. Raises SettingError."""
-    config = AgentConfig(paths, overrides or {}, as_agent)
+    draft = ConfigDraft(paths, overrides or {}, as_agent)
     try:
         for path in paths:
             for file in _files_at(Path(path)):
-                _load_file(config, file)
-        for key, typed in config.overrides.items():
-            _set(config, key, typed, flag_of(key))
+                _load_file(draft, file)
+        for key, typed in draft.overrides.items():
+            _set(draft, key, typed, flag_of(key))
     except OSError as error:
         raise NotYetError(f"can't read the config {quoted(error.filename, 300)}: {error.strerror}") from None
     except ValueError as error:
         raise SettingError(str(error)) from None
-    return config
+    return draft.finished()
+
+
+def config_in(data: bytes, file: str) -> AgentConfig:
+    """Reads one file's contents, as the agent would if it had no other. Raises ValueError."""
+    draft = ConfigDraft(as_agent=True)
+    _take_file(draft, read_blocks(data, file, LABELLED))
+    return draft.finished()
 
 
 def _files_at(path: Path) -> list[Path]:
@@ -48,22 +56,22 @@ def _files_at(path: Path) -> list[Path]:
     return sorted(file for file in path.iterdir() if is_hcl_name(file.name) and not file.is_dir())
 
 
-def _load_file(config: AgentConfig, file: Path) -> None:
+def _load_file(draft: ConfigDraft, file: Path) -> None:
     with values.faults_at(str(file)):
         data = read_bytes(str(file))
     if not data.strip():
-        config.empty_files.append(file)
-    take_file(config, read_blocks(data, str(file), LABELLED))
+        draft.empty_files.append(file)
+    _take_file(draft, read_blocks(data, str(file), LABELLED))
 
 
-def take_file(config: AgentConfig, file: Block) -> None:
-    """Adds what one parsed file sets to the config. Raises ValueError."""
-    _take_keys(config, file, "")
+def _take_file(draft: ConfigDraft, file: Block) -> None:
+    """Adds what one parsed file sets to the draft. Raises ValueError."""
+    _take_keys(draft, file, "")
     sections_seen = set()
     for block in file.blocks:
         _check_block(block, _SECTIONS | _PLUGIN_KINDS)
         if block.kind in _PLUGIN_KINDS:
-            plugins = config.plugins[block.kind]
+            plugins = draft.plugins[block.kind]
             plugins[block.label] = _plugin(block, plugins.get(block.label))
             continue
         if block.title in sections_seen:
@@ -71,15 +79,15 @@ def take_file(config: AgentConfig, file: Block) -> None:
                 f"{block.place}: there is a second {block.title} block in this file; join the two"
             )
         sections_seen.add(block.title)
-        _take_section(config, block)
+        _take_section(draft, block)
 
 
-def _take_section(config: AgentConfig, section: Block) -> None:
-    _take_keys(config, section, f"{section.kind}.")
+def _take_section(draft: ConfigDraft, section: Block) -> None:
+    _take_keys(draft, section, f"{section.kind}.")
     allowed_inside = {"source"} if section.kind == "policy" else set()
     for inner in section.blocks:
         _check_block(inner, allowed_inside)
-        _take_source(config, inner)
+        _take_source(draft, inner)
 
 
 def _check_block(block: Block, allowed: set[str]) -> None:
@@ -107,31 +115,31 @@ def _check_names(block: Block, known: Sequence[str]) -> None:
             raise ValueError(f"{block.place_of(name)}: {quoted(name)} is not a setting of {owner}{hint}")
 
 
-def _take_keys(config: AgentConfig, block: Block, prefix: str) -> None:
+def _take_keys(draft: ConfigDraft, block: Block, prefix: str) -> None:
     """Sets the keys that stand directly in a block. `prefix` is the block's part of their names."""
     keys = [key for key in KEYS if key.startswith(prefix) and not key.startswith(_SOURCE_SWITCH)]
     names = [key.removeprefix(prefix) for key in keys]
     _check_names(block, [name for name in names if "." not in name])
     for name, raw in block.settings.items():
-        _set(config, prefix + name, raw, f"{block.place_of(name)}: {prefix}{name}")
+        _set(draft, prefix + name, raw, f"{block.place_of(name)}: {prefix}{name}")
 
 
-def _set(config: AgentConfig, key: str, raw: object, place: str) -> None:
+def _set(draft: ConfigDraft, key: str, raw: object, place: str) -> None:
     with values.faults_at(place):
         value = KEYS[key].read(raw)
     # Templates render a setting that they have no value for as "" or 0.
     if value or value is False:
-        config.given[key] = value
-        config.places[key] = place
+        draft.given[key] = value
+        draft.places[key] = place
 
 
-def _take_source(config: AgentConfig, block: Block) -> None:
+def _take_source(draft: ConfigDraft, block: Block) -> None:
     key = _SOURCE_SWITCH + block.label
     if key not in KEYS:
         raise ValueError(f'{block.place}: {block.title}: write "file" or "nomad"')
     _check_names(block, ["enabled"])
-    _set(config, key, block.settings.get("enabled", True), f"{block.place}: {block.title}")
-    config.given[key] = not config.given[key]  # the block says "enabled", and the key "disable"
+    _set(draft, key, block.settings.get("enabled", True), f"{block.place}: {block.title}")
+    draft.given[key] = not draft.given[key]  # the block says "enabled", and the key "disable"
 
 
 def _plugin(block: Block, earlier: Plugin | None) -> Plugin:

@@ -49,15 +49,10 @@ class Lock(NamedTuple):
 
 def lock_of(config: AgentConfig, nomad: NomadSettings) -> Lock | None:
     """The lock that an agent's config asks for, if it asks for one."""
-    if not (config.as_agent and config["high_availability.enabled"]):
+    options = config.lock
+    if not config.as_agent or not options:
         return None
-    return Lock(
-        nomad,
-        namespace=config["high_availability.lock_namespace"],
-        path=config["high_availability.lock_path"],
-        ttl=config["high_availability.lock_ttl"],
-        delay=config["high_availability.lock_delay"],
-    )
+    return Lock(nomad, options.namespace, options.path, options.ttl, options.delay)
 
 
 class _Held(msgspec.Struct):

@@ -42,7 +42,8 @@ _HANDSHAKE = re.compile(rb"1\|1\|unix\|([^|]+)\|grpc(\|.*)?\s*")
 _COOKIE = "e082fa04d587a6525d683666fa253d6afda00f20c122c54a80a3ed57fec99ff3"
 _GREETING = {"PLUGIN_PROTOCOL_VERSIONS": "1", "NOMAD_AUTOSCALER_PLUGIN_MAGIC_COOKIE": _COOKIE}
 _TETHER = 'exec 3<&0 </dev/null; (read _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-'
-_INHERITED = {name: key.variable for name, key in KEYS.items() if key.variable}
+# The settings of the `nomad` block that a plugin inherits, each with the variable that stands in for it.
+_INHERITED = {name.removeprefix("nomad."): key.variable for name, key in KEYS.items() if key.variable}
 
 
 class PluginError(Exception):
@@ -59,11 +60,12 @@ def pairs(settings: Mapping[str, str]) -> list[dict[str, str]]:
 
 def nomad_keys(config: AgentConfig, nomad: Endpoint) -> dict[str, str]:
     """How a plugin is told to reach our Nomad, with the token of the moment."""
+    in_block = config.nomad if config.as_agent else {}
     keys = {}
     for name, variable in _INHERITED.items():
-        in_config = config.setting(name).value if config.as_agent else None
+        in_config = in_block[name].value if name in in_block else None
         # The agent's nomad.ca_cert is a plugin's nomad_ca-cert.
-        key = name.replace("_", "-").replace(".", "_")
+        key = "nomad_" + name.replace("_", "-")
         keys[key] = in_config or os.environ.get(variable, "").strip()
     keys |= {"nomad_address": nomad.shown, "nomad_token": nomad.headers_now().get("X-Nomad-Token", "")}
     if "," in keys["nomad_namespace"]:
