@@ -22,24 +22,31 @@ from sherpa_py.policy.autoscaler.model import NOMAD_APM
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.scaling.strategies.tracking import Tracking
 from sherpa_py.signals.plugins import advised
-from sherpa_py.signals.remote import EMPTY, Remote, Service
-from sherpa_py.signals.sources import NOT_CONFIGURED, MetricSource, Sources, read_all
+from sherpa_py.signals.remote import EMPTY, Service
+from sherpa_py.signals.sources import (
+    NOT_CONFIGURED,
+    MetricServices,
+    MetricSource,
+    Sources,
+    Unlocated,
+    open_source,
+    read_all,
+    read_qualified,
+)
 from sherpa_py.support.text import quoted
 
 SHARED_FOR = 60  # seconds for which policies with the same query share its answer
+_CHECK_THE_SERVICE = "Check its address, credentials and CA."
 
 
 async def check_sources(
-    services: Mapping[str, Service], policies: Mapping[TargetKey, GroupSpec], others: Sources | None = None
+    services: MetricServices, policies: Mapping[TargetKey, GroupSpec], others: Sources | None = None
 ) -> list[Result]:
     """Probes each service, and then runs each policy's queries. It closes the `others` too."""
     sources = dict(others or {})
-    sources |= {label: Remote(service, SHARED_FOR) for label, service in services.items()}
+    sources |= {label: open_source(service, SHARED_FOR) for label, service in services.items()}
     try:
-        probes = await read_all(
-            sources, [Signal(label, service.probe) for label, service in services.items()]
-        )
-        results = [_of_service(services[signal.source], answer) for signal, answer in probes.items()]
+        results = await asyncio.gather(*(_probe(sources, label, services[label]) for label in services))
         # Each of their queries would only say the same again.
         down = {label for label, result in zip(services, results, strict=True) if result.level == FAULT}
         answers = await asyncio.gather(*(_run_queries(sources, spec, down) for spec in policies.values()))
@@ -59,7 +66,7 @@ async def _run_queries(sources: Sources, spec: GroupSpec, down: set[str]) -> dic
 
 
 def _of_policy(
-    key: TargetKey, spec: GroupSpec, readings: Mapping[Signal, Answer], services: Mapping[str, Service]
+    key: TargetKey, spec: GroupSpec, readings: Mapping[Signal, Answer], services: MetricServices
 ) -> Iterator[Result]:
     if NOT_CONFIGURED in readings.values():
         fix = "Set SHERPA_METRIC_PROVIDER_PROMETHEUS_ADDR or --config, for the server and for this command."
@@ -87,18 +94,22 @@ async def other_groups(
     return {NOMAD_APM: Neighbours(nomad, lambda key: placed.get(key, ()), sampler, SHARED_FOR, time.time)}
 
 
-def _of_service(service: Service, answer: Answer) -> Result:
-    if isinstance(answer, Unknown) and answer != EMPTY:
-        return Result(FAULT, service.terms.name, answer.cause, "Check its address, credentials and CA.")
+async def _probe(sources: Sources, label: str, service: Service | Unlocated) -> Result:
+    """Sends a service a query that it can answer whatever data it holds."""
+    if isinstance(service, Unlocated):
+        return Result(FAULT, service.name, service.cause, _CHECK_THE_SERVICE)
+    reply = await read_qualified(sources, Signal(label, service.probe))
+    if isinstance(reply.answer, Unknown) and reply.answer != EMPTY:
+        return Result(FAULT, service.terms.name, reply.answer.cause, _CHECK_THE_SERVICE)
     return Result(OK, service.terms.name, f"{service.endpoint.shown} answers")
 
 
 def _of_query(
-    group: str, signal: Signal, service: Service | None, answer: Answer, is_total: bool
+    group: str, signal: Signal, service: Service | Unlocated | None, answer: Answer, is_total: bool
 ) -> Iterator[Result]:
     query = quoted(signal.query, 200)
     if isinstance(answer, Unknown):
-        fix = service.advice if service else "Correct the check's source or its query."
+        fix = service.advice if isinstance(service, Service) else "Correct the check's source or its query."
         yield Result(FAULT, group, f"{query}: {answer.cause}", fix)
         return
     if isinstance(answer, AtLeast):

@@ -5,7 +5,6 @@ A reload first reads and checks everything, and only then changes anything, so o
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import NamedTuple
@@ -19,8 +18,7 @@ from sherpa_py.reporting.telemetry import Telemetry
 from sherpa_py.server.settings import ServerSettings
 from sherpa_py.settings.agent import nomad_options
 from sherpa_py.signals.plugins import plugin_sources, source_blocks
-from sherpa_py.signals.remote import Remote, Service
-from sherpa_py.signals.sources import MetricSource, services, unread_keys
+from sherpa_py.signals.sources import MetricServices, MetricSource, open_source, services, unread_keys
 from sherpa_py.support import renewal
 from sherpa_py.support.endpoint import SettingError, secret
 from sherpa_py.support.tasks import in_thread
@@ -32,7 +30,7 @@ class _Reading(NamedTuple):
     """What a reload has read and checked, and not yet put into effect."""
 
     config: AgentConfig
-    services: Mapping[str, Service]
+    services: MetricServices
     nomad_token: str | None
 
 
@@ -92,12 +90,12 @@ class Configured:
         changed = [label for label in self.sources if before.get(label) != after.get(label)]
         return [self.sources.pop(label) for label in changed]
 
-    def _open_missing_sources(self, config: AgentConfig, metric_services: Mapping[str, Service]) -> None:
+    def _open_missing_sources(self, config: AgentConfig, metric_services: MetricServices) -> None:
         interval = self._settings.engine.interval
         for label, service in metric_services.items():
             if label not in self.sources:
                 count = partial(self.telemetry.count, type(service).__name__.lower())
-                self.sources[label] = Remote(service, interval, count)
+                self.sources[label] = open_source(service, interval, count)
         for label, source in plugin_sources(config, self._settings.nomad.endpoint, interval).items():
             self.sources.setdefault(label, source)
 

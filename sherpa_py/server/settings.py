@@ -7,8 +7,7 @@ from urllib.parse import urlsplit
 from sherpa_py.kinds.settings import EngineSettings
 from sherpa_py.nomad.settings import NomadSettings, checked_nomad, tls_without_certificate
 from sherpa_py.settings.model import Settings
-from sherpa_py.signals.remote import Service
-from sherpa_py.signals.sources import services
+from sherpa_py.signals.sources import MetricServices, services
 from sherpa_py.store.places import Place, chosen_place
 from sherpa_py.support import endpoint
 from sherpa_py.support.endpoint import Setting, SettingError
@@ -27,7 +26,7 @@ class ServerSettings:
     web: WebSettings
     nomad: NomadSettings
     storage: Place
-    services: dict[str, Service]  # the metric sources, by label
+    services: MetricServices  # the metric sources
     tls: ssl.SSLContext | None
     statsd: tuple[str, int] | None
     statsite: tuple[str, int] | None

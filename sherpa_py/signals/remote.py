@@ -76,29 +76,6 @@ class Service(ABC):
         return Unknown(f"{self.terms.name} answered {status}: {self.endpoint.scrub(text)}")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Unlocated(Service):
-    """A source whose address has no host. Its queries are unknown, and the rest of the server goes on."""
-
-    cause: str
-
-    probe = ""
-    advice = "Give the source its address."
-
-    @classmethod
-    def because(cls, name: str, error: NoHostError) -> "Unlocated":
-        return cls(Terms(name), Endpoint(""), cause=str(error))
-
-    def objection(self, query: str) -> str:
-        return self.cause
-
-    def request(self, signal: Signal, end: float) -> Request:
-        raise AssertionError("every query meets the objection first")
-
-    def answer(self, signal: Signal, status: int, body: bytes) -> Answer:
-        raise AssertionError("no query is sent")
-
-
 class Remote(QueryCache):
     def __init__(
         self, service: Service, interval: float, count: Callable[[bool], None] = lambda worked: None

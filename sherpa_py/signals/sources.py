@@ -1,7 +1,8 @@
 """What a metric source is, and the list of those that exist. nomad-apm is with the fleet that it reads."""
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from importlib import import_module
 from types import ModuleType
@@ -14,7 +15,7 @@ from sherpa_py.policy.compile import PROMETHEUS
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.settings.model import PrometheusOptions
 from sherpa_py.signals import prometheus
-from sherpa_py.signals.remote import NoHostError, Remote, Service, Unlocated
+from sherpa_py.signals.remote import NoHostError, Remote, Service
 from sherpa_py.support.endpoint import SettingError
 from sherpa_py.support.text import did_you_mean, quoted
 
@@ -30,14 +31,30 @@ class MetricSource(Protocol):
     async def close(self) -> None: ...
 
 
-Sources = Mapping[str, MetricSource]  # by label
+@dataclass(frozen=True)
+class Unlocated:
+    """A source whose address has no host. Its queries are unknown, and the rest of the server goes on."""
 
+    name: str
+    cause: str
+
+    async def read(self, signal: Signal) -> Unknown:
+        return Unknown(self.cause)
+
+    async def close(self) -> None:
+        """It holds no connection."""
+
+
+Sources = Mapping[str, MetricSource]  # by label
+MetricServices = Mapping[
+    str, Service | Unlocated
+]  # by label, what the settings describe, before it is opened
 
 # Each is a module here, with `KEYS` and `from_block`, and is imported only if a block names it.
 DRIVERS = {"prometheus": "Prometheus", "influxdb": "InfluxDB", "datadog": "Datadog"}
 
 
-def service(block: Plugin, environ: Mapping[str, str]) -> Service:
+def service(block: Plugin, environ: Mapping[str, str]) -> Service | Unlocated:
     """The service that a block with one of `DRIVERS` describes. Raises SettingError."""
     name = DRIVERS[block.driver]
     if block.label != block.driver:
@@ -47,7 +64,7 @@ def service(block: Plugin, environ: Mapping[str, str]) -> Service:
     except NoHostError as error:
         if "address" not in block.config:
             raise SettingError(f"{block.place}: address is missing; add it to config") from None
-        return Unlocated.because(name, error)
+        return Unlocated(name, str(error))
     return described
 
 
@@ -55,19 +72,27 @@ def _module(driver: str) -> ModuleType:
     return import_module(f"sherpa_py.signals.{driver}")
 
 
-def services(
-    config: AgentConfig, flagged: PrometheusOptions, environ: Mapping[str, str]
-) -> dict[str, Service]:
+def services(config: AgentConfig, flagged: PrometheusOptions, environ: Mapping[str, str]) -> MetricServices:
     """The config's services and the Prometheus that flags set up, by label. Raises SettingError."""
     found = {
         label: service(block, environ) for label, block in config.apms.items() if block.driver in DRIVERS
     }
     try:
-        if from_flags := prometheus.from_options(flagged):
+        from_flags = prometheus.from_options(flagged)
+        if from_flags:
             found[PROMETHEUS] = from_flags
     except NoHostError as error:
-        found[PROMETHEUS] = Unlocated.because(DRIVERS[PROMETHEUS], error)
+        found[PROMETHEUS] = Unlocated(DRIVERS[PROMETHEUS], str(error))
     return found
+
+
+def open_source(
+    described: Service | Unlocated, interval: float, count: Callable[[bool], None] = lambda worked: None
+) -> MetricSource:
+    """Makes the source that reads a service. `count` is told of each query whether it worked."""
+    if isinstance(described, Unlocated):
+        return described
+    return Remote(described, interval, count)
 
 
 def unread_keys(config: AgentConfig) -> Iterator[str]:

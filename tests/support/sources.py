@@ -5,8 +5,7 @@ from contextlib import AsyncExitStack
 from sherpa_py.cli.settings import read_settings
 from sherpa_py.compat.nomad_autoscaler.config_files import config_in
 from sherpa_py.signals.plugins import plugin_sources
-from sherpa_py.signals.remote import Remote
-from sherpa_py.signals.sources import read_all, services
+from sherpa_py.signals.sources import open_source, read_all, services
 from sherpa_py.support.endpoint import Endpoint
 
 NO_FLAGS = read_settings({}, {}).prometheus
@@ -29,6 +28,6 @@ async def read(text, *signals, environ=None):
         for source in sources.values():
             stack.push_async_callback(source.close)
         for label, service in services(config, NO_FLAGS, environ or {}).items():
-            sources[label] = Remote(service, 1, lambda worked: None)
+            sources[label] = open_source(service, 1)
             stack.push_async_callback(sources[label].close)
         return [(await read_all(sources, [signal]))[signal] for signal in signals]

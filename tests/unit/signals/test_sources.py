@@ -7,6 +7,8 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from devcluster.proxy import Reply, Server
+from sherpa_py.doctor.result import FAULT
+from sherpa_py.doctor.services import check_sources
 from sherpa_py.model.readings import AtLeast, Series, Unknown
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.signals.sources import services, unread_keys
@@ -138,3 +140,10 @@ async def test_an_address_that_a_template_left_without_a_host_makes_only_its_sou
     config = apm("prometheus", address=address) + apm("influxdb", address=address, database="shop")
     answers = await read(config, Signal("prometheus", "up"), Signal("influxdb", "SELECT 1"))
     assert ["address names no host" in answer.cause for answer in answers] == [True, True]
+
+
+async def test_doctor_finds_fault_with_an_address_that_names_no_host():
+    described = services(config_of(apm("prometheus", address="http://:9090")), NO_FLAGS, {})
+    (result,) = await check_sources(described, {})
+    assert (result.level, result.subject) == (FAULT, "Prometheus")
+    assert "address names no host" in result.finding
