@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from sherpa_py.kinds.pool.decide.choosing import choose
 from sherpa_py.kinds.pool.decide.observation import PoolObservation, PoolState, look_at
 from sherpa_py.kinds.pool.decide.spec import PoolSpec
-from sherpa_py.model.nodes import Allocation, Cluster, Constraint, Demands, Machines, Resources
+from sherpa_py.model.nodes import Cluster, Constraint, Demands, Machines, NodeAllocation, Resources
 from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.autoscaler.sources import read_policies
 from sherpa_py.scaling.choice import Constraints
@@ -47,7 +47,7 @@ def observation(spec: PoolSpec, memory: int, constraint: Constraint, queued: int
     for number in range(NODES * EACH):
         load, on = dice.choice(groups), nodes[number % NODES].id
         allocations[on].append(
-            Allocation(str(number), on, load.name, load.job, load.shape.size, created=number)
+            NodeAllocation(str(number), on, load.name, load.job, load.shape.size, created=number)
         )
     cluster = Cluster({n.id: n for n in nodes}, allocations, {load.name: load for load in groups})
     machines = Machines(NODES, tuple(cluster.nodes))

@@ -77,8 +77,8 @@ class Work(Struct, frozen=True):
     moves_at_once: int = 1  # how many of its allocations a drain stops together
 
 
-class Allocation(Struct, frozen=True, gc=False):
-    """One that has not ended."""
+class NodeAllocation(Struct, frozen=True, gc=False):
+    """An allocation that has not ended, as its node holds it."""
 
     id: str
     node: str
@@ -119,13 +119,13 @@ class Cluster(Struct, frozen=True):
     """Every node and all work, since a pool's work may move to nodes outside it."""
 
     nodes: Mapping[str, Node]
-    allocations: Mapping[str, list[Allocation]]  # by node
+    allocations: Mapping[str, list[NodeAllocation]]  # by node
     work: Mapping[str, Work]
     own_nodes: frozenset[str] = frozenset()  # that Sherpa runs on, or reaches Nomad through
     hidden: str = ""  # what the token can't see, if that makes it unsafe to remove a node
     hidden_namespace: str = ""  # one that it can't read, which only `doctor` and the log may name
 
-    def load(self, node: Node) -> list[Allocation]:
+    def load(self, node: Node) -> list[NodeAllocation]:
         """What would have to move if the node went."""
         return [a for a in self.allocations.get(node.id, ()) if a.wanted and a.type != "system"]
 

@@ -140,11 +140,11 @@ class Alloc(Struct):
     JobVersion: int = 0
     AllocatedResources: _Allocated | None = None
 
-    def ours(self) -> model.Allocation:
+    def ours(self) -> model.NodeAllocation:
         held, job = self.AllocatedResources or _Allocated(), job_name(self.Namespace, self.JobID)
         hooks, shared = held.TaskLifecycles or {}, held.Shared or _Shared()
         size = _peak((task.ours(), hooks.get(name)) for name, task in (held.Tasks or {}).items())
-        return model.Allocation(
+        return model.NodeAllocation(
             self.ID,
             self.NodeID,
             f"{job}:{self.TaskGroup}",

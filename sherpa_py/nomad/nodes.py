@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from sherpa_py.model.keys import JobKey
-from sherpa_py.model.nodes import Allocation, Cluster, Node, Work
+from sherpa_py.model.nodes import Cluster, Node, NodeAllocation, Work
 from sherpa_py.nomad import node_wire as wire
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.model import NomadError
@@ -91,7 +91,7 @@ class NodeCalls(NomadCalls):
             work = await self._read_work(hidden, allocations)
         except NomadError as error:
             raise _explained(error) from None
-        by_node: defaultdict[str, list[Allocation]] = defaultdict(list)
+        by_node: defaultdict[str, list[NodeAllocation]] = defaultdict(list)
         for allocation in allocations:
             by_node[allocation.node].append(allocation)
         own_job = next((a.job for a in allocations if a.id == self.settings.allocation), None)
@@ -116,7 +116,7 @@ class NodeCalls(NomadCalls):
         await _each(fetch, (stub.ID for stub in stubs if stub.ID not in self._nodes))
         return {node_id: node for node_id, (_, node) in self._nodes.items()}
 
-    async def _read_work(self, hidden: str, allocations: list[Allocation]) -> dict[str, Work]:
+    async def _read_work(self, hidden: str, allocations: list[NodeAllocation]) -> dict[str, Work]:
         async def fetch(key: JobKey) -> None:
             # An ID such as `x/summary` can be read only by a route below it.
             with _unless(403, 404):

@@ -15,7 +15,7 @@ from unittest import mock
 from msgspec.structs import replace
 
 from sherpa_py.kinds.providers import ProviderError
-from sherpa_py.model.nodes import Allocation, Cluster, Demands, Machines, Node, Resources, Shape, Work
+from sherpa_py.model.nodes import Cluster, Demands, Machines, Node, NodeAllocation, Resources, Shape, Work
 from sherpa_py.model.pool_keys import pool_key
 from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.autoscaler.sources import Files, read_policies
@@ -197,7 +197,7 @@ class FakePool:
     def _place(self, load, on, delay):
         index = next(self._numbers)
         fields = (str(index), on, load.name, load.job, load.shape.size, load.type, 0, index)
-        self.allocations[str(index)] = Allocation(*fields, running=not delay)
+        self.allocations[str(index)] = NodeAllocation(*fields, running=not delay)
         self._starts[str(index)] = self.now() + delay
 
     def step(self):

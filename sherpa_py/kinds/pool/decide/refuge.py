@@ -9,7 +9,7 @@ from sherpa_py.kinds.pool.decide.constraints import Host, judge
 from sherpa_py.kinds.pool.decide.fit import Fit
 from sherpa_py.kinds.pool.decide.observation import PoolObservation
 from sherpa_py.kinds.pool.decide.packing import Room
-from sherpa_py.model.nodes import DISRUPTABLE, Allocation, Node, Work
+from sherpa_py.model.nodes import DISRUPTABLE, Node, NodeAllocation, Work
 from sherpa_py.support.text import quoted
 
 JUDGING = 40  # the looks at a node that judging constraints is worth
@@ -70,7 +70,7 @@ class Refuge:
         self._rooms.pop(node.id, None)
         return None
 
-    def _immovable(self, allocation: Allocation) -> str:
+    def _immovable(self, allocation: NodeAllocation) -> str:
         work, name = self._cluster.work.get(allocation.work), quoted(allocation.work, 200)
         if not work or work.version != allocation.version:
             return f"{name} does not run its job's latest version"
@@ -125,7 +125,7 @@ class Refuge:
         return self._forces_drains or len(running) <= work.moves_at_once
 
     @cached_property
-    def _allocations(self) -> defaultdict[str, list[Allocation]]:
+    def _allocations(self) -> defaultdict[str, list[NodeAllocation]]:
         """Those that are meant to run, by group."""
         by_work = defaultdict(list)
         for allocations in self._cluster.allocations.values():
