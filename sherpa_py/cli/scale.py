@@ -1,6 +1,5 @@
 """`sherpa scale`."""
 
-from datetime import UTC, datetime
 from typing import Any
 
 import click
@@ -8,6 +7,7 @@ import click
 from sherpa_py.cli.base import BOOLEAN, COUNT, Group, Typed, format_option
 from sherpa_py.cli.client import call, namespace_option, route
 from sherpa_py.cli.output import print_columns, print_json, print_pairs, say
+from sherpa_py.compat.sherpa_0_4.wording import event_time
 
 
 @click.group(cls=Group, examples=["sherpa scale out shop --group-name web", "sherpa scale status --latest"])
@@ -97,18 +97,20 @@ def _print_events(reply: dict[str, Any], every_namespace: bool) -> None:
     events = []
     for namespace, by_id in by_namespace.items():
         for by_group in by_id.values():
-            events += [(namespace, label, event) for label, event in by_group.items()]
-    events.sort(key=lambda entry: -entry[2]["Time"])
+            events += [{**event, "Namespace": namespace, "Label": label} for label, event in by_group.items()]
+    events.sort(key=lambda event: -event["Time"])
     rows = [["Namespace", "ID", "Job:Group", "Status", "Time"]]
-    for namespace, label, event in events:
-        rows.append([namespace, event["ID"], label, event["Status"], _time(event)])
+    for event in events:
+        rows.append(
+            [event["Namespace"], event["ID"], event["Label"], event["Status"], event_time(event["Time"])]
+        )
     print_columns(rows if every_namespace else [row[1:] for row in rows])
 
 
 def _print_event(groups: dict[str, Any]) -> None:
     first = next(iter(groups.values()))
     pairs = [(name, first[name]) for name in ("ID", "EvalID", "Status", "Source")]
-    print_pairs([*pairs, ("Time", _time(first))])
+    print_pairs([*pairs, ("Time", event_time(first["Time"]))])
     say()
     rows = [("Job:Group", "ChangeCount", "Direction", "Meta")]
     for label, event in sorted(groups.items()):
@@ -118,9 +120,3 @@ def _print_event(groups: dict[str, Any]) -> None:
     # Not every stored event has its counts. They go to standard error, apart from what scripts read.
     if "To" in first:
         say(f"The change was from a count of {first['From']} to {first['To']}.", err=True)
-
-
-def _time(event: dict[str, Any]) -> str:
-    """The event's time in the form that Sherpa 0.4.2 prints, for scripts that read it."""
-    moment = datetime.fromtimestamp(event["Time"] / 1e9, UTC)
-    return f"{moment:%Y-%m-%d %H:%M:%S}.{moment.microsecond // 10000:02} +0000 UTC"

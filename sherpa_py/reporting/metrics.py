@@ -13,6 +13,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 from prometheus_client.samples import Sample
 
+from sherpa_py.compat.sherpa_0_4.counters import outcome_counters
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.report import Report
 from sherpa_py.reporting.telemetry import Telemetry
@@ -23,12 +24,6 @@ GROUP_LABELS = ("namespace", "job_id", "group")
 Labels = tuple[tuple[str, str], ...]  # beside those
 Series = Callable[[Report], Iterable[tuple[Labels, float | None]]]  # one whose value is None is absent
 
-_OUTCOMES = {
-    "trigger": "Scalings by the autoscaler",
-    "prometheus": "Prometheus queries",
-    "influxdb": "InfluxDB queries",
-    "datadog": "Datadog queries",
-}
 _OF_SERVER = {
     "leader": "1 while this server leads.",
     "nomad_up": "1 while Nomad answers.",
@@ -161,11 +156,9 @@ class EngineCollector:
 
     def collect(self) -> Iterator[Metric]:
         vitals = self._vitals()
-        for what, subject in _OUTCOMES.items():
-            for success, word, verb in ((True, "success", "worked"), (False, "error", "failed")):
-                # Untyped, or the library would add `_total` to names that dashboards already use.
-                count = self._telemetry.outcomes[what, success]
-                yield _single(f"autoscale_{what}_{word}", f"{subject} that {verb}.", count, "unknown")
+        for counter in outcome_counters(self._telemetry.outcomes):
+            # Untyped, or the library would add `_total` to names that dashboards already use.
+            yield _single(counter.name, counter.meaning, counter.value, "unknown")
         yield from (_single(name, _OF_SERVER[name], value) for name, value in vitals.figures.items())
         if vitals.reports is not None:
             for name, (meaning, series) in _OF_GROUPS.items():

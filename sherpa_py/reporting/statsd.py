@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import structlog
 from prometheus_client import CollectorRegistry
 
+from sherpa_py.compat.sherpa_0_4 import counters
 from sherpa_py.support.tasks import in_thread
 
 log = structlog.get_logger()
@@ -17,10 +18,7 @@ DATAGRAM_BYTES = 1400
 
 def dotted(name: str, labels: dict[str, str]) -> str:
     """Returns a series' name for statsd. Label values become further parts of it."""
-    if name.startswith("sherpa_autoscale_"):
-        base = name.replace("_", ".")  # Sherpa 0.4.2's counters keep their names.
-    else:
-        base = name.replace("sherpa_", "sherpa.")
+    base = counters.statsd_name(name) or name.replace("sherpa_", "sherpa.")
     return ".".join([base, *(re.sub(r"[^A-Za-z0-9_-]", "_", value) for value in labels.values())])
 
 

@@ -11,11 +11,10 @@ import structlog
 from structlog.processors import CallsiteParameter, CallsiteParameterAdder
 from structlog.typing import EventDict, Processor
 
+from sherpa_py.compat.sherpa_0_4.wording import ZEROLOG_LEVELS, as_zerolog
 from sherpa_py.server.stderr import QueuedStderr
 from sherpa_py.settings.model import LogOptions
 from sherpa_py.support.text import printable
-
-_ZEROLOG_LEVELS = {"trace": "debug", "fatal": "critical", "panic": "critical"}  # those that structlog lacks
 
 
 def configure_logs(options: LogOptions) -> QueuedStderr:
@@ -32,7 +31,7 @@ def configure_logs(options: LogOptions) -> QueuedStderr:
     )
     sys.stderr = io.TextIOWrapper(stderr, "utf-8", "backslashreplace", line_buffering=True)
     atexit.register(stderr.finish)
-    level = _ZEROLOG_LEVELS.get(options.level, options.level)
+    level = ZEROLOG_LEVELS.get(options.level, options.level)
     structlog.configure(
         processors,
         wrapper_class=structlog.make_filtering_bound_logger(level),
@@ -55,13 +54,7 @@ def _processors(options: LogOptions, on_a_terminal: bool) -> list[Processor]:
     if for_a_human:
         console = structlog.dev.ConsoleRenderer(colors=options.colour, timestamp_key="time")
         return [*processors, _made_printable, console]
-    return [*processors, _as_zerolog, structlog.processors.JSONRenderer()]
-
-
-def _as_zerolog(logger: Any, method: str, line: EventDict) -> EventDict:
-    """Names the fields and levels as Sherpa 0.4.2's log does."""
-    level = line.pop("level").replace("warning", "warn").replace("exception", "error")
-    return {"level": level, "time": line.pop("time"), "message": line.pop("event"), **line}
+    return [*processors, as_zerolog, structlog.processors.JSONRenderer()]
 
 
 def _made_printable(logger: Any, method: str, line: EventDict) -> EventDict:

@@ -7,6 +7,7 @@ from urllib.parse import quote, unquote
 from msgspec import UNSET, DecodeError, Struct, UnsetType, field, json
 from msgspec.structs import replace
 
+from sherpa_py.compat.sherpa_0_4 import layout as old_layout
 from sherpa_py.model.keys import TargetKey
 
 FORMAT_VERSION = 1
@@ -16,13 +17,13 @@ IDENTITY = (CLUSTER_KEY, FORMAT_KEY)
 HOME_KEY = "ext/home"  # the namespace of Sherpa 0.4.2's keys, which name none
 IMPORTING_KEY = "ext/importing"  # there from an import's first write to its last
 # The prefixes of past events, and of everything else that is read.
-PAST = ("state/events/", "ext/events/")
+PAST = (old_layout.EVENTS, "ext/events/")
 CURRENT = (
     *IDENTITY,
     HOME_KEY,
     IMPORTING_KEY,
-    "policies/",
-    "state/latest-events/",
+    old_layout.POLICIES,
+    old_layout.LATEST_EVENTS,
     *(
         f"ext/{table}/"
         for table in (
@@ -42,8 +43,11 @@ CURRENT = (
 _COUNTS = "sherpa_from_to"
 DEED = "sherpa_action"  # in the meta of an action that sets no count: what it does, in words
 NO_CHECKPOINT = b"{}"
-COMPLETED, FAILED = "Completed", "Failed"
-FROM_API, FROM_AUTOSCALER = "API", "InternalAutoscaler"
+# An event's status, and its source.
+COMPLETED = "Completed"
+FAILED = "Failed"
+FROM_API = "API"
+FROM_AUTOSCALER = "InternalAutoscaler"
 
 
 class ClusterIdentity(Struct, frozen=True):
@@ -74,12 +78,16 @@ class Event(Struct, frozen=True):
     @property
     def deed(self) -> str | None:
         """What the action did, in words, if it set no count."""
-        return None if self.Details.Direction else (self.Meta or {}).get(DEED)
+        if self.Details.Direction or not self.Meta:
+            return None
+        return self.Meta.get(DEED)
 
 
 def write_event(event: Event) -> bytes:
     """A stored event has just Sherpa 0.4.2's fields, so the counts go in its meta."""
-    meta = event.Meta if event.From is UNSET else {**(event.Meta or {}), _COUNTS: f"{event.From} {event.To}"}
+    meta = event.Meta
+    if event.From is not UNSET:
+        meta = {**(meta or {}), _COUNTS: f"{event.From} {event.To}"}
     return json.encode(replace(event, Meta=meta, From=UNSET, To=UNSET))
 
 
@@ -87,7 +95,10 @@ def read_event(raw: bytes) -> Event:
     event = json.decode(raw, type=Event)
     meta = dict(event.Meta or {})
     counts = re.fullmatch(r"([0-9]{1,9}) ([0-9]{1,9})", meta.pop(_COUNTS, ""))
-    return replace(event, Meta=meta, From=int(counts[1]), To=int(counts[2])) if counts else event
+    if not counts:
+        return event
+    previous, count = counts.groups()
+    return replace(event, Meta=meta, From=int(previous), To=int(count))
 
 
 class Intent(Struct, frozen=True, rename="pascal"):
@@ -139,34 +150,29 @@ class Layout:
 
     def key(self, table: str, name: Name) -> str:
         namespace, job, group, *rest = name
-        if namespace == self.home and "/" not in job + group:
-            if table == "policies":
-                return f"policies/{job}/{group}"
-            if table == "events" and ":" not in group:
-                return f"state/events/{rest[0]}/{job}:{group}"
-            if table == "latest-events" and ":" not in group:
-                return f"state/latest-events/{job}:{group}"
+        old_key = old_layout.key_for(table, job, group, *rest[:1])
+        if old_key and namespace == self.home:
+            return old_key
         # The marker stands for "every job" or "every group", and keeps a key from ending in a slash.
         return "/".join(["ext", table, *(quote(part, safe="") or "*" for part in name)])
 
     def parse(self, key: str) -> tuple[str, Name] | None:
+        """Returns the table and the name that a key stands for, or None if it is of no table."""
         area, _, rest = key.partition("/")
         table, _, tail = rest.partition("/")
         if key.endswith("/") or not tail:
             return None
         if area == "ext":
             return table, tuple("" if part == "*" else unquote(part) for part in tail.split("/"))
-        if area == "policies":
-            return area, (self.home, *rest.rsplit("/", 1))
-        if area == "state" and table == "latest-events":
-            return table, (self.home, *tail.rsplit(":", 1))
-        if area == "state" and table == "events":
-            event_id, _, label = tail.partition("/")
-            return table, (self.home, *label.rsplit(":", 1), event_id)
-        return None
+        parsed = old_layout.parse_key(key)
+        if not parsed:
+            return None
+        table, names = parsed
+        return table, (self.home, *names)
 
 
 def home_in(values: Mapping[str, bytes]) -> str | None:
+    """Returns the namespace of Sherpa 0.4.2's keys, if the stored values name one."""
     try:
         return json.decode(values.get(HOME_KEY, b""), type=str) or None
     except (ValueError, DecodeError):
@@ -174,4 +180,5 @@ def home_in(values: Mapping[str, bytes]) -> str | None:
 
 
 def key_of(name: Name) -> TargetKey:
+    """Returns the target that a stored value belongs to."""
     return TargetKey(*name[:3])
