@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec import Struct
 
 from sherpa_py.model.pool_keys import PoolName
+from sherpa_py.support.hiding import Hider
 
 NO_POLICY = "the group has no policy"
 AUTOSCALER_OFF = "the server runs with --autoscaler-enabled=false"
@@ -41,6 +42,18 @@ class Fault(Struct, frozen=True):
     message: str
 
 
+class Written(Struct, frozen=True, eq=False):
+    """A policy as its author wrote it. Each syntax has a subclass."""
+
+    def __eq__(self, other: object) -> bool:
+        """Two policies that mean the same are equal, however each was spelt."""
+        return isinstance(other, Written)
+
+    def masked(self, hider: Hider) -> "Written":
+        """The same policy, without anything that may be a secret."""
+        raise NotImplementedError
+
+
 class Parsed(Struct, frozen=True):
     """A policy, or the faults that make it invalid. With neither, the group has no policy."""
 
@@ -52,6 +65,7 @@ class Parsed(Struct, frozen=True):
     notes: tuple[str, ...] = ()  # what `explain` says of it
     ignored: bool = False  # a key has no effect, as a warning says
     pool_name: PoolName | None = None
+    written: Written | None = None  # of a valid policy
 
     def spec_as(self, shape: type[SpecT]) -> SpecT | None:
         """The policy, if it is valid and is for that kind of target."""

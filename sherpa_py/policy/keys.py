@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from enum import Enum, auto
 from functools import cached_property, partial
 from types import UnionType
 from typing import Any, NamedTuple, TypeVar, get_args
@@ -69,87 +70,126 @@ _seconds = values.seconds
 _any_or_all = partial(one_of, ("any", "all"))
 
 
-def _key(default: T, read: Callable[[object], Any], meaning: str, shown: str | None = None) -> T:
+class Scope(Enum):
+    """Which targets can use a key, and where it takes effect."""
+
+    ANY_TARGET = auto()  # in the decision of a task group or of a node pool
+    GROUP = auto()  # in a task group's decision
+    GROUP_READINGS = auto()  # in what is read of a task group, so no replay can try another value
+
+
+def _key(
+    scope: Scope, default: T, read: Callable[[object], Any], meaning: str, shown: str | None = None
+) -> T:
     """Declares a key. `meaning` is for the docs, and so is `shown`, which puts the default in words."""
-    return field(default=default, metadata={"read": read, "meaning": meaning, "shown": shown})
+    return field(default=default, metadata={"scope": scope, "read": read, "meaning": meaning, "shown": shown})
+
+
+_any_key = partial(_key, Scope.ANY_TARGET)
+_group_key = partial(_key, Scope.GROUP)
+_readings_key = partial(_key, Scope.GROUP_READINGS)
 
 
 @dataclass(frozen=True)
 class Policy:
-    enabled: bool = _key(False, values.boolean, "A group has a meta policy only when this key is present.")
-    min_count: int = _key(2, values.count, "The lowest count.")
-    max_count: int = _key(10, _positive, "The highest count.")
-    cooldown: int = _key(
+    enabled: bool = _any_key(
+        False, values.boolean, "A group has a meta policy only when this key is present."
+    )
+    min_count: int = _any_key(2, values.count, "The lowest count.")
+    max_count: int = _any_key(10, _positive, "The highest count.")
+    cooldown: int = _any_key(
         DEFAULT_COOLDOWN,
         _whole_seconds,
         "The wait after any scaling of the group.",
         "3m; none with targets alone",
     )
-    scale_out_count: int = _key(1, _positive, "The step out of a threshold or external check.")
-    scale_in_count: int = _key(1, _positive, "The step in of a threshold or external check.")
-    scale_out_cpu_percentage_threshold: float | None = _key(None, _percentage, "Step out above this CPU use.")
-    scale_out_memory_percentage_threshold: float | None = _key(
+    scale_out_count: int = _any_key(1, _positive, "The step out of a threshold or external check.")
+    scale_in_count: int = _any_key(1, _positive, "The step in of a threshold or external check.")
+    scale_out_cpu_percentage_threshold: float | None = _group_key(
+        None, _percentage, "Step out above this CPU use."
+    )
+    scale_out_memory_percentage_threshold: float | None = _group_key(
         None, _percentage, "Step out above this memory use."
     )
-    scale_in_cpu_percentage_threshold: float | None = _key(None, _percentage, "Step in below this CPU use.")
-    scale_in_memory_percentage_threshold: float | None = _key(
+    scale_in_cpu_percentage_threshold: float | None = _group_key(
+        None, _percentage, "Step in below this CPU use."
+    )
+    scale_in_memory_percentage_threshold: float | None = _group_key(
         None, _percentage, "Step in below this memory use."
     )
-    external_checks: tuple[ExternalCheck, ...] = _key((), read_checks, "Prometheus checks, as JSON.")
+    external_checks: tuple[ExternalCheck, ...] = _any_key((), read_checks, "Prometheus checks, as JSON.")
 
-    warmup: float = _key(30, _seconds, "Readings count once an allocation's tasks have run this long.")
-    task: str | None = _key(None, _name, "Read this task alone, leaving sidecars out.", "all tasks")
-    scale_in_delay: float = _key(
+    warmup: float = _readings_key(
+        30, _seconds, "Readings count once an allocation's tasks have run this long."
+    )
+    task: str | None = _readings_key(None, _name, "Read this task alone, leaving sidecars out.", "all tasks")
+    scale_in_delay: float = _any_key(
         CHECK_SCALE_IN_DELAY,
         _seconds,
         "How long load must have been known and low before a scale-in.",
         f"1m; {TARGET_SCALE_IN_DELAY // 60}m with targets",
     )
-    scale_in_when: str = _key("any", _any_or_all, "Whether `any` low check scales in, or `all` must agree.")
-    scale_out_cooldown: float | None = _key(None, _seconds, "The cooldown before a scale-out.", "`cooldown`")
-    scale_in_cooldown: float | None = _key(None, _seconds, "The cooldown before a scale-in.", "`cooldown`")
-    dry_run: bool = _key(False, values.boolean, "Decide and report, but change nothing.")
+    scale_in_when: str = _any_key(
+        "any", _any_or_all, "Whether `any` low check scales in, or `all` must agree."
+    )
+    scale_out_cooldown: float | None = _any_key(
+        None, _seconds, "The cooldown before a scale-out.", "`cooldown`"
+    )
+    scale_in_cooldown: float | None = _any_key(
+        None, _seconds, "The cooldown before a scale-in.", "`cooldown`"
+    )
+    dry_run: bool = _any_key(False, values.boolean, "Decide and report, but change nothing.")
 
-    target_cpu_percentage: float | None = _key(None, _percentage, "Keep CPU use near this.")
-    target_memory_percentage: float | None = _key(None, _percentage, "Keep memory use near this.")
-    target_query: str | None = _key(None, _name, "A PromQL total, such as requests a second.")
-    target_query_source: str | None = _key(
+    target_cpu_percentage: float | None = _group_key(None, _percentage, "Keep CPU use near this.")
+    target_memory_percentage: float | None = _group_key(None, _percentage, "Keep memory use near this.")
+    target_query: str | None = _any_key(None, _name, "A PromQL total, such as requests a second.")
+    target_query_source: str | None = _any_key(
         None,
         lambda raw: source_label(raw) or None,
         "The label of the source that answers it.",
         "`prometheus`",
     )
-    target_query_value: float | None = _key(
+    target_query_value: float | None = _any_key(
         None, _or_off(_amount), "How much of that total one allocation should carry."
     )
-    wake_above: float = _key(
+    wake_above: float = _any_key(
         0, _amount, "A target query at or below this is no demand, for reaching and leaving 0.", "0"
     )
-    forecast: bool = _key(False, values.boolean, "Raise the floor ahead of daily and weekly peaks.")
-    supersede: bool = _key(
+    forecast: bool = _group_key(False, values.boolean, "Raise the floor ahead of daily and weekly peaks.")
+    supersede: bool = _readings_key(
         False, values.boolean, "End the deployment of Sherpa's own last step to scale out."
     )
-    max_scale_out_step: int | None = _key(None, _step_limit, "The largest step out.", "no limit")
-    max_scale_in_step: int | None = _key(None, _step_limit, "The largest step in.", "no limit")
+    max_scale_out_step: int | None = _any_key(None, _step_limit, "The largest step out.", "no limit")
+    max_scale_in_step: int | None = _any_key(None, _step_limit, "The largest step in.", "no limit")
 
-    fallback_count: int | None = _key(None, _or_off(values.count), "The floor while every signal is unknown.")
-    fallback_after: float = _key(300, _seconds, "How long they must have been unknown.")
-    restore_count: bool = _key(True, values.boolean, "Put back a count that a redeploy lowered.")
-    overflow_group: str | None = _key(None, _name, "The group that makes up for unplaced allocations.")
-    overflow_job: str | None = _key(None, _name, "That group's job.", "the same job")
-    overflow_after: float = _key(60, _seconds, "How long allocations must have been unplaced.")
+    fallback_count: int | None = _group_key(
+        None, _or_off(values.count), "The floor while every signal is unknown."
+    )
+    fallback_after: float = _group_key(300, _seconds, "How long they must have been unknown.")
+    restore_count: bool = _group_key(True, values.boolean, "Put back a count that a redeploy lowered.")
+    overflow_group: str | None = _readings_key(
+        None, _name, "The group that makes up for unplaced allocations."
+    )
+    overflow_job: str | None = _readings_key(None, _name, "That group's job.", "the same job")
+    overflow_after: float = _readings_key(60, _seconds, "How long allocations must have been unplaced.")
 
-    regions: str | None = _key(None, read_regions, "The regions that run this group, with their weights.")
-    region_lost_after: float = _key(30, _seconds, "How long a region must have been out of reach or short.")
-    region_hold: float = _key(600, _seconds, "How long the share of a lost region is held.")
-    region_share_query: bool = _key(False, values.boolean, "The target query is the total of all regions.")
+    regions: str | None = _readings_key(
+        None, read_regions, "The regions that run this group, with their weights."
+    )
+    region_lost_after: float = _group_key(
+        30, _seconds, "How long a region must have been out of reach or short."
+    )
+    region_hold: float = _group_key(600, _seconds, "How long the share of a lost region is held.")
+    region_share_query: bool = _group_key(
+        False, values.boolean, "The target query is the total of all regions."
+    )
 
-    busy_cpu_percentage: float | None = _key(
+    busy_cpu_percentage: float | None = _group_key(
         None, _percentage, "An allocation above this CPU use, or with no reading, is not stopped yet."
     )
-    drain_port: str | None = _key(None, _name, "The label of the port at which to ask for a drain.")
-    drain_path: str = _key("/drain", _path, "The path at which to ask.")
-    drain_timeout: float = _key(600, _seconds, "The longest wait for a drain or for busy CPU.")
+    drain_port: str | None = _readings_key(None, _name, "The label of the port at which to ask for a drain.")
+    drain_path: str = _readings_key("/drain", _path, "The path at which to ask.")
+    drain_timeout: float = _group_key(600, _seconds, "The longest wait for a drain or for busy CPU.")
 
     # Read from `sherpa_schedule_<name>` keys, or the JSON field `Schedules`.
     schedules: tuple[Schedule, ...] = ()
@@ -167,9 +207,14 @@ class Key(NamedTuple):
     name: str
     kind: str  # bool, int, float, str or tuple
     default: Any
+    scope: Scope
     read: Callable[[object], Any]
     meaning: str
     shown: str | None
+
+    @property
+    def for_pools(self) -> bool:
+        return self.scope is Scope.ANY_TARGET
 
     @property
     def in_meta(self) -> str:

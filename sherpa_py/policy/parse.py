@@ -18,6 +18,7 @@ from sherpa_py.policy.checks import whole
 from sherpa_py.policy.compile import compile_policy, spelling
 from sherpa_py.policy.keys import BY_NAME, DEFAULT_COOLDOWN, KEYS, TARGET_SCALE_IN_DELAY, Key, Policy
 from sherpa_py.policy.schedule import read_schedule
+from sherpa_py.policy.written import WrittenKeys, bare_name
 from sherpa_py.support import values
 from sherpa_py.support.text import did_you_mean, quoted
 
@@ -62,7 +63,7 @@ class _Reader:
         """Reads the keys of a meta or of a `sherpa` block. Messages spell them with the `prefix`."""
         unknown = []
         for typed, raw in settings.items():
-            name = typed.strip().lower().removeprefix(_PREFIX)
+            name = bare_name(typed)
             label = name.removeprefix("schedule_")
             if key := BY_NAME.get(name):
                 self.read(self.given, name, prefix + name, raw, key.read)
@@ -86,7 +87,7 @@ class _Reader:
         hints = (f"{quoted(name)} is not a policy {noun}{did_you_mean(name, known, 0)}" for name in names)
         self.warnings += sizes.first_few(hints)
 
-    def finish(self) -> Parsed:
+    def finish(self, written: WrittenKeys | None = None) -> Parsed:
         policy = self._with_defaults()
         self._note_conflicts(policy)
         if self.faults:
@@ -95,7 +96,8 @@ class _Reader:
         if not spec.can_scale_in and any(schedule.max_count is None for schedule in spec.schedules):
             self.warnings.append("no check or target scales in, so the count stays up when a schedule ends")
         warnings = (*self.warnings, *self._doubts(policy))
-        return Parsed(spec, (), warnings, to_json(policy), ignored=self.ignored and policy.enabled)
+        ignored = self.ignored and policy.enabled
+        return Parsed(spec, (), warnings, to_json(policy), ignored=ignored, written=written)
 
     def _with_defaults(self) -> Policy:
         schedules = tuple(schedule for _, schedule in sorted(self.schedules.items()))
@@ -200,7 +202,7 @@ def from_meta(meta: Mapping[str, str], too_large: str | None = None) -> Parsed:
     reader = _Reader(_IN_META_AS)
     reader.read_keys(ours, _PREFIX)
     if has_policy:
-        return reader.finish()
+        return reader.finish(WrittenKeys("meta", meta))
     if ours:
         reader.warnings.append('the group has sherpa_ keys but no policy; add sherpa_enabled = "true"')
     return Parsed(warnings=tuple(reader.warnings), ignored=bool(ours))
@@ -250,7 +252,7 @@ def from_json(document: object) -> Parsed:
     has_content = reader.given or reader.schedules or reader.faults
     if not has_content:
         reader.faults.append(Fault("policy", "; ".join(["the policy is empty", *reader.warnings])))
-    return reader.finish()
+    return reader.finish(WrittenKeys("json", document))
 
 
 def from_request(document: object, group: str | None) -> dict[str, Parsed]:

@@ -27,6 +27,7 @@ _FIT: dict[str, Callable[[object], object]] = {
     "join_timeout": _span,
     "allow_disruption": values.boolean,
 }
+FIT_KEYS = tuple(_FIT)
 _TARGET_KEYS = (
     *_SELECTORS,
     *("node_id_key", "node_selector_strategy", "node_purge", "node_drain_deadline"),
@@ -100,7 +101,7 @@ def call_timeout(config: Mapping[str, str]) -> float:
 
 
 def read_fit(config: Mapping[str, str]) -> Fit:
-    _only(config, tuple(_FIT), "the strategy fit")
+    _only(config, FIT_KEYS, "the strategy fit")
     settings: dict[str, Any] = {key: _read(config, key, _FIT[key]) for key in config}
     return Fit(**settings)
 

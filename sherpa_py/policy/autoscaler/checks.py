@@ -25,7 +25,8 @@ from sherpa_py.support.text import did_you_mean, quoted
 
 DEFAULT_WINDOW = 60
 _USUAL_SOURCES = ("prometheus", "influxdb", "datadog")
-_SETTINGS = ("source", "query", "query_window", "query_window_offset", "group", "on_error")
+SCHEDULE_SETTINGS = ("start", "end", "duration")
+CHECK_SETTINGS = ("source", "query", "query_window", "query_window_offset", "group", "on_error")
 
 
 def on_error(raw: object) -> OnError:
@@ -43,7 +44,7 @@ def read_hours(reader: Reader, owner: Block) -> Hours | None:
     block = reader.one(owner, "schedule")
     if not block:
         return None
-    reader.expect(block, ("start", "end", "duration"))
+    reader.expect(block, SCHEDULE_SETTINGS)
     faults_before = len(reader.faults)
     start = reader.take(block, "start", lambda raw: read_cronexpr(str(raw)), "")
     end = reader.take(block, "end", lambda raw: read_cronexpr(str(raw)), "")
@@ -64,7 +65,7 @@ def read_check(
     faults_before = len(reader.faults)
     if len(check.labels) != 1:
         reader.fault(check, "check", 'give it one name, as in check "load" { … }')
-    reader.expect(check, _SETTINGS, ("strategy", "schedule"))
+    reader.expect(check, CHECK_SETTINGS, ("strategy", "schedule"))
     strategy = _strategy(reader, check)
     signal = _signal_for(reader, check, key, node_class, strategy, interval)
     if isinstance(strategy, Advised):
@@ -120,7 +121,7 @@ def _strategy(reader: Reader, check: Block) -> Strategy | None:
         hint = did_you_mean(driver, known, 0.8) or f"; use one of {', '.join(known)}, or configure its plugin"
         reader.fault(check, "strategy", f"Sherpa has no strategy {quoted(driver)}{hint}")
         return None
-    if driver in KEYS:
+    if driver != "fit":  # which is ours, and so refuses an unknown key itself
         reader.expect(block, KEYS[driver], lenient=True)
     try:
         return factory(texts(block))

@@ -1,4 +1,4 @@
-"""From one of nomad-autoscaler's policies to a `GroupSpec`.
+"""From one of nomad-autoscaler's policies to a `GroupSpec` or a `PoolSpec`.
 
 A policy has `check` blocks, a `sherpa` block with Sherpa's own keys, or both. The `sherpa` block is compiled
 like any other policy of ours. The checks are then added to it, and switch off those of our defaults that
@@ -20,35 +20,28 @@ from sherpa_py.model.policy import Parsed
 from sherpa_py.model.pool_keys import is_pool
 from sherpa_py.policy import parse, sizes
 from sherpa_py.policy.autoscaler.checks import mistakes, on_error, read_check, read_hours, texts
-from sherpa_py.policy.autoscaler.model import ScalingBlock
+from sherpa_py.policy.autoscaler.model import POLICY_SETTINGS, ScalingBlock
 from sherpa_py.policy.autoscaler.settings import Reader, duration, placed
+from sherpa_py.policy.autoscaler.written import WrittenBlock
 from sherpa_py.policy.keys import BY_NAME
 from sherpa_py.policy.pools import pool_target
+from sherpa_py.policy.written import bare_name
 from sherpa_py.scaling.spec import POOL, CountSpec, OnError, Role, Rule, Signal
 from sherpa_py.support import text, values
 from sherpa_py.support.hcl import Block
 from sherpa_py.support.text import quoted
 
 SHORTEST_INTERVAL = 1
-_SETTINGS = ("evaluation_interval", "cooldown", "cooldown_on_scale_up", "on_check_error")
 _COOLDOWNS = {"cooldown", "scale_out_cooldown", "scale_in_cooldown"}
 _SPELLING = {"min_count": "min", "max_count": "max", "dry_run": "dry-run"}
 _OURS = "\0"  # the group of a `sherpa` block's rules, which no check can name
-# The keys of a `sherpa` block that a pool's decision reads, besides schedules. A new key is a group's alone
-# until it is listed here.
-POOL_KEYS = (
-    *("enabled", "dry_run", "min_count", "max_count"),
-    *("cooldown", "scale_out_cooldown", "scale_in_cooldown", "scale_in_delay", "scale_in_when"),
-    *("scale_out_count", "scale_in_count", "max_scale_out_step", "max_scale_in_step"),
-    *("external_checks", "target_query", "target_query_source", "target_query_value", "wake_above"),
-)
 
 WARMUP: float = BY_NAME["warmup"].default
 
 
 def compile_block(reader: Reader, around: ScalingBlock, policy: Block, key: TargetKey) -> Parsed:
     """Compiles a `policy` block. Of its target only `dry-run` is read: the caller found `key` in the rest."""
-    reader.expect(policy, _SETTINGS, ("check", "target", "schedule", "sherpa"))
+    reader.expect(policy, POLICY_SETTINGS, ("check", "target", "schedule", "sherpa"))
     cooldown = reader.take(policy, "cooldown", duration, 0.0)
     after_out = reader.take(policy, "cooldown_on_scale_up", duration, 0.0)
     interval = _interval(reader, policy)
@@ -90,6 +83,7 @@ def compile_block(reader: Reader, around: ScalingBlock, policy: Block, key: Targ
         _document(spec),
         notes=tuple(_notes(spec, checks)),
         ignored=reader.ignored and spec.enabled,
+        written=WrittenBlock(around, key, reader.dialect, None if around.policy else policy),
     )
 
 
@@ -124,8 +118,8 @@ def _spelling(given: dict[str, Any]) -> dict[str, str]:
 
 def _refuse_group_keys(reader: Reader, ours: Block) -> None:
     for typed in ours.settings:
-        name = typed.strip().lower().removeprefix("sherpa_")
-        if name in BY_NAME and name not in POOL_KEYS:
+        name = bare_name(typed)
+        if name in BY_NAME and not BY_NAME[name].for_pools:
             reader.fault(ours, typed, f"only a task group can use {name}, and this is a node pool; remove it")
 
 

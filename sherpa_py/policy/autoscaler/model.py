@@ -9,6 +9,7 @@ NOMAD_TARGET = "nomad-target"
 EXTERNAL = "external "  # before a label of nomad-apm, it names the plugin among the sources
 # The kinds of block, and how many labels each has.
 LABELLED = {"scaling": 1, "policy": 0, "check": 1, "strategy": 1, "target": 1, "schedule": 0, "sherpa": 0}
+POLICY_SETTINGS = ("evaluation_interval", "cooldown", "cooldown_on_scale_up", "on_check_error")
 
 
 class Dialect(Struct, frozen=True, eq=False):

@@ -1,0 +1,1 @@
+"""Decides a recorded decision again, with no cluster."""
