@@ -13,7 +13,7 @@ from benchmarks import peers
 from sherpa_py.cli.base import DURATION
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.policy.parse import from_json
-from sherpa_py.simulate.plant import Outcome, Trace
+from sherpa_py.simulate.plant import SimulatedRun, Trace
 from sherpa_py.simulate.run import simulate
 from sherpa_py.simulate.traces import read_trace
 from sherpa_py.support.text import printable
@@ -27,12 +27,12 @@ HPA_TARGETS = (5.0, 90.0)
 
 
 class Comparison(NamedTuple):
-    sherpa: Outcome
-    matched_hpa: Outcome
+    sherpa: SimulatedRun
+    matched_hpa: SimulatedRun
     matched_target: float
-    hpa: Outcome
-    nomad_autoscaler: Outcome
-    old_sherpa: Outcome
+    hpa: SimulatedRun
+    nomad_autoscaler: SimulatedRun
+    old_sherpa: SimulatedRun
 
 
 def series(folder: Path) -> Iterator[tuple[str, Trace]]:
@@ -61,7 +61,7 @@ def prepared(trace: Trace, half: str) -> Trace:
     return Trace(times, tuple(load * scale for load in loads))
 
 
-def cost(outcome: Outcome) -> float:
+def cost(outcome: SimulatedRun) -> float:
     assert outcome.cost_ratio is not None
     return outcome.cost_ratio
 
@@ -78,7 +78,9 @@ def compare(trace: Trace, startup: float) -> Comparison:
     return Comparison(ours, matched, target, hpa, *others)
 
 
-def _hpa_at_cost(trace: Trace, startup: float, wanted: float, at_default: Outcome) -> tuple[float, Outcome]:
+def _hpa_at_cost(
+    trace: Trace, startup: float, wanted: float, at_default: SimulatedRun
+) -> tuple[float, SimulatedRun]:
     """The HPA's target that costs most nearly the same. Cost is roughly inverse to the target."""
     target: float = TARGET
     low, high = HPA_TARGETS
@@ -99,7 +101,7 @@ def _header(*cells: str) -> None:
     click.echo("|---" * len(cells) + "|")
 
 
-def _figures(outcome: Outcome) -> str:
+def _figures(outcome: SimulatedRun) -> str:
     return f"{outcome.unserved_percent:.3f}% / {cost(outcome):.2f} / {outcome.actions}"
 
 

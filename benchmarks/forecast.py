@@ -12,7 +12,7 @@ from sherpa_py.cli.base import DURATION
 from sherpa_py.kinds.group.decide.prediction import DAY
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.policy.parse import from_json
-from sherpa_py.simulate.plant import Outcome, Steps, Trace, scored
+from sherpa_py.simulate.plant import SimulatedRun, Steps, Trace, scored
 from sherpa_py.simulate.run import simulate
 from sherpa_py.support.values import MAX_COUNT
 
@@ -26,7 +26,7 @@ def working_days() -> Trace:
     return Trace(times, tuple((6 if at_work else 1) * dice.gauss(1, 0.03) for at_work in busy))
 
 
-def compare(trace: Trace, startup: float) -> Iterator[Outcome]:
+def compare(trace: Trace, startup: float) -> Iterator[SimulatedRun]:
     """Without and with the forecast, on the second half. Both runs begin a week before it."""
     middle = trace.times[0] + trace.seconds / 2
     learning, measured = (bisect_left(trace.times, time) for time in (middle - WEEK, middle))

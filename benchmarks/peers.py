@@ -3,10 +3,10 @@
 from collections import deque
 from math import ceil
 
-from sherpa_py.simulate.plant import Outcome, Plant, Rule, Trace, replay
+from sherpa_py.simulate.plant import Plant, Rule, SimulatedRun, Trace, replay
 
 
-def hpa(trace: Trace, startup: float, target: float) -> Outcome:
+def hpa(trace: Trace, startup: float, target: float) -> SimulatedRun:
     """The Kubernetes Horizontal Pod Autoscaler."""
     peaks: deque[tuple[float, int]] = deque()  # of the last 300 s, falling
 
@@ -22,7 +22,7 @@ def hpa(trace: Trace, startup: float, target: float) -> Outcome:
     return _run(trace, startup, target, rule, interval=15)
 
 
-def nomad_autoscaler(trace: Trace, startup: float, target: float) -> Outcome:
+def nomad_autoscaler(trace: Trace, startup: float, target: float) -> SimulatedRun:
     """HashiCorp's, with its target-value strategy."""
 
     def rule(plant: Plant) -> int:
@@ -33,7 +33,7 @@ def nomad_autoscaler(trace: Trace, startup: float, target: float) -> Outcome:
     return _run(trace, startup, target, rule, interval=10)
 
 
-def old_sherpa(trace: Trace, startup: float) -> Outcome:
+def old_sherpa(trace: Trace, startup: float) -> SimulatedRun:
     """Sherpa 0.4.2, with thresholds of 70% and 30%."""
 
     def rule(plant: Plant) -> int:
@@ -53,7 +53,7 @@ def _count(need: float) -> int:
     return max(ceil(need - 1e-9), 1)
 
 
-def _run(trace: Trace, startup: float, target: float, rule: Rule, interval: float) -> Outcome:
+def _run(trace: Trace, startup: float, target: float, rule: Rule, interval: float) -> SimulatedRun:
     """The trace's unit is one allocation."""
     plant = Plant(_count(100 * trace.values[0] / target), 1, startup, trace.times[0])
     return replay(trace, plant, rule, interval)

@@ -49,7 +49,7 @@ class Band(NamedTuple):
     text: str = ""
 
 
-class Span(NamedTuple):
+class TimeAxis(NamedTuple):
     """The stretch of time that a panel shows."""
 
     start: float
@@ -88,7 +88,7 @@ def _time_format(step: int) -> str:
 def panel(
     kind: str,
     description: str,
-    span: Span,
+    span: TimeAxis,
     lines: Sequence[Line],
     *,
     limits: Sequence[Label] = (),
@@ -142,7 +142,7 @@ def _level_text(level: float) -> str:
     return f"{level:,.0f}" if 100 <= level < 1e7 else f"{level:g}"
 
 
-def _distinct(bands: Sequence[Band], span: Span) -> Iterable[Band]:
+def _distinct(bands: Sequence[Band], span: TimeAxis) -> Iterable[Band]:
     """Of bands too narrow to tell apart, one is enough."""
     by_place = {}
     for band in bands:

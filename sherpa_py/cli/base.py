@@ -105,7 +105,7 @@ class Command(click.Command):
                 formatter.write(f"  {example}\n")
 
 
-class Group(Command, click.Group):
+class CommandGroup(Command, click.Group):
     """A command with subcommands, each of which is a `Command`."""
 
     command_class: ClassVar[type[click.Command]] = Command  # type: ignore[misc]

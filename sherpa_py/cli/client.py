@@ -21,7 +21,7 @@ namespace_option = click.option("--namespace", help="The job's namespace; by def
 group_option = click.option("--group-name", help="One task group of the job.")
 
 
-class RefusedError(Failure):
+class ServerRefusedError(Failure):
     """The server answered with an error."""
 
     def __init__(self, status: int, text: str) -> None:
@@ -29,7 +29,7 @@ class RefusedError(Failure):
         self.status = status
 
 
-class _Reply(NamedTuple):
+class _ServerReply(NamedTuple):
     status: int
     headers: http.client.HTTPMessage
     text: str
@@ -91,7 +91,7 @@ def _nomad_token_header() -> dict[str, str]:
     return {NOMAD_TOKEN_HEADER: token}
 
 
-def _send_to_the_leader(method: str, url: str, headers: dict[str, str], body: object) -> _Reply | None:
+def _send_to_the_leader(method: str, url: str, headers: dict[str, str], body: object) -> _ServerReply | None:
     """Follows standbys' redirects, and returns None if they don't end. Raises RefusedError."""
     left_https = False  # from then on, no token is sent
     for _ in range(MOST_REDIRECTS):
@@ -106,16 +106,16 @@ def _send_to_the_leader(method: str, url: str, headers: dict[str, str], body: ob
     return None
 
 
-def _check_status(reply: _Reply, token_withheld: bool) -> None:
+def _check_status(reply: _ServerReply, token_withheld: bool) -> None:
     if reply.status < 300:
         return
     text = reply.text.strip()[:4000]
     if reply.status == 401 and token_withheld:
         text += " (the token was not sent, because the leader's address is not https)"
-    raise RefusedError(reply.status, text)
+    raise ServerRefusedError(reply.status, text)
 
 
-def _send_with_tokens(method: str, url: str, headers: dict[str, str], body: object) -> _Reply:
+def _send_with_tokens(method: str, url: str, headers: dict[str, str], body: object) -> _ServerReply:
     """NOMAD_TOKEN is set for Nomad's sake, so it goes only to a server that has asked for it."""
     reply = _send(method, url, headers, body)
     if not reply.asks_for_a_nomad_token:
@@ -125,7 +125,7 @@ def _send_with_tokens(method: str, url: str, headers: dict[str, str], body: obje
     return reply
 
 
-def _send(method: str, url: str, headers: dict[str, str], body: object) -> _Reply:
+def _send(method: str, url: str, headers: dict[str, str], body: object) -> _ServerReply:
     parts = urlsplit(url)
     identity = (_global_option("client-cert-path"), _global_option("client-cert-key-path"))
     tls = endpoint.client_tls(url, _global_option("client-ca-path"), identity=identity)
@@ -141,7 +141,7 @@ def _send(method: str, url: str, headers: dict[str, str], body: object) -> _Repl
         target = f"{parts.path}?{parts.query}".removesuffix("?")
         connection.request(method, target, data, {**headers, "Content-Type": "application/json"})
         response = connection.getresponse()
-        reply = _Reply(response.status, response.headers, response.read().decode(errors="replace"))
+        reply = _ServerReply(response.status, response.headers, response.read().decode(errors="replace"))
         connection.close()
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise Failure(

@@ -6,7 +6,7 @@ from importlib import import_module
 import click
 
 from sherpa_py import __version__
-from sherpa_py.cli.base import EXIT_INTERRUPTED, EXIT_USAGE, Group
+from sherpa_py.cli.base import EXIT_INTERRUPTED, EXIT_USAGE, CommandGroup
 from sherpa_py.support.endpoint import SettingError
 from sherpa_py.support.text import printable
 
@@ -30,7 +30,7 @@ _COMMANDS = [
 ]
 
 
-class _LazyGroup(Group):
+class _LazyGroup(CommandGroup):
     """Imports a command's module only when that command is wanted."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from sherpa_py.cli.base import Failure, Group, format_option
-from sherpa_py.cli.client import RefusedError, call, namespace_option, route
+from sherpa_py.cli.base import CommandGroup, Failure, format_option
+from sherpa_py.cli.client import ServerRefusedError, call, namespace_option, route
 from sherpa_py.cli.files import read_file
 from sherpa_py.cli.output import print_columns, print_json, print_pairs, say
 from sherpa_py.cli.validate import validate
@@ -31,7 +31,7 @@ _group_option = click.option("--policy-group-name", "group", help="Act on this t
 _reason_option = click.option("--reason", help="A note for the audit trail.")
 
 
-@click.group(cls=Group, examples=["sherpa policy list", "sherpa policy validate shop.nomad.hcl"])
+@click.group(cls=CommandGroup, examples=["sherpa policy list", "sherpa policy validate shop.nomad.hcl"])
 def policy() -> None:
     """Read, write and check scaling policies."""
 
@@ -46,7 +46,7 @@ def _faults(namespace: str | None, job: str | None = None, group: str | None = N
     """A line for each fault of an invalid policy. The policy routes leave those out, so the status tells."""
     try:
         rows = call("GET", route("status"), namespace=namespace or _default_namespace())["Groups"]
-    except RefusedError:
+    except ServerRefusedError:
         return []  # Sherpa 0.4.2 has no such route
     return [
         f"The policy of {row['Job']}:{row['Group']} is invalid: {fault}"
@@ -92,7 +92,7 @@ def read(job: str, group: str | None, namespace: str | None, form: str) -> None:
     faults = _faults(namespace, job, group)
     try:
         reply = call("GET", route("policy", job, group), namespace=namespace)
-    except RefusedError as error:
+    except ServerRefusedError as error:
         if error.status != 404:
             raise
         label = f"{job}:{group}" if group else job

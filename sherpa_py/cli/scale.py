@@ -4,13 +4,15 @@ from typing import Any
 
 import click
 
-from sherpa_py.cli.base import BOOLEAN, COUNT, Group, Typed, format_option
+from sherpa_py.cli.base import BOOLEAN, COUNT, CommandGroup, Typed, format_option
 from sherpa_py.cli.client import call, namespace_option, route
 from sherpa_py.cli.output import print_columns, print_json, print_pairs, say
 from sherpa_py.compat.sherpa_0_4.wording import event_time
 
 
-@click.group(cls=Group, examples=["sherpa scale out shop --group-name web", "sherpa scale status --latest"])
+@click.group(
+    cls=CommandGroup, examples=["sherpa scale out shop --group-name web", "sherpa scale status --latest"]
+)
 def scale() -> None:
     """Scale a group by hand, and list scaling events."""
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 import msgspec
 
-from sherpa_py.cli.base import Failure, Group
+from sherpa_py.cli.base import CommandGroup, Failure
 from sherpa_py.cli.files import read_file
 from sherpa_py.cli.flags import SERVICE_FLAGS
 from sherpa_py.support.text import plural, quoted
@@ -25,7 +25,9 @@ LARGEST_MIB = 1024
 _FLAGS = [flag for flag in SERVICE_FLAGS if flag.opts[0].startswith("--storage-")]
 
 
-@click.group(cls=Group, examples=["sherpa store export backup.json", "sherpa store import backup.json"])
+@click.group(
+    cls=CommandGroup, examples=["sherpa store export backup.json", "sherpa store import backup.json"]
+)
 def store() -> None:
     """Back up the stored state, or move it between SQLite, Consul and Nomad.
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from sherpa_py.cli.base import Group, format_option
+from sherpa_py.cli.base import CommandGroup, format_option
 from sherpa_py.cli.client import call, route
 from sherpa_py.cli.output import print_columns, print_json, say
 
@@ -24,7 +24,7 @@ _LEADER = {
 }
 
 
-@click.group(cls=Group, examples=["sherpa system info --addr http://127.0.0.1:8000"])
+@click.group(cls=CommandGroup, examples=["sherpa system info --addr http://127.0.0.1:8000"])
 def system() -> None:
     """Look at the server itself."""
 

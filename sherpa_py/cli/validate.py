@@ -9,7 +9,7 @@ from sherpa_py.cli.flags import CROSS_NAMESPACE_FLAG
 from sherpa_py.cli.output import print_json, say
 
 if TYPE_CHECKING:
-    from sherpa_py.doctor.files import Checked
+    from sherpa_py.doctor.files import CheckedFile
 
 
 @click.command(
@@ -55,7 +55,7 @@ def validate(
         raise click.exceptions.Exit(EXIT_FAULTS)
 
 
-def _print_result(result: "Checked") -> None:
+def _print_result(result: "CheckedFile") -> None:
     for fault in result.faults:
         say(f"{result.file}: fault: {fault}")
     for warning in result.warnings:

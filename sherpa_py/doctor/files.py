@@ -54,7 +54,7 @@ class Found:
 
 
 @dataclass
-class Checked:
+class CheckedFile:
     """What `validate` has to say about one file."""
 
     file: str
@@ -104,9 +104,9 @@ def _has_bounds_alone(parsed: Parsed) -> bool:
 
 def check_file(
     file: str, strict: bool = False, dialect: Dialect = NO_CONFIG, cross_namespace: bool = False
-) -> Checked:
+) -> CheckedFile:
     """Checks a policy, a job or an agent's config. A file that can't be read has that as its fault."""
-    checked = Checked(file)
+    checked = CheckedFile(file)
     try:
         data = read_bytes(file)
         if data.strip() and is_agent_config(data, file):
@@ -124,9 +124,9 @@ def check_file(
     return checked
 
 
-def refuse_clashes(files: Sequence[Checked]) -> None:
+def refuse_clashes(files: Sequence[CheckedFile]) -> None:
     """Adds a fault where files of one folder are for the same target, as a server that read it would."""
-    folders: dict[Path, dict[str, Checked]] = {}
+    folders: dict[Path, dict[str, CheckedFile]] = {}
     for checked in files:
         path = Path(checked.file).absolute()
         folders.setdefault(path.parent, {})[path.name] = checked  # a file that is named twice is one

@@ -9,7 +9,7 @@ from sherpa_py.store.consul_api import ConsulApi
 from sherpa_py.store.places import InConsul, InFile, InNomad, Place, copy_of
 from sherpa_py.store.schema import IMPORTING_KEY
 from sherpa_py.store.tables import Tables
-from sherpa_py.store.variables_api import ConflictError, VariablesApi
+from sherpa_py.store.variables_api import VariableChangedError, VariablesApi
 from sherpa_py.store.variables_lease import FREE, LEASE
 from sherpa_py.support.text import sentence
 
@@ -64,7 +64,7 @@ async def _check_variables(api: VariablesApi, place: InNomad) -> _Found:
         values = await copy_of(place)
         # Nomad checks the token, and then refuses these for their index.
         for items in (FREE, {}):
-            with contextlib.suppress(ConflictError):
+            with contextlib.suppress(VariableChangedError):
                 await api.put(LEASE, items, NO_SUCH_INDEX)
     except StoreError as error:
         return [Result(FAULT, "Nomad variables", str(error), "Check NOMAD_ADDR and the token's policy.")], {}

@@ -41,7 +41,7 @@ def most_connections(reserved: int) -> int:
     return min(max((descriptors - reserved) // 4, 8), MOST_CONNECTIONS)
 
 
-class _Connection(web.RequestHandler):
+class _ApiConnection(web.RequestHandler):
     """A client's connection, which knows how long that client has kept us waiting."""
 
     def __init__(self, server: web.Server) -> None:
@@ -75,13 +75,13 @@ class _Seats:
     """A bounded set of connections. One that has been idle for `grace` seconds can lose its seat."""
 
     def __init__(self, number: int, grace: float) -> None:
-        self.taken: set[_Connection] = set()
+        self.taken: set[_ApiConnection] = set()
         self._number = number
         self._grace = grace
         self._queue = asyncio.Lock()
         self._warned_at = -inf
 
-    async def take(self, newcomer: _Connection) -> None:
+    async def take(self, newcomer: _ApiConnection) -> None:
         """Seats the newcomer, unless its connection ends while it waits."""
         async with self._queue:
             # One at each turn of the loop, or a burst of large replies would be made with no scaling between.
@@ -89,14 +89,14 @@ class _Seats:
             while len(self.taken) >= self._number:
                 if newcomer.ended.is_set():
                     return
-                idlest = max(self.taken, key=_Connection.idle_for)
+                idlest = max(self.taken, key=_ApiConnection.idle_for)
                 if idlest.idle_for() < self._grace:
                     await asyncio.sleep(0.01)
                     continue
                 self._evict(idlest)
             self.taken.add(newcomer)
 
-    def _evict(self, connection: _Connection) -> None:
+    def _evict(self, connection: _ApiConnection) -> None:
         connection.drop()
         self.taken.remove(connection)
         if monotonic() - self._warned_at > 60:
@@ -151,11 +151,11 @@ class Listener:
             except OSError:  # the client has left, or descriptors are short for now
                 await asyncio.sleep(0.1)
                 continue
-            connection = _Connection(self._runner.server)
+            connection = _ApiConnection(self._runner.server)
             await self._connections.take(connection)
             connection.attendant = asyncio.create_task(self._attend(connection, client))
 
-    async def _attend(self, connection: _Connection, client: socket.socket) -> None:
+    async def _attend(self, connection: _ApiConnection, client: socket.socket) -> None:
         """Keeps a connection until it ends, or has been idle for too long."""
         transport = None
         try:
@@ -178,7 +178,7 @@ class Listener:
         """Handles a request once it has a seat, which it keeps until its reply has been sent."""
         connection = request.protocol
         reading = request.method in ("GET", "HEAD")
-        assert isinstance(connection, _Connection)
+        assert isinstance(connection, _ApiConnection)
         seats = self._reads[request.match_info.route.resource] if reading else self._writes
         connection.moved()
         try:
@@ -200,7 +200,7 @@ class Listener:
 
 
 async def _sent_in_pieces(
-    request: web.Request, response: web.StreamResponse, connection: _Connection
+    request: web.Request, response: web.StreamResponse, connection: _ApiConnection
 ) -> web.StreamResponse:
     """Written at once, a large reply would lie in the transport, where no seat counts it."""
     body = getattr(response, "body", None)

@@ -19,15 +19,15 @@ KEYS = ("dd_api_key", "dd_app_key", "site", "dd_api_rate_per_sec", "address")
 NEWEST_WITHIN = 120  # Datadog has no instant queries, and its points arrive up to a minute late
 
 
-class _Series(Struct):
+class _DatadogSeries(Struct):
     pointlist: list[tuple[float | None, float | None]] | None = None
 
 
-class _Reply(Struct):
+class _DatadogReply(Struct):
     status: str = ""
     error: str = ""
     errors: list[str] = []
-    series: list[_Series] | None = None
+    series: list[_DatadogSeries] | None = None
 
 
 class Datadog(Service):
@@ -39,14 +39,14 @@ class Datadog(Service):
         return Request("/api/v1/query", {"query": signal.query, "from": str(start), "to": str(int(end))})
 
     def answer(self, signal: Signal, status: int, body: bytes) -> Answer:
-        reply = msgspec.json.decode(body, type=_Reply)
+        reply = msgspec.json.decode(body, type=_DatadogReply)
         if status != 200 or reply.status != "ok":
             return self.refusal(status, reply.error or "; ".join(reply.errors) or body.decode())
         series = [_points(one) for one in reply.series or ()]
         return reading(signal, series, "by leaving out `by {…}`")
 
 
-def _points(series: _Series) -> list[float]:
+def _points(series: _DatadogSeries) -> list[float]:
     return [value for _, value in series.pointlist or () if value is not None]
 
 

@@ -20,19 +20,19 @@ KEYS = ("address", "database", "db", "username", "password", "shared_secret", "v
 TOKEN_LASTS = 120
 
 
-class _Series(Struct):
+class _InfluxSeries(Struct):
     columns: list[str]
     values: list[list[float | str | bool | None]] = []
     partial: bool = False
 
 
-class _Result(Struct):
-    series: list[_Series] = []
+class _StatementResult(Struct):
+    series: list[_InfluxSeries] = []
     error: str = ""
 
 
-class _Reply(Struct):
-    results: list[_Result] | None = None
+class _InfluxReply(Struct):
+    results: list[_StatementResult] | None = None
     error: str = ""
 
 
@@ -67,7 +67,7 @@ class InfluxDB(Service):
         return Request("/query", asked, headers={"Authorization": f"Bearer {token}"})
 
     def answer(self, signal: Signal, status: int, body: bytes) -> Answer:
-        reply = msgspec.json.decode(body, type=_Reply)
+        reply = msgspec.json.decode(body, type=_InfluxReply)
         error = reply.error or next((result.error for result in reply.results or () if result.error), "")
         if status != 200 or error or reply.results is None:
             return self.refusal(status, error or body.decode())
@@ -81,7 +81,7 @@ class InfluxDB(Service):
         return reading(signal, series, "by grouping on no tag") if series else EMPTY
 
 
-def _points(series: _Series) -> list[float]:
+def _points(series: _InfluxSeries) -> list[float]:
     """Returns the column called `value`, or else the first that is not the time, oldest row first."""
     columns = series.columns
     time_column = columns.index("time")

@@ -39,7 +39,7 @@ _AGGREGATE = "for instance with sum()"
 _OURS = ("content-length", "content-type", "transfer-encoding", "connection")
 
 
-class _Data(Struct):
+class _QueryData(Struct):
     resultType: str
     result: list[Any] | None = None
     warnings: list[Any] | None = None  # where early versions of Thanos put them
@@ -50,9 +50,9 @@ class _Point(Struct):
     metric: dict[str, str] = {}
 
 
-class _Reply(Struct):
+class _QueryReply(Struct):
     status: str
-    data: _Data | None = None
+    data: _QueryData | None = None
     error: str = ""
     warnings: list[str] | None = None
     isPartial: bool = False  # VictoriaMetrics
@@ -74,7 +74,7 @@ class Prometheus(Service):
         return Request("/api/v1/query_range", asked | span, as_form=True)
 
     def answer(self, signal: Signal, status: int, body: bytes) -> Answer:
-        reply = msgspec.json.decode(body, type=_Reply)
+        reply = msgspec.json.decode(body, type=_QueryReply)
         if status not in (200, 206) or reply.status != "success" or not reply.data:
             return self.refusal(status, reply.error or body.decode())
         value = _value(signal, reply.data.resultType, reply.data.result or [])
@@ -84,7 +84,7 @@ class Prometheus(Service):
             return Unknown(f"{value.cause}; {partial}")
         return AtLeast(value, partial)
 
-    def _partial(self, status: int, reply: _Reply, data: _Data) -> str:
+    def _partial(self, status: int, reply: _QueryReply, data: _QueryData) -> str:
         """What the backend says of an answer that it has marked as partial."""
         # Before Prometheus had `infos`, hints came as warnings.
         warnings = map(str, (reply.warnings or []) + (data.warnings or []))
@@ -115,7 +115,7 @@ class Prometheus(Service):
         return Qualified(value, left_out=outage.left_out)
 
     def _by_target(self, status: int, body: bytes) -> dict[ScrapeTarget, float] | Unknown:
-        reply = msgspec.json.decode(body, type=_Reply)
+        reply = msgspec.json.decode(body, type=_QueryReply)
         if status not in (200, 206) or reply.status != "success" or not reply.data:
             return self.refusal(status, reply.error or body.decode())
         if partial := self._partial(status, reply, reply.data):

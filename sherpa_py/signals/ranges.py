@@ -18,31 +18,31 @@ LARGEST_REPLY = 32 * 2**20
 Recorded = dict[str, list[tuple[float, float]]]  # by a series' labels, its times and values
 
 
-class _Series(Struct):
+class _RangeSeries(Struct):
     values: list[tuple[float, str | float]]
     metric: dict[str, str] = {}
 
 
-class _Data(Struct):
+class _RangeData(Struct):
     resultType: str
     result: msgspec.Raw = msgspec.Raw(b"null")
 
 
-class _Reply(Struct):
+class _RangeReply(Struct):
     status: str = "success"
-    data: _Data | None = None
+    data: _RangeData | None = None
     error: str = ""
 
 
 def read_reply(text: bytes | str) -> Recorded:
     """Reads the reply to a range query. A value that is not a number is left out, as a gap."""
     try:
-        reply = msgspec.json.decode(text, type=_Reply)
+        reply = msgspec.json.decode(text, type=_RangeReply)
         if reply.status != "success":
             raise ValueError(f"the query failed: {quoted(reply.error, 300)}")
         if not reply.data or reply.data.resultType != "matrix":
             raise ValueError("it holds no range of values; save a reply of /api/v1/query_range")
-        found = msgspec.json.decode(reply.data.result, type=list[_Series] | None) or []
+        found = msgspec.json.decode(reply.data.result, type=list[_RangeSeries] | None) or []
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(f"it is not a reply of Prometheus's /api/v1/query_range: {error}") from None
     recorded: Recorded = {}

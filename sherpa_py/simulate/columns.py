@@ -27,7 +27,7 @@ _FILLER_WORDS = frozenset(("elapsed", "offset", "since", "in", "of", "utc", "sta
 _ROW_NUMBERS = frozenset(("#", "id", "index", "row", "unnamed: 0"))
 
 
-class Table(NamedTuple):
+class Sheet(NamedTuple):
     header: list[str]  # empty texts, if the file has none
     rows: list[Row]
     sample: list[str]  # the first row with a time and a load
@@ -42,7 +42,7 @@ def at(cells: Sequence[str], index: int) -> str:
     return cells[index] if index < len(cells) else ""
 
 
-def time_columns(table: Table, wanted: Sequence[str]) -> list[int]:
+def time_columns(table: Sheet, wanted: Sequence[str]) -> list[int]:
     """One column, or a date's and a clock time's."""
     if wanted:
         every = range(len(table.header))
@@ -67,7 +67,7 @@ def time_columns(table: Table, wanted: Sequence[str]) -> list[int]:
     return found
 
 
-def _runs_from_epoch(table: Table, column: int) -> bool:
+def _runs_from_epoch(table: Sheet, column: int) -> bool:
     """A load can be as large as a time since the epoch, but it goes both up and down."""
     if not is_since_epoch(table.sample[column]):
         return False
@@ -77,7 +77,7 @@ def _runs_from_epoch(table: Table, column: int) -> bool:
     return names_time(table.header[column]) or numbers in (in_order, in_order[::-1])
 
 
-def _only_time(table: Table, columns: Sequence[int]) -> int:
+def _only_time(table: Sheet, columns: Sequence[int]) -> int:
     by_heading = [i for i in columns if names_time(table.header[i])]
     for found in (columns, by_heading):
         if len(found) == 1:
@@ -85,7 +85,7 @@ def _only_time(table: Table, columns: Sequence[int]) -> int:
     raise _which_time(table, columns)
 
 
-def _which_time(table: Table, columns: Sequence[int]) -> ValueError:
+def _which_time(table: Sheet, columns: Sequence[int]) -> ValueError:
     fix = f"choose one with --time-column: {table.listed(columns)}"
     return ValueError(f"it does not show which column holds the time; {fix}")
 
@@ -113,7 +113,7 @@ def unit_in(heading: str) -> float | None:
     return next((TIME_UNITS[word] for word in words if word in TIME_UNITS), None)
 
 
-def load_column(table: Table, of_time: Sequence[int], wanted: str | None) -> int:
+def load_column(table: Sheet, of_time: Sequence[int], wanted: str | None) -> int:
     others = [i for i in range(len(table.header)) if i not in of_time]
     if wanted is not None:
         return _named(table, wanted, others, "--column")
@@ -128,12 +128,12 @@ def load_column(table: Table, of_time: Sequence[int], wanted: str | None) -> int
     raise ValueError(f"several columns hold numbers; choose one with --column: {table.listed(numeric)}")
 
 
-def _numbers_the_rows(table: Table, column: int) -> bool:
+def _numbers_the_rows(table: Sheet, column: int) -> bool:
     is_unnamed_first = column == 0 and not table.header[0] and any(table.header)
     return is_unnamed_first or table.header[column].lower() in _ROW_NUMBERS
 
 
-def _named(table: Table, wanted: str, among: Sequence[int], flag: str) -> int:
+def _named(table: Sheet, wanted: str, among: Sequence[int], flag: str) -> int:
     """By its heading, or its number from 1."""
     header, name = table.header, unicodedata.normalize("NFKC", wanted).strip()
     found = (

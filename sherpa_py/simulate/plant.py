@@ -97,7 +97,7 @@ class Plant:
 Rule = Callable[[Plant], int]  # the count that a controller wants now
 
 
-class Outcome(Struct, frozen=True):
+class SimulatedRun(Struct, frozen=True):
     unserved_percent: float
     cost_ratio: float | None  # None when there was no demand
     counts: Steps
@@ -111,7 +111,7 @@ class Outcome(Struct, frozen=True):
 
 def replay(
     trace: Trace, plant: Plant, rule: Rule, interval: float, progress: Callable[[float], None] | None = None
-) -> Outcome:
+) -> SimulatedRun:
     """Ask the rule every `interval` seconds. `progress` is told how many seconds are done."""
     start = trace.times[0]
     end = trace.times[-1]
@@ -125,7 +125,7 @@ def replay(
     return scored(trace, plant.counts, plant.servings, plant.per_allocation)
 
 
-def scored(trace: Trace, counts: Steps, servings: Steps, per_allocation: float) -> Outcome:
+def scored(trace: Trace, counts: Steps, servings: Steps, per_allocation: float) -> SimulatedRun:
     """Works out how much of the demand went unserved, and what the allocations cost."""
     demanded = 0.0
     unserved = 0.0
@@ -151,7 +151,7 @@ def scored(trace: Trace, counts: Steps, servings: Steps, per_allocation: float) 
 
     spans = pairwise([*counts, (trace.times[-1], 0)])
     allocation_seconds = sum(count * (until - since) for (since, count), (until, _) in spans)
-    return Outcome(
+    return SimulatedRun(
         unserved_percent=100 * unserved / demanded if demanded else 0,
         cost_ratio=allocation_seconds * per_allocation / demanded if demanded else None,
         counts=counts,

@@ -6,16 +6,16 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from sherpa_py.charts.panel import Band, Line, Span, panel
+from sherpa_py.charts.panel import Band, Line, TimeAxis, panel
 from sherpa_py.policy.checks import whole
-from sherpa_py.simulate.plant import Outcome, Trace
+from sherpa_py.simulate.plant import SimulatedRun, Trace
 from sherpa_py.support.text import duration, moment, printable
 
 LISTED_ACTIONS = 200
 _YEAR = 365 * 86400
 
 
-def as_json(outcome: Outcome) -> dict[str, Any]:
+def as_json(outcome: SimulatedRun) -> dict[str, Any]:
     start = outcome.counts[0][0]
     return {
         "UnservedPercent": outcome.unserved_percent,
@@ -27,7 +27,7 @@ def as_json(outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def figures(trace: Trace, outcome: Outcome) -> list[tuple[str, str]]:
+def figures(trace: Trace, outcome: SimulatedRun) -> list[tuple[str, str]]:
     counts = [count for _, count in outcome.counts]
     unserved = f"{outcome.unserved_percent:.3f}%"
     if outcome.shortfalls:
@@ -46,7 +46,7 @@ def figures(trace: Trace, outcome: Outcome) -> list[tuple[str, str]]:
 def page(
     title: str,
     trace: Trace,
-    outcome: Outcome,
+    outcome: SimulatedRun,
     per_allocation: float,
     settings: Iterable[tuple[str, str]],
     notes: Sequence[str],
@@ -60,7 +60,7 @@ def page(
     chart = panel(
         "load",
         "Demand and capacity over time",
-        Span(start, end, dated),
+        TimeAxis(start, end, dated),
         [Line("capacity", capacity, steps=True), Line("demand", demand, filled=True)],
         bands=[Band(since, until, "short") for since, until in outcome.shortfalls],
         finest=1e-9 if any(trace.values) else 1,

@@ -19,7 +19,7 @@ from sherpa_py.scaling.choice import Constraints
 from sherpa_py.scaling.spec import Role
 from sherpa_py.scaling.strategies.tracking import BAND_IN
 from sherpa_py.simulate.checks import HOW_CHECKS_READ, is_a_level, is_check, is_modelled, readings
-from sherpa_py.simulate.plant import Outcome, Plant, Trace, replay
+from sherpa_py.simulate.plant import Plant, SimulatedRun, Trace, replay
 from sherpa_py.support.values import MAX_COUNT
 
 INTERVAL = 10
@@ -70,7 +70,7 @@ def simulate(
     per_allocation: float,
     startup: float,
     progress: Callable[[float], None] | None = None,
-) -> Outcome:
+) -> SimulatedRun:
     """Replays the trace under the policy. `progress` is told how many seconds are done."""
     state = GroupState()
 

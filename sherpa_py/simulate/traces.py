@@ -25,7 +25,7 @@ from sherpa_py.simulate.cells import (
     read_offsets,
     read_times,
 )
-from sherpa_py.simulate.columns import SHAPE, Row, Table, at, load_column, names_time, time_columns, unit_in
+from sherpa_py.simulate.columns import SHAPE, Row, Sheet, at, load_column, names_time, time_columns, unit_in
 from sherpa_py.simulate.plant import Trace
 from sherpa_py.support.files import decoded
 from sherpa_py.support.text import duration, moment, quoted
@@ -103,7 +103,7 @@ def _counted(stamps: Sequence[Cell], unit: float) -> list[float]:
     return times
 
 
-def _one_influx_series(table: Table, wanted: str | None) -> Table:
+def _one_influx_series(table: Sheet, wanted: str | None) -> Sheet:
     """InfluxDB 2 puts all series below one another, and tells them apart by their tags."""
     series: dict[str, list[Row]] = {}
     for line, cells in table.rows:
@@ -199,7 +199,7 @@ def _is_data(cells: Sequence[str]) -> bool:
     return len(readable) >= 2 and any(map(is_time, readable)) and not filled[0].startswith("#")
 
 
-def _split(rows: list[Row]) -> Table:
+def _split(rows: list[Row]) -> Sheet:
     first = next((i for i, (_, cells) in enumerate(rows) if _is_data(cells)), None)
     if first is None:
         if not rows:
@@ -220,7 +220,7 @@ def _split(rows: list[Row]) -> Table:
                 f"line {line}: it has {len(cells)} cells under {width} headings; "
                 "name every column, and put quotes around numbers that hold a comma"
             )
-    return Table(header or [""] * width, rows, sample[:width])
+    return Sheet(header or [""] * width, rows, sample[:width])
 
 
 def _is_part_of_data(cells: Sequence[str], below: Sequence[str]) -> bool:

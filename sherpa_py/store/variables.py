@@ -23,7 +23,7 @@ from typing import TypeVar
 
 from sherpa_py.store.backend import LARGEST_WRITE, Changes, NotLeaderError, Store, StoreError, parts
 from sherpa_py.store.schema import HOME_KEY, PAST, Layout, home_in
-from sherpa_py.store.variables_api import ConflictError, Variable, VariablesApi
+from sherpa_py.store.variables_api import Variable, VariableChangedError, VariablesApi
 from sherpa_py.support.tasks import monotonic
 from sherpa_py.support.text import quoted
 
@@ -204,7 +204,7 @@ class VariableStore(Store):
 
         try:
             written = await put(self._records.get(path, Variable()).ModifyIndex)
-        except ConflictError:
+        except VariableChangedError:
             stored = await self._api.get(path)
             written = await put(stored.ModifyIndex)
         if items and path.startswith(RECORDS):

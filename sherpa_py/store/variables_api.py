@@ -25,7 +25,7 @@ class _Stub(msgspec.Struct):
     ModifyIndex: int
 
 
-class ConflictError(StoreError):
+class VariableChangedError(StoreError):
     """The variable is not at the index that was named, and nothing was written."""
 
 
@@ -98,7 +98,9 @@ class VariablesApi:
         if status in (200, 204) or (status == 404 and reply.body.strip() == b"variable not found"):
             return status, reply.body, reply.next_page
         if status == 409:
-            raise ConflictError(f"the variable {route.removeprefix('var/')} was changed by someone else")
+            raise VariableChangedError(
+                f"the variable {route.removeprefix('var/')} was changed by someone else"
+            )
         if status == 403:
             raise self.lacks(right)
         raise StoreError(str(self._client.refusal(reply)))

@@ -11,7 +11,7 @@ import msgspec
 
 from sherpa_py.store.backend import ClusterMember, StoreError
 from sherpa_py.store.lease import TimedLease, blocking_for
-from sherpa_py.store.variables_api import ConflictError, Variable, VariablesApi
+from sherpa_py.store.variables_api import Variable, VariableChangedError, VariablesApi
 from sherpa_py.support.clock import uptime
 
 LEASE = "lease"
@@ -68,7 +68,7 @@ class VariableLease(TimedLease):
         asked = uptime()
         try:
             await self._write(msgspec.structs.asdict(self._member), index)
-        except ConflictError:
+        except VariableChangedError:
             return False
         self._held_by_another = False
         self._won(asked)
@@ -78,7 +78,7 @@ class VariableLease(TimedLease):
         self._index = (await self._api.put(LEASE, items, index)).ModifyIndex
 
     async def _write_if_ours(self, items: dict[str, str]) -> bool:
-        with contextlib.suppress(ConflictError):
+        with contextlib.suppress(VariableChangedError):
             await self._write(items, self._index)
             return True
         # A write of ours that timed out may have moved the index, or a rotation of Nomad's keys.

@@ -16,7 +16,7 @@ VERDICT_LASTS = 10
 MOST_ANSWERS = 20_000
 
 
-class _Asked(NamedTuple):
+class _Question(NamedTuple):
     expires: float
     task: asyncio.Task[Any]
 
@@ -26,7 +26,7 @@ class Answers:
 
     def __init__(self, lasting: float) -> None:
         self._lasting = lasting
-        self._asked: dict[Hashable, _Asked] = {}  # oldest first
+        self._asked: dict[Hashable, _Question] = {}  # oldest first
 
     def to(self, question: Hashable, ask: Callable[[], Coroutine[Any, Any, T]]) -> Awaitable[T]:
         """Returns the answer to a question, calling `ask` only if there is no recent one."""
@@ -34,7 +34,7 @@ class Answers:
         self._forget_old(now)
         if question not in self._asked:
             task = asyncio.create_task(ask(), name="question to Nomad")
-            self._asked[question] = _Asked(now + self._lasting, task)
+            self._asked[question] = _Question(now + self._lasting, task)
             task.add_done_callback(partial(self._forget_failure, question))
         # One caller who hangs up must not cancel the call for the others.
         return asyncio.shield(self._asked[question].task)

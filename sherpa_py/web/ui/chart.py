@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from sherpa_py.charts.panel import SHAPES, Band, Label, Line, Span, panel
+from sherpa_py.charts.panel import SHAPES, Band, Label, Line, TimeAxis, panel
 from sherpa_py.kinds.group.decide.prediction import SLOT
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.decide.wording import outlook_of
@@ -94,7 +94,7 @@ def chart(
         return None
     start = points[0].at
     end = max(now, points[-1].at)
-    span = Span(start, max(end, start + SHORTEST_SPAN, *(at for at, _ in forecast)))
+    span = TimeAxis(start, max(end, start + SHORTEST_SPAN, *(at for at, _ in forecast)))
     points = list(_with_breaks([*points, Point(end)], period))
     # The first point is taken just after the first evaluation, which may have scaled.
     marks = [_mark(event) for event in events if start - period <= event.seconds <= end]

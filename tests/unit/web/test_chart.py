@@ -3,7 +3,7 @@ from xml.etree.ElementTree import fromstring
 
 import pytest
 
-from sherpa_py.charts.panel import Label, Line, Span, panel
+from sherpa_py.charts.panel import Label, Line, TimeAxis, panel
 from sherpa_py.model.decision import Evaluation
 from sherpa_py.model.history import History
 from sherpa_py.model.limits import Bounds
@@ -96,11 +96,11 @@ def test_one_point_makes_no_chart():
 @pytest.mark.parametrize(
     ("span", "first_times"),
     [
-        (Span(7, 67), ["00:00:15", "00:00:30"]),
-        (Span(7, 6 * 3600), ["01:00", "02:00"]),
-        (Span(7, 86400), ["Jan 01 06:00", "Jan 01 12:00"]),
-        (Span(7, 7 * 86400), ["1970-01-02", "1970-01-03"]),
-        (Span(7, 3607, dated=False), ["0s", "10m"]),
+        (TimeAxis(7, 67), ["00:00:15", "00:00:30"]),
+        (TimeAxis(7, 6 * 3600), ["01:00", "02:00"]),
+        (TimeAxis(7, 86400), ["Jan 01 06:00", "Jan 01 12:00"]),
+        (TimeAxis(7, 7 * 86400), ["1970-01-02", "1970-01-03"]),
+        (TimeAxis(7, 3607, dated=False), ["0s", "10m"]),
     ],
 )
 def test_times_are_round_and_suit_the_span(span, first_times):
@@ -108,6 +108,6 @@ def test_times_are_round_and_suit_the_span(span, first_times):
 
 
 def test_a_panel_shows_small_values_and_keeps_text_as_text():
-    svg = panel("", '"<', Span(0, 1), [Line("a", [(0, 0.25)])], limits=[Label(0.1, "<b>")], finest=1e-9)
+    svg = panel("", '"<', TimeAxis(0, 1), [Line("a", [(0, 0.25)])], limits=[Label(0.1, "<b>")], finest=1e-9)
     assert texts(svg, "grid") == ["0", "0.05", "0.1", "0.15", "0.2", "0.25"]
     assert texts(svg, "limit") == ["<b>"]
