@@ -154,7 +154,7 @@ class PluginHost:
         stack.callback(asyncio.create_task(self._log(process.stdout)).cancel)
         socket = Path(os.fsdecode(found[1]))
         stack.callback(_remove_socket, socket)
-        connection = wire.Connection(str(socket))
+        connection = wire.PluginConnection(str(socket))
         stack.callback(connection.close)
         stack.callback(asyncio.create_task(self._log_printed(connection)).cancel)
         stack.push_async_callback(_shut_down, process, connection)

@@ -1,79 +1,51 @@
-"""nomad-autoscaler's plugin calls over gRPC. Only this module imports the extra `plugins`.
+"""nomad-autoscaler's plugin calls over gRPC. It needs the extra `plugins`, so it is imported on first use."""
 
-The messages are declared here, with the fields that Sherpa uses, so there is no generated code to keep in
-step with the protobuf library. On the wire, a map is a list of pairs and an enum is a number.
-"""
-
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import DecodeError
 from grpclib import GRPCError, Status
 from grpclib.client import Channel, UnaryStreamMethod, UnaryUnaryMethod
 from grpclib.exceptions import ProtocolError, StreamTerminatedError
 
 from sherpa_py.compat.nomad_autoscaler.plugin_host import PluginError
+from sherpa_py.compat.nomad_autoscaler.plugin_messages import message_classes
 
-# Fields are numbered from 1, in order. A star marks a list.
-_MESSAGES = {
-    "Empty": "",
-    "Pair": "key:string value:string",
-    "Time": "seconds:int64 nanos:int32",
-    "Point": "time:Time value:double",
-    "Range": "end:Time start:Time",
-    "Any": "type:string value:bytes",
-    "Action": "count:int64 reason:string error:bool direction:int32 meta:Any",
-    "Strategy": "name:string config:*Pair",
-    "Check": "name:string source:string query:string window:Time strategy:Strategy",
-    "Info": "name:string kind:int32",
-    "Config": "config:*Pair",
-    "Query": "query:string range:Range",
-    "Points": "points:*Point",
-    "Run": "action:Action check:Check points:*Point count:int64",
-    "Advice": "action:Action",
-    "Scale": "action:Action config:*Pair",
-    "Status": "ready:bool count:int64 meta:*Pair",
-    "Printed": "channel:int32 data:bytes",
-}
+
+class _Procedure(NamedTuple):
+    """The gRPC service that a call belongs to, and the names of its two messages in plugins.proto."""
+
+    service: str
+    request: str
+    reply: str
+
+
 _PACKAGE = "hashicorp.nomad_autoscaler.plugins"
+_BASE = f"{_PACKAGE}.base.proto.v1.BasePluginService"
+_APM = f"{_PACKAGE}.apm.proto.v1.APMPluginService"
+_STRATEGY = f"{_PACKAGE}.strategy.proto.v1.StrategyPluginService"
+_TARGET = f"{_PACKAGE}.target.proto.v1.TargetPluginService"
 _CALLS = {
-    "PluginInfo": (f"{_PACKAGE}.base.proto.v1.BasePluginService", "Empty", "Info"),
-    "SetConfig": (f"{_PACKAGE}.base.proto.v1.BasePluginService", "Config", "Empty"),
-    "Query": (f"{_PACKAGE}.apm.proto.v1.APMPluginService", "Query", "Points"),
-    "Run": (f"{_PACKAGE}.strategy.proto.v1.StrategyPluginService", "Run", "Advice"),
-    "Status": (f"{_PACKAGE}.target.proto.v1.TargetPluginService", "Config", "Status"),
-    "Scale": (f"{_PACKAGE}.target.proto.v1.TargetPluginService", "Scale", "Empty"),
-    "Shutdown": ("plugin.GRPCController", "Empty", "Empty"),
+    "PluginInfo": _Procedure(_BASE, request="Empty", reply="Info"),
+    "SetConfig": _Procedure(_BASE, request="Config", reply="Empty"),
+    "Query": _Procedure(_APM, request="Query", reply="Points"),
+    "Run": _Procedure(_STRATEGY, request="Run", reply="Advice"),
+    "Status": _Procedure(_TARGET, request="Config", reply="Status"),
+    "Scale": _Procedure(_TARGET, request="Scale", reply="Empty"),
+    "Shutdown": _Procedure("plugin.GRPCController", request="Empty", reply="Empty"),
 }
+_CLASSES = message_classes()
 
 
-def _declare() -> Mapping[str, Any]:
-    file = descriptor_pb2.FileDescriptorProto(name="plugins.proto", syntax="proto3")
-    for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for number, declared in enumerate(fields.split(), 1):
-            field_name, kind = declared.replace("*", "").split(":")
-            field = message.field.add(name=field_name, number=number)
-            field.label = field.LABEL_REPEATED if "*" in declared else field.LABEL_OPTIONAL
-            if kind in _MESSAGES:
-                field.type, field.type_name = field.TYPE_MESSAGE, f".{kind}"
-            else:
-                field.type = getattr(field, f"TYPE_{kind.upper()}")
-    classes: Mapping[str, Any] = message_factory.GetMessages([file])
-    return classes
+class PluginConnection:
+    """A gRPC channel to one running plugin, over its Unix socket."""
 
-
-_CLASSES = _declare()
-
-
-class Connection:
     def __init__(self, socket: str) -> None:
         self._channel = Channel(path=socket)
 
     async def call(self, name: str, **fields: Any) -> Any:
-        """Raises PluginError, whose text may hold a secret."""
+        """Makes one of `_CALLS`, and returns its reply. Raises PluginError, whose text may hold a secret."""
         service, request, reply = _CALLS[name]
         method = UnaryUnaryMethod(self._channel, f"/{service}/{name}", _CLASSES[request], _CLASSES[reply])
         try:
