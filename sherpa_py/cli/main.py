@@ -19,6 +19,7 @@ _COMMANDS = [
     "doctor",
     "explain",
     "policy",
+    "replay",
     "scale",
     "server",
     "simulate",

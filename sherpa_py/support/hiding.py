@@ -17,13 +17,13 @@ MOST_SECRETS = 200  # words that are looked for in every sentence
 _STAND_IN = re.compile(r"<hidden-\d+>")
 _WORD = re.compile(r"""[^\s"'=,;]+""")
 _NAME = r"(?:token|secret|password|passwd|api[_-]?key|access[_-]?key|signature|credentials?)"
-_VALUE = r"""(?!<hidden|~)[^\s"'&,;)]*[^\s"'&,;).:]"""
+_VALUE = r"""(?!<hidden|~)[^\s"'&,;)\\]*[^\s"'&,;)\\.:]"""
 # Each alternative has one group, which is the secret.
 _CREDENTIAL = re.compile(
     "|".join(
         (
             r"://([^\s/@<]{1,500})@",
-            rf"""{_NAME}"? ?= ?["']?({_VALUE})""",
+            rf"""{_NAME}"? ?= ?\\?["']?({_VALUE})""",
             rf"""{_NAME}": ?"({_VALUE})""",
             rf"{_NAME}: (?=\S{{0,99}}\d)({_VALUE})",
             rf"--[\w-]{{0,40}}{_NAME} ({_VALUE})",
