@@ -51,7 +51,8 @@ def validate(
             _print_result(result)
     has_faults = any(result.faults for result in results)
     has_warnings = any(result.warnings for result in results)
-    if has_faults or (strict and has_warnings):
+    fails_for_a_warning = strict and has_warnings
+    if has_faults or fails_for_a_warning:
         raise click.exceptions.Exit(EXIT_FAULTS)
 
 

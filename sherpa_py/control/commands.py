@@ -20,11 +20,12 @@ from sherpa_py.support.text import did_you_mean, moment, quoted
 
 
 class RefusedError(Exception):
-    """Its status and headers are HTTP's."""
+    """A request is refused, with this HTTP status and these headers."""
 
     def __init__(self, status: int, text: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(text)
-        self.status, self.headers = status, headers
+        self.status = status
+        self.headers = headers
 
 
 OverrideKind = Literal["pause", "pin"]
@@ -57,41 +58,56 @@ def check_is_a_job(term: Term, job: JobKey) -> None:
 
 
 async def write_policies(term: Term, job: JobKey, policies: dict[str, Parsed], actor: Actor = NOBODY) -> None:
+    """Stores policies for a job's groups, by the groups' names."""
     check_is_a_job(term, job)
-    table, edits, entries = term.state.policies, [], []
+    edits = []
+    entries = []
     for name, parsed in policies.items():
         key = job.group(name)
         change = audit.policy_change(term.target(key).policy().parsed.document, parsed.document)
-        edits.append(table.put(key, parsed))
+        edits.append(term.state.policies.put(key, parsed))
         entries.append(actor.entry(term.now(), "write-policy", key, change))
     await _change(term, job, edits, entries)
 
 
 async def delete_policies(term: Term, job: JobKey, group: str | None, actor: Actor = NOBODY) -> None:
+    """Deletes the stored policy of one group or, if none is named, those of all the job's groups."""
     table = term.state.policies
-    keys = [key_of(name) for name in table if name[:2] == job and group in (None, name[2])]
+    keys = [key for key in map(key_of, table) if key.job_key == job and group in (None, key.group)]
     entries = [actor.entry(term.now(), "delete-policy", key, "") for key in keys]
     await _change(term, job, list(map(table.drop, keys)), entries)
 
 
 async def set_override(term: Term, scope: TargetKey, override: Override, actor: Actor = NOBODY) -> None:
-    """A pause of any scope, or with a min or max, a pin of one group."""
+    """Stores a pause of any scope or, if the override has a min or a max, a pin of one group."""
     kind: OverrideKind = "pause" if override.min is None and override.max is None else "pin"
     if scope != EVERYTHING:
         known_groups(term, scope.job_key, scope.group or None)
     if term.forgets:
         for_now = "for now, edit the policy: enabled = false stops it"
         raise RefusedError(409, f"a {kind} would be lost {term.forgets}; {for_now}")
-    if kind == "pin" and not ((spec := term.target(scope).policy().parsed.spec) and spec.enabled):
-        raise RefusedError(409, "a pin needs a valid, enabled policy, and this group has none")
-    if is_pool(scope) and (name := term.target(pool_key(scope.job)).policy().parsed.pool_name):
-        override = replace(override, instances=name.instances)
+    if kind == "pin":
+        _check_has_a_policy(term, scope)
+    if is_pool(scope):
+        override = _tied_to_its_pool(term, scope, override)
     entry = actor.entry(term.now(), kind, scope, _terms(override), override.reason)
     await _change(term, scope.job_key, [_table(term, kind).put(scope, override)], [entry])
 
 
+def _check_has_a_policy(term: Term, key: TargetKey) -> None:
+    spec = term.target(key).policy().parsed.spec
+    if not spec or not spec.enabled:
+        raise RefusedError(409, "a pin needs a valid, enabled policy, and this group has none")
+
+
+def _tied_to_its_pool(term: Term, scope: TargetKey, override: Override) -> Override:
+    """Notes in an override which instances the pool's name stands for at this moment."""
+    name = term.target(pool_key(scope.job)).policy().parsed.pool_name
+    return replace(override, instances=name.instances) if name else override
+
+
 def in_force(term: Term, scope: TargetKey, kinds: Sequence[OverrideKind] = BOTH) -> list[Held]:
-    """The pauses and pins within the scope."""
+    """Returns the pauses and pins within the scope."""
     within = tuple(filter(None, scope))
     return [
         Held(kind, *key_of(name), override)
@@ -104,12 +120,16 @@ def in_force(term: Term, scope: TargetKey, kinds: Sequence[OverrideKind] = BOTH)
 async def resume(
     term: Term, scope: TargetKey, kinds: Sequence[OverrideKind] = BOTH, actor: Actor = NOBODY
 ) -> int:
-    """Ends those in force, and returns how many there were."""
+    """Ends the pauses and pins within the scope, and returns how many there were."""
     ended = in_force(term, scope, kinds)
     if not ended and scope != EVERYTHING:
         known_groups(term, scope.job_key, scope.group or None)
-    entries = [actor.entry(term.now(), f"un{h.Kind}", h.key, f"it was {_terms(h.Override)}") for h in ended]
-    await _change(term, scope.job_key, [_table(term, h.Kind).drop(h.key) for h in ended], entries)
+    edits = []
+    entries = []
+    for held in ended:
+        edits.append(_table(term, held.Kind).drop(held.key))
+        entries.append(actor.entry(term.now(), f"un{held.Kind}", held.key, f"it was {_terms(held.Override)}"))
+    await _change(term, scope.job_key, edits, entries)
     return len(ended)
 
 
@@ -118,28 +138,46 @@ def _table(term: Term, kind: OverrideKind) -> Table[Override]:
 
 
 def _terms(override: Override) -> str:
-    bounds = [f"{name} {at}" for name, at in (("min", override.min), ("max", override.max)) if at is not None]
-    return ", ".join([*bounds, f"until {moment(override.until)}" if override.until else "with no end"])
+    """Words an override's bounds and its end, for the audit trail."""
+    terms = []
+    if override.min is not None:
+        terms.append(f"min {override.min}")
+    if override.max is not None:
+        terms.append(f"max {override.max}")
+    terms.append(f"until {moment(override.until)}" if override.until else "with no end")
+    return ", ".join(terms)
 
 
 async def _change(term: Term, job: JobKey, edits: list[Edit], entries: list[AuditEntry]) -> None:
+    """Stores the edits with their audit entries, and has the targets that they concern evaluated again."""
     try:
         await term.state.write(*edits, *audit.edits(term.state, entries))
         audit.write_to_log(entries)
     finally:
-        term.reconsider(job if job.job else None, [key_of(e.name) for e in edits if e.name[2] and job.job])
+        if job.job:
+            keys = [key_of(edit.name) for edit in edits]
+            term.reconsider(job, [key for key in keys if key.group])
+        else:
+            term.reconsider(None, [])
 
 
 def known_groups(term: Term, job: JobKey, group: str | None) -> list[str]:
-    """The job's groups, or the one named. An unknown name is refused with the nearest known one."""
+    """Returns the job's groups, or the one named. An unknown name is refused with the nearest known one."""
     names = {key.group for key in term.keys(job)}
-    if not names and isinstance(unread := term.target(job.group("")).revision(), Unknown):
-        cause = unread.cause or "try again in a moment"
-        raise RefusedError(503, f"Nomad's jobs have not been read yet: {cause}")
     if not names:
-        hint = did_you_mean(job.job, (key.job for key in term.keys(None) if key.namespace == job.namespace))
-        raise RefusedError(404, f"there is no job {quoted(job.job)}{hint}")
-    if group is not None and group not in names:
+        raise _no_such_job(term, job)
+    if group is None:
+        return sorted(names)
+    if group not in names:
         hint = did_you_mean(group, names, 0)
         raise RefusedError(404, f"the job has no group {quoted(group)}{hint}")
-    return [group] if group is not None else sorted(names)
+    return [group]
+
+
+def _no_such_job(term: Term, job: JobKey) -> RefusedError:
+    revision = term.target(job.group("")).revision()
+    if isinstance(revision, Unknown):
+        cause = revision.cause or "try again in a moment"
+        return RefusedError(503, f"Nomad's jobs have not been read yet: {cause}")
+    hint = did_you_mean(job.job, (key.job for key in term.keys(None) if key.namespace == job.namespace))
+    return RefusedError(404, f"there is no job {quoted(job.job)}{hint}")

@@ -42,6 +42,8 @@ WAIT_FOR_LAST_LEADER = 15  # it notices within its lease that the store is gone,
 
 
 class Engine:
+    """One server's part in the cluster, whether it leads or stands by."""
+
     def __init__(
         self,
         settings: EngineSettings,
@@ -182,7 +184,8 @@ class Engine:
         if not identity or not self._another_leads():
             return
         self._stood_aside = False
-        if loss := self._witness.follows(identity):
+        loss = self._witness.follows(identity)
+        if loss:
             self._report_loss(loss)
 
     def _another_leads(self) -> bool:
@@ -270,9 +273,11 @@ class Engine:
             await state.open(values, self.settings.cluster_name, put_back)
             self._store_failure = None
             self._stood_aside = False
-            if stranded := state.stranded(nomad.watches):
+            stranded = state.stranded(nomad.watches)
+            if stranded:
                 log.warning(sentence(stranded))
-            if loss := witness.leads(values, state):
+            loss = witness.leads(values, state)
+            if loss:
                 self._report_loss(loss)
                 state.show_loss(loss)
             await first_of(events=self._read_events(state), term=self._lead(state))

@@ -68,7 +68,8 @@ async def scale(
         if isinstance(error, CallFailedError):
             await note(f"{direction} to {request.count}, which ended as {error.reason}")
         raise _refused(error, request.count) from None
-    if draining := request.draining:
+    draining = request.draining
+    if draining:
         await note(
             f"in from {draining.previous} to {draining.count} after a drain, event {draining.event_id}"
         )
@@ -83,6 +84,8 @@ async def scale(
 
 @dataclass
 class _Request:
+    """One request, which the actuator turns into a step once the job is free."""
+
     term: Term
     target: GroupTarget
     direction: str
@@ -102,11 +105,12 @@ class _Request:
         self.count = self._new_count(seen)
         # Requests that arrive together, as from several Alertmanagers, are one request.
         latest = self.term.state.latest.get(key)
-        if latest and latest != self.latest_event and latest.Status == COMPLETED:
+        has_a_newer_event = latest != self.latest_event
+        was_completed = latest is not None and latest.Status == COMPLETED
+        if has_a_newer_event and was_completed:
             raise RefusedError(409, "job group was scaled while this request waited")
-        spec = self.target.policy().running_as(GroupSpec)
-        may_drain = self.direction == "in" and not self.force
-        if seen and spec and spec.graceful and may_drain:
+        spec = self._policy_that_drains()
+        if seen and spec:
             self.term.gate.check(key, spec)
             self.draining = await self._store(seen.count)
             return None
@@ -115,10 +119,18 @@ class _Request:
             action=SetCount(self.count), count=self.count, message=message, meta=self.meta, requested=True
         )
 
+    def _policy_that_drains(self) -> GroupSpec | None:
+        """Returns the group's policy, if this request must wait for its drain."""
+        if self.direction != "in" or self.force:
+            return None
+        spec = self.target.policy().running_as(GroupSpec)
+        return spec if spec and spec.graceful else None
+
     async def _store(self, previous: int) -> ScaleInRequest:
-        """A repeat, as from a webhook, is the same request."""
+        """Stores the request for the group's loop. A repeat, as from a webhook, is the same request."""
         state = self.term.state
-        if waiting := state.requests.get(self.target.key):
+        waiting = state.requests.get(self.target.key)
+        if waiting:
             if (waiting.previous, waiting.count) == (previous, self.count):
                 return waiting
             raise RefusedError(
@@ -131,7 +143,7 @@ class _Request:
         return request
 
     def _new_count(self, seen: GroupObservation | None) -> int:
-        """Raises RefusedError if the group must not be scaled."""
+        """Returns the count that the request comes to. Raises RefusedError if it must not be set."""
         policy = self.target.policy()
         spec = policy.parsed.spec_as(GroupSpec) or _NO_POLICY
         is_out = self.direction == "out"

@@ -9,7 +9,7 @@ from sherpa_py.doctor.config import check_config, check_lock, check_policy_dir
 from sherpa_py.doctor.pools import check_pools
 from sherpa_py.doctor.result import WARNING, Result
 from sherpa_py.doctor.services import SHARED_FOR, check_sources, other_groups
-from sherpa_py.doctor.stores import check_records, check_store
+from sherpa_py.doctor.stores import check_store, check_stored_values
 from sherpa_py.kinds.pool.live.names import NamedPools
 from sherpa_py.kinds.pool.live.providers.listed import open_providers
 from sherpa_py.nomad.settings import NomadSettings, checked_nomad
@@ -33,7 +33,7 @@ async def examine(settings: Settings) -> list[Result]:
     of_store, values = await check_store(place)
     of_store += await check_lock(lock_of(config, nomad), shared_store=not isinstance(place, InFile))
     stored = _as_tables(values, nomad)
-    of_store += check_records(stored, nomad.watches)
+    of_store += check_stored_values(stored, nomad.watches)
 
     own_sources = policy_sources(
         stored.policies, settings.policies.from_api, meta=settings.policies.from_meta

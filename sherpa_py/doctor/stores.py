@@ -32,8 +32,8 @@ async def check_store(place: Place) -> _Found:
     return results, values
 
 
-def check_records(stored: Tables, watches: Callable[[str], bool]) -> list[Result]:
-    """Warns of records that belong to a namespace that is not watched, or that can't be read."""
+def check_stored_values(stored: Tables, watches: Callable[[str], bool]) -> list[Result]:
+    """Warns of stored values that belong to a namespace that is not watched, or that can't be read."""
     results = []
     if stranded := stored.stranded(watches):
         results.append(Result(WARNING, "Store", *_finding_and_fix(stranded)))

@@ -13,11 +13,13 @@ from sherpa_py.reporting.remedies import remedies
 from sherpa_py.store.schema import COMPLETED, FROM_AUTOSCALER, Event
 from sherpa_py.support.text import moment, plural, quoted, sentence
 
-LAST_ACTIONS, LAST_EVENTS = 5, 100
+LAST_ACTIONS = 5
+LAST_EVENTS = 100
 _PERCENTAGES = {"nomad-cpu": "CPU", "nomad-memory": "memory"}
 _NO_POLICY = 'The group has no policy. Add sherpa_enabled = "true" to its meta, or write one through the API.'
 
 
+# One target's row in `status`. A docstring here, or on the next two, would show in the API's description.
 class GroupStatus(Struct, frozen=True):
     Namespace: str
     Job: str
@@ -106,13 +108,17 @@ def _rounded(percent: float | None) -> float | None:
 
 
 def trouble_first(report: Report) -> tuple[object, ...]:
+    """The key by which reports are sorted."""
     return not report.troubled, report.key
 
 
 def explanation(
     report: Report, events: Sequence[Event], others: Sequence[Foreign] | None, time_of_day: float
 ) -> Explained:
-    """`events` are the target's, newest first. `others` is None if they could not be read."""
+    """Returns all that `explain` shows of a target.
+
+    `events` are the target's, newest first. `others` is None if Nomad's own events could not be read.
+    """
     told = [
         *decision_sections(report, time_of_day),
         Section("Last actions", _actions(report, events, others)),
@@ -151,13 +157,16 @@ def _policy(report: Report) -> Iterator[str]:
 
 
 def _bounds(report: Report) -> Iterator[str]:
-    if bounds := report.description.bounds:
+    bounds = report.description.bounds
+    if bounds:
         yield f"The floor is {bounds.floor}, set by {bounds.floor_by}."
         yield f"The ceiling is {bounds.ceiling}, set by {bounds.ceiling_by}."
     noun = report.logic.name
     if report.pin:
         yield f"The {noun} is pinned {lasting(report.pin)}."
-        yield from filter(None, [pin_waits(report)])
+        waits = pin_waits(report)
+        if waits:
+            yield waits
     if report.pause:
         yield f"The {noun} is paused {lasting(report.pause)}."
 
@@ -182,41 +191,53 @@ def pin_waits(report: Report, deploying: bool | None = None) -> str:
 
 
 def _actions(report: Report, events: Sequence[Event], others: Sequence[Foreign] | None) -> list[str]:
+    """Words the last actions, ours and other people's, newest first."""
     actions = [(event.seconds, _action(event, report.logic.unit)) for event in events[:LAST_ACTIONS]]
     actions += ((other.time, str(other)) for other in others or ())
     lines = [f"{moment(time)}: {text}." for time, text in sorted(actions, reverse=True)[:LAST_ACTIONS]]
-    unread = ["Nomad did not say whether others have scaled it."] if others is None else []
-    return (lines or ["None on record."]) + unread
+    if not lines:
+        lines.append("None on record.")
+    if others is None:
+        lines.append("Nomad did not say whether others have scaled it.")
+    return lines
 
 
 def _action(event: Event, unit: str) -> str:
     details = event.Details
     by = "the autoscaler" if event.Source == FROM_AUTOSCALER else "a request"
-    verb = "scaled" if event.Status == COMPLETED else "failed to scale"
+    is_completed = event.Status == COMPLETED
     notes = [text for name, text in notes_of(event) if name in ("reason", "drain-timeout", "error", "")]
     why = f" ({'; '.join(notes)})" if notes else ""
     if event.deed:
-        return f"{by} {'acted' if event.Status == COMPLETED else 'failed'}: {event.deed}{why}"
+        verb = "acted" if is_completed else "failed"
+        return f"{by} {verb}: {event.deed}{why}"
+    verb = "scaled" if is_completed else "failed to scale"
     change = ", ".join(filter(None, (str(details.Count), from_and_to(event, unit))))
     return f"{by} {verb} {details.Direction} by {change}{why}"
 
 
 def from_and_to(event: Event, unit: str) -> str:
-    """Empty for an event that an earlier release stored."""
+    """Words an event's two counts. It returns nothing for an event that was stored without them."""
     if not isinstance(event.To, int):
         return ""
     return f"from {event.From} to {plural(event.To, unit)}"
 
 
 def notes_of(event: Event) -> Iterator[tuple[str, str]]:
-    """Its meta by name. Each of the autoscaler's readings becomes one nameless note, with its unit."""
+    """Yields an event's meta, by name. Each of the autoscaler's readings becomes one note with no name."""
     meta = dict(event.Meta or {})
-    rules = [name.removesuffix("-value") for name in meta if name.endswith("-value")]
-    readings = []
-    for rule in rules if event.Source == FROM_AUTOSCALER else ():
-        unit = "%" if rule in _PERCENTAGES else ""
-        value, limit = (
-            meta.pop(f"{rule}-{n}", "?").removesuffix(".00") + unit for n in ("value", "threshold")
-        )
-        readings.append(("", f"{_PERCENTAGES.get(rule, rule)} {value} against {limit}"))
-    yield from (*meta.items(), *readings)
+    rules = []
+    if event.Source == FROM_AUTOSCALER:
+        rules = [name.removesuffix("-value") for name in meta if name.endswith("-value")]
+    readings = [_take_reading(meta, rule) for rule in rules]
+    yield from meta.items()
+    for reading in readings:
+        yield "", reading
+
+
+def _take_reading(meta: dict[str, str], rule: str) -> str:
+    """Takes a rule's value and threshold out of the meta, and words them with their unit."""
+    unit = "%" if rule in _PERCENTAGES else ""
+    value = meta.pop(f"{rule}-value", "?").removesuffix(".00")
+    threshold = meta.pop(f"{rule}-threshold", "?").removesuffix(".00")
+    return f"{_PERCENTAGES.get(rule, rule)} {value}{unit} against {threshold}{unit}"

@@ -69,7 +69,8 @@ class InfluxDB(Service):
     def answer(self, signal: Signal, status: int, body: bytes) -> Answer:
         reply = msgspec.json.decode(body, type=_InfluxReply)
         error = reply.error or next((result.error for result in reply.results or () if result.error), "")
-        if status != 200 or error or reply.results is None:
+        has_failed = status != 200 or error
+        if has_failed or reply.results is None:
             return self.refusal(status, error or body.decode())
         if any(one.partial for result in reply.results for one in result.series):
             return Unknown(f"{self.terms.name} cut the result off at its max-row-limit; select fewer rows")

@@ -75,27 +75,30 @@ def plugin_sources(config: AgentConfig, nomad: Endpoint, interval: float) -> dic
 async def advised(sources: Sources, readings: Mapping[Signal, Answer], count: int) -> dict[Signal, Answer]:
     """Returns the readings, with a strategy plugin's advice in place of each that is meant for one."""
 
-    async def advice(signal: Signal, answer: Answer) -> Answer:
-        if not signal.question:
-            return answer
-        points: tuple[float, ...]
-        if not signal.query:
-            points = ()
-        elif isinstance(answer, Unknown | Advice):
-            return answer
-        elif isinstance(answer, AtLeast):  # nothing says that a plugin asks for more as the value grows
-            return Unknown(f"the value is only a lower bound: {answer.cause}")
-        else:
-            points = answer.values if isinstance(answer, Series) else (answer,)
-        source = sources.get(_STRATEGY + signal.question.strategy)
-        if not source:
-            return Unknown(f"there is no strategy {quoted(signal.question.strategy)} any more")
-        question = replace(signal.question, points=points, count=count)
-        reply = await source.read(replace(signal, question=question))
-        return reply.answer if isinstance(reply, Qualified) else reply
-
-    answers = await asyncio.gather(*(advice(signal, answer) for signal, answer in readings.items()))
+    answers = await asyncio.gather(
+        *(_advice(sources, signal, answer, count) for signal, answer in readings.items())
+    )
     return dict(zip(readings, answers, strict=True))
+
+
+async def _advice(sources: Sources, signal: Signal, answer: Answer, count: int) -> Answer:
+    if not signal.question:
+        return answer
+    points: tuple[float, ...]
+    if not signal.query:
+        points = ()
+    elif isinstance(answer, Unknown | Advice):
+        return answer
+    elif isinstance(answer, AtLeast):  # nothing says that a plugin asks for more as the value grows
+        return Unknown(f"the value is only a lower bound: {answer.cause}")
+    else:
+        points = answer.values if isinstance(answer, Series) else (answer,)
+    source = sources.get(_STRATEGY + signal.question.strategy)
+    if not source:
+        return Unknown(f"there is no strategy {quoted(signal.question.strategy)} any more")
+    question = replace(signal.question, points=points, count=count)
+    reply = await source.read(replace(signal, question=question))
+    return reply.answer if isinstance(reply, Qualified) else reply
 
 
 async def _query(host: PluginHost, signal: Signal) -> Answer:
@@ -109,7 +112,9 @@ async def _query(host: PluginHost, signal: Signal) -> Answer:
 async def _run(host: PluginHost, signal: Signal) -> Answer:
     """Asks a strategy plugin the signal's question, and returns its advice."""
     asked = signal.question
-    if not asked or (signal.query and not asked.points):
+    has_points = asked is not None and bool(asked.points)
+    lacks_points = signal.query and not has_points
+    if not asked or lacks_points:
         return Unknown(f"{host.name} is a strategy, and no source")
     # Readings keep no times, so the points are spread over the window.
     end = time.time() - signal.offset

@@ -67,7 +67,9 @@ class Prometheus(Service):
         asked = {"query": signal.query, "timeout": f"{self.terms.timeout:g}"}
         if not signal.window:
             # With no time named, the server's own clock counts, and ours may be wrong.
-            return Request("/api/v1/query", asked | ({"time": f"{end:.3f}"} if signal.offset else {}))
+            if signal.offset:
+                asked["time"] = f"{end:.3f}"
+            return Request("/api/v1/query", asked)
         step = math.ceil(signal.window / MOST_POINTS)
         start = end - signal.window // step * step  # so that the last point is at the end
         span = {"start": f"{start:.3f}", "end": f"{end:.3f}", "step": str(step)}
@@ -75,21 +77,25 @@ class Prometheus(Service):
 
     def answer(self, signal: Signal, status: int, body: bytes) -> Answer:
         reply = msgspec.json.decode(body, type=_QueryReply)
-        if status not in (200, 206) or reply.status != "success" or not reply.data:
+        if not _has_succeeded(status, reply) or not reply.data:
             return self.refusal(status, reply.error or body.decode())
         value = _value(signal, reply.data.resultType, reply.data.result or [])
-        if not (partial := self._partial(status, reply, reply.data)):
+        partial = self._partial(status, reply, reply.data)
+        if not partial:
             return value
         if isinstance(value, Unknown):
             return Unknown(f"{value.cause}; {partial}")
         return AtLeast(value, partial)
 
     def _partial(self, status: int, reply: _QueryReply, data: _QueryData) -> str:
-        """What the backend says of an answer that it has marked as partial."""
+        """Returns what the backend says of an answer that it has marked as partial, or else nothing."""
         # Before Prometheus had `infos`, hints came as warnings.
         warnings = map(str, (reply.warnings or []) + (data.warnings or []))
         marks = [warning for warning in warnings if "PromQL info:" not in warning]
-        marks += ["isPartial"] * reply.isPartial + ["status 206"] * (status == 206)
+        if reply.isPartial:
+            marks.append("isPartial")
+        if status == 206:
+            marks.append("status 206")
         if not marks:
             return ""
         return f'{self.terms.name} gave a partial answer: "{self.endpoint.scrub("; ".join(marks))}"'
@@ -115,24 +121,36 @@ class Prometheus(Service):
         return Qualified(value, left_out=outage.left_out)
 
     def _by_target(self, status: int, body: bytes) -> dict[ScrapeTarget, float] | Unknown:
+        """Reads the reply to a query whose series are labelled by `job` and `instance`."""
         reply = msgspec.json.decode(body, type=_QueryReply)
-        if status not in (200, 206) or reply.status != "success" or not reply.data:
+        if not _has_succeeded(status, reply) or not reply.data:
             return self.refusal(status, reply.error or body.decode())
-        if partial := self._partial(status, reply, reply.data):
+        partial = self._partial(status, reply, reply.data)
+        if partial:
             return Unknown(partial)
         found = {}
         for point in msgspec.convert(reply.data.result or [], list[_Point]):
             target = ScrapeTarget(point.metric.get("job", ""), point.metric.get("instance", ""))
-            found[target] = float(point.value[1])
+            _, number = point.value
+            found[target] = float(number)
         return found
 
 
+def _has_succeeded(status: int, reply: _QueryReply) -> bool:
+    return status in (200, 206) and reply.status == "success"
+
+
+def _is_histogram(series: Any) -> bool:
+    return "histogram" in series or "histograms" in series
+
+
 def _value(signal: Signal, kind: str, result: list[Any]) -> float | Series | Unknown:
+    expected_kind = "matrix" if signal.window else "vector"
     if kind == "scalar":
         series = [[result]] if result else []
-    elif kind != ("matrix" if signal.window else "vector"):
+    elif kind != expected_kind:
         return Unknown("the query's result is not a scalar or an instant vector")
-    elif len(result) == 1 and ("histogram" in result[0] or "histograms" in result[0]):
+    elif len(result) == 1 and _is_histogram(result[0]):
         return Unknown("the query's result is a histogram; take a number from it, as with histogram_count()")
     else:
         series = [one["values"] if signal.window else [one["value"]] for one in result]
@@ -145,7 +163,8 @@ def from_options(options: PrometheusOptions) -> Prometheus | None:
     if not options.address.value:
         return None
     url, headers, parameters = located(options.address)
-    if token := secret(options.token, options.token_file, "Bearer "):
+    token = secret(options.token, options.token_file, "Bearer ")
+    if token:
         headers = {"Authorization": token}
     for line in filter(str.strip, options.headers):
         name, _, value = line.partition(":")
@@ -155,8 +174,10 @@ def from_options(options: PrometheusOptions) -> Prometheus | None:
 
 
 def from_block(block: Plugin, name: str, environ: Mapping[str, str]) -> Prometheus:
+    """Makes the source that an `apm` block describes. Raises SettingError."""
     url, headers, parameters = located(block.setting("address"))
-    user, password = (block.config.get(f"basic_auth_{part}", "") for part in ("user", "password"))
+    user = block.config.get("basic_auth_user", "")
+    password = block.config.get("basic_auth_password", "")
     named: Headers = {}
     for key, value in block.config.items():
         if key.startswith("header_") and value.strip():
@@ -168,7 +189,10 @@ def from_block(block: Plugin, name: str, environ: Mapping[str, str]) -> Promethe
 
 
 def _add(headers: Headers, name: str, value: str, setting: str) -> None:
-    """Neither part is repeated in a message: with its colon forgotten, the name holds the secret."""
+    """Adds a header that the user has set, or raises SettingError.
+
+    A malformed one is not repeated in the message: with its colon forgotten, the name holds the secret.
+    """
     if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch(r"[ -~]+", value):
         raise SettingError(f"{setting} needs a name without spaces and a value, in ASCII and on one line")
     if name.lower() in _OURS:

@@ -49,7 +49,7 @@ def written(selector: Selector) -> str:
 
 @lru_cache(maxsize=4096)
 def reads_of(query: str) -> Reads | None:
-    """None if the query is past the limits, or in a dialect that the parser doesn't know."""
+    """Returns what a query reads, or None if it is past the limits or in a dialect that the parser lacks."""
     import promql_parser  # not at the top, where a server without queries would pay for it
 
     if len(query) > LONGEST_QUERY or sum(map(query.count, "(+-*/%^<>")) > MOST_OPERATORS:
@@ -92,7 +92,8 @@ def _nodes(tree: Any) -> Iterator[tuple[Any, float]]:
     while pending:
         node, seconds_back = pending.pop()
         for name in ("range", "offset"):
-            if span := getattr(node, name, None):
+            span = getattr(node, name, None)
+            if span:
                 seconds_back += span.total_seconds()
         yield node, seconds_back
         branches = [getattr(node, name, None) for name in _BRANCHES]

@@ -36,6 +36,8 @@ class Terms(NamedTuple):
 
 
 class QueryCache:
+    """A metric source that gets its answers from `ask`. `count` is told of each call whether it worked."""
+
     def __init__(
         self,
         ask: Callable[[Signal], Awaitable[Reply]],
@@ -43,29 +45,33 @@ class QueryCache:
         interval: float,
         count: Callable[[bool], None] = lambda worked: None,
     ) -> None:
-        self._ask, self._terms, self._interval, self._count = ask, terms, interval, count
-        self._answers: dict[Signal, asyncio.Task[Reply]] = {}
-        self._next_call = -inf
+        self._ask = ask
+        self._terms = terms
+        self._interval = interval
+        self._count = count
+        self._answers: dict[Signal, asyncio.Task[Reply]] = {}  # those under way, and those still fresh
+        self._next_call = -inf  # the earliest time at which the source's pace allows one
         self._slow: set[Signal] = set()
-        self._lanes = {
-            False: asyncio.Semaphore(CONNECTIONS - SLOW_CONNECTIONS),
-            True: asyncio.Semaphore(SLOW_CONNECTIONS),
-        }
+        self._quick_lane = asyncio.Semaphore(CONNECTIONS - SLOW_CONNECTIONS)
+        self._slow_lane = asyncio.Semaphore(SLOW_CONNECTIONS)
 
     async def close(self) -> None:
         for answer in self._answers.values():
             answer.cancel()
 
     async def read(self, signal: Signal) -> Reply:
-        if not (answer := self._answers.get(signal)):
-            answer = self._answers[signal] = asyncio.create_task(self._once(signal), name="query")
+        if signal not in self._answers:
+            self._answers[signal] = asyncio.create_task(self._once(signal), name="query")
+        answer = self._answers[signal]
         if not answer.done():
             # Awaited directly, its cancellation would end the group's loop, and the other way round.
             await asyncio.wait([answer])
         return _REPLACED if answer.cancelled() else answer.result()
 
     async def _once(self, signal: Signal) -> Reply:
-        terms, fresh_until = self._terms, monotonic() + FRESH_SHARE * (signal.interval or self._interval)
+        """Makes the one call whose answer everybody gets until it is no longer fresh."""
+        terms = self._terms
+        fresh_until = monotonic() + FRESH_SHARE * (signal.interval or self._interval)
         try:
             answer = await self._in_time(signal)
         except TimeoutError:
@@ -76,8 +82,11 @@ class QueryCache:
         return answer
 
     async def _in_time(self, signal: Signal) -> Reply:
-        terms, now = self._terms, monotonic()
-        if (wait := self._next_call - now) >= terms.timeout:
+        """Waits until the source's pace allows a call, and then makes it. Raises TimeoutError."""
+        terms = self._terms
+        now = monotonic()
+        wait = self._next_call - now
+        if wait >= terms.timeout:
             return Unknown(f"{terms.name} has more queries than its limit of {terms.per_second:g} a second")
         self._next_call = max(self._next_call, now) + 1 / terms.per_second
         if wait > 0:
@@ -88,8 +97,9 @@ class QueryCache:
     async def _in_its_lane(self, signal: Signal) -> Reply:
         """A query that turns out to be slow moves over to the slow lane, or is dropped if that is full."""
         slow = signal in self._slow
+        lane = self._slow_lane if slow else self._quick_lane
         with ExitStack() as at_end:
-            async with self._lanes[slow]:
+            async with lane:
                 asking = asyncio.ensure_future(self._ask(signal))
                 at_end.callback(asking.cancel)
                 await asyncio.wait([asking], timeout=SLOW_QUERY)
@@ -100,7 +110,7 @@ class QueryCache:
             self._slow.add(signal)
             # Or one that has become quick could wait behind the slow ones for good.
             asyncio.get_running_loop().call_later(SLOW_FOR, self._slow.discard, signal)
-            if self._lanes[True].locked():
+            if self._slow_lane.locked():
                 return _CROWDED
-            async with self._lanes[True]:
+            async with self._slow_lane:
                 return await asking

@@ -49,6 +49,8 @@ class NoHostError(SettingError):
 
 @dataclass(frozen=True)
 class Service(ABC):
+    """One kind of server that answers queries: where it is, how to ask it, and how to read its replies."""
+
     terms: Terms
     endpoint: Endpoint
     parameters: Parameters = field(default=(), repr=False)  # from its address, for every call
@@ -58,7 +60,7 @@ class Service(ABC):
     scrapes: ClassVar[bool] = False  # it has targets, which `checked` looks at
 
     def objection(self, query: str) -> str | None:
-        """Why it must not be sent."""
+        """Says why a query must not be sent, or returns None if it may."""
         return None
 
     @abstractmethod
@@ -66,7 +68,7 @@ class Service(ABC):
 
     @abstractmethod
     def answer(self, signal: Signal, status: int, body: bytes) -> Answer:
-        """Raises ValueError, LookupError, TypeError or RecursionError if the reply is not this service's."""
+        """Reads a reply. Raises ValueError, LookupError, TypeError or RecursionError for a foreign one."""
 
     async def checked(self, signal: Signal, value: float | Series, exchange: Exchange) -> Reply:
         """The value of a careful reading, or a lower bound if it turns out to lack something."""
@@ -77,6 +79,8 @@ class Service(ABC):
 
 
 class Remote(QueryCache):
+    """The metric source that sends queries to a `Service`."""
+
     def __init__(
         self, service: Service, interval: float, count: Callable[[bool], None] = lambda worked: None
     ) -> None:
@@ -84,7 +88,7 @@ class Remote(QueryCache):
         self.service = service
         self.long_calls = asyncio.Lock()  # so that a new fleet asks for its histories one by one
         self._session = async_session(service.endpoint, CONNECTIONS)
-        self._rest_until = -math.inf
+        self._rest_until = -math.inf  # when the service's rate limit resets
 
     async def close(self) -> None:
         await super().close()
@@ -92,7 +96,8 @@ class Remote(QueryCache):
 
     async def _call(self, signal: Signal) -> Reply:
         service = self.service
-        if objection := service.objection(signal.query):
+        objection = service.objection(signal.query)
+        if objection:
             return Unknown(objection)
         request = service.request(signal, time.time() - signal.offset)
         answer = await self._exchange(request, partial(service.answer, signal))
@@ -101,23 +106,15 @@ class Remote(QueryCache):
         return answer
 
     async def _exchange(self, request: Request, read: Callable[[int, bytes], T]) -> T | Unknown:
-        service, name = self.service, self.service.terms.name
-        if (left := self._rest_until - monotonic()) > 0:
+        service = self.service
+        name = service.terms.name
+        left = self._rest_until - monotonic()
+        if left > 0:
             return Unknown(f"{name} answered 429, and its rate limit resets in {duration(left)}")
         try:
-            async with self._session.request(
-                "POST" if request.as_form else "GET",
-                service.endpoint.url + request.path,
-                params=[*service.parameters, *(() if request.as_form else request.parameters.items())],
-                data=request.parameters if request.as_form else None,
-                headers=request.headers,
-                allow_redirects=False,
-            ) as response:
-                status, body = response.status, await read_at_most(response, LARGEST_REPLY)
+            status, body = await self._send(request)
         except (aiohttp.ClientError, OSError) as error:
             return Unknown(f"{name}: {service.endpoint.unreachable(error)}")
-        if status == 429 and re.fullmatch(r"\d{1,9}", reset := response.headers.get("X-RateLimit-Reset", "")):
-            self._rest_until = monotonic() + min(int(reset), LONGEST_REST)
         if body is None:
             return Unknown("the query's result is over 1 MiB; aggregate it to one series")
         try:
@@ -127,12 +124,32 @@ class Remote(QueryCache):
             text = service.endpoint.scrub(body.decode(errors="replace"))
             return Unknown(f"{name} answered {status}{but}: {text}")
 
+    async def _send(self, request: Request) -> tuple[int, bytes | None]:
+        """Returns the reply's status, and its body unless that is too large. It notes a rate limit too."""
+        in_url = list(self.service.parameters)
+        if not request.as_form:
+            in_url += request.parameters.items()
+        async with self._session.request(
+            "POST" if request.as_form else "GET",
+            self.service.endpoint.url + request.path,
+            params=in_url,
+            data=request.parameters if request.as_form else None,
+            headers=request.headers,
+            allow_redirects=False,
+        ) as response:
+            body = await read_at_most(response, LARGEST_REPLY)
+        reset = response.headers.get("X-RateLimit-Reset", "")
+        if response.status == 429 and re.fullmatch(r"\d{1,9}", reset):
+            self._rest_until = monotonic() + min(int(reset), LONGEST_REST)
+        return response.status, body
+
 
 def reading(signal: Signal, series: Sequence[Sequence[float]], aggregate: str) -> float | Series | Unknown:
-    """From every series' points, oldest first. `aggregate` says how to make one series of several."""
+    """Makes an answer of every series' points, oldest first. `aggregate` says how to make one of several."""
     if len(series) > 1:
         return Unknown(f"the query gave {len(series)} series; aggregate them, {aggregate}")
-    if not series or not (points := series[0]):
+    points = series[0] if series else ()
+    if not points:
         return EMPTY
     if any(map(math.isnan, points)):
         return Unknown("the query's result is NaN", empty=math.isnan(points[-1]))
@@ -142,8 +159,9 @@ def reading(signal: Signal, series: Sequence[Sequence[float]], aggregate: str) -
 
 
 def located(setting: Setting) -> tuple[str, Headers, Parameters]:
-    """An address's URL, credentials and parameters. The last two may be secret, so no message has them."""
+    """Splits an address into its URL, credentials and parameters. No message may show the last two."""
     url, _, query = (setting.value or "").partition("?")
     if re.fullmatch(r"(https?://)?([^/]*@)?(:\d*)?(/.*)?", url, re.IGNORECASE) and not url.startswith("/"):
         raise NoHostError(f"{setting.name} names no host; write one, as in http://127.0.0.1:9090")
-    return *address(Setting(setting.name, url)), tuple(parse_qsl(query, keep_blank_values=True))
+    url, credentials = address(Setting(setting.name, url))
+    return url, credentials, tuple(parse_qsl(query, keep_blank_values=True))

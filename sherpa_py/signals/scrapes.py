@@ -31,7 +31,7 @@ class ScrapeTarget(NamedTuple):
 
 
 class Outage(NamedTuple):
-    """Either text is empty if there is nothing to say."""
+    """What is known of the targets that are down. Either text is empty if there is nothing to say."""
 
     missing: str = ""  # why the answer is only a lower bound
     left_out: str = ""  # the targets that are no longer waited for
@@ -46,8 +46,9 @@ Ask = Callable[[str], Awaitable[dict[ScrapeTarget, float]]]
 
 
 async def find_outage(ask: Ask, query: str, span: float) -> Outage:
-    """`span` is how many seconds back the query was evaluated. Raises QueryError."""
-    if reads := reads_of(query):
+    """Looks for targets that feed the query, and were down in its last `span` seconds. Raises QueryError."""
+    reads = reads_of(query)
+    if reads:
         # A target that is down still has its `up` series.
         selectors = tuple(selector for selector in reads.selectors if _UP[0] not in selector)
     else:

@@ -1,7 +1,7 @@
 """Keeps what is stored of a group small enough for every store.
 
 A value that can't be written would stall its group: an intent stays open until its event is stored, and no
-drain starts before its record is. So a request's meta has a limit, and a value that is too large all the
+drain starts before its checkpoint is. So a request's meta has a limit, and a value that is too large all the
 same, such as the event of a check with a very long name, is stored without its bulkiest notes.
 """
 

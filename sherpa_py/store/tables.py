@@ -24,7 +24,7 @@ FOR_STRANDED = (
 
 
 class Table(dict[Name, T], Generic[T]):
-    """Read it as a dict; change it by passing `put` and `drop` to `StoreView.write`."""
+    """The stored values of one type. Read it as a dict, and pass `put` and `drop` to `StoreView.write`."""
 
     def __init__(
         self,
@@ -34,7 +34,10 @@ class Table(dict[Name, T], Generic[T]):
         parts: int = 3,
     ) -> None:
         super().__init__()
-        self.name, self.decode, self.encode, self.parts = name, decode, encode, parts
+        self.name = name
+        self.decode = decode
+        self.encode = encode
+        self.parts = parts  # how many a value's name has
 
     def put(self, name: Name, value: T) -> "Edit":
         return Edit(self, name, value)
@@ -44,6 +47,8 @@ class Table(dict[Name, T], Generic[T]):
 
 
 class Edit(NamedTuple):
+    """A change that is still to be stored. A value of None deletes the name."""
+
     table: Table[Any]
     name: Name
     value: Any
@@ -73,6 +78,8 @@ def _write_policy(parsed: Parsed) -> bytes:
 
 
 class Tables:
+    """Everything that is stored, decoded."""
+
     def __init__(self, home: str) -> None:
         """`home` is the namespace of Sherpa 0.4.2's keys, for a store that does not name one."""
         self.policies = Table("policies", _read_policy, _write_policy)
@@ -91,18 +98,24 @@ class Tables:
         self.found_at: dict[tuple[str, Name], str] = {}
 
     def load(self, values: Mapping[str, bytes]) -> None:
-        if home := home_in(values):
+        """Puts stored values, by key, into their tables. One that can't be read is noted as unreadable."""
+        home = home_in(values)
+        if home:
             self.layout = Layout(home)
         tables = {table.name: table for table in vars(self).values() if isinstance(table, Table)}
         # `ext/` last: where both places hold a value, that one is ours and the newer.
         for key in sorted(values, key=lambda key: key.startswith("ext/")):
-            if (place := self.layout.parse(key)) and place[0] in tables:
-                self._load(tables[place[0]], place[1], key, values[key])
+            parsed = self.layout.parse(key)
+            if not parsed:
+                continue
+            table_name, name = parsed
+            if table_name in tables:
+                self._load(tables[table_name], name, key, values[key])
 
     def stranded(self, watches: Callable[[str], bool]) -> str | None:
         """Says so if Sherpa 0.4.2's keys hold policies of a namespace that is not watched."""
         home = self.layout.home
-        count = sum(name[0] == home for name in self.policies)
+        count = sum(namespace == home for namespace, *_ in self.policies)
         if not count or watches(home):
             return None
         return (
@@ -111,7 +124,7 @@ class Tables:
         )
 
     def apply(self, edit: Edit) -> None:
-        """The edit has been stored."""
+        """Brings the tables up to date with an edit that has been stored."""
         table, name, value = edit
         self.unreadable.pop(self.layout.key(table.name, name), None)
         self.found_at.pop((table.name, name), None)

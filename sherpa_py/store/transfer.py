@@ -68,7 +68,7 @@ def moved_to(values: Mapping[str, bytes], home: str) -> dict[str, bytes]:
 
 
 def _likely_homes(values: Mapping[str, bytes]) -> set[str]:
-    """Returns the namespaces in which the groups under Sherpa 0.4.2's keys have their other records."""
+    """Returns the namespaces in which the groups under Sherpa 0.4.2's keys have their other values."""
     layout = schema.Layout("")  # So a name from one of Sherpa 0.4.2's keys has an empty namespace.
     parsed = filter(None, map(layout.parse, values))
     of_groups = [(table, name) for table, name in parsed if len(name) >= 3]
@@ -77,8 +77,8 @@ def _likely_homes(values: Mapping[str, bytes]) -> set[str]:
     ruled_out = set()
     for table, name in of_groups:
         namespace = name[0]
-        is_other_record = bool(namespace) and table in ("groups", "audit")
-        if is_other_record and name[1:3] in groups_with_old_keys:
+        is_other_value = bool(namespace) and table in ("groups", "audit")
+        if is_other_value and name[1:3] in groups_with_old_keys:
             likely.add(namespace)
         # In the first namespace, this value would have had one of Sherpa 0.4.2's keys.
         is_of_old_table = table in ("policies", "latest-events") and len(name) == 3

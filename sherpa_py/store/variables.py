@@ -30,9 +30,9 @@ from sherpa_py.support.text import quoted
 T = TypeVar("T")
 Items = dict[str, str]  # what one variable holds
 
-RECORDS = "records/"
+CURRENT_VALUES = "records/"  # everything but the past events
 EVENTS = "events/"
-CLUSTER = f"{RECORDS}cluster"  # the keys that belong to no target
+CLUSTER = f"{CURRENT_VALUES}cluster"  # the keys that belong to no target
 BINARY = "base64:"  # starts the name of an item whose value is not text
 LARGEST_VARIABLE = 65536
 REVIEW_EVERY = 30
@@ -45,10 +45,10 @@ class VariableStore(Store):
         self._api = api
         self._layout = Layout(home)
         self._leads = leads
-        self._records: dict[str, Variable] = {}  # by path, as we last read or wrote them
+        self._variables: dict[str, Variable] = {}  # by path, as we last read or wrote them
         self._found_in: dict[str, str] = {}  # by key, where that is not the path that we would choose
         self._moved_out: set[str] = set()  # the keys that belong in a variable of their own
-        self._reviewed_at = inf  # No review is due before the records have been read.
+        self._reviewed_at = inf  # No review is due before they have been read.
         self._lock = asyncio.Lock()
 
     async def read(self, prefix: str) -> dict[str, bytes]:
@@ -60,27 +60,27 @@ class VariableStore(Store):
             indexes = await self._listed()
             unchanged = {
                 path: variable
-                for path, variable in self._records.items()
+                for path, variable in self._variables.items()
                 if indexes.get(path) == variable.ModifyIndex
             }
             wanted = [path for path in indexes if path not in unchanged]
             fetched = await self._each(self._api.get, wanted)
-            self._records = unchanged | dict(zip(wanted, fetched, strict=True))
+            self._variables = unchanged | dict(zip(wanted, fetched, strict=True))
             self._reviewed_at = monotonic()
             self._locate_keys()
         # These come last, so that they win over a stale copy in a shared variable.
-        own = [self._records[_own_path(key)] for key in self._moved_out]
-        return _values([*self._records.values(), *own], tuple(prefixes))
+        own = [self._variables[_own_path(key)] for key in self._moved_out]
+        return _values([*self._variables.values(), *own], tuple(prefixes))
 
     def _locate_keys(self) -> None:
         """Notes the keys that are stored somewhere other than at their usual path."""
-        cluster = self._records.get(CLUSTER, Variable())
+        cluster = self._variables.get(CLUSTER, Variable())
         home = home_in(_values([cluster], (HOME_KEY,)))
         if home:
             self._layout = Layout(home)
         self._found_in = {}
         self._moved_out = set()
-        for path, variable in self._records.items():
+        for path, variable in self._variables.items():
             for name in variable.Items:
                 key = name.removeprefix(BINARY)
                 if path == self._path(key):
@@ -91,10 +91,10 @@ class VariableStore(Store):
                     self._found_in[key] = path
 
     async def _listed(self) -> dict[str, int]:
-        """Returns the modify index of each record, by path."""
+        """Returns the modify index of each variable but the past events, by path."""
         # A list without the right to it is empty, so a read, which is refused aloud, vouches for it.
         cluster = await self._api.get(CLUSTER)
-        indexes = await self._api.indexes(RECORDS)
+        indexes = await self._api.indexes(CURRENT_VALUES)
         if cluster.ModifyIndex and CLUSTER not in indexes:
             raise self._api.lacks("list")
         return indexes
@@ -159,7 +159,7 @@ class VariableStore(Store):
             if key not in self._moved_out:
                 continue
             text = items.pop(name)
-            is_stale_copy = key not in changes and _own_path(key) in self._records
+            is_stale_copy = key not in changes and _own_path(key) in self._variables
             if not is_stale_copy:
                 taken[name] = text
         while _size(items) > LARGEST_VARIABLE:
@@ -177,7 +177,7 @@ class VariableStore(Store):
             return
         async with self._lock:
             indexes = await self._listed()
-            known = self._records
+            known = self._variables
             self._reviewed_at = monotonic()
             changed = [
                 path
@@ -191,7 +191,7 @@ class VariableStore(Store):
         items = self._items(path, {})
         stored = await self._api.get(path)
         if stored.Items == items:  # a rotation of Nomad's keys moves every index
-            self._records[path] = stored
+            self._variables[path] = stored
         else:
             await self._replace(path, items)
 
@@ -203,14 +203,14 @@ class VariableStore(Store):
             return await self._api.put(path, items, index)
 
         try:
-            written = await put(self._records.get(path, Variable()).ModifyIndex)
+            written = await put(self._variables.get(path, Variable()).ModifyIndex)
         except VariableChangedError:
             stored = await self._api.get(path)
             written = await put(stored.ModifyIndex)
-        if items and path.startswith(RECORDS):
-            self._records[path] = written
+        if items and path.startswith(CURRENT_VALUES):
+            self._variables[path] = written
         else:
-            self._records.pop(path, None)
+            self._variables.pop(path, None)
 
     def _path(self, key: str) -> str:
         """Returns the path of the variable that holds a key, unless the key has moved out of it."""
@@ -222,8 +222,8 @@ class VariableStore(Store):
         table, name = parsed
         target = name[:3]
         if table == "audit":  # apart, so that it can't take the room that an intent needs
-            return RECORDS + _hashed((*target, "audit"))
-        return self._found_in.get(key) or RECORDS + _hashed(target)
+            return CURRENT_VALUES + _hashed((*target, "audit"))
+        return self._found_in.get(key) or CURRENT_VALUES + _hashed(target)
 
     def _by_path(self, changes: Changes) -> dict[str, dict[str, bytes | None]]:
         found: dict[str, dict[str, bytes | None]] = {}
@@ -233,7 +233,7 @@ class VariableStore(Store):
 
     def _items(self, path: str, changes: Changes) -> Items:
         """Returns what a variable would hold after these changes."""
-        before = self._records.get(path, Variable()).Items
+        before = self._variables.get(path, Variable()).Items
         items = {name: text for name, text in before.items() if name.removeprefix(BINARY) not in changes}
         return items | as_text({key: value for key, value in changes.items() if value is not None})
 
@@ -267,7 +267,7 @@ def _hashed(name: object) -> str:
 
 
 def _own_path(key: str) -> str:
-    return RECORDS + _hashed(key)
+    return CURRENT_VALUES + _hashed(key)
 
 
 def _size(items: Mapping[str, str]) -> int:

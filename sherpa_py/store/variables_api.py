@@ -30,11 +30,13 @@ class VariableChangedError(StoreError):
 
 
 class VariablesApi:
-    """Paths are relative to `root`."""
+    """Reads and writes the variables under `root`, in one namespace. Paths are relative to that root."""
 
     def __init__(self, nomad: NomadSettings, namespace: str, root: str, connections: int) -> None:
         self.connections = connections
-        self._endpoint, self._namespace, self._root = nomad.endpoint, namespace, root
+        self._endpoint = nomad.endpoint
+        self._namespace = namespace
+        self._root = root
         self._client = AsyncClient(nomad, connections)
 
     async def close(self) -> None:
@@ -48,14 +50,15 @@ class VariablesApi:
         )
 
     async def get(self, path: str, after: int = 0, wait: float = 0) -> Variable:
-        """With `after`, once the variable has passed that index or `wait` is over."""
+        """Reads a variable. With `after`, it first waits up to `wait` seconds for it to pass that index."""
         params = {"index": after, "wait": f"{wait:.3f}s"} if after else {}
         status, body, _ = await self._call("GET", f"var/{self._root}{path}", "read", params, wait=wait)
         return Variable() if status == 404 else self._as(Variable, body)
 
     async def indexes(self, prefix: str) -> dict[str, int]:
-        """By path. Nomad leaves out, without a word, what the token may not list."""
-        found, token = {}, ""
+        """Returns each variable's index, by path. Nomad silently leaves out what the token may not list."""
+        found = {}
+        token = ""
         while True:
             params = {"prefix": self._root + prefix, "per_page": PAGE, "next_token": token}
             _, body, token = await self._call("GET", "vars", "list", params, wait=CALL_TIMEOUT)
@@ -65,8 +68,9 @@ class VariablesApi:
                 return found
 
     async def put(self, path: str, items: Mapping[str, str], index: int) -> Variable:
-        """Only if the variable is still at `index`. With no items it is deleted."""
-        route, cas = f"var/{self._root}{path}", {"cas": index}
+        """Writes a variable, if it is still at `index`. With no items it is deleted."""
+        route = f"var/{self._root}{path}"
+        cas = {"cas": index}
         if not items:
             await self._call("DELETE", route, "destroy", cas)
             return Variable()
@@ -88,6 +92,7 @@ class VariablesApi:
         data: bytes | None = None,
         wait: float = 0,
     ) -> tuple[int, bytes, str]:
+        """Returns the reply's status, its body and its next page's token. `right` is what the call needs."""
         query = {"namespace": self._namespace, **params}
         try:
             reply = await self._client.call(method, route, CALL_TIMEOUT + wait, query, data=data)
@@ -95,7 +100,8 @@ class VariablesApi:
             raise StoreError(f"Nomad: {error}") from None
         status = reply.status
         # Any other 404, such as a proxy's, says nothing about the variable.
-        if status in (200, 204) or (status == 404 and reply.body.strip() == b"variable not found"):
+        does_not_exist = status == 404 and reply.body.strip() == b"variable not found"
+        if status in (200, 204) or does_not_exist:
             return status, reply.body, reply.next_page
         if status == 409:
             raise VariableChangedError(

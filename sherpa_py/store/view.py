@@ -44,6 +44,8 @@ class _QueuedWrite(NamedTuple):
 
 
 class StoreView(Tables):
+    """The tables of a store that this server leads, and the one way to write them."""
+
     def __init__(self, store: Store, home: str, watches: Callable[[str], bool] = lambda _: True) -> None:
         super().__init__(home)
         self.failure: str | None = None  # of the last write
@@ -66,7 +68,8 @@ class StoreView(Tables):
         found = []
         if self._loss is not None and monotonic() < self._loss_shown_until:
             found.append(self._loss)
-        if stranded := self.stranded(self._watches):
+        stranded = self.stranded(self._watches)
+        if stranded:
             found.append(stranded)
         if not self.has_all_events.is_set():
             cause = f": {self._events_failure}" if self._events_failure else ""

@@ -47,7 +47,7 @@ class _Field(NamedTuple):
         if term in _WILDCARDS:
             return list(self.values)
         found = _SPAN.fullmatch(term)
-        if not found or (found["first"] == "*" and found["last"]):
+        if not found or term.startswith("*-"):
             raise ValueError(
                 f"{quoted(term)} is no {self.title}; write a value, a range or a step, as in */2"
             )
@@ -91,7 +91,7 @@ class _Cron(NamedTuple):
 
 
 def read_cronexpr(expression: str) -> str:
-    """Raises ValueError with the fix."""
+    """Returns the expression as it is. Raises ValueError if it is invalid, or can never match."""
     if not _latest_day(expression, date(2000 + _CYCLE, 1, 1)):
         raise ValueError("it matches no date")
     return expression

@@ -69,8 +69,10 @@ def blocking_session(endpoint: Endpoint, connections: int) -> requests.Session:
 
 
 def async_session(endpoint: Endpoint | None, connections: int) -> aiohttp.ClientSession:
-    """Callers set the time limits. Compression is off, since it costs Nomad more than it saves."""
-    tls, path = (endpoint.tls, endpoint.socket) if endpoint else (None, None)
+    """Makes a session whose callers set the time limits.
+
+    Compression is off, since it costs Nomad more than it saves.
+    """
 
     async def with_credentials(
         request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
@@ -80,11 +82,8 @@ def async_session(endpoint: Endpoint | None, connections: int) -> aiohttp.Client
         request.server_hostname = endpoint.server_name
         return await send(request)
 
-    limits: dict[str, Any] = {"limit": connections, "keepalive_timeout": 90}
     return aiohttp.ClientSession(
-        connector=aiohttp.UnixConnector(path, **limits)
-        if path
-        else aiohttp.TCPConnector(ssl=tls or True, **limits),
+        connector=_connector(endpoint, connections),
         headers={"Accept-Encoding": "identity"},
         middlewares=[with_credentials] if endpoint else [],
         timeout=aiohttp.ClientTimeout(),
@@ -92,11 +91,20 @@ def async_session(endpoint: Endpoint | None, connections: int) -> aiohttp.Client
     )
 
 
+def _connector(endpoint: Endpoint | None, connections: int) -> aiohttp.BaseConnector:
+    limits: dict[str, Any] = {"limit": connections, "keepalive_timeout": 90}
+    if endpoint and endpoint.socket:
+        return aiohttp.UnixConnector(endpoint.socket, **limits)
+    tls = endpoint.tls if endpoint else None
+    return aiohttp.TCPConnector(ssl=tls or True, **limits)
+
+
 class Client:
     """For replies that are read whole. When none comes, it raises what `failure` makes of the cause."""
 
     def __init__(self, endpoint: Endpoint, connections: int, failure: Callable[[str], Exception]) -> None:
-        self._endpoint, self._failure = endpoint, failure
+        self._endpoint = endpoint
+        self._failure = failure
         self._session = async_session(endpoint, connections)
 
     async def close(self) -> None:
@@ -117,7 +125,7 @@ class Client:
 
 
 async def read_at_most(response: aiohttp.ClientResponse, limit: int) -> bytes | None:
-    """The body, or None if it is larger."""
+    """Returns a reply's body, or None if it has more bytes than the limit."""
     body = bytearray()
     async for chunk in response.content.iter_any():
         body += chunk

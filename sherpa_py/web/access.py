@@ -47,14 +47,16 @@ def is_loopback(host: str | None) -> bool:
 
 
 def warnings(settings: WebSettings, host: str) -> Iterator[str]:
-    if not (is_loopback(host) or settings.token or settings.anonymous_writes or settings.nomad_acls):
+    """Yields what the log should say at the start about a server that listens on `host`."""
+    takes_remote_writes = settings.token or settings.anonymous_writes or settings.nomad_acls
+    if not is_loopback(host) and not takes_remote_writes:
         yield f"listening beyond loopback, but {LOOPBACK_ONLY}"
     if settings.token and len(settings.token.value) < SHORT_TOKEN:
         yield "the API token is short enough to guess; try `openssl rand -hex 24`"
 
 
 async def admit(request: web.Request) -> None:
-    """Raises ReplyError, or NomadError when Nomad can't be asked."""
+    """Returns if the request may go on. Raises ReplyError if not, or NomadError if Nomad can't be asked."""
     settings = request.app[SETTINGS]
     if is_read(request) and request.path in FOR_EVERYONE:
         return
@@ -71,7 +73,7 @@ async def admit(request: web.Request) -> None:
 
 
 def may_read_everything(request: web.Request) -> bool:
-    """Whether that is so whatever Nomad would say."""
+    """Whether the caller may read everything, whatever Nomad would say."""
     settings = request.app[SETTINGS]
     if settings.nomad_acls:
         return False
@@ -85,7 +87,8 @@ def may_read_everything(request: web.Request) -> bool:
 async def _admit_by_nomads_token(request: web.Request) -> None:
     if not is_read(request):
         _check_site(request, by_name=True)
-    if not (caller := await request.app[CALLERS].find(_token(request))):
+    caller = await request.app[CALLERS].find(_token(request))
+    if not caller:
         fault = "is unknown or has expired" if _token(request) else "is missing"
         raise _challenge(
             request, TOKEN_HEADER, f"the Nomad token {fault}; send NOMAD_TOKEN as {TOKEN_HEADER}"
@@ -108,6 +111,7 @@ async def _admit_strangers_read(request: web.Request) -> None:
 
 
 def _check_read_without_a_verdict(request: web.Request) -> None:
+    """Refuses a stranger's read, about which Nomad gave no answer, unless it is for the metrics."""
     cache = request.app[ENGINE].cache
     if cache.loaded and not cache.failure:  # it answers Sherpa, as it does under mutual TLS
         raise ReplyError(403, f"Nomad does not answer a caller without credentials, so {READS_CLOSED}")
@@ -117,15 +121,18 @@ def _check_read_without_a_verdict(request: web.Request) -> None:
 
 
 def actor(request: web.Request) -> Actor:
-    """Who made a write that has been admitted."""
+    """Returns who made a write that has been admitted."""
     who = "the API token" if request.app[SETTINGS].token else "anonymous"
     if CALLER in request:
         who = request[CALLER].identity.name
     address = request.remote or ""
-    if forwarded := request.headers.get("X-Forwarded-For"):
+    forwarded = request.headers.get("X-Forwarded-For")
+    if forwarded:
         address += f" (claiming to forward {quoted(forwarded)})"
     reason = request.query.get("reason", "").encode(errors="replace").decode()
-    return Actor(who, address, reason, token if len(token := _token(request)) >= SHORT_TOKEN else "")
+    token = _token(request)
+    token_to_hide = token if len(token) >= SHORT_TOKEN else ""
+    return Actor(who, address, reason, token_to_hide)
 
 
 def check_write(request: web.Request) -> None:
@@ -139,13 +146,16 @@ def check_write(request: web.Request) -> None:
 
 
 def _from_this_machine(request: web.Request) -> bool:
-    """A proxy on this machine would make every caller look local."""
+    """Whether the caller is on loopback, and no proxy, which would make every caller look local."""
     proxied = any(name in request.headers for name in _PROXY_HEADERS)
     return is_loopback(request.remote) and not proxied
 
 
 def _addressed_to_loopback(request: web.Request) -> bool:
-    """Any site can point its own name at this machine, and then read through a browser here."""
+    """Whether the request names a loopback host.
+
+    Any site can point its own name at this machine, and then read through a browser here.
+    """
     try:
         return is_loopback(urlsplit(f"//{request.headers.get('Host', '')}").hostname)
     except ValueError:
@@ -160,7 +170,8 @@ def _token(request: web.Request) -> str:
     # request, so a password opens reads alone.
     if is_read(request) and scheme.lower() == "basic":
         with contextlib.suppress(ValueError):
-            return base64.b64decode(credentials).partition(b":")[2].decode().strip()
+            _, _, password = base64.b64decode(credentials).partition(b":")
+            return password.decode().strip()
     return credentials.strip() if scheme.lower() == "bearer" else ""
 
 
@@ -170,7 +181,8 @@ def _has_token(request: web.Request, token: str) -> bool:
 
 def _challenge(request: web.Request, scheme: str, text: str) -> ReplyError:
     if is_read(request) and not request.path.startswith("/v1/"):
-        scheme, text = "Basic", f"{text}, or in a browser, as the password"
+        scheme = "Basic"
+        text += ", or in a browser, as the password"
     return ReplyError(401, text, {"WWW-Authenticate": f'{scheme} realm="Sherpa"'})
 
 
@@ -180,6 +192,7 @@ def _check_site(request: web.Request, by_name: bool) -> None:
 
 
 def _from_another_site(request: web.Request, by_name: bool) -> bool:
+    """Whether a browser sends this for another site. With `by_name`, our own may have any host name."""
     if request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
         return True
     if "Origin" not in request.headers:
@@ -189,4 +202,5 @@ def _from_another_site(request: web.Request, by_name: bool) -> bool:
     except ValueError:
         return True
     # Any site can point its own name at this machine, so a name proves nothing without a token.
-    return origin.netloc != request.host or not (by_name or is_loopback(origin.hostname))
+    may_be_ours = by_name or is_loopback(origin.hostname)
+    return origin.netloc != request.host or not may_be_ours

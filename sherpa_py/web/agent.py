@@ -27,6 +27,7 @@ def routes(reload: Callable[[], Awaitable[None]]) -> list[web.RouteDef]:
 
 async def _health(request: web.Request) -> web.Response:
     """Checks written for nomad-autoscaler may restart the task, so an outage elsewhere is no failure."""
-    if cause := request.app[ENGINE].stuck:
+    cause = request.app[ENGINE].stuck
+    if cause:
         raise ReplyError(503, f"unhealthy: {cause}")
     return web.Response()

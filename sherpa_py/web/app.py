@@ -23,7 +23,8 @@ log = structlog.get_logger()
 
 def build_app(engine: Engine, settings: WebSettings) -> web.Application:
     app = web.Application(middlewares=[_guard], client_max_size=LARGEST_BODY + 1)
-    app[ENGINE], app[SETTINGS] = engine, settings
+    app[ENGINE] = engine
+    app[SETTINGS] = settings
     app[operating.SCALINGS] = Answers(operating.SCALINGS_LAST)
     app.cleanup_ctx.append(_asking_about_tokens if settings.nomad_acls else _asking_about_strangers)
     for module in (system, policies, scaling, operating, openapi):

@@ -20,7 +20,8 @@ from sherpa_py.support.text import printable, quoted
 from sherpa_py.web.callers import Caller
 
 T = TypeVar("T")
-JOB, GROUP = "/{job:[^/]+}", "/{job:[^/]+}/{group:[^/]+}"
+JOB = "/{job:[^/]+}"
+GROUP = "/{job:[^/]+}/{group:[^/]+}"
 LARGEST_BODY = 2**20
 LARGEST_VALUE = 2**16  # of anything that we store, well inside Consul's limit
 LONGEST_NAME = 512
@@ -67,9 +68,10 @@ def json_reply(document: object, status: int = 200) -> web.Response:
 
 
 async def leading(request: web.Request) -> Term:
-    """The leader's term. On a standby, the request is sent on to the leader instead."""
+    """Returns the leader's term. On a standby, the request is sent on to the leader instead."""
     engine = request.app[ENGINE]
-    if not engine.term and (not engine.lease.leader or engine.lease.leads()):
+    another_leads = engine.lease.leader and not engine.lease.leads()
+    if not engine.term and not another_leads:
         await engine.await_term(1)  # an election may be about to end
     if engine.term:
         return engine.term
@@ -87,11 +89,12 @@ async def leading(request: web.Request) -> Term:
 
 
 def namespace_meant(request: web.Request) -> str:
-    """The one that the request names, or else the server's default. It may be neither valid nor watched."""
+    """Returns the request's namespace, or else the server's default. It may be neither valid nor watched."""
     return request.query.get("namespace") or request.app[ENGINE].cache.nomad.settings.home
 
 
 def namespace(request: web.Request) -> str:
+    """Returns the one namespace that a request is about. Raises ReplyError unless it is watched."""
     settings = request.app[ENGINE].cache.nomad.settings
     name = checked_name(namespace_meant(request), "namespace")
     if name == "*":
@@ -107,8 +110,9 @@ def namespace(request: web.Request) -> str:
 
 
 def one_or_all(request: web.Request, by_default: str = "") -> str | None:
-    """The namespace of a list, or None for `*`."""
-    return None if (request.query.get("namespace") or by_default) == "*" else namespace(request)
+    """Returns the namespace of a list, or None for `*`."""
+    asked = request.query.get("namespace") or by_default
+    return None if asked == "*" else namespace(request)
 
 
 def checked_name(name: str, what: str) -> str:
@@ -119,18 +123,20 @@ def checked_name(name: str, what: str) -> str:
 
 
 def job_key(request: web.Request, name: str | None = None) -> JobKey:
-    """With no namespace given, a name that no job has may be another kind's, such as a pool's.
-
-    It is settled once for a request.
-    """
+    """Returns the job that the route or `name` stands for. That is settled once for a request."""
     if _JOB not in request:
-        key = JobKey(namespace(request), checked_name(name or request.match_info.get("job", ""), "job ID"))
-        term = request.app[ENGINE].term
-        if term and not request.query.get("namespace") and not term.keys(key):
-            others = (JobKey(own, key.job) for own in own_namespaces())
-            key = next(filter(term.keys, others), key)
-        request[_JOB] = key
+        request[_JOB] = _find_job(request, name or request.match_info.get("job", ""))
     return request[_JOB]
+
+
+def _find_job(request: web.Request, name: str) -> JobKey:
+    """With no namespace given, a name that no job has may be another kind's, such as a pool's."""
+    key = JobKey(namespace(request), checked_name(name, "job ID"))
+    term = request.app[ENGINE].term
+    if not term or request.query.get("namespace"):
+        return key
+    candidates = [key, *(JobKey(own, key.job) for own in own_namespaces())]
+    return next(filter(term.keys, candidates), key)
 
 
 def group_name(request: web.Request) -> str | None:
@@ -139,11 +145,14 @@ def group_name(request: web.Request) -> str | None:
 
 
 def group_key(request: web.Request) -> TargetKey:
-    """What the route leaves out stands for every group, or every job."""
-    return job_key(request).group(group_name(request) or "") if "job" in request.match_info else EVERYTHING
+    """Returns the route's target. What the route leaves out stands for every group, or every job."""
+    if "job" not in request.match_info:
+        return EVERYTHING
+    return job_key(request).group(group_name(request) or "")
 
 
 def read(name: str, raw: object, reader: Callable[[Any], T]) -> T:
+    """Reads a parameter or a field, and refuses the request if it is not valid."""
     try:
         return reader(raw)
     except ValueError as error:
@@ -151,7 +160,7 @@ def read(name: str, raw: object, reader: Callable[[Any], T]) -> T:
 
 
 async def json_body(request: web.Request, unreadable: int = 400) -> Any:
-    """Whatever the content type says; None for an empty body."""
+    """Reads the body as JSON, whatever the content type says. Returns None for an empty one."""
     too_large = ReplyError(413, "the request body is over 1 MiB")
     if (request.content_length or 0) > LARGEST_BODY:
         raise too_large
@@ -171,7 +180,7 @@ async def json_body(request: web.Request, unreadable: int = 400) -> Any:
 
 
 async def json_fields(request: web.Request) -> dict[str, Any]:
-    """An optional JSON object, with its field names in lower case."""
+    """Reads the body as an optional JSON object, and returns it with its field names in lower case."""
     document = await json_body(request)
     if not isinstance(document, dict | None):
         raise ReplyError(400, "the request body must be a JSON object")

@@ -23,7 +23,8 @@ def _valid(term: Term, namespace: str, job: str | None = None) -> dict[str, dict
     """Returns the valid policies of a namespace, or of one job in it, by job and group."""
     found: dict[str, dict[str, Any]] = {}
     for key in sorted(key for key in term.reports if key.namespace == namespace and job in (None, key.job)):
-        if document := term.reports[key].policy.parsed.document:
+        document = term.reports[key].policy.parsed.document
+        if document:
             found.setdefault(key.job, {})[key.group] = document
     return found
 
@@ -78,7 +79,8 @@ async def write_policy(request: web.Request) -> web.Response:
         raise ReplyError(422, str(error)) from None
     for name, parsed in policies.items():
         context.checked_name(name, "group name")
-        if spec := parsed.spec_as(GroupSpec):
+        spec = parsed.spec_as(GroupSpec)
+        if spec:
             borrowed = rights.borrowed(job.group(name), spec)
             await rights.require(request, borrowed, ", which this policy uses")
     await commands.write_policies(term, job, policies, actor(request))

@@ -1,7 +1,5 @@
 """Words a refusal so that it helps its caller, and tells of no namespace that the caller may not read."""
 
-import contextlib
-
 from aiohttp import web
 
 from sherpa_py.control.commands import RefusedError
@@ -34,17 +32,25 @@ def without_a_verdict(error: NomadError) -> ReplyError:
 
 
 async def _with_hint(request: web.Request, error: RefusedError) -> str:
-    """A refusal's text, with the namespace in which the caller may have meant the job."""
-    term = request.app[ENGINE].term
+    """Returns a refusal's text, with the namespace in which the caller may have meant the job."""
     name = request.match_info.get("job") or request.query.get("job")
-    if term and name and error.status in (403, 404):
-        with contextlib.suppress(NomadError):
-            sight = await rights.sight(request)
-            found = sorted(
-                {k.namespace for k in term.keys(None) if k.job == name and sight.covers(k.namespace)}
-            )
-            if found and context.namespace_meant(request) not in found:
-                text = str(error).partition("; did you mean")[0]
-                what = "one" if text.startswith("there is no job") else f"a job {quoted(name)}"
-                return f"{text}; there is {what} in the namespace {quoted(found[0])}"
-    return str(error)
+    if not name or error.status not in (403, 404):
+        return str(error)
+    found = await _namespaces_with(request, name)
+    if not found or context.namespace_meant(request) in found:
+        return str(error)
+    text, _, _ = str(error).partition("; did you mean")
+    what = "one" if text.startswith("there is no job") else f"a job {quoted(name)}"
+    return f"{text}; there is {what} in the namespace {quoted(min(found))}"
+
+
+async def _namespaces_with(request: web.Request, job: str) -> set[str]:
+    """Returns the namespaces that have a job of this name, and that the caller may read."""
+    term = request.app[ENGINE].term
+    if not term:
+        return set()
+    try:
+        sight = await rights.sight(request)
+    except NomadError:
+        return set()
+    return {key.namespace for key in term.keys(None) if key.job == job and sight.covers(key.namespace)}

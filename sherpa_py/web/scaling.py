@@ -1,4 +1,4 @@
-"""Scale requests, and the record of events."""
+"""Scale requests, and the list of scaling events."""
 
 from typing import Any
 
@@ -27,12 +27,14 @@ class Scaled(Struct):
 @routes.put(SCALE)
 async def scale(request: web.Request) -> web.Response:
     term = await context.leading(request)
-    key, given = context.group_key(request), set(request.query.getall("count", ["0"]))
-    if len(given) > 1:
+    key = context.group_key(request)
+    counts = set(request.query.getall("count", ["0"]))
+    if len(counts) > 1:
         raise ReplyError(400, "count is given more than once")
-    by = context.read("count", given.pop(), values.count)
-    meta, who = _meta((await context.json_fields(request)).get("meta")), actor(request)
-    meta = {name: who.hide(text) for name, text in meta.items()}
+    by = context.read("count", counts.pop(), values.count)
+    fields = await context.json_fields(request)
+    who = actor(request)
+    meta = {name: who.hide(text) for name, text in _meta(fields.get("meta")).items()}
     force = context.read("force", request.query.get("force") or "false", values.boolean)
     direction = request.match_info["direction"]
     outcome = await scale_requests.scale(term, key, direction, by, meta, who, force)
@@ -47,9 +49,12 @@ async def scale(request: web.Request) -> web.Response:
 
 
 def _meta(raw: Any) -> dict[str, str]:
-    if not isinstance(raw, dict | None) or any(isinstance(v, dict | list) for v in (raw or {}).values()):
+    """Reads the notes that a request wants kept with its event."""
+    if raw is None:
+        return {}
+    if not isinstance(raw, dict) or any(isinstance(value, dict | list) for value in raw.values()):
         raise ReplyError(400, "Meta must be an object that maps names to text")
-    meta = {name: str(value) for name, value in (raw or {}).items() if value is not None}
+    meta = {name: str(value) for name, value in raw.items() if value is not None}
     try:
         check_request_meta(meta)
     except ValueError as error:
@@ -59,24 +64,29 @@ def _meta(raw: Any) -> dict[str, str]:
 
 @routes.get("/v1/scale/status")
 async def list_events(request: web.Request) -> web.Response:
-    state, namespace = (await context.leading(request)).state, context.one_or_all(request)
+    term = await context.leading(request)
+    namespace = context.one_or_all(request)
     sight = await rights.listed(request, namespace)
     latest = context.read("latest", request.query.get("latest") or "false", values.boolean)
-    found: dict[str, dict[str, dict[str, Event]]] = {}
-    for name, event in (state.latest if latest else state.events).items():
-        if sight.covers(name[0]):
-            found.setdefault(name[0], {}).setdefault(event.ID, {})[key_of(name).label] = event
+    events = term.state.latest if latest else term.state.events
+    found: dict[str, dict[str, dict[str, Event]]] = {}  # by namespace, ID and group
+    for name, event in events.items():
+        key = key_of(name)
+        if sight.covers(key.namespace):
+            by_id = found.setdefault(key.namespace, {})
+            by_id.setdefault(event.ID, {})[key.label] = event
     return json_reply(found.get(namespace, {}) if namespace else found)
 
 
 @routes.get("/v1/scale/status/{id:[^/]+}")
 async def read_event(request: web.Request) -> web.Response:
     """An ID is unique, so it is found in whichever namespace it is."""
-    state, wanted = (await context.leading(request)).state, request.match_info["id"].lower()
+    term = await context.leading(request)
+    wanted = request.match_info["id"].lower()
     sight = await rights.sight(request)
-    known = (*state.latest.items(), *state.events.items())
-    if found := {
-        key_of(name).label: event for name, event in known if wanted == event.ID and sight.covers(name[0])
-    }:
-        return json_reply(found)
-    raise ReplyError(404, NOT_FOUND)
+    known = (*term.state.latest.items(), *term.state.events.items())
+    with_that_id = [(key_of(name), event) for name, event in known if wanted == event.ID]
+    found = {key.label: event for key, event in with_that_id if sight.covers(key.namespace)}
+    if not found:
+        raise ReplyError(404, NOT_FOUND)
+    return json_reply(found)

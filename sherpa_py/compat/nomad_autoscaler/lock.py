@@ -98,7 +98,8 @@ class LockLease(TimedLease):
 
     async def resign(self) -> None:
         self._lose()
-        if held := self._id:
+        held = self._id
+        if held:
             self._id = ""
             await self._call("lock-release", {"Lock": {"ID": held}})
 
@@ -128,7 +129,8 @@ class LockLease(TimedLease):
 
     async def _holder(self) -> ClusterMember:
         with contextlib.suppress(StoreError, msgspec.ValidationError):
-            if variable := await self._call("", None):
+            variable = await self._call("", None)
+            if variable:
                 return msgspec.convert(variable.Items, ClusterMember)
         return UNNAMED
 
@@ -208,7 +210,8 @@ class _LeaseAndLock:
         await asyncio.shield(self._holding)
 
     async def _leave_the_store(self) -> None:
-        if holding := self._holding:
+        holding = self._holding
+        if holding:
             self._holding = None
             holding.cancel()
             await asyncio.wait([holding])

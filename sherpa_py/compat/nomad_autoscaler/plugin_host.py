@@ -31,23 +31,32 @@ from sherpa_py.support.text import quoted
 log = structlog.get_logger()
 
 START_LIMIT = 60
-PING_EVERY, PING_LIMIT = 10, 30
+PING_EVERY = 10
+PING_LIMIT = 30
 STOP_LIMIT = 2
 LONGEST_PAUSE = 30
-NONE, DOWN, UP = 1, 2, 3  # an action's directions
-STDOUT, STDERR = 1, 2  # go-plugin's channels
+
+# An action's directions.
+NONE = 1
+DOWN = 2
+UP = 3
+
+# go-plugin's channels.
+STDOUT = 1
+STDERR = 2
 
 _KINDS = {"apm": 1, "strategy": 2, "target": 3}
-_HANDSHAKE = re.compile(rb"1\|1\|unix\|([^|]+)\|grpc(\|.*)?\s*")
+_HANDSHAKE = re.compile(rb"1\|1\|unix\|(?P<socket>[^|]+)\|grpc(\|.*)?\s*")  # the first line that it prints
 _COOKIE = "e082fa04d587a6525d683666fa253d6afda00f20c122c54a80a3ed57fec99ff3"
 _GREETING = {"PLUGIN_PROTOCOL_VERSIONS": "1", "NOMAD_AUTOSCALER_PLUGIN_MAGIC_COOKIE": _COOKIE}
+# The shell starts a child that kills the group once our pipe closes, and then becomes the plugin.
 _TETHER = 'exec 3<&0 </dev/null; (read _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-'
 # The settings of the `nomad` block that a plugin inherits, each with the variable that stands in for it.
 _INHERITED = {name.removeprefix("nomad."): key.variable for name, key in KEYS.items() if key.variable}
 
 
 class PluginError(Exception):
-    """`refused` means that certainly nothing was changed."""
+    """A call to a plugin has failed. If it was `refused`, it has certainly changed nothing."""
 
     def __init__(self, text: str, refused: bool = False) -> None:
         super().__init__(text)
@@ -55,11 +64,12 @@ class PluginError(Exception):
 
 
 def pairs(settings: Mapping[str, str]) -> list[dict[str, str]]:
+    """Returns settings in the form that a map has on the wire."""
     return [{"key": key, "value": value} for key, value in settings.items()]
 
 
 def nomad_keys(config: AgentConfig, nomad: Endpoint) -> dict[str, str]:
-    """How a plugin is told to reach our Nomad, with the token of the moment."""
+    """Returns the settings that tell a plugin how to reach our Nomad, with the token of the moment."""
     in_block = config.nomad if config.as_agent else {}
     keys = {}
     for name, variable in _INHERITED.items():
@@ -74,6 +84,7 @@ def nomad_keys(config: AgentConfig, nomad: Endpoint) -> dict[str, str]:
 
 
 def missing(config: AgentConfig, block: Plugin) -> str | None:
+    """Says what to do if the block's driver is no program in the plugins' folder, or returns None."""
     program = config.plugin_dir / block.driver
     if os.access(program, os.X_OK) and program.is_file():
         return None
@@ -82,19 +93,27 @@ def missing(config: AgentConfig, block: Plugin) -> str | None:
 
 
 class PluginHost:
+    """Starts the plugin that one block names, keeps it running, and passes calls to it."""
+
     def __init__(self, config: AgentConfig, kind: str, block: Plugin, nomad: Endpoint) -> None:
         self.name = f"the plugin {quoted(block.driver)}"
-        self._config, self._kind, self._block, self._nomad = config, kind, block, nomad
+        self._config = config
+        self._kind = kind
+        self._block = block
+        self._nomad = nomad
         self._run: asyncio.Task[None] | None = None
-        self._started = asyncio.Event()  # or failed to
-        self._connection: Any = None
-        self._sent: Mapping[str, str] = {}
-        self._failure = self._last_line = ""
-        self._failures, self._retry_at = 0, -inf
+        self._started = asyncio.Event()  # It is also set when the start has failed.
+        self._connection: Any = None  # a PluginConnection, while the plugin runs
+        self._sent: Mapping[str, str] = {}  # the settings that it was last given
+        self._last_line = ""  # of what it has printed
+        self._failure = ""  # why its last run ended
+        self._failures = 0
+        self._retry_at = -inf
 
     async def call(self, name: str, hide: Mapping[str, str] | None = None, **fields: Any) -> Any:
-        """Has no time limit. `hide` are more settings whose secrets an error must not show."""
-        if (not self._run or self._run.done()) and monotonic() >= self._retry_at:
+        """Makes a call, with no time limit. `hide` are more settings whose secrets an error must not show."""
+        is_running = self._run is not None and not self._run.done()
+        if not is_running and monotonic() >= self._retry_at:
             self._started = asyncio.Event()
             self._run = asyncio.create_task(self._live(), name="plugin")
         await self._started.wait()
@@ -114,6 +133,7 @@ class PluginHost:
             await asyncio.wait([self._run])
 
     async def _live(self) -> None:
+        """Runs the plugin once, from its start until it has been cleaned up."""
         async with AsyncExitStack() as stack:
             try:
                 self._last_line = ""
@@ -122,12 +142,7 @@ class PluginHost:
                 self._started.set()
                 await self._watch(process)
             except (PluginError, OSError, ValueError) as error:
-                text = "stopped answering" if isinstance(error, TimeoutError) else str(error)
-                said = f"; it last said {self._last_line}" if self._last_line else ""
-                self._failure = without_secrets(text + said, self._sent)
-                self._failures += 1
-                self._retry_at = monotonic() + backoff(self._failures, LONGEST_PAUSE)
-                log.warning(f"{self.name} {self._failure}")
+                self._note_failure(error)
             except asyncio.CancelledError:
                 self._failure = "was stopped"
                 raise
@@ -135,8 +150,18 @@ class PluginHost:
                 self._connection = None
                 self._started.set()
 
+    def _note_failure(self, error: Exception) -> None:
+        text = "stopped answering" if isinstance(error, TimeoutError) else str(error)
+        said = f"; it last said {self._last_line}" if self._last_line else ""
+        self._failure = without_secrets(text + said, self._sent)
+        self._failures += 1
+        self._retry_at = monotonic() + backoff(self._failures, LONGEST_PAUSE)
+        log.warning(f"{self.name} {self._failure}")
+
     async def _start(self, stack: AsyncExitStack) -> tuple[asyncio.subprocess.Process, Any]:
-        if why := missing(self._config, self._block):
+        """Returns the plugin's process and the connection to it, once it has taken its settings."""
+        why = missing(self._config, self._block)
+        if why:
             raise PluginError(why)
         try:
             wire = await in_thread(lambda: import_module("sherpa_py.compat.nomad_autoscaler.plugin_wire"))
@@ -145,14 +170,12 @@ class PluginHost:
         self._sent = self._settings()
         process, logging = await self._spawn(stack)
         assert process.stdout
-        if not (line := await process.stdout.readline()):
+        line = await process.stdout.readline()
+        if not line:
             await asyncio.wait([logging], timeout=STOP_LIMIT)
             raise PluginError("ended as it started")
-        if not (found := _HANDSHAKE.fullmatch(line)):
-            shown = without_secrets(line.decode(errors="replace"), self._sent)
-            raise PluginError(f"is not one of nomad-autoscaler 0.3 or later: it printed {quoted(shown)}")
+        socket = self._socket_in(line)
         stack.callback(asyncio.create_task(self._log(process.stdout)).cancel)
-        socket = Path(os.fsdecode(found[1]))
         stack.callback(_remove_socket, socket)
         connection = wire.PluginConnection(str(socket))
         stack.callback(connection.close)
@@ -167,7 +190,15 @@ class PluginHost:
         log.info(f"started {self.name}", pid=process.pid)
         return process, connection
 
+    def _socket_in(self, first_line: bytes) -> Path:
+        handshake = _HANDSHAKE.fullmatch(first_line)
+        if not handshake:
+            shown = without_secrets(first_line.decode(errors="replace"), self._sent)
+            raise PluginError(f"is not one of nomad-autoscaler 0.3 or later: it printed {quoted(shown)}")
+        return Path(os.fsdecode(handshake["socket"]))
+
     async def _spawn(self, stack: AsyncExitStack) -> tuple[asyncio.subprocess.Process, asyncio.Task[None]]:
+        """Starts the program on its tether. Returns its process, and the task that logs its stderr."""
         theirs, ours = os.pipe()
         with open(theirs, "rb") as tether, ExitStack() as on_failure:  # noqa: PTH123
             cut = on_failure.enter_context(open(ours, "wb")).close  # noqa: PTH123
@@ -189,10 +220,12 @@ class PluginHost:
         return process, logging
 
     async def _watch(self, process: asyncio.subprocess.Process) -> None:
+        """Pings the plugin, and hands it any renewed token, until it ends. Then it raises PluginError."""
         while not await _ended(process, PING_EVERY):
             async with asyncio.timeout(PING_LIMIT):
                 await self._connection.call("PluginInfo")
-                if (settings := self._settings()) != self._sent:
+                settings = self._settings()
+                if settings != self._sent:
                     self._sent = settings
                     await self._connection.call("SetConfig", config=pairs(settings))
             self._failures = 0
@@ -201,10 +234,14 @@ class PluginHost:
     def _settings(self) -> dict[str, str]:
         with values.faults_at("can't take its nomad_config_inherit", PluginError):
             inherits = values.boolean(self._block.config.get("nomad_config_inherit", True))
-        return {**(nomad_keys(self._config, self._nomad) if inherits else {}), **self._block.config}
+        inherited = nomad_keys(self._config, self._nomad) if inherits else {}
+        return {**inherited, **self._block.config}
 
     async def _log_printed(self, connection: Any) -> None:
-        """It comes in pieces. Only whole lines are logged, or a secret could be cut in two and so shown."""
+        """Logs what the plugin prints once it serves.
+
+        That comes in pieces. Only whole lines are logged, or a secret could be cut in two and so shown.
+        """
         channels = {STDOUT: asyncio.StreamReader(), STDERR: asyncio.StreamReader()}
 
         def take(channel: int, data: bytes) -> None:
@@ -220,11 +257,16 @@ class PluginHost:
     async def _log(self, output: asyncio.StreamReader) -> None:
         while not output.at_eof():
             with suppress(ValueError):  # an overlong line is dropped
-                if line := without_secrets((await output.readline()).decode(errors="replace"), self._sent):
-                    # Go follows a panic's cause with its stack, and go-plugin greets at the level debug.
-                    if not self._last_line.startswith("panic:") and '"@level":"debug"' not in line:
-                        self._last_line = line
-                    log.debug(self.name, said=line)
+                line = await output.readline()
+                self._log_line(without_secrets(line.decode(errors="replace"), self._sent))
+
+    def _log_line(self, line: str) -> None:
+        if not line:
+            return
+        # Go follows a panic's cause with its stack, and go-plugin greets at the level debug.
+        if not self._last_line.startswith("panic:") and '"@level":"debug"' not in line:
+            self._last_line = line
+        log.debug(self.name, said=line)
 
 
 async def _ended(process: asyncio.subprocess.Process, within: float) -> bool:
@@ -243,7 +285,7 @@ async def _shut_down(process: asyncio.subprocess.Process, connection: Any) -> No
 
 
 def _remove_socket(path: Path) -> None:
-    """A plugin that was killed leaves it."""
+    """Removes the socket that a plugin leaves behind if it is killed."""
     with suppress(OSError):
         if path.is_socket():
             path.unlink()

@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Awaitable, Callable
 from functools import wraps
 from pathlib import Path
+from typing import NamedTuple
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -26,6 +27,11 @@ routes = web.RouteTableDef()
 
 MOST_WORDS = 10
 _STATIC = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
+
+
+class _EventRow(NamedTuple):
+    key: TargetKey
+    event: Event
 
 
 def _page(show: Callable[[web.Request, Term, Overview], Awaitable[web.Response]]) -> Handler:
@@ -59,7 +65,8 @@ async def home(request: web.Request) -> web.Response:
 
 @routes.get("/ui/static/{name}")
 async def static(request: web.Request) -> web.StreamResponse:
-    if (name := request.match_info["name"]) not in _STATIC:
+    name = request.match_info["name"]
+    if name not in _STATIC:
         raise web.HTTPNotFound
     headers = HEADERS | {"Content-Type": _STATIC[name], "Cache-Control": "no-cache"}
     return web.FileResponse(Path(__file__).with_name("static") / name, headers=headers)
@@ -69,13 +76,13 @@ async def static(request: web.Request) -> web.StreamResponse:
 @_page
 async def fleet(request: web.Request, term: Term, overview: Overview) -> web.Response:
     # Only the rows on the page are put into words, since that is most of the work.
-    words, sight = _words(request), await rights.sight(request)
-    watched = (
-        request.app[ENGINE].cache.nomad.settings.listed if sight.everything else sorted(sight.namespaces)
-    )
-    found = [
-        r for r in overview.reports if not words or _matches(words, r.key.namespace, r.key.label, *_states(r))
-    ]
+    words = _words(request)
+    sight = await rights.sight(request)
+    every_namespace = request.app[ENGINE].cache.nomad.settings.listed
+    watched = every_namespace if sight.everything else sorted(sight.namespaces)
+    found = list(overview.reports)
+    if words:
+        found = [one for one in found if _matches(words, one.key.namespace, one.key.label, *_states(one))]
     found.sort(key=status.trouble_first)
     subsets = {
         "": found,
@@ -83,7 +90,9 @@ async def fleet(request: web.Request, term: Term, overview: Overview) -> web.Res
         "paused": [report for report in found if report.pause],
         "pinned": [report for report in found if report.pin],
     }
-    show = request.query.get("show", "") if request.query.get("show") in subsets else ""
+    show = request.query.get("show", "")
+    if show not in subsets:
+        show = ""
     return render(
         request,
         "fleet.html",
@@ -99,11 +108,15 @@ async def fleet(request: web.Request, term: Term, overview: Overview) -> web.Res
 @_page
 async def group(request: web.Request, term: Term, overview: Overview) -> web.Response:
     job, name = await _asked(request)
-    keys = list(map(job.group, commands.known_groups(term, job, name)))
-    if len(keys := [key for key in keys if key in term.reports] or keys) > 1:
+    every_key = list(map(job.group, commands.known_groups(term, job, name)))
+    with_a_report = [key for key in every_key if key in term.reports]
+    keys = with_a_report or every_key
+    if len(keys) > 1:
         return render(request, "error.html", overview, refusal="The job has several groups.", choices=keys)
-    key, others = keys[0], await scaled_by_others(request, keys[0])
-    report, events = await discretion.for_the_caller(request, term.report(key)), events_of(term, key)
+    (key,) = keys
+    others = await scaled_by_others(request, key)
+    report = await discretion.for_the_caller(request, term.report(key))
+    events = events_of(term, key)
     return render(
         request,
         "group.html",
@@ -118,24 +131,29 @@ async def group(request: web.Request, term: Term, overview: Overview) -> web.Res
 @routes.get("/ui/events")
 @_page
 async def history(request: web.Request, term: Term, overview: Overview) -> web.Response:
-    only, sight, words = None, await rights.sight(request), _words(request)
+    sight = await rights.sight(request)
+    words = _words(request)
+    only = None
     if "job" in request.query:
         job, group = await _asked(request)
         only = job.group(group or "")
     within = tuple(filter(None, only or ()))
-    events = [
-        (key_of(name), event)
+    of_scope = [
+        _EventRow(key_of(name), event)
         for name, event in term.state.events.items()
-        if sight.covers(name[0]) and name[: len(within)] == within
+        if name[: len(within)] == within
     ]
+    events = [row for row in of_scope if sight.covers(row.key.namespace)]
     if words:
-        events = [entry for entry in events if _matches(words, *_searched(*entry))]
-    events.sort(key=lambda entry: -entry[1].Time)
+        events = [row for row in events if _matches(words, *_searched(row.key, row.event))]
+    events.sort(key=lambda row: -row.event.Time)
     return render(request, "events.html", overview, page=page_of(request, events), only=only, known=term.keys)
 
 
 async def _asked(request: web.Request) -> tuple[JobKey, str | None]:
-    if not (name := request.query.get("job")):
+    """Returns the job and the group that the address names, if the caller may read them."""
+    name = request.query.get("job")
+    if not name:
         raise context.ReplyError(400, "the address names no job; pick a group in the fleet")
     job = context.job_key(request, name)
     await rights.require(request, [rights.right_to(job.namespace)])
@@ -143,7 +161,7 @@ async def _asked(request: web.Request) -> tuple[JobKey, str | None]:
 
 
 def _states(report: Report) -> list[str]:
-    """The words that its badges and the filters use."""
+    """Returns the words of a report's badges, by which a search can find it."""
     spec = report.policy.parsed.spec
     states = {
         "trouble": report.troubled,
@@ -164,7 +182,9 @@ def _matches(words: list[str], *fields: str) -> bool:
 
 
 def _folded(text: str) -> str:
-    """A reason is `at_max` in logs and "at max" on a page, and both find it. Keyboards differ in the
+    """Returns text in the form in which it is searched.
+
+    A reason is `at_max` in logs and "at max" on a page, and both find it. Keyboards differ in the
     width of letters, and in whether they type a joiner.
     """
     return unicodedata.normalize("NFKC", text).casefold().replace("_", " ").replace("\u200c", "")

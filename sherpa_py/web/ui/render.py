@@ -61,7 +61,8 @@ def render(
 ) -> web.Response:
     engine = request.app[ENGINE]
     problems = list(overview.problems) if overview else []
-    if stuck := engine.stuck:
+    stuck = engine.stuck
+    if stuck:
         problems.append(sentence(stuck))
     html = _templates.get_template(template).render(
         path=request.path,
