@@ -131,6 +131,8 @@ class Engine:
         if not term:
             return Vitals(figures)
         figures["evaluation_period_seconds"] = term.pace.period
+        figures["records_bytes"] = term.reporter.recorder.size
+        figures["records_skipped_total"] = term.reporter.recorder.skipped
         figures["open_intents"] = len(term.state.intents)
         figures["unreadable_values"] = len(term.state.unreadable)
         return Vitals(figures | self.budget.figures(), tuple(term.reports.values()))

@@ -148,6 +148,8 @@ class Actuator:
         name: Name = (*target.key, event_id)
         is_repeat = name in self._state.intents
         await self._state.write(self._state.intents.put(name, intent))
+        if step.evaluation:
+            self._reporter.acting(target.key, event_id, step.evaluation, target.policy())
 
         try:
             eval_id = await target.act(step, event_id, intent, self._gate.check_lease)
@@ -157,6 +159,7 @@ class Actuator:
             # An earlier call with this intent may still land, so a repeat leaves it open.
             if error.reason is Reason.DEPLOYING:  # It is a wait, and no failure.
                 if not is_repeat:
+                    self._reporter.recorder.forget_action(target.key, event_id)
                     await self._state.write(self._state.intents.drop(name))
                 raise
             if error.reason is not Reason.UNSETTLED and not is_repeat:

@@ -145,7 +145,9 @@ class Controller:
             nonlocal evaluation
             evaluation = await self._decide()
             self._checked_at = self.target.revision()
-            return self._logic.step(evaluation) if evaluation.acts else None
+            if not evaluation.acts:
+                return None
+            return replace(self._logic.step(evaluation), evaluation=evaluation)
 
         try:
             await self._shared.actuator.act(self.target, decide_again, place)

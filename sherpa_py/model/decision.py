@@ -78,6 +78,7 @@ class Step(Struct, frozen=True, kw_only=True):
     event_id: str | None = None  # if one has been promised
     overload: float = 0  # the higher, the sooner it is served among those that wait
     gives_way: bool = False  # the other targets of its job may act first
+    evaluation: Evaluation | None = None  # that decided it; a request made by hand has none
 
 
 class Finding(NamedTuple):

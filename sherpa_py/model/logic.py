@@ -9,6 +9,7 @@ from msgspec import Struct
 from sherpa_py.model.decision import Decision, Evaluation, Finding, InputsT, StateT, Step
 from sherpa_py.model.limits import Bounds
 from sherpa_py.model.policy import SpecT
+from sherpa_py.support.hiding import Hider, Masks
 
 if TYPE_CHECKING:
     from sherpa_py.model.report import Report
@@ -80,3 +81,11 @@ class Logic(ABC, Generic[SpecT, InputsT, StateT]):
     def namespaces_named(self, evaluation: Evaluation) -> set[str]:
         """The namespaces, apart from the target's own, whose jobs the description and the sections name."""
         return set()
+
+    def masks(self, report: "Report", hider: Hider) -> Masks:
+        """How a record of this report does without secrets. The decision must come out the same."""
+        return {}
+
+    def namespaces_recorded(self, evaluation: Evaluation) -> frozenset[str] | None:
+        """The namespaces whose jobs a record tells of. None for a kind that sees only its own."""
+        return None

@@ -36,6 +36,8 @@ _OF_SERVER = {
     "stats_rate_budget": "Those that are allowed. Absent with no budget.",
     "stats_budget_use_ratio": "The share of the budget that was used, over about half a minute.",
     "full_readings_waiting": "Groups that wait for the budget to allow a full reading.",
+    "records_bytes": "The memory that the records of decisions take.",
+    "records_skipped_total": "Changes of reason that came too fast to be recorded.",
     "open_intents": "Scale calls whose outcome is not known.",
     "unreadable_values": "Stored values that can't be read.",
 }

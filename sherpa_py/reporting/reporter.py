@@ -1,7 +1,7 @@
-"""Holds each target's latest report, and tells the log and the webhook what is new in it."""
+"""Holds each target's latest report, and tells the log, the webhook and the recorder what is new in it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import structlog
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from sherpa_py.model.policy import Resolved
 from sherpa_py.model.reasons import TROUBLE, Reason
 from sherpa_py.model.report import Report, Span, next_report
 from sherpa_py.reporting.notifier import Notifier
+from sherpa_py.reporting.recorder import Recorder
 from sherpa_py.reporting.telemetry import Telemetry
 from sherpa_py.store.schema import COMPLETED, FROM_AUTOSCALER, Event
 from sherpa_py.support.text import sentence
@@ -21,17 +22,23 @@ from sherpa_py.support.text import sentence
 log = structlog.get_logger()
 
 # In evaluation intervals: how long trouble must last to be an episode, and stay away to end it.
-EPISODE_BEGINS, EPISODE_ENDS = 3, 30
+EPISODE_BEGINS = 3
+EPISODE_ENDS = 30
 EPISODE_FADES = 1.5  # one evaluation without it does not start the count again
 _NO_EPISODE = ("silent", "region_lost")  # a loss has a notification of its own
 _VARYING = re.compile(r"[0-9a-f]{8}\S*|\d+")
 
 
 class Reporter:
-    def __init__(self, notifier: Notifier, telemetry: Telemetry, interval: float) -> None:
+    def __init__(
+        self, notifier: Notifier, telemetry: Telemetry, interval: float, time_of_day: Callable[[], float]
+    ) -> None:
         self.reports: dict[TargetKey, Report] = {}
         self.timed = telemetry.evaluations.observe
-        self._notifier, self._telemetry, self._interval = notifier, telemetry, interval
+        self.recorder = Recorder(time_of_day)
+        self._notifier = notifier
+        self._telemetry = telemetry
+        self._interval = interval
         self._episodes: dict[TargetKey, dict[str, Span]] = {}
         self._warned: dict[JobKey, set[tuple[str, str]]] = {}
 
@@ -51,6 +58,9 @@ class Reporter:
         report = next_report(before, evaluation, policy, pause, pin, points_each(len(self.reports)))
         self.reports[key] = report
         _log_what_is_new(report, before)
+        # An action has been recorded already, as its call was made.
+        if report.reason is not before.reason and not evaluation.acts:
+            self.recorder.keep_change(report, before)
         for notice in report.logic.news(evaluation, before.evaluation):
             self._notifier.send(notice.kind, notice.sentence, key, notice.reason)
         if report.troubled or key in self._episodes:
@@ -64,6 +74,7 @@ class Reporter:
         log.info("The group no longer has a policy.", **key._asdict())
         del self.reports[key]
         self._episodes.pop(key, None)
+        self.recorder.forget(key)
 
     def warn(self, warnings: Mapping[JobKey, set[tuple[str, str]]]) -> None:
         """Logs those that are new, of all that these jobs now have by group."""
@@ -72,6 +83,12 @@ class Reporter:
                 log.warning(sentence(warning), **job._asdict(), group=group)
             if now:
                 self._warned[job] = now
+
+    def acting(self, key: TargetKey, event_id: str, evaluation: Evaluation, policy: Resolved) -> None:
+        """Records the decision behind a call that is about to be made, which may be this server's last."""
+        before = self.reports[key]
+        report = next_report(before, evaluation, policy, before.pause, before.pin, points_each(1))
+        self.recorder.keep_action(report, event_id)
 
     def acted(self, key: TargetKey, event: Event, before: Event | None) -> None:
         """Tells of an event that has just been stored. `before` is the target's last one."""
@@ -94,9 +111,11 @@ class Reporter:
             self._notifier.send("scaling" if is_done else "failure", text, key, why)
 
     def _follow_episodes(self, report: Report) -> None:
-        now, episodes = report.evaluation.time, self._episodes.pop(report.key, {})
+        now = report.evaluation.time
+        episodes = self._episodes.pop(report.key, {})
         troubles = {found.kind: found.sentence for found in report.findings if found.kind not in _NO_EPISODE}
-        if report.reason in TROUBLE or (report.stuck and report.reason is Reason.DEPLOYING):
+        deploys_for_long = report.stuck and report.reason is Reason.DEPLOYING
+        if report.reason in TROUBLE or deploys_for_long:
             troubles[report.reason.value] = report.summary
         for kind, text in troubles.items():
             before = episodes.get(kind, Span(now, now))

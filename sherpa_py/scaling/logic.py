@@ -13,9 +13,11 @@ from sherpa_py.model.report import Report
 from sherpa_py.scaling import estimates, wording
 from sherpa_py.scaling.choice import Choice
 from sherpa_py.scaling.inputs import CountInputs, CountState
+from sherpa_py.scaling.masks import count_masks
 from sherpa_py.scaling.remedies import count_words
 from sherpa_py.scaling.schedules import schedules_in_words
 from sherpa_py.scaling.spec import CountSpec
+from sherpa_py.support.hiding import Hider, Masks
 from sherpa_py.support.text import sentence
 
 CountSpecT = TypeVar("CountSpecT", bound=CountSpec)
@@ -111,3 +113,6 @@ class CountLogic(Logic[CountSpecT, CountInputsT, CountStateT]):
 
     def stated_bounds(self, spec: CountSpecT) -> Bounds:
         return Bounds(spec.min_count, spec.max_count)
+
+    def masks(self, report: Report, hider: Hider) -> Masks:
+        return count_masks(report, hider)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from sherpa_py.kinds.group.decide import wording
 from sherpa_py.kinds.group.decide.decision import decide
 from sherpa_py.kinds.group.decide.direction import GroupChoice
+from sherpa_py.kinds.group.decide.masks import GROUP_MASKS
 from sherpa_py.kinds.group.decide.observation import GroupInputs
 from sherpa_py.kinds.group.decide.peers import peer_news
 from sherpa_py.kinds.group.decide.remedies import GROUP_REMEDIES
@@ -17,6 +18,7 @@ from sherpa_py.model.logic import Description, Notice
 from sherpa_py.model.report import Report
 from sherpa_py.scaling.choice import Choice
 from sherpa_py.scaling.logic import CountLogic
+from sherpa_py.support.hiding import Hider, Masks
 
 ON_REQUEST = "Sherpa: scaling {direction} on request"
 
@@ -65,6 +67,9 @@ class GroupLogic(CountLogic[GroupSpec, GroupInputs, GroupState]):
         basis = report.evaluation.basis
         assert basis
         return wording.details(basis.spec, basis.inputs.seen, report.evaluation.state)
+
+    def masks(self, report: Report, hider: Hider) -> Masks:
+        return {**super().masks(report, hider), **GROUP_MASKS}
 
     def news(self, evaluation: Evaluation, before: Evaluation) -> Iterable[Notice]:
         peers = evaluation.state.peers

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from sherpa_py.kinds.pool.decide.account import Account
 from sherpa_py.kinds.pool.decide.choosing import PoolChoice
 from sherpa_py.kinds.pool.decide.decision import EndInstances, decide
+from sherpa_py.kinds.pool.decide.masks import namespaces_seen, pool_masks
 from sherpa_py.kinds.pool.decide.observation import PoolInputs, PoolState
 from sherpa_py.kinds.pool.decide.remedies import POOL_REMEDIES
 from sherpa_py.kinds.pool.decide.spec import PoolSpec
@@ -14,6 +15,7 @@ from sherpa_py.model.decision import Decision, Evaluation, Finding, Step
 from sherpa_py.model.report import Report
 from sherpa_py.scaling.choice import Choice
 from sherpa_py.scaling.logic import CountLogic
+from sherpa_py.support.hiding import Hider, Masks
 
 
 class PoolLogic(CountLogic[PoolSpec, PoolInputs, PoolState]):
@@ -43,6 +45,12 @@ class PoolLogic(CountLogic[PoolSpec, PoolInputs, PoolState]):
 
     def details(self, report: Report) -> dict[str, list[str]]:
         return _account(report.evaluation).sections(report.unreadable)
+
+    def masks(self, report: Report, hider: Hider) -> Masks:
+        return {**super().masks(report, hider), **pool_masks(report, hider)}
+
+    def namespaces_recorded(self, evaluation: Evaluation) -> frozenset[str]:
+        return namespaces_seen(evaluation) | self.namespaces_named(evaluation)
 
     def namespaces_named(self, evaluation: Evaluation) -> set[str]:
         return _account(evaluation).namespaces() if evaluation.basis else set()
