@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from sherpa_py.cluster.sampler import Sampler, Track
-from sherpa_py.model.allocations import Allocation, Sample
+from sherpa_py.model.allocations import Sample
 from sherpa_py.model.readings import Unknown
 
 FIRST_TRY = 2  # seconds; sooner, one short burst could show in both samples
@@ -16,34 +16,33 @@ Samples = Mapping[str, Sample | Unknown]
 
 
 async def resampled(
-    sampler: Sampler, allocations: Sequence[Allocation], tracks: dict[str, Track], first: Samples
+    sampler: Sampler, tracks: Mapping[str, Track], first: Samples
 ) -> dict[str, Sample | Unknown]:
-    """The first samples, each replaced by a later one if that comes in time."""
+    """The first samples, each replaced by a later one if its allocation is tracked and answers in time."""
     samples = dict(first)
-    awaited = {a.id: a for a in allocations if isinstance(first.get(a.id), Sample) and a.id in tracks}
 
-    async def follow(allocation: Allocation, before: Sample | Unknown) -> None:
+    async def follow(name: str, before: Sample) -> None:
         await asyncio.sleep(FIRST_TRY)
         while True:
-            track = {allocation.id: tracks[allocation.id]}
-            [sample] = (await sampler.sample([allocation], track)).values()
-            if _is_later(sample, before):
-                samples[allocation.id] = sample
+            answers = await sampler.ask(tracks, [name])
+            if _is_later(answers[name], before):
+                samples[name] = answers[name]
                 return
             await asyncio.sleep(NEXT_TRY)
 
+    known = {name: sample for name, sample in first.items() if name in tracks and isinstance(sample, Sample)}
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(LONGEST_WAIT):
-            await asyncio.gather(*(follow(allocation, first[name]) for name, allocation in awaited.items()))
+            await asyncio.gather(*(follow(name, sample) for name, sample in known.items()))
     return samples
 
 
-def _is_later(sample: Sample | Unknown, before: Sample | Unknown) -> bool:
-    return (
-        isinstance(sample, Sample)
-        and isinstance(before, Sample)
-        and all(
-            name in sample.tasks and sample.tasks[name].taken_at > task.taken_at
-            for name, task in before.tasks.items()
-        )
-    )
+def _is_later(sample: Sample | Unknown, before: Sample) -> bool:
+    """Whether every task has been sampled anew."""
+    if isinstance(sample, Unknown):
+        return False
+    for name, earlier in before.tasks.items():
+        task = sample.tasks.get(name)
+        if not task or task.taken_at <= earlier.taken_at:
+            return False
+    return True

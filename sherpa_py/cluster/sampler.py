@@ -1,5 +1,9 @@
 """Fetches allocations' stats within a fixed number of connections, and tells fresh from stale.
 
+One node may hold only a few of the connections, so that a node that hangs does not hold up the others. Once
+an allocation's call has hung, or two on its node have, its calls are probes. All probes share a few
+connections, and wait only briefly for one.
+
 A sample is stale once its timestamp has stood still for longer than its client's cadence, which Nomad doesn't
 tell us. A stall also makes a long gap between two timestamps, so a cadence is believed only after two like
 gaps in a row, and is forgotten at the first shorter one. Each task learns for itself, so that one that keeps
@@ -8,9 +12,8 @@ restarting can't unsettle its neighbours; a new task starts from what its node l
 
 import asyncio
 import random
-from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Mapping
+from http import HTTPStatus
 from math import inf
 from typing import TypeGuard
 from weakref import WeakValueDictionary
@@ -21,7 +24,7 @@ from msgspec.structs import replace
 from sherpa_py.cluster.budget import StatsBudget
 from sherpa_py.cluster.client_versions import ClientVersions
 from sherpa_py.cluster.processes import ProcessWatch
-from sherpa_py.model.allocations import Allocation, Phase, Sample, TaskSample
+from sherpa_py.model.allocations import Allocation, Sample, TaskSample
 from sherpa_py.model.readings import Unknown
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import NomadError
@@ -31,6 +34,7 @@ from sherpa_py.support.tasks import backoff, monotonic
 
 PATIENCE = 1  # seconds for an ordinary call, unless answers have been slower of late
 PROBE_PATIENCE = 5
+STRIKES = 2  # allocations that have hung, after which all of their node's calls are probes
 GIVES_WAY_FOR = 30  # seconds, in the line for connections
 LONGEST_REST = 30
 # Beyond the cadence that was learnt. By default clients collect once a second, so that needs no learning.
@@ -44,11 +48,15 @@ _FROZEN = Unknown("its sample's timestamp has not advanced")
 
 
 class _Node:
-    __slots__ = ("__weakref__", "cadence", "latency", "slots", "strikes")
+    """What the sampler remembers of one Nomad client."""
 
-    def __init__(self, connections: int) -> None:
+    __slots__ = ("__weakref__", "cadence", "latency", "name", "routine_slots", "slots", "strikes")
+
+    def __init__(self, name: str, connections: int) -> None:
+        self.name = name
+        self.slots = PrioritySemaphore(connections)
         # Routine calls have slots of their own, since they hold one while they give way.
-        self.slots = defaultdict[bool, asyncio.Semaphore](partial(asyncio.Semaphore, connections))
+        self.routine_slots = PrioritySemaphore(connections)
         self.strikes = 0  # allocations that have newly hung since its last answer
         self.latency = 0.0
         self.cadence = 0.0
@@ -57,6 +65,7 @@ class _Node:
 class _Stamp(Struct, gc=False):
     """A task's latest timestamp, and how it has been moving."""
 
+    task: str
     taken_at: float  # on the client's clock
     first_seen: float  # on ours
     cadence: float
@@ -74,27 +83,34 @@ class _Stamp(Struct, gc=False):
             self.cadence = node.cadence = min(gap, LONGEST_CADENCE)
         elif gap < LIKE_GAPS * self.cadence:
             self.cadence = node.cadence = 0
-        self.taken_at, self.gap, self.repeated = taken_at, gap, False
+        self.taken_at = taken_at
+        self.gap = gap
+        self.repeated = False
         self.first_seen = now if gap > 0 else -inf
 
 
-class Track:
+class Track(Struct, gc=False):
     """What the sampler remembers of one allocation. Its group holds it, so that it goes with the group."""
 
-    __slots__ = ("cause", "failures", "hung", "node", "rest_until", "stamps")
+    node: _Node
+    stamps: tuple[_Stamp, ...] = ()  # one for each task; a dict would take several times the memory
+    failures: int = 0  # in a row
+    hung: bool = False
+    rest_until: float = -inf  # it is not asked before then, after a failure
+    cause: Unknown = _HUNG  # of that failure
 
-    def __init__(self, node: _Node) -> None:
-        self.node = node
-        self.stamps: dict[str, _Stamp] = {}  # by task
-        self.failures = 0
-        self.hung = False
-        self.rest_until = -inf
-        self.cause = _HUNG
+    def stamp(self, task: str, taken_at: float, now: float) -> _Stamp:
+        """Notes the timestamp of a task's sample, and returns what is known of its timestamps."""
+        for stamp in self.stamps:
+            if stamp.task == task:
+                stamp.see(taken_at, self.node, now)
+                return stamp
+        stamp = _Stamp(task, taken_at, now, self.node.cadence)
+        self.stamps += (stamp,)
+        return stamp
 
 
 class Sampler:
-    """Calls that may hang again are probes: they share a few connections, and wait only briefly for one."""
-
     def __init__(
         self,
         feeds: NomadFeeds,
@@ -112,50 +128,58 @@ class Sampler:
         # would go to the back again, and in an overload the groups on crowded nodes would fall ever further
         # behind.
         self._slots = slots or PrioritySemaphore(feeds.connections)
-        self._share = max(feeds.connections // 8, 1)
+        self._connections_of_a_node = max(feeds.connections // 8, 1)
         # Silent nodes keep their lane full, so the allocations of a node that answers again have another.
-        self._probes = {silent: asyncio.Semaphore(self._share) for silent in (True, False)}
+        self._probes_of_silent_nodes = asyncio.Semaphore(self._connections_of_a_node)
+        self._other_probes = asyncio.Semaphore(self._connections_of_a_node)
         self._nodes: WeakValueDictionary[str, _Node] = WeakValueDictionary()
         self._answered_at = -inf
         self._throttles = 0
         self._throttled_until = -inf
 
-    async def sample(
-        self,
-        allocations: Sequence[Allocation],
-        tracks: dict[str, Track],
-        only: Collection[str] | None = None,
-        routine: bool = False,
-    ) -> dict[str, Sample | Unknown]:
-        """Of all that are running, or of `only` these. The rotation's calls are routine, and give way."""
-        running = {a.id: a for a in allocations if a.phase is Phase.RUNNING}
-        if tracks.keys() != running.keys():
-            for gone in tracks.keys() - running.keys():
-                del tracks[gone]
-            for new in running.keys() - tracks.keys():
-                tracks[new] = Track(self._nodes.setdefault(running[new].node, _Node(self._share)))
-        names, rank = running if only is None else only, monotonic() + routine * GIVES_WAY_FOR
-        self.budget.spend(len(names))
-        calls = [self._one(name, tracks[name], rank, routine) for name in names]
-        # The rotation often asks just one, which needs no task.
-        samples = [await calls[0]] if len(calls) == 1 else await asyncio.gather(*calls)
-        by_name = dict(zip(names, samples, strict=True))
-        for name, sample in by_name.items():
-            if self._versions and _has_docker(sample):
-                fault = await self._versions.docker_cpu_fault(running[name].node)
-                by_name[name] = _without_docker_cpu(sample, fault) if fault else sample
-        return by_name
+    def track(self, allocation: Allocation) -> Track:
+        """What to keep of a running allocation, and to hand in whenever it is asked."""
+        node = self._nodes.get(allocation.node)
+        if not node:
+            node = self._nodes[allocation.node] = _Node(allocation.node, self._connections_of_a_node)
+        return Track(node)
 
-    async def _one(self, allocation_id: str, track: Track, rank: float, routine: bool) -> Sample | Unknown:
-        node = track.node
-        if monotonic() < track.rest_until:
+    async def ask(
+        self, tracks: Mapping[str, Track], ids: Collection[str], routine: bool = False
+    ) -> dict[str, Sample | Unknown]:
+        """Samples the allocations with these IDs. The rotation's calls are routine, and give way."""
+        rank = monotonic()
+        if routine:
+            rank += GIVES_WAY_FOR
+        self.budget.spend(len(ids))
+        calls = [self._sample(name, tracks[name], rank, routine) for name in ids]
+        # The rotation often asks just one, which needs no task.
+        answers = [await calls[0]] if len(calls) == 1 else await asyncio.gather(*calls)
+        samples = dict(zip(ids, answers, strict=True))
+        for name, sample in samples.items():
+            if self._versions and _has_docker(sample):
+                fault = await self._versions.docker_cpu_fault(tracks[name].node.name)
+                samples[name] = _without_docker_cpu(sample, fault) if fault else sample
+        return samples
+
+    async def _sample(self, allocation_id: str, track: Track, rank: float, routine: bool) -> Sample | Unknown:
+        if track.failures and monotonic() < track.rest_until:
             return track.cause
-        if not track.hung:
-            async with node.slots[routine]:
-                if node.strikes < 2:
-                    patience = min(max(PATIENCE, 3 * node.latency), PROBE_PATIENCE)
-                    return await self._in_turn(allocation_id, track, rank, patience)
-        lane = self._probes[node.strikes > 0]
+        if track.hung:
+            return await self._probe(allocation_id, track, rank)
+        node = track.node
+        slots = node.routine_slots if routine else node.slots
+        await slots.acquire(rank)
+        try:
+            if node.strikes < STRIKES:
+                patience = min(max(PATIENCE, 3 * node.latency), PROBE_PATIENCE)
+                return await self._call(allocation_id, track, rank, patience)
+        finally:
+            slots.release()
+        return await self._probe(allocation_id, track, rank)
+
+    async def _probe(self, allocation_id: str, track: Track, rank: float) -> Sample | Unknown:
+        lane = self._probes_of_silent_nodes if track.node.strikes else self._other_probes
         try:
             async with asyncio.timeout(PATIENCE):
                 await lane.acquire()
@@ -163,47 +187,54 @@ class Sampler:
             return _HUNG
         try:
             # Jitter keeps the same few allocations from getting every probe.
-            return await self._in_turn(allocation_id, track, rank, PROBE_PATIENCE * random.uniform(0.8, 1))
+            return await self._call(allocation_id, track, rank, PROBE_PATIENCE * random.uniform(0.8, 1))
         finally:
             lane.release()
 
-    async def _in_turn(
-        self, allocation_id: str, track: Track, rank: float, patience: float
-    ) -> Sample | Unknown:
+    async def _call(self, allocation_id: str, track: Track, rank: float, patience: float) -> Sample | Unknown:
+        """Waits for a connection, and then for the answer for up to `patience`."""
         await self._slots.acquire(rank)
         try:
-            return await self._ask(allocation_id, track, patience)
-        finally:
-            self._slots.release()
-
-    async def _ask(self, allocation_id: str, track: Track, patience: float) -> Sample | Unknown:
-        began = monotonic()
-        if began < self._throttled_until:
-            return _THROTTLED
-        try:
-            async with asyncio.timeout(patience):
+            began = monotonic()
+            if began < self._throttled_until:
+                return _THROTTLED
+            async with asyncio.timeout_at(began + patience):
                 tasks = await self._feeds.stats(allocation_id)
         except TimeoutError:
-            track.node.strikes += not track.hung
-            track.hung = True
-            return self._failed(track, _HUNG)
+            return self._hung(track)
         except NomadError as error:
-            if error.status != 429:
-                return self._failed(track, Unknown(f"its stats call failed: {error}"))
-            if monotonic() >= self._throttled_until:
-                self._throttles += 1
-                self._throttled_until = monotonic() + backoff(self._throttles, LONGEST_REST)
-            return _THROTTLED
-        self._answered_at = now = monotonic()
+            if error.status == HTTPStatus.TOO_MANY_REQUESTS:
+                return self._throttled()
+            return self._failed(track, Unknown(f"its stats call failed: {error}"))
+        finally:
+            self._slots.release()
+        now = monotonic()
+        self._answered_at = now
         if now >= self._throttled_until:
             self._throttles = 0
-        track.failures, track.hung, track.node.strikes = 0, False, 0
+        track.failures = 0
+        track.hung = False
+        track.node.strikes = 0
         track.node.latency = max(now - began, track.node.latency * 0.9)
         return _fresh(tasks, track, now)
 
+    def _hung(self, track: Track) -> Unknown:
+        if not track.hung:
+            track.node.strikes += 1
+        track.hung = True
+        return self._failed(track, _HUNG)
+
+    def _throttled(self) -> Unknown:
+        """Pauses all calls, unless another that was under way has done so already."""
+        if monotonic() >= self._throttled_until:
+            self._throttles += 1
+            self._throttled_until = monotonic() + backoff(self._throttles, LONGEST_REST)
+        return _THROTTLED
+
     def _failed(self, track: Track, cause: Unknown) -> Unknown:
         track.failures += 1
-        track.cause, track.rest_until = cause, monotonic() + backoff(track.failures, LONGEST_REST)
+        track.cause = cause
+        track.rest_until = monotonic() + backoff(track.failures, LONGEST_REST)
         if monotonic() - self._answered_at > PROBE_PATIENCE:
             self._on_silence()
         return cause
@@ -222,14 +253,12 @@ def _without_docker_cpu(sample: Sample, fault: Unknown) -> Sample:
 
 
 def _fresh(tasks: dict[str, TaskSample], track: Track, now: float) -> Sample | Unknown:
+    """The samples of those tasks whose timestamps still move."""
     if not tasks:
         return NO_STATS
     fresh = {}
     for name, task in tasks.items():
-        if stamp := track.stamps.get(name):
-            stamp.see(task.taken_at, track.node, now)
-        else:
-            stamp = track.stamps[name] = _Stamp(task.taken_at, now, track.node.cadence)
+        stamp = track.stamp(name, task.taken_at, now)
         if task.pids:
             stamp.processes = stamp.processes or ProcessWatch(task.pids, task.taken_at)
             processes = stamp.processes.see(task.pids, task.taken_at)

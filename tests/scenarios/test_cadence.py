@@ -26,10 +26,10 @@ class Client:
 
     async def unknown(self, until, every=1, joins=0):
         """When an allocation that joins a neighbour at `joins` had no fresh sample."""
-        sampler, tracks, times = Sampler(self, lambda: None), {}, []
-        both = [Allocation(name, 0, "node", Phase.RUNNING, 0, ()) for name in ("old", "new")]
+        sampler, times, both = Sampler(self, lambda: None), [], ("old", "new")
+        tracks = {name: sampler.track(Allocation(name, 0, "node", Phase.RUNNING, 0, ())) for name in both}
         for self.now in range(0, until, every):
-            samples = await sampler.sample(both[: 1 + (self.now >= joins)], tracks)
+            samples = await sampler.ask(tracks, both[: 1 + (self.now >= joins)])
             if self.now >= joins and not isinstance(samples["new"], Sample):
                 times.append(self.now)
             await asyncio.sleep(every)

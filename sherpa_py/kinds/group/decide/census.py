@@ -1,8 +1,16 @@
-"""From allocations and their samples to what a group has and how hard it works."""
+"""From allocations and their samples to what a group has and how hard it works.
+
+An allocation that is starting, failing or migrating is left out, and so is one that still burns CPU as it
+boots. The rest serve, and the group's use of a resource is what they use over what they reserve.
+
+Missing data must not pass for idleness. So one that serves but has no sample is silent, and a scale-in must
+take it to be full. Only after a long silence, while most others answer, is it absent and no longer counted.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from math import inf
 from statistics import median
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -16,8 +24,15 @@ RECOVERED_AFTER = 30  # how long an allocation that kept restarting must run bef
 SILENCE_LIMIT = 600
 LONGEST_STARTUP = 600
 
+NONE_SERVING = Unknown("no allocation is running and past its warm-up")
+NO_FRESH_SAMPLE = Unknown("a running task has no fresh sample")
+NO_RESERVATION = Unknown("Nomad lists no reservation for it")
+_NOT_SAMPLED = Unknown("not sampled")
+
 
 class LeftOut(Struct, frozen=True, gc=False):
+    """An allocation whose use does not count, and why."""
+
     allocation: Allocation
     kind: str  # starting, failing, migrating, silent or absent
     why: str
@@ -42,6 +57,7 @@ class Census(Struct, frozen=True):
     boots: Boots = Boots()
     cpu_missed: str = ""  # why CPU is only a lower bound, if it is
     new_processes: bool = False  # in half of the group or more, so that it may turn out to be one
+    may_be_booting: bool = False  # one that is past its warm-up is still young enough for that
 
     @property
     def starting(self) -> int:
@@ -52,11 +68,20 @@ class Census(Struct, frozen=True):
         return {CPU: self.cpu, MEMORY: self.memory}
 
 
-NONE_SERVING = Unknown("no allocation is running and past its warm-up")
-_NOT_SAMPLED = Unknown("not sampled")
-_PENDING, _WARMING = ("starting", "it is starting"), ("starting", "it is warming up")
-_BOOTING = "starting", "it uses far more CPU than the older ones, so it is taken to be booting"
-_STALE = Unknown("a running task has no fresh sample")
+class _Excuse(NamedTuple):
+    """Why an allocation does not serve, as in `LeftOut`."""
+
+    kind: str
+    why: str
+
+
+_PENDING = _Excuse("starting", "it is starting")
+_WARMING = _Excuse("starting", "it is warming up")
+_BOOTING = _Excuse("starting", "it uses far more CPU than the older ones, so it is taken to be booting")
+_MIGRATING = _Excuse("migrating", "it is leaving a draining node")
+_FAILED = _Excuse("failing", "it failed and has not been replaced")
+_RESTARTING = _Excuse("failing", "it keeps restarting")
+_STUCK = _Excuse("failing", "it is still starting after five minutes")
 
 
 class _Share(Struct, frozen=True, gc=False):
@@ -77,79 +102,156 @@ def take_census(
 ) -> tuple[Census, dict[str, float]]:
     """Also returns since when each allocation has been silent. That and `boots` go to the next call."""
     allocations = tuple(allocations)
+    left_out: list[LeftOut] = []
+    # These three have an item for each allocation that is past its warm-up.
     cpu: list[_Share] = []
     memory: list[_Share] = []
-    left_out: list[LeftOut] = []
-    startups, ages = [], []
+    ages: list[float] = []
+    startups: list[float] = []
     unsteady: dict[str, Processes] = {}  # by allocation
     for allocation in allocations:
         sample = samples.get(allocation.id, _NOT_SAMPLED)
-        tasks = (
-            allocation.tasks if spec.task is None else [t for t in allocation.tasks if t.name == spec.task]
-        )
-        up_for = _serving_for(spec, allocation, tasks, sample, now)
-        if isinstance(up_for, tuple):
-            left_out.append(LeftOut(allocation, *up_for))
+        tasks: Sequence[Task] = allocation.tasks
+        if spec.task is not None:
+            tasks = [task for task in tasks if task.name == spec.task]
+        age = _age_or_excuse(spec, allocation, tasks, sample, now)
+        if isinstance(age, _Excuse):
+            left_out.append(LeftOut(allocation, *age))
             continue
-        ages.append(up_for)
-        if (processes := _processes(tasks, sample)) is not Processes.STEADY:
-            unsteady[allocation.id] = processes
+        ages.append(age)
         cpu_share, memory_share = _shares(allocation, tasks, sample)
         cpu.append(cpu_share)
         memory.append(memory_share)
-        started_at = -inf
-        for task in tasks:
-            if task.restarts:
-                break
-            started_at = task.started_at if task.started_at > started_at else started_at
-        else:
-            startups.append(started_at - allocation.created_at)
+        processes = processes_of(tasks, sample)
+        if processes is not Processes.STEADY:
+            unsteady[allocation.id] = processes
+        startup = _startup(allocation, tasks)
+        if startup is not None:
+            startups.append(startup)
 
-    # Most groups have no new allocation, and pay nothing for this.
-    if (left_out or min(ages, default=inf) < LONGEST_BOOT) and (limit := _cpu_limit(spec)):
-        uses = (
-            Use(share.allocation.id, int(share.allocation.created_at), age, 100 * share.used / share.reserved)
-            for share, age in zip(cpu, ages, strict=True)
-            if not isinstance(share.used, Unknown)
-        )
-        coming = [left.allocation.id for left in left_out]
-        coming += (share.allocation.id for share in cpu if isinstance(share.used, Unknown))
-        found, boots = booting(uses, coming, limit, boots)
+    may_be_booting = min(ages, default=inf) < LONGEST_BOOT
+    if left_out or may_be_booting:  # Most groups have no new allocation, and pay nothing for this.
+        found, boots = _find_booting(spec, cpu, ages, left_out, boots)
         left_out += (LeftOut(share.allocation, *_BOOTING) for share in cpu if share.allocation.id in found)
-        cpu, memory = ([s for s in shares if s.allocation.id not in found] for shares in (cpu, memory))
+        cpu = [share for share in cpu if share.allocation.id not in found]
+        memory = [share for share in memory if share.allocation.id not in found]
 
     silent: dict[str, LeftOut] = {}
-    usage = _usage(spec, CPU, cpu, silent_since, silent, now)
-    excuses = [(left.kind, left.why) for left in left_out]
+    cpu_usage = _usage(spec, CPU, cpu, silent_since, silent, now)
+    memory_usage = _usage(spec, MEMORY, memory, silent_since, silent, now)
+    excuses = [_Excuse(left.kind, left.why) for left in left_out]
+    if spec.needs_stats:
+        left_out += silent.values()
     census = Census(
         serving=len(cpu),
-        cpu=usage,
-        memory=_usage(spec, MEMORY, memory, silent_since, silent, now),
+        cpu=cpu_usage,
+        memory=memory_usage,
         pending=excuses.count(_PENDING),
         warming=excuses.count(_WARMING) + excuses.count(_BOOTING),
-        failing=sum(kind == "failing" for kind, _ in excuses),
+        failing=sum(excuse.kind == "failing" for excuse in excuses),
         startup=min(max(median(startups), 0), LONGEST_STARTUP) if startups else 0,
-        left_out=(*left_out, *(silent.values() if spec.needs_stats else ())),
+        left_out=tuple(left_out),
         allocations=allocations,
-        cpu_by_allocation={
-            share.allocation.id: 100 * share.used / share.reserved
-            for share in (cpu if spec.busy_above else ())
-            if not isinstance(share.used, Unknown) and share.allocation.id not in unsteady
-        },
-        boots=Boots(boots.new, usage.percent if isinstance(usage, Usage) else None, boots.measured),
+        cpu_by_allocation=_steady_percents(cpu, unsteady) if spec.busy_above else {},
+        boots=Boots(boots.new, cpu_usage.percent if isinstance(cpu_usage, Usage) else None, boots.measured),
         cpu_missed=_missed_cpu(unsteady) if unsteady else "",
         new_processes=bool(unsteady) and 2 * len(unsteady) >= len(cpu),
+        may_be_booting=may_be_booting,
     )
     return census, {name: silent_since.get(name, now) for name in silent}
 
 
-def _processes(tasks: Sequence[Task], sample: Sample | Unknown) -> Processes:
-    found = Processes.STEADY
+def _age_or_excuse(
+    spec: GroupSpec, allocation: Allocation, tasks: Sequence[Task], sample: Sample | Unknown, now: float
+) -> float | _Excuse:
+    """How long its tasks have run, or why it is left out."""
+    # Task times are on the client's clock, so a sample's time is the better "now" for them.
+    client_now = now
     if isinstance(sample, Sample):
-        for task in tasks:
-            taken = sample.tasks.get(task.name)
-            if taken and taken.processes > found:
-                found = taken.processes
+        for taken in sample.tasks.values():
+            client_now = taken.taken_at
+    is_running = allocation.phase is Phase.RUNNING
+    # Nearly all are like this, and a large fleet spends a tenth of its time here without the short cut.
+    if is_running and len(tasks) == 1:
+        task = tasks[0]
+        age = client_now - task.started_at
+        runs_undisturbed = task.running and not task.pending and not task.restarts
+        if runs_undisturbed and age >= spec.warmup:
+            return age
+    if allocation.phase is Phase.MIGRATING:
+        return _MIGRATING
+    if allocation.phase is Phase.FAILED:
+        return _FAILED
+
+    lasting = [task for task in tasks if task.lasting] or tasks
+    starts = [task.started_at for task in lasting if task.running]
+    is_up = is_running and bool(starts) and not any(task.pending for task in lasting)
+    age = client_now - max(starts) if is_up else -inf
+    has_recovered = age >= max(spec.warmup, RECOVERED_AFTER)
+    if not has_recovered and any(_keeps_restarting(task, client_now) for task in tasks):
+        return _RESTARTING
+    if not is_up:
+        began = max([allocation.created_at, *(at for task in tasks for at in task.restarts)])
+        return _STUCK if now - began > STARTING_LIMIT else _PENDING
+    if spec.warmup and age < spec.warmup:
+        return _WARMING
+    return age
+
+
+def _keeps_restarting(task: Task, client_now: float) -> bool:
+    recent = [at for at in task.restarts if client_now - at < STARTING_LIMIT]
+    return len(recent) > 1
+
+
+def _startup(allocation: Allocation, tasks: Sequence[Task]) -> float | None:
+    """The seconds from its placement until its last task ran, unless a restart has hidden that."""
+    started_at = -inf
+    for task in tasks:
+        if task.restarts:
+            return None
+        if task.started_at > started_at:
+            started_at = task.started_at
+    return started_at - allocation.created_at
+
+
+def _shares(allocation: Allocation, tasks: Sequence[Task], sample: Sample | Unknown) -> tuple[_Share, _Share]:
+    """Its share of CPU and its share of memory, over the tasks that run."""
+    cpu: float | Unknown = 0.0
+    memory: float | Unknown = 0.0
+    cpu_reserved = 0
+    memory_reserved = 0
+    for task in tasks:
+        if not task.running:
+            continue
+        cpu_reserved += task.cpu
+        memory_reserved += task.memory
+        if isinstance(sample, Unknown):
+            cpu = memory = sample
+        elif taken := sample.tasks.get(task.name):
+            cpu = _add(cpu, taken.cpu)
+            memory = _add(memory, taken.memory)
+        else:
+            cpu = memory = NO_FRESH_SAMPLE
+    if not cpu_reserved or not memory_reserved:
+        cpu = memory = NO_RESERVATION
+    return _Share(allocation, cpu, cpu_reserved), _Share(allocation, memory, memory_reserved)
+
+
+def _add(total: float | Unknown, more: float | Unknown) -> float | Unknown:
+    if isinstance(total, Unknown):
+        return total
+    return more if isinstance(more, Unknown) else total + more
+
+
+def processes_of(tasks: Sequence[Task], sample: Sample | Unknown) -> Processes:
+    """The least steady of the tasks' lists of processes."""
+    found = Processes.STEADY
+    if isinstance(sample, Unknown):
+        return found
+    for task in tasks:
+        taken = sample.tasks.get(task.name)
+        if taken and taken.processes > found:
+            found = taken.processes
     return found
 
 
@@ -163,69 +265,36 @@ def _missed_cpu(unsteady: Mapping[str, Processes]) -> str:
     )
 
 
-def _cpu_limit(spec: GroupSpec) -> float:
-    """The lowest use at which CPU scales out, or 0."""
-    strategies = (rule.strategy for rule in spec.rules if rule.signal == CPU)
-    return min((strategy.limit for strategy in strategies if strategy.role is not Role.IN), default=0)
+def _steady_percents(cpu: list[_Share], unsteady: Mapping[str, Processes]) -> dict[str, float]:
+    """By allocation, the CPU use of those whose figure can be believed."""
+    return {
+        share.allocation.id: 100 * share.used / share.reserved
+        for share in cpu
+        if not isinstance(share.used, Unknown) and share.allocation.id not in unsteady
+    }
 
 
-def _serving_for(
-    spec: GroupSpec, allocation: Allocation, tasks: Sequence[Task], sample: Sample | Unknown, now: float
-) -> float | tuple[str, str]:
-    """How long its tasks have run, or how and why it is left out."""
-    if allocation.phase is Phase.MIGRATING:
-        return "migrating", "it is leaving a draining node"
-    if allocation.phase is Phase.FAILED:
-        return "failing", "it failed and has not been replaced"
-    # Task times are on the client's clock, so a sample's time is the better "now" for them.
-    there = now
-    if isinstance(sample, Sample):
-        for taken in sample.tasks.values():
-            there = taken.taken_at
-    # Nearly all are like this, and a large fleet spends a tenth of its time here without the short cut.
-    if len(tasks) == 1 and allocation.phase is Phase.RUNNING:
-        task = tasks[0]
-        if task.running and not (task.pending or task.restarts) and there - task.started_at >= spec.warmup:
-            return there - task.started_at
-    lasting = [task for task in tasks if task.lasting] or tasks
-    running = [task.started_at for task in lasting if task.running]
-    up = running and allocation.phase is Phase.RUNNING and not any(task.pending for task in lasting)
-    up_for = there - max(running) if up else -inf
-    restarting = any(t.restarts and sum(there - at < STARTING_LIMIT for at in t.restarts) > 1 for t in tasks)
-    if restarting and up_for < max(spec.warmup, RECOVERED_AFTER):
-        return "failing", "it keeps restarting"
-    if up:
-        return _WARMING if spec.warmup and up_for < spec.warmup else up_for
-    began = max([allocation.created_at, *(at for task in tasks for at in task.restarts)])
-    if now - began > STARTING_LIMIT:
-        return "failing", "it is still starting after five minutes"
-    return _PENDING
-
-
-def _shares(allocation: Allocation, tasks: Sequence[Task], sample: Sample | Unknown) -> tuple[_Share, _Share]:
-    cpu: float | Unknown = 0.0
-    memory: float | Unknown = 0.0
-    cpu_reserved = memory_reserved = 0
-    for task in tasks:
-        if not task.running:
-            continue
-        cpu_reserved += task.cpu
-        memory_reserved += task.memory
-        if isinstance(sample, Unknown):
-            cpu = memory = sample
-        elif taken := sample.tasks.get(task.name):
-            cpu, memory = _add(cpu, taken.cpu), _add(memory, taken.memory)
+def _find_booting(
+    spec: GroupSpec, cpu: list[_Share], ages: list[float], left_out: list[LeftOut], boots: Boots
+) -> tuple[set[str], Boots]:
+    """The IDs of the allocations that are past their warm-up but still boot, and the next census's state."""
+    strategies = [rule.strategy for rule in spec.rules if rule.signal == CPU]
+    scales_out_at = min(
+        (strategy.limit for strategy in strategies if strategy.role is not Role.IN), default=0
+    )
+    if not scales_out_at:
+        return set(), boots
+    uses = []
+    coming = [left.allocation.id for left in left_out]
+    for share, age in zip(cpu, ages, strict=True):
+        allocation = share.allocation
+        if isinstance(share.used, Unknown):
+            coming.append(allocation.id)
         else:
-            cpu = memory = _STALE
-    if not (cpu_reserved and memory_reserved):
-        cpu = memory = Unknown("Nomad lists no reservation for it")
-    return _Share(allocation, cpu, cpu_reserved), _Share(allocation, memory, memory_reserved)
-
-
-def _add(total: float | Unknown, more: float | Unknown) -> float | Unknown:
-    if isinstance(total, Unknown):
-        return total
-    return more if isinstance(more, Unknown) else total + more
+            uses.append(
+                Use(allocation.id, int(allocation.created_at), age, 100 * share.used / share.reserved)
+            )
+    return booting(uses, coming, scales_out_at, boots)
 
 
 def _usage(
@@ -233,13 +302,18 @@ def _usage(
     signal: Signal,
     shares: list[_Share],
     silent_since: Mapping[str, float],
-    report: dict[str, LeftOut],
+    silent: dict[str, LeftOut],
     now: float,
 ) -> Usage | Unknown:
-    used = reserved = 0.0
-    unanswered, unasked = [], 0
+    """The group's use of one resource. It adds the allocations that gave no figure to `silent`."""
+    used = 0.0
+    reserved = 0.0
+    unasked = 0
+    unanswered: list[tuple[_Share, Unknown]] = []
     for share in shares:
-        if share.used is NOT_ASKED:  # neither silent nor idle: it is taken to be like those that answered
+        if (
+            share.used is NOT_ASKED
+        ):  # It is neither silent nor idle, but taken to be like those that answered.
             unasked += 1
         elif isinstance(share.used, Unknown):
             unanswered.append((share, share.used))
@@ -248,18 +322,26 @@ def _usage(
             reserved += share.reserved
     answering = len(shares) - len(unanswered)
     most_others_answer = answering > (len(shares) - 1) / 2
-    assumed = absent = 0
+
+    absent = 0
+    reserved_by_silent = 0
     for share, unknown in unanswered:
         name = share.allocation.id
-        gone = most_others_answer and now - silent_since.get(name, now) >= SILENCE_LIMIT
-        report.setdefault(name, LeftOut(share.allocation, "absent" if gone else "silent", unknown.cause))
-        absent += gone
-        assumed += 0 if gone else share.reserved
+        is_absent = most_others_answer and now - silent_since.get(name, now) >= SILENCE_LIMIT
+        silent.setdefault(name, LeftOut(share.allocation, "absent" if is_absent else "silent", unknown.cause))
+        if is_absent:
+            absent += 1
+        else:
+            reserved_by_silent += share.reserved
+
+    if not answering:
+        return next((unknown for _, unknown in unanswered), NONE_SERVING)
     if answering == unasked:
-        return NOT_ASKED if unasked else next((unknown for _, unknown in unanswered), NONE_SERVING)
-    percent = worst = 100 * used / reserved
-    if assumed:
+        return NOT_ASKED
+    percent = 100 * used / reserved
+    worst = percent
+    if reserved_by_silent:
         # Use may pass 100%, and so may a rule's limit. Silence must not read as being under one.
         full = max(100, percent, *(rule.strategy.limit for rule in spec.rules if rule.signal == signal))
-        worst = (100 * used + full * assumed) / (reserved + assumed)
+        worst = (100 * used + full * reserved_by_silent) / (reserved + reserved_by_silent)
     return Usage(percent, worst, answering, len(unanswered) - absent, absent)

@@ -2,11 +2,15 @@
 
 `choose` picks a count from the readings as they are. `decide` then asks whether those readings are enough to
 act on. If they are not, the decision is a need for more, and the core decides again once that is fetched.
+Last, it works out when the next decision is due, which for a calm group is some intervals away.
 """
+
+from math import inf
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from sherpa_py.kinds.group.decide.calm import calm_of
 from sherpa_py.kinds.group.decide.choosing import choose
 from sherpa_py.kinds.group.decide.direction import GroupChoice
 from sherpa_py.kinds.group.decide.observation import GroupInputs, GroupObservation
@@ -62,6 +66,10 @@ def decide(
 
     wanted = 0 if inputs.estimated else choice.wanted
     state = replace(state, wanted=wanted, estimating=checked.estimating)
+    if calm := calm_of(spec, inputs, choice, state, now):
+        # No decision will see whether load stays low meanwhile, so that time must not count towards a delay.
+        state = replace(state, lowest=replace(state.lowest, latest=inf))
+        return Decision(choice.reason, state, replace(choice, calm=calm), calm.until)
     due = next_due(spec, choice, inputs, now, draining=bool(state.stored.waiting))
     return Decision(choice.reason, state, choice, due, SetCount(choice.count) if choice.acts else None)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from sherpa_py.kinds.group.decide.calm import Calm
 from sherpa_py.kinds.group.decide.observation import GroupObservation
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.decide.state import GroupState
@@ -31,6 +32,7 @@ class GroupCase(Struct, frozen=True):
 class GroupChoice(Choice, frozen=True):
     timed_out: bool = False  # the scale-in stops an allocation that is still busy
     request: ScaleInRequest | None = None  # that it carries out, or still waits to
+    calm: Calm | None = None  # set if the next few decisions can be left out
 
 
 def upward(case: GroupCase) -> Proposal | None:

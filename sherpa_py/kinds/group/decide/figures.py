@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from statistics import fmean
 
-from sherpa_py.kinds.group.decide.census import NONE_SERVING, Census
+from sherpa_py.kinds.group.decide.census import NO_FRESH_SAMPLE, NO_RESERVATION, NONE_SERVING, Census
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.allocations import Allocation, Sample
 from sherpa_py.model.readings import NOT_ASKED, Unknown, Usage
@@ -17,8 +17,6 @@ OPERATORS: dict[str, Callable[[Collection[float]], float]] = {
 }
 METRICS = ("cpu", "memory", "cpu-allocated", "memory-allocated")
 
-_NO_SAMPLE = Unknown("a running task has no fresh sample")
-
 
 def figures(
     spec: GroupSpec, census: Census, samples: Mapping[str, Sample | Unknown]
@@ -31,7 +29,7 @@ def figures(
     found: dict[Signal, Usage | Unknown] = {}
     for signal in spec.figures:
         operator, _, metric = signal.figure.partition("_")
-        uses = {a.id: use_of(a, samples.get(a.id, _NO_SAMPLE), metric, spec.task) for a in serving}
+        uses = {a.id: use_of(a, samples.get(a.id, NO_FRESH_SAMPLE), metric, spec.task) for a in serving}
         found[signal] = _combined(operator, uses, left_out_as)
     return found
 
@@ -69,12 +67,17 @@ def use_of(
             continue
         taken = sample.tasks.get(task.name)
         if not taken:
-            return _NO_SAMPLE
-        use = {"cpu": taken.cores, "cpu-allocated": taken.cpu}.get(metric, taken.memory)
+            return NO_FRESH_SAMPLE
+        if metric == "cpu":
+            use = taken.cores
+        elif metric == "cpu-allocated":
+            use = taken.cpu
+        else:
+            use = taken.memory
         if isinstance(use, Unknown):
             return use
         used += use
         reserved += task.cpu if metric.startswith("cpu") else task.memory
     if not reserved:
-        return Unknown("Nomad lists no reservation for it")
+        return NO_RESERVATION
     return 100 * used / reserved if metric.endswith("allocated") else used

@@ -65,8 +65,12 @@ class GroupLogic(CountLogic[GroupSpec, GroupInputs, GroupState]):
 
     def details(self, report: Report) -> dict[str, list[str]]:
         basis = report.evaluation.basis
-        assert basis
-        return wording.details(basis.spec, basis.inputs.seen, report.evaluation.state)
+        decision = report.evaluation.decision
+        assert basis and decision
+        sections = wording.details(basis.spec, basis.inputs.seen, report.evaluation.state)
+        if calm := decision.why.calm:
+            sections["Allocations"].append(wording.calm_in_words(calm))
+        return sections
 
     def masks(self, report: Report, hider: Hider) -> Masks:
         return {**super().masks(report, hider), **GROUP_MASKS}

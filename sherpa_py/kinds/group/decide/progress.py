@@ -53,9 +53,8 @@ def take_stock(
         steps = _futile_steps(steps, heap, count, census.memory)
         heap = fixed_heap(spec, heap, steps, count, census.memory)
 
-    # Drains go one by one, and steps are given back however small they were.
+    # Steps are given back however small they were.
     giving_back = heap and count == heap.reached
-    banded = not (spec.graceful or giving_back)
     at = Situation(
         now,
         count,
@@ -64,7 +63,7 @@ def take_stock(
         failing=census.failing + overdue,
         startup=census.startup,
         since_scaled=now - constraints.last_scaled,
-        smallest_step_in=max(round(count * spec.dead_band), 1) if banded else 1,
+        smallest_step_in=1 if giving_back else spec.smallest_step_in(count),
         may_stop=spec.may_stop,
         unplaced=unplaced,
         time_of_day=constraints.time_of_day,

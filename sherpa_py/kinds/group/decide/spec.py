@@ -28,6 +28,12 @@ class GroupSpec(CountSpec, frozen=True, kw_only=True):
     def measured_part(self) -> str | None:
         return self.task
 
+    def smallest_step_in(self, count: int) -> int:
+        """The fewest allocations that a scale-in from this count removes."""
+        if self.graceful:
+            return 1  # Drains go one by one.
+        return max(round(count * self.dead_band), 1)
+
     @cached_property
     def graceful(self) -> bool:
         return bool(self.busy_above or (self.drain_at and not self.dry_run))

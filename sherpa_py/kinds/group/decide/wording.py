@@ -1,8 +1,9 @@
 """What there is to say of a task group beside its decision: findings, and its sections of `explain`."""
 
 from collections.abc import Iterator
-from math import ceil
+from math import ceil, inf
 
+from sherpa_py.kinds.group.decide.calm import Calm
 from sherpa_py.kinds.group.decide.forecast import Forecast, Outlook
 from sherpa_py.kinds.group.decide.observation import GroupObservation
 from sherpa_py.kinds.group.decide.peers import peer_details, peer_findings
@@ -75,6 +76,19 @@ def details(spec: GroupSpec, seen: GroupObservation, state: GroupState) -> dict[
     if outlook := outlook_of(spec, state):
         sections["Forecast"] = list(outlook.sentences)
     return sections
+
+
+def calm_in_words(calm: Calm) -> str:
+    ends = []
+    for resource, band in (("CPU", calm.cpu), ("memory", calm.memory)):
+        if band.low > 0:
+            ends.append(f"{resource} is under {band.low:.0f}%")
+        if band.high < inf:
+            ends.append(f"{resource} reaches {band.high:.0f}%")
+    return (
+        f"The group is calm, so its next decision is due at {moment(calm.until)}. It is still sampled, and "
+        f"is decided at once if a sample is missing, or suggests that {' or '.join(ends)}."
+    )
 
 
 def outlook_of(spec: GroupSpec, state: GroupState) -> Outlook | None:

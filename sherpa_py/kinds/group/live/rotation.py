@@ -1,8 +1,8 @@
 """Which of a group's allocations are asked for their stats, and the latest sample of each.
 
-Over the budget, an evaluation asks those whose turn it is, and the others keep their last samples. One that
-has none is `NOT_ASKED`, which the census takes to be like the rest. All that is an estimate, on which the
-controller never acts.
+Within the budget, every reading asks all of them. Over it, a reading asks those that were asked longest ago,
+and the others keep their last samples. One that has none is `NOT_ASKED`, which the census takes to be like
+the rest. All that is an estimate, on which no decision acts.
 """
 
 import random
@@ -27,84 +27,105 @@ RESHUFFLED = 0.05  # a change in the number serving, after which earlier samples
 class Rotation:
     def __init__(self, key: Hashable, sampler: Sampler) -> None:
         """`key` names its claim on the budget."""
-        self.samples: dict[str, Sample | Unknown] = {}  # in the order of their turns
-        self._key, self._sampler = key, sampler
+        self.samples: dict[str, Sample | Unknown] = {}  # the next to be asked comes first
+        self.before: dict[str, Sample | Unknown] = {}  # the samples that the last partial reading replaced
+        self.asked: Sequence[str] = ()  # in the latest reading
+        self._key = key
+        self._sampler = sampler
+        self._enrolled: Sequence[Allocation] = ()
         self._tracks: dict[str, Track] = {}
         self._share: float | None = None  # of allocations in an interval; None within the budget
         self._credit = random.random()  # or groups with the same share would all ask one more at once
-        self._credited_at = self._asked_at = -inf
-        self._asked: Sequence[str] = ()  # in this evaluation
-        self._before: dict[str, Sample | Unknown] = {}  # what those asked last had read before
+        self._credited_at = -inf
+        self._asked_at = -inf
         self._serving = 0
 
     @property
     def in_part(self) -> bool:
         """Whether the latest reading left some allocations out."""
-        return self._share is not None and len(self._asked) < len(self.samples)
+        return self._share is not None and len(self.asked) < len(self.samples)
 
     def close(self) -> None:
         self._sampler.budget.claim(self._key, None)
 
     async def read(self, allocations: Sequence[Allocation], interval: float, watched: bool) -> None:
-        """As many as the budget allows."""
-        budget, running = self._sampler.budget, self._enrol(allocations)
-        claim = Claim(running, interval, watched) if running else None
+        """Asks as many allocations as the budget allows."""
+        budget = self._sampler.budget
+        self._enrol(allocations)
+        self.asked = ()
+        self._share = None
+        if not self.samples:
+            budget.claim(self._key, None)
+            return
+        claim = Claim(len(self.samples), interval, watched)
         budget.claim(self._key, claim)
-        self._asked, self._share = (), None
-        if not claim or (not budget.exceeded and await budget.turn(rank(0, monotonic()), interval)):
-            self.samples, self._before = await self._sampler.sample(allocations, self._tracks), {}
+        if not budget.exceeded and await budget.turn(rank(0, monotonic()), interval):
+            self.samples = await self._sampler.ask(self._tracks, self.samples)
+            self.before = {}
             return
         self._share = budget.share(claim)
         # A job that keeps changing wakes its groups, and must not take the others' calls.
-        if (now := monotonic()) - self._credited_at >= interval / 2:
-            self._credit, self._credited_at = self._credit + self._share, now
-        due, self._credit = divmod(self._credit, 1)
-        if due:
-            self._before = dict(islice(self.samples.items(), int(due)))
-            await self._ask(allocations, self._before, routine=True)
+        now = monotonic()
+        if now - self._credited_at >= interval / 2:
+            self._credit += self._share
+            self._credited_at = now
+        calls = int(self._credit)
+        self._credit -= calls
+        if calls:
+            self.before = dict(islice(self.samples.items(), calls))
+            await self._ask(self.before, routine=True)
 
     async def read_all(self, allocations: Sequence[Allocation]) -> None:
+        """Asks all that were not asked a moment ago. The caller has had its turn in the budget."""
         self._enrol(allocations)
-        just_asked = self._asked if monotonic() - self._asked_at < SAME_SAMPLE_FOR / 2 else ()
-        await self._ask(allocations, self.samples.keys() - just_asked)
-        self._asked = list(self.samples)
-        self._before = {}
+        just_asked = self.asked if monotonic() - self._asked_at < SAME_SAMPLE_FOR / 2 else ()
+        await self._ask(self.samples.keys() - just_asked)
+        self.asked = list(self.samples)
+        self.before = {}
 
     async def read_again(self, allocations: Sequence[Allocation]) -> None:
-        self.samples = await resampled(self._sampler, allocations, self._tracks, self.samples)
+        """Replaces the samples of these allocations by later ones."""
+        tracks = {each.id: self._tracks[each.id] for each in allocations if each.id in self._tracks}
+        self.samples = await resampled(self._sampler, tracks, self.samples)
 
-    def _enrol(self, allocations: Sequence[Allocation]) -> int:
-        running = {a.id: NOT_ASKED for a in allocations if a.phase is Phase.RUNNING}
-        if running.keys() != self.samples.keys():
-            kept = {name: sample for name, sample in self.samples.items() if name in running}
-            self.samples = kept | running | kept  # newcomers go last
-        return len(running)
+    def _enrol(self, allocations: Sequence[Allocation]) -> None:
+        """Drops those that no longer run, and puts new ones last."""
+        if allocations is self._enrolled:
+            return
+        self._enrolled = allocations
+        running = [allocation for allocation in allocations if allocation.phase is Phase.RUNNING]
+        self._tracks = {each.id: self._tracks.get(each.id) or self._sampler.track(each) for each in running}
+        self.samples = {name: sample for name, sample in self.samples.items() if name in self._tracks}
+        for name in self._tracks:
+            self.samples.setdefault(name, NOT_ASKED)
 
-    async def _ask(
-        self, allocations: Sequence[Allocation], names: Collection[str], routine: bool = False
-    ) -> None:
-        answers = await self._sampler.sample(allocations, self._tracks, names, routine)
-        self._asked, self._asked_at = list(answers), monotonic()
-        for name in answers:
-            del self.samples[name]
-        self.samples |= answers
+    async def _ask(self, names: Collection[str], routine: bool = False) -> None:
+        answers = await self._sampler.ask(self._tracks, names, routine)
+        self.asked = list(answers)
+        self._asked_at = monotonic()
+        for name, sample in answers.items():
+            del self.samples[name]  # so that it goes last
+            self.samples[name] = sample
 
     def drop_outdated(self, census: Census) -> bool:
         """Forgets earlier samples that would mislead, and returns whether this census rested on any."""
         if self._share is None:
             return False
         if abs(census.serving - self._serving) > RESHUFFLED * census.serving:
-            self._serving, self._before, outdated = census.serving, {}, set(self.samples)
-        else:  # a sample's own time would keep it warming up until its next turn
+            self._serving = census.serving
+            self.before = {}
+            outdated = set(self.samples)
+        else:
+            # The time of its sample would keep such an allocation warming up until it is asked again.
             outdated = {left.allocation.id for left in census.left_out if left.kind == "starting"}
         outdated = {name for name in outdated if self.samples.get(name, NOT_ASKED) is not NOT_ASKED}
-        outdated.difference_update(self._asked)
+        outdated.difference_update(self.asked)
         self.samples.update(dict.fromkeys(outdated, NOT_ASKED))
         return bool(outdated)
 
     def coverage(self, spec: GroupSpec, census: Census) -> Coverage | None:
+        """How much of the group the latest reading covered, or None within the budget."""
         if self._share is None:
             return None
-        asked, running = len(self._asked), len(self.samples)
-        risen = rises(spec, census, self._before, self.samples) if asked < running else {}
-        return Coverage(asked, running, self._share, risen)
+        risen = rises(spec, census, self.before, self.samples) if self.in_part else {}
+        return Coverage(len(self.asked), len(self.samples), self._share, risen)

@@ -1,6 +1,7 @@
 """One task group, as the core observes it and acts on it.
 
 Observing reads the cluster cache and the latest samples, and asks Nomad only when something is amiss.
+While the group is calm, a tick only takes its next samples, and a `Lookout` says if they need a decision.
 """
 
 import contextlib
@@ -28,6 +29,7 @@ from sherpa_py.kinds.group.live import scale_call
 from sherpa_py.kinds.group.live.checkpoint import checkpoint_of, encode_checkpoint, not_after, without_policy
 from sherpa_py.kinds.group.live.drain import Drainer, Drains
 from sherpa_py.kinds.group.live.forecasts import ForecastKeeper
+from sherpa_py.kinds.group.live.lookout import Lookout
 from sherpa_py.kinds.group.live.overflow import Overflow
 from sherpa_py.kinds.group.live.peers import Peers
 from sherpa_py.kinds.group.live.rivals import Rivals
@@ -71,7 +73,9 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         "_drains",
         "_forecast",
         "_groups",
+        "_has_glanced",
         "_job",
+        "_lookout",
         "_needs_stats",
         "_request",
         "_rivals",
@@ -94,6 +98,8 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         self._superseder = Superseder(services.cache.nomad)
         self._forecast: ForecastKeeper | None = None
         self._request: ScaleInRequest | None = None  # that was waiting as the evaluation began
+        self._lookout: Lookout | None = None  # while the last decision is calm
+        self._has_glanced = False  # and so has this tick's samples already
 
     def policy(self) -> Resolved:
         return self._groups.resolver.resolve(self.key, self._cache.job(self._job))
@@ -125,7 +131,26 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
 
     # Reading
 
+    async def glance(self) -> bool:
+        lookout = self._lookout
+        allocations = self._cache.allocations(self.key)
+        if not lookout or allocations is not lookout.allocations:
+            return True
+        if self._groups.overflow.has_sources(self.key):
+            return True  # Another group's policy has named it since.
+        rotation = self._rotation
+        await rotation.read(allocations, self._services.settings.interval, watched=False)
+        if not rotation.asked:
+            return False  # The budget had no call for it in this interval.
+        if rotation.in_part and lookout.stays_calm(rotation.before, rotation.samples):
+            return False
+        self._has_glanced = True
+        return True
+
     async def _collect_own(self, spec: GroupSpec | None, state: GroupState) -> None:
+        has_glanced = self._has_glanced
+        self._has_glanced = False
+        self._lookout = None
         self._request = self._services.store.requests.get(self.key)
         self._groups.overflow.update(self.key, spec)
         self._groups.peers.update(self.key, spec, self._cache.job(self._job))
@@ -133,9 +158,9 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         self._needs_stats = bool(spec and spec.needs_stats)
         interval = (spec and spec.interval) or self._services.settings.interval
         self._services.sampler.budget.claim(EVERYTHING, self._cache.unloaded())
-        await self._rotation.read(
-            allocations if self._needs_stats else (), interval, state.estimating.watched
-        )
+        if not has_glanced:
+            to_read = allocations if self._needs_stats else ()
+            await self._rotation.read(to_read, interval, state.estimating.watched)
         if spec and state.stored.waiting:
             await self._drains.ask_again([a for a in allocations if a.id in state.stored.waiting])
 
@@ -286,6 +311,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
     async def conclude(self, evaluation: Evaluation) -> None:
         await super().conclude(evaluation)
         self._groups.overflow.note_shortage(self.key, evaluation.state.stored)
+        self._lookout = _lookout_after(evaluation)
         if self._request:
             await self._end_if_overtaken(self._request, evaluation)
         if evaluation.basis and evaluation.basis.spec.forecast:
@@ -308,3 +334,11 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         self._groups.overflow.update(self.key, None)
         if self._forecast:
             self._forecast.close()
+
+
+def _lookout_after(evaluation: Evaluation) -> Lookout | None:
+    basis = evaluation.basis
+    decision = evaluation.decision
+    if not basis or not decision or not decision.why.calm:
+        return None
+    return Lookout(decision.why.calm, basis.inputs.seen.census, basis.spec.task)

@@ -21,7 +21,10 @@ async def read(figure, *allocations, of="web/shop@default"):
     class Sampler:
         budget = StatsBudget()
 
-        async def sample(self, placed, tracks):
+        def track(self, allocation):
+            return allocation
+
+        async def ask(self, tracks, ids):
             return {
                 str(at): Unknown("silence") if mhz is None else Sample({"app": TaskSample(mhz, 1, NOW)})
                 for at, (_, mhz) in enumerate(allocations)
