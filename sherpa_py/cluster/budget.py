@@ -16,7 +16,8 @@ from sherpa_py.support.priority import PrioritySemaphore
 from sherpa_py.support.tasks import monotonic
 from sherpa_py.support.text import sentence
 
-ROTATION, KEPT = 0.9, 0.5  # shares of the rate
+ROTATION = 0.9  # of the rate
+KEPT = 0.5  # of the rate
 FIRST_CALLS = 0.95  # of the rotation, the most that goes on one call for each group
 WATCHED = 8  # how many times more of the rest a watched group gets
 LEAST_BALANCE = 25  # it holds a second's calls, but at least those of the small jobs that are due together
@@ -38,36 +39,48 @@ class Claim(NamedTuple):
 
 class StatsBudget:
     def __init__(self, rate: float = 0) -> None:
-        """In calls a second, or 0 for no limit."""
+        """`rate` is in calls a second, or 0 for no limit."""
         self.rate = rate or inf
         self.waiting = 0  # full readings
         self._claims: dict[Hashable, Claim] = {}
         self._allocations = 0
-        # In calls a second: for one allocation of each group, and for the others by whether they are watched.
-        self._first, self._rest = 0.0, {False: 0.0, True: 0.0}
-        self._balance = self._most = max(rate, LEAST_BALANCE)
-        self._spent, self._settled_at = 0.0, monotonic()
+        # The calls a second that reading everything would take, in three parts.
+        self._first_calls = 0.0  # for one allocation of each group
+        self._rest_of_watched = 0.0
+        self._rest_of_others = 0.0
+        self._highest_balance = max(rate, LEAST_BALANCE)
+        self._balance = self._highest_balance
+        self._spent_of_late = 0.0  # calls, which fade over `USE_SPAN`
+        self._settled_at = monotonic()
         self._line = PrioritySemaphore(1)
 
     def claim(self, key: Hashable, claim: Claim | None) -> None:
-        if claim == (before := self._claims.get(key)):
+        """Replaces the claim of that name, or with None withdraws it."""
+        before = self._claims.get(key)
+        if claim == before:
             return
-        for sign, counted in ((-1, before), (1, claim)):
-            if counted:
-                self._allocations += sign * counted.groups * counted.allocations
-                self._first += sign * counted.groups / counted.interval
-                self._rest[counted.watched] += (
-                    sign * counted.groups * (counted.allocations - 1) / counted.interval
-                )
+        if before:
+            self._count(before, -before.groups)
         if claim:
+            self._count(claim, claim.groups)
             self._claims[key] = claim
         else:
             del self._claims[key]
 
+    def _count(self, claim: Claim, groups: int) -> None:
+        """Adds so many groups with this claim to the totals. A negative number takes them off."""
+        self._allocations += groups * claim.allocations
+        self._first_calls += groups / claim.interval
+        rest = groups * (claim.allocations - 1) / claim.interval
+        if claim.watched:
+            self._rest_of_watched += rest
+        else:
+            self._rest_of_others += rest
+
     @property
     def needed(self) -> float:
         """The rate at which every group would be read in full."""
-        return self._first + self._rest[False] + self._rest[True]
+        return self._first_calls + self._rest_of_others + self._rest_of_watched
 
     @property
     def exceeded(self) -> bool:
@@ -77,12 +90,14 @@ class StatsBudget:
         """How many of the group's allocations the rotation asks in one interval."""
         self.spend(0)
         rate = self.rate * (KEPT if self._balance < 0 else ROTATION)
-        first = min(FIRST_CALLS * rate / self._first, 1)
-        left, calm, watched = rate - first * self._first, self._rest[False], self._rest[True]
-        part = min(WATCHED * left / max(calm + WATCHED * watched, _ROUNDING), 1)
+        of_the_first = min(FIRST_CALLS * rate / self._first_calls, 1)
+        left = rate - of_the_first * self._first_calls
+        weighted_rest = self._rest_of_others + WATCHED * self._rest_of_watched
+        of_the_rest = min(WATCHED * left / max(weighted_rest, _ROUNDING), 1)
         if not claim.watched:
-            part = min((left - part * watched) / max(calm, _ROUNDING), 1)
-        return first + part * (claim.allocations - 1)
+            left -= of_the_rest * self._rest_of_watched
+            of_the_rest = min(left / max(self._rest_of_others, _ROUNDING), 1)
+        return of_the_first + of_the_rest * (claim.allocations - 1)
 
     def longest_wait(self, interval: float) -> float:
         """The time that it takes to serve every group, were all to wait at once."""
@@ -108,17 +123,19 @@ class StatsBudget:
         return True
 
     def spend(self, calls: int) -> None:
+        """Refills the balance for the time that has passed, and pays for the calls."""
         now = monotonic()
-        passed, self._settled_at = now - self._settled_at, now
-        self._spent = self._spent * exp(-passed / USE_SPAN) + calls
+        passed = now - self._settled_at
+        self._settled_at = now
+        self._spent_of_late = self._spent_of_late * exp(-passed / USE_SPAN) + calls
         if self.rate < inf:
-            self._balance = min(self._balance + passed * self.rate, self._most) - calls
+            self._balance = min(self._balance + passed * self.rate, self._highest_balance) - calls
 
     def figures(self) -> dict[str, float]:
-        """Safe to call from any thread. The use is as of the latest evaluation."""
+        """The budget's metrics, as of the latest evaluation. It is safe to call from any thread."""
         figures = {"stats_rate_needed": round(self.needed, 3), "full_readings_waiting": self.waiting}
         if self.rate < inf:
-            use = self._spent / USE_SPAN / self.rate
+            use = self._spent_of_late / USE_SPAN / self.rate
             figures |= {"stats_rate_budget": self.rate, "stats_budget_use_ratio": round(use, 4)}
         return figures
 

@@ -57,8 +57,8 @@ class Controller:
     async def evaluate(self) -> Evaluation:
         pace = self._shared.pace
         with pace.deciding(self.target.key.job_key):
-            await self.target.collect(self._spec(self.target.policy()), self._state)
-            await pace.join_batch()
+            spec = self._spec(self.target.policy())
+            await pace.collect_in_batch(self.target.collect(spec, self._state))
             evaluation = await self._decide()
         if evaluation.acts:
             evaluation = await self._act(evaluation)

@@ -4,7 +4,6 @@ A target on the server's interval keeps to its job's ticks, which pace.py spread
 is not due, a tick is only a glance at it. A target whose policy has an interval of its own has no ticks.
 """
 
-import asyncio
 from collections.abc import Callable
 from math import inf
 
@@ -15,7 +14,7 @@ from sherpa_py.core.pace import Pace
 from sherpa_py.model.decision import Evaluation, Hold
 from sherpa_py.model.reasons import Reason
 from sherpa_py.reporting.reporter import Reporter
-from sherpa_py.support.tasks import monotonic
+from sherpa_py.support.tasks import Alarm, monotonic
 
 log = structlog.get_logger()
 
@@ -38,7 +37,7 @@ class TargetLoop:
 
     def __init__(self, controller: Controller, pace: Pace, reporter: Reporter, publish: Publish) -> None:
         self.controller = controller
-        self.wake = asyncio.Event()  # set to have the target evaluated at once
+        self.wake = Alarm()  # set to have the target evaluated at once
         self._key = controller.target.key
         self._pace = pace
         self._reporter = reporter

@@ -4,20 +4,20 @@ Each job has a phase: its place in the interval, from 0 to 1, which its groups s
 at that place in every interval, and those times are its ticks. The phases are spread so that the load on
 Nomad is even.
 
-Two things save CPU in a large fleet. Small jobs share a phase, as a bunch, so that one wake-up serves their
+Two things save CPU. Small jobs share a phase, as a bunch, so that one wake-up serves their
 stats calls. Groups that have their stats then wait for each other, as a batch, and decide in a row.
 """
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import contextmanager
 from math import floor
 
 import structlog
 
 from sherpa_py.model.keys import JobKey
-from sherpa_py.support.tasks import monotonic, wait_for
+from sherpa_py.support.tasks import Alarm, monotonic
 
 log = structlog.get_logger()
 
@@ -27,10 +27,11 @@ SIBLING_POLL = 0.02
 # Small jobs are due together, about this many allocations at a time: waking for each costs far more CPU.
 # It is under the default number of stats connections, so that a bunch takes one round trip.
 BUNCH = 25
+SHORTEST_STEP = 0.02  # seconds between two ticks; over the budget, a bunch is only a few stats calls
 LARGEST_MOVE = 0.02  # of the interval, for one job in one interval
 LONGEST_BATCH = 0.25  # seconds that a decision may wait for others
 LARGEST_BATCH = 30  # decisions; more take longer than a stats call, and leave the connections idle
-CROWDED = 4  # bunches in that time; with fewer, the wait saves too little to pay for its own wake-up
+CROWDED = 4  # bunches in that time; with fewer, a batch waits only for the readings under way
 # Multiples of this, modulo 1, stay roughly evenly spread however many there are.
 _GOLDEN = 0.6180339887498949
 
@@ -52,6 +53,8 @@ class Pace:
         self._batch_for = min(LONGEST_BATCH, interval / 10)
         self._crowded = False
         self._batch: list[asyncio.Future[None]] = []
+        self._batch_timer: asyncio.TimerHandle | None = None
+        self._collecting = 0  # targets
         self._deciding: Counter[JobKey] = Counter()
 
     def add(self, job: JobKey, allocations: int) -> None:
@@ -86,30 +89,36 @@ class Pace:
             self._phases[job] = min(max(even_phase, phase - LARGEST_MOVE), phase + LARGEST_MOVE)
         self._crowded = bunches * self._batch_for >= CROWDED * self.interval
 
-    async def join_batch(self) -> None:
-        """In a large fleet, waits a moment so that many groups decide in a row.
+    async def collect_in_batch(self, collecting: Awaitable[None]) -> None:
+        """Awaits a target's readings, and then waits a moment so that many targets decide in a row.
 
         The first decision after a wake-up finds the processor's caches cold, and costs the most. The
         connections limit how many stats calls can share a wake-up, but not how many decisions.
         """
-        if not self._crowded:
+        self._collecting += 1
+        try:
+            await collecting
+        finally:
+            self._collecting -= 1
+        more_will_come = self._collecting or self._crowded
+        if not more_will_come or len(self._batch) + 1 >= LARGEST_BATCH:
+            self._release_batch()
             return
         loop = asyncio.get_running_loop()
         if not self._batch:
-            loop.call_later(self._batch_for, self._release, self._batch)
+            self._batch_timer = loop.call_later(self._batch_for, self._release_batch)
         released = loop.create_future()
         self._batch.append(released)
-        if len(self._batch) >= LARGEST_BATCH:
-            self._release(self._batch)
         await released
 
-    def _release(self, batch: list[asyncio.Future[None]]) -> None:
-        if batch is not self._batch:
-            return  # It filled up and was released before its timer ran out.
-        self._batch = []
-        for waiter in batch:
+    def _release_batch(self) -> None:
+        if self._batch_timer:
+            self._batch_timer.cancel()
+            self._batch_timer = None
+        for waiter in self._batch:
             if not waiter.cancelled():
                 waiter.set_result(None)
+        self._batch.clear()
 
     @contextmanager
     def deciding(self, job: JobKey) -> Iterator[None]:
@@ -128,21 +137,26 @@ class Pace:
 
     def first_tick(self, job: JobKey) -> float:
         """Returns the job's tick in the term's first interval, so a job that is read late need not wait."""
-        return self._origin + self._phases[job] * self.interval
+        return self._origin + self._offset(job)
 
     def next_tick(self, job: JobKey, after: float) -> float:
-        phase = self._phases[job]
-        ticks = floor((after - self._origin) / self.interval - phase + 1e-6) + 1
-        return self._origin + (ticks + phase) * self.interval
+        first = self.first_tick(job)
+        intervals = floor((after - first) / self.interval + 1e-6) + 1
+        return first + intervals * self.interval
 
-    async def wait(self, wake: asyncio.Event, due: float) -> bool:
+    def _offset(self, job: JobKey) -> float:
+        """The seconds from the start of an interval to the job's tick."""
+        steps = floor(self._phases[job] * self.interval / SHORTEST_STEP)
+        return steps * SHORTEST_STEP
+
+    async def wait(self, wake: Alarm, due: float) -> bool:
         """Waits until `due`, and returns whether it was woken before."""
         # A policy's own long interval must not look like a stall.
-        while due - monotonic() > 2 * self.interval:
-            if await wait_for(wake, self.interval):
+        while (left := due - monotonic()) > 2 * self.interval:
+            if await wake.sleep(self.interval):
                 return True
             self.note_progress()
-        return await wait_for(wake, due - monotonic())
+        return await wake.sleep(left)
 
     def note_period(self, seconds: float) -> None:
         self._sum_of_periods += seconds

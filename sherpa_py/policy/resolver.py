@@ -69,16 +69,23 @@ class Resolver:
         named = (key for source in self._sources for key in source.named())
         return {*named, *(job.key.group(name) for job in jobs for name in job.groups)}
 
+    def find_in_each(self, key: TargetKey, job: Job | None) -> list[Parsed | None]:
+        """What each source has for the target. With the job, it is all that `resolve` rests on."""
+        return [source.find(key, job) for source in self._sources]
+
     def resolve(self, key: TargetKey, job: Job | None) -> Resolved:
         origins: list[Origin] = []
-        parsed, strays = None, tuple[str, ...]()
-        for source in self._sources:
-            if found := source.find(key, job):
-                strays += found.strays
-                if not parsed or (found.present and not origins):
-                    parsed = found
-                if found.present:
-                    origins.append(source.origin)
+        parsed = None
+        strays: tuple[str, ...] = ()
+        for source, found in zip(self._sources, self.find_in_each(key, job), strict=True):
+            if not found:
+                continue
+            strays += found.strays
+            is_first_policy = found.present and not origins
+            if is_first_policy or not parsed:
+                parsed = found
+            if found.present:
+                origins.append(source.origin)
         parsed = parsed or Parsed()
         if job and key.group in job.groups:
             parsed = fitted(parsed, job.groups[key.group])
@@ -108,14 +115,36 @@ class Resolver:
         """Names the flag for policies in `scaling` blocks, if there are some and it is off."""
         if any(isinstance(source, Blocks) for source in self._sources):
             return []
-        idle = [
-            key
-            for job in jobs
-            for name, group in job.groups.items()
-            if group.block and group.block.enabled and not job.stopped
-            if not self.resolve(key := job.key.group(name), job).origin
-        ]
+        idle = []
+        for job in jobs:
+            for name, group in job.groups.items():
+                has_live_block = group.block and group.block.enabled and not job.stopped
+                if has_live_block and not self.resolve(job.key.group(name), job).origin:
+                    idle.append(job.key.group(name))
         return [passed_over(idle)] if idle else []
+
+
+class LatestPolicy:
+    """One target's policy, which is resolved again only when its job or what a source has for it changes."""
+
+    __slots__ = ("_found", "_job", "_key", "_resolved", "_resolver")
+
+    def __init__(self, resolver: Resolver, key: TargetKey) -> None:
+        self._resolver = resolver
+        self._key = key
+        self._job: Job | None = None
+        self._found: list[Parsed | None] = []
+        self._resolved: Resolved | None = None
+
+    def of(self, job: Job | None) -> Resolved:
+        """`job` is the target's, as it is now."""
+        found = self._resolver.find_in_each(self._key, job)
+        is_unchanged = job is self._job and found == self._found
+        if not self._resolved or not is_unchanged:
+            self._resolved = self._resolver.resolve(self._key, job)
+            self._job = job
+            self._found = found
+        return self._resolved
 
 
 def policy_sources(stored: Mapping[tuple[str, ...], Parsed], api: bool, meta: bool) -> list[PolicySource]:

@@ -4,16 +4,17 @@ httptools reads the replies. docs/performance.md has what this saves over aiohtt
 """
 
 import asyncio
-import contextlib
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from yarl import URL
 
 from sherpa_py.support.endpoint import Endpoint
 
-LARGEST_HEAD, LARGEST_BODY = 2**16, 32 * 2**20
+LARGEST_HEAD = 2**16
+LARGEST_BODY = 32 * 2**20
 # A firewall may forget a quiet connection without telling either end.
 LONGEST_IDLE = 90
+_TIMED_OUT = 408
 
 
 class _Connection(asyncio.Protocol):
@@ -22,8 +23,10 @@ class _Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self._parser = HttpResponseParser(self)
         self._reply: asyncio.Future[tuple[int, bytes]] | None = None
-        self._body, self._head_size = bytearray(), 0
-        self._has_length = self._ends_at_close = False
+        self._body = bytearray()
+        self._head_size = 0
+        self._has_length = False
+        self._ends_at_close = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self.transport = transport
@@ -57,12 +60,14 @@ class _Connection(asyncio.Protocol):
         self._fail("the connection closed before the whole reply had come")
 
     def on_message_begin(self) -> None:
-        self._has_length = self._ends_at_close = False
+        self._has_length = False
+        self._ends_at_close = False
         if not self._reply:
             self.transport.abort()
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._has_length |= name.lower() in (b"content-length", b"transfer-encoding")
+        if name.lower() in (b"content-length", b"transfer-encoding"):
+            self._has_length = True
 
     def on_headers_complete(self) -> None:
         self._ends_at_close = not self._has_length
@@ -72,11 +77,16 @@ class _Connection(asyncio.Protocol):
         self._head_size = 0
 
     def on_message_complete(self) -> None:
-        if (status := self._parser.get_status_code()) >= 200 and self._reply and not self._reply.done():
-            self._reply.set_result((status, bytes(self._body)))
-            self._reply, self._body = None, bytearray()
-            if not self._parser.should_keep_alive():
-                self.transport.abort()
+        status = self._parser.get_status_code()
+        if status < 200:
+            return  # The real reply follows.
+        if not self._reply or self._reply.done():
+            return
+        self._reply.set_result((status, bytes(self._body)))
+        self._reply = None
+        self._body.clear()
+        if not self._parser.should_keep_alive():
+            self.transport.abort()
 
     def _fail(self, problem: str) -> None:
         self.transport.abort()
@@ -96,7 +106,8 @@ class KeptConnections:
 
     def close(self) -> None:
         while self._idle:
-            self._idle.popitem()[0].transport.abort()
+            connection, _ = self._idle.popitem()
+            connection.transport.abort()
 
     async def get(self, target: str) -> tuple[int, bytes]:
         """The status and body, for a path and query that are already quoted. Raises OSError."""
@@ -106,13 +117,14 @@ class KeptConnections:
         if self._idle:
             connection, since = self._idle.popitem()
             # The server may have closed it while it was idle, with a 408 or without, so a new one gets a try.
-            with contextlib.suppress(OSError):
-                if (
-                    loop.time() - since < LONGEST_IDLE
-                    and (reply := await connection.exchange(request))[0] != 408
-                ):
+            if loop.time() - since < LONGEST_IDLE:
+                try:
+                    status, body = await connection.exchange(request)
+                except OSError:
+                    status = _TIMED_OUT
+                if status != _TIMED_OUT:
                     self._idle[connection] = loop.time()
-                    return reply
+                    return status, body
             connection.transport.abort()
         connection = await self._connect(loop)
         reply = await connection.exchange(request)
@@ -121,7 +133,11 @@ class KeptConnections:
 
     async def _connect(self, loop: asyncio.AbstractEventLoop) -> _Connection:
         if self._endpoint.socket:
-            return (await loop.create_unix_connection(_Connection, self._endpoint.socket))[1]
-        host, port, tls = self._url.raw_host or "", self._url.port or 0, self._endpoint.tls
+            _, connection = await loop.create_unix_connection(_Connection, self._endpoint.socket)
+            return connection
+        host = self._url.raw_host or ""
+        port = self._url.port or 0
+        tls = self._endpoint.tls
         name = (self._endpoint.server_name or host) if tls else None
-        return (await loop.create_connection(_Connection, host, port, ssl=tls, server_hostname=name))[1]
+        _, connection = await loop.create_connection(_Connection, host, port, ssl=tls, server_hostname=name)
+        return connection

@@ -4,16 +4,24 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from heapq import heappop, heappush
-from itertools import count
+from typing import NamedTuple
+
+
+class _Waiter(NamedTuple):
+    rank: float
+    arrival: int  # breaks ties
+    served: asyncio.Future[None]
 
 
 class PrioritySemaphore:
     """So many are served at once. Of those that wait, the lowest rank is next."""
 
+    __slots__ = ("_arrivals", "_free", "_waiting")
+
     def __init__(self, served: int) -> None:
         self._free = served
-        self._waiting: list[tuple[float, int, asyncio.Future[None]]] = []
-        self._arrivals = count()
+        self._waiting: list[_Waiter] = []
+        self._arrivals = 0
 
     @asynccontextmanager
     async def turn(self, rank: float) -> AsyncIterator[None]:
@@ -27,19 +35,20 @@ class PrioritySemaphore:
         if self._free:
             self._free -= 1
             return
-        turn = asyncio.get_running_loop().create_future()
-        heappush(self._waiting, (rank, next(self._arrivals), turn))
+        served = asyncio.get_running_loop().create_future()
+        self._arrivals += 1
+        heappush(self._waiting, _Waiter(rank, self._arrivals, served))
         try:
-            await turn
+            await served
         except asyncio.CancelledError:
-            if not turn.cancelled():  # its turn came in the same moment
+            if not served.cancelled():  # It was served in the same moment.
                 self.release()
             raise
 
     def release(self) -> None:
         while self._waiting:
-            turn = heappop(self._waiting)[2]
-            if not turn.cancelled():
-                return turn.set_result(None)
+            waiter = heappop(self._waiting)
+            if not waiter.served.cancelled():
+                waiter.served.set_result(None)
+                return
         self._free += 1
-        return None

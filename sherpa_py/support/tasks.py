@@ -72,6 +72,45 @@ async def wait_for(event: asyncio.Event, seconds: float) -> bool:
     return event.is_set()
 
 
+class Alarm:
+    """Lets one task sleep until a time, or until it is woken.
+
+    It does what `wait_for` does with an event, but a sleep that runs out raises and cancels nothing. That
+    counts where thousands run out each second.
+    """
+
+    __slots__ = ("_is_set", "_sleep")
+
+    def __init__(self) -> None:
+        self._is_set = False
+        self._sleep: asyncio.Future[None] | None = None
+
+    def set(self) -> None:
+        """Ends the sleep under way, and every later one until `clear`."""
+        self._is_set = True
+        self._end_sleep()
+
+    def clear(self) -> None:
+        self._is_set = False
+
+    async def sleep(self, seconds: float) -> bool:
+        """Returns whether it is set."""
+        if self._is_set:
+            return True
+        loop = asyncio.get_running_loop()
+        self._sleep = loop.create_future()
+        timer = loop.call_later(seconds, self._end_sleep)
+        try:
+            await self._sleep
+        finally:
+            timer.cancel()
+        return self._is_set
+
+    def _end_sleep(self) -> None:
+        if self._sleep and not self._sleep.done():
+            self._sleep.set_result(None)
+
+
 async def breathing(items: Iterable[T], at_once: int) -> AsyncIterator[T]:
     """Yields the items, and lets other tasks run after every `at_once` of them.
 
@@ -84,7 +123,7 @@ async def breathing(items: Iterable[T], at_once: int) -> AsyncIterator[T]:
 
 
 async def first_of(**jobs: Coroutine[Any, Any, object]) -> str:
-    """Run named tasks until one ends, stop the others, and return its name or raise its error."""
+    """Runs named tasks until one ends, stops the others, and returns its name or raises its error."""
     tasks = [asyncio.create_task(job, name=name) for name, job in jobs.items()]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

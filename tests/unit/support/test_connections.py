@@ -5,7 +5,7 @@ import pytest
 
 from devcluster.proxy import Reply, Server
 from devcluster.tls import Certificates
-from sherpa_py.support import pool as pool_module
+from sherpa_py.support import connections
 from sherpa_py.support.connections import KeptConnections
 from sherpa_py.support.endpoint import Endpoint
 
@@ -131,7 +131,7 @@ async def test_a_408_that_crosses_the_request_gets_a_new_connection():
 
 
 async def test_a_connection_that_was_idle_for_long_is_replaced(monkeypatch):
-    monkeypatch.setattr(pool_module, "LONGEST_IDLE", 0)
+    monkeypatch.setattr(connections, "LONGEST_IDLE", 0)
     async with (script := Script(HELLO, HELLO)) as pool:
         assert [await pool.get("/") for _ in range(2)] == [(200, b"hello")] * 2
     assert (script.connections, len(script.requests)) == (2, 2)

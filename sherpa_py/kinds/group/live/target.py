@@ -43,7 +43,7 @@ from sherpa_py.model.policy import Resolved
 from sherpa_py.model.readings import Unknown
 from sherpa_py.model.reasons import Reason
 from sherpa_py.nomad.model import Deployment
-from sherpa_py.policy.resolver import Resolver
+from sherpa_py.policy.resolver import LatestPolicy, Resolver
 from sherpa_py.scaling.inputs import Estimating
 from sherpa_py.scaling.window import Window
 from sherpa_py.store.backend import StoreError
@@ -77,6 +77,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         "_job",
         "_lookout",
         "_needs_stats",
+        "_policy",
         "_request",
         "_rivals",
         "_rotation",
@@ -89,6 +90,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         self._job = key.job_key
         self._cache = services.cache
         self._groups = groups
+        self._policy = LatestPolicy(groups.resolver, key)
         self._drains = Drains(key, groups.drainer, self._stored_checkpoint())
         self._rotation = Rotation(key, services.sampler)
         self._needs_stats = False
@@ -102,7 +104,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         self._has_glanced = False  # and so has this tick's samples already
 
     def policy(self) -> Resolved:
-        return self._groups.resolver.resolve(self.key, self._cache.job(self._job))
+        return self._policy.of(self._cache.job(self._job))
 
     def spec_without_autoscaler(self) -> GroupSpec | None:
         spec = self.policy().running_as(GroupSpec)
