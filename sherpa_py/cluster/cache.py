@@ -1,4 +1,4 @@
-"""Nomad's jobs, allocations and deployments, in memory.
+"""Nomad's jobs, allocations, deployments and nodes, in memory, for every kind of target.
 
 The event stream is only a hint, since Nomad skips events silently. Listing again, each minute and at every
 reconnect, is the truth. A listing takes time, so events that arrive during one are replayed on top of it. A
@@ -6,11 +6,15 @@ job is fetched only when its index has moved, and the inbox is then told.
 
 A new stream replays old events, and Nomad sends none when it deletes an allocation. So an allocation's event
 counts only if it is newer than the last listing, and an allocation only if it is not older than its job.
+
+Task groups need only the watched namespaces, and no nodes. While some kind asks for the whole cluster, the
+same stream and the same listing cover that too; whole.py holds what they add, and reader.py hands it out. If
+that part of a listing fails, task groups go on as before.
 """
 
 import asyncio
 import gc
-from contextlib import aclosing
+from collections.abc import Iterable, Mapping
 from itertools import count
 from math import inf
 
@@ -19,15 +23,29 @@ import structlog
 from sherpa_py.cluster.budget import Claim
 from sherpa_py.cluster.inbox import Inbox
 from sherpa_py.cluster.jobs import JobView
+from sherpa_py.cluster.placements import Placements
+from sherpa_py.cluster.stream import EventStream
+from sherpa_py.cluster.whole import Listed, WholeCluster
 from sherpa_py.model.allocations import Allocation
 from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.limits import Limit, Rank
 from sherpa_py.nomad.calls import JobReads, NomadCalls
 from sherpa_py.nomad.feeds import NomadFeeds
-from sherpa_py.nomad.model import UNTOLD, Change, Deployment, JobSeen, NomadError, Placement
+from sherpa_py.nomad.model import (
+    UNTOLD,
+    Change,
+    Deployment,
+    JobSeen,
+    NomadError,
+    Placement,
+    Version,
+    WorkSeen,
+)
+from sherpa_py.nomad.nodes import NodeCalls
+from sherpa_py.nomad.visibility import ignoring
 from sherpa_py.policy.jobs import Job
 from sherpa_py.support.priority import PrioritySemaphore
-from sherpa_py.support.tasks import backoff, breathing, monotonic, wait_for
+from sherpa_py.support.tasks import backoff, monotonic, wait_for
 
 log = structlog.get_logger()
 
@@ -36,46 +54,110 @@ BETWEEN_PAGES = 0.5  # seconds, in a routine listing, which so reads under 1,000
 JOB_MAX_COUNT = "Nomad's job_max_count"
 LIMIT_BELIEVED_FOR = 600  # Nomad's servers can be given another job_max_count
 
-Placements = dict[TargetKey, dict[str, Placement]]
+
+class _WidenedError(Exception):
+    """The whole cluster was asked for during a listing of less."""
 
 
 class ClusterCache:
-    def __init__(self, nomad: NomadCalls, feeds: NomadFeeds, inbox: Inbox, interval: float) -> None:
-        self.jobs: dict[JobKey, JobView] = {}
-        self.placements: Placements = {}
-        self._allocations: dict[TargetKey, tuple[Allocation, ...]] = {}  # made when asked for
+    def __init__(
+        self, nomad: NomadCalls, feeds: NomadFeeds, nodes: NodeCalls, inbox: Inbox, interval: float
+    ) -> None:
+        self.jobs: dict[JobKey, JobView] = {}  # of the watched namespaces, without children
+        self.placements = Placements()
         self.deployments: dict[JobKey, Deployment] = {}
         self.unreadable: dict[JobKey, str] = {}  # listed jobs whose last fetch failed, and why
         self.loaded = False  # every job has been fetched once
-        self.streaming = False
         self.failure: str | None = None
         self.failing_since = inf
-        self._inbox = inbox
         self.nomad = nomad
-        self._feeds = feeds
         self.slots = PrioritySemaphore(feeds.connections)  # which the job fetchers share with the stats calls
         self.interval = interval
+        self._feeds = feeds
+        self._nodes = nodes
+        self._inbox = inbox
+        self._whole: WholeCluster | None = None
+        self._whole_until = -inf
+
+        self._relist = asyncio.Event()
+        self.stream = EventStream(feeds, nodes, on_change=self._apply, on_gap=self._relist.set)
         self._poll_every = min(max(interval, 2), 10)
         self._listed: set[JobKey] = set()
         self._named: set[JobKey] = set()
         self._listed_at = -inf
         self._listed_index = 0  # of allocations, as of the last listing
-        self._relist = asyncio.Event()
-        self._urgent = True  # the listing under way was asked for
+        self._listing_ended = asyncio.Event()
+
+        # These three are of the listing under way.
+        self._urgent = True  # it was asked for
+        self._whole_listing_began: float | None = None  # None if it is of the watched namespaces alone
         self._journal: list[Change] | None = None
+
         self._wanted: set[JobKey] = set()
         self._unloaded: set[JobKey] = set()
         self._mean_size = 1  # of a job, in allocations
         self._to_fetch: asyncio.Queue[JobKey] = asyncio.Queue()
         self._tickets = count()
-        self._job_max_count, self._limit_learnt_at = 0, -inf
+        self._job_max_count = 0
+        self._limit_learnt_at = -inf
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._follow_stream(), name="event stream")
+            tasks.create_task(self.stream.run(), name="event stream")
             tasks.create_task(self._keep_listing(), name="re-list")
             for _ in range(max(self._feeds.connections // 2, 1)):
                 tasks.create_task(self._fetch_jobs(), name="job fetcher")
+
+    @property
+    def streaming(self) -> bool:
+        return self.stream.is_open
+
+    # The whole cluster
+
+    def keep_whole_cluster(self, seconds: float) -> WholeCluster:
+        """Has every namespace and the nodes kept too, for at least so long."""
+        self._whole_until = max(self._whole_until, monotonic() + seconds)
+        if not self._whole:
+            self._whole = WholeCluster()
+            self.stream.reopen(whole=True)
+        return self._whole
+
+    def _narrow_if_unwanted(self) -> None:
+        if self._whole and monotonic() > self._whole_until:
+            self._whole = None
+            self._nodes.forget_allocations()
+            self.stream.reopen(whole=False)
+
+    async def next_listing(self, begun_after: float) -> None:
+        """Asks for a listing of the whole cluster, and waits until any listing ends or fails."""
+        began = self._whole_listing_began
+        if began is not None and began >= begun_after:
+            self._urgent = True
+        else:
+            self._relist.set()
+        await self._listing_ended.wait()
+
+    def check_namespaces(self, namespaces: frozenset[str]) -> None:
+        """A stream for all namespaces covers only those that existed when it opened."""
+        if self.stream.whole_since < inf and not namespaces <= self.stream.namespaces:
+            self.stream.reopen(whole=True)
+
+    def note_read(self, found: Iterable[Placement], gone: Iterable[Placement] = ()) -> None:
+        """Takes in what a narrow read has found, and which of the cache's allocations it has not."""
+        endings = [Placement(each.key, each.id, each.modify_index + 1, None) for each in gone]
+        for placement in (*found, *endings):
+            if self._journal is not None:
+                self._journal.append(placement)
+            self.placements.put(placement, keep_ended=True)
+
+    async def client_versions(self) -> Mapping[str, Version | None]:
+        """By the name that allocations give their node. It makes a call only if the nodes are not kept."""
+        whole = self._whole
+        if whole and not whole.failure and whole.listed_at > -inf:
+            return {seen.label: seen.version for seen in whole.nodes_seen.values()}
+        return await self.nomad.client_versions()
+
+    # Task groups' jobs
 
     def want(self, key: JobKey) -> None:
         """Have the job fetched again soon."""
@@ -85,7 +167,8 @@ class ClusterCache:
 
     def expect(self, named: set[JobKey]) -> None:
         """Policy files may name jobs with no scaling block, which Nomad's scaling policies leave out."""
-        if new := named - self._named:
+        new = named - self._named
+        if new:
             self._listed |= new
             self._relist.set()
         self._named = named
@@ -96,7 +179,8 @@ class ClusterCache:
             self._relist.set()
 
     def learn_limit(self, job_max_count: int) -> None:
-        self._job_max_count, self._limit_learnt_at = job_max_count, monotonic()
+        self._job_max_count = job_max_count
+        self._limit_learnt_at = monotonic()
 
     def limits(self, view: JobView, group: str) -> tuple[Limit, ...]:
         """The counts that Nomad would refuse."""
@@ -113,22 +197,17 @@ class ClusterCache:
 
     def allocations(self, key: TargetKey) -> tuple[Allocation, ...]:
         """The same tuple for as long as the group's allocations have not changed."""
-        allocations = self._allocations.get(key)
-        if allocations is None:
-            allocations = tuple(placed.allocation for placed in self._placed(key) if placed.allocation)
-            if allocations:
-                self._allocations[key] = allocations
-        return allocations
+        return self.placements.allocations(key, since=self._create_index(key))
 
     def disconnected(self, key: TargetKey) -> int:
         """How many of the group's places are held by allocations on disconnected nodes."""
-        return sum(placement.disconnected for placement in self._placed(key))
+        placed = self.placements.of_group(key, since=self._create_index(key))
+        return sum(placement.disconnected for placement in placed)
 
-    def _placed(self, key: TargetKey) -> list[Placement]:
-        """Without what a purged job of the same name has left behind."""
+    def _create_index(self, key: TargetKey) -> int:
+        """Of the group's job. An allocation from before it was left by a purged job of the same name."""
         job = self.job(key.job_key)
-        created = job.create_index if job else 0
-        return [p for p in self.placements.get(key, {}).values() if p.modify_index >= created]
+        return job.create_index if job else 0
 
     async def refresh(self, key: JobKey) -> JobView | None:
         """Read everything that a scale call rests on. The job comes first: its index vouches for the rest."""
@@ -146,25 +225,33 @@ class ClusterCache:
 
     async def _fetch(self, key: JobKey, reads: JobReads) -> None:
         ticket = next(self._tickets)
-        job = await reads.job(key)
+        if self._whole:
+            job = await self._whole.fetch_job(key, reads)
+        else:
+            job = await reads.job(key)
         self.unreadable.pop(key, None)
-        # The stream tells of every job, and each that is kept would be fetched again at every listing.
-        unlisted = self.nomad.settings.by_policies and key not in self._named
-        if job and unlisted and not any(group.native_bounds for group in job.groups.values()):
+        if job and not self._would_be_listed(job):
             job = None
         if not job:
             self._listed.discard(key)
+
         known = self.jobs.get(key)
-        if (known and (known.ticket > ticket or known.job == job)) or not (known or job):
+        was_overtaken = known is not None and known.ticket > ticket
+        if was_overtaken or job == self.job(key):
             return
         for version in filter(None, (job, self.job(key))):
-            for group in version.groups:
-                self._allocations.pop(key.group(group), None)  # They may be a purged job's.
+            self.placements.start_again(key, version.groups)  # They may be a purged job's.
         if job:
             self.jobs[key] = JobView(job, ticket, new=self.loaded)
         else:
             del self.jobs[key]
         self._inbox.put(key)
+
+    def _would_be_listed(self, job: Job) -> bool:
+        """The stream tells of every job, and each that is kept would be fetched again at every listing."""
+        if not self.nomad.settings.by_policies or job.key in self._named:
+            return True
+        return any(group.native_bounds for group in job.groups.values())
 
     async def _fetch_jobs(self) -> None:
         failures = 0
@@ -211,138 +298,181 @@ class ClusterCache:
         """Whether the job may exist although it is not among `jobs`."""
         return key not in self.jobs and (not self.loaded or key in self._listed)
 
+    # Listing
+
     async def _keep_listing(self) -> None:
         # Listing after the stream has opened leaves no gap between the two.
         await wait_for(self._relist, 1)
         failures = 0
         while True:
+            self._narrow_if_unwanted()
             self._urgent = self._relist.is_set() or failures > 0
             self._relist.clear()
             began = monotonic()
             try:
-                await self._list()
+                await self.list_now()
+            except _WidenedError:
+                await wait_for(self._relist, 1)
+                continue
             except NomadError as error:
                 failures += 1
-                if not self.failure:
-                    log.error("can't list Nomad's jobs; retrying", error=error.for_the_operator)
-                self.failure, self.failing_since = str(error), min(self.failing_since, monotonic())
+                self._note_listing_ended(error)
                 await asyncio.sleep(backoff(failures, 10))
                 continue
-            if self.failure:
-                log.info("Nomad answers again")
-            failures, self.failure, self.failing_since = 0, None, inf
+            failures = 0
+            self._note_listing_ended(None)
+            self._note_if_loaded()
             left = began + RELIST_EVERY - monotonic() if self.streaming else 0
             await wait_for(self._relist, max(left, self._poll_every))
 
-    async def _list(self) -> None:
+    def _note_listing_ended(self, error: NomadError | None) -> None:
+        if error:
+            if not self.failure:
+                log.error("can't list Nomad's jobs; retrying", error=error.for_the_operator)
+            self.failure = str(error)
+            self.failing_since = min(self.failing_since, monotonic())
+        else:
+            if self.failure:
+                log.info("Nomad answers again")
+            self.failure = None
+            self.failing_since = inf
+        self._listing_ended.set()
+        self._listing_ended = asyncio.Event()
+
+    async def list_now(self) -> None:
+        """Replaces what is held. Raises NomadError if the watched namespaces can't be listed."""
+        whole = self._whole
+        began = monotonic()
         journal: list[Change] = []
         self._journal = journal
+        self._whole_listing_began = began if whole else None
+        rest = None
         try:
-            jobs = await self.nomad.jobs()
-            placements: Placements = {}
-            async for placement in breathing(await self.nomad.allocations(self._pause), 1000):
-                _place(placements, placement)
+            if whole:
+                jobs, work = await self.nomad.jobs_and_work()
+            else:
+                jobs = await self.nomad.jobs()
+            allocations = await self.nomad.allocations(self._pause, on_nodes=whole is not None)
             deployments = await self.nomad.deployments()
+            if whole:
+                rest = await self._list_the_rest(whole, work)
+            placements = await Placements.of(allocations + rest.allocations if rest else allocations)
         finally:
             self._journal = None
-        jobs += (JobSeen(key, UNTOLD) for key in self._named)
-        before = self.deployments
-        self._allocations = {
-            key: allocations
-            for key, allocations in self._allocations.items()
-            if placements.get(key) == self.placements.get(key)
-        }
-        self.placements, self.deployments = placements, {}
+            self._whole_listing_began = None
+
+        if whole and rest:
+            whole.note_listing(rest, began)
+            self.check_namespaces(rest.visibility.namespaces)
+        placements.take_over_from(self.placements)
+        self.placements = placements
         self._listed_index = self.nomad.allocations_index
+        self._note_listing(jobs, deployments, journal)
+
+    async def _list_the_rest(self, whole: WholeCluster, work: list[WorkSeen]) -> Listed | None:
+        """`work` is that of the watched namespaces. A failure is noted in `whole`, and not raised."""
+        try:
+            nodes = await self.nomad.nodes()
+            visibility = await self._nodes.visibility()
+            allocations = await self._nodes.other_allocations(self._pause)
+            # A token that may list no job at all can still serve a pool that only grows.
+            tolerated = [403] if visibility.hidden_namespace else []
+            with ignoring(*tolerated):
+                work = work + await self._nodes.other_work()
+        except NomadError as error:
+            whole.failure = error
+            return None
+        return Listed(visibility, nodes, work, allocations)
+
+    def _note_listing(
+        self, jobs: list[JobSeen], deployments: list[Deployment], journal: list[Change]
+    ) -> None:
+        jobs += (JobSeen(key, UNTOLD) for key in self._named)
         self._listed = {job.key for job in jobs}
         self.unreadable = {
-            k: why for k, why in self.unreadable.items() if k in self._listed or k in self.jobs
+            key: why for key, why in self.unreadable.items() if key in self._listed or key in self.jobs
         }
         purged = [JobSeen(key, None) for key in self.jobs.keys() - self._listed]
+        before = self.deployments
+        self.deployments = {}
         # Events that came during the listing may be newer than it.
         changes: list[Change] = [*deployments, *jobs, *purged, *journal]
         for change in changes:
             self._record(change)
         for key, deployment in self.deployments.items():
-            if key in before and before[key].active and not deployment.active:
+            was_active = key in before and before[key].active
+            if was_active and not deployment.active:
                 self._inbox.put(key)
         if self._listed_at == -inf:
             self._unloaded = set(self._wanted)
-            self._mean_size = max(sum(map(len, placements.values())) // max(len(jobs), 1), 1)
+            self._mean_size = max(len(self.placements) // max(len(jobs), 1), 1)
         self._listed_at = monotonic()
-        self._note_if_loaded()
 
     async def _pause(self) -> None:
-        if self.streaming and self.loaded and not self._urgent:
+        """Comes between the pages of a list."""
+        if self._whole and self._whole_listing_began is None:
+            raise _WidenedError
+        is_routine = self.streaming and self.loaded and not self._urgent
+        if is_routine:
             await wait_for(self._relist, BETWEEN_PAGES)
 
-    async def _follow_stream(self) -> None:
-        failures = 0
-        while True:
-            opened = monotonic()
-            try:
-                async with aclosing(self._feeds.changes()) as frames:
-                    async for changes in frames:
-                        if not self.streaming:
-                            self.streaming = True
-                            self._relist.set()
-                        for change in changes:
-                            self._apply(change)
-            except NomadError as error:
-                failures = 1 if self.streaming and monotonic() - opened > 5 else failures + 1
-                if failures == 1:
-                    log.warning("no event stream from Nomad; polling instead", error=str(error))
-                if self.streaming or self._listed_at == -inf:
-                    self.streaming = False
-                    self._relist.set()
-                await asyncio.sleep(backoff(failures, RELIST_EVERY))
+    # Changes, from the stream or from a listing
 
     def _apply(self, change: Change) -> None:
-        if isinstance(change, JobSeen) and self._is_past(change):
+        if self._is_beside_the_point(change):
             return
         if self._journal is not None:
             self._journal.append(change)
         if self._listed_at == -inf:
             return  # a job must not be judged before its allocations are known
-        if urgent := self._record(change):
+        urgent = self._record(change)
+        if urgent and self.nomad.settings.watches(urgent.namespace):
             self._inbox.put(urgent)
+
+    def _is_beside_the_point(self, change: Change) -> bool:
+        if not isinstance(change, JobSeen | Deployment):
+            return False
+        if not self.nomad.settings.watches(change.key.namespace):
+            return True
+        return isinstance(change, JobSeen) and self._is_past(change)
 
     def _is_past(self, seen: JobSeen) -> bool:
         """A new stream replays old events. Only a listing can show that an index really went back."""
-        known = self.jobs.get(seen.key)
-        return bool(known and seen.modify_index and seen.modify_index < known.job.modify_index)
+        known = self.job(seen.key)
+        if not known or not seen.modify_index:
+            return False
+        return seen.modify_index < known.modify_index
 
     def _record(self, change: Change) -> JobKey | None:
         """Returns the job if it should be evaluated at once."""
-        if isinstance(change, JobSeen):
-            known = self.jobs.get(change.key)
-            if (
-                known.job.modify_index if known else None
-            ) != change.modify_index or change.key in self.unreadable:
-                self.want(change.key)
-            return None
+        if isinstance(change, Placement):
+            return self._record_placement(change)
         if isinstance(change, Deployment):
-            latest = self.deployments.get(change.key)
-            if latest and latest.order >= change.order:
-                return None
-            self.deployments[change.key] = change
-            return None if change.active else change.key
-        if change.modify_index <= self._listed_index:
+            return self._record_deployment(change)
+        if isinstance(change, JobSeen):
+            self._record_job(change)
+        elif self._whole:
+            self._whole.note(change)
+        return None
+
+    def _record_job(self, seen: JobSeen) -> None:
+        known = self.job(seen.key)
+        known_index = known.modify_index if known else None
+        if seen.modify_index != known_index or seen.key in self.unreadable:
+            self.want(seen.key)
+
+    def _record_deployment(self, deployment: Deployment) -> JobKey | None:
+        latest = self.deployments.get(deployment.key)
+        if latest and latest.order >= deployment.order:
             return None
-        held = _place(self.placements, change)
-        self._allocations.pop(change.key, None)
-        return change.key.job_key if held and change.node_left and not held.node_left else None
+        self.deployments[deployment.key] = deployment
+        return None if deployment.active else deployment.key
 
-
-def _place(placements: Placements, change: Placement) -> Placement | None:
-    """Returns what was held of the allocation before."""
-    group = placements.setdefault(change.key, {})
-    held = group.get(change.id)
-    if not held or held.modify_index < change.modify_index:
-        if change.allocation or change.disconnected:
-            group[change.id] = change
-        elif held:
-            del group[change.id]
-    if not group:
-        del placements[change.key]
-    return held
+    def _record_placement(self, placement: Placement) -> JobKey | None:
+        if placement.modify_index <= self._listed_index:
+            return None
+        held = self.placements.get(placement.key, placement.id)
+        # Narrow reads can overtake the stream, and they are made only while the whole cluster is kept.
+        self.placements.put(placement, keep_ended=self._whole is not None)
+        was_in_place = held is not None and not held.node_left
+        return placement.key.job_key if was_in_place and placement.node_left else None

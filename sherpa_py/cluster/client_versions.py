@@ -1,7 +1,8 @@
 """Knows which Nomad clients report wrong CPU figures for Docker tasks.
 
-An allocation's stats don't name the client's version, so the nodes are listed, and only once a Docker task
-has been read. A token that may not read nodes can't learn the versions, and the figures are then believed.
+An allocation's stats don't name the client's version, so the cache is asked, and only once a Docker task has
+been read. It lists the nodes for that, unless it keeps them anyway. A token that may not read nodes can't
+learn the versions, and the figures are then believed.
 """
 
 import asyncio
@@ -12,7 +13,8 @@ from sherpa_py.model.readings import Unknown
 from sherpa_py.nomad.model import NomadError, Version
 from sherpa_py.support.tasks import monotonic
 
-FIRST_WRONG, FIRST_MENDED = Version(1, 9, 0), Version(1, 9, 5)
+FIRST_WRONG = Version(1, 9, 0)
+FIRST_MENDED = Version(1, 9, 5)
 LIST_EVERY = 300  # seconds; a client can be upgraded under its running tasks
 LIST_FOR_A_NEW_NODE_EVERY = 10
 

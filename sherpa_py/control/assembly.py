@@ -8,6 +8,7 @@ import aiohttp
 from sherpa_py.cluster.cache import ClusterCache
 from sherpa_py.cluster.client_versions import ClientVersions
 from sherpa_py.cluster.inbox import Inbox
+from sherpa_py.cluster.reader import ClusterReader, ClusterSource
 from sherpa_py.cluster.sampler import Sampler
 from sherpa_py.control.leadership import Engine
 from sherpa_py.control.policy_dir import PolicyDir
@@ -51,10 +52,13 @@ def assemble(
     regions: RegionCalls | None = None,
     nodes: NodeCalls | None = None,
     providers: Providers | None = None,
+    cluster: ClusterSource | None = None,
 ) -> Engine:
     inbox = Inbox()
-    cache = ClusterCache(nomad, feeds, inbox, settings.interval)
-    versions = ClientVersions(nomad.client_versions)
+    node_calls = nodes or NodeCalls(nomad.settings)
+    cache = ClusterCache(nomad, feeds, node_calls, inbox, settings.interval)
+    whole_cluster = cluster or ClusterReader(cache, feeds, node_calls)
+    versions = ClientVersions(cache.client_versions)
     sampler = Sampler(feeds, cache.doubt, settings.stats_rate, cache.slots, versions)
     neighbours = Neighbours(nomad.settings, cache.allocations, sampler, settings.interval, now)
     sources = ChainMap({NOMAD_APM: neighbours}, sources)  # type: ignore[arg-type]
@@ -72,13 +76,14 @@ def assemble(
             gate=gate,
             actuator=actuator,
             cache=cache,
+            cluster=whole_cluster,
             sampler=sampler,
             sources=sources,
             policy_sources=[*of_jobs_and_api, *folder.sources, *more_policies],
             operators_policies=[folder.files, *more_policies],
             outside=drain_session,
             regions=regions or RegionCalls(nomad.settings),
-            nodes=nodes or NodeCalls(nomad.settings),
+            nodes=node_calls,
             providers=providers or {},
             unbriefed=lease.shared and isinstance(store, FileStore),  # Each leader has a file of its own.
         )

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 
+from sherpa_py.cluster.reader import read_cluster
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
 from sherpa_py.kinds.pool.decide.observation import PoolWatch, look_at
 from sherpa_py.kinds.pool.decide.remedies import POOL_REMEDIES
@@ -17,8 +18,9 @@ from sherpa_py.kinds.providers import Provider, ProviderError, Providers
 from sherpa_py.model.nodes import Cluster, Machines
 from sherpa_py.model.pool_keys import is_pool
 from sherpa_py.nomad.model import NomadError
-from sherpa_py.nomad.nodes import NodeCalls, lacks_rights_in
+from sherpa_py.nomad.nodes import NodeCalls
 from sherpa_py.nomad.settings import NomadSettings
+from sherpa_py.nomad.visibility import lacks_rights_in
 from sherpa_py.policy.resolver import Resolver
 from sherpa_py.support.text import plural, quoted
 
@@ -31,9 +33,11 @@ async def check_pools(settings: NomadSettings, files: Resolver, providers: Provi
     results: list[Result] = []
     specs = {}
     for key in sorted(key for key in files.keys(()) if is_pool(key)):
-        parsed, subject = files.resolve(key, None).parsed, f"Pool {quoted(key.job)}"
+        parsed = files.resolve(key, None).parsed
+        subject = f"Pool {quoted(key.job)}"
         results += (Result(WARNING, subject, text, "Correct the file.") for text in parsed.warnings)
-        if problem := lacking(parsed.spec, providers) if parsed.spec else parsed.problem:
+        problem = lacking(parsed.spec, providers) if parsed.spec else parsed.problem
+        if problem:
             results.append(Result(FAULT, subject, problem, "Correct it and save the file."))
         elif isinstance(parsed.spec, PoolSpec) and parsed.spec.enabled:
             specs[key.job] = parsed.spec
@@ -41,11 +45,12 @@ async def check_pools(settings: NomadSettings, files: Resolver, providers: Provi
         return results
     with closing(NodeCalls(settings)) as nomad:
         try:
-            cluster, writes = await nomad.cluster(), await nomad.may_write_nodes()
+            cluster = await read_cluster(settings)
+            may_drain = await nomad.may_write_nodes()
         except NomadError as error:
             return [*results, Result(FAULT, "Pools", str(error), _RIGHTS if error.status == 403 else "")]
-    hidden = lacks_rights_in(cluster.hidden_namespace) if cluster.hidden_namespace else cluster.hidden
-    if fault := hidden or ("" if writes else "the token may not drain nodes"):
+    fault = _lacking_rights(cluster, may_drain)
+    if fault:
         results.append(Result(FAULT, "Nomad ACL", f"{fault}, so Sherpa removes no node", _RIGHTS))
     for name, spec in specs.items():
         provider = providers[spec.pool.provider]
@@ -57,11 +62,21 @@ async def check_pools(settings: NomadSettings, files: Resolver, providers: Provi
     return results
 
 
+def _lacking_rights(cluster: Cluster, may_drain: bool) -> str:
+    if cluster.hidden_namespace:
+        return lacks_rights_in(cluster.hidden_namespace)
+    if cluster.hidden:
+        return cluster.hidden
+    return "" if may_drain else "the token may not drain nodes"
+
+
 def _matching(
     name: str, specs: Mapping[str, PoolSpec], provider: Provider, machines: Machines, cluster: Cluster
 ) -> Iterator[Result]:
-    pools, subject, now = {n: s.pool for n, s in specs.items()}, f"Pool {quoted(name)}", time.time()
-    seen = look_at(pools.pop(name), pools, machines, cluster, provider.id_key, provider.drains)
+    subject = f"Pool {quoted(name)}"
+    now = time.time()
+    others = {other: spec.pool for other, spec in specs.items() if other != name}
+    seen = look_at(specs[name].pool, others, machines, cluster, provider.id_key, provider.drains)
     if not machines.counted:
         yield Result(WARNING, subject, f"{machines.unready}, so it gives no count", "Run this again later.")
         return

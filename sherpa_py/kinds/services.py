@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import aiohttp
 
 from sherpa_py.cluster.cache import ClusterCache
+from sherpa_py.cluster.reader import ClusterSource
 from sherpa_py.cluster.sampler import Sampler
 from sherpa_py.core.actuator import Actuator
 from sherpa_py.core.gate import Gate
@@ -28,6 +29,7 @@ class Services:
     gate: Gate
     actuator: Actuator
     cache: ClusterCache
+    cluster: ClusterSource  # every node and all work, out of the cache
     sampler: Sampler
     sources: Sources  # of metrics
     policy_sources: Sequence[PolicySource]  # all, in the order in which they win

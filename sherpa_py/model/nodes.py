@@ -133,5 +133,9 @@ class Cluster(Struct, frozen=True):
         return total([a.size for a in self.allocations.get(node.id, ()) if a.wanted])
 
 
+def job_name(namespace: str, job: str) -> str:
+    return f"{namespace}/{job}"
+
+
 def total(sizes: list[Resources]) -> Resources:
     return Resources(*map(sum, zip(*sizes, strict=True)))

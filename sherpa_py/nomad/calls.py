@@ -11,10 +11,22 @@ import msgspec
 
 from sherpa_py.model.allocations import Scaling
 from sherpa_py.model.keys import JobKey, TargetKey
-from sherpa_py.nomad import wire
+from sherpa_py.nomad import node_wire, wire
 from sherpa_py.nomad.client import ThreadedClient
-from sherpa_py.nomad.model import UNTOLD, Deployment, JobSeen, NomadError, Placement, Release, Version
+from sherpa_py.nomad.model import (
+    UNTOLD,
+    Deployment,
+    JobSeen,
+    JobWork,
+    NodeSeen,
+    NomadError,
+    Placement,
+    Release,
+    Version,
+    WorkSeen,
+)
 from sherpa_py.nomad.settings import NomadSettings
+from sherpa_py.nomad.work import work_of
 from sherpa_py.policy.jobs import Job
 
 T = TypeVar("T")
@@ -32,6 +44,16 @@ class JobReads(ABC):
     settings: NomadSettings
 
     async def job(self, key: JobKey) -> Job | None:
+        """None if there is no such job, or if it is the child of another."""
+        return _unless_a_child(await self._job(key))
+
+    async def job_and_work(self, key: JobKey) -> tuple[Job | None, JobWork | None]:
+        """From one read. A child has work too, and a job that is stopped or dead has none."""
+        job = await self._job(key)
+        work = work_of(job) if job and job.has_work else None
+        return _unless_a_child(job), work
+
+    async def _job(self, key: JobKey) -> wire.Job | None:
         """None only when Nomad itself says that there is no such job: a proxy has its own 404s."""
         if key.job in (".", ".."):
             raise NomadError("no URL can name this ID in our client, so it can't be scaled; rename it", 400)
@@ -42,14 +64,12 @@ class JobReads(ABC):
             else:
                 job = await self._of_job("job", key, wire.Job)
         except NomadError as error:
-            if error.status == 404 and str(error).endswith(
-                ("404: job not found", "404: job versions not found")
-            ):
+            if error.says_not_found("job") or error.says_not_found("job versions"):
                 return None
             raise
         if job.key != key:
             raise NomadError(f"the reply from {self.settings.endpoint.shown} is not about that job", 400)
-        return None if job.ParentID else job.ours()
+        return job
 
     async def _of_job(
         self, name: str, key: JobKey, shape: type[T], route: str = "", params: Params = None
@@ -71,6 +91,7 @@ class NomadCalls(JobReads):
         self._slots = asyncio.Semaphore(connections)
         self._client = ThreadedClient(settings, connections)
         self._placements: dict[str, Placement] = {}  # of the last listing
+        self._listed_on_nodes = False  # whether those say what they take of their nodes
         self.allocations_index = 0  # the last listing reflects every change to allocations up to this index
 
     def close(self) -> None:
@@ -80,32 +101,49 @@ class NomadCalls(JobReads):
         if self.settings.by_policies:
             keys = await self._pages("scaling/policies", list[wire.ScalingPolicy], wire.ScalingPolicy.job)
             return [JobSeen(key, UNTOLD) for key in set(keys)]
-        stubs = await self._pages("jobs", list[wire.JobStub], lambda stub: stub)
-        # Dispatched and periodic children are never scaled, and can number thousands.
-        return [JobSeen(stub.key, stub.JobModifyIndex) for stub in stubs if not stub.ParentID]
+        seen = await self._pages("jobs", list[wire.JobStub], wire.JobStub.job_seen)
+        return list(filter(None, seen))
 
-    async def allocations(self, pause: Pause = None) -> list[Placement]:
+    async def jobs_and_work(self) -> tuple[list[JobSeen], list[WorkSeen]]:
+        """From one list. Scaling policies say nothing of work, so with those the second is empty."""
+        if self.settings.by_policies:
+            return await self.jobs(), []
+        stubs = await self._pages("jobs", list[wire.JobStub], lambda stub: stub)
+        jobs = filter(None, map(wire.JobStub.job_seen, stubs))
+        return list(jobs), [stub.work_seen() for stub in stubs]
+
+    async def allocations(self, pause: Pause = None, on_nodes: bool = False) -> list[Placement]:
+        """With `on_nodes`, each also says what it takes of its node."""
+        return await self._allocations({"filter": 'ClientStatus != "complete"'}, pause, on_nodes)
+
+    async def _allocations(self, params: dict[str, str], pause: Pause, on_nodes: bool) -> list[Placement]:
         """One that has not changed is the same object as last time, which saves its making and its memory."""
-        known, listed = self._placements, {}
+        known = self._placements if on_nodes == self._listed_on_nodes else {}
+        listed: dict[str, Placement] = {}
 
         def ours(stub: wire.Alloc) -> Placement:
             placement = known.get(stub.ID)
             if not placement or placement.modify_index != stub.ModifyIndex:
-                placement = stub.ours()
+                placement = stub.ours(on_nodes)
             listed[placement.id] = placement
             return placement
 
-        params = {"resources": "true", "filter": 'ClientStatus != "complete"'}
+        params = {"resources": "true", **params}
         indexes: list[int] = []
         placements = await self._pages("allocations", list[wire.Alloc], ours, params, pause, indexes.append)
         self._placements = listed
+        self._listed_on_nodes = on_nodes
         self.allocations_index = min(indexes)
         return placements
 
-    async def client_versions(self) -> dict[str, Version | None]:
-        """By the name that allocations give their node. It needs `node` read rights."""
+    async def nodes(self) -> list[NodeSeen]:
+        """It needs `node` read rights."""
         query = {"per_page": str(PAGE)}
-        return dict(await self._pages_of("nodes", list[wire.NodeVersion], wire.NodeVersion.ours, query))
+        return await self._pages_of("nodes", list[node_wire.NodeStub], node_wire.NodeStub.ours, query)
+
+    async def client_versions(self) -> dict[str, Version | None]:
+        """By the name that allocations give their node."""
+        return {node.label: node.version for node in await self.nodes()}
 
     async def deployments(self) -> list[Deployment]:
         return await self._pages("deployments", list[wire.Deployment], wire.Deployment.ours)
@@ -149,12 +187,14 @@ class NomadCalls(JobReads):
             "Message": message,
             "Meta": {**meta, wire.EVENT_ID: event_id},
         }
-        path, params = f"job/{quote(key.job, safe='')}/scale", {"namespace": key.namespace}
+        path = f"job/{quote(key.job, safe='')}/scale"
+        params = {"namespace": key.namespace}
         return (await self._call("scale", path, wire.ScaleReply, params, body, guard))[0].EvalID
 
     async def fail_deployment(self, deployment: Deployment, guard: Callable[[], None]) -> None:
         """One that has ended already is left as it is."""
-        path, params = f"deployment/fail/{deployment.id}", {"namespace": deployment.key.namespace}
+        path = f"deployment/fail/{deployment.id}"
+        params = {"namespace": deployment.key.namespace}
         try:
             await self._call("fail_deployment", path, dict, params, {}, guard)
         except NomadError as error:
@@ -203,7 +243,8 @@ class NomadCalls(JobReads):
         note_index: IndexNote = None,
     ) -> list[T]:
         items: list[T] = []
-        for namespace in (listed := self.settings.listed):
+        listed = self.settings.listed
+        for namespace in listed:
             query = {"namespace": namespace, "per_page": str(PAGE), **(params or {})}
             try:
                 items += await self._pages_of(name, shape, convert, query, pause, note_index)
@@ -232,7 +273,8 @@ class NomadCalls(JobReads):
                 await pause()
             if token in tokens:
                 # Before Nomad 1.10.2, pages could repeat for ever.
-                query["per_page"], query["next_token"], items = "0", "", []
+                query |= {"per_page": "0", "next_token": ""}
+                items = []
             else:
                 tokens.add(token)
                 query["next_token"] = token
@@ -257,6 +299,10 @@ class NomadCalls(JobReads):
         if note_index:
             note_index(reply.state_index)
         return document, reply.next_page
+
+
+def _unless_a_child(job: wire.Job | None) -> Job | None:
+    return job.ours() if job and not job.ParentID else None
 
 
 def read_job(document: object) -> Job:

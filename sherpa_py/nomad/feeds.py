@@ -1,4 +1,4 @@
-"""The busy paths: allocation stats, the reading of a whole fleet's jobs, and the event stream."""
+"""The busy paths: allocation stats, the reading of a whole fleet's jobs and nodes, and the event stream."""
 
 import asyncio
 import time
@@ -9,11 +9,22 @@ from urllib.parse import quote
 import msgspec
 
 from sherpa_py.model.allocations import TaskSample
-from sherpa_py.nomad import wire
+from sherpa_py.model.keys import JobKey
+from sherpa_py.nomad import node_wire, wire
 from sherpa_py.nomad.calls import JobReads, Observer, T
 from sherpa_py.nomad.client import AsyncClient, FastClient
-from sherpa_py.nomad.model import Change, JobSeen
-from sherpa_py.nomad.settings import NomadSettings
+from sherpa_py.nomad.model import (
+    Change,
+    JobAllocation,
+    JobQueue,
+    JobSeen,
+    NodeRead,
+    NodeSeen,
+    NomadError,
+    Placement,
+    WorkSeen,
+)
+from sherpa_py.nomad.settings import ALL_NAMESPACES, NomadSettings
 from sherpa_py.nomad.stats import read_stats
 
 # Nomad sends a heartbeat every 30 s.
@@ -21,6 +32,8 @@ STREAM_SILENCE = 45
 
 Stream = AsyncGenerator[list[Change], None]
 
+_TOPICS = ("Job", "Deployment", "Allocation")
+_TOPICS_OF_THE_WHOLE = (*_TOPICS, "Node", "Evaluation")
 _FRAME = msgspec.json.Decoder(wire.Frame)
 
 
@@ -51,6 +64,47 @@ class NomadFeeds(JobReads):
         finally:
             self._observe("stats", time.perf_counter() - began)
 
+    async def node(self, node_id: str) -> NodeRead | None:
+        try:
+            node = await self._get("node", f"node/{quote(node_id, safe='')}", node_wire.Node, {})
+        except NomadError as error:
+            if error.says_not_found("node"):
+                return None
+            raise
+        return NodeRead(node.ModifyIndex, node.ours())
+
+    async def allocations_on(self, node_id: str) -> list[Placement]:
+        """Of every namespace that the token may read, with those that have ended."""
+        path = f"node/{quote(node_id, safe='')}/allocations"
+        allocations = await self._get("node_allocations", path, list[wire.Alloc], {})
+        return [allocation.ours(on_nodes=True) for allocation in allocations]
+
+    async def allocation(self, namespace: str, allocation_id: str) -> Placement | None:
+        path = f"allocation/{quote(allocation_id, safe='')}"
+        try:
+            allocation = await self._get("allocation", path, wire.Alloc, {"namespace": namespace})
+        except NomadError as error:
+            if error.says_not_found("alloc"):
+                return None
+            raise
+        return allocation.ours(on_nodes=True)
+
+    async def allocations_of(self, key: JobKey, with_purged: bool = False) -> list[JobAllocation]:
+        """`with_purged` adds what a purged job of the same name has left behind."""
+        params = {"all": "true"} if with_purged else {}
+        stubs = await self._of_job("job_allocations", key, list[wire.Alloc], "allocations", params)
+        return [stub.in_its_job() for stub in stubs]
+
+    async def queue(self, key: JobKey) -> JobQueue | None:
+        """None if nothing of the job is queued."""
+        try:
+            summary = await self._of_job("summary", key, wire.Summary, "summary")
+        except NomadError as error:
+            if error.says_not_found("job"):
+                return None
+            raise
+        return summary.ours()
+
     async def _get(self, name: str, path: str, shape: type[T], params: dict[str, str]) -> T:
         """The caller limits the calls at once."""
         began = time.perf_counter()
@@ -60,18 +114,23 @@ class NomadFeeds(JobReads):
             self._observe(name, time.perf_counter() - began)
         return self._reads.read(reply, shape)
 
-    def changes(self) -> Stream:
-        """One list for each frame, empty for a heartbeat. It only ever ends by raising NomadError."""
-        streams = [self._changes_in(namespace) for namespace in self.settings.listed]
+    def changes(self, whole: bool = False, on_nodes: bool = False) -> Stream:
+        """One list for each frame, empty for a heartbeat. It only ever ends by raising NomadError.
+
+        With `whole`, it is about every namespace and the nodes, and Nomad refuses it unless the token may
+        read them all. With `on_nodes`, each allocation also says what it takes of its node.
+        """
+        namespaces = (ALL_NAMESPACES,) if whole else self.settings.listed
+        streams = [self._changes_in(namespace, whole, on_nodes) for namespace in namespaces]
         return streams[0] if len(streams) == 1 else _merged(streams)
 
-    async def _changes_in(self, namespace: str) -> Stream:
-        query = [("namespace", namespace)]
-        query += [("topic", topic) for topic in ("Job", "Deployment", "Allocation")]
+    async def _changes_in(self, namespace: str, whole: bool, on_nodes: bool) -> Stream:
+        topics = _TOPICS_OF_THE_WHOLE if whole else _TOPICS
+        query = [("namespace", namespace), *(("topic", topic) for topic in topics)]
         async with aclosing(self._streams.lines("event/stream", query, STREAM_SILENCE)) as lines:
             async for line in lines:
                 try:
-                    changes = list(_changes(_FRAME.decode(line)))
+                    changes = list(changes_in(_FRAME.decode(line), whole, on_nodes))
                 except (ValueError, RecursionError) as error:
                     raise self._streams.no_answer(error) from None
                 yield changes
@@ -105,15 +164,27 @@ async def _merged(streams: list[Stream]) -> Stream:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def _changes(frame: wire.Frame) -> Iterator[Change]:
+def changes_in(frame: wire.Frame, whole: bool, on_nodes: bool) -> Iterator[Change]:
+    """What a frame's events tell. With `whole`, that includes what they tell of nodes and work."""
     for event in frame.Events or ():
         payload = event.Payload.get(event.Topic)
         if payload is None:
             continue
-        if event.Topic == "Allocation":
-            yield msgspec.json.decode(payload, type=wire.Alloc).ours()
-        elif event.Topic == "Deployment":
-            yield msgspec.json.decode(payload, type=wire.Deployment).ours()
-        elif event.Topic == "Job" and not (job := msgspec.json.decode(payload, type=wire.JobStub)).ParentID:
-            # A purge carries the job as it was, with an index that we already know.
-            yield JobSeen(job.key, None if "Deregistered" in event.Type else job.JobModifyIndex)
+        # A purge carries the job or the node as it was, with an index that we already know.
+        may_be_gone = "Deregist" in event.Type
+        match event.Topic:
+            case "Allocation":
+                yield msgspec.json.decode(payload, type=wire.Alloc).ours(on_nodes)
+            case "Deployment":
+                yield msgspec.json.decode(payload, type=wire.Deployment).ours()
+            case "Evaluation":
+                yield from msgspec.json.decode(payload, type=wire.Evaluation).hints()
+            case "Node":
+                node = msgspec.json.decode(payload, type=node_wire.NodeStub)
+                yield NodeSeen(node.ID, None) if may_be_gone else node.ours()
+            case "Job":
+                job = msgspec.json.decode(payload, type=wire.JobStub)
+                if whole:
+                    yield WorkSeen(job.key, None) if may_be_gone else job.work_seen()
+                if seen := job.job_seen():
+                    yield JobSeen(job.key, None) if may_be_gone else seen

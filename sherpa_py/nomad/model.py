@@ -1,14 +1,17 @@
 """What the rest of Sherpa knows of Nomad's objects."""
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from sherpa_py.model.allocations import Allocation
 from sherpa_py.model.keys import JobKey, TargetKey
+from sherpa_py.model.nodes import Node, NodeAllocation, Work
 
 UNTOLD = 0  # for a job's modify index: no job has it, so the job is fetched
+UNTOLD_VERSION = -1  # of an allocation's job, which events leave out
 
 
 class NomadError(Exception):
@@ -23,6 +26,10 @@ class NomadError(Exception):
     def for_the_operator(self) -> str:
         """The message, with the namespace in which the call was refused."""
         return f"{self} in the namespace {self._namespace}" if self._namespace else str(self)
+
+    def says_not_found(self, thing: str) -> bool:
+        """Whether Nomad itself says that there is no such thing. A proxy has 404s of its own."""
+        return self.status == 404 and str(self).endswith(f"404: {thing} not found")
 
     @property
     def conflict(self) -> bool:
@@ -89,6 +96,71 @@ class Placement(Struct, frozen=True, gc=False):
     allocation: Allocation | None
     node_left: bool = False
     disconnected: bool = False  # Nomad counts it towards the count all the same
+    # These two are filled in only while the whole cluster is kept.
+    on_node: NodeAllocation | None = None  # None once it has ended
+    scheduled_index: int = 0  # of the scheduler's last change to it, where its job's version is untold
+
+    @property
+    def has_ended(self) -> bool:
+        return not (self.allocation or self.disconnected or self.on_node)
+
+    @property
+    def tells_job_version(self) -> bool:
+        return self.on_node is not None and self.on_node.version != UNTOLD_VERSION
+
+
+class NodeSeen(Struct, frozen=True, gc=False):
+    """Enough to tell whether a node must be fetched again. With no index, it may have been purged."""
+
+    id: str
+    modify_index: int | None
+    label: str = ""  # as its allocations name it
+    version: Version | None = None  # of its client
+
+
+class WorkSeen(Struct, frozen=True, gc=False):
+    """Enough to tell whether a job's work must be fetched again. Unlike JobSeen, it is for any job."""
+
+    key: JobKey
+    modify_index: int | None  # None if the job is stopped, dead or purged, and so has no work
+    queue_index: int = 0  # of its summary, if a list shows that some of it is queued
+
+
+class QueueSeen(Struct, frozen=True, gc=False):
+    """The scheduler has been at a job, which is the only way for its queue to grow."""
+
+    key: JobKey
+    left_a_queue: bool
+
+
+class NodeRead(Struct, frozen=True):
+    modify_index: int
+    node: Node
+
+
+class JobAllocation(Struct, frozen=True, gc=False):
+    """What a job's own list says of one of its allocations. It leaves out the resources."""
+
+    id: str
+    group: str
+    modify_index: int
+    job_version: int | None
+    has_ended: bool
+    fills_a_place: bool  # it runs, is about to, or has run to its end
+
+
+class JobWork(Struct, frozen=True):
+    """What a job asks of the nodes."""
+
+    modify_index: int
+    groups: Mapping[str, Work]
+
+
+class JobQueue(Struct, frozen=True):
+    """How many allocations of a job wait for room."""
+
+    index: int  # of the summary that says so
+    groups: Mapping[str, int]  # only those with a queue
 
 
 class Release(Struct, frozen=True):
@@ -100,4 +172,5 @@ class Release(Struct, frozen=True):
     stable: bool = False
 
 
-Change = JobSeen | Deployment | Placement
+Hint = NodeSeen | WorkSeen | QueueSeen  # These are sent only while the whole cluster is kept.
+Change = JobSeen | Deployment | Placement | Hint

@@ -1,7 +1,12 @@
-"""Nomad's JSON, cut down to the fields that we read, and its translation into our own types."""
+"""Nomad's JSON for jobs and allocations, cut down to the fields that we read, and its translation.
 
+Each of Nomad's objects has one shape here, whether it comes in a list, in an event or by itself. work.py
+translates a job for those who place work on nodes, and node_wire.py has the nodes.
+"""
+
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from functools import partial
+from functools import lru_cache, partial
 from sys import intern
 from typing import Annotated, Any
 
@@ -9,6 +14,7 @@ from msgspec import Meta, Raw, Struct
 
 from sherpa_py.model.allocations import Allocation, Phase, Scaling, Task
 from sherpa_py.model.keys import JobKey, TargetKey
+from sherpa_py.model.nodes import NodeAllocation, Resources, job_name, total
 from sherpa_py.nomad import model
 from sherpa_py.policy import jobs
 from sherpa_py.policy.autoscaler.model import ScalingBlock
@@ -23,17 +29,58 @@ class _Port(Struct, gc=False):
     Label: str = ""
     Value: int = 0
     HostIP: str = ""
+    HostNetwork: str | None = None
 
 
-class _Network(Struct):
+class Network(Struct):
+    Mode: str | None = None
     DynamicPorts: list[_Port] | None = None
     ReservedPorts: list[_Port] | None = None
 
 
-class _JobTask(Struct):
+class TaskLifecycle(Struct, gc=False):
+    Hook: str | None = None
+    Sidecar: bool | None = None
+
+
+class JobConstraint(Struct, gc=False):
+    LTarget: str | None = None
+    Operand: str | None = None
+    RTarget: str | None = None
+
+
+class _Device(Struct, gc=False):
+    Name: str | None = None
+
+
+class AskedResources(Struct):
+    CPU: int | None = None
+    Cores: int | None = None
+    MemoryMB: int | None = None
+    SecretsMB: int | None = None
+    Networks: list[Network] | None = None
+    Devices: list[_Device] | None = None
+
+
+class JobTask(Struct):
     Name: str = ""
     Driver: str | None = None
     Meta: dict[str, str] | None = None
+    Resources: AskedResources | None = None
+    Constraints: list[JobConstraint] | None = None
+    Lifecycle: TaskLifecycle | None = None
+
+
+class _Disk(Struct, gc=False):
+    SizeMB: int | None = None
+
+
+class _Volume(Struct, gc=False):
+    Source: str | None = None
+
+
+class _Spread(Struct, gc=False):
+    Attribute: str | None = None
 
 
 class _Scaling(Struct):
@@ -47,14 +94,33 @@ class _Update(Struct):
     MaxParallel: int | None = 1
 
 
-class _Group(Struct):
+class JobGroup(Struct):
     Name: str = ""
     Count: int | None = 1
     Meta: dict[str, str] | None = None
-    Tasks: list[_JobTask] | None = None
-    Networks: list[_Network] | None = None
+    Tasks: list[JobTask] | None = None
+    Networks: list[Network] | None = None
     Scaling: _Scaling | None = None
     Update: _Update | None = None
+    Migrate: _Update | None = None
+    Constraints: list[JobConstraint] | None = None
+    Spreads: list[_Spread] | None = None
+    Volumes: dict[str, _Volume] | None = None
+    EphemeralDisk: _Disk | None = None
+
+
+class _GroupSummary(Struct, gc=False):
+    Queued: int = 0
+
+
+class Summary(Struct, gc=False):
+    ModifyIndex: int = 0
+    Summary: dict[str, _GroupSummary] | None = None
+
+    def ours(self) -> model.JobQueue | None:
+        groups = self.Summary or {}
+        queued = {name: group.Queued for name, group in groups.items() if group.Queued > 0}
+        return model.JobQueue(self.ModifyIndex, queued) if queued else None
 
 
 class JobStub(Struct):
@@ -64,26 +130,47 @@ class JobStub(Struct):
     Namespace: str | None = None
     ParentID: str | None = None
     JobModifyIndex: int | None = None
+    Status: str | None = None
+    Stop: bool | None = None
+    JobSummary: Summary | None = None  # only in a list
 
     @property
     def key(self) -> JobKey:
         return JobKey(intern(self.Namespace or "default"), self.ID or "")
 
+    @property
+    def has_work(self) -> bool:
+        return not self.Stop and self.Status != "dead"
+
+    def job_seen(self) -> model.JobSeen | None:
+        """Dispatched and periodic children are never scaled, and can number thousands."""
+        return None if self.ParentID else model.JobSeen(self.key, self.JobModifyIndex)
+
+    def work_seen(self) -> model.WorkSeen:
+        if not self.has_work:
+            return model.WorkSeen(self.key, None)
+        queue = self.JobSummary.ours() if self.JobSummary else None
+        return model.WorkSeen(self.key, self.JobModifyIndex, queue.index if queue else 0)
+
 
 class Job(JobStub):
     Region: str | None = None
     Type: str | None = None
-    Stop: bool | None = None
     Version: int | None = None
     CreateIndex: int | None = None
     SubmitTime: int | None = None
     Meta: dict[str, str] | None = None
-    TaskGroups: list[_Group] | None = None
+    TaskGroups: list[JobGroup] | None = None
     Periodic: dict[str, object] | None = None
     ParameterizedJob: dict[str, object] | None = None
+    NodePool: str | None = None
+    Datacenters: list[str] | None = None
+    Constraints: list[JobConstraint] | None = None
+    Spreads: list[_Spread] | None = None
 
     def ours(self) -> jobs.Job:
-        groups, strays = self.TaskGroups or [], misplaced(self.Meta, "the job's meta")
+        groups = self.TaskGroups or []
+        strays = misplaced(self.Meta, "the job's meta")
         return jobs.Job(
             self.key,
             self.Type or "service",
@@ -110,20 +197,30 @@ class JobVersions(Struct):
     Versions: Annotated[list[Job], Meta(min_length=1)]  # newest first
 
 
-def _group(group: _Group, strays: tuple[str, ...]) -> jobs.Group:
-    meta, tasks, scaling = group.Meta or {}, group.Tasks or [], group.Scaling
-    ports = [p for net in group.Networks or [] for p in (net.DynamicPorts or []) + (net.ReservedPorts or [])]
+def _group(group: JobGroup, strays: tuple[str, ...]) -> jobs.Group:
+    """`strays` are the warnings for the `sherpa_` keys in the job's meta."""
+    meta = group.Meta or {}
+    tasks = group.Tasks or []
+    for task in tasks:
+        strays += misplaced(task.Meta, f"the meta of task {quoted(task.Name)}")
+    ports: list[_Port] = []
+    for network in group.Networks or ():
+        ports += network.DynamicPorts or ()
+        ports += network.ReservedPorts or ()
+    bounds = None
+    block = None
+    if scaling := group.Scaling:
+        bounds = (scaling.Min or 0, scaling.Max or 0)
+        if scaling.Policy:
+            block = ScalingBlock(scaling.Enabled is not False, *bounds, scaling.Policy)
     return jobs.Group(
         group.Count or 0,
         {key: meta[key] for key in sherpa_keys(meta)},
         tuple(task.Name for task in tasks),
         tuple(port.Label for port in ports),
-        (scaling.Min or 0, scaling.Max or 0) if scaling else None,
-        strays
-        + tuple(w for task in tasks for w in misplaced(task.Meta, f"the meta of task {quoted(task.Name)}")),
-        block=ScalingBlock(scaling.Enabled is not False, scaling.Min or 0, scaling.Max or 0, scaling.Policy)
-        if scaling and scaling.Policy
-        else None,
+        bounds,
+        strays,
+        block,
     )
 
 
@@ -138,22 +235,14 @@ class Deployment(Struct):
     ID: str = ""
 
     def ours(self) -> model.Deployment:
-        key, order = JobKey(self.Namespace, self.JobID), (self.CreateIndex, self.ModifyIndex)
+        key = JobKey(self.Namespace, self.JobID)
+        order = (self.CreateIndex, self.ModifyIndex)
         return model.Deployment(key, self.JobCreateIndex, self.JobVersion, self.Status, order, self.ID)
 
 
 def node_label(name: str, node_id: str) -> str:
     """Names need not be unique, so the start of the ID goes with them."""
     return intern(f"{name} {node_id[:8]}".strip())
-
-
-class NodeVersion(Struct):
-    ID: str
-    Name: str
-    Version: str = ""
-
-    def ours(self) -> tuple[str, model.Version | None]:
-        return node_label(self.Name, self.ID), model.Version.read(self.Version)
 
 
 class _Cpu(Struct, gc=False):
@@ -169,17 +258,14 @@ class _Reserved(Struct, gc=False):
     Memory: _Memory
 
 
-class _Lifecycle(Struct, gc=False):
-    Sidecar: bool = False
-
-
 class _Shared(Struct, gc=False):
+    DiskMB: int = 0
     Ports: list[_Port] | None = None
 
 
 class _Resources(Struct, gc=False):
     Tasks: dict[str, _Reserved] | None = None
-    TaskLifecycles: dict[str, _Lifecycle | None] | None = None
+    TaskLifecycles: dict[str, TaskLifecycle | None] | None = None
     Shared: _Shared | None = None
 
 
@@ -198,11 +284,17 @@ class _Transition(Struct, gc=False):
     Migrate: bool | None = None
 
 
+class _AllocsJob(Struct, gc=False):
+    Type: str = ""
+    Version: int | None = None
+
+
 _PHASES = {"pending": Phase.PENDING, "running": Phase.RUNNING, "failed": Phase.FAILED}
+ENDED = ("complete", "failed", "lost")
 
 
 class Alloc(Struct, gc=False):
-    """A list's stub, or an event's whole allocation."""
+    """A list's stub, an event's allocation, or one that was read with its job."""
 
     ID: str
     Namespace: str
@@ -212,39 +304,99 @@ class Alloc(Struct, gc=False):
     DesiredStatus: str
     ClientStatus: str
     ModifyIndex: int
+    CreateIndex: int = 0
+    AllocModifyIndex: int = 0  # not in a stub
     CreateTime: int = 0
     NodeID: str = ""
     NodeName: str = ""
     NextAllocation: str = ""
-    JobVersion: int | None = None
+    JobType: str = ""  # only in a stub
+    JobVersion: int | None = None  # likewise
+    Job: _AllocsJob | None = None  # neither in a stub nor in an event
     DesiredTransition: _Transition | None = None
     AllocatedResources: _Resources | None = None
     TaskStates: dict[str, _TaskState] | None = None
 
-    def ours(self) -> model.Placement:
-        key = TargetKey(intern(self.Namespace), intern(self.JobID), intern(self.TaskGroup))
+    @property
+    def has_ended(self) -> bool:
+        return self.ClientStatus in ENDED
+
+    @property
+    def job_version(self) -> int | None:
+        return self.Job.Version if self.Job else self.JobVersion
+
+    def ours(self, on_nodes: bool = False) -> model.Placement:
+        """With `on_nodes`, it also says what the allocation takes of its node."""
         migrating = bool(self.DesiredTransition and self.DesiredTransition.Migrate)
-        node_left = migrating or self.ClientStatus in ("lost", "unknown")
+        takes_room = on_nodes and not self.has_ended
+        return model.Placement(
+            _group_key(self.Namespace, self.JobID, self.TaskGroup),
+            self.ID,
+            self.ModifyIndex,
+            self._in_its_group(migrating),
+            node_left=migrating or self.ClientStatus in ("lost", "unknown"),
+            disconnected=self.ClientStatus == "unknown" and self.DesiredStatus == "run",
+            on_node=self._on_its_node() if takes_room else None,
+            scheduled_index=self.AllocModifyIndex if takes_room else 0,
+        )
+
+    def in_its_job(self) -> model.JobAllocation:
+        is_sound = self.ClientStatus in ("pending", "running", "complete")
+        return model.JobAllocation(
+            self.ID,
+            self.TaskGroup,
+            self.ModifyIndex,
+            self.job_version,
+            has_ended=self.has_ended,
+            fills_a_place=is_sound and self.DesiredStatus == "run",
+        )
+
+    def _in_its_group(self, migrating: bool) -> Allocation | None:
         phase = _PHASES.get(self.ClientStatus)
-        if phase is None or self.DesiredStatus != "run" or (phase is Phase.FAILED and self.NextAllocation):
-            disconnected = (self.ClientStatus, self.DesiredStatus) == ("unknown", "run")
-            return model.Placement(key, self.ID, self.ModifyIndex, None, node_left, disconnected)
+        was_replaced = phase is Phase.FAILED and self.NextAllocation
+        if phase is None or was_replaced or self.DesiredStatus != "run":
+            return None
+        if migrating and phase is not Phase.FAILED:
+            phase = Phase.MIGRATING
         resources = self.AllocatedResources or _Resources()
+        tasks = resources.Tasks or {}
         ports = resources.Shared.Ports if resources.Shared else None
         index = self.Name.rpartition("[")[2].rstrip("]")
-        allocation = Allocation(
+        return Allocation(
             self.ID,
             int(index) if index.isdecimal() else 0,
             node_label(self.NodeName, self.NodeID),
-            Phase.MIGRATING if migrating and phase is not Phase.FAILED else phase,
+            phase,
             self.CreateTime / _NANO,
-            tuple(
-                self._task(name, reserved, resources) for name, reserved in (resources.Tasks or {}).items()
-            ),
+            tuple(self._task(name, reserved, resources) for name, reserved in tasks.items()),
             tuple((intern(port.Label), intern(port.HostIP), port.Value) for port in ports or ()),
-            self.JobVersion,
+            self.job_version,
         )
-        return model.Placement(key, self.ID, self.ModifyIndex, allocation, node_left)
+
+    def _on_its_node(self) -> NodeAllocation:
+        resources = self.AllocatedResources or _Resources()
+        lifecycles = resources.TaskLifecycles or {}
+        shared = resources.Shared or _Shared()
+        size = peak(
+            (Resources(task.Cpu.CpuShares, task.Memory.MemoryMB), lifecycles.get(name))
+            for name, task in (resources.Tasks or {}).items()
+        )
+        job = intern(job_name(self.Namespace, self.JobID))
+        version = self.job_version
+        return NodeAllocation(
+            self.ID,
+            intern(self.NodeID),
+            intern(f"{job}:{self.TaskGroup}"),
+            job,
+            _size(size.cpu, size.memory, shared.DiskMB),
+            intern(self.Job.Type if self.Job else self.JobType),
+            model.UNTOLD_VERSION if version is None else version,
+            self.CreateIndex,
+            running=self.ClientStatus == "running",
+            disconnected=self.ClientStatus == "unknown",
+            wanted=self.DesiredStatus == "run",
+            ports=tuple(port.Value for port in shared.Ports or ()),
+        )
 
     def _task(self, name: str, reserved: _Reserved, resources: _Resources) -> Task:
         state = (self.TaskStates or {}).get(name) or _TaskState()
@@ -253,12 +405,40 @@ class Alloc(Struct, gc=False):
             intern(name),
             reserved.Cpu.CpuShares,
             reserved.Memory.MemoryMB * 2**20,
-            lasting=lifecycle is None or lifecycle.Sidecar,
+            lasting=lifecycle is None or bool(lifecycle.Sidecar),
             pending=state.State == "pending",
             running=state.State == "running",
             started_at=state.StartedAt.timestamp() if state.StartedAt else 0,
             restarts=tuple(e.Time / _NANO for e in state.Events or () if e.Type == "Restarting"),
         )
+
+
+# Allocations that are alike share these two objects, which saves memory.
+_size = lru_cache(maxsize=1024)(Resources)
+
+
+@lru_cache(maxsize=16384)
+def _group_key(namespace: str, job: str, group: str) -> TargetKey:
+    return TargetKey(intern(namespace), intern(job), intern(group))
+
+
+def peak(tasks: Iterable[tuple[Resources, TaskLifecycle | None]]) -> Resources:
+    """What a group's tasks reserve. Those that run before or after the main ones share their reservation."""
+    stages: dict[str, list[Resources]] = {"sidecar": [], "prestart": [], "main": [], "poststop": []}
+    for size, lifecycle in tasks:
+        stages[_stage(lifecycle)].append(size)
+    sidecars = stages.pop("sidecar")
+    sums = [total(sizes) for sizes in stages.values() if sizes]
+    largest = Resources(*map(max, zip(*sums, strict=True)))
+    return total([*sidecars, largest])
+
+
+def _stage(lifecycle: TaskLifecycle | None) -> str:
+    if not lifecycle:
+        return "main"
+    if lifecycle.Hook == "prestart":
+        return "sidecar" if lifecycle.Sidecar else "prestart"
+    return "poststop" if lifecycle.Hook == "poststop" else "main"
 
 
 class _ScalingEvent(Struct):
@@ -317,7 +497,21 @@ class _Metric(Struct):
 class Evaluation(Struct):
     Status: str
     ModifyIndex: int
+    Namespace: str = "default"
+    JobID: str = ""
+    NodeID: str = ""  # whose change set it off
     FailedTGAllocs: dict[str, _Metric] | None = None
+    QueuedAllocations: dict[str, int] | None = None
+
+    @property
+    def job(self) -> JobKey:
+        return JobKey(self.Namespace, self.JobID)
+
+    def hints(self) -> Iterator[model.Hint]:
+        queued = self.QueuedAllocations or {}
+        yield model.QueueSeen(self.job, any(queued.values()))
+        if self.NodeID:  # A node's purge sends no event of its own.
+            yield model.NodeSeen(self.NodeID, None)
 
 
 class Event(Struct):

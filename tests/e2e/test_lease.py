@@ -20,6 +20,7 @@ from sherpa_py.model.decision import Step
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.feeds import NomadFeeds
+from sherpa_py.nomad.nodes import NodeCalls
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.store.backend import ClusterMember
 from sherpa_py.store.consul_api import consul_endpoint
@@ -51,7 +52,7 @@ async def test_a_lease_that_lapses_after_the_intent_is_stored_stops_the_call(
 
     state = StallingState(store, namespace)
     gate = Gate(lease.leads, state, False, SteadyClock(time.time))
-    cache = ClusterCache(calls, NomadFeeds(calls.settings, 1), Inbox(), 1)
+    cache = ClusterCache(calls, NomadFeeds(calls.settings, 1), NodeCalls(calls.settings), Inbox(), 1)
     unused = dict.fromkeys(("sampler", "outside", "regions"))
     services = SimpleNamespace(
         settings=EngineSettings(),

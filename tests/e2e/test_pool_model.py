@@ -1,25 +1,20 @@
 """What pools assume of Nomad's scheduler, held to a real one."""
 
 import asyncio
-from contextlib import closing
 
 import pytest
 
 from devcluster.jobs import NO_DEPLOYMENTS, group, job, task
 from devcluster.nomad import Nomad
 from devcluster.process import wait_until
-from sherpa_py.nomad.nodes import NodeCalls
+from sherpa_py.cluster.reader import read_cluster
 from sherpa_py.nomad.settings import nomad_settings
 from tests.support.constraints import CASES, META
 from tests.support.versions import version_of
 
 
 def read(env):
-    async def once():
-        with closing(NodeCalls(nomad_settings(env))) as calls:
-            return await calls.cluster()
-
-    return asyncio.run(once())
+    return asyncio.run(read_cluster(nomad_settings(env)))
 
 
 def small(name, count=1, memory=10, **more):

@@ -1,7 +1,6 @@
 """What a pool needs of Sherpa's token, and what it shows to a caller's, against a Nomad with ACLs."""
 
 import asyncio
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -11,7 +10,7 @@ from devcluster.nomad import Nomad
 from devcluster.process import wait_until
 from devcluster.proxy import Proxy, Reply
 from devcluster.sherpa import run_cli
-from sherpa_py.nomad.nodes import NodeCalls
+from sherpa_py.cluster.reader import read_cluster
 from sherpa_py.nomad.settings import nomad_settings
 from tests.support.fake_pool import FIT
 
@@ -31,15 +30,9 @@ def guarded(folders):
 
 
 def hidden(address, token, **more):
-    async def read():
-        with closing(
-            NodeCalls(nomad_settings({"NOMAD_ADDR": address, "NOMAD_TOKEN": token, **more}))
-        ) as calls:
-            cluster = await calls.cluster()
-        assert "secret" not in cluster.hidden  # any caller may be shown this text
-        return cluster.hidden and (cluster.hidden_namespace or cluster.hidden)
-
-    return asyncio.run(read())
+    cluster = asyncio.run(read_cluster(nomad_settings({"NOMAD_ADDR": address, "NOMAD_TOKEN": token, **more})))
+    assert "secret" not in cluster.hidden  # any caller may be shown this text
+    return cluster.hidden and (cluster.hidden_namespace or cluster.hidden)
 
 
 def pool_folder(tmp_path, instances):

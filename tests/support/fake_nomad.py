@@ -156,7 +156,7 @@ class FakeNomad:
         await self._call("jobs")
         return [JobSeen(key, job.modify_index) for key, job in self.registered.items()]
 
-    async def allocations(self, pause=None):
+    async def allocations(self, pause=None, on_nodes=False):
         await self._call("allocations")
         listed = [_placement(allocation) for allocation in self.allocs.values()]
         index = next(self._indexes)
@@ -231,7 +231,7 @@ class FakeNomad:
         }
         return read_stats(msgspec.json.encode({"Tasks": tasks}))
 
-    async def changes(self):
+    async def changes(self, whole=False, on_nodes=False):
         await self._call("stream")
         if self.stream == "refused":
             raise NomadError("Nomad closed the event stream")

@@ -17,6 +17,8 @@ from msgspec.structs import replace
 from sherpa_py.kinds.providers import ProviderError
 from sherpa_py.model.nodes import Cluster, Demands, Machines, Node, NodeAllocation, Resources, Shape, Work
 from sherpa_py.model.pool_keys import pool_key
+from sherpa_py.model.readings import Unknown
+from sherpa_py.nomad.model import NomadError
 from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.autoscaler.sources import Files, read_policies
 
@@ -112,7 +114,12 @@ class FakePool:
         self._numbers, self._starts, self._down_at, self._joined = count(1), {}, {}, set()
         self.files = Files()
         self.set_policy(pool_policy() if policy is None else policy)
-        world.more = {"more_policies": [self.files], "nodes": self, "providers": {"command": self}}
+        world.more = {
+            "more_policies": [self.files],
+            "nodes": self,
+            "cluster": self,
+            "providers": {"command": self},
+        }
 
     def has_slot(self, name):
         most = self.nodes[name].max_allocations
@@ -250,6 +257,16 @@ class FakePool:
         if call not in ("status", "cluster"):
             self.writes.append(call)
         self.after(call)
+
+    def expect_a_reading(self, within):
+        pass
+
+    async def read(self, since, recheck):
+        """Stands in for the cache, and is never behind. fake_cluster.py stands behind the real one."""
+        try:
+            return await self.cluster()
+        except NomadError as error:
+            return Unknown(str(error))
 
     async def cluster(self):
         with self._call("cluster"):

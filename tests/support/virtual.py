@@ -61,6 +61,7 @@ class World:
         )
         self.notes, self.queries = Notes(), Queries()
         self.engine = self._running = self.regions = None
+        self.clients = None  # the calls and the feeds, if they are not `nomad`
         self.more = {}  # further arguments of `assemble`
 
     def now(self):
@@ -72,8 +73,7 @@ class World:
     async def start(self, **settings):
         now = SteadyClock(lambda: self.now() + self.jump, self.now)
         services = (
-            self.nomad,
-            self.nomad,
+            *(self.clients or (self.nomad, self.nomad)),
             self.lease,
             self.store,
             {"prometheus": self.queries},

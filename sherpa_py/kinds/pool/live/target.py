@@ -1,7 +1,8 @@
 """One node pool, as the core observes it and acts on it.
 
-Each evaluation reads the provider and the cluster. An action is a call to the provider, which orders.py
-makes. A removal's stages come from the stored checkpoint, and stages.py carries them out.
+Each evaluation asks the provider for its status, and takes the cluster from the cache. An action is a call to
+the provider, which orders.py makes. A removal's stages come from the stored checkpoint, and stages.py carries
+them out. What a drain or a call would rest on is read from Nomad itself, since the cache may be behind.
 """
 
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from math import inf
 from msgspec import json
 from msgspec.structs import replace
 
+from sherpa_py.cluster.reader import Recheck
 from sherpa_py.core.target import BlockedError, Guard, Lapse, Outcome, Revision
 from sherpa_py.kinds.counted import CountTarget
 from sherpa_py.kinds.pool.decide import removal
@@ -19,9 +21,8 @@ from sherpa_py.kinds.pool.decide.account import Cause
 from sherpa_py.kinds.pool.decide.observation import Call, PoolInputs, PoolObservation, PoolState, look_at
 from sherpa_py.kinds.pool.decide.settings import PoolSettings
 from sherpa_py.kinds.pool.decide.spec import PoolSpec
-from sherpa_py.kinds.pool.decide.stored import PoolCheckpoint, StoredPool
+from sherpa_py.kinds.pool.decide.stored import PoolCheckpoint, Stage, StoredPool
 from sherpa_py.kinds.pool.decide.trust import Belief, weigh
-from sherpa_py.kinds.pool.live.cluster_reads import ClusterReads
 from sherpa_py.kinds.pool.live.orders import Orders, instances_of
 from sherpa_py.kinds.pool.live.policies import PoolPolicies
 from sherpa_py.kinds.pool.live.stages import Stages
@@ -41,7 +42,7 @@ from sherpa_py.store.schema import COMPLETED, Intent, key_of
 from sherpa_py.support.tasks import in_thread, monotonic
 
 BRIEF_GAP = 60  # seconds without readings that a removal waits out, before it is undone
-SHARED_FOR = 0.5  # of the interval: how old another pool's read of the cluster may be
+SHARED_FOR = 0.5  # of the interval: how old a listing may be, while there is no event stream
 _NOT_READ = Unknown("")
 
 
@@ -50,7 +51,6 @@ class PoolServices:
     """What all pools share, beside what every kind is given."""
 
     policies: PoolPolicies
-    reads: ClusterReads
     scaled_at: float  # the latest time at which another leader may have scaled a pool unrecorded
 
 
@@ -62,6 +62,7 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
         self._orders = Orders(services.now, services.store.latest.get(key))
         self._stages = Stages(key, services.nodes, services.gate)
         self._leaving = self._stored_checkpoint().stored.leaving  # as far as it has been carried out
+        self._stored = StoredPool()  # as the evaluation under way found it
         self._cluster: Cluster | Unknown = _NOT_READ
         self._read_for: tuple[Provider, PoolSettings] | None = None
         self._blind_since: float | None = None
@@ -95,14 +96,36 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
 
     async def _collect_own(self, spec: PoolSpec | None, state: PoolState) -> None:
         interval = min(self._services.settings.interval, (spec and spec.interval) or inf)
-        await self._read(spec, since=max(monotonic() - SHARED_FOR * interval, self._stages.wrote_at))
+        since = max(monotonic() - SHARED_FOR * interval, self._stages.wrote_at)
+        self._stored = state.stored
+        await self._read(spec, since, self._recheck_before_deciding())
         await self._tidy_up()
 
     async def _reread(self) -> Revision | None:
-        await self._read(self.policy().running_as(PoolSpec), since=monotonic())
+        await self._read(self.policy().running_as(PoolSpec), monotonic(), self._recheck_before_a_call())
         return self.revision()
 
-    async def _read(self, spec: PoolSpec | None, since: float) -> None:
+    def _recheck_before_deciding(self) -> Recheck:
+        """The nodes that we have written to. One that is closed may be drained by this very decision."""
+        leaving = self._leaving | self._stored.leaving
+        may_drain = any(left.stage is Stage.CLOSE for left in leaving.values())
+        return Recheck(nodes=leaving.keys(), removal=may_drain)
+
+    def _recheck_before_a_call(self) -> Recheck:
+        """All that an order or the ending of an instance may rest on."""
+        stored = self._stored
+        going = removal.under_way(stored).values()
+        lacks_nodes = bool(stored.booting or stored.down)
+        provider_drains = self._read_for is not None and self._read_for[0].drains
+        return Recheck(
+            nodes=(self._leaving | stored.leaving).keys(),
+            queues=True,
+            node_list=lacks_nodes,
+            removal=bool(going) or lacks_nodes or provider_drains,
+            moved_work={work for left in going for work in left.work},
+        )
+
+    async def _read(self, spec: PoolSpec | None, since: float, recheck: Recheck) -> None:
         """Reads the provider, and the cluster as it has been at some time after `since`."""
         pool = spec.pool if spec else None
         if self._read_for and self._read_for[1] != pool:
@@ -115,7 +138,9 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
             self._read_for = None
             self._orders.forget()
         if pool or self._leaving:
-            self._cluster = await self._pools.reads.cluster(since)
+            cluster = self._services.cluster
+            cluster.expect_a_reading(within=(spec and spec.interval) or self._services.settings.interval)
+            self._cluster = await cluster.read(since, recheck)
         else:
             self._cluster = _NOT_READ
 

@@ -1,0 +1,77 @@
+"""The cache's allocations, by group."""
+
+from collections.abc import Iterable, Iterator
+
+from sherpa_py.model.allocations import Allocation
+from sherpa_py.model.keys import JobKey, TargetKey
+from sherpa_py.nomad.model import Placement
+from sherpa_py.support.tasks import breathing
+
+
+class Placements:
+    """Of two states of one allocation, the one with the higher index counts."""
+
+    def __init__(self) -> None:
+        self._groups: dict[TargetKey, dict[str, Placement]] = {}
+        self._allocations: dict[TargetKey, tuple[Allocation, ...]] = {}  # made when asked for
+
+    @classmethod
+    async def of(cls, listed: Iterable[Placement]) -> "Placements":
+        placements = cls()
+        async for placement in breathing(listed, 1000):
+            placements.put(placement)
+        return placements
+
+    def __len__(self) -> int:
+        return sum(map(len, self._groups.values()))
+
+    def __iter__(self) -> Iterator[Placement]:
+        for group in self._groups.values():
+            yield from group.values()
+
+    def get(self, key: TargetKey, allocation_id: str) -> Placement | None:
+        return self._groups.get(key, {}).get(allocation_id)
+
+    def of_group(self, key: TargetKey, since: int = 0) -> list[Placement]:
+        """Those that have changed at that index or later."""
+        return [placed for placed in self._groups.get(key, {}).values() if placed.modify_index >= since]
+
+    def allocations(self, key: TargetKey, since: int) -> tuple[Allocation, ...]:
+        """The same tuple until one of the group's allocations changes, or `start_again` is called."""
+        allocations = self._allocations.get(key)
+        if allocations is None:
+            allocations = tuple(each.allocation for each in self.of_group(key, since) if each.allocation)
+            if allocations:
+                self._allocations[key] = allocations
+        return allocations
+
+    def start_again(self, job: JobKey, groups: Iterable[str]) -> None:
+        """Has these groups' tuples made anew."""
+        for group in groups:
+            self._allocations.pop(job.group(group), None)
+
+    def take_over_from(self, earlier: "Placements") -> None:
+        """Keeps the tuples of the groups that have not changed."""
+        for key, allocations in earlier._allocations.items():
+            if self._groups.get(key) == earlier._groups.get(key):
+                self._allocations[key] = allocations
+
+    def put(self, placement: Placement, keep_ended: bool = False) -> None:
+        """With `keep_ended`, one that has ended stays, so that an older state of it can't come back."""
+        key = placement.key
+        held = self.get(key, placement.id)
+        if held and not _replaces(placement, held):
+            return
+        self._allocations.pop(key, None)
+        if keep_ended or not placement.has_ended:
+            self._groups.setdefault(key, {})[placement.id] = placement
+        elif held:
+            del self._groups[key][placement.id]
+            if not self._groups[key]:
+                del self._groups[key]
+
+
+def _replaces(new: Placement, held: Placement) -> bool:
+    if new.modify_index != held.modify_index:
+        return new.modify_index > held.modify_index
+    return new.tells_job_version and not held.tells_job_version
