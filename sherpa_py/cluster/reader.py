@@ -30,7 +30,7 @@ from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import NomadError, Placement
 from sherpa_py.nomad.nodes import NodeCalls, explained
 from sherpa_py.nomad.settings import NomadSettings
-from sherpa_py.nomad.visibility import lacks_rights_in
+from sherpa_py.nomad.visibility import ignoring, lacks_rights_in
 from sherpa_py.support.tasks import monotonic, wait_for
 
 log = structlog.get_logger()
@@ -146,7 +146,15 @@ class ClusterReader:
     async def _fetch_what_is_stale(self, whole: WholeCluster) -> None:
         await self._each(partial(whole.fetch_node, feeds=self._feeds), whole.stale_nodes)
         await self._each(partial(self._fetch_job, whole), whole.stale_jobs)
+        await self._each(partial(self._read_what_is_left_of, whole), whole.ended_jobs)
         await self._each(partial(whole.fetch_queue, feeds=self._feeds), whole.stale_queues)
+
+    async def _read_what_is_left_of(self, whole: WholeCluster, key: JobKey) -> None:
+        groups = whole.ended_jobs[key]
+        if any(placement.on_node for placement in self._held_of(key, groups)):
+            with ignoring(403):
+                await self._read_allocations_of(key, groups)
+        del whole.ended_jobs[key]
 
     async def _fetch_job(self, whole: WholeCluster, key: JobKey) -> None:
         """A job that can't be read has no work, so its allocations count as ones that can't be moved."""
@@ -193,7 +201,7 @@ class ClusterReader:
         whole.stale_queues.mark(*blocked)
         moved = _jobs_of(whole, set(recheck.moved_work))
         await self._each(partial(self._fetch_job, whole), {*jobs, *moved, *blocked})
-        await self._each(partial(self._read_allocations_of, whole), {*jobs, *moved})
+        await self._each(partial(self._read_where_it_runs, whole), {*jobs, *moved})
         await self._check_the_stream(whole, recheck.nodes)
 
     async def _read_nodes(self, whole: WholeCluster, nodes: Collection[str]) -> set[JobKey]:
@@ -215,17 +223,21 @@ class ClusterReader:
         await self._each(read, held)
         return jobs
 
-    async def _read_allocations_of(self, whole: WholeCluster, key: JobKey) -> None:
-        """A job's own list has no resources, so an allocation is fetched if the list shows it changed."""
+    async def _read_where_it_runs(self, whole: WholeCluster, key: JobKey) -> None:
         job = whole.jobs.get(key)
-        if not job or any(work.type == "system" for work in job.groups.values()):
-            return  # None of it moves to another node.
-        placements = self._cache.placements
-        held = [each for group in job.groups for each in placements.of_group(key.group(group))]
+        if job and not any(work.type == "system" for work in job.groups.values()):  # Those never move.
+            await self._read_allocations_of(key, job.groups)
+
+    def _held_of(self, key: JobKey, groups: Iterable[str]) -> list[Placement]:
+        return [each for group in groups for each in self._cache.placements.of_group(key.group(group))]
+
+    async def _read_allocations_of(self, key: JobKey, groups: Iterable[str]) -> None:
+        """A job's own list has no resources, so an allocation is fetched if the list shows it changed."""
+        held = self._held_of(key, groups)
         listed = await self._feeds.allocations_of(key, with_purged=True)
         self._cache.note_read([], gone=_not_among(held, {each.id for each in listed}))
         for each in listed:
-            known = placements.get(key.group(each.group), each.id)
+            known = self._cache.placements.get(key.group(each.group), each.id)
             is_current = known.modify_index >= each.modify_index if known else each.has_ended
             if is_current:
                 continue

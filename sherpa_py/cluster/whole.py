@@ -85,6 +85,8 @@ class WholeCluster:
         self.stale_nodes = Stale[str]()
         self.stale_jobs = Stale[JobKey]()
         self.stale_queues = Stale[JobKey]()
+        # The groups of jobs that have just ended. A purge deletes their allocations, with no event.
+        self.ended_jobs: dict[JobKey, tuple[str, ...]] = {}
         self._tickets = count()  # They order the fetches of one job that overlap.
         self._fetches: dict[JobKey, int] = {}  # the ticket of each job's latest fetch, while it runs
 
@@ -175,7 +177,8 @@ class WholeCluster:
                 self.stale_queues.mark(key)
 
     def forget_job(self, key: JobKey) -> None:
-        self.jobs.pop(key, None)
+        if job := self.jobs.pop(key, None):
+            self.ended_jobs[key] = tuple(job.groups)
         self.queues.pop(key, None)
 
     async def fetch_queue(self, key: JobKey, feeds: NomadFeeds) -> None:

@@ -167,10 +167,17 @@ async def test_the_routine_listing_finds_what_no_event_told(nomad, cached):
     assert placed in await cached.held_by("a")
 
 
-async def test_a_purged_jobs_work_goes_and_its_running_allocation_stays(nomad, cached):
+async def test_a_purged_job_goes_with_its_queue_and_its_allocations(nomad, cached):
     nomad.queue(WEB.job_key, 1)
-    held = await cached.held_by("a")
+    await cached.read()
     nomad.purge_job(WEB.job_key)
+    cluster = await cached.read()
+    assert (cluster.work, cluster.allocations) == ({}, {})
+
+
+async def test_a_stopped_jobs_allocations_stay_while_they_run(nomad, cached):
+    held = await cached.held_by("a")
+    nomad.register("shop", Stop=True)
     assert (await cached.read()).work == {}
     assert await cached.held_by("a") == held != []
 

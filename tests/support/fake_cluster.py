@@ -1,8 +1,8 @@
 """Nomad's HTTP API for nodes and work, in virtual time, behind Sherpa's own clients and wire shapes.
 
 It has no scheduler: a test says what is placed and what is queued. As in Nomad, an allocation's event lacks
-its job's type and version, a summary and a node's purge send no event, and a stream for all namespaces misses
-those that are made later. tests/e2e/test_cluster_cache.py holds the cache to the same on a real agent.
+its job's type and version. A summary, a purged node and a purged job's allocations send no event, and a stream
+for all namespaces misses later ones. tests/e2e/test_cluster_cache.py holds the cache to a real agent.
 """
 
 import asyncio
@@ -87,6 +87,8 @@ class FakeCluster:
 
     def purge_job(self, key):
         del self.summaries[key]
+        for allocation in self._allocations_of(key):
+            del self.allocations[allocation["ID"]]
         self._publish("Job", self.jobs.pop(key), "JobDeregistered")
 
     def queue(self, key, number):
@@ -128,6 +130,9 @@ class FakeCluster:
     def close_streams(self):
         for queue in self.streams:
             queue.put_nowait(None)
+
+    def _allocations_of(self, key):
+        return [each for each in self.allocations.values() if (each["Namespace"], each["JobID"]) == key]
 
     def _set_queued(self, key, number):
         self.summaries[key] = {"ModifyIndex": next(self._indexes), "Summary": {"web": {"Queued": number}}}
@@ -247,9 +252,7 @@ class FakeCluster:
 
     def _of_job(self, key, route):
         if route == ["allocations"]:
-            return [
-                _stub(each) for each in self.allocations.values() if (each["Namespace"], each["JobID"]) == key
-            ]
+            return [_stub(each) for each in self._allocations_of(key)]
         if key not in self.jobs:
             raise NomadError("Nomad answered 404: job not found", 404)
         if route == ["versions"]:
