@@ -1,4 +1,4 @@
-"""python -m benchmarks.cost real | stand-in | large"""
+"""python -m benchmarks.cost real | stand-in | large | pool"""
 
 import argparse
 import sys
@@ -11,7 +11,7 @@ from math import ceil
 from pathlib import Path
 from statistics import median
 
-from benchmarks.cost import large, measure
+from benchmarks.cost import large, measure, pool
 from benchmarks.cost.cluster import GROUP_SIZE, nodes_for, places
 from benchmarks.cost.measure import INTERVAL, Subject
 from benchmarks.cost.recording import measured_job
@@ -31,6 +31,7 @@ _TAKES = {
     "real": "three minutes, and 75 s more for each further run",
     "stand-in": "three minutes",
     "large": "five minutes for each size and version",
+    "pool": "three minutes for each version",
 }
 
 
@@ -135,6 +136,21 @@ def in_rotation(bench: Bench, sizes: Sequence[int], other: Path | None) -> list[
     return subjects
 
 
+def with_a_pool(bench: Bench, size: int, other: Path | None) -> list[Subject]:
+    commands: dict[str, Sequence[object]] = {"sherpa": COMMAND}
+    if other:
+        commands["other"] = ["env", f"PYTHONPATH={other}", *COMMAND]
+    subjects = []
+    for name, command in commands.items():
+        nomad = StandIn(bench.folder / f"{name}-nomad", size, large.GROUP_SIZE, large.NOISE)
+        cloud = pool.Cloud(bench.folder / f"{name}-cloud", nodes_for(size))
+        subject = bench.subject(name, nomad, {}, ["env", f"SHERPA_POLICY_DIR={cloud.policies}", *command])
+        pool.run(subject, nomad, cloud)
+        subject.daemon.stop()
+        subjects.append(subject)
+    return subjects
+
+
 def large_size(text: str) -> int:
     if int(text) < 1000 or int(text) % large.GROUP_SIZE:
         raise argparse.ArgumentTypeError(f"write a multiple of {large.GROUP_SIZE}, from 1000 up")
@@ -184,11 +200,16 @@ def main() -> None:
     on_large = modes.add_parser("large", help="on the stand-in, with noise and surges; one size at a time")
     on_large.add_argument("--allocations", type=large_size, nargs="+", default=[10_000, 100_000])
     on_large.add_argument("--other", type=checkout, metavar="CHECKOUT", help="another version to measure too")
+    on_pool = modes.add_parser("pool", help="on the stand-in, with a pool of a node for every 20 allocations")
+    on_pool.add_argument("--allocations", type=large_size, default=100_000)
+    on_pool.add_argument("--other", type=checkout, metavar="CHECKOUT", help="another version to measure too")
     options = parser.parse_args()
     print(f"This takes about {_TAKES[options.mode]}.", file=sys.stderr)
     with ExitStack() as stack:
         if options.mode == "real":
             subjects = real(Bench(stack), options.peer, options.interval, options.runs)
+        elif options.mode == "pool":
+            subjects = with_a_pool(Bench(stack), options.allocations, options.other)
         elif options.mode == "large":
             subjects = in_rotation(Bench(stack), sorted(set(options.allocations)), options.other)
         else:

@@ -10,7 +10,8 @@ from devcluster.nomad import Nomad
 from devcluster.process import HttpProcess, wait_until
 
 FILE = Path(__file__).with_name("recording.json")
-TOPICS = ("Job", "Deployment", "Allocation")
+TOPICS = ("Job", "Deployment", "Allocation", "Evaluation")
+_ATTRIBUTES = ("kernel.name", "nomad.version", "driver.raw_exec")  # The rest are about the machine.
 
 
 def job_id(number: int) -> str:
@@ -44,10 +45,18 @@ def record(nomad: HttpProcess, namespace: str = "default") -> dict[str, Any]:
         "allocation_stub": get("/v1/allocations", resources="true")[0],
         "deployment": get("/v1/deployments")[0],
     }
+    node = get(f"/v1/node/{replies['allocation_stub']['NodeID']}")
+    replies |= {
+        "summary": get(f"{path}/summary"),
+        "namespace": next(each for each in get("/v1/namespaces") if each["Name"] == "default"),
+        "node_stub": get("/v1/nodes")[0],
+        "node": node | {"Attributes": {name: node["Attributes"][name] for name in _ATTRIBUTES}},
+    }
     stats = f"/v1/client/allocation/{replies['allocation_stub']['ID']}/stats"
     replies["stats"] = wait_until(lambda: (r := get(stats))["Tasks"] and r, "a sample")
 
-    params, plain = {"namespace": namespace, "topic": TOPICS}, {"Accept-Encoding": "identity"}
+    params = {"namespace": namespace, "topic": TOPICS}
+    plain = {"Accept-Encoding": "identity"}
     with nomad.request("GET", "/v1/event/stream", params=params, headers=plain, stream=True) as stream:
         count = replies["job"]["TaskGroups"][0]["Count"] + 1
         body = {"Count": count, "Target": {"Group": "web"}, "Message": "m", "Meta": {"a": "b"}}
@@ -57,7 +66,8 @@ def record(nomad: HttpProcess, namespace: str = "default") -> dict[str, Any]:
             for event in json.loads(line).get("Events", ()):
                 thing = event["Payload"][event["Topic"]]
                 settled = thing.get("DeploymentStatus") or thing.get("Status") == "successful"
-                if event["Type"] == "JobRegistered" or settled:
+                is_scheduled = thing.get("QueuedAllocations") and thing.get("TriggeredBy") == "job-register"
+                if event["Type"] == "JobRegistered" or settled or is_scheduled:
                     events[f"{event['Topic'].lower()}_event"] = event
             if len(events) == len(TOPICS):
                 break

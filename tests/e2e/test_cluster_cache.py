@@ -134,6 +134,6 @@ async def test_task_groups_keep_their_stream_when_the_token_lacks_what_pools_nee
             assert reading.hidden_namespace == "*"
         guarded.run(service(name, 1))
         async with asyncio.timeout(30):
-            while not seen.cache.allocations(TargetKey("default", name, "web")):  # noqa: ASYNC110
+            while not seen.cache.allocations(TargetKey("default", name, "web")):
                 await asyncio.sleep(0.1)
         assert (seen.cache.streaming, seen.cache.failure) == (True, None)

@@ -32,6 +32,10 @@ def test_its_replies_have_the_shape_and_size_of_a_real_agents(nomad, namespace, 
     assert ours.keys() == real.keys()
     copied = nomad.node()["Version"] == VERSIONS["nomad"]
     for name in real:
+        if name == "node":  # much of it depends on the machine
+            assert ours[name].keys() >= real[name].keys() or not copied
+            assert len(shape(ours[name]) & shape(real[name])) >= 0.6 * len(shape(real[name]))
+            continue
         if copied:
             assert shape(ours[name]) == shape(real[name]), name
         else:  # releases add and drop a few fields

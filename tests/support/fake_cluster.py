@@ -1,8 +1,8 @@
 """Nomad's HTTP API for nodes and work, in virtual time, behind Sherpa's own clients and wire shapes.
 
 It has no scheduler: a test says what is placed and what is queued. As in Nomad, an allocation's event lacks
-its job's type and version. A summary, a purged node and a purged job's allocations send no event, and a stream
-for all namespaces misses later ones. tests/e2e/test_cluster_cache.py holds the cache to a real agent.
+its job's type and version. A summary, a purged node and a purged job's allocations send no event, and a
+stream for all namespaces misses later ones. tests/e2e/test_cluster_cache.py holds the cache to a real agent.
 """
 
 import asyncio
