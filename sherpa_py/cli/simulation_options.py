@@ -21,9 +21,9 @@ from sherpa_py.settings.model import PrometheusOptions
 from sherpa_py.signals import prometheus
 from sherpa_py.signals.ranges import read_range
 from sherpa_py.simulate import run
-from sherpa_py.simulate.cells import TIME_UNITS
 from sherpa_py.simulate.plant import Trace
 from sherpa_py.simulate.policies import read_policy
+from sherpa_py.simulate.times import TIME_UNITS
 from sherpa_py.simulate.traces import LONGEST, Hints, from_series, read_trace
 from sherpa_py.support import values
 from sherpa_py.support.endpoint import Setting, flag_named, variable, variable_of

@@ -1,39 +1,33 @@
-"""Reading a load history from CSV as people export it, or from Prometheus. A fault is a ValueError."""
+"""Reading a load history from CSV as people export it, or from Prometheus. A fault is a ValueError.
 
-import csv
-import io
+A CSV file is read in three steps. sheet.py finds its header and its rows, columns.py finds the columns of the
+time and the load, and times.py and amounts.py read those. Where a file could be read in two ways, none of
+them guesses: the error names the flag that settles it.
+"""
+
 import re
-import unicodedata
 from collections.abc import Sequence
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 from sherpa_py.signals.ranges import Recorded, read_reply
-from sherpa_py.simulate.cells import (
-    LARGEST,
+from sherpa_py.simulate.amounts import LARGEST, read_amounts
+from sherpa_py.simulate.cells import Cell, fault, is_gap
+from sherpa_py.simulate.columns import load_column, names_time, time_columns, unit_in
+from sherpa_py.simulate.plant import Trace
+from sherpa_py.simulate.sheet import SHAPE, Row, Sheet, read_sheet
+from sherpa_py.simulate.times import (
     LAST_TIME,
-    Cell,
-    fault,
     has_dotted_date,
-    is_amount,
-    is_date,
-    is_gap,
     is_number,
     is_since_epoch,
-    is_time,
-    read_amounts,
     read_offsets,
     read_times,
 )
-from sherpa_py.simulate.columns import SHAPE, Row, Sheet, at, load_column, names_time, time_columns, unit_in
-from sherpa_py.simulate.plant import Trace
 from sherpa_py.support.files import decoded
 from sherpa_py.support.text import duration, moment, quoted
 
 LONGEST = 3 * 366 * 86400
-_SNIFFED_ROWS, _MOST_EMPTY_ROWS = 200, 20_000
-_DELIMITERS = "\t;,| "
-_HEADINGS = frozenset(("time", "timestamp", "date", "datetime", "seconds", "_time", "@timestamp"))
 _INFLUX_COLUMNS = frozenset(("", "result", "table", "_start", "_stop", "_time", "_value"))  # others are tags
 _GIVE_UNIT = "give its unit with --time-unit, such as seconds or minutes"
 
@@ -50,36 +44,43 @@ class Hints(NamedTuple):
 NO_HINTS = Hints()
 
 
+class _Sample(NamedTuple):
+    time: float
+    stamp: Cell  # the time as it was written
+    load: float
+
+
 def read_trace(data: bytes, column: str | None = None, hints: Hints = NO_HINTS) -> Trace:
-    """`column` is the name of the load's column or series, or its number from 1."""
+    """Reads a file's contents. `column` is the name of the load's column or series, or its number from 1."""
     text = decoded(data)
     if re.match(r"\s*\{", text):
         return from_series(read_reply(text), column)
-    text = _plain(text)
-    delimiter = _delimiter(text)
-    table = _split(_rows(text, delimiter))
-    if {"table", "_time", "_value"} <= set(table.header):
-        table, column = _one_influx_series(table, column), "_value"
-    of_time = time_columns(table, hints.time_columns)
-    of_load = load_column(table, of_time, column)
+    sheet = read_sheet(text)
+    if {"table", "_time", "_value"} <= set(sheet.header):
+        sheet = _one_influx_series(sheet, column)
+        column = "_value"
+    of_time = time_columns(sheet, hints.time_columns)
+    of_load = load_column(sheet, of_time, column)
 
     # A gap may be a row that is missing or one whose load is; both are bridged.
-    rows = [(line, cells) for line, cells in table.rows if not is_gap(at(cells, of_load))]
+    rows = [row for row in sheet.rows if not is_gap(row.at(of_load))]
     if len(rows) < 2:
         raise ValueError(f"it has fewer than two samples; {SHAPE}")
-    stamps = [(line, " ".join(at(cells, i) for i in of_time)) for line, cells in rows]
-    times = _times(stamps, table.header[of_time[0]], hints)
-    continental = delimiter == ";" or has_dotted_date(stamps[0][1])
-    loads = read_amounts([(line, cells[of_load]) for line, cells in rows], hints.decimal, continental)
-    return _ordered(sorted(zip(times, stamps, loads, strict=True)))
+    stamps = [Cell(row.line, " ".join(map(row.at, of_time))) for row in rows]
+    times = _times(stamps, sheet.header[of_time[0]], hints)
+    continental = sheet.delimiter == ";" or has_dotted_date(stamps[0].text)
+    loads = read_amounts([Cell(row.line, row.at(of_load)) for row in rows], hints.decimal, continental)
+    return _trace_of(sorted(map(_Sample, times, stamps, loads)))
 
 
 def _times(stamps: Sequence[Cell], heading: str, hints: Hints) -> list[float]:
+    """Reads the time's column as seconds. Numbers from 0 have the unit that the user or the heading names."""
     if hints.time_unit:
         return _counted(stamps, hints.time_unit)
-    if not all(is_number(text) for _, text in stamps) or is_since_epoch(stamps[0][1]):
+    if not all(is_number(stamp.text) for stamp in stamps) or is_since_epoch(stamps[0].text):
         return read_times(stamps, hints.day_first)
-    if unit := unit_in(heading):
+    unit = unit_in(heading)
+    if unit:
         return _counted(stamps, unit)
     if heading and not names_time(heading):
         raise fault(stamps[0], f"is in the column {quoted(heading)}, which names no unit; {_GIVE_UNIT}")
@@ -103,24 +104,24 @@ def _counted(stamps: Sequence[Cell], unit: float) -> list[float]:
     return times
 
 
-def _one_influx_series(table: Sheet, wanted: str | None) -> Sheet:
-    """InfluxDB 2 puts all series below one another, and tells them apart by their tags."""
+def _one_influx_series(sheet: Sheet, wanted: str | None) -> Sheet:
+    """Keeps the rows of one series. InfluxDB 2 puts them below one another, and tells them apart by tags."""
     series: dict[str, list[Row]] = {}
-    for line, cells in table.rows:
-        if "_time" in cells:
-            raise ValueError(f"line {line}: a table with other columns starts here; export one at a time")
-        pairs = zip(table.header, cells, strict=False)
+    for row in sheet.rows:
+        if "_time" in row.cells:
+            raise ValueError(f"line {row.line}: a table with other columns starts here; export one at a time")
+        pairs = zip(sheet.header, row.cells, strict=False)
         name = ",".join(f"{tag}={cell}" for tag, cell in pairs if tag not in _INFLUX_COLUMNS)
-        series.setdefault(name, []).append((line, cells))
+        series.setdefault(name, []).append(row)
     chosen = _one_series(list(series), None if wanted == "_value" else wanted)
-    return table._replace(rows=series[chosen])
+    return sheet._replace(rows=series[chosen])
 
 
 def _one_series(names: Sequence[str], column: str | None) -> str:
-    """`column` is a series' number from 1, one of its labels' values, or `label=value`."""
+    """Chooses a series. `column` is its number from 1, one of its labels' values, or `label=value`."""
     found = list(names)
     if column is not None:
-        wanted = f"{column.strip().replace(chr(34), '').strip('{}')},"
+        wanted = column.strip().replace('"', "").strip("{}") + ","
         labelled = [name for name in names if f",{wanted}" in f",{name}," or f"={wanted}" in f"{name},"]
         found = labelled or [name for number, name in enumerate(names, 1) if str(number) == column.strip()]
     if len(found) != 1:
@@ -145,104 +146,27 @@ def from_series(recorded: Recorded, column: str | None) -> Trace:
     return trace
 
 
-def _delimiter(text: str) -> str:
-    """An export has rows without a value where its series did not exist, so its start may not show it."""
-    lines = text.split("\n")
-    spots = ["\n".join(lines[start:][:_SNIFFED_ROWS]) for start in {0, len(lines) // 2, -_SNIFFED_ROWS}]
-    for parts, most in ((spots, _SNIFFED_ROWS), ([text], _MOST_EMPTY_ROWS)):
-        found = {
-            d: [c for part in parts for _, c in _rows(part, d, most) if _is_data(c)] for d in _DELIMITERS
-        }
-        # A date and a clock time alone look like two cells between spaces.
-        loaded = {d: sum(any(map(is_amount, cells)) for cells in rows) for d, rows in found.items()}
-        if any(loaded.values()):
-            break
-    return max(found, key=lambda d: (loaded[d], len(found[d])))
-
-
-def _plain(text: str) -> str:
-    # This turns no-break spaces and full-width digits into plain ones.
-    text = unicodedata.normalize("NFKC", text)
-    return re.sub("[\ufeff\u200b\u200e\u200f\x1a]", "", text).replace("\N{MINUS SIGN}", "-")
-
-
-def _rows(text: str, delimiter: str, most: int | None = None) -> list[Row]:
-    """With `most`, a trial of this delimiter on the first rows, which may fail quietly."""
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    rows: list[Row] = []
-    line = 1
-    try:
-        for raw in islice(reader, most):
-            cells = [cell.strip().strip("'") for cell in raw]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells and not (cells[0].startswith("#") and rows and _is_data(rows[-1][1])):
-                rows.append((line, cells))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        if not most:
-            raise ValueError(f"line {line}: it is not valid CSV ({error}); check its quotes") from None
-    return rows
-
-
-def _is_header(cells: Sequence[str]) -> bool:
-    """Other headings may look like loads: Grafana names a series for its label, such as 200 or 5xx."""
-    names = (cell.lower().partition(" per ")[0] for cell in cells)  # Kibana's is `@timestamp per hour`
-    return any(name in _HEADINGS for name in names) and not any(map(is_date, cells))
-
-
-def _is_data(cells: Sequence[str]) -> bool:
-    if _is_header(cells):
-        return False
-    filled = [cell for cell in cells if cell]
-    readable = [cell for cell in filled if is_time(cell) or is_amount(cell)]
-    return len(readable) >= 2 and any(map(is_time, readable)) and not filled[0].startswith("#")
-
-
-def _split(rows: list[Row]) -> Sheet:
-    first = next((i for i, (_, cells) in enumerate(rows) if _is_data(cells)), None)
-    if first is None:
-        if not rows:
-            raise ValueError(f"it is empty; {SHAPE}")
-        line, cells = rows[min(1, len(rows) - 1)]
-        raise fault((line, ",".join(cells)), f"is not a sample, nor is any other line; {SHAPE}")
-    sample = rows[first][1]
-    # Rows with a bad or missing cell may come first, and must not pass for titles.
-    while first and _is_part_of_data(rows[first - 1][1], rows[first][1]):
-        first -= 1
-    above = [cells for _, cells in rows[:first] if len(cells) > 1 and not cells[0].startswith("sep=")]
-    header = above[-1] if above else []
-    rows = [(line, cells) for line, cells in rows[first:] if cells != header and not cells[0].startswith("#")]
-    width = len(header) or max(len(cells) for _, cells in rows)
-    for line, cells in rows:
-        if len(cells) > width:
-            raise ValueError(
-                f"line {line}: it has {len(cells)} cells under {width} headings; "
-                "name every column, and put quotes around numbers that hold a comma"
-            )
-    return Sheet(header or [""] * width, rows, sample[:width])
-
-
-def _is_part_of_data(cells: Sequence[str], below: Sequence[str]) -> bool:
-    return not _is_header(cells) and any(
-        (is_time(cell) and is_time(other))
-        or (is_amount(other) and is_amount(cell) and not cell[-1].isalpha())
-        for cell, other in zip(cells, below, strict=False)
-    )
-
-
-def _ordered(samples: list[tuple[float, Cell, float]]) -> Trace:
-    for (time, (line, _), load), (later, stamp, other) in pairwise(samples):
-        if time == later and load != other:
+def _trace_of(samples: list[_Sample]) -> Trace:
+    """Makes a trace of samples that are in order. One that is given twice counts once."""
+    for before, after in pairwise(samples):
+        if before.time == after.time and before.load != after.load:
             fix = "keep one series, and export times with seconds and in UTC"
-            raise fault(stamp, f"is also on line {line}, with another load; {fix}")
-    loads = {time: load for time, _, load in samples}
+            raise fault(after.stamp, f"is also on line {before.stamp.line}, with another load; {fix}")
+    loads = {sample.time: sample.load for sample in samples}
     if len(loads) < 2:
         raise ValueError(f"it has fewer than two samples; {SHAPE}")
     trace = Trace(tuple(loads), tuple(loads.values()))
     if trace.seconds > LONGEST:
-        before, after = max(pairwise(samples), key=lambda pair: pair[1][0] - pair[0][0])
-        gap = f"comes {duration(after[0] - before[0])} after {quoted(before[1][1])} on line {before[1][0]}"
-        fix = "mend the time, cut the trace, or give --time-unit"
-        raise fault(after[1], f"{gap}, and a trace may span three years; {fix}")
+        raise _too_long(samples)
     return trace
+
+
+def _too_long(samples: list[_Sample]) -> ValueError:
+    """Points at the longest gap, which is where a mistyped time would be."""
+    gaps = [after.time - before.time for before, after in pairwise(samples)]
+    longest = gaps.index(max(gaps))
+    before = samples[longest].stamp
+    after = samples[longest + 1].stamp
+    gap = f"comes {duration(gaps[longest])} after {quoted(before.text)} on line {before.line}"
+    fix = "mend the time, cut the trace, or give --time-unit"
+    return fault(after, f"{gap}, and a trace may span three years; {fix}")

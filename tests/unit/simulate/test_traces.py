@@ -55,6 +55,9 @@ SAME = {
     "plain": table(),
     "no header": table(head=""),
     "titles": table(head="Requests, by minute\nExported 2024-02-01\n\ntimestamp,value\n"),
+    "a title with a comma, over semicolons": table(
+        loads=("10,5", "1200", "0"), head="Requests, by minute\n\ntimestamp;value\n", row="{};{}\n"
+    ),
     "comments and blank rows": table(row="{},{}\n,\n# checked\n\n"),
     "repeated headers": table(row="{},{}\ntimestamp,value\n"),
     "carriage returns": table().replace("\n", "\r"),
