@@ -1,5 +1,6 @@
 """Which policy holds for a target. The server, `doctor` and `validate` all ask here."""
 
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
@@ -139,7 +140,7 @@ class LatestPolicy:
     def of(self, job: Job | None) -> Resolved:
         """`job` is the target's, as it is now."""
         found = self._resolver.find_in_each(self._key, job)
-        is_unchanged = job is self._job and found == self._found
+        is_unchanged = job is self._job and all(map(operator.is_, found, self._found))
         if not self._resolved or not is_unchanged:
             self._resolved = self._resolver.resolve(self._key, job)
             self._job = job

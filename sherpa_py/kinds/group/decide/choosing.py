@@ -68,12 +68,13 @@ def choose(
 
     case = GroupCase(spec, seen, constraints, at, votes, bounds, state)
     choice = _choice(case, votes)
-    if stored.waiting or (choice.count < seen.count and spec.graceful):
+    if stored.waiting or choice.count < seen.count:
         choice, waiting = gracefully(spec, seen, choice, stored.waiting, now)
         state = replace(state, stored=replace(state.stored, waiting=waiting))
     # The ceiling ends a restore, though not before the lowered count has been reported once.
     was_restoring = spec.restores and before.stored.lowered_from
-    if was_restoring and seen.count >= bounds.ceiling and not seen.deploying:
+    rests_at_ceiling = seen.count >= bounds.ceiling and not seen.deploying
+    if was_restoring and rests_at_ceiling:
         state = replace(state, stored=replace(state.stored, lowered_from=None, lowered_at=0))
     if choice.reason is Reason.SCALE_OUT:
         state = _noted(case, state)
@@ -101,7 +102,8 @@ def _without_stale_restore(
 ) -> StoredGroup:
     """A count that could not be put back for an hour says little of today's load."""
     is_held = constraints.pause or spec.dry_run
-    if stored.lowered_from and is_held and now - stored.lowered_at > LOWERED_REPORTED_FOR:
+    is_stale = stored.lowered_from and now - stored.lowered_at > LOWERED_REPORTED_FOR
+    if is_held and is_stale:
         return replace(stored, lowered_from=None, lowered_at=0)
     return stored
 
@@ -127,8 +129,13 @@ def _among_regions(
 def _needs(
     spec: GroupSpec, seen: GroupObservation, stored: StoredGroup, blind: str | None
 ) -> Iterator[Limit]:
-    """`blind` says which signals have been unknown for long: `all`, `some` (at 0) or none."""
-    if (seen.count or stored.parked) and not spec.can_wake and seen.overflow is None:
+    """The floors that the group's own circumstances set.
+
+    `blind` says which signals have been unknown for long: `all`, `some` (at 0) or none.
+    """
+    could_wake = spec.can_wake or seen.overflow is not None
+    was_running = seen.count or stored.parked
+    if was_running and not could_wake:
         yield Limit(Rank.NEED, "the lack of anything that could wake the group from 0", 1)
     if blind and not seen.count:
         yield Limit(Rank.NEED, "a waking signal that stays unknown", 1)
@@ -140,7 +147,8 @@ def _needs(
         yield Limit(Rank.NEED, "the count from before the redeploy", stored.lowered_from)
     if seen.policy_doubt:
         yield Limit(Rank.NEED, "a policy file that may be incomplete", seen.count)
-    if stored.overflow_base is not None and (extra := sum(seen.overflow or ())):
+    extra = sum(seen.overflow or ())
+    if extra and stored.overflow_base is not None:
         yield Limit(
             Rank.NEED, "overflow from a group with unplaced allocations", stored.overflow_base + extra
         )
@@ -149,28 +157,49 @@ def _needs(
 
 
 def _propose(case: GroupCase) -> Proposal:
-    spec, seen, bounds, state, count = case.spec, case.seen, case.bounds, case.state, case.seen.count
-    if count + seen.finished < bounds.floor:  # a floor alone never runs finished work again
-        # The call locks the job for a start-up time, so a predicted floor must not hold back a larger need.
-        out = spec.forecast and not spec.cooldown_out and upward(case)
-        if out and out.reason is Reason.SCALE_OUT and out.wanted > bounds.floor:
-            return out
-        return Proposal(Reason.BELOW_FLOOR, bounds.floor)
+    """Where the bounds and the votes would take the count."""
+    bounds = case.bounds
+    count = case.seen.count
+    if count + case.seen.finished < bounds.floor:  # A floor alone never runs finished work again.
+        return _up_to_the_floor(case)
     if count > bounds.ceiling and bounds.forced:
         return Proposal(Reason.ABOVE_CEILING, bounds.ceiling)
-    proposal = upward(case) or downward(spec, case.at, bounds, state.lowest)
-    if proposal and proposal.reason is Reason.SCALE_OUT and proposal.wanted < bounds.floor:
-        return Proposal(Reason.SCALE_OUT, bounds.floor)
-    if (seen.shortage or state.retry_at is not None) and not (proposal and proposal.reason in ACTIONS):
-        if state.retry_at is not None and case.at.now >= state.retry_at and count <= bounds.ceiling:
-            return Proposal(Reason.RETRY_PLACEMENT, count)
-        return Proposal(Reason.UNPLACED if seen.shortage else Reason.FAILING, count, state.retry_at)
+    proposal = upward(case) or downward(case.spec, case.at, bounds, case.state.lowest)
+    if proposal and proposal.reason is Reason.SCALE_OUT:
+        return Proposal(Reason.SCALE_OUT, max(proposal.wanted, bounds.floor))
+    if proposal and proposal.reason in ACTIONS:
+        return proposal
+    if case.seen.shortage or case.state.retry_at is not None:
+        return _while_short(case)
     return proposal or Proposal(why_still(case), count)
+
+
+def _up_to_the_floor(case: GroupCase) -> Proposal:
+    floor = case.bounds.floor
+    to_the_floor = Proposal(Reason.BELOW_FLOOR, floor)
+    if not case.spec.forecast or case.spec.cooldown_out:
+        return to_the_floor
+    # The call locks the job for a start-up time, so a predicted floor must not hold back a larger need.
+    out = upward(case)
+    if not out or out.reason is not Reason.SCALE_OUT:
+        return to_the_floor
+    return out if out.wanted > floor else to_the_floor
+
+
+def _while_short(case: GroupCase) -> Proposal:
+    """For a group with allocations that Nomad can't place, or no longer replaces."""
+    count = case.seen.count
+    retry_at = case.state.retry_at
+    retry_is_due = retry_at is not None and case.at.now >= retry_at
+    if retry_is_due and count <= case.bounds.ceiling:
+        return Proposal(Reason.RETRY_PLACEMENT, count)
+    return Proposal(Reason.UNPLACED if case.seen.shortage else Reason.FAILING, count, retry_at)
 
 
 def _requested(case: GroupCase, proposal: Proposal) -> Proposal | None:
     """The scale-in that a request waits for, unless something has overtaken it."""
-    request, count = case.seen.request, case.seen.count
+    request = case.seen.request
+    count = case.seen.count
     if not request or request.previous != count:
         return None
     if case.constraints.pause or case.seen.failed_release:
@@ -186,19 +215,26 @@ def _requested(case: GroupCase, proposal: Proposal) -> Proposal | None:
 
 def _held(case: GroupCase, proposal: Proposal) -> Proposal:
     """The proposal, unless something outside the load stands in its way."""
-    seen, constraints, reason, wanted = case.seen, case.constraints, proposal.reason, proposal.wanted
+    seen = case.seen
+    constraints = case.constraints
+    reason = proposal.reason
+    wanted = proposal.wanted
     if constraints.pause:
         return Proposal(Reason.PAUSED, wanted, constraints.pause.until)
     if seen.failed_release:
         return Proposal(Reason.FAILED_RELEASE, wanted)
     if reason not in ACTIONS:
         return proposal
-    urgent = reason is Reason.BELOW_FLOOR or (reason is Reason.ABOVE_CEILING and case.bounds.forced)
-    if not urgent and (until := constraints.cooldown_ends(case.spec, wanted >= seen.count, case.at.now)):
-        return Proposal(Reason.COOLDOWN, wanted, until)
-    if seen.deploying and not (seen.supersedable and reason is Reason.SCALE_OUT):
+    is_forced_down = reason is Reason.ABOVE_CEILING and case.bounds.forced
+    is_urgent = is_forced_down or reason is Reason.BELOW_FLOOR
+    cooldown_ends = constraints.cooldown_ends(case.spec, wanted >= seen.count, case.at.now)
+    if cooldown_ends and not is_urgent:
+        return Proposal(Reason.COOLDOWN, wanted, cooldown_ends)
+    supersedes = seen.supersedable and reason is Reason.SCALE_OUT
+    if seen.deploying and not supersedes:
         return Proposal(Reason.UNPLACED if seen.shortage else Reason.DEPLOYING, wanted)
-    if wanted < seen.count and not urgent and _cpu_is_unproven(case):
+    follows_the_load_in = wanted < seen.count and not is_urgent
+    if follows_the_load_in and _cpu_is_unproven(case):
         return Proposal(Reason.READING, wanted)
     return proposal
 
@@ -209,9 +245,11 @@ def _cpu_is_unproven(case: GroupCase) -> bool:
 
 
 def _detail(case: GroupCase, reason: Reason) -> str:
+    """The cause that the reason's sentence names, if it names one."""
     if pause := case.constraints.pause:
         return lasting(pause)
-    if (shortage := case.seen.shortage) and reason in (Reason.UNPLACED, Reason.RETRY_PLACEMENT):
+    shortage = case.seen.shortage
+    if shortage and reason in (Reason.UNPLACED, Reason.RETRY_PLACEMENT):
         return f"{plural(shortage.unplaced, 'allocation')} can't be placed ({shortage.why})"
     if reason is Reason.READING:
         return "a raw_exec task has new processes, whose CPU counts only from Nomad's next scans"
@@ -224,12 +262,12 @@ def _detail(case: GroupCase, reason: Reason) -> str:
 
 
 def _noted(case: GroupCase, state: GroupState) -> GroupState:
-    """Note what a scale-out is for. `take_stock` forgets a note whose step did not happen."""
+    """Notes what a scale-out is for. `take_stock` forgets a note whose step did not happen."""
     at = case.at
     steps: tuple[MemoryStep, ...] = ()
     for vote in case.votes:
-        for_memory = not vote.rule.signal.follows_load
-        if for_memory and asks_for_more(vote, at.count) and not isinstance(vote.value, Unknown):
+        memory_asks_for_more = not vote.rule.signal.follows_load and asks_for_more(vote, at.count)
+        if memory_asks_for_more and not isinstance(vote.value, Unknown):
             steps = (*state.memory_steps[-2:], MemoryStep(at.count, vote.value))
     made_up = MadeUp(at.count, at.failing, case.seen.census.serving) if at.failing else None
     return replace(state, memory_steps=steps, stored=replace(state.stored, made_up=made_up))

@@ -21,17 +21,31 @@ METRICS = ("cpu", "memory", "cpu-allocated", "memory-allocated")
 def figures(
     spec: GroupSpec, census: Census, samples: Mapping[str, Sample | Unknown]
 ) -> dict[Signal, Usage | Unknown]:
-    """Works out each figure that the policy reads, over the allocations that serve."""
-    left_out_as = {left.allocation.id: left.kind for left in census.left_out}
-    serving = [
-        a for a in census.allocations if a.id not in left_out_as or left_out_as[a.id] in ("silent", "absent")
-    ]
+    """Works out each figure that the policy reads."""
     found: dict[Signal, Usage | Unknown] = {}
     for signal in spec.figures:
         operator, _, metric = signal.figure.partition("_")
-        uses = {a.id: use_of(a, samples.get(a.id, NO_FRESH_SAMPLE), metric, spec.task) for a in serving}
-        found[signal] = _combined(operator, uses, left_out_as)
+        found[signal] = figure(operator, metric, census, samples, spec.task)
     return found
+
+
+def figure(
+    operator: str,
+    metric: str,
+    census: Census,
+    samples: Mapping[str, Sample | Unknown],
+    task: str | None = None,
+) -> Usage | Unknown:
+    """Works out one figure over the allocations that serve, for all their tasks or for that one."""
+    left_out_as = {left.allocation.id: left.kind for left in census.left_out}
+    uses = {}
+    for allocation in census.allocations:
+        serves = left_out_as.get(allocation.id) in (None, "silent", "absent")
+        if serves:
+            uses[allocation.id] = use_of(
+                allocation, samples.get(allocation.id, NO_FRESH_SAMPLE), metric, task
+            )
+    return _combined(operator, uses, left_out_as)
 
 
 def _combined(

@@ -1,6 +1,11 @@
-"""Which allocations a scale-in would stop, and how far it can go without cutting work short."""
+"""Which allocations a scale-in would stop, and how far it can go without cutting work short.
+
+Nomad chooses which allocations to stop, so its order is worked out here. A scale-in then goes only as far as
+those are idle, or have been waited for as long as the policy allows.
+"""
 
 from collections.abc import Sequence
+from math import inf
 
 from msgspec.structs import replace
 
@@ -19,37 +24,52 @@ _UNFORESEEABLE = (
 def gracefully(
     spec: GroupSpec, seen: GroupObservation, choice: GroupChoice, waiting: dict[str, float], now: float
 ) -> tuple[GroupChoice, dict[str, float]]:
-    """Also returns the allocations that a scale-in now waits for."""
-    allocations = seen.census.allocations
+    """Returns the choice as far as it can go now, and since when it has waited for each allocation."""
     if not spec.graceful:
         return choice, {}
     if choice.count >= seen.count:
-        # Only an approved scale-in starts a drain, but it lasts through waits while the load stays low.
-        # A hold with no end in sight calls it off, except for allocations that Nomad is about to stop.
-        off = choice.reason in (Reason.PAUSED, Reason.FAILED_RELEASE)
-        going = would_stop(allocations, seen.count if off else min(choice.wanted, seen.count))
-        return choice, {a.id: waiting[a.id] for a in going if a.id in waiting}
+        return choice, _still_waiting(seen, choice, waiting)
+    allocations = seen.census.allocations
     wanted = drainable(allocations, seen.count, choice.count) if spec.drain_at else choice.count
-    waiting = {a.id: waiting.get(a.id, now) for a in would_stop(allocations, wanted)}
+    waiting = {each.id: waiting.get(each.id, now) for each in would_stop(allocations, wanted)}
     if wanted == seen.count:
         return replace(choice, count=wanted, reason=Reason.FAILING, detail=_UNFORESEEABLE), waiting
 
     # Go from the top down towards `wanted`, and stop at the first allocation that is still busy.
     choice = replace(choice, count=seen.count)
     while choice.count > wanted:
-        busy = [a for a in would_stop(allocations, choice.count - 1) if _busy(spec, seen, a)]
-        if awaited := next((a for a in busy if now - waiting[a.id] < spec.drain_timeout), None):
-            break
+        busy = [each for each in would_stop(allocations, choice.count - 1) if _busy(spec, seen, each)]
+        awaited = [each for each in busy if now - waiting[each.id] < spec.drain_timeout]
+        if awaited:
+            return _held_up_by(awaited[0], waiting[awaited[0].id], spec, choice), waiting
         choice = replace(choice, count=choice.count - 1, timed_out=bool(busy))
-    # A request ends in one event, so it is not carried out in parts.
-    if awaited and (choice.count == seen.count or choice.request):
-        began = waiting[awaited.id]
-        detail = f"allocation {awaited.id[:8]} (index {awaited.index}) has been busy since {moment(began)}"
-        if choice.request:
-            detail = f"it was requested, but {detail}"
-        until = began + spec.drain_timeout
-        choice = replace(choice, count=seen.count, reason=Reason.DRAINING, detail=detail, until=until)
     return choice, waiting
+
+
+def _still_waiting(
+    seen: GroupObservation, choice: GroupChoice, waiting: dict[str, float]
+) -> dict[str, float]:
+    """The drains that go on while the choice is no scale-in.
+
+    Only an approved scale-in starts a drain, but it lasts through waits while the load stays low. A hold with
+    no end in sight calls it off, except for allocations that Nomad is about to stop.
+    """
+    is_called_off = choice.reason in (Reason.PAUSED, Reason.FAILED_RELEASE)
+    heading_for = seen.count if is_called_off else min(choice.wanted, seen.count)
+    going = would_stop(seen.census.allocations, heading_for)
+    return {each.id: waiting[each.id] for each in going if each.id in waiting}
+
+
+def _held_up_by(busy: Allocation, since: float, spec: GroupSpec, choice: GroupChoice) -> GroupChoice:
+    """`choice` has got as far as that allocation allows."""
+    # A request ends in one event, so it is not carried out in parts.
+    if choice.count < choice.previous and not choice.request:
+        return choice
+    detail = f"allocation {busy.id[:8]} (index {busy.index}) has been busy since {moment(since)}"
+    if choice.request:
+        detail = f"it was requested, but {detail}"
+    until = since + spec.drain_timeout
+    return replace(choice, count=choice.previous, reason=Reason.DRAINING, detail=detail, until=until)
 
 
 def would_stop(allocations: Sequence[Allocation], count: int) -> list[Allocation]:
@@ -59,30 +79,37 @@ def would_stop(allocations: Sequence[Allocation], count: int) -> list[Allocation
     share an index, so all of those are listed. Before 2.0.4 it skips one that has failed, and picks any
     other in its place, so then all are.
     """
-    surplus = len(allocations) - count
-    ordered = sorted(allocations, key=lambda allocation: -allocation.index)
-    leaving = [a for a in ordered if a.phase is Phase.MIGRATING][: max(surplus, 0)]
-    staying = [a for a in ordered if a.phase is not Phase.MIGRATING]
-    indexes = set(sorted({a.index for a in staying}, reverse=True)[: max(surplus - len(leaving), 0)])
-    going = [a for a in staying if a.index in indexes]
-    return leaving + (staying if any(a.phase is Phase.FAILED for a in going) else going)
+    surplus = max(len(allocations) - count, 0)
+    highest_first = sorted(allocations, key=lambda allocation: -allocation.index)
+    migrating = [each for each in highest_first if each.phase is Phase.MIGRATING]
+    others = [each for each in highest_first if each.phase is not Phase.MIGRATING]
+    first = migrating[:surplus]
+    indexes = sorted({each.index for each in others}, reverse=True)
+    going_indexes = set(indexes[: surplus - len(first)])
+    going = [each for each in others if each.index in going_indexes]
+    if any(each.phase is Phase.FAILED for each in going):
+        return first + others
+    return first + going
 
 
 def drainable(allocations: Sequence[Allocation], count: int, wanted: int) -> int:
     """The count nearest to `wanted` for which not every allocation would have to stop taking work."""
-    failed = max((a.index for a in allocations if a.phase is Phase.FAILED), default=None)
-    if failed is None or not wanted:
+    highest_failed = max((each.index for each in allocations if each.phase is Phase.FAILED), default=None)
+    if highest_failed is None or not wanted:
         return wanted
-    above = {a.index for a in allocations if a.index > failed and a.phase is not Phase.MIGRATING}
-    migrating = sum(a.phase is Phase.MIGRATING for a in allocations)
-    return min(max(wanted, len(allocations) - len(above) - migrating), count)
+    others = [each for each in allocations if each.phase is not Phase.MIGRATING]
+    indexes_above = {each.index for each in others if each.index > highest_failed}
+    lowest = len(others) - len(indexes_above)
+    return min(max(wanted, lowest), count)
 
 
 def _busy(spec: GroupSpec, seen: GroupObservation, allocation: Allocation) -> bool:
     if allocation.phase in (Phase.FAILED, Phase.MIGRATING):
         return False
-    if spec.busy_above:
-        cpu = seen.census.cpu_by_allocation.get(allocation.id)
-        if cpu is None or cpu > spec.busy_above:
-            return True
-    return bool(spec.drain_at) and not spec.dry_run and allocation.id not in seen.drained
+    cpu = seen.census.cpu_by_allocation.get(
+        allocation.id, inf
+    )  # Without a figure it is not known to be idle.
+    if spec.busy_above and cpu > spec.busy_above:
+        return True
+    is_asked_to_drain = bool(spec.drain_at) and not spec.dry_run
+    return is_asked_to_drain and allocation.id not in seen.drained

@@ -60,9 +60,11 @@ class GroupObservation(Observation, frozen=True, kw_only=True):
         return max(self.coverage.rises.values(), default=1) if self.coverage else 1
 
     def risen(self) -> "GroupObservation":
-        """As it is if the allocations that were not read have risen like those that were."""
-        by, census = self.coverage.rises if self.coverage else {}, self.census
-        cpu, memory = raised(census.cpu, by.get("cpu", 1)), raised(census.memory, by.get("memory", 1))
+        """The group as it is if the allocations that were not read have risen like those that were."""
+        by = self.coverage.rises if self.coverage else {}
+        census = self.census
+        cpu = raised(census.cpu, by.get("cpu", 1))
+        memory = raised(census.memory, by.get("memory", 1))
         figures = {
             signal: raised(usage, by.get("cpu" if "cpu" in signal.figure else "memory", 1))
             for signal, usage in self.figures.items()
@@ -73,10 +75,11 @@ class GroupObservation(Observation, frozen=True, kw_only=True):
     def readings(self) -> dict[Signal, Usage | AtLeast | Unknown]:
         """The group's own signals."""
         readings: dict[Signal, Usage | AtLeast | Unknown] = {**self.census.readings, **self.figures}
-        if cause := self.census.cpu_missed:
-            for signal, usage in readings.items():
-                if signal.query == CPU.query and isinstance(usage, Usage):
-                    readings[signal] = AtLeast(usage, cause)
+        if not self.census.cpu_missed:
+            return readings
+        for signal, usage in readings.items():
+            if signal.query == CPU.query and isinstance(usage, Usage):
+                readings[signal] = AtLeast(usage, self.census.cpu_missed)
         return readings
 
     def usage(self) -> dict[str, float]:

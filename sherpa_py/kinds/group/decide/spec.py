@@ -43,5 +43,6 @@ class GroupSpec(CountSpec, frozen=True, kw_only=True):
         return bool(self.busy_above) or any(rule.signal.own for rule in self.rules)
 
     @cached_property
-    def figures(self) -> frozenset[Signal]:
-        return frozenset(rule.signal for rule in self.rules if rule.signal.figure)
+    def figures(self) -> tuple[Signal, ...]:
+        """The signals that are one of nomad-apm's figures of the group itself."""
+        return tuple(dict.fromkeys(rule.signal for rule in self.rules if rule.signal.figure))

@@ -7,11 +7,10 @@ allocations take turns, and its figures are estimates until a careful reading as
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from math import inf
-from statistics import fmean
 
 from sherpa_py.cluster.sampler import Sampler
-from sherpa_py.kinds.group.decide.census import NONE_SERVING, Census, take_census
-from sherpa_py.kinds.group.decide.figures import OPERATORS, use_of
+from sherpa_py.kinds.group.decide.census import Census, take_census
+from sherpa_py.kinds.group.decide.figures import figure
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.live.rotation import Rotation
 from sherpa_py.model.allocations import Allocation, Sample
@@ -26,7 +25,6 @@ from sherpa_py.support.text import plural, quoted
 
 # A task that has just started reads as idle, so it gets the warm-up that a group's own readings get.
 _WATCHING = GroupSpec(min_count=0, max_count=0, warmup=WARMUP)
-_NEW = Unknown("it has not been read yet")
 FRESH_SHARE = 0.9  # of an interval, for which checks that read the same group share its samples
 FORGOTTEN_AFTER = 3  # intervals in which no check has read it
 
@@ -42,6 +40,8 @@ class _Neighbour:
 
 
 class Neighbours:
+    """The metric source. It samples a group only for as long as some check reads it."""
+
     def __init__(
         self,
         nomad: NomadSettings,
@@ -85,11 +85,12 @@ class Neighbours:
             census = self._census(allocations, rotation)
             if rotation.drop_outdated(census):
                 census = self._census(allocations, rotation)
-            answer = _figure(query, census, rotation.samples)
+            answer = _answer(query, census, rotation.samples)
             return Qualified(answer, estimated=not signal.careful and rotation.in_part)
 
     def _census(self, allocations: Sequence[Allocation], rotation: Rotation) -> Census:
-        return take_census(_WATCHING, allocations, rotation.samples, {}, self._now())[0]
+        census, _ = take_census(_WATCHING, allocations, rotation.samples, {}, self._now())
+        return census
 
     def _neighbour(self, key: TargetKey, interval: float) -> _Neighbour:
         is_new = key not in self._known
@@ -113,25 +114,22 @@ class Neighbours:
             self._known.pop(key).rotation.close()
 
 
-def _figure(query: GroupQuery, census: Census, samples: Mapping[str, Sample | Unknown]) -> Answer:
+def _answer(query: GroupQuery, census: Census, samples: Mapping[str, Sample | Unknown]) -> Answer:
+    """The query's figure, as a lower bound if anything may be missing from it."""
     label = quoted(query.key.label)
-    kinds = {left.allocation.id: left.kind for left in census.left_out}
-    serving = [a for a in census.allocations if kinds.get(a.id, "silent") == "silent"]
-    uses = [use_of(a, samples.get(a.id, _NEW), query.metric) for a in serving]
-    known = [use for use in uses if not isinstance(use, Unknown)]
-    unasked = sum(use is NOT_ASKED for use in uses)
-    if not known and unasked:
+    usage = figure(query.op, query.metric, census, samples)
+    if usage is NOT_ASKED:
         return NOT_ASKED
-    if not known:
-        cause = next((use for use in uses if isinstance(use, Unknown)), NONE_SERVING).cause
-        return Unknown(f"{label}: {cause}")
-
-    known += [fmean(known)] * unasked
-    value = float(OPERATORS[query.op](known))
-    # Those that are starting already take their share of the work, which only a sum would miss.
-    missing = len(census.allocations if query.op == "sum" else serving) - len(known)
+    if isinstance(usage, Unknown):
+        return Unknown(f"{label}: {usage.cause}")
+    value = float(usage.percent)
+    missing = usage.silent
+    if query.op == "sum":
+        # Those that are starting already take their share of the work, which only a sum would miss.
+        missing = len(census.allocations) - usage.answering
     if missing:
         return AtLeast(value, f"{plural(missing, 'allocation')} of {label} gave no figure")
-    if query.metric.startswith("cpu") and (census.cpu_missed or census.new_processes):
+    may_miss_cpu = census.cpu_missed or census.new_processes
+    if query.metric.startswith("cpu") and may_miss_cpu:
         return AtLeast(value, census.cpu_missed or f"a raw_exec task of {label} has new processes")
     return value

@@ -45,7 +45,8 @@ class Overflow:
 
     def problem(self, key: TargetKey, locked: bool = False) -> str | None:
         """Why the group's overflow can't work, or is held up by the deployment that has `locked` its job."""
-        if not (target := self._targets.get(key)) or not self._cache.loaded:
+        target = self._targets.get(key)
+        if not target or not self._cache.loaded:
             return None
         path = [key]
         while (following := self._targets.get(path[-1])) and following not in path:
@@ -64,7 +65,7 @@ class Overflow:
         return None
 
     def into(self, key: TargetKey, stored: StoredGroup) -> tuple[int, ...] | None:
-        """As `GroupObservation.overflow`."""
+        """What each short group asks this one to make up for, or None if no policy names this one."""
         if not self._cache.loaded and stored.overflow_base is not None:
             return (0,)  # the short group may not have been read yet, so keep the base
         if key not in self._sources:

@@ -37,17 +37,22 @@ def unknown_region(name: str, known: Collection[str]) -> str:
 
 
 def _is_refusal(error: NomadError) -> bool:
-    return error.status is not None and error.status < 500 and error.status not in (408, 429)
+    """Whether the region answered, and would give the same answer again."""
+    if error.status is None:
+        return False
+    return error.status < 500 and error.status not in (408, 429)
 
 
 class Probe:
-    """One region."""
+    """What was last seen of the jobs in one other region, and since when that has not answered."""
 
     def __init__(self, name: str, calls: RegionCalls, now: Clock) -> None:
-        self.name, self._calls, self._now = name, calls, now
+        self.name = name
+        self._calls = calls
+        self._now = now
         self.unanswered_since: float | None = None
         self.failure = ""
-        self.silent_until: float | None = None
+        self.silent_until: float | None = None  # the last time that our own Nomad confirmed its silence
         self.has_answered = False
         self._listed: dict[JobKey, PeerJob] = {}
         self._seen: dict[JobKey, Mapping[str, Counts] | Gone | Refused] = {}
@@ -64,7 +69,8 @@ class Probe:
 
     def forget(self) -> None:
         """What was seen before a gap says nothing of the time after it."""
-        self._listed, self._seen = {}, {}
+        self._listed = {}
+        self._seen = {}
 
     def _ask(self) -> None:
         if self.unanswered_since is None:
@@ -73,7 +79,10 @@ class Probe:
     def _answered(self) -> None:
         if self.silent_until is not None:
             self.forget()
-        self.unanswered_since, self.silent_until, self.failure, self.has_answered = None, None, "", True
+        self.unanswered_since = None
+        self.silent_until = None
+        self.failure = ""
+        self.has_answered = True
 
     async def read(self, jobs: Collection[JobKey]) -> None:
         self._seen = {key: seen for key, seen in self._seen.items() if key in jobs}
@@ -98,13 +107,16 @@ class Probe:
         self._answered()
         listed = {stub.ID: stub for stub in stubs}
         for key in jobs:
-            stub, seen = listed.get(key.job), self._seen.get(key)
-            whole = isinstance(seen, Mapping) and all(c.running == c.count for c in seen.values())
+            stub = listed.get(key.job)
+            seen = self._seen.get(key)
+            all_ran = isinstance(seen, Mapping) and all(
+                group.running == group.count for group in seen.values()
+            )
             if not stub:
                 self._seen[key] = Gone(f"it has no job {quoted(key.job)} in {quoted(key.namespace)}")
             elif stub.Stop:
                 self._seen[key] = Gone("its job is stopped")
-            elif not whole or stub != self._listed.get(key):
+            elif not all_ran or stub != self._listed.get(key):
                 await self._read_job(key, stub)
 
     async def _read_job(self, key: JobKey, stub: PeerJob) -> None:
@@ -120,12 +132,16 @@ class Probe:
                 self._seen[key] = Refused(str(error))
             return
         self._answered()
-        self._seen[key], self._listed[key] = counts, stub
+        self._seen[key] = counts
+        self._listed[key] = stub
 
 
 class Peers:
+    """Keeps a probe going for each region that some group's policy names."""
+
     def __init__(self, calls: RegionCalls, interval: float, now: Clock) -> None:
-        self._calls, self._now = calls, now
+        self._calls = calls
+        self._now = now
         self._period = min(interval / PROBES_EACH_INTERVAL, LONGEST_PERIOD)
         self._named: dict[TargetKey, tuple[str, ...]] = {}
         self._probes: dict[str, Probe] = {}
@@ -134,12 +150,14 @@ class Peers:
         self._home_failed_at = -inf
 
     def update(self, key: TargetKey, spec: GroupSpec | None, job: Job | None) -> None:
-        if spec and spec.regions and job and job.region in spec.regions.weights:
-            if not self._named:
-                self._wanted.set()
-            self._named[key] = tuple(name for name in spec.regions.weights if name != job.region)
-        elif self._named:
+        """Is told a group's running policy."""
+        names = spec.regions.weights if spec and spec.regions else ()
+        if not job or job.region not in names:
             self._named.pop(key, None)
+            return
+        if not self._named:
+            self._wanted.set()
+        self._named[key] = tuple(name for name in names if name != job.region)
 
     def of(self, key: TargetKey, spec: GroupSpec, home: str) -> Federation | None:
         if not spec.regions:
@@ -170,17 +188,28 @@ class Peers:
                 while True:
                     self._wanted.clear()
                     jobs = self._jobs_by_region()
-                    if jobs and (live := await self._look_home()) is not None:
-                        reads = {name: read for name, read in reads.items() if not read.done()}
-                        for name, probe in self._probes.items():
-                            # So a misspelt name costs no call, however many there are.
-                            if name not in live:
-                                probe.fail(unknown_region(name, () if probe.has_answered else live))
-                            elif name not in reads:
-                                reads[name] = tasks.create_task(probe.read(jobs[name]), name=f"region {name}")
-                    await (wait_for(self._wanted, self._period) if self._named else self._wanted.wait())
+                    to_read = await self._live_probes() if jobs else []
+                    reads = {name: read for name, read in reads.items() if not read.done()}
+                    for probe in to_read:
+                        name = probe.name
+                        if name not in reads:
+                            reads[name] = tasks.create_task(probe.read(jobs[name]), name=f"region {name}")
+                    if self._named:
+                        await wait_for(self._wanted, self._period)
+                    else:
+                        await self._wanted.wait()
         finally:
             self._calls.close()
+
+    async def _live_probes(self) -> list[Probe]:
+        """Those of the regions that our own Nomad knows. So a misspelt name costs no call."""
+        live = await self._look_home()
+        if live is None:
+            return []
+        for name, probe in self._probes.items():
+            if name not in live:
+                probe.fail(unknown_region(name, () if probe.has_answered else live))
+        return [probe for name, probe in self._probes.items() if name in live]
 
     def _jobs_by_region(self) -> dict[str, set[JobKey]]:
         jobs: dict[str, set[JobKey]] = {}
@@ -192,13 +221,15 @@ class Peers:
 
     async def _look_home(self) -> list[str] | None:
         """The live regions, unless our own Nomad fails. Its answer confirms the peers' silence."""
-        began, job = self._now(), next(iter(self._named)).job_key
-        silent = {
-            probe: since
-            for probe in self._probes.values()
-            if (since := probe.unanswered_since) is not None
-            and (probe.failure or began - since >= SLOW_ANSWER)
-        }
+        began = self._now()
+        job = next(iter(self._named)).job_key
+        silent: dict[Probe, float] = {}  # and since when
+        for probe in self._probes.values():
+            since = probe.unanswered_since
+            if since is None:
+                continue
+            if probe.failure or began - since >= SLOW_ANSWER:
+                silent[probe] = since
         try:
             live = await self._calls.regions()
             if silent or self._home_failure:
@@ -210,7 +241,8 @@ class Peers:
             return None
         if self._home_failure or self._now() - began > max(self._period, SLOW_ANSWER):
             # Calls to peers pass through our own Nomad, so its stall would pass for theirs.
-            self._home_failure, self._home_failed_at = None, self._now()
+            self._home_failure = None
+            self._home_failed_at = self._now()
             return live
         for probe, since in silent.items():
             if probe.unanswered_since == since:

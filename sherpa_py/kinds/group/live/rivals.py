@@ -24,18 +24,27 @@ class Rivals:
     def __init__(self, ours: Ours) -> None:
         self._ours = ours
         self._first_index: int | None = None
-        self._since, self._noticed_at = inf, -inf
+        self._since = inf  # scale calls from this time on are yet to be judged
+        self._noticed_at = -inf
         self._rival: Rival | None = None
 
     def latest(self, view: JobView, now: float) -> Rival | None:
+        """The last call that another server made for any of the job's groups, if that is recent."""
         if self._first_index is None:
             self._first_index = view.job.modify_index
         elif self._since == inf and view.job.modify_index != self._first_index:
             self._since = view.job.submitted_at
-        since = self._since
-        for group, scalings in view.scalings.items() if view.scalings else ():
-            if scalings and (last := scalings[0]).time >= since:
-                self._since = max(self._since, nextafter(last.time, inf))
-                if last.event_id and not self._ours(view.job.key.group(group), last.event_id):
-                    self._rival, self._noticed_at = Rival(group, last), now
+        if view.scalings:
+            self._judge_new_calls(view, now)
         return self._rival if now - self._noticed_at < REPORTED_FOR else None
+
+    def _judge_new_calls(self, view: JobView, now: float) -> None:
+        since = self._since
+        for group in view.scalings or ():
+            last = view.last_scaling(group)
+            if not last or last.time < since:
+                continue
+            self._since = max(self._since, nextafter(last.time, inf))
+            if last.event_id and not self._ours(view.job.key.group(group), last.event_id):
+                self._rival = Rival(group, last)
+                self._noticed_at = now

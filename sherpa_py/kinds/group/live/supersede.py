@@ -17,7 +17,9 @@ _RIGHT = "give NOMAD_TOKEN submit-job, or from Nomad 1.11.2 fail-deployment"
 
 
 class Superseder:
-    """One group's."""
+    """Judges and ends the deployments that hold up one group's scale-outs."""
+
+    __slots__ = ("_judged", "_nomad", "_ours", "problem")
 
     def __init__(self, nomad: NomadCalls) -> None:
         self.problem: str | None = None  # with the last try
@@ -27,23 +29,33 @@ class Superseder:
 
     async def look(self, view: JobView, deployment: Deployment | None, wanted: bool) -> bool:
         """Whether the deployment may be ended. Raises NomadError."""
-        self._ours, version = None, view.job.version
+        self._ours = None
         if not wanted:
             self.problem = None
-        elif deployment and deployment.active and deployment.job_version == version:
-            if view.scalings is None:
-                await view.read_scalings(self._nomad)
-            if view.made_by_us and deployment.id not in self._judged:
-                # A revert brings back a version's time too, so only the history shows it to be a release.
-                releases = await self._nomad.releases(view.job.key)
-                safe = any(r.version == version and r.scaled and r.stable for r in releases)
-                self._judged = {deployment.id: safe}
-            self._ours = deployment if self._judged.get(deployment.id) else None
+            return False
+        if not deployment or not deployment.active:
+            return False
+        if deployment.job_version != view.job.version:
+            return False
+        if view.scalings is None:
+            await view.read_scalings(self._nomad)
+        if view.made_by_us and deployment.id not in self._judged:
+            self._judged = {deployment.id: await self._is_a_stable_step(view)}
+        if self._judged.get(deployment.id):
+            self._ours = deployment
         return self._ours is not None
+
+    async def _is_a_stable_step(self, view: JobView) -> bool:
+        """Whether the job's version changed only counts, and is one that a revert would keep."""
+        # A revert brings back a version's time too, so only the history shows it to be a release.
+        releases = await self._nomad.releases(view.job.key)
+        present = [release for release in releases if release.version == view.job.version]
+        return any(release.scaled and release.stable for release in present)
 
     async def end(self, guard: Callable[[], None]) -> None:
         """Ends the deployment that the last look allowed, if any."""
-        if not (deployment := self._ours):
+        deployment = self._ours
+        if not deployment:
             return
         try:
             await self._nomad.fail_deployment(deployment, guard)
