@@ -107,7 +107,7 @@ async def test_an_idle_group_at_its_floor_is_calm_too(world, fleet):
 
 async def test_explain_says_until_when_and_for_what_use_the_group_is_calm(world, fleet):
     await fleet.start()
-    assert "suggests that CPU is under 30% or CPU reaches 63% or memory" in str(world.explain(KEY))
+    assert "or if CPU is under 30% or CPU reaches 63% or memory" in str(world.explain(KEY))
 
 
 @pytest.mark.parametrize(
@@ -155,6 +155,16 @@ async def test_a_creep_that_no_one_sample_shows_ends_the_calm_once_the_mean_leav
     decided = await fleet.decisions_in(4 * INTERVAL)
     fifth_at, _ = fleet.asked[4]
     assert decided[0] == pytest.approx(fifth_at, abs=1)
+
+
+async def test_a_rise_that_is_no_surge_has_more_of_the_group_asked_and_needs_no_decision(fleet):
+    fleet.load[KEY.job] = 35
+    await fleet.start()
+    await fleet.just_after_a_calm_decision()
+    fleet.load[KEY.job] = 55
+    fleet.asked.clear()
+    assert await fleet.decisions_in(2 * INTERVAL + 1) == []
+    assert len(fleet.asked) > 4  # Without the rise, it is at most two at each tick.
 
 
 @pytest.mark.parametrize("answer", [NomadError("no path", 500), NomadError("slow down", 429)])

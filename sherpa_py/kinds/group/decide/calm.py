@@ -3,7 +3,7 @@
 In a fleet that is over the budget for stats calls, most decisions read one new sample and change nothing.
 A decision is calm if it wants nothing, and only the group's own CPU or memory could change that. It then
 gives a band for each of the two. The group is still sampled in every interval, and is decided again as soon
-as its use leaves a band.
+as its use leaves a band, or a sample suggests a surge.
 
 What may be calm is listed here, and not what may not. So a new feature keeps its groups from being calm
 until it is added.
@@ -36,9 +36,10 @@ class Band(Struct, frozen=True, gc=False):
 
     low: float
     high: float
+    surge: float  # the use that a rise in a few allocations must imply for all, to call for a full reading
 
-    def holds(self, percent: float) -> bool:
-        return self.low <= percent < self.high
+    def holds(self, estimate: float, if_all_rose: float) -> bool:
+        return self.low <= estimate < self.high and if_all_rose < self.surge
 
 
 class Calm(Struct, frozen=True, gc=False):
@@ -137,11 +138,14 @@ def _band(spec: GroupSpec, signal: Signal, votes: Sequence[Vote], count: int) ->
     """The use between the nearest two points at which a rule on this signal would vote differently."""
     low = 0.0
     high = inf
+    surge = inf
     for vote in votes:
         if vote.rule.signal != signal:
             continue
         assert not isinstance(vote.value, Unknown)
-        if vote.role is not Role.IN and vote.value >= NEAR * vote.rule.strategy.limit:
+        if vote.role is not Role.IN:
+            surge = min(surge, vote.rule.strategy.limit)
+        if vote.value >= NEAR * surge:
             return None  # It is near a scale-out.
         if _is_held_by_its_reserve(spec, vote, vote.value, count):
             return None  # The reserve shrinks with time.
@@ -150,7 +154,7 @@ def _band(spec: GroupSpec, signal: Signal, votes: Sequence[Vote], count: int) ->
                 low = max(low, edge)
             else:
                 high = min(high, edge)
-    return Band(low, high)
+    return Band(low, high, surge)
 
 
 def _edges(spec: GroupSpec, vote: Vote, percent: float, count: int) -> Iterator[float]:
@@ -159,10 +163,15 @@ def _edges(spec: GroupSpec, vote: Vote, percent: float, count: int) -> Iterator[
         yield limit
         return
     yield NEAR * limit  # From here up, the group is watched.
-    if vote.role is Role.TARGET:
-        yield _target_scales_in_at(spec, limit, count)
-        # A target projects a rise that is more than noise, and may so double the demand.
-        yield max(limit / 2, (1 + NOISE) * percent)
+    if vote.role is not Role.TARGET:
+        return
+    yield _target_scales_in_at(spec, limit, count)
+    # A target projects a change that is more than noise, which at most doubles the demand.
+    if percent * (1 + NOISE) <= limit / 2:
+        yield limit / 2
+    else:
+        yield percent / (1 + NOISE)
+        yield percent * (1 + NOISE)
 
 
 def _target_scales_in_at(spec: GroupSpec, target: float, count: int) -> float:

@@ -87,7 +87,7 @@ def calm_in_words(calm: Calm) -> str:
             ends.append(f"{resource} reaches {band.high:.0f}%")
     return (
         f"The group is calm, so its next decision is due at {moment(calm.until)}. It is still sampled, and "
-        f"is decided at once if a sample is missing, or suggests that {' or '.join(ends)}."
+        f"is decided at once if a sample is missing or suggests a surge, or if {' or '.join(ends)}."
     )
 
 

@@ -12,6 +12,7 @@ from sherpa_py.kinds.group.decide.census import Census, processes_of
 from sherpa_py.kinds.group.decide.figures import use_of
 from sherpa_py.model.allocations import Allocation, Processes, Sample
 from sherpa_py.model.readings import NOT_ASKED, Unknown, Usage
+from sherpa_py.scaling.estimates import RESTLESS
 
 Samples = Mapping[str, Sample | Unknown]
 
@@ -19,7 +20,7 @@ Samples = Mapping[str, Sample | Unknown]
 class _Estimate:
     """The group's mean use of one resource."""
 
-    __slots__ = ("_band", "_metric", "_percent", "_task")
+    __slots__ = ("_band", "_metric", "_percent", "_task", "is_restless")
 
     def __init__(self, metric: str, task: str | None, usage: Usage | Unknown, band: Band) -> None:
         assert isinstance(usage, Usage)
@@ -27,6 +28,7 @@ class _Estimate:
         self._task = task
         self._percent = usage.percent
         self._band = band
+        self.is_restless = False
 
     def stays_in_band(self, asked: list[Allocation], before: Samples, samples: Samples, sampled: int) -> bool:
         """Takes the new samples in. `sampled` is how many allocations the mean is of."""
@@ -40,8 +42,9 @@ class _Estimate:
                 old = self._percent
             points += new - old
         self._percent += points / sampled
-        rise_of_the_rest = max(points, 0) * (1 / len(asked) - 1 / len(samples))
-        return self._band.holds(self._percent) and self._band.holds(self._percent + rise_of_the_rest)
+        if_all_rose = self._percent + max(points, 0) * (1 / len(asked) - 1 / len(samples))
+        self.is_restless = if_all_rose > RESTLESS * self._percent
+        return self._band.holds(self._percent, if_all_rose)
 
 
 class Lookout:
@@ -52,6 +55,11 @@ class Lookout:
         self.allocations = census.allocations
         self._cpu = _Estimate("cpu-allocated", task, census.cpu, calm.cpu)
         self._memory = _Estimate("memory-allocated", task, census.memory, calm.memory)
+
+    @property
+    def is_restless(self) -> bool:
+        """Whether the last samples rose so much that the next reading should ask more."""
+        return self._cpu.is_restless or self._memory.is_restless
 
     def stays_calm(self, before: Samples, samples: Samples) -> bool:
         """`samples` has every allocation's latest, and `before` what those just asked had until then."""

@@ -141,7 +141,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         if self._groups.overflow.has_sources(self.key):
             return True  # Another group's policy has named it since.
         rotation = self._rotation
-        await rotation.read(allocations, self._services.settings.interval, watched=False)
+        await rotation.read(allocations, self._services.settings.interval, watched=lookout.is_restless)
         if not rotation.asked:
             return False  # The budget had no call for it in this interval.
         if rotation.in_part and lookout.stays_calm(rotation.before, rotation.samples):
