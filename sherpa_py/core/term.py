@@ -171,7 +171,7 @@ class Term:
             self.pace.add(key.job_key, report.description.count or 0)
         loop = TargetLoop(controller, self.pace, self.reporter, self._publish)
         self._loops.setdefault(key.job_key, {})[key] = loop
-        self._tasks.create_task(self._run_loop(loop), name=f"loop {key.label}")
+        self._tasks.create_task(self._run_loop(loop), name=f"{report.logic.name} {key.label}")
         return loop
 
     async def _run_loop(self, loop: TargetLoop) -> None:

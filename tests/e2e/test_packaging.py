@@ -37,4 +37,4 @@ def test_systemd_hears_ready_the_watchdog_and_stopping(serve, folders):
         assert [systemd.recv(100) for _ in range(3)] == [b"READY=1", b"WATCHDOG=1", b"WATCHDOG=1"]
         sherpa.send(signal.SIGTERM)
         assert b"STOPPING=1" in iter(lambda: systemd.recv(100), None)
-        assert sherpa.stop() == 0
+        assert sherpa.stop(signal.SIGCONT) == 0  # A second SIGTERM could land as the interpreter exits.

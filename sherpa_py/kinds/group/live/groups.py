@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from sherpa_py.kinds.group.decide.logic import GroupLogic
+from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.live.drain import Drainer
 from sherpa_py.kinds.group.live.forecasts import forgotten
 from sherpa_py.kinds.group.live.overflow import Overflow
@@ -26,7 +27,7 @@ class Groups(KindOfTarget):
         self._shared = GroupServices(
             resolver=self._resolver,
             drainer=Drainer(services.outside, services.gate.allows_drain, settings.interval),
-            overflow=Overflow(services.cache, self._resolver, services.now),
+            overflow=Overflow(services.cache, self._resolver, services.store, services.now),
             peers=Peers(services.regions, settings.interval, services.now),
         )
 
@@ -48,7 +49,14 @@ class Groups(KindOfTarget):
         return GroupTarget(key, self.services, self._shared)
 
     def notice_change(self, job: JobKey | None) -> None:
-        """Where jobs are found through their scaling blocks, a policy may name one that is not listed."""
+        # An overflow group may be evaluated before its short group, and must not give back what it took on.
+        overflow = self._shared.overflow
+        for key in self.keys(job):
+            policy = self._resolver.resolve(key, self._cache.job(key.job_key))
+            overflow.update(key, policy.running_as(GroupSpec))
+        if job is None and self.loaded:
+            overflow.knows_every_policy = True
+        # Where jobs are found through their scaling blocks, a policy may name one that is not listed.
         if self._cache.nomad.settings.by_policies and job not in self._cache.jobs:
             self._cache.expect({key.job_key for key in self._resolver.keys(()) if self.watches(key)})
 

@@ -1,23 +1,29 @@
-"""Which groups make up for which others' unplaced allocations. Each group tells it of its own shortage."""
+"""Which groups make up for which others' unplaced allocations.
+
+A group's shortage is read from its checkpoint. So a new leader knows of it before evaluating that group.
+"""
 
 from sherpa_py.cluster.cache import ClusterCache
 from sherpa_py.kinds.group.decide.spec import GroupSpec
-from sherpa_py.kinds.group.decide.stored import StoredGroup
+from sherpa_py.kinds.group.decide.stored import GroupCheckpoint, StoredGroup
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.policy.resolver import Resolver, overflow_target
+from sherpa_py.store.checkpoints import read_checkpoint
+from sherpa_py.store.tables import Tables
 from sherpa_py.support.tasks import Clock
 from sherpa_py.support.text import quoted
 
 
 class Overflow:
-    def __init__(self, cache: ClusterCache, resolver: Resolver, now: Clock) -> None:
+    def __init__(self, cache: ClusterCache, resolver: Resolver, store: Tables, now: Clock) -> None:
         self._cache = cache
         self._resolver = resolver
+        self._store = store
         self._now = now
-        # These three are by the group that overflows.
+        self.knows_every_policy = False
+        # These two are by the group that overflows.
         self._specs: dict[TargetKey, GroupSpec] = {}
         self._targets: dict[TargetKey, TargetKey] = {}
-        self._stored: dict[TargetKey, StoredGroup] = {}
         self._sources: dict[TargetKey, set[TargetKey]] = {}  # by the group that takes their overflow
 
     def update(self, key: TargetKey, spec: GroupSpec | None) -> None:
@@ -33,12 +39,6 @@ class Overflow:
             self._sources.setdefault(target, set()).add(key)
         elif old:
             del self._specs[key]
-            self._stored.pop(key, None)
-
-    def note_shortage(self, key: TargetKey, stored: StoredGroup) -> None:
-        """Is told a group's state, which has how many allocations it lacks room for, and since when."""
-        if key in self._targets:
-            self._stored[key] = stored
 
     def has_sources(self, key: TargetKey) -> bool:
         return key in self._sources
@@ -66,16 +66,16 @@ class Overflow:
 
     def into(self, key: TargetKey, stored: StoredGroup) -> tuple[int, ...] | None:
         """What each short group asks this one to make up for, or None if no policy names this one."""
-        if not self._cache.loaded and stored.overflow_base is not None:
+        if not self.knows_every_policy and stored.overflow_base is not None:
             return (0,)  # the short group may not have been read yet, so keep the base
         if key not in self._sources:
             return None
         shares = []
         for source in self._sources[key]:
             spec = self._specs[source]
-            short = self._stored.get(source, StoredGroup())
+            short = read_checkpoint(self._store, source, GroupCheckpoint).kept
             if short.unplaced_since is None or spec.dry_run or self.problem(source):
                 continue
-            is_due = self._now() - short.unplaced_since >= spec.overflow_after
+            is_due = max(self._now() - short.unplaced_since, 0) >= spec.overflow_after
             shares.append(short.unplaced if is_due else 0)
         return tuple(shares)

@@ -116,9 +116,6 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
 
     def first_state(self) -> GroupState:
         stored = not_after(self._stored_checkpoint().kept, self._services.now())
-        # Its overflow group may be evaluated first, and must not give back what it took on.
-        self._groups.overflow.update(self.key, self.policy().running_as(GroupSpec))
-        self._groups.overflow.note_shortage(self.key, stored)
         return GroupState(
             stored=stored, forecast=self._services.store.forecasts.get(self.key, _NOTHING_LEARNED)
         )
@@ -312,7 +309,6 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
 
     async def conclude(self, evaluation: Evaluation) -> None:
         await super().conclude(evaluation)
-        self._groups.overflow.note_shortage(self.key, evaluation.state.stored)
         self._lookout = _lookout_after(evaluation)
         if self._request:
             await self._end_if_overtaken(self._request, evaluation)
