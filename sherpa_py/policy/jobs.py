@@ -1,7 +1,7 @@
 """A job as policies see it."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -62,10 +62,16 @@ class Job(Struct, frozen=True, dict=True):
 
 def _meta_policy(group: Group, too_large: str | None) -> Parsed:
     try:
-        parsed = from_meta(group.meta, too_large)
+        parsed = from_meta(group.meta, too_large) if too_large else _read_once(tuple(group.meta.items()))
         return replace(parsed, warnings=(*parsed.warnings, *_clashes(parsed, group)), strays=group.misplaced)
     except Exception as error:  # a fault of ours must stay with the group whose text found it
         return refused(f"Sherpa failed to read it ({type(error).__name__}); report this")
+
+
+@lru_cache(maxsize=128)
+def _read_once(meta: tuple[tuple[str, str], ...]) -> Parsed:
+    """Jobs from one template, and the versions of one job, share a policy and so its memory."""
+    return from_meta(dict(meta))
 
 
 def _clashes(parsed: Parsed, group: Group) -> Iterator[str]:
