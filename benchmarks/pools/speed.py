@@ -11,8 +11,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from sherpa_py.kinds.pool.decide.choosing import choose
-from sherpa_py.kinds.pool.decide.observation import PoolObservation, PoolState, look_at
+from sherpa_py.kinds.pool.decide.observation import PoolObservation, look_at
 from sherpa_py.kinds.pool.decide.spec import PoolSpec
+from sherpa_py.kinds.pool.decide.state import PoolState
 from sherpa_py.model.nodes import Cluster, Constraint, Demands, Machines, NodeAllocation, Resources
 from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.autoscaler.sources import read_policies

@@ -6,11 +6,12 @@ from contextlib import closing
 
 from sherpa_py.cluster.reader import read_cluster
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
-from sherpa_py.kinds.pool.decide.observation import PoolWatch, look_at
+from sherpa_py.kinds.pool.decide.observation import look_at
 from sherpa_py.kinds.pool.decide.remedies import POOL_REMEDIES
 from sherpa_py.kinds.pool.decide.spec import PoolSpec
-from sherpa_py.kinds.pool.decide.stock import take_stock
+from sherpa_py.kinds.pool.decide.state import PoolWatch
 from sherpa_py.kinds.pool.decide.stored import StoredPool
+from sherpa_py.kinds.pool.decide.survey import survey_pool
 from sherpa_py.kinds.pool.decide.trust import contradiction, with_all_instances
 from sherpa_py.kinds.pool.decide.wording import findings
 from sherpa_py.kinds.pool.live.policies import lacking
@@ -83,9 +84,9 @@ def _matching(
     if why := contradiction(seen, StoredPool()):
         yield Result(FAULT, subject, f"its provider's status can't be believed: {why}", _MEND)
         return
-    stock = take_stock(specs[name], seen, StoredPool(), PoolWatch(), float("inf"), now)
-    nodes = plural(len(stock.census.nodes), "node")
+    survey = survey_pool(specs[name], seen, StoredPool(), PoolWatch(), float("inf"), now)
+    nodes = plural(len(survey.inventory.nodes), "node")
     yield Result(OK, subject, f"its provider is set to {machines.desired}, and Nomad has {nodes} of it")
-    for kind, text in findings(seen, stock, stock.record, now):
+    for kind, text in findings(seen, survey, now):
         if kind != "hidden_work":
             yield Result(WARNING, subject, text.removesuffix("."), POOL_REMEDIES[kind])

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from sherpa_py.kinds.pool.decide.fit import RESERVED, Fit
-from sherpa_py.kinds.pool.decide.settings import DRAIN_DEADLINE, Pick, PoolSettings
+from sherpa_py.kinds.pool.decide.settings import DRAIN_DEADLINE, NodeSelectorStrategy, PoolSettings
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.support import values
 from sherpa_py.support.text import did_you_mean, quoted
@@ -62,7 +62,7 @@ def pool_target(label: str, config: Mapping[str, str], driver: str = "") -> Pool
         config=dict(config),
         selector=selector,
         id_key=re.sub(r"^(attr|meta)\.", "", config.get("node_id_key", "").strip()) or None,
-        pick=read("node_selector_strategy", _pick) or Pick.LEAST_BUSY,
+        pick=read("node_selector_strategy", _pick) or NodeSelectorStrategy.LEAST_BUSY,
         call_timeout=call_timeout(config if "command" in config else {}),
         drain_deadline=DRAIN_DEADLINE if deadline is None else deadline,
         drain_system_jobs=not read("node_drain_ignore_system_jobs", values.boolean),
@@ -125,8 +125,8 @@ def _only(config: Mapping[str, str], known: tuple[str, ...], owner: str) -> None
             raise ValueError(f"{owner} has no setting {quoted(key)}{did_you_mean(key, known)}")
 
 
-def _pick(raw: object) -> Pick:
+def _pick(raw: object) -> NodeSelectorStrategy:
     try:
-        return Pick(str(raw).strip().lower())
+        return NodeSelectorStrategy(str(raw).strip().lower())
     except ValueError:
-        raise ValueError(f"write one of {', '.join(Pick)}") from None
+        raise ValueError(f"write one of {', '.join(NodeSelectorStrategy)}") from None

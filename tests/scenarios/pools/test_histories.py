@@ -28,12 +28,18 @@ def nothing(*arguments):
     return ()
 
 
-def believe(seen, record, belief, now):
+def believe(seen, stored, belief, now):
     return "", belief
 
 
-def end_all_that_are_down(case):
-    return clearing._end(case, clearing._endable(case, case.stock.census.lost), "is down")
+def count_above_floor(assessment):
+    return assessment.count - assessment.fewest_nodes
+
+
+def end_all_that_are_down(assessment):
+    return clearing._end(
+        assessment, clearing._endable(assessment, assessment.survey.inventory.lost), "is down"
+    )
 
 
 SABOTAGE = {
@@ -47,18 +53,18 @@ SABOTAGE = {
         {f"{DECIDE}.trust.LONGEST_LAG": -inf, f"{TARGET}.orders.Orders._is_shown": lambda *_: True},
     ),
     "the floor counts ready nodes": Sabotage(
-        16, UNDER_MIN, {f"{DECIDE}.case.Case.above_floor": property(lambda c: c.at.count - c.fewest_nodes)}
+        16, UNDER_MIN, {f"{DECIDE}.assessment.Assessment.nodes_above_floor": property(count_above_floor)}
     ),
     "the floor allows for dead instances": Sabotage(
-        23, WRONG_SIZE, {f"{DECIDE}.choosing._allowing_for_the_dead": lambda bounds, census: bounds}
+        23, WRONG_SIZE, {f"{DECIDE}.choosing._allowing_for_the_dead": lambda bounds, inventory: bounds}
     ),
     "unjoined instances are ended": Sabotage(1, WRONG_SIZE, {f"{DECIDE}.clearing._end_unjoined": nothing}),
     "dead instances make way": Sabotage(2, WRONG_SIZE, {f"{DECIDE}.clearing._end_dead": nothing}),
     "unfilled orders are taken back": Sabotage(
         0, WRONG_SIZE, {f"{DECIDE}.clearing._take_back_order": nothing}
     ),
-    "giving up is not for long": Sabotage(29, WRONG_SIZE, {f"{DECIDE}.growth.FIRST_PAUSE": 4 * 3600}),
-    "a stall is reported": Sabotage(12, SILENT, {f"{DECIDE}.stalls.troubles": nothing}),
+    "giving up is not for long": Sabotage(29, WRONG_SIZE, {f"{DECIDE}.offers.FIRST_PAUSE": 4 * 3600}),
+    "a stall is reported": Sabotage(12, SILENT, {f"{DECIDE}.choosing.find_stalls": nothing}),
 }
 
 

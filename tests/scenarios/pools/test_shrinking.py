@@ -74,7 +74,7 @@ async def test_a_node_stays_and_explain_says_why(world, pool, load, node, cause)
 
 
 async def test_nodes_that_cannot_go_do_not_hide_one_that_can(world, pool, monkeypatch):
-    monkeypatch.setattr("sherpa_py.kinds.pool.decide.shrinkage.EFFORT", 1)
+    monkeypatch.setattr("sherpa_py.kinds.pool.decide.candidates.MOST_EFFORT", 1)
     name = two_nodes(pool)
     for number in range(3):
         pinned = Constraint("${node.unique.name}", "regexp", "i-")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sherpa_py.kinds.pool.decide.constraints import Host, judge
+from sherpa_py.kinds.pool.decide.constraints import NodeTraits, judge
 from sherpa_py.model.nodes import Constraint, Demands
 from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.autoscaler.sources import read_policies
@@ -21,15 +21,15 @@ def read(text):
 @pytest.mark.parametrize(("key", "operator", "value", "meets"), CASES + UNJUDGED)
 def test_a_constraint_is_judged_or_left_to_nomad(key, operator, value, meets):
     demands = Demands(constraints=(Constraint(f"${{meta.{key}}}", operator, value),))
-    assert judge(demands, Host({f"meta.{name}": text for name, text in META.items()})).meets is meets
-    assert judge(demands, Host({}, complete=False)).meets is None
+    assert judge(demands, NodeTraits({f"meta.{name}": text for name, text in META.items()})).meets is meets
+    assert judge(demands, NodeTraits({}, complete=False)).meets is None
 
 
 @pytest.mark.parametrize(
     ("glob", "meets"), [("*", True), ("eu-*-1", True), ("eu", False), ("eu-w*west-1", False)]
 )
 def test_datacenters_are_globs(glob, meets):
-    assert judge(Demands(datacenters=(glob,)), Host({"node.datacenter": "eu-west-1"})).meets is meets
+    assert judge(Demands(datacenters=(glob,)), NodeTraits({"node.datacenter": "eu-west-1"})).meets is meets
 
 
 def test_only_fit_goes_without_the_default_cooldown():

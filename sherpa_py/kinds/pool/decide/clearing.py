@@ -1,108 +1,135 @@
-"""Moves that clear away what gives no node: instances that are dead, and orders that were never filled."""
+"""Proposals that clear away what gives no node: instances that are dead, and orders that were never filled.
 
-from sherpa_py.kinds.pool.decide import removal
-from sherpa_py.kinds.pool.decide.account import listed
-from sherpa_py.kinds.pool.decide.case import MOST_AT_ONCE, Case, Move
-from sherpa_py.kinds.pool.decide.fit import Fit
+Nothing here is drained first, so each proposal must be sure that no work runs on what it ends. If what is
+cleared away is still needed, the next decision orders it again.
+"""
+
+from sherpa_py.kinds.pool.decide.assessment import Assessment
+from sherpa_py.kinds.pool.decide.explanation import name_some
+from sherpa_py.kinds.pool.decide.proposal import MOST_AT_ONCE, PoolProposal
 from sherpa_py.kinds.pool.decide.trust import undercuts_order
-from sherpa_py.kinds.pool.decide.zones import evenly
+from sherpa_py.kinds.pool.decide.zones import keeping_zones_even
 from sherpa_py.model.reasons import Reason
 from sherpa_py.support.text import plural
 
 SLOWEST_BOOT = 45 * 60  # seconds
 
 
-def clear(case: Case) -> Move | None:
-    """If what is cleared away is still needed, the next decision orders it again."""
-    seen = case.seen
+def propose_clearing(assessment: Assessment) -> PoolProposal | None:
+    """Returns None if there is nothing to clear away now."""
+    seen = assessment.seen
     if seen.provider_drains or seen.machines.instances is None:
         return None
     # A call that fails calls off every removal, so those that are about to end go first.
-    if any(not seen.cluster.load(seen.cluster.nodes[name]) for name in removal.under_way(case.stock.record)):
-        return None
-    return _end_unjoined(case) or _take_back_order(case) or _end_dead(case)
+    for node_id in assessment.survey.stored.removals_under_way():
+        if not seen.cluster.load(seen.cluster.nodes[node_id]):
+            return None
+    return _end_unjoined(assessment) or _take_back_order(assessment) or _end_dead(assessment)
 
 
-def _end_unjoined(case: Case) -> Move | None:
+def _end_unjoined(assessment: Assessment) -> PoolProposal | None:
     """Ends our own instances that never joined."""
-    stock = case.stock
-    if not case.votes:
+    survey = assessment.survey
+    if not assessment.votes:
         return None
-    names = _endable(case, [name for name in _never_joined(case) if name in stock.record.ours])
-    is_replaced = stock.growth.waiting or stock.growth.lacks_spares or stock.census.ready < case.fewest_nodes
-    if not is_replaced:
-        names = evenly(names, case.seen.machines, removal.spoken_for(stock.record))
-    return _end(case, names, "did not join in time")
+    ours = set(survey.stored.ours)
+    instances = _endable(assessment, [instance for instance in _never_joined(assessment) if instance in ours])
+    is_under_floor = survey.inventory.ready < assessment.fewest_nodes
+    will_be_replaced = survey.growth.waiting or survey.growth.lacks_spares or is_under_floor
+    if not will_be_replaced:
+        instances = _keeping_zones_even(assessment, instances)
+    return _end(assessment, instances, "did not join in time")
 
 
-def _take_back_order(case: Case) -> Move | None:
+def _take_back_order(assessment: Assessment) -> PoolProposal | None:
     """Lowers the count to the instances that exist or that someone else ordered, which ends none."""
-    seen = case.seen
-    count = max(len(seen.machines.instances or ()) + case.stock.record.others_order, case.fewest_nodes)
-    if not case.stock.census.unlisted or count >= seen.count or undercuts_order(seen, count, case.at.now):
+    seen = assessment.seen
+    if not assessment.survey.inventory.unlisted:
+        return None
+    not_ours_to_take = len(seen.machines.instances or ()) + assessment.survey.stored.others_order
+    count = max(not_ours_to_take, assessment.fewest_nodes)
+    if count >= seen.count or undercuts_order(seen, count, assessment.now):
         return None
     detail = f"the provider did not launch {plural(seen.count - count, 'instance')} in time"
-    return Move(Reason.SCALE_IN, count, detail, prompt=True)
+    return PoolProposal(Reason.SCALE_IN, count, detail, prompt=True)
 
 
-def _end_dead(case: Case) -> Move | None:
+def _end_dead(assessment: Assessment) -> PoolProposal | None:
     """Ends instances that have long been without a node, but only where the ceiling leaves no other place.
 
     Such a machine may only be cut off from Nomad, and so may the whole pool. So the last replacements must
     have been launched and have joined first, and no more go at once than there are nodes that work.
     """
-    seen, stock, census = case.seen, case.stock, case.stock.census
-    wanted = max(case.asked or 0, seen.count)
-    if case.fewest_nodes:
-        wanted = max(wanted, case.fewest_nodes + census.written_off)
-    places = wanted - case.bounds.ceiling
-    if places <= 0 or seen.count < case.bounds.ceiling:
+    inventory = assessment.survey.inventory
+    wanted = max(assessment.higher_count_asked or 0, assessment.count)
+    if assessment.fewest_nodes:
+        wanted = max(wanted, assessment.fewest_nodes + inventory.written_off)
+    places_needed = wanted - assessment.bounds.ceiling
+    if places_needed <= 0 or assessment.count < assessment.bounds.ceiling:
         return None
-    if census.booting or stock.record.short_since is not None:
+    if inventory.booting or assessment.survey.stored.short_since is not None:
         return None
-    timeout = _join_timeout(case)
+    instances = _endable(assessment, _dead(assessment))
+    if assessment.above_ceiling:  # Nothing will take their place.
+        instances = _keeping_zones_even(assessment, instances)
+    most = min(places_needed, max(inventory.ready, 1))
+    return _end(assessment, instances[:most], "gave no node, and the pool is at its ceiling")
+
+
+def _dead(assessment: Assessment) -> list[str]:
+    """Returns the instances that never joined, and then those whose node has long been down."""
+    seen = assessment.seen
+    survey = assessment.survey
+    dead = _never_joined(assessment)
     # A node that matches its instance proves that these would have been matched too, had they joined.
-    known = {*stock.record.ours, *map(seen.instance, seen.members)}
-    dead = [name for name in _never_joined(case) if name in known or census.instance_of]
-    if census.ready or not census.overdue:
-        dead += (name for name, since in stock.record.down.items() if case.at.now - since >= timeout)
-    names = _endable(case, dead)
-    if case.above_ceiling:  # nothing will take their place
-        names = evenly(names, seen.machines, removal.spoken_for(stock.record))
-    return _end(
-        case, names[: min(places, max(census.ready, 1))], "gave no node, and the pool is at its ceiling"
-    )
+    if not survey.inventory.instance_of:
+        known = {*survey.stored.ours, *map(seen.instance, seen.members)}
+        dead = [instance for instance in dead if instance in known]
+    if survey.inventory.ready or not survey.inventory.overdue:
+        for instance, since in survey.stored.down.items():
+            if assessment.now - since >= survey.join_timeout:
+                dead.append(instance)
+    return dead
 
 
-def _never_joined(case: Case) -> list[str]:
-    """The overdue instances. Only `fit` can be told of a slow boot, so other policies allow for one."""
-    stock = case.stock
-    if stock.fit:
-        return stock.census.overdue
-    return [name for name in stock.census.overdue if case.at.now - stock.record.booting[name] >= SLOWEST_BOOT]
+def _never_joined(assessment: Assessment) -> list[str]:
+    """Returns the overdue instances. Only `fit` can be told of a slow boot, so others allow for one."""
+    survey = assessment.survey
+    overdue = survey.inventory.overdue
+    if survey.fit:
+        return list(overdue)
+    booting_since = survey.stored.booting
+    return [instance for instance in overdue if assessment.now - booting_since[instance] >= SLOWEST_BOOT]
 
 
-def _join_timeout(case: Case) -> float:
-    return (case.stock.fit or Fit()).join_timeout
-
-
-def _endable(case: Case, instances: list[str]) -> list[str]:
-    seen, cluster = case.seen, case.seen.cluster
-    if not instances or case.stock.census.unmatched or cluster.hidden:
-        return []  # any of them could be a node at work
-    if case.at.now - max(seen.readable_since, case.stock.state.watched_since) < _join_timeout(case):
-        return []  # after an outage, nodes need time to come back
-    spared = {*seen.machines.protected, *seen.removed, *case.stock.record.kept, *case.stock.census.doubted}
+def _endable(assessment: Assessment, instances: list[str]) -> list[str]:
+    """Returns those of the instances that nothing protects, and that surely run no work."""
+    seen = assessment.seen
+    survey = assessment.survey
+    if not instances:
+        return []
+    if survey.inventory.unmatched or seen.cluster.hidden:
+        return []  # Any of them could be a node at work.
+    watched_for = assessment.now - max(seen.readable_since, survey.watch.watched_since)
+    if watched_for < survey.join_timeout:
+        return []  # After an outage, nodes need time to come back.
+    spared = {*seen.machines.protected, *seen.removed, *survey.stored.kept, *survey.inventory.doubted}
     for node in seen.members:
-        if node.keep or node.id in cluster.own_nodes or cluster.load(node):
+        is_protected = node.keep or node.id in seen.cluster.own_nodes
+        if is_protected or seen.cluster.load(node):
             spared.add(seen.instance(node))
-    return [name for name in instances if name not in spared]
+    return [instance for instance in instances if instance not in spared]
 
 
-def _end(case: Case, instances: list[str], why: str) -> Move | None:
-    above_floor = max(case.seen.count - (case.seen.machines.floor or 0), 0)
-    names = tuple(instances[: min(above_floor, MOST_AT_ONCE)])
-    if not names:
+def _keeping_zones_even(assessment: Assessment, instances: list[str]) -> list[str]:
+    gone = assessment.survey.stored.instances_going_or_gone()
+    return keeping_zones_even(instances, assessment.seen.machines, gone)
+
+
+def _end(assessment: Assessment, instances: list[str], why: str) -> PoolProposal | None:
+    most = min(assessment.seen.above_providers_floor, MOST_AT_ONCE)
+    ending = tuple(instances[:most])
+    if not ending:
         return None
-    count = case.seen.count - len(names)
-    return Move(Reason.SCALE_IN, count, f"{listed(names)} {why}", instances=names, prompt=True)
+    count = assessment.count - len(ending)
+    return PoolProposal(Reason.SCALE_IN, count, f"{name_some(ending)} {why}", instances=ending, prompt=True)

@@ -1,128 +1,119 @@
-"""Whether a node meets what work demands: yes, no, or None where only Nomad could tell.
+"""Whether a node meets what work demands: yes, no, or None where only Nomad could tell."""
 
-Regular expressions are never run. A job's author writes them, and one can keep Python busy for hours.
-"""
-
-import operator
-import re
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 from msgspec import Struct
 
+from sherpa_py.kinds.pool.decide.operators import EQUALS, holds
 from sherpa_py.model.nodes import Constraint, Demands, Node
 
-_ORDERS: dict[str, Callable[[Any, Any], bool]] = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
-_VERSION_ORDERS = {**_ORDERS, "=": operator.eq, "": operator.eq, "!=": operator.ne}
-_NUMBER = re.compile(r"[+-]?\d{1,18}(\.\d{1,18})?", re.ASCII)
-_RELEASE = re.compile(r"v?(\d{1,9}(?:\.\d{1,9}){0,2})(?:\+[\w.-]*)?", re.ASCII)
 
+class NodeTraits(Struct, frozen=True):
+    """What demands are judged against: a node, or what is known of one that does not exist yet."""
 
-class Host(Struct, frozen=True):
-    """A node, or what is known of one that does not exist yet."""
-
-    facts: Mapping[str, str | None]  # None where it is not known
+    facts: Mapping[str, str | None]  # None where the value is not known
     drivers: frozenset[str] | None = None  # all that it may have
     reserved_ports: tuple[range, ...] = ()
     complete: bool = True  # a fact that is not listed is not set
 
     @classmethod
-    def of(cls, node: Node) -> "Host":
+    def of(cls, node: Node) -> "NodeTraits":
         return cls(node.facts, node.drivers, node.reserved_ports)
+
+    def knows(self, fact: str) -> bool:
+        """Whether the fact's value is known, or it is known not to be set."""
+        if fact in self.facts:
+            return self.facts[fact] is not None
+        return self.complete
 
 
 class Verdict(Struct, frozen=True):
     meets: bool | None
-    cause: str = ""
+    cause: str = ""  # the demand that is not met, or that only Nomad can judge
 
 
-def judge(demands: Demands, host: Host, proven: Host | None = None) -> Verdict:
+def judge(demands: Demands, node: NodeTraits, proven: NodeTraits | None = None) -> Verdict:
     """`proven` is a node that runs this work, so a constraint holds wherever its operands are the same."""
-    pool, datacenter = host.facts.get("node.pool"), host.facts.get("node.datacenter")
-    if pool is not None and demands.node_pool not in (pool, "all"):
-        return Verdict(False, f"the node pool {demands.node_pool}")
-    if datacenter is not None and not any(_globs(glob, datacenter) for glob in demands.datacenters):
-        return Verdict(False, f"the datacenters {', '.join(demands.datacenters)}")
-    for driver in demands.drivers:
-        if host.drivers is not None and driver not in host.drivers:
-            return Verdict(False, f"the driver {driver}")
-    for port in demands.ports:
-        if any(port in reserved for reserved in host.reserved_ports):
-            return Verdict(False, f"the port {port}")
+    if unmet := _unmet_apart_from_constraints(demands, node):
+        return Verdict(False, unmet)
     verdict = Verdict(True)
     for constraint in demands.constraints:
-        operands = _operands(constraint, host)
-        holds = _holds(constraint.operator, *operands) if operands else None
-        if holds is False:
+        operands = _operands(constraint, node)
+        is_met = holds(constraint.operator, *operands) if operands else None
+        if is_met:
+            continue
+        if is_met is False:
             return Verdict(False, f"the constraint {constraint}")
-        if holds is None and not (proven and operands == _operands(constraint, proven)):
+        is_proven = proven is not None and operands == _operands(constraint, proven)
+        if not is_proven:
             verdict = Verdict(None, f"the constraint {constraint}")
     return verdict
 
 
-def _globs(glob: str, text: str) -> bool:
-    """Nomad's globs know only the star."""
-    first, *rest = glob.split("*")
-    if not rest:
-        return glob == text
-    at = len(first)
-    for part in rest[:-1]:
-        if (at := text.find(part, at)) < 0:
-            return False
-        at += len(part)
-    return text.startswith(first) and text[at:].endswith(rest[-1])
+def facts_read_by(constraint: Constraint) -> tuple[str, ...]:
+    facts = (_fact_in(constraint.left), _fact_in(constraint.right))
+    return tuple(fact for fact in facts if fact is not None)
 
 
-def _operands(constraint: Constraint, host: Host) -> tuple[str | None, str | None] | None:
-    """Each is None if the node lacks it. The pair is None if either is not known."""
-    values: list[str | None] = []
-    for target in (constraint.left, constraint.right):
-        if not target.startswith("${"):
-            values.append(target)
-            continue
-        name = target[2:].removesuffix("}")
-        values.append(host.facts.get(name))
-        if values[-1] is None and (name in host.facts or not host.complete):
-            return None
-    return values[0], values[1]
-
-
-def _holds(how: str, left: str | None, right: str | None) -> bool | None:
-    if how in ("is_set", "is_not_set"):
-        return (left is not None) == (how == "is_set")
-    if how in ("!=", "not"):
-        return (left or "") != (right or "")
-    if left is None or right is None:
-        return False
-    if how in ("=", "==", "is"):
-        return left == right
-    if how in _ORDERS:
-        numeric = _NUMBER.fullmatch(left) and _NUMBER.fullmatch(right)
-        return _ORDERS[how](float(left), float(right)) if numeric else _ORDERS[how](left, right)
-    if how in ("set_contains", "set_contains_all", "set_contains_any"):
-        has, wanted = ({item.strip() for item in side.split(",")} for side in (left, right))
-        return bool(has & wanted) if how.endswith("any") else wanted <= has
-    if how in ("version", "semver"):
-        verdicts = [_in_range(left, clause.strip(), how == "version") for clause in right.split(",")]
-        return None if None in verdicts else all(verdicts)
+def required_value(constraint: Constraint) -> str | None:
+    """Returns the value in a constraint of the form `${fact} = value`, and None for any other form."""
+    has_that_form = _fact_in(constraint.left) is not None and _fact_in(constraint.right) is None
+    if has_that_form and constraint.operator in EQUALS:
+        return constraint.right
     return None
 
 
-def _in_range(version: str, clause: str, pessimistic: bool) -> bool | None:
-    """Pre-releases, which the two operators order differently, are left to Nomad."""
-    number = clause.lstrip("<>=!~")
-    how = clause.removesuffix(number)
-    found = _RELEASE.fullmatch(version), _RELEASE.fullmatch(number.strip())
-    if not found[0] or not found[1]:
-        return None
-    has, bound = ([*map(int, match[1].split("."))] for match in (found[0], found[1]))
-    fixed = len(bound) - 1
-    has, bound = [*has, 0, 0][:3], [*bound, 0, 0][:3]
-    if how == "~>" and pessimistic:
-        return has >= bound and has[:fixed] == bound[:fixed]
-    return _VERSION_ORDERS[how](has, bound) if how in _VERSION_ORDERS else None
+def _unmet_apart_from_constraints(demands: Demands, node: NodeTraits) -> str:
+    pool = node.facts.get("node.pool")
+    if pool is not None and demands.node_pool not in (pool, "all"):
+        return f"the node pool {demands.node_pool}"
+    datacenter = node.facts.get("node.datacenter")
+    if datacenter is not None and not _matches_any(demands.datacenters, datacenter):
+        return f"the datacenters {', '.join(demands.datacenters)}"
+    for driver in demands.drivers:
+        if node.drivers is not None and driver not in node.drivers:
+            return f"the driver {driver}"
+    for port in demands.ports:
+        if any(port in reserved for reserved in node.reserved_ports):
+            return f"the port {port}"
+    return ""
+
+
+def _matches_any(globs: tuple[str, ...], text: str) -> bool:
+    return "*" in globs or any(_matches(glob, text) for glob in globs)
+
+
+def _matches(glob: str, text: str) -> bool:
+    """Nomad's globs know only the star."""
+    if "*" not in glob:
+        return glob == text
+    first, *middle, last = glob.split("*")
+    if not text.startswith(first):
+        return False
+    rest = text.removeprefix(first)
+    for part in middle:
+        if part not in rest:
+            return False
+        rest = rest[rest.index(part) + len(part) :]
+    return rest.endswith(last)
+
+
+def _fact_in(operand: str) -> str | None:
+    """Returns the name in an operand such as `${meta.rack}`, or None if the operand is a plain value."""
+    if operand.startswith("${"):
+        return operand.removeprefix("${").removesuffix("}")
+    return None
+
+
+def _operands(constraint: Constraint, node: NodeTraits) -> list[str | None] | None:
+    """Returns both values, each None if the node lacks that fact. Returns None if either is not known."""
+    values: list[str | None] = []
+    for operand in (constraint.left, constraint.right):
+        fact = _fact_in(operand)
+        if fact is None:
+            values.append(operand)
+        elif node.knows(fact):
+            values.append(node.facts.get(fact))
+        else:
+            return None
+    return values

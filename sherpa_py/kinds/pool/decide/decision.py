@@ -1,16 +1,17 @@
 """The whole decision for a node pool, as one pure function.
 
-`choose` picks a move from the readings as they are. `decide` then asks whether those readings are enough to
-act on. Only a call to the provider is an action. The stages of a node's removal are changes to the stored
-state, which the pool's live half carries out once they have been stored.
+`choose` picks what to do from the readings as they are. `decide` then asks whether those readings are enough
+to act on. Only a call to the provider is an action. The stages of a node's removal are changes to the stored
+state, which the pool's live half carries out once they have been stored. removal.py lists those stages.
 """
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from sherpa_py.kinds.pool.decide.choosing import PoolChoice, choose
-from sherpa_py.kinds.pool.decide.observation import PoolInputs, PoolState
+from sherpa_py.kinds.pool.decide.observation import PoolInputs
 from sherpa_py.kinds.pool.decide.spec import PoolSpec
+from sherpa_py.kinds.pool.decide.state import PoolState
 from sherpa_py.model.decision import Decision
 from sherpa_py.model.reasons import Reason
 from sherpa_py.scaling.estimates import check_the_data, next_due

@@ -12,6 +12,8 @@ RESERVED = {"cpu": Signal(POOL, "cpu"), "memory": Signal(POOL, "memory")}  # as 
 
 
 class Fit(Struct, frozen=True):
+    """The strategy `fit`. It votes for the count that packing the pool's work has shown to be needed."""
+
     node_cpu: int | None = None
     node_memory: int | None = None
     spare_nodes: int = 0
@@ -23,12 +25,14 @@ class Fit(Struct, frozen=True):
     limit: ClassVar[float] = 0
 
     def vote(self, rule: Rule, needed: float, at: Situation, state: None) -> tuple[Vote, None]:
-        differs = needed != at.count
-        return Vote(rule, needed, differs, int(needed) if differs else None), None
+        if needed == at.count:
+            return Vote(rule, needed, False, None), None
+        return Vote(rule, needed, True, int(needed)), None
 
     def explain(self, vote: Vote) -> str:
         return " (nodes needed)"
 
 
 def fit_of(spec: PoolSpec) -> Fit | None:
+    """Returns the policy's strategy `fit`, if one of its checks has it."""
     return next((rule.strategy for rule in spec.rules if isinstance(rule.strategy, Fit)), None)

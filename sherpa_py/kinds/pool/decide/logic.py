@@ -4,13 +4,14 @@ from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
-from sherpa_py.kinds.pool.decide.account import Account
 from sherpa_py.kinds.pool.decide.choosing import PoolChoice
 from sherpa_py.kinds.pool.decide.decision import EndInstances, decide
+from sherpa_py.kinds.pool.decide.explanation import PoolExplanation
 from sherpa_py.kinds.pool.decide.masks import namespaces_seen, pool_masks
-from sherpa_py.kinds.pool.decide.observation import PoolInputs, PoolState
+from sherpa_py.kinds.pool.decide.observation import PoolInputs
 from sherpa_py.kinds.pool.decide.remedies import POOL_REMEDIES
 from sherpa_py.kinds.pool.decide.spec import PoolSpec
+from sherpa_py.kinds.pool.decide.state import PoolState
 from sherpa_py.model.decision import Decision, Evaluation, Finding, Step
 from sherpa_py.model.report import Report
 from sherpa_py.scaling.choice import Choice
@@ -41,10 +42,10 @@ class PoolLogic(CountLogic[PoolSpec, PoolInputs, PoolState]):
     def findings(
         self, evaluation: Evaluation, choice: Choice, unreadable: Collection[str]
     ) -> Iterable[Finding]:
-        return _account(evaluation).findings(unreadable)
+        return _explanation(evaluation).findings(unreadable)
 
     def details(self, report: Report) -> dict[str, list[str]]:
-        return _account(report.evaluation).sections(report.unreadable)
+        return _explanation(report.evaluation).sections(report.unreadable)
 
     def masks(self, report: Report, hider: Hider) -> Masks:
         return {**super().masks(report, hider), **pool_masks(report, hider)}
@@ -53,9 +54,9 @@ class PoolLogic(CountLogic[PoolSpec, PoolInputs, PoolState]):
         return namespaces_seen(evaluation) | self.namespaces_named(evaluation)
 
     def namespaces_named(self, evaluation: Evaluation) -> set[str]:
-        return _account(evaluation).namespaces() if evaluation.basis else set()
+        return _explanation(evaluation).namespaces() if evaluation.basis else set()
 
 
-def _account(evaluation: Evaluation) -> Account:
+def _explanation(evaluation: Evaluation) -> PoolExplanation:
     state: PoolState = evaluation.state
-    return state.watch.account
+    return state.watch.explanation

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from sherpa_py.kinds.pool.decide.constraints import Host
+from sherpa_py.kinds.pool.decide.constraints import NodeTraits
 from sherpa_py.kinds.pool.decide.observation import PoolObservation
 from sherpa_py.kinds.pool.decide.settings import PoolSettings
 from sherpa_py.kinds.pool.decide.spec import PoolSpec
@@ -93,7 +93,7 @@ def pool_masks(report: Report, hider: Hider) -> Masks:
     return {
         PoolSettings: lambda pool: replace(pool, config={}),
         Node: lambda node: replace(node, facts=facts.masked(node.facts)),
-        Host: lambda host: replace(host, facts=facts.masked(host.facts)),
+        NodeTraits: lambda host: replace(host, facts=facts.masked(host.facts)),
     }
 
 

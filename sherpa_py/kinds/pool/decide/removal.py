@@ -1,197 +1,195 @@
-"""A removal's stages: close the node, drain it, see its work run elsewhere, end its instance, purge it.
+"""The stages of a node's removal, as changes to the stored state.
+
+A removal takes at least one decision for each of these steps.
+
+1. `propose_removals` (scale_in.py) picks the node from those that candidates.py found removable, and
+   `begin_removals` gives it the stage CLOSE. Once that is stored, live/stages.py makes the node ineligible.
+2. `start_drains` gives it the stage DRAIN. Once that is stored, live/stages.py has Nomad drain it.
+3. When `fully_drained` finds its work running elsewhere, `propose_ending_drained` (scale_in.py) names its
+   instance. `decide` returns that as the action `EndInstances`, and live/orders.py calls `Provider.remove`.
+4. `review_removals` sees that the instance has ended, and gives it the stage GONE. When Nomad marks the node
+   down, it is purged or made eligible again.
+
+Before steps 2 and 3, objections.py may find that the removal must not go on. `call_off` then gives it the
+stage UNDO, and live/stages.py puts the node back.
 
 Each stage is stored, then carried out once, and the next evaluation looks at what came of it. A stage that
 did not take effect, because a call failed or the leader died first, is undone and not tried again. So any
-leader can take over at any point. An entry is dropped only when Nomad shows that nothing is left to undo.
+leader can take over at any point. A removal is dropped only when Nomad shows that nothing is left to undo.
 Each node goes through the stages by itself, so one that is stuck holds up no other.
 """
 
-import contextlib
 from collections import Counter
 from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
-from sherpa_py.kinds.pool.decide.account import Cause
-from sherpa_py.kinds.pool.decide.census import Census
-from sherpa_py.kinds.pool.decide.fit import Fit
+from sherpa_py.kinds.pool.decide.explanation import ScopedText
+from sherpa_py.kinds.pool.decide.inventory import Inventory
 from sherpa_py.kinds.pool.decide.observation import PoolObservation
-from sherpa_py.kinds.pool.decide.refuge import Refuge
-from sherpa_py.kinds.pool.decide.shrinkage import spared, unsuited
-from sherpa_py.kinds.pool.decide.stored import Leaving, Stage, StoredPool
+from sherpa_py.kinds.pool.decide.stored import NodeRemoval, Stage, StoredPool
 from sherpa_py.model.nodes import Cluster, Node
-from sherpa_py.support.text import quoted
 
-GRACE = 300  # seconds past the drain's deadline for the work to run again
-RESPITE = 900  # after a drain that moved work in vain, before the next
+DRAIN_GRACE = 300  # seconds past the drain's deadline for the work to run again
+DRAIN_RESPITE = 900  # seconds from a drain that moved work in vain to the next
 SHUTDOWN = 300  # an instance that was ended may be listed, and its node ready, for this long
 LONGEST_SHUTDOWN = 900  # a node that outlives its instance by this long was never that instance
 
 
-def begin(seen: PoolObservation, census: Census, nodes: list[Node], now: float) -> dict[str, Leaving]:
-    purge = seen.pool.purge
+def begin_removals(
+    seen: PoolObservation, inventory: Inventory, nodes: list[Node], now: float
+) -> dict[str, NodeRemoval]:
+    """Returns a removal at its first stage for each node, by node ID."""
     return {
-        n.id: Leaving(n.name, census.instance_of[n.id], Stage.CLOSE, now, now, n.eligible, purge)
-        for n in nodes
+        node.id: NodeRemoval(
+            name=node.name,
+            instance=inventory.instance_of[node.id],
+            stage=Stage.CLOSE,
+            began=now,
+            since=now,
+            reopen=node.eligible,
+            purge=seen.pool.purge,
+        )
+        for node in nodes
     }
 
 
-def inherit(record: StoredPool, seen: PoolObservation, now: float) -> StoredPool:
-    """The removals of a leader whose store we lack, known by the marks of their drains.
+def start_drains(stored: StoredPool, cluster: Cluster, now: float) -> StoredPool:
+    """Takes the nodes that have been closed to the stage DRAIN, and notes the services that must move."""
+    closed = stored.removals_at(Stage.CLOSE)
+    if not closed:
+        return stored
+    running = _running_by_group(cluster)
+    draining = {}
+    for node_id, removal in closed.items():
+        load = cluster.load(cluster.nodes[node_id])
+        services = [allocation.work for allocation in load if allocation.type == "service"]
+        running_before = {service: running[service] for service in services}
+        draining[node_id] = replace(removal, stage=Stage.DRAIN, since=now, work=running_before)
+    return replace(stored, leaving=stored.leaving | draining)
 
-    The instance of a drained node may be ending, so it counts as gone until it proves to be running.
+
+def fully_drained(cluster: Cluster, removals: Mapping[str, NodeRemoval]) -> dict[str, NodeRemoval]:
+    """Returns the removals whose drain is over, and whose services run elsewhere, by node ID.
+
+    Nomad calls a drain complete while allocations still stop, and whether or not they were replaced.
     """
-    found, pool = {}, seen.pool
-    for node in seen.members:
-        with contextlib.suppress(ValueError):  # no mark of ours
-            began = float(node.last_drain)
-            # A mark outlasts its removal, and someone else may have closed the node since.
-            recent = abs(now - began) < pool.drain_time + GRACE + LONGEST_SHUTDOWN
-            still_draining = node.draining and pool.drain_deadline == 0
-            if (recent or still_draining) and not node.eligible and (node.draining or node.drained):
-                stage = Stage.UNDO if node.draining else Stage.GONE
-                found[node.id] = Leaving(node.name, seen.instance(node), stage, began, now, purge=pool.purge)
-    return replace(record, leaving=found | record.leaving)
+    emptied = {
+        node_id: removal
+        for node_id, removal in removals.items()
+        if removal.stage is Stage.DRAIN and _is_emptied(cluster, node_id)
+    }
+    if not any(removal.work for removal in emptied.values()):
+        return emptied
+    running = _running_by_group(cluster)
+    return {node_id: removal for node_id, removal in emptied.items() if _has_moved(removal, cluster, running)}
 
 
-def under_way(record: StoredPool) -> dict[str, Leaving]:
-    return {node: left for node, left in record.leaving.items() if left.under_way}
+def _is_emptied(cluster: Cluster, node_id: str) -> bool:
+    if cluster.nodes[node_id].draining:
+        return False
+    return all(allocation.type == "system" for allocation in cluster.allocations.get(node_id, ()))
 
 
-def spoken_for(record: StoredPool) -> set[str]:
-    """The instances that are being removed, or have been."""
-    return {left.instance for left in record.leaving.values() if left.stage is not Stage.UNDO}
+def _has_moved(removal: NodeRemoval, cluster: Cluster, running: Counter[str]) -> bool:
+    """Whether each of the node's services runs as many allocations as before, or as it now wants."""
+    for service, running_before in removal.work.items():
+        work = cluster.work.get(service)
+        if work and running[service] < min(running_before, work.count):
+            return False
+    return True
 
 
-def to_undo(left: Leaving, node: Node) -> bool:
-    """Whether the node still shows anything of ours."""
-    return node.last_drain == left.mark if node.draining else left.reopen and not node.eligible
+def _running_by_group(cluster: Cluster) -> Counter[str]:
+    return Counter(
+        allocation.work
+        for allocations in cluster.allocations.values()
+        for allocation in allocations
+        if allocation.running and allocation.wanted
+    )
 
 
-def review(
-    record: StoredPool,
+def review_removals(
+    stored: StoredPool,
     cluster: Cluster | None,
     listed: Collection[str] | None,
     removed: Mapping[str, float],
     now: float,
 ) -> StoredPool:
-    """Notes the instances that have gone, and drops what is finished. None stands for not known."""
-    leaving = {}
-    for name, left in record.leaving.items():
-        ended = removed.get(left.instance, 0) >= left.began or (
-            listed is not None and left.instance not in listed
-        )
-        if left.under_way and ended:
-            left = replace(left, stage=Stage.GONE, since=now)
-        node = cluster.nodes.get(name) if cluster else None
-        if cluster and (not node or (left.stage is Stage.UNDO and not to_undo(left, node))):
-            continue
-        if node and left.stage is Stage.GONE:
-            # One that is not purged is reopened, or its machine would be useless if it were started again.
-            over = not left.purge if node.status == "down" else abs(now - left.since) > LONGEST_SHUTDOWN
-            back = listed is not None and not ended and node.status == "ready"
-            if over or (back and abs(now - left.since) > SHUTDOWN):
-                left = replace(left, stage=Stage.UNDO, since=now)
-        leaving[name] = left
-    return replace(record, leaving=leaving)
+    """Notes the instances that have ended, and drops the removals that are over.
 
-
-def call_off(record: StoredPool, causes: Mapping[str, Cause], now: float) -> StoredPool:
-    """The causes are by node ID."""
-    undone = {}
-    for node, why in causes.items():
-        left = record.leaving[node]
-        undone[node] = replace(left, stage=Stage.UNDO, since=now)
-        if left.work:
-            record = replace(record, undone=why.text, undone_work=why.work, undone_at=now)
-    return replace(record, leaving=record.leaving | undone)
-
-
-def obstacles(
-    fit: Fit | None, urgent: bool, seen: PoolObservation, census: Census, record: StoredPool, now: float
-) -> dict[str, Cause]:
-    """By node ID, why its removal can't go on, as far as the nodes and their work show."""
-    cluster, going = seen.cluster, under_way(record)
-    found = {}
-    for name, left in going.items():
-        if why := _obstacle(seen, census, cluster.nodes[name], left, now):
-            found[name] = why
-    # Work may have been placed on a node between the decision and its closing.
-    closed = [name for name, left in going.items() if left.stage is Stage.CLOSE and name not in found]
-    if not closed:
-        return found
-    refuge = Refuge(seen, going, fit)
-    for name, left in going.items():
-        if left.stage is Stage.DRAIN:
-            refuge.reserve_for(cluster.nodes[name])
-    for name in closed:
-        node = cluster.nodes[name]
-        if why := unsuited(fit, urgent, seen, replace(node, eligible=True)) or refuge.take_in(node):
-            found[name] = _must_stay(node, why)
-    return found
-
-
-def _obstacle(seen: PoolObservation, census: Census, node: Node, left: Leaving, now: float) -> Cause | None:
-    cluster, label = seen.cluster, f"the node {quoted(left.name)}"
-    if why := spared(seen, census, node):
-        return _must_stay(node, why)
-    if census.instance_of[node.id] != left.instance:
-        return Cause(f"{label} matches another instance now")
-    if node.eligible:
-        return Cause(f"{label} is eligible")
-    if left.stage is Stage.CLOSE:
-        return None
-    if node.last_drain != left.mark or not (node.draining or node.drained):
-        return Cause(f"the drain of {label} did not start, or was cancelled")
-    for work in left.work:
-        if work in cluster.work and cluster.work[work].queued:
-            return Cause(f"{quoted(work, 200)} found no room", work)
-    if abs(now - left.since) <= seen.pool.drain_time + GRACE:
-        return None
-    if not finished(cluster, {node.id: left}):
-        if seen.pool.drain_deadline == 0:
-            return None
-        return Cause(f"the work of {label} was not running elsewhere in time")
-    return Cause(seen.machines.unready) if seen.machines.unready else None
-
-
-def _must_stay(node: Node, why: Cause) -> Cause:
-    return Cause(f"the node {quoted(node.name)} must stay, as {why.text}", why.work)
-
-
-def drain_closed(record: StoredPool, cluster: Cluster, now: float) -> StoredPool:
-    """Takes the nodes that have been closed to their next stage."""
-    closed = {name: left for name, left in record.leaving.items() if left.stage is Stage.CLOSE}
-    if not closed:
-        return record
-    running = _running(cluster)
-    for name, left in closed.items():
-        services = {a.work: running[a.work] for a in cluster.load(cluster.nodes[name]) if a.type == "service"}
-        closed[name] = replace(left, stage=Stage.DRAIN, since=now, work=services)
-    return replace(record, leaving=record.leaving | closed)
-
-
-def finished(cluster: Cluster, going: Mapping[str, Leaving]) -> dict[str, Leaving]:
-    """Those whose drain is over, and whose services run elsewhere.
-
-    Nomad calls a drain complete while allocations still stop, and whether or not they were replaced.
+    `listed` are the provider's instances, and `removed` those of our latest scale-in, with its time. None
+    stands for what could not be read.
     """
-    drained = {
-        name: left
-        for name, left in going.items()
-        if left.stage is Stage.DRAIN and not cluster.nodes[name].draining and not _holds_work(cluster, name)
-    }
-    running = _running(cluster) if any(left.work for left in drained.values()) else Counter()
+    leaving = {}
+    for node_id, removal in stored.leaving.items():
+        is_unlisted = listed is not None and removal.instance not in listed
+        has_ended = is_unlisted or removed.get(removal.instance, 0) >= removal.began
+        if removal.under_way and has_ended:
+            removal = replace(removal, stage=Stage.GONE, since=now)
+        if cluster:
+            node = cluster.nodes.get(node_id)
+            if not node or _is_undone(removal, node):
+                continue
+            is_still_listed = listed is not None and not has_ended
+            if removal.stage is Stage.GONE and _must_be_put_back(removal, node, is_still_listed, now):
+                removal = replace(removal, stage=Stage.UNDO, since=now)
+        leaving[node_id] = removal
+    return replace(stored, leaving=leaving)
 
-    def has_moved(work: str, before: int) -> bool:
-        return work not in cluster.work or running[work] >= min(before, cluster.work[work].count)
 
-    return {name: left for name, left in drained.items() if all(has_moved(*w) for w in left.work.items())}
+def _must_be_put_back(removal: NodeRemoval, node: Node, is_still_listed: bool, now: float) -> bool:
+    """Whether a node whose instance counts as gone is to be made eligible again."""
+    if node.status == "down":
+        # One that is not purged is reopened, or its machine would be useless if it were started again.
+        return not removal.purge
+    gone_for = abs(now - removal.since)
+    if is_still_listed and node.status == "ready":
+        return gone_for > SHUTDOWN
+    return gone_for > LONGEST_SHUTDOWN
 
 
-def _holds_work(cluster: Cluster, node: str) -> bool:
-    return any(allocation.type != "system" for allocation in cluster.allocations.get(node, ()))
+def call_off(stored: StoredPool, causes: Mapping[str, ScopedText], now: float) -> StoredPool:
+    """Takes removals to the stage UNDO. The causes are by node ID."""
+    undone = {}
+    for node_id, why in causes.items():
+        removal = stored.leaving[node_id]
+        undone[node_id] = replace(removal, stage=Stage.UNDO, since=now)
+        if removal.work:
+            stored = replace(stored, undone=why.text, undone_work=why.work, undone_at=now)
+    return replace(stored, leaving=stored.leaving | undone)
 
 
-def _running(cluster: Cluster) -> Counter[str]:
-    return Counter(a.work for on in cluster.allocations.values() for a in on if a.running and a.wanted)
+def has_something_to_undo(removal: NodeRemoval, node: Node) -> bool:
+    """Whether the node still shows our drain, or is still closed by us."""
+    if node.draining:
+        return node.last_drain == removal.mark
+    return removal.reopen and not node.eligible
+
+
+def _is_undone(removal: NodeRemoval, node: Node) -> bool:
+    return removal.stage is Stage.UNDO and not has_something_to_undo(removal, node)
+
+
+def inherit_removals(stored: StoredPool, seen: PoolObservation, now: float) -> StoredPool:
+    """Adds the removals of a leader whose store we lack, which are known by the marks of their drains.
+
+    The instance of a drained node may be ending, so it counts as gone until it proves to be running.
+    """
+    pool = seen.pool
+    inherited = {}
+    for node in seen.members:
+        try:
+            began = float(node.last_drain)
+        except ValueError:
+            continue  # It is no mark of ours.
+        if node.eligible or not (node.draining or node.drained):
+            continue
+        # A mark outlasts its removal, and someone else may have closed the node since.
+        is_recent = abs(now - began) < pool.drain_time + DRAIN_GRACE + LONGEST_SHUTDOWN
+        drains_without_deadline = node.draining and pool.drain_deadline == 0
+        if is_recent or drains_without_deadline:
+            stage = Stage.UNDO if node.draining else Stage.GONE
+            instance = seen.instance(node)
+            inherited[node.id] = NodeRemoval(node.name, instance, stage, began, now, purge=pool.purge)
+    return replace(stored, leaving=inherited | stored.leaving)

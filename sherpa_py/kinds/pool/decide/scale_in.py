@@ -1,178 +1,184 @@
-"""The moves of a scale-in: which removals begin, which are called off, and which end with their instance."""
+"""The two proposals of a scale-in: to begin removals, and to end the instances of nodes that are drained."""
 
 from math import inf
 
 from msgspec.structs import replace
 
-from sherpa_py.kinds.pool.decide import removal
-from sherpa_py.kinds.pool.decide.account import Cause, listed
-from sherpa_py.kinds.pool.decide.case import MOST_AT_ONCE, Case, Move
-from sherpa_py.kinds.pool.decide.fit import Fit
-from sherpa_py.kinds.pool.decide.stored import Stage
-from sherpa_py.kinds.pool.decide.zones import evenly
+from sherpa_py.kinds.pool.decide.assessment import Assessment
+from sherpa_py.kinds.pool.decide.explanation import name_some
+from sherpa_py.kinds.pool.decide.proposal import MOST_AT_ONCE, PoolProposal
+from sherpa_py.kinds.pool.decide.removal import DRAIN_RESPITE, begin_removals, fully_drained
+from sherpa_py.kinds.pool.decide.zones import keeping_zones_even
 from sherpa_py.model.nodes import Node
 from sherpa_py.model.reasons import Reason
 from sherpa_py.scaling.choice import downward
-from sherpa_py.scaling.votes import asks_for_more
 from sherpa_py.support.text import plural
 
-MOST_DRAINS = 10  # nodes with work in one removal, without `fit`
+MOST_DRAINS = 10  # nodes with a load whose removals begin together, without `fit`
 
 
-def objections(case: Case) -> dict[str, Cause]:
-    """By node ID, why its removal must be called off."""
-    seen, stock = case.seen, case.stock
-    going = removal.under_way(stock.record)
-    if not going:
-        return {}
-    if why := _objection_to_all(case, len(going)):
-        return dict.fromkeys(going, Cause(why))
-    found = removal.obstacles(stock.fit, case.above_ceiling, seen, stock.census, stock.record, case.at.now)
-    for name in () if case.forced else going:
-        if stock.growth.needs(seen.cluster.nodes[name]):
-            found.setdefault(name, Cause("the room is needed again"))
-    if not found and len(removal.finished(seen.cluster, going)) == len(going) and not _to_end(case):
-        return dict.fromkeys(going, Cause("the provider's zones would be uneven"))
-    return found
-
-
-def _objection_to_all(case: Case, going: int) -> str:
-    seen = case.seen
-    if case.constraints.pause or case.spec.dry_run:
-        return "scaling was paused, or became a dry run"
-    if not case.votes and not case.forced:
-        return "no check applies at this time"
-    if seen.cluster.hidden:
-        return seen.cluster.hidden
-    if setback := seen.setback(outward=False):
-        return setback.cause
-    if going > case.above_floor:
-        return f"too few nodes would be left for the floor set by {case.bounds.floor_by}"
-    if case.forced:
-        return ""
-    # `fit` says of each node whether it is needed.
-    if any(asks_for_more(v, seen.count) and not isinstance(v.rule.strategy, Fit) for v in case.votes):
-        return "the room is needed again"
-    return "a signal is unknown" if case.unknown and case.lowest.latest == inf else ""
-
-
-def finish(case: Case) -> Move | None:
-    """Ends the instances of the nodes that have been drained."""
-    nodes = _to_end(case)
-    if not nodes:
-        return None
-    reason = Reason.ABOVE_CEILING if case.above_ceiling else Reason.SCALE_IN
-    detail = f"no work is left on {listed(list(nodes.values()))}"
-    return Move(reason, case.seen.count - len(nodes), detail, instances=tuple(nodes), prompt=True)
-
-
-def _to_end(case: Case) -> dict[str, str]:
-    """The nodes' names, by instance."""
-    record = case.stock.record
-    finished = removal.finished(case.seen.cluster, removal.under_way(record))
-    names = {left.instance: left.name for left in finished.values()}
-    gone = (left.instance for left in record.leaving.values() if left.stage is Stage.GONE)
-    return {instance: names[instance] for instance in evenly(names, case.seen.machines, gone)}
-
-
-def begin(case: Case) -> Move:
-    """Starts the removals that the votes allow, or says why there are none."""
-    spec, seen, stock = case.spec, case.seen, case.stock
-    goal = _goal(case)
+def propose_removals(assessment: Assessment) -> PoolProposal:
+    """Proposes to begin the removals that the votes allow, or says why there are none."""
+    seen = assessment.seen
+    survey = assessment.survey
+    goal = _lower_count(assessment)
     if not goal.acts:
         return goal
     if seen.cluster.hidden:
-        return Move(Reason.NO_DATA, goal.wanted, seen.cluster.hidden)
-    going = len(removal.under_way(stock.record))
-    most = min(seen.count - goal.wanted, case.above_floor) - going
+        return PoolProposal(Reason.NO_DATA, goal.wanted, seen.cluster.hidden)
+    under_way = len(survey.stored.removals_under_way())
+    most = min(seen.count - goal.wanted, assessment.nodes_above_floor) - under_way
     if most <= 0:
-        return _why_still(case) or Move(Reason.AT_MIN, seen.count)
+        return _waiting_or(assessment, PoolProposal(Reason.AT_MIN, seen.count))
     if seen.provider_drains:
-        return _leave_to_plugin(case, replace(goal, wanted=seen.count - most))
-    if not stock.shrinkage.going:
-        why = "no node can be spared, and `sherpa explain` says why"
-        return _why_still(case) or Move(Reason.NODES_NEEDED, goal.wanted, why)
-    due = {node.id: _due_at(case, node) for node in stock.shrinkage.going}
-    nodes = _pick(case, [node for node in stock.shrinkage.going if due[node.id] <= case.at.now])
-    nodes = nodes[: max(min(most, MOST_AT_ONCE - going), 0)]
+        return _leave_to_plugin(assessment, replace(goal, wanted=seen.count - most))
+
+    most = max(min(most, MOST_AT_ONCE - under_way), 0)
+    nodes = _pick_nodes(assessment)[:most]
     if not nodes:
-        until = min((time for time in due.values() if time > case.at.now), default=None)
-        if until is None:
-            return _why_still(case) or Move(Reason.NODES_NEEDED, goal.wanted, "other nodes must go first")
-        return _why_still(case) or Move(Reason.SCALE_IN_DELAY, goal.wanted, until=until)
-    begins = {} if spec.dry_run else removal.begin(seen, stock.census, nodes, case.at.now)
-    detail = f"{listed([node.name for node in nodes])} can go"
-    return replace(goal, wanted=seen.count - len(nodes), detail=detail, begins=begins)
+        return _waiting_or(assessment, _why_no_node_goes(assessment, goal.wanted))
+    proposal = replace(
+        goal, wanted=seen.count - len(nodes), detail=f"{name_some([node.name for node in nodes])} can go"
+    )
+    if assessment.spec.dry_run:
+        return proposal
+    return replace(proposal, begins=begin_removals(seen, survey.inventory, nodes, assessment.now))
 
 
-def _goal(case: Case) -> Move:
-    """The count to head for, or why there is no lower one."""
-    stock, count, ceiling = case.stock, case.at.count, case.bounds.ceiling
-    if case.forced:
-        return Move(Reason.ABOVE_CEILING, ceiling, prompt=True)
-    if case.only_fit and case.asked and stock.shrinkage.going:
-        # It wants other nodes than these, which may be in their way.
-        going = len(stock.shrinkage.going) + len(removal.under_way(stock.record))
-        least = count - (case.spec.max_step_in or count)
-        return Move(Reason.SCALE_IN, max(count - going, least, ceiling if case.above_ceiling else 0))
-    if stock.census.booting and not case.only_fit:
-        return _why_still(case) or Move(Reason.STEADY, count)
-    proposal = downward(case.spec, replace(case.at, coming=0), case.bounds, case.lowest)
-    if not proposal:
-        return _why_still(case) or Move(Reason.NO_DATA if case.unknown else Reason.STEADY, count)
-    goal = Move(proposal.reason, proposal.wanted, until=proposal.until)
+def propose_ending_drained(assessment: Assessment) -> PoolProposal | None:
+    """Proposes to end the instances of the nodes that have been drained, if there are any."""
+    node_names = instances_to_end(assessment)
+    if not node_names:
+        return None
+    return PoolProposal(
+        reason=Reason.ABOVE_CEILING if assessment.above_ceiling else Reason.SCALE_IN,
+        wanted=assessment.count - len(node_names),
+        detail=f"no work is left on {name_some(list(node_names.values()))}",
+        instances=tuple(node_names),
+        prompt=True,
+    )
+
+
+def instances_to_end(assessment: Assessment) -> dict[str, str]:
+    """Returns the drained instances that can end with the zones left even, each with its node's name."""
+    seen = assessment.seen
+    stored = assessment.survey.stored
+    drained = fully_drained(seen.cluster, stored.removals_under_way())
+    node_names = {removal.instance: removal.name for removal in drained.values()}
+    instances = keeping_zones_even(node_names, seen.machines, stored.instances_gone())
+    return {instance: node_names[instance] for instance in instances}
+
+
+def _lower_count(assessment: Assessment) -> PoolProposal:
+    """Returns the lower count to head for, or why there is none."""
+    survey = assessment.survey
+    count = assessment.count
+    ceiling = assessment.bounds.ceiling
+    if assessment.forced_down:
+        return PoolProposal(Reason.ABOVE_CEILING, ceiling, prompt=True)
+    fit_wants_new_nodes = assessment.only_fit_voted and assessment.higher_count_asked
+    if fit_wants_new_nodes and survey.candidates.removable:
+        return _making_way(assessment)
+    if survey.inventory.booting and not assessment.only_fit_voted:
+        return _waiting_or(assessment, PoolProposal(Reason.STEADY, count))
+
+    situation = replace(assessment.situation, coming=0)
+    allowed = downward(assessment.spec, situation, assessment.bounds, assessment.lowest)
+    if not allowed:
+        reason = Reason.NO_DATA if assessment.has_unknown_signal else Reason.STEADY
+        return _waiting_or(assessment, PoolProposal(reason, count))
+    goal = PoolProposal(allowed.reason, allowed.wanted, until=allowed.until)
     if not goal.acts:
-        return _why_still(case) or goal
-    if stock.fit and case.above_ceiling:  # the nodes below it must wait for `unneeded_for`
+        return _waiting_or(assessment, goal)
+    if survey.fit and assessment.above_ceiling:
+        # The nodes below the ceiling must wait for `unneeded_for`.
         return replace(goal, wanted=max(goal.wanted, ceiling))
     return goal
 
 
-def _why_still(case: Case) -> Move | None:
-    """What the pool waits for, if anything."""
-    stock, count = case.stock, case.at.count
-    if stock.census.booting:
-        return Move(Reason.BOOTING, count, f"{plural(stock.census.booting, 'instance')} on the way")
-    if queued := sum(work.queued for work in stock.growth.waiting):
-        return Move(Reason.NODES_NEEDED, count, f"{plural(queued, 'allocation')} can't be placed yet")
-    return None
+def _making_way(assessment: Assessment) -> PoolProposal:
+    """`fit` wants other nodes than the removable ones, which may be in their way. So those go anyway."""
+    survey = assessment.survey
+    count = assessment.count
+    unneeded = len(survey.candidates.removable) + len(survey.stored.removals_under_way())
+    step = min(unneeded, assessment.spec.max_step_in or count)
+    least = assessment.bounds.ceiling if assessment.above_ceiling else 0
+    return PoolProposal(Reason.SCALE_IN, max(count - step, least))
 
 
-def _leave_to_plugin(case: Case, goal: Move) -> Move:
-    seen, only_out = case.seen, "a plugin that picks its own nodes only scales out"
-    if case.stock.fit:
-        return _why_still(case) or Move(Reason.NODES_NEEDED, goal.wanted, f"with fit, {only_out}")
-    if seen.others.keys() & {node.id for node in seen.members}:
-        return Move(Reason.NODES_NEEDED, goal.wanted, f"while another pool shares its nodes, {only_out}")
-    if not case.forced and any(map(case.stock.growth.may_use, case.stock.census.nodes)):
-        return _why_still(case) or Move(Reason.NODES_NEEDED, goal.wanted, "queued work may need a node")
+def _waiting_or(assessment: Assessment, otherwise: PoolProposal) -> PoolProposal:
+    """Says that the pool waits for instances or for room, if it does, since that is the thing to know."""
+    count = assessment.count
+    if booting := assessment.survey.inventory.booting:
+        return PoolProposal(Reason.BOOTING, count, f"{plural(booting, 'instance')} on the way")
+    if queued := assessment.survey.growth.waiting_allocations:
+        return PoolProposal(Reason.NODES_NEEDED, count, f"{plural(queued, 'allocation')} can't be placed yet")
+    return otherwise
+
+
+def _leave_to_plugin(assessment: Assessment, goal: PoolProposal) -> PoolProposal:
+    """A plugin picks its own nodes, so it may lower the count only if any node would do."""
+    seen = assessment.seen
+    survey = assessment.survey
+    only_out = "a plugin that picks its own nodes only scales out"
+
+    def refusal(why: str) -> PoolProposal:
+        return PoolProposal(Reason.NODES_NEEDED, goal.wanted, why)
+
+    if survey.fit:
+        return _waiting_or(assessment, refusal(f"with fit, {only_out}"))
+    if any(node.id in seen.others for node in seen.members):
+        return refusal(f"while another pool shares its nodes, {only_out}")
+    if survey.growth.usable_nodes and not assessment.forced_down:
+        return _waiting_or(assessment, refusal("queued work may need a node"))
     return goal
 
 
-def _due_at(case: Case, node: Node) -> float:
-    """When its removal may begin. A ceiling is a reason not to wait for `unneeded_for`."""
-    stock, due = case.stock, -inf
-    if stock.fit and not case.above_ceiling:
-        due = max(stock.state.unneeded_since[node.id], stock.state.watched_since) + stock.fit.unneeded_for
-    if case.seen.cluster.load(node):
-        due = max(due, stock.record.undone_at + removal.RESPITE)
+def _pick_nodes(assessment: Assessment) -> list[Node]:
+    """Returns the removable nodes whose removal may begin now, in the order in which they should go.
+
+    Empty nodes go at any time. Work is moved only while no other drain runs, and no instance boots.
+    """
+    cluster = assessment.seen.cluster
+    survey = assessment.survey
+    due = [node for node in survey.candidates.removable if _due_at(assessment, node) <= assessment.now]
+    busy = [node for node in due if cluster.load(node)]
+    empty = _in_even_order(assessment, [node for node in due if not cluster.load(node)])
+    waits_for_boot = survey.inventory.booting and not assessment.forced_down
+    if waits_for_boot or survey.stored.removals_under_way():
+        return empty
+    if survey.fit:
+        return empty or _in_even_order(assessment, busy)[:1]
+    left_out = {node.id for node in busy[MOST_DRAINS:]}
+    return _in_even_order(assessment, [node for node in due if node.id not in left_out])
+
+
+def _due_at(assessment: Assessment, node: Node) -> float:
+    """Returns when the node's removal may begin. Above a ceiling it need not wait for `unneeded_for`."""
+    survey = assessment.survey
+    due = -inf
+    if survey.fit and not assessment.above_ceiling:
+        unneeded_since = max(survey.watch.unneeded_since[node.id], survey.watch.watched_since)
+        due = unneeded_since + survey.fit.unneeded_for
+    if assessment.seen.cluster.load(node):
+        due = max(due, survey.stored.undone_at + DRAIN_RESPITE)
     return due
 
 
-def _pick(case: Case, due: list[Node]) -> list[Node]:
-    """Empty nodes go at any time. Work is moved only while no other drain runs, and no instance boots."""
-    seen, stock = case.seen, case.stock
-    busy = [node for node in due if seen.cluster.load(node)]
-    empty = _in_even_order(case, [node for node in due if not seen.cluster.load(node)])
-    if removal.under_way(stock.record) or (stock.census.booting and not case.forced):
-        return empty
-    if stock.fit:
-        return empty or _in_even_order(case, busy)[:1]
-    left_out = {node.id for node in busy[MOST_DRAINS:]}
-    return _in_even_order(case, [node for node in due if node.id not in left_out])
-
-
-def _in_even_order(case: Case, nodes: list[Node]) -> list[Node]:
-    by_instance = {case.stock.census.instance_of[node.id]: node for node in nodes}
-    order = evenly(by_instance, case.seen.machines, removal.spoken_for(case.stock.record))
+def _in_even_order(assessment: Assessment, nodes: list[Node]) -> list[Node]:
+    survey = assessment.survey
+    by_instance = {survey.inventory.instance_of[node.id]: node for node in nodes}
+    order = keeping_zones_even(by_instance, assessment.seen.machines, survey.stored.instances_going_or_gone())
     return [by_instance[instance] for instance in order]
+
+
+def _why_no_node_goes(assessment: Assessment, wanted: int) -> PoolProposal:
+    removable = assessment.survey.candidates.removable
+    if not removable:
+        why = "no node can be spared, and `sherpa explain` says why"
+        return PoolProposal(Reason.NODES_NEEDED, wanted, why)
+    due_times = [_due_at(assessment, node) for node in removable]
+    later = [time for time in due_times if time > assessment.now]
+    if later:
+        return PoolProposal(Reason.SCALE_IN_DELAY, wanted, until=min(later))
+    return PoolProposal(Reason.NODES_NEEDED, wanted, "other nodes must go first")

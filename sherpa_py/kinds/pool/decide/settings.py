@@ -10,8 +10,8 @@ from sherpa_py.model.nodes import Node
 DRAIN_DEADLINE = 900
 
 
-class Pick(StrEnum):
-    """Which nodes go first."""
+class NodeSelectorStrategy(StrEnum):
+    """Which nodes go first, as `node_selector_strategy` says."""
 
     LEAST_BUSY = auto()
     EMPTY = auto()
@@ -21,11 +21,13 @@ class Pick(StrEnum):
 
 
 class PoolSettings(Struct, frozen=True, kw_only=True):
+    """A policy's `target` block."""
+
     provider: str  # its label
     config: Mapping[str, str] = {}  # the whole `target` block, for the provider
     selector: Mapping[str, str]  # facts that each of its nodes has
-    id_key: str | None = None
-    pick: Pick = Pick.LEAST_BUSY
+    id_key: str | None = None  # the node attribute or meta key that holds an instance's ID
+    pick: NodeSelectorStrategy = NodeSelectorStrategy.LEAST_BUSY
     call_timeout: float = 60
     drain_deadline: float = DRAIN_DEADLINE  # as Nomad reads it: 0 is none, and under 0 stops all work at once
     drain_system_jobs: bool = True
@@ -42,7 +44,10 @@ class PoolSettings(Struct, frozen=True, kw_only=True):
         return max(self.drain_deadline, 0)
 
     def may_take_ineligible(self, with_fit: bool) -> bool:
-        return not with_fit if self.takes_ineligible is None else self.takes_ineligible
+        """Whether a node that someone else made ineligible may be removed."""
+        if self.takes_ineligible is None:
+            return not with_fit
+        return self.takes_ineligible
 
     def selects(self, node: Node) -> bool:
         return all(node.facts.get(name) == value for name, value in self.selector.items())

@@ -6,10 +6,10 @@ have been gone by now. Each says what the decision waits for.
 
 from collections.abc import Iterator, Mapping
 
-from sherpa_py.kinds.pool.decide import removal
-from sherpa_py.kinds.pool.decide.account import Cause, Trouble, listed, unnamed
-from sherpa_py.kinds.pool.decide.case import Case, Move
-from sherpa_py.kinds.pool.decide.fit import Fit
+from sherpa_py.kinds.pool.decide.assessment import Assessment
+from sherpa_py.kinds.pool.decide.explanation import ScopedFinding, ScopedText, name_some, unreadable_groups
+from sherpa_py.kinds.pool.decide.proposal import PoolProposal
+from sherpa_py.kinds.pool.decide.removal import DRAIN_GRACE
 from sherpa_py.kinds.pool.decide.stored import Stage, StoredPool
 from sherpa_py.model.reasons import Reason
 from sherpa_py.support.text import moment
@@ -22,57 +22,88 @@ _WAITS = {
 }
 
 
-def surplus_since(case: Case, record: StoredPool) -> dict[str, float]:
-    """By node ID, for the nodes that are being removed, and the empty ones that the policy has no use for."""
-    stock, cluster = case.stock, case.seen.cluster
-    if case.constraints.pause or case.spec.dry_run or case.above_floor <= 0:
+def surplus_since(assessment: Assessment, stored: StoredPool) -> dict[str, float]:
+    """Returns since when each node has been surplus, by node ID.
+
+    Those are the nodes that are being removed, and the empty ones that the policy has no use for.
+    """
+    if assessment.constraints.pause or assessment.spec.dry_run:
         return {}
-    surplus = {name for name, left in record.leaving.items() if left.stage is not Stage.GONE}
-    if case.only_fit or case.lowest.latest < case.at.count:
-        unneeded = (*stock.shrinkage.going, *stock.shrinkage.held, *stock.shrinkage.uneven)
-        surplus.update(node.id for node in unneeded if not cluster.load(node))
-    return {name: stock.state.surplus_since.get(name, case.at.now) for name in sorted(surplus)}
+    if assessment.nodes_above_floor <= 0:
+        return {}
+    surplus = {node_id for node_id, removal in stored.leaving.items() if removal.stage is not Stage.GONE}
+    if assessment.only_fit_voted or assessment.lowest.latest < assessment.count:
+        candidates = assessment.survey.candidates
+        unneeded = [*candidates.removable, *candidates.held_for_queue, *candidates.held_for_zones]
+        surplus.update(node.id for node in unneeded if not assessment.seen.cluster.load(node))
+    before = assessment.survey.watch.surplus_since
+    return {node_id: before.get(node_id, assessment.now) for node_id in sorted(surplus)}
 
 
-def troubles(case: Case, move: Move, surplus: Mapping[str, float]) -> Iterator[Trouble]:
-    spec, stock, now = case.spec, case.stock, case.at.now
-    if spec.dry_run:
+def find_stalls(
+    assessment: Assessment, chosen: PoolProposal, surplus: Mapping[str, float]
+) -> Iterator[ScopedFinding]:
+    if assessment.spec.dry_run:
         return
-    if stock.growth.longest_wait:
-        since, work = stock.growth.longest_wait
-        if now - since >= (stock.fit or Fit()).join_timeout:
-            wait = f"has waited for a node since {moment(since)}: {_why_no_node(case, move)}."
-            cause = Cause(f"{listed([work.name])} {wait}", work.name)
-            yield Trouble("work_waits", cause, f"{unnamed(1)} {wait}")
+    yield from _work_that_waits(assessment, chosen)
+    yield from _nodes_that_linger(assessment, chosen, surplus)
 
-    cooldown = max(spec.cooldown_in, spec.cooldown_after_in, spec.cooldown_after_out)
-    delay = spec.scale_in_delay + (stock.fit.unneeded_for if stock.fit else 0)
-    allowed = cooldown + delay + case.seen.pool.drain_time + removal.GRACE
-    late = {name: since for name, since in surplus.items() if now - since > allowed}
-    if uneven := [node for node in stock.shrinkage.uneven if node.id in late]:
+
+def _work_that_waits(assessment: Assessment, chosen: PoolProposal) -> Iterator[ScopedFinding]:
+    growth = assessment.survey.growth
+    if not growth.waiting:
+        return
+    longest_waiting = min(growth.waiting, key=lambda work: growth.waits[work.name].since)
+    since = growth.waits[longest_waiting.name].since
+    if assessment.now - since >= assessment.survey.join_timeout:
+        wait = f"has waited for a node since {moment(since)}: {_why_no_node(assessment, chosen)}."
+        sentence = ScopedText(f"{name_some([longest_waiting.name])} {wait}", longest_waiting.name)
+        yield ScopedFinding("work_waits", sentence, f"{unreadable_groups(1)} {wait}")
+
+
+def _nodes_that_linger(
+    assessment: Assessment, chosen: PoolProposal, surplus: Mapping[str, float]
+) -> Iterator[ScopedFinding]:
+    allowed = _longest_removal(assessment)
+    late = {node_id: since for node_id, since in surplus.items() if assessment.now - since > allowed}
+    held_for_zones = [node for node in assessment.survey.candidates.held_for_zones if node.id in late]
+    if held_for_zones:
+        nodes = name_some([node.name for node in held_for_zones])
         why = "the provider would then end a busy node to even out its zones"
-        yield Trouble("zones_uneven", Cause(f"{listed([node.name for node in uneven])} could go, but {why}."))
-    for node in uneven:
+        yield ScopedFinding("zones_uneven", ScopedText(f"{nodes} could go, but {why}."))
+    for node in held_for_zones:
         del late[node.id]
     if late:
-        nodes = listed([case.seen.cluster.nodes[name].name for name in late])
-        text = f"{nodes} could have gone since {moment(min(late.values()))}: {_why(move)}."
-        yield Trouble("node_lingers", Cause(text))
+        nodes = name_some([assessment.seen.cluster.nodes[node_id].name for node_id in late])
+        text = f"{nodes} could have gone since {moment(min(late.values()))}: {_why_not_yet(chosen)}."
+        yield ScopedFinding("node_lingers", ScopedText(text))
 
 
-def _why_no_node(case: Case, move: Move) -> str:
-    if move.reason is Reason.PAUSED or move.wanted > case.at.count:
-        return _why(move)
-    if case.stock.census.coming:
+def _longest_removal(assessment: Assessment) -> float:
+    """Returns the seconds that a surplus node may take to go, with every wait that the policy has."""
+    spec = assessment.spec
+    fit = assessment.survey.fit
+    cooldown = max(spec.cooldown_in, spec.cooldown_after_in, spec.cooldown_after_out)
+    delay = spec.scale_in_delay + (fit.unneeded_for if fit else 0)
+    return cooldown + delay + assessment.seen.pool.drain_time + DRAIN_GRACE
+
+
+def _why_no_node(assessment: Assessment, chosen: PoolProposal) -> str:
+    survey = assessment.survey
+    if chosen.reason is Reason.PAUSED or chosen.wanted > assessment.count:
+        return _why_not_yet(chosen)
+    if survey.inventory.coming:
         return "the instances that were ordered have not joined"
-    if case.stock.growth.nodes and case.at.count >= case.bounds.ceiling:
+    if survey.growth.new_nodes and assessment.count >= assessment.bounds.ceiling:
         return _WAITS[Reason.AT_MAX]
-    if case.stock.growth.nodes and not case.asked:
+    if survey.growth.new_nodes and not assessment.higher_count_asked:
         return "no check of the policy asks for more nodes"
-    return _why(move)
+    return _why_not_yet(chosen)
 
 
-def _why(move: Move) -> str:
-    if move.acts:
-        return f"the pool is only now going to {move.wanted}"
-    return _WAITS.get(move.reason) or move.detail.rstrip(".") or f"the pool is {move.reason}"
+def _why_not_yet(chosen: PoolProposal) -> str:
+    if chosen.acts:
+        return f"the pool is only now going to {chosen.wanted}"
+    if chosen.reason in _WAITS:
+        return _WAITS[chosen.reason]
+    return chosen.detail.rstrip(".") or f"the pool is {chosen.reason}"

@@ -3,119 +3,151 @@
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from sherpa_py.kinds.pool.decide.constraints import Host, judge
+from sherpa_py.kinds.pool.decide.constraints import NodeTraits, judge
 from sherpa_py.kinds.pool.decide.fit import Fit
-from sherpa_py.kinds.pool.decide.packing import UNLIMITED, Room
-from sherpa_py.kinds.pool.decide.settings import PoolSettings
+from sherpa_py.kinds.pool.decide.observation import PoolObservation
+from sherpa_py.kinds.pool.decide.room import UNLIMITED, Room
 from sherpa_py.kinds.pool.decide.stored import StoredPool
 from sherpa_py.model.nodes import Cluster, Node, Resources, Work, total
 
 _ANY_SIZE = Resources(UNLIMITED, UNLIMITED, UNLIMITED)
+_UNITS = ("MHz", "MiB", "MiB of disk")  # of the fields of `Resources`
 
 
-class Template(Struct, frozen=True):
+class NodeTemplate:
     """A new node, with its system jobs running. One of unknown size holds anything, so one is ordered."""
 
-    host: Host
-    size: Resources
-    system: tuple[Work, ...] = ()
-    max_allocations: int = 0
-
-    @property
-    def free(self) -> Resources:
-        used = total([work.shape.size for work in self.system])
-        return Resources(*(a - b for a, b in zip(self.size, used, strict=True)))
+    def __init__(
+        self, traits: NodeTraits, size: Resources, system_jobs: Sequence[Work] = (), max_allocations: int = 0
+    ) -> None:
+        self.traits = traits
+        self.size = size
+        self.max_allocations = max_allocations
+        running = _those_with_room(system_jobs, size, traits)
+        used = total([work.shape.size for work in running])
+        self.free = Resources(size.cpu - used.cpu, size.memory - used.memory, size.disk - used.disk)
+        self._slots = (max_allocations or UNLIMITED) - len(running)
+        self._held_ports = {port for work in running for port in work.shape.demands.ports}
 
     def room(self) -> Room:
-        room = Room(self.free, (self.max_allocations or UNLIMITED) - len(self.system), self.host)
-        room.held.update(port for work in self.system for port in work.shape.demands.ports)
+        room = Room(self.free, self._slots, self.traits)
+        room.held.update(self._held_ports)
         return room
 
-    def misfit(self, work: Work) -> str:
-        """Why it could not take the work."""
-        verdict = judge(work.shape.demands, self.host)
+    def why_misfit(self, work: Work) -> str:
+        """Returns why such a node could not take the work, or "" if it could."""
+        verdict = judge(work.shape.demands, self.traits)
         if verdict.meets is False:
             return f"a new node would not meet {verdict.cause}"
-        for needs, free, unit in zip(work.shape.size, self.free, ("MHz", "MiB", "MiB of disk"), strict=True):
+        for needs, free, unit in zip(work.shape.size, self.free, _UNITS, strict=True):
             if needs > free:
                 return f"each needs {needs} {unit}, and a new node has {max(free, 0)} free"
-        room = self.room()
-        if room.slots <= 0:
+        if self._slots <= 0:
             return "system jobs use up a new node's node_max_allocs"
-        return "" if room.takes(work) else "a system job holds its port on every node"
+        if self._held_ports.intersection(work.shape.demands.ports):
+            return "a system job holds its port on every node"
+        return ""
 
 
 class NewNode(Struct, frozen=True):
-    expected: Template  # like the smallest of the pool's nodes
-    at_best: Template  # like the largest
-    stated: Template  # all that the policy says, and nothing that was learnt
-    models: int  # the nodes that show all this now
+    """Three guesses at the next node that the provider makes."""
+
+    expected: NodeTemplate  # like the smallest of the pool's nodes
+    at_best: NodeTemplate  # like the largest
+    stated: NodeTemplate  # all that the policy says, and nothing that was learnt
+    examples: int  # how many nodes show all this now
+
+    def rules_out(self, work: Work) -> bool:
+        """Whether the policy, or several nodes, show that no new node could take the work.
+
+        What only one node shows, or none any more, may not hold for the next.
+        """
+        if self.stated.why_misfit(work):
+            return True
+        return self.examples > 1 and bool(self.at_best.why_misfit(work))
 
 
-def likeness(nodes: Sequence[Node]) -> Host:
-    """What all these nodes have in common, and so a new one too."""
-    facts: dict[str, str | None] = dict.fromkeys({name for node in nodes for name in node.facts})
-    shared = set(nodes[0].facts.items())
-    for node in nodes:
-        shared.intersection_update(node.facts.items())
-    facts.update((name, value) for name, value in shared if "unique." not in name)
-    ports = tuple(span for span in nodes[0].reserved_ports if all(span in n.reserved_ports for n in nodes))
-    return Host(facts, frozenset().union(*(node.drivers for node in nodes)), ports)
-
-
-def selected(pool: PoolSettings) -> Host:
-    return Host(pool.selector, complete=False)
-
-
-def new_node(
-    fit: Fit,
-    pool: PoolSettings,
-    host: Host | None,
-    record: StoredPool,
-    models: Sequence[Node],
-    cluster: Cluster,
+def expect_new_node(
+    fit: Fit, seen: PoolObservation, traits: NodeTraits | None, stored: StoredPool, examples: Sequence[Node]
 ) -> NewNode:
-    host = host or selected(pool)
-    smallest = Resources(*record.node_size) if record.node_size else _ANY_SIZE
-    largest = Resources(*map(max, zip(smallest, *(node.size for node in models), strict=True)))
-    candidates = [work for work in cluster.work.values() if _is_on_every_node(work, host, models, cluster)]
+    """`examples` are the provider's ready nodes, and `traits` what they, or the last ones, had in common."""
+    selected = NodeTraits(seen.pool.selector, complete=False)
+    traits = traits or selected
+    smallest = Resources(*stored.node_size) if stored.node_size else _ANY_SIZE
+    sizes = [smallest, *(node.size for node in examples)]
+    largest = Resources(
+        max(size.cpu for size in sizes), max(size.memory for size in sizes), max(size.disk for size in sizes)
+    )
+    system_jobs = [work for work in seen.cluster.work.values() if work.type == "system" and work.count]
+    system_jobs = [work for work in system_jobs if _runs_on_new_nodes(work, traits, examples, seen.cluster)]
+    return NewNode(
+        expected=NodeTemplate(traits, _with_stated(fit, smallest), system_jobs, stored.node_max_allocs),
+        at_best=NodeTemplate(traits, _with_stated(fit, largest), system_jobs, stored.node_max_allocs),
+        stated=NodeTemplate(selected, _with_stated(fit, _ANY_SIZE)),
+        examples=len(examples),
+    )
 
-    def template(learnt: Resources) -> Template:
-        size = _with_stated(fit, learnt)
-        return Template(host, size, _with_room(candidates, size, host), record.node_max_allocs)
 
-    stated = Template(selected(pool), _with_stated(fit, _ANY_SIZE))
-    return NewNode(template(smallest), template(largest), stated, len(models))
+def common_traits(nodes: Sequence[Node]) -> NodeTraits:
+    """Returns what all these nodes have in common, and so a new one too."""
+    names: set[str] = set()
+    drivers: set[str] = set()
+    shared_facts = dict(nodes[0].facts)
+    shared_ports = nodes[0].reserved_ports
+    for node in nodes:
+        names.update(node.facts)
+        drivers.update(node.drivers)
+        if not shared_facts.items() <= node.facts.items():
+            shared_facts = dict(shared_facts.items() & node.facts.items())
+        shared_ports = tuple(ports for ports in shared_ports if ports in node.reserved_ports)
+    facts = {name: None if "unique." in name else shared_facts.get(name) for name in sorted(names)}
+    return NodeTraits(facts, frozenset(drivers), shared_ports)
+
+
+def with_size_of(nodes: Sequence[Node], stored: StoredPool) -> StoredPool:
+    """Stores the size of the smallest of these nodes, for when the pool is empty."""
+    cpu = min(node.size.cpu for node in nodes)
+    memory = min(node.size.memory for node in nodes)
+    disk = min(node.size.disk for node in nodes)
+    disk -= disk % 100  # Free disk differs a little at each start, which is no reason to write to the store.
+    max_allocations = min((node.max_allocations for node in nodes if node.max_allocations), default=0)
+    return replace(stored, node_size=(cpu, memory, disk), node_max_allocs=max_allocations)
 
 
 def _with_stated(fit: Fit, learnt: Resources) -> Resources:
     return Resources(fit.node_cpu or learnt.cpu, fit.node_memory or learnt.memory, learnt.disk)
 
 
-def _is_on_every_node(work: Work, host: Host, models: Sequence[Node], cluster: Cluster) -> bool:
-    """Whether this is a system job that a new node will surely run.
+def _runs_on_new_nodes(work: Work, traits: NodeTraits, examples: Sequence[Node], cluster: Cluster) -> bool:
+    """Whether a new node will surely run this system job.
 
     To leave one out orders too few nodes, which the next decision makes up for. To count one wrongly could
     rule out all work for good.
     """
-    if work.type != "system" or not work.count:
-        return False
     demands = work.shape.demands
-    meets = judge(demands, host).meets
-    in_datacenter = "*" in demands.datacenters or host.facts.get("node.datacenter") is not None
-    if meets and in_datacenter and not work.shape.unjudged:
-        return True
-    if meets is False or len(models) < 2:  # one node may be the very one that it is meant for
+    meets = judge(demands, traits).meets
+    if meets is False:
         return False
-    return all(any(a.work == work.name for a in cluster.allocations.get(node.id, ())) for node in models)
+    is_datacenter_sure = "*" in demands.datacenters or traits.facts.get("node.datacenter") is not None
+    is_fully_judged = is_datacenter_sure and not work.shape.unjudged
+    if meets and is_fully_judged:
+        return True
+    if len(examples) < 2:
+        return False  # One node may be the very one that the job is meant for.
+    return all(_runs_on(node, work, cluster) for node in examples)
 
 
-def _with_room(system: Sequence[Work], size: Resources, host: Host) -> tuple[Work, ...]:
-    room = Room(size, UNLIMITED, host)
+def _runs_on(node: Node, work: Work, cluster: Cluster) -> bool:
+    return any(allocation.work == work.name for allocation in cluster.allocations.get(node.id, ()))
+
+
+def _those_with_room(system_jobs: Sequence[Work], size: Resources, traits: NodeTraits) -> list[Work]:
+    room = Room(size, UNLIMITED, traits)
     placed = []
-    for work in system:
+    for work in system_jobs:
         if room.takes(work):
             room.pack(work, 1)
             placed.append(work)
-    return tuple(placed)
+    return placed

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from sherpa_py.kinds.pool.decide.observation import PoolObservation
-from sherpa_py.kinds.pool.decide.stored import Stage, StoredPool
+from sherpa_py.kinds.pool.decide.stored import StoredPool
 from sherpa_py.model.nodes import Machines, Node
 from sherpa_py.support.text import plural
 
@@ -39,8 +39,8 @@ def with_all_instances(machines: Machines) -> Machines:
     return machines
 
 
-def weigh(seen: PoolObservation, record: StoredPool, before: Belief, now: float) -> tuple[str, Belief]:
-    """Why the status can't be believed, if it can't, and what to hold the next one against."""
+def weigh(seen: PoolObservation, stored: StoredPool, before: Belief, now: float) -> tuple[str, Belief]:
+    """Returns why the status can't be believed, or "" if it can, and what to hold the next one against."""
     down_at = {}
     for node in seen.members:
         if node.status != "down":
@@ -48,29 +48,31 @@ def weigh(seen: PoolObservation, record: StoredPool, before: Belief, now: float)
         elif node.id in before.down_at:
             down_at[node.id] = min(before.down_at[node.id], now)
     lately_up = [node for node in seen.members if now - down_at.get(node.id, -inf) < JUST_DOWN]
-    nodes = _count_providers(seen, record, lately_up)
-    if why := contradiction(seen, record) or _unexplained_drop(seen, before, nodes):
+    nodes = _count_providers_nodes(seen, stored, lately_up)
+    why = contradiction(seen, stored) or _unexplained_drop(seen, before, nodes)
+    if why:
         return why, replace(before, down_at=down_at)
     count = min(seen.count, seen.call.count) if seen.call else seen.count
     return "", Belief(count, max(nodes - seen.count, 0), down_at)
 
 
 def _unexplained_drop(seen: PoolObservation, before: Belief, nodes: int) -> str:
+    """Says how the count has fallen under the nodes without an order of ours, or returns "" if it has not."""
     if seen.machines.first_hand or seen.count >= nodes - before.extra_nodes:
         return ""
     up = f"{plural(nodes, 'node')} up, or only just down"
-    if before.count is None:
-        return f"it is set to {seen.count}, but Nomad has {up}" if _is_comparable(seen.machines) else ""
-    if seen.count >= before.count:
+    if before.count is None and _is_comparable(seen.machines):
+        return f"it is set to {seen.count}, but Nomad has {up}"
+    if before.count is None or seen.count >= before.count:
         return ""
     return f"it fell from {before.count} to {seen.count} without an order of Sherpa's, but Nomad has {up}"
 
 
-def contradiction(seen: PoolObservation, record: StoredPool) -> str:
-    """How the status falls short of the machines that are known to exist, if it does."""
-    machines, ending = seen.machines, _ending(seen, record)
+def contradiction(seen: PoolObservation, stored: StoredPool) -> str:
+    """Says how the status falls short of the machines that are known to exist, or returns ""."""
+    machines = seen.machines
     listed = set(machines.instances or ())
-    nodes = _count_providers(seen, record, [node for node in seen.members if node.status != "down"])
+    nodes = _count_providers_nodes(seen, stored, [node for node in seen.members if node.status != "down"])
     fix = (
         "purge any whose machine is gone, and if the provider did not make them all, "
         "narrow the pool's selector, or set keep_node on the others"
@@ -80,8 +82,9 @@ def contradiction(seen: PoolObservation, record: StoredPool) -> str:
     if machines.instances is not None and len(listed) < nodes:
         live = plural(nodes, "live node")
         return f"it lists {plural(len(listed), 'instance')}, but Nomad has {live}; {fix}"
-    if machines.desired < len(listed - ending):
-        return f"it is set to {machines.desired}, but lists {plural(len(listed - ending), 'instance')}"
+    staying = listed - _ending(seen, stored)
+    if machines.desired < len(staying):
+        return f"it is set to {machines.desired}, but lists {plural(len(staying), 'instance')}"
     return ""
 
 
@@ -90,14 +93,18 @@ def _is_comparable(machines: Machines) -> bool:
     return machines.instances is not None or machines.desired == 0
 
 
-def _ending(seen: PoolObservation, record: StoredPool) -> set[str]:
-    ending = {left.instance for left in record.leaving.values() if left.stage is Stage.GONE}
-    return ending.union(seen.removed, seen.call.instances if seen.call else ())
+def _ending(seen: PoolObservation, stored: StoredPool) -> set[str]:
+    """Returns the instances that we have removed, or are removing now. A status may show them or not."""
+    ending = stored.instances_gone().union(seen.removed)
+    if seen.call:
+        ending.update(seen.call.instances)
+    return ending
 
 
-def _count_providers(seen: PoolObservation, record: StoredPool, nodes: list[Node]) -> int:
-    """How many of these the provider must count."""
-    listed, ending = set(seen.machines.instances or ()), _ending(seen, record)
+def _count_providers_nodes(seen: PoolObservation, stored: StoredPool, nodes: list[Node]) -> int:
+    """Returns how many of these nodes the provider's status must count."""
+    listed = set(seen.machines.instances or ())
+    ending = _ending(seen, stored)
     return sum(_must_be_counted(seen, node, listed, ending) for node in nodes)
 
 

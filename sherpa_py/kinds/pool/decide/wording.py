@@ -1,14 +1,23 @@
-"""A pool's findings, and its sections of `explain`."""
+"""Puts a pool's survey into words: its findings, and its sections of `explain`."""
 
 from collections.abc import Iterable, Iterator
 
-from sherpa_py.kinds.pool.decide.account import Account, Cause, Trouble, listed, unnamed
-from sherpa_py.kinds.pool.decide.growth import Growth
+from sherpa_py.kinds.pool.decide.explanation import (
+    PoolExplanation,
+    QueuedGroup,
+    ScopedFinding,
+    ScopedText,
+    StayingNode,
+    name_some,
+    unreadable_groups,
+)
+from sherpa_py.kinds.pool.decide.growth import GrowthPlan
 from sherpa_py.kinds.pool.decide.observation import PoolObservation
-from sherpa_py.kinds.pool.decide.packing import UNLIMITED
-from sherpa_py.kinds.pool.decide.removal import RESPITE
-from sherpa_py.kinds.pool.decide.stock import Stock
+from sherpa_py.kinds.pool.decide.removal import DRAIN_RESPITE
+from sherpa_py.kinds.pool.decide.room import UNLIMITED
 from sherpa_py.kinds.pool.decide.stored import Stage, StoredPool
+from sherpa_py.kinds.pool.decide.survey import PoolSurvey
+from sherpa_py.kinds.pool.decide.template import NodeTemplate
 from sherpa_py.model.decision import Finding
 from sherpa_py.support.text import moment, plural, quoted
 
@@ -20,104 +29,146 @@ _STAGES = {
 }
 
 
-def account_of(
-    seen: PoolObservation, stock: Stock, record: StoredPool, now: float, stalls: Iterable[Trouble] = ()
-) -> Account:
-    of_machines = (Trouble(kind, Cause(text)) for kind, text in _of_machines(seen, stock))
-    return Account(
-        troubles=(*_never_fits(stock.growth), *of_machines, *_drain_undone(record, now), *stalls),
-        nodes=list(_nodes(seen, stock)),
-        staying=[(seen.cluster.nodes[node].name, why) for node, why in stock.shrinkage.staying.items()],
-        queue=list(_queue(stock.growth)),
-        removal=list(_removal(record)),
+def explain_pool(
+    seen: PoolObservation,
+    survey: PoolSurvey,
+    stored: StoredPool,
+    now: float,
+    stalls: Iterable[ScopedFinding] = (),
+) -> PoolExplanation:
+    """`stored` is the state after the decision, which may have begun or called off removals."""
+    for_anyone = [
+        *_launch_findings(seen, survey),
+        *_matching_findings(seen, survey),
+        *_node_down_findings(survey),
+        *_reach_findings(seen, survey),
+    ]
+    troubles = (
+        *_never_fits(survey.growth),
+        *(ScopedFinding(finding.kind, ScopedText(finding.sentence)) for finding in for_anyone),
+        *_drain_undone(stored, now),
+        *stalls,
+    )
+    staying = survey.candidates.staying
+    return PoolExplanation(
+        troubles=troubles,
+        nodes=tuple(_node_lines(seen, survey)),
+        staying=tuple(StayingNode(seen.cluster.nodes[node_id].name, why) for node_id, why in staying.items()),
+        queue=tuple(_queued_groups(survey.growth)),
+        removal=tuple(_removal_lines(stored)),
     )
 
 
-def findings(seen: PoolObservation, stock: Stock, record: StoredPool, now: float) -> Iterator[Finding]:
-    """Those that need no decision, for a reader who may know of every job."""
-    return account_of(seen, stock, record, now).findings(unreadable=())
+def findings(seen: PoolObservation, survey: PoolSurvey, now: float) -> Iterator[Finding]:
+    """Returns the findings that need no decision, for a reader who may know of every job."""
+    return explain_pool(seen, survey, survey.stored, now).findings(unreadable=())
 
 
-def _never_fits(growth: Growth) -> Iterator[Trouble]:
+def _never_fits(growth: GrowthPlan) -> Iterator[ScopedFinding]:
     if not growth.hopeless:
         return
-    (work, why), *rest = growth.hopeless
+    first, *rest = growth.hopeless
+    name = first.work.name
     others = f" The same goes for {plural(len(rest), 'other group')}." if rest else ""
-    cause = Cause(f"No node is ordered for {listed([work.name])}: {why}.{others}", work.name)
-    yield Trouble("never_fits", cause, f"No node is ordered for {unnamed(1)}.{others}")
+    sentence = ScopedText(f"No node is ordered for {name_some([name])}: {first.why}.{others}", name)
+    yield ScopedFinding("never_fits", sentence, f"No node is ordered for {unreadable_groups(1)}.{others}")
 
 
-def _of_machines(seen: PoolObservation, stock: Stock) -> Iterator[tuple[str, str]]:
-    census, machines = stock.census, seen.machines
-    if machines.launch_error and (stock.record.short_since is not None or stock.growth.nodes):
-        yield "launch_failed", f"The provider could not launch an instance: {machines.launch_error}."
-    if census.overdue:
-        yield "not_joined", f"No node has joined in time for {listed(census.overdue)}."
-    elif census.unlisted:
-        yield "not_joined", f"{plural(census.unlisted, 'instance')} ordered, and overdue."
-    if census.unmatched:
+def _launch_findings(seen: PoolObservation, survey: PoolSurvey) -> Iterator[Finding]:
+    inventory = survey.inventory
+    launch_error = seen.machines.launch_error
+    lacks_instances = survey.stored.short_since is not None or survey.growth.new_nodes
+    if launch_error and lacks_instances:
+        yield Finding("launch_failed", f"The provider could not launch an instance: {launch_error}.")
+    if inventory.overdue:
+        yield Finding("not_joined", f"No node has joined in time for {name_some(inventory.overdue)}.")
+    elif inventory.unlisted:
+        yield Finding("not_joined", f"{plural(inventory.unlisted, 'instance')} ordered, and overdue.")
+
+
+def _matching_findings(seen: PoolObservation, survey: PoolSurvey) -> Iterator[Finding]:
+    inventory = survey.inventory
+    if inventory.unmatched:
         key = quoted(seen.id_key) if seen.id_key else "name"
-        nodes = f"No single instance matches {listed([node.name for node in census.unmatched])} by {key}"
-        yield "unmatched", f"{nodes}; check node_id_key. Such nodes stay, and no instance is replaced."
-    elif census.astray:
-        yield (
-            "unmatched",
-            f"{listed(census.astray)} joined Nomad outside the pool; check the pool's selector.",
+        what = f"No single instance matches {name_some([node.name for node in inventory.unmatched])} by {key}"
+        yield Finding(
+            "unmatched", f"{what}; check node_id_key. Such nodes stay, and no instance is replaced."
         )
-    elif census.doubted:
-        node = quoted(stock.record.lookalikes[census.doubted[0]], 200)
-        doubt = f"{listed(census.doubted)} may have joined as another node, such as {node}"
-        yield "unmatched", f"{doubt}; check node_id_key and the pool's selector. Such instances stay."
-    if census.disconnected:
-        nodes = listed([node.name for node in census.disconnected])
-        yield "node_down", f"Nomad has long had no word from {nodes}. A disconnected node is never ended."
-    if census.lost:
-        until = "which stays until the ceiling leaves no other place"
-        if {*census.lost} <= {*stock.record.kept}:
-            until = "which stays, as it is ineligible or has keep_node"
-        yield "node_down", f"Nomad has lost the node of {listed(census.lost)}, {until}."
-    if shared := [node for node in census.nodes if node.id in seen.others]:
-        pools, names = sorted({seen.others[node.id] for node in shared}), [node.name for node in shared]
-        yield "overlap", f"The pool {listed(pools)} selects {listed(names)} too, so neither removes it."
+    elif inventory.astray:
+        what = f"{name_some(inventory.astray)} joined Nomad outside the pool"
+        yield Finding("unmatched", f"{what}; check the pool's selector.")
+    elif inventory.doubted:
+        lookalike = quoted(survey.stored.lookalikes[inventory.doubted[0]], 200)
+        what = f"{name_some(inventory.doubted)} may have joined as another node, such as {lookalike}"
+        yield Finding("unmatched", f"{what}; check node_id_key and the pool's selector. Such instances stay.")
+
+
+def _node_down_findings(survey: PoolSurvey) -> Iterator[Finding]:
+    inventory = survey.inventory
+    if inventory.disconnected:
+        what = f"Nomad has long had no word from {name_some([node.name for node in inventory.disconnected])}"
+        yield Finding("node_down", f"{what}. A disconnected node is never ended.")
+    if inventory.lost:
+        fate = "which stays until the ceiling leaves no other place"
+        if set(inventory.lost) <= set(survey.stored.kept):
+            fate = "which stays, as it is ineligible or has keep_node"
+        yield Finding("node_down", f"Nomad has lost the node of {name_some(inventory.lost)}, {fate}.")
+
+
+def _reach_findings(seen: PoolObservation, survey: PoolSurvey) -> Iterator[Finding]:
+    """Yields what puts nodes out of this pool's reach: another pool's selector, or a token's rights."""
+    shared = [node for node in survey.inventory.nodes if node.id in seen.others]
+    if shared:
+        pools = name_some(sorted({seen.others[node.id] for node in shared}))
+        nodes = name_some([node.name for node in shared])
+        yield Finding("overlap", f"The pool {pools} selects {nodes} too, so neither removes it.")
     if seen.cluster.hidden:
-        yield "hidden_work", f"No node is removed: {seen.cluster.hidden}."
+        yield Finding("hidden_work", f"No node is removed: {seen.cluster.hidden}.")
 
 
-def _drain_undone(record: StoredPool, now: float) -> Iterator[Trouble]:
-    if now < record.undone_at + RESPITE:
-        when = f"A drain was called off at {moment(record.undone_at)}"
-        cause = Cause(f"{when}: {record.undone}.", record.undone_work)
-        yield Trouble("drain_undone", cause, f"{when}, for {unnamed(1)}.")
+def _drain_undone(stored: StoredPool, now: float) -> Iterator[ScopedFinding]:
+    if now < stored.undone_at + DRAIN_RESPITE:
+        when = f"A drain was called off at {moment(stored.undone_at)}"
+        sentence = ScopedText(f"{when}: {stored.undone}.", stored.undone_work)
+        yield ScopedFinding("drain_undone", sentence, f"{when}, for {unreadable_groups(1)}.")
 
 
-def _queue(growth: Growth) -> Iterator[tuple[int, Cause]]:
+def _queued_groups(growth: GrowthPlan) -> Iterator[QueuedGroup]:
     for work, why in growth.hopeless:
-        yield work.queued, Cause(f"{listed([work.name])} gets no node for {work.queued}: {why}.", work.name)
+        text = f"{name_some([work.name])} gets no node for {work.queued}: {why}."
+        yield QueuedGroup(work.queued, ScopedText(text, work.name))
     for work in growth.waiting:
-        yield work.queued, Cause(f"{listed([work.name])} waits for room for {work.queued}.", work.name)
+        text = f"{name_some([work.name])} waits for room for {work.queued}."
+        yield QueuedGroup(work.queued, ScopedText(text, work.name))
 
 
-def _removal(record: StoredPool) -> Iterator[str]:
+def _removal_lines(stored: StoredPool) -> Iterator[str]:
     for stage, text in _STAGES.items():
-        if names := [left.name for left in record.leaving.values() if left.stage is stage]:
-            yield f"{text}: {listed(names)}."
+        names = [removal.name for removal in stored.removals_at(stage).values()]
+        if names:
+            yield f"{text}: {name_some(names)}."
 
 
-def _nodes(seen: PoolObservation, stock: Stock) -> Iterator[str]:
-    census, new = stock.census, stock.new.expected
-    yield (
-        f"The provider is set to {seen.count}. The pool has {plural(len(census.nodes), 'node')}, "
-        f"and {census.booting} on the way."
-    )
-    if stock.fit and max(new.size.cpu, new.size.memory) < UNLIMITED:
-        left = f"system jobs leave {new.free.cpu} and {new.free.memory}"
-        most = (
-            f" It takes {plural(new.max_allocations, 'allocation')} at most." if new.max_allocations else ""
-        )
-        yield f"A new node has {new.size.cpu} MHz and {new.size.memory} MiB; {left}.{most}"
-    elif stock.fit:
-        yield "The size of a new node is not known yet; node_cpu and node_memory would give it."
-    if going := stock.shrinkage.going:
-        since = min(stock.state.unneeded_since[node.id] for node in going) if stock.fit else None
+def _node_lines(seen: PoolObservation, survey: PoolSurvey) -> Iterator[str]:
+    nodes = plural(len(survey.inventory.nodes), "node")
+    booting = survey.inventory.booting
+    yield f"The provider is set to {seen.count}. The pool has {nodes}, and {booting} on the way."
+    if survey.fit:
+        yield _new_node_line(survey.new_node.expected)
+    removable = survey.candidates.removable
+    if removable:
+        since = min(survey.watch.unneeded_since[node.id] for node in removable) if survey.fit else None
         first = f", the first since {moment(since)}" if since else ""
-        yield f"{listed([node.name for node in going])} could go{first}."
+        yield f"{name_some([node.name for node in removable])} could go{first}."
+
+
+def _new_node_line(template: NodeTemplate) -> str:
+    size = template.size
+    free = template.free
+    if max(size.cpu, size.memory) >= UNLIMITED:
+        return "The size of a new node is not known yet; node_cpu and node_memory would give it."
+    line = f"A new node has {size.cpu} MHz and {size.memory} MiB; "
+    line += f"system jobs leave {free.cpu} and {free.memory}."
+    if template.max_allocations:
+        line += f" It takes {plural(template.max_allocations, 'allocation')} at most."
+    return line

@@ -13,7 +13,7 @@ from typing import Any
 
 from sherpa_py.core.target import BlockedError, Outcome
 from sherpa_py.kinds.pool.decide.decision import EndInstances, PoolAction
-from sherpa_py.kinds.pool.decide.observation import Call, Order, Setback
+from sherpa_py.kinds.pool.decide.observation import LastOrder, OpenCall, Setback
 from sherpa_py.kinds.pool.decide.settings import PoolSettings
 from sherpa_py.kinds.pool.decide.trust import with_all_instances
 from sherpa_py.kinds.providers import Provider, ProviderError
@@ -136,7 +136,7 @@ class Orders:
         if failure:
             self.set_back(Reason.PROVIDER_FAILED, str(failure), _is_outward(intent))
         if _is_outward(intent) and not (failure and failure.refused):
-            self.last_order = Order(intent.count, self._ended_at)
+            self.last_order = LastOrder(intent.count, self._ended_at)
         return failure
 
     def _completed(self, intent: Intent) -> None:
@@ -145,7 +145,7 @@ class Orders:
         self._setbacks.pop(outward, None)
         if not outward:  # an order that no status shows yet may still stand, less this change
             left = self.last_order.count - (intent.previous - intent.count)
-            self.last_order = Order(max(left, intent.count), self.last_order.time)
+            self.last_order = LastOrder(max(left, intent.count), self.last_order.time)
 
     async def finish(self) -> None:
         if self._call:
@@ -154,10 +154,10 @@ class Orders:
     def _task(self, event_id: str) -> asyncio.Task[ProviderError | None] | None:
         return self._call[1] if self._call and self._call[0] == event_id else None
 
-    def call(self, event_id: str, intent: Intent) -> Call:
+    def call(self, event_id: str, intent: Intent) -> OpenCall:
         task = self._task(event_id)
         error = task.result() if task and task.done() else None
-        return Call(intent.count, instances_of(intent.meta), str(error or ""))
+        return OpenCall(intent.count, instances_of(intent.meta), str(error or ""))
 
     def outcome(self, event_id: str, intent: Intent) -> Outcome | None:
         """From the last status, so that a provider which hangs holds up no other target's intents."""
@@ -184,7 +184,7 @@ class Orders:
         """The last leader's call may still be running."""
         now = self._now()
         if _is_outward(intent):
-            self.last_order = Order(intent.count, now)
+            self.last_order = LastOrder(intent.count, now)
         if self._is_shown(intent):
             self._completed(intent)
             return Outcome(now)
@@ -209,9 +209,9 @@ def _is_outward(intent: Intent) -> bool:
     return intent.count > intent.previous
 
 
-def _order_in(event: Event | None) -> Order:
+def _order_in(event: Event | None) -> LastOrder:
     if not event or not isinstance(event.To, int):
-        return Order()
+        return LastOrder()
     if event.Details.Direction == "out":
-        return Order(event.To, event.seconds)
-    return Order(event.To if event.Status == COMPLETED else event.To + event.Details.Count, -inf)
+        return LastOrder(event.To, event.seconds)
+    return LastOrder(event.To if event.Status == COMPLETED else event.To + event.Details.Count, -inf)

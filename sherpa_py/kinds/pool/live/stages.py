@@ -10,9 +10,9 @@ from math import inf
 
 from sherpa_py.core.gate import Gate
 from sherpa_py.core.target import Guard
-from sherpa_py.kinds.pool.decide import removal
+from sherpa_py.kinds.pool.decide.removal import has_something_to_undo
 from sherpa_py.kinds.pool.decide.settings import PoolSettings
-from sherpa_py.kinds.pool.decide.stored import Leaving, Stage
+from sherpa_py.kinds.pool.decide.stored import NodeRemoval, Stage
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.nodes import Node
 from sherpa_py.nomad.model import NomadError
@@ -32,28 +32,28 @@ class Stages:
         self._nomad = nomad
         self._gate = gate
 
-    async def begin(self, node: str, left: Leaving, pool: PoolSettings) -> str:
+    async def begin(self, node: str, removal: NodeRemoval, pool: PoolSettings) -> str:
         """Closes or drains the node. Returns Nomad's error, if there is one."""
-        if left.stage is Stage.CLOSE:
+        if removal.stage is Stage.CLOSE:
             return await self._write(partial(self._nomad.close_node, node))
-        drain = partial(self._nomad.drain, node, left.mark, pool.drain_deadline, pool.drain_system_jobs)
+        drain = partial(self._nomad.drain, node, removal.mark, pool.drain_deadline, pool.drain_system_jobs)
         return await self._write(drain)
 
-    async def tidy_up(self, leaving: Mapping[str, Leaving], nodes: Mapping[str, Node]) -> None:
+    async def tidy_up(self, leaving: Mapping[str, NodeRemoval], nodes: Mapping[str, Node]) -> None:
         """Puts back the nodes whose removal was called off, and purges those that have gone."""
         self.undo_failure = None
-        for name, left in leaving.items():
+        for name, removal in leaving.items():
             node = nodes.get(name)
             if not node:
                 continue
-            if left.stage is Stage.UNDO and removal.to_undo(left, node):
-                await self._mend(left, "put back", partial(self._nomad.end_drain, name, left.reopen))
-            elif left.stage is Stage.GONE and left.purge and node.status == "down":
-                await self._mend(left, "purge", partial(self._nomad.purge, name))
+            if removal.stage is Stage.UNDO and has_something_to_undo(removal, node):
+                await self._mend(removal, "put back", partial(self._nomad.end_drain, name, removal.reopen))
+            elif removal.stage is Stage.GONE and removal.purge and node.status == "down":
+                await self._mend(removal, "purge", partial(self._nomad.purge, name))
 
-    async def _mend(self, left: Leaving, verb: str, call: Write) -> None:
+    async def _mend(self, removal: NodeRemoval, verb: str, call: Write) -> None:
         if error := await self._write(call, undoing=True):
-            self.undo_failure = f"can't {verb} the node {quoted(left.name)}: {error}"
+            self.undo_failure = f"can't {verb} the node {quoted(removal.name)}: {error}"
 
     async def _write(self, call: Write, undoing: bool = False) -> str:
         """Returns Nomad's error. What the gate forbids is left for the next decision to find undone."""

@@ -16,11 +16,12 @@ from msgspec.structs import replace
 from sherpa_py.cluster.reader import Recheck
 from sherpa_py.core.target import BlockedError, Guard, Lapse, Outcome, Revision
 from sherpa_py.kinds.counted import CountTarget
-from sherpa_py.kinds.pool.decide import removal
-from sherpa_py.kinds.pool.decide.account import Cause
-from sherpa_py.kinds.pool.decide.observation import Call, PoolInputs, PoolObservation, PoolState, look_at
+from sherpa_py.kinds.pool.decide.explanation import ScopedText
+from sherpa_py.kinds.pool.decide.observation import OpenCall, PoolInputs, PoolObservation, look_at
+from sherpa_py.kinds.pool.decide.removal import call_off, review_removals
 from sherpa_py.kinds.pool.decide.settings import PoolSettings
 from sherpa_py.kinds.pool.decide.spec import PoolSpec
+from sherpa_py.kinds.pool.decide.state import PoolState
 from sherpa_py.kinds.pool.decide.stored import PoolCheckpoint, Stage, StoredPool
 from sherpa_py.kinds.pool.decide.trust import Belief, weigh
 from sherpa_py.kinds.pool.live.orders import Orders, instances_of
@@ -114,7 +115,7 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
     def _recheck_before_a_call(self) -> Recheck:
         """All that an order or the ending of an instance may rest on."""
         stored = self._stored
-        going = removal.under_way(stored).values()
+        going = stored.removals_under_way().values()
         lacks_nodes = bool(stored.booting or stored.down)
         provider_drains = self._read_for is not None and self._read_for[0].drains
         return Recheck(
@@ -191,7 +192,7 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
             unbriefed=self._services.unbriefed,
         )
 
-    def _open_call(self) -> Call | None:
+    def _open_call(self) -> OpenCall | None:
         for name, intent in self._services.store.intents.items():
             if key_of(name) == self.key:
                 return self._orders.call(name[-1], intent)
@@ -227,7 +228,7 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
     def stand_down(self, state: PoolState, lapse: Lapse) -> PoolState:
         now = self._now()
         cluster = None if isinstance(self._cluster, Unknown) else self._cluster
-        stored = removal.review(state.stored, cluster, None, self._removed(), now)
+        stored = review_removals(state.stored, cluster, None, self._removed(), now)
         if lapse is Lapse.LEFT_ALONE:
             return PoolState(stored=StoredPool(self._called_off(stored).leaving))
         if not self._is_briefly_blind():
@@ -240,9 +241,9 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
         """Calls off every removal, but for those whose instances a call may be ending right now."""
         call = self._open_call()
         ending = call.instances if call else ()
-        nodes = [node for node, left in removal.under_way(stored).items() if left.instance not in ending]
-        causes = dict.fromkeys(nodes, Cause("the pool could not be evaluated"))
-        return removal.call_off(stored, causes, self._now())
+        nodes = [node for node, left in stored.removals_under_way().items() if left.instance not in ending]
+        causes = dict.fromkeys(nodes, ScopedText("the pool could not be evaluated"))
+        return call_off(stored, causes, self._now())
 
     def has_loose_ends(self, state: PoolState) -> bool:
         """A pool first puts its nodes back."""

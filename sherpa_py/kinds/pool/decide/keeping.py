@@ -1,0 +1,60 @@
+"""Why a node stays, whether or not its load has room elsewhere."""
+
+from sherpa_py.kinds.pool.decide.explanation import ScopedText
+from sherpa_py.kinds.pool.decide.fit import Fit
+from sherpa_py.kinds.pool.decide.inventory import Inventory
+from sherpa_py.kinds.pool.decide.observation import PoolObservation
+from sherpa_py.kinds.pool.decide.settings import NodeSelectorStrategy
+from sherpa_py.model.nodes import KEEP, Node, total
+from sherpa_py.support.text import quoted
+
+
+def why_protected(seen: PoolObservation, inventory: Inventory, node: Node) -> ScopedText | None:
+    """Returns why no policy may remove the node, if that is so."""
+    cluster = seen.cluster
+    if node.id in seen.others:
+        return ScopedText(f"the pool {quoted(seen.others[node.id])} selects it too")
+    if node.id not in inventory.instance_of:
+        return ScopedText("it matches no instance")
+    if node.id in cluster.own_nodes:
+        return ScopedText("Sherpa runs on it, or reaches Nomad through it")
+    if inventory.instance_of[node.id] in seen.machines.protected:
+        return ScopedText("the provider protects its instance")
+    if node.keep:
+        return ScopedText(f"its meta has {KEEP}")
+    for allocation in cluster.allocations.get(node.id, ()):
+        work = cluster.work.get(allocation.work)
+        if work and work.keeps_node:
+            return ScopedText(f"the meta of {quoted(work.name, 200)} has {KEEP}", work.name)
+    if node.status != "ready":
+        return ScopedText(f"it is {node.status}")
+    return None
+
+
+def why_not_picked(
+    seen: PoolObservation, node: Node, fit: Fit | None, above_ceiling: bool
+) -> ScopedText | None:
+    """Returns why this policy does not pick the node, if it doesn't.
+
+    Above a ceiling, `fit` stops asking whether a node is worth keeping.
+    """
+    pool = seen.pool
+    load = seen.cluster.load(node)
+    if node.draining:
+        return ScopedText("someone else is draining it")
+    if not node.eligible and not pool.may_take_ineligible(with_fit=fit is not None):
+        return ScopedText("someone else made it ineligible")
+    if pool.pick is NodeSelectorStrategy.EMPTY and seen.cluster.allocations.get(node.id):
+        return ScopedText("it is not empty")
+    if not load:
+        return None
+    if pool.pick is NodeSelectorStrategy.EMPTY_IGNORE_SYSTEM:
+        return ScopedText("it is not empty")
+    if not fit or above_ceiling:
+        return None
+    if any(allocation.type != "service" for allocation in load):
+        return ScopedText("it runs batch work")
+    used = total([allocation.size for allocation in load])
+    if 2 * used.cpu >= node.size.cpu or 2 * used.memory >= node.size.memory:
+        return ScopedText("half of it or more is reserved")
+    return None

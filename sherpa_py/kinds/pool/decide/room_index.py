@@ -1,0 +1,66 @@
+"""Packs queued work into the first rooms that take it, without looking at those that don't."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from sherpa_py.kinds.pool.decide.bitsets import Amounts, Bitset, positions_in
+from sherpa_py.kinds.pool.decide.room import Holding, Room, exclusive_holdings, holdings
+from sherpa_py.model.nodes import Shape, Work
+
+
+class RoomIndex:
+    """Rooms by position, indexed by what is free and what is held in each.
+
+    It answers only for the queue that it was made for. Its rooms must be packed through it.
+    """
+
+    def __init__(self, queue: Sequence[Work]) -> None:
+        self.rooms: dict[int, Room] = {}
+        self._usable: Bitset = 0  # the rooms that have a slot left, and are not overbooked
+        self._cpu = Amounts(max(work.shape.size.cpu for work in queue))
+        self._memory = Amounts(max(work.shape.size.memory for work in queue))
+        self._disk = Amounts(max(work.shape.size.disk for work in queue))
+        self._contested = {holding for work in queue for holding in exclusive_holdings(work.shape)}
+        self._holders: defaultdict[Holding, Bitset] = defaultdict(int)  # of each contested holding
+
+    def add(self, position: int, room: Room) -> None:
+        self.rooms[position] = room
+        self._usable |= 1 << position
+        self._note_free(position)
+        for holding in self._contested.intersection(room.held):
+            self._holders[holding] |= 1 << position
+
+    def fill(self, work: Work, number: int, among: Bitset | None = None) -> int:
+        """Packs this many allocations, lowest position first, and returns how many found no room."""
+        candidates = self._usable if among is None else self._usable & among
+        if not number or not candidates:
+            return number
+        for position in positions_in(self._with_room_for(work.shape, candidates)):
+            taken = min(self.rooms[position].takes(work), number)
+            self.pack(position, work, taken)
+            number -= taken
+            if not number:
+                break
+        return number
+
+    def pack(self, position: int, work: Work, number: int) -> None:
+        self.rooms[position].pack(work, number)
+        self._note_free(position)
+        for holding in self._contested.intersection(holdings(work)):
+            self._holders[holding] |= 1 << position
+
+    def _with_room_for(self, shape: Shape, candidates: Bitset) -> Bitset:
+        for holding in exclusive_holdings(shape):
+            candidates &= ~self._holders[holding]
+        candidates = self._cpu.at_least(shape.size.cpu, candidates)
+        candidates = self._memory.at_least(shape.size.memory, candidates)
+        return self._disk.at_least(shape.size.disk, candidates)
+
+    def _note_free(self, position: int) -> None:
+        room = self.rooms[position]
+        if room.slots <= 0 or min(room.cpu, room.memory, room.disk) < 0:
+            self._usable &= ~(1 << position)
+            return
+        self._cpu.set(position, room.cpu)
+        self._memory.set(position, room.memory)
+        self._disk.set(position, room.disk)

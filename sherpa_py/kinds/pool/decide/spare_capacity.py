@@ -1,0 +1,171 @@
+"""Whether a node's load could move to the nodes that stay, and without harm to its services."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+
+from sherpa_py.kinds.pool.decide.constraints import NodeTraits, judge
+from sherpa_py.kinds.pool.decide.explanation import ScopedText
+from sherpa_py.kinds.pool.decide.fit import Fit
+from sherpa_py.kinds.pool.decide.observation import PoolObservation
+from sherpa_py.kinds.pool.decide.room import Room
+from sherpa_py.model.nodes import DISRUPTABLE, Node, NodeAllocation, Work
+from sherpa_py.support.text import quoted
+
+EFFORT_OF_JUDGING = 40  # the looks at a node that judging constraints is worth
+_UNLESS = f"{DISRUPTABLE} in its meta or in `fit` would allow that"
+
+
+class SpareCapacity:
+    """The room on the nodes that stay: this pool's, and those that no policy could remove.
+
+    Work is moved onto it only in thought, within one decision.
+    """
+
+    def __init__(self, seen: PoolObservation, without: Iterable[str], fit: Fit | None) -> None:
+        """`without` are the IDs of nodes whose room must not be counted on."""
+        self.effort = 0  # the looks at a node so far
+        self._cluster = seen.cluster
+        self._guards_services = fit is not None and not fit.allow_disruption
+        self._stops_all_at_once = seen.pool.drain_deadline < 0
+        self._spread_values: dict[tuple[str, str], set[str | None]] = {}  # by group and fact
+        excluded = {*without, *seen.others}
+        nodes = [node for node in seen.cluster.nodes.values() if node.open and node.id not in excluded]
+        rooms = {node.id: Room.on(node, seen.cluster) for node in nodes}
+        # Fullest first, as Nomad packs them, which also leaves the emptiest free to go.
+        fullest_first = sorted(rooms, key=lambda node_id: (rooms[node_id].memory, rooms[node_id].cpu))
+        self._rooms = {node_id: rooms[node_id] for node_id in fullest_first}
+
+    def was_given_work(self, node: Node) -> bool:
+        return node.id in self._rooms and self._rooms[node.id].packed > 0
+
+    def reserve_for(self, node: Node) -> None:
+        """Sets room aside, where there is any, for the services on a node that is leaving already."""
+        for allocation in self._cluster.load(node):
+            work = self._cluster.work.get(allocation.work)
+            if not work or work.type != "service":
+                continue
+            room = self._find_room(work, node)
+            if isinstance(room, Room):
+                room.pack(work, 1)
+
+    def move_load_of(self, node: Node) -> ScopedText | None:
+        """Packs the node's whole load onto the others, or packs nothing and returns why not."""
+        load = self._cluster.load(node)
+        for allocation in load:
+            if why_immovable := self._why_immovable(allocation):
+                return ScopedText(why_immovable, allocation.work)
+        load = sorted(
+            load, key=lambda allocation: (allocation.size.memory, allocation.size.cpu), reverse=True
+        )
+        largest_first = [self._cluster.work[allocation.work] for allocation in load]
+
+        moved: list[tuple[Room, Work]] = []
+        why = self._pack_all(largest_first, node, moved) or self._why_a_service_pauses(largest_first, node)
+        if why:
+            for room, work in moved:
+                room.pack(work, -1)
+            return why
+        self._rooms.pop(node.id, None)
+        return None
+
+    def _why_immovable(self, allocation: NodeAllocation) -> str:
+        work = self._cluster.work.get(allocation.work)
+        if not work or work.version != allocation.version:
+            return f"{quoted(allocation.work, 200)} does not run its job's latest version"
+        if work.shape.unjudged:
+            return f"{quoted(allocation.work, 200)} needs {work.shape.unjudged[0]}, which only Nomad can find"
+        return ""
+
+    def _pack_all(self, load: list[Work], node: Node, moved: list[tuple[Room, Work]]) -> ScopedText | None:
+        """Packs one allocation for each entry, and adds it to `moved`. Returns why it stopped, if it did."""
+        for work in load:
+            room = self._find_room(work, node)
+            if not isinstance(room, Room):
+                return room
+            room.pack(work, 1)
+            moved.append((room, work))
+            for fact in work.spread:
+                self._values_in_use(work, fact).add(room.traits.facts.get(fact))
+        return None
+
+    def _find_room(self, work: Work, node: Node) -> Room | ScopedText:
+        """Returns room for one allocation that leaves the node, or why there is none."""
+        name = quoted(work.name, 200)
+        why = f"{name} has no room elsewhere"
+        runs_on = NodeTraits.of(node)
+        own_room = self._rooms.get(node.id)
+        cpu = work.shape.size.cpu
+        memory = work.shape.size.memory
+        for room in self._rooms.values():
+            self.effort += 1
+            # Most rooms are too full, and finding that without a call is ten times as fast.
+            if room.memory < memory or room.cpu < cpu:
+                continue
+            if room is own_room or not room.takes(work):
+                continue
+            self.effort += EFFORT_OF_JUDGING
+            verdict = judge(work.shape.demands, room.traits, proven=runs_on)
+            if verdict.meets is None:
+                why = f"only Nomad can judge {verdict.cause} of {name}"
+            if not verdict.meets:
+                continue
+            fact = self._narrowed_spread(work, node, room)
+            if not fact:
+                return room
+            why = f"{name} would lose its spread over {quoted(fact)}; {_UNLESS}"
+        return ScopedText(why, work.name)
+
+    def _is_guarded(self, work: Work) -> bool:
+        """Whether the work is a service that must neither pause nor lose its spread."""
+        if work.type != "service" or work.disruptable:
+            return False
+        return self._guards_services
+
+    def _narrowed_spread(self, work: Work, node: Node, room: Room) -> str:
+        """Returns the fact whose spread a move to this room would narrow, or "" if there is none.
+
+        A spread is kept by a move to a node with the same value, or with one that is not in use yet.
+        """
+        if not self._is_guarded(work):
+            return ""
+        for fact in work.spread:
+            value = room.traits.facts.get(fact)
+            if value == node.facts.get(fact):
+                continue
+            if value is None or value in self._values_in_use(work, fact):
+                return fact
+        return ""
+
+    def _values_in_use(self, work: Work, fact: str) -> set[str | None]:
+        """Returns the fact's values on the nodes that run the work, or that it has been moved to."""
+        key = (work.name, fact)
+        if key not in self._spread_values:
+            allocations = self._wanted_by_group[work.name]
+            nodes = [self._cluster.nodes.get(allocation.node) for allocation in allocations]
+            self._spread_values[key] = {node.facts.get(fact) for node in nodes if node}
+        return self._spread_values[key]
+
+    def _why_a_service_pauses(self, load: list[Work], node: Node) -> ScopedText | None:
+        for work in load:
+            if self._is_guarded(work) and self._would_pause(work, node):
+                text = f"a drain would leave {quoted(work.name, 200)} with nothing running; {_UNLESS}"
+                return ScopedText(text, work.name)
+        return None
+
+    def _would_pause(self, work: Work, node: Node) -> bool:
+        """Nomad stops an allocation before it starts the replacement, so a drain can stop all that run."""
+        running = [allocation for allocation in self._wanted_by_group[work.name] if allocation.running]
+        if not running or any(allocation.node != node.id for allocation in running):
+            return False
+        return self._stops_all_at_once or len(running) <= work.moves_at_once
+
+    @cached_property
+    def _wanted_by_group(self) -> defaultdict[str, list[NodeAllocation]]:
+        """The allocations that are meant to run, by group."""
+        by_group = defaultdict(list)
+        for allocations in self._cluster.allocations.values():
+            for allocation in allocations:
+                if allocation.wanted:
+                    by_group[allocation.work].append(allocation)
+        return by_group
