@@ -1,4 +1,4 @@
-"""The stand-in's jobs, allocations and nodes: the recorded replies, with names, counts and loads filled in."""
+"""The stand-in's jobs, allocations and nodes: the recorded replies, with names and loads filled in."""
 
 import json
 import random
