@@ -25,6 +25,7 @@ class TargetLoop:
     __slots__ = (
         "_calm_until",
         "_finished_at",
+        "_has_changed",
         "_key",
         "_next",
         "_pace",
@@ -46,6 +47,7 @@ class TargetLoop:
         self._calm_until = -inf  # ticks before this are glances
         self._ticked_at: float | None = None
         self._finished_at: float | None = None
+        self._has_changed = False  # since the last evaluation began, which may not have seen that
 
     async def run(self) -> None:
         """Returns once the target has no policy, and nothing left to undo."""
@@ -70,6 +72,7 @@ class TargetLoop:
 
     def end_calm(self) -> None:
         """Makes the next tick an evaluation, whenever the decision is due."""
+        self._has_changed = True
         self._calm_until = -inf
 
     def _own_interval(self) -> float | None:
@@ -105,6 +108,7 @@ class TargetLoop:
     async def _evaluate(self, began: float, own_interval: float | None) -> bool:
         """Returns whether the loop goes on."""
         self._calm_until = -inf
+        self._has_changed = False
         evaluation = await self.controller.evaluate()
         self._reporter.timed(monotonic() - began)
         if self._is_orphaned(evaluation):
@@ -115,7 +119,9 @@ class TargetLoop:
         due_in = evaluation.decision.due - evaluation.time
         if own_interval:
             self._next = began + due_in
-        elif due_in > 1.5 * self._pace.interval and not evaluation.hold:
+            return True
+        still_stands = not evaluation.hold and not self._has_changed
+        if still_stands and due_in > 1.5 * self._pace.interval:
             self._calm_until = began + due_in - self._pace.interval / 2  # The nearest tick will do.
         return True
 

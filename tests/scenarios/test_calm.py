@@ -184,6 +184,15 @@ async def test_an_allocation_that_fails_ends_the_calm_at_the_next_tick(world, fl
     assert "failing" in world.findings(KEY)
 
 
+async def test_a_fleet_that_comes_within_the_budget_has_no_calm_group_left(world, fleet):
+    await fleet.start()
+    await fleet.just_after_a_calm_decision()
+    for number in range(1, GROUPS):
+        world.nomad.purge(TargetKey("default", f"job-{number}", "web").job_key)
+    assert len(await fleet.decisions_in(3 * INTERVAL + 1)) == 3
+    assert not world.term.report(KEY).description.estimated
+
+
 async def test_a_group_that_another_comes_to_overflow_into_is_no_longer_calm(world, fleet):
     await fleet.start()
     await fleet.just_after_a_calm_decision()

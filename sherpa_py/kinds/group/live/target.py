@@ -139,12 +139,14 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
             return True  # Another group's policy has named it since.
         rotation = self._rotation
         await rotation.read(allocations, self._services.settings.interval, watched=lookout.is_restless)
-        if not rotation.asked:
-            return False  # The budget had no call for it in this interval.
-        if rotation.in_part and lookout.stays_calm(rotation.before, rotation.samples):
-            return False
-        self._has_glanced = True
-        return True
+        if not rotation.in_part:
+            stays_calm = False  # A full reading is always decided on.
+        elif rotation.asked:
+            stays_calm = lookout.stays_calm(rotation.before, rotation.samples)
+        else:
+            stays_calm = True  # The budget had no call for it in this interval.
+        self._has_glanced = not stays_calm
+        return not stays_calm
 
     async def _collect_own(self, spec: GroupSpec | None, state: GroupState) -> None:
         has_glanced = self._has_glanced
