@@ -85,6 +85,7 @@ def _report(outcomes: list[Outcome]) -> None:
     print(
         f"{sum(outcome.injected for outcome in outcomes)} faults, "
         f"{sum(outcome.steps for outcome in outcomes)} scaling steps, "
+        f"{sum(outcome.replayed for outcome in outcomes)} actions replayed, "
         f"{sum(outcome.releases for outcome in outcomes)} releases, {len(found)} violations"
     )
 

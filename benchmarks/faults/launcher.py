@@ -2,7 +2,7 @@
 
 The harness writes the wanted `Host` to a file in the server's folder. A thread makes it true, and then
 deletes the file. Sherpa itself is unchanged: it only sees another file behind its standard error, and
-another result from `time.time`.
+another result from `time.time`. The record of each action is also saved, as replays.py describes.
 """
 
 import contextlib
@@ -49,7 +49,8 @@ def _broken_log(how: str) -> Iterator[None]:
 
 
 def _obey(ahead: list[int]) -> None:
-    orders, log = Path(ORDERS), contextlib.ExitStack()
+    orders = Path(ORDERS)
+    log = contextlib.ExitStack()
     while True:
         time.sleep(0.1)
         if orders.exists():
@@ -62,15 +63,18 @@ def _obey(ahead: list[int]) -> None:
 
 
 def launch() -> None:
-    ahead, real = [0], time.time_ns
+    ahead = [0]
+    real = time.time_ns
     patch.object(time, "time_ns", lambda: real() + ahead[0] * 10**9).start()
     patch.object(time, "time", lambda: real() / 1e9 + ahead[0]).start()
     threading.Thread(target=_obey, args=(ahead,), daemon=True).start()
 
     # Only now, so that no module holds on to the real clock.
+    from benchmarks.faults.replays import save_the_records_of_actions
     from benchmarks.faults.sabotage import SABOTAGES
     from sherpa_py.cli.main import main
 
+    save_the_records_of_actions()
     if sys.argv[1] in SABOTAGES:
         SABOTAGES[sys.argv.pop(1)]()
     main()

@@ -12,6 +12,7 @@ from benchmarks.faults.checks import Violation, changes, violations
 from benchmarks.faults.cluster import PATIENCE, Cluster
 from benchmarks.faults.faults import Fault, inject
 from benchmarks.faults.load import Gauges
+from benchmarks.faults.replays import check_replays
 from benchmarks.faults.traffic import MOVING, SERVICES, Traffic
 from devcluster.consul import Consul
 from devcluster.nomad import Nomad
@@ -27,6 +28,7 @@ class Outcome:
     injected: int = 0
     steps: int = 0
     releases: int = 0
+    replayed: int = 0
     takeovers: list[tuple[str, float]] = field(default_factory=list)  # by kind of fault
     violations: list[Violation] = field(default_factory=list)
 
@@ -90,6 +92,9 @@ def _judge(cluster: Cluster, traffic: Traffic, outcome: Outcome) -> None:
         sherpa.stop(signal.SIGTERM)
     traffic.gather()
     outcome.violations += traffic.violations
+    folders = [replica.sherpa.folder for replica in cluster.replicas]
+    outcome.replayed, of_replays = check_replays(folders, cluster.events().values())
+    outcome.violations += of_replays
     for job, history in traffic.histories.items():
         outcome.violations += violations(history, traffic.completed(job))
         outcome.steps += len(changes(history))

@@ -4,8 +4,12 @@ import asyncio
 from typing import Any
 from unittest.mock import patch
 
+from msgspec.structs import replace
+
 from sherpa_py.cluster.budget import StatsBudget
 from sherpa_py.core.gate import Gate
+from sherpa_py.kinds.group.decide.logic import GroupLogic
+from sherpa_py.kinds.group.decide.observation import GroupInputs
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.scaling import estimates
 from sherpa_py.store.consul_api import ConsulApi
@@ -16,7 +20,9 @@ from sherpa_py.store.view import StoreView
 
 def without_fencing() -> None:
     """No lease check or modify index for Nomad, and no conditions on a write to the store."""
-    scale, transact, call = NomadCalls.scale, ConsulApi.transact, VariablesApi._call
+    scale = NomadCalls.scale
+    transact = ConsulApi.transact
+    call = VariablesApi._call
 
     async def any_index(self: NomadCalls, key: Any, count: int, index: int, *rest: Any) -> str:
         return await scale(self, key, count, 0, *rest)
@@ -58,4 +64,15 @@ def without_turns() -> None:
     patch.object(estimates, "overdue", lambda *_: None).start()
 
 
-SABOTAGES = {"fencing": without_fencing, "intent": without_intent, "turns": without_turns}
+def without_whole_records() -> None:
+    """A record leaves out the answers to the queries, which its decision rested on."""
+    masks = {GroupInputs: lambda inputs: replace(inputs, answers={})}
+    patch.object(GroupLogic, "masks", lambda *_: masks).start()
+
+
+SABOTAGES = {
+    "fencing": without_fencing,
+    "intent": without_intent,
+    "turns": without_turns,
+    "records": without_whole_records,
+}

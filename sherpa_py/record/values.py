@@ -26,6 +26,7 @@ from sherpa_py.support.text import quoted
 TAG = "@"
 CONTENT = "is"
 DEEPEST = 60  # levels of nesting; real values have about a dozen
+MOST_REMEMBERED = 2000  # values whose text is used again; a policy and its rules appear several times
 _AS_IN_JSON = frozenset((int, bool, type(None)))
 
 
@@ -61,6 +62,7 @@ class ValueWriter:
         self._masks = masks
         self._items_left = most_items
         self._writers: dict[type, Callable[[Any], object]] = {str: hider.cleaned}
+        self._written: dict[int, tuple[object, Raw]] = {}  # by `id`, with the value so that it stays alive
 
     def write(self, value: object) -> Raw:
         """Raises TooManyItemsError, or TypeError for a value that can't be written down."""
@@ -102,14 +104,19 @@ class ValueWriter:
         mask = self._masks.get(shape)
 
         def write(value: object) -> Raw:
-            if mask:
-                value = mask(value)
+            if id(value) in self._written:
+                _, text = self._written[id(value)]
+                return text
+            fields = fields_of(mask(value) if mask else value)
             document: dict[str, object] = {TAG: tag}
-            for name, field in zip(names, fields_of(value), strict=True):
+            for name, field in zip(names, fields, strict=True):
                 document[name] = field if type(field) in _AS_IN_JSON else self._any(field)
             # It is encoded at once. A large cluster as one tree of dicts would take far more memory, and one
             # call to encode all of that would keep the event loop's thread waiting.
-            return Raw(json.encode(document))
+            text = Raw(json.encode(document))
+            if len(self._written) < MOST_REMEMBERED:
+                self._written[id(value)] = value, text
+            return text
 
         return write
 

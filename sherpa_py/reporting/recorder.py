@@ -9,26 +9,24 @@ can have one at the same moment, are also held to an allowance. Actions never ar
 """
 
 import asyncio
+import contextlib
 import itertools
 import zlib
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from math import inf
 from typing import NamedTuple
 
 import structlog
-from msgspec import json
 from msgspec.structs import replace
 
-from sherpa_py import __version__
 from sherpa_py.model.keys import TargetKey
-from sherpa_py.model.policy import Resolved
 from sherpa_py.model.report import Report
-from sherpa_py.record.file import LARGEST_RECORD_MIB, Occasion, Recorded, RecordFile
-from sherpa_py.record.values import TooManyItemsError, ValueWriter
+from sherpa_py.record.file import LARGEST_RECORD_MIB, Occasion
+from sherpa_py.record.values import TooManyItemsError
+from sherpa_py.reporting.drafts import Draft, write_record
 from sherpa_py.reporting.shelf import Entry, Shelf
-from sherpa_py.reporting.status import LAST_ACTIONS, decision_sections
-from sherpa_py.support.hiding import Hider
+from sherpa_py.reporting.status import LAST_ACTIONS
 
 log = structlog.get_logger()
 
@@ -37,6 +35,7 @@ MIB = 2**20
 LAST_CHANGES = 10  # of each target
 ITEMS_ON_THE_LOOP = 500  # A record with more in its lists and maps is written in the thread.
 LARGEST_SHARE = 0.75  # of its shelf, that one record may take
+PRIMER_BYTES = 32 * KIB  # the most that zlib looks back
 FLAPPING_WITHIN = 60  # seconds
 
 
@@ -76,43 +75,12 @@ class _Keeping:
         self._allowance -= written
 
 
-class Draft(NamedTuple):
-    """All that a record is written from."""
+class _Order(NamedTuple):
+    """A record that is to be written and kept."""
 
-    report: Report
-    occasion: Occasion
-    time_of_day: float
-    event_id: str | None = None
-
-
-def write_record(draft: Draft, most_items: float = inf) -> bytes:
-    """Returns the record's file. Raises TooManyItemsError."""
-    report = draft.report
-    hider = Hider()
-    # These two come first, as they tell the hider which words are secret.
-    policy = _without_secrets(report.policy, hider)
-    masks = report.logic.masks(report, hider)
-    recorded = Recorded(
-        key=report.key,
-        evaluation=report.evaluation,
-        policy=policy,
-        pause=report.pause,
-        pin=report.pin,
-        since=report.since,
-        blocked=report.blocked,
-        time_of_day=draft.time_of_day,
-    )
-    content = ValueWriter(hider, masks, most_items).write(recorded)
-    sections = decision_sections(report, draft.time_of_day)
-    explanation = {section.Title: list(map(hider.cleaned, section.Sentences)) for section in sections}
-    file = RecordFile(__version__, report.logic.name, draft.occasion, draft.event_id, explanation, content)
-    return json.encode(file)
-
-
-def _without_secrets(policy: Resolved, hider: Hider) -> Resolved:
-    written = policy.parsed.written
-    parsed = replace(policy.parsed, document=None, written=written and written.masked(hider))
-    return replace(policy, parsed=parsed)
+    draft: Draft
+    number: int
+    is_news: bool
 
 
 class Recorder:
@@ -122,8 +90,12 @@ class Recorder:
         self._ordinary = _Keeping(ORDINARY)
         self._heavy = _Keeping(HEAVY)
         self._numbers = itertools.count(1)
+        self._primers: dict[str, bytes] = {}  # by kind
         self._thread = ThreadPoolExecutor(1, "records")
-        self._has_used_thread = False
+        # For the thread. A target's newer record takes the place of one that still waits, so a thread that
+        # falls behind holds on to no more than one action and one change of each.
+        self._waiting: dict[tuple[TargetKey, Occasion], _Order] = {}
+        self._last_written: Future[None] | None = None
 
     @property
     def size(self) -> int:
@@ -150,62 +122,81 @@ class Recorder:
 
     async def entries(self, key: TargetKey) -> list[Entry]:
         """The target's records, newest first, once those that are being written are done."""
-        if self._has_used_thread:
-            await asyncio.wrap_future(self._thread.submit(lambda: None))
+        if self._last_written and not self._last_written.done():
+            await asyncio.shield(asyncio.wrap_future(self._last_written))
         entries = [entry for shelf in self._shelves() for entry in shelf.of(key)]
         return sorted(entries, key=lambda entry: -entry.number)
 
     async def latest(self, report: Report) -> Entry:
         """A record of the target's latest decision, which is made on request and is not kept."""
         draft = Draft(report, Occasion.LATEST, self._time_of_day())
-        entry, _ = await asyncio.wrap_future(self._thread.submit(_entry, draft, 0, HEAVY.actions, inf))
+        entry, _ = await asyncio.wrap_future(self._thread.submit(self._entry, draft, 0, HEAVY.actions, inf))
         return entry
 
     def _shelves(self) -> tuple[Shelf, ...]:
         return self._ordinary.actions, self._ordinary.changes, self._heavy.actions, self._heavy.changes
 
     def _keep(self, draft: Draft, is_news: bool) -> None:
-        number = next(self._numbers)
+        order = _Order(draft, next(self._numbers), is_news)
         if not draft.report.logic.heavy:
-            try:
-                self._write(draft, number, is_news, ITEMS_ON_THE_LOOP)
+            with contextlib.suppress(TooManyItemsError):
+                self._write(order, ITEMS_ON_THE_LOOP)
                 return
-            except TooManyItemsError:
-                pass
-        self._has_used_thread = True
-        self._thread.submit(self._write, draft, number, is_news, inf)
+        place = (draft.report.key, draft.occasion)
+        self._waiting[place] = order
+        self._last_written = self._thread.submit(self._write_waiting, place)
 
-    def _write(self, draft: Draft, number: int, is_news: bool, most_items: float) -> None:
+    def _write_waiting(self, place: tuple[TargetKey, Occasion]) -> None:
+        if order := self._waiting.pop(place, None):
+            self._write(order, inf)
+
+    def _write(self, order: _Order, most_items: float) -> None:
+        draft = order.draft
         keeping = self._heavy if draft.report.logic.heavy else self._ordinary
         if draft.occasion is Occasion.ACTION:
-            entry, _ = _entry(draft, number, keeping.actions.most_bytes, most_items)
+            entry, _ = self._entry(draft, order.number, keeping.actions.most_bytes, most_items)
             keeping.actions.put(entry)
-        elif keeping.allows(draft.report.evaluation.time, is_news):
-            entry, written = _entry(draft, number, keeping.changes.most_bytes, most_items)
+        elif keeping.allows(draft.report.evaluation.time, order.is_news):
+            entry, written = self._entry(draft, order.number, keeping.changes.most_bytes, most_items)
             keeping.charge(written)
             keeping.changes.put(entry)
         else:
             self.skipped += 1
 
+    def _entry(self, draft: Draft, number: int, shelf_bytes: int, most_items: float) -> tuple[Entry, int]:
+        """Returns the record or why there is none, and the bytes of its text. Raises TooManyItemsError."""
+        report = draft.report
+        evaluation = report.evaluation
+        entry = Entry(
+            number, report.key, draft.occasion, evaluation.time, report.reason.value, draft.event_id
+        )
+        try:
+            text = write_record(draft, most_items)
+            namespaces = report.logic.namespaces_recorded(evaluation)
+        except TooManyItemsError:
+            raise
+        except Exception as error:  # A fault in a record must not keep a target from scaling.
+            log.exception("a decision could not be recorded", **report.key._asdict())
+            problem = f"Sherpa failed to write it ({type(error).__name__}); report this"
+            return replace(entry, problem=problem), MIB
+        primer = self._primer(report, text)
+        compressor = zlib.compressobj(zdict=primer)
+        packed = compressor.compress(text) + compressor.flush()
+        if problem := _excess(len(text), len(packed), LARGEST_SHARE * shelf_bytes):
+            return replace(entry, problem=problem), len(text)
+        return replace(entry, packed=packed, primer=primer, namespaces=namespaces), len(text)
 
-def _entry(draft: Draft, number: int, shelf_bytes: int, most_items: float) -> tuple[Entry, int]:
-    """Returns the record or why there is none, and the bytes of text written. Raises TooManyItemsError."""
-    report = draft.report
-    evaluation = report.evaluation
-    entry = Entry(number, report.key, draft.occasion, evaluation.time, report.reason.value, draft.event_id)
-    try:
-        text = write_record(draft, most_items)
-        namespaces = report.logic.namespaces_recorded(evaluation)
-    except TooManyItemsError:
-        raise
-    except Exception as error:  # A fault in a record must not keep a target from scaling.
-        log.exception("a decision could not be recorded", **report.key._asdict())
-        problem = f"Sherpa failed to write it ({type(error).__name__}); report this"
-        return replace(entry, problem=problem), MIB
-    packed = zlib.compress(text)
-    most_packed = LARGEST_SHARE * shelf_bytes
-    if len(text) > LARGEST_RECORD_MIB * MIB or len(packed) > most_packed:
-        size = f"{len(text) / MIB:.1f} MiB, or {len(packed) / MIB:.1f} MiB compressed"
-        limits = f"{LARGEST_RECORD_MIB} MiB and {most_packed / MIB:g} MiB"
-        return replace(entry, problem=f"it was too large: {size}, where the limits are {limits}"), len(text)
-    return replace(entry, packed=packed, namespaces=namespaces), len(text)
+    def _primer(self, report: Report, text: bytes) -> bytes:
+        """Records of one kind are much alike, so the kind's first decision helps to compress the others."""
+        if not report.evaluation.basis:
+            return self._primers.get(report.logic.name, b"")
+        return self._primers.setdefault(report.logic.name, text[:PRIMER_BYTES])
+
+
+def _excess(written: int, packed: int, most_packed: float) -> str:
+    """Why a record of these sizes is not kept, if it is not."""
+    if written <= LARGEST_RECORD_MIB * MIB and packed <= most_packed:
+        return ""
+    size = f"{written / MIB:.1f} MiB, or {packed / MIB:.1f} MiB compressed"
+    limits = f"{LARGEST_RECORD_MIB} MiB and {most_packed / MIB:g} MiB"
+    return f"it was too large: {size}, where the limits are {limits}"

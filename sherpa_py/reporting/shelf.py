@@ -6,6 +6,7 @@ records before those of others.
 """
 
 import threading
+import zlib
 from collections import Counter
 
 from msgspec import Struct
@@ -28,12 +29,16 @@ class Entry(Struct, frozen=True):
     reason: str
     event_id: str | None = None
     packed: bytes = b""  # the file, compressed
+    primer: bytes = b""  # that it was compressed with, and which many records share
     problem: str = ""  # why it has no file
     namespaces: frozenset[str] | None = None  # those whose jobs it tells of, if it looks beyond its own
 
     @property
     def size(self) -> int:
         return len(self.packed) + ENTRY_BYTES
+
+    def file(self) -> bytes:
+        return zlib.decompressobj(zdict=self.primer).decompress(self.packed)
 
 
 class Shelf:

@@ -1,11 +1,16 @@
 """A pool's policy as it is written, and constraints as Nomad reads them."""
 
+import json
+
 import pytest
+from msgspec.structs import replace
 
 from sherpa_py.kinds.pool.decide.constraints import NodeTraits, judge
+from sherpa_py.kinds.pool.decide.spec import PoolSpec
 from sherpa_py.model.nodes import Constraint, Demands
 from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.autoscaler.sources import read_policies
+from sherpa_py.policy.keys import KEYS
 from tests.support.constraints import CASES, META
 from tests.support.fake_pool import FIT, WORKERS, at_percent, pool_policy
 
@@ -87,3 +92,30 @@ def test_a_mistake_in_an_aws_target_is_refused(label, settings, fix):
 def test_an_aws_target_takes_nomad_autoscalers_keys():
     settings = 'aws_asg_name = "a"\n dry-run = "true"\n ignore_asg_events = true\n aws_region = "eu-west-1"'
     assert aws_policy("aws-asg", settings).spec.dry_run
+
+
+CHECK = {"Query": "q", "ComparisonOperator": "less-than", "ComparisonValue": 1, "Action": "scale-in"}
+# For a key whose type is not enough to go by, a value other than its default.
+OTHER_VALUES = {
+    "external_checks": json.dumps(json.dumps({"low": CHECK | {"Enabled": True}})),
+    "scale_in_when": '"all"',
+    "regions": '"a=1,b=1"',
+    "drain_path": '"/other"',
+}
+
+
+@pytest.mark.parametrize("key", KEYS, ids=lambda key: key.name)
+def test_a_key_changes_a_pools_spec_or_is_refused(key):
+    def with_keys(keys):
+        lines = "\n".join(f"{name} = {value}" for name, value in keys.items())
+        return read(pool_policy(f"sherpa {{\n{lines}\n}}"))
+
+    usual = {"enabled": "true", "target_query": '"q"', "target_query_value": 5}
+    flipped = "false" if key.name == "enabled" or key.default is True else "true"
+    value = OTHER_VALUES.get(key.name) or {"bool": flipped, "str": '"other"'}.get(key.kind, 7)
+    parsed = with_keys(usual | {key.name: value})
+    if key.for_pools:
+        assert isinstance(parsed.spec, PoolSpec), parsed.problem
+        assert replace(parsed.spec, spelling={}) != replace(with_keys(usual).spec, spelling={})
+    else:
+        assert f"only a task group can use {key.name}" in parsed.problem
