@@ -15,8 +15,9 @@ from sherpa_py.kinds.group.decide.logic import GroupLogic
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.decide.state import GroupState
 from sherpa_py.kinds.pool.decide.logic import PoolLogic
-from sherpa_py.kinds.pool.decide.observation import PoolInputs, PoolState, look_at
+from sherpa_py.kinds.pool.decide.observation import PoolInputs, look_at
 from sherpa_py.kinds.pool.decide.spec import PoolSpec
+from sherpa_py.kinds.pool.decide.state import PoolState
 from sherpa_py.model.allocations import Sample, TaskSample
 from sherpa_py.model.decision import Basis, Evaluation
 from sherpa_py.model.keys import TargetKey

@@ -13,7 +13,8 @@ from sherpa_py.kinds.group.decide.logic import GroupLogic
 from sherpa_py.kinds.group.decide.state import GroupState
 from sherpa_py.kinds.listed import KINDS
 from sherpa_py.kinds.pool.decide.logic import PoolLogic
-from sherpa_py.kinds.pool.decide.observation import PoolInputs, PoolState, look_at
+from sherpa_py.kinds.pool.decide.observation import PoolInputs, look_at
+from sherpa_py.kinds.pool.decide.state import PoolState
 from sherpa_py.model.allocations import Phase, Sample, TaskSample
 from sherpa_py.model.decision import Basis, Evaluation
 from sherpa_py.model.nodes import Cluster, Constraint, Demands, Machines, NodeAllocation

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from sherpa_py.kinds.pool.decide.constraints import NodeTraits
+from sherpa_py.kinds.pool.decide.constraints import NodeTraits, facts_read_by
 from sherpa_py.kinds.pool.decide.observation import PoolObservation
 from sherpa_py.kinds.pool.decide.settings import PoolSettings
 from sherpa_py.kinds.pool.decide.spec import PoolSpec
@@ -65,7 +65,7 @@ class _Facts:
 
     def _note_constraint(self, constraint: Constraint) -> None:
         operands = (constraint.left, constraint.right)
-        facts = [operand[2:].removesuffix("}") for operand in operands if operand.startswith("${")]
+        facts = facts_read_by(constraint)
         if len(facts) == 2 or constraint.operator.startswith(_READING_OPERATORS):
             self._read.update(facts)
         elif facts:
