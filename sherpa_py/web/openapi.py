@@ -13,6 +13,7 @@ from sherpa_py.policy.keys import KEYS
 from sherpa_py.store.schema import Event
 from sherpa_py.web.context import json_reply
 from sherpa_py.web.operating import Audit, Explanations, FleetStatus, Paused, Pinned, Resumed
+from sherpa_py.web.records import RecordList
 from sherpa_py.web.scaling import Scaled
 from sherpa_py.web.system import Info, Leader
 
@@ -85,6 +86,8 @@ def _operations() -> dict[str, _Operation]:
     scale = ("Scale a group", 201, Scaled, _optional("Scaling", Meta=dict[str, str]), how)
     pause = ("Pause scaling", 201, Paused, _optional("Pause", For=float | str, Reason=str), ns)
     explain = ("Why a group is as it is", 200, Explanations, None, ns)
+    record = ("The record of a decision, for `sherpa replay`", 200, dict, None, {"which": str, **ns})
+    records = ("The records that the leader has, newest first", 200, RecordList, None, ns)
     pin = _optional("Pin", Min=Count, Max=Count, For=float | str, Reason=str)
     scopes = ("", "/{job}", "/{job}/{group}")
     table: dict[str, tuple[str, int, Any, Any, dict[str, Any]]] = {
@@ -107,6 +110,10 @@ def _operations() -> dict[str, _Operation]:
         "get /v1/status": ("Every group, trouble first", 200, FleetStatus, None, ns),
         "get /v1/explain/{job}": explain,
         "get /v1/explain/{job}/{group}": explain,
+        "get /v1/record/{job}": record,
+        "get /v1/record/{job}/{group}": record,
+        "get /v1/records/{job}": records,
+        "get /v1/records/{job}/{group}": records,
         **{f"post /v1/pause{scope}": pause for scope in scopes},
         **{
             f"post /v1/{verb}{scope}": (f"End {what}", 200, Resumed, None, why)

@@ -40,7 +40,11 @@ TABLE = {
     **dict.fromkeys(
         [
             *(f"GET /v1/{path}" for path in ("status", "policies", "scale/status", "audit")),
-            *(f"GET /v1/{verb}/{{job}}{to}" for verb in ("policy", "explain") for to in ("", "/{group}")),
+            *(
+                f"GET /v1/{verb}/{{job}}{to}"
+                for verb in ("policy", "explain", "record", "records")
+                for to in ("", "/{group}")
+            ),
             *("GET /ui/group", "GET /ui/events"),
         ],
         READ,

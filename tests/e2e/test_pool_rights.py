@@ -119,3 +119,10 @@ def test_a_pool_counts_the_jobs_that_a_caller_may_not_read_and_does_not_name_the
         shown = page(path, reader)
         assert "No node is ordered for 1 group that your token may not read" in shown, path
         assert "payroll" not in shown and "secret" not in shown, path
+
+    # A record can't be had in part, so it is only for a reader of every namespace.
+    all_but_one = guarded.create_token(NODES + reads("*") + 'namespace "secret" { policy = "deny" }')
+    record = "/v1/record/workers?which=latest"
+    assert "payroll" in page(record, admitted)
+    for token in (reader, all_but_one):
+        assert page(record, token).startswith("permission denied: this record tells of all jobs")
