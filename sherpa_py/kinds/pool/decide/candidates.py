@@ -14,7 +14,7 @@ from msgspec import Struct
 from sherpa_py.kinds.pool.decide.explanation import ScopedText
 from sherpa_py.kinds.pool.decide.fit import Fit
 from sherpa_py.kinds.pool.decide.inventory import Inventory
-from sherpa_py.kinds.pool.decide.keeping import why_not_picked, why_protected
+from sherpa_py.kinds.pool.decide.keeping import Protections, why_not_picked
 from sherpa_py.kinds.pool.decide.observation import PoolObservation
 from sherpa_py.kinds.pool.decide.settings import NodeSelectorStrategy
 from sherpa_py.kinds.pool.decide.spare_capacity import SpareCapacity
@@ -47,11 +47,12 @@ def find_candidates(
         return RemovalCandidates()
     staying = {}
     nodes = []
+    protections = Protections(seen, inventory)
     for node in inventory.nodes:
         if node.id in stored.leaving:
             # One that is being put back would look as if someone else had closed it, and stay closed.
             continue
-        why = why_protected(seen, inventory, node) or why_not_picked(seen, node, fit, above_ceiling)
+        why = protections.why_protected(node) or why_not_picked(seen, node, fit, above_ceiling)
         if why:
             staying[node.id] = why
         else:
@@ -139,7 +140,7 @@ def _rank_in_policy(seen: PoolObservation, node: Node) -> tuple[int, int]:
         return 0, node.created
     if seen.pool.pick is NodeSelectorStrategy.NEWEST_CREATE_INDEX:
         return 0, -node.created
-    reserved = seen.cluster.reserved(node)
+    reserved = seen.reserved[node.id]
     cpu_percent = ceil(100 * reserved.cpu / (node.size.cpu or 1))
     memory_percent = ceil(100 * reserved.memory / (node.size.memory or 1))
     return cpu_percent + memory_percent, node.created

@@ -159,7 +159,7 @@ def _own_readings(seen: PoolObservation, survey: PoolSurvey) -> dict[Signal, Ans
 
     # Closing a node must not itself read as a rise in the load.
     nodes = [node for node in survey.inventory.nodes if node.open or node.id in under_way]
-    for resource, percent in percent_reserved(seen.cluster, nodes, survey.inventory.booting).items():
+    for resource, percent in percent_reserved(seen.reserved, nodes, survey.inventory.booting).items():
         values[RESERVED[resource]] = percent
 
     readings: dict[Signal, Answer] = dict.fromkeys(RESERVED.values(), Unknown("the pool has no ready node"))

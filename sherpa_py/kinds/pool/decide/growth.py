@@ -76,7 +76,7 @@ def plan_growth(
     newest_node = max((node.created for node in seen.members), default=0)
     last_placed_by_shape = _last_placed_by_shape(queue, last_placed, seen.cluster)
     offers = Offers(fit, last_placed_by_shape, stored_offers, before.queued_since, newest_node, now)
-    planner = _QueuePlanner(seen.cluster, inventory, new_node, empty_nodes, queue, offers)
+    planner = _QueuePlanner(seen, inventory, new_node, empty_nodes, queue, offers)
     for work in queue:
         planner.consider(work)
     # The wait of work that is given up on goes on through the pause, so the whole queue has one.
@@ -89,7 +89,7 @@ class _QueuePlanner:
 
     def __init__(
         self,
-        cluster: Cluster,
+        seen: PoolObservation,
         inventory: Inventory,
         new_node: NewNode,
         empty_nodes: list[Node],
@@ -103,7 +103,7 @@ class _QueuePlanner:
         self._offers = offers
         self._waiting: list[Work] = []
         self._hopeless: list[HopelessWork] = []
-        self._named_nodes = _NamedNodes(cluster)
+        self._named_nodes = _NamedNodes(seen.cluster)
         self._node_index = NodeIndex(inventory.nodes)
 
         # Positions in `inventory.nodes`. A node is needed only if it is newer than the index that is the key.
@@ -115,7 +115,7 @@ class _QueuePlanner:
         open_offers = [offer for offer in offers.standing.values() if not offer.in_vain]
         self._offered_after = min((offer.after for offer in open_offers), default=UNLIMITED)
         just_joined = {node.id for node in empty_nodes if node.created > self._offered_after}
-        self._existing = ExistingRooms(inventory.nodes, self._node_index, cluster, queue, without=just_joined)
+        self._existing = ExistingRooms(inventory.nodes, self._node_index, seen, queue, without=just_joined)
         self._imagined = ImaginedRooms(new_node.expected, queue, inventory.coming + len(just_joined))
 
     def consider(self, work: Work) -> None:

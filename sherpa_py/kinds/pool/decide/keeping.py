@@ -9,26 +9,33 @@ from sherpa_py.model.nodes import KEEP, Node, total
 from sherpa_py.support.text import quoted
 
 
-def why_protected(seen: PoolObservation, inventory: Inventory, node: Node) -> ScopedText | None:
-    """Returns why no policy may remove the node, if that is so."""
-    cluster = seen.cluster
-    if node.id in seen.others:
-        return ScopedText(f"the pool {quoted(seen.others[node.id])} selects it too")
-    if node.id not in inventory.instance_of:
-        return ScopedText("it matches no instance")
-    if node.id in cluster.own_nodes:
-        return ScopedText("Sherpa runs on it, or reaches Nomad through it")
-    if inventory.instance_of[node.id] in seen.machines.protected:
-        return ScopedText("the provider protects its instance")
-    if node.keep:
-        return ScopedText(f"its meta has {KEEP}")
-    for allocation in cluster.allocations.get(node.id, ()):
-        work = cluster.work.get(allocation.work)
-        if work and work.keeps_node:
-            return ScopedText(f"the meta of {quoted(work.name, 200)} has {KEEP}", work.name)
-    if node.status != "ready":
-        return ScopedText(f"it is {node.status}")
-    return None
+class Protections:
+    """What keeps a node whatever the policy is."""
+
+    def __init__(self, seen: PoolObservation, inventory: Inventory) -> None:
+        self._seen = seen
+        self._instance_of = inventory.instance_of
+        self._groups_that_keep = {name for name, work in seen.cluster.work.items() if work.keeps_node}
+
+    def why_protected(self, node: Node) -> ScopedText | None:
+        """Returns why no policy may remove the node, if that is so."""
+        seen = self._seen
+        if node.id in seen.others:
+            return ScopedText(f"the pool {quoted(seen.others[node.id])} selects it too")
+        if node.id not in self._instance_of:
+            return ScopedText("it matches no instance")
+        if node.id in seen.cluster.own_nodes:
+            return ScopedText("Sherpa runs on it, or reaches Nomad through it")
+        if self._instance_of[node.id] in seen.machines.protected:
+            return ScopedText("the provider protects its instance")
+        if node.keep:
+            return ScopedText(f"its meta has {KEEP}")
+        for allocation in seen.cluster.allocations.get(node.id, ()):
+            if allocation.work in self._groups_that_keep:
+                return ScopedText(f"the meta of {quoted(allocation.work, 200)} has {KEEP}", allocation.work)
+        if node.status != "ready":
+            return ScopedText(f"it is {node.status}")
+        return None
 
 
 def why_not_picked(

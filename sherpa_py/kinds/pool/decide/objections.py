@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from sherpa_py.kinds.pool.decide.assessment import Assessment
 from sherpa_py.kinds.pool.decide.explanation import ScopedText
 from sherpa_py.kinds.pool.decide.fit import Fit
-from sherpa_py.kinds.pool.decide.keeping import why_not_picked, why_protected
+from sherpa_py.kinds.pool.decide.keeping import Protections, why_not_picked
 from sherpa_py.kinds.pool.decide.removal import DRAIN_GRACE, fully_drained
 from sherpa_py.kinds.pool.decide.scale_in import instances_to_end
 from sherpa_py.kinds.pool.decide.spare_capacity import SpareCapacity
@@ -30,8 +30,12 @@ def objections_to_removals(assessment: Assessment) -> dict[str, ScopedText]:
         return dict.fromkeys(under_way, ScopedText(why))
 
     objections = {}
+    protections = Protections(assessment.seen, assessment.survey.inventory)
     for node_id, removal in under_way.items():
-        if objection := _objection_to_one(assessment, cluster.nodes[node_id], removal):
+        node = cluster.nodes[node_id]
+        if protection := protections.why_protected(node):
+            objections[node_id] = _must_stay(node, protection)
+        elif objection := _objection_to_one(assessment, node, removal):
             objections[node_id] = objection
     closed = [node_id for node_id in under_way if under_way[node_id].stage is Stage.CLOSE]
     unopposed = [cluster.nodes[node_id] for node_id in closed if node_id not in objections]
@@ -75,10 +79,7 @@ def _objection_to_all(assessment: Assessment, removals: int) -> str:
 
 def _objection_to_one(assessment: Assessment, node: Node, removal: NodeRemoval) -> ScopedText | None:
     """Returns how the node has changed since it was picked, or how its last stage went wrong."""
-    inventory = assessment.survey.inventory
-    if why := why_protected(assessment.seen, inventory, node):
-        return _must_stay(node, why)
-    if inventory.instance_of[node.id] != removal.instance:
+    if assessment.survey.inventory.instance_of[node.id] != removal.instance:
         return ScopedText(f"the node {quoted(removal.name)} matches another instance now")
     if node.eligible:
         return ScopedText(f"the node {quoted(removal.name)} is eligible")

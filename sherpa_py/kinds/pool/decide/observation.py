@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from sherpa_py.kinds.pool.decide.settings import PoolSettings
 from sherpa_py.model.limits import Limit, Rank
-from sherpa_py.model.nodes import Cluster, Machines, Node, total
+from sherpa_py.model.nodes import Cluster, Machines, Node, Resources, total
 from sherpa_py.model.reasons import Reason
 from sherpa_py.scaling.choice import Observation
 from sherpa_py.scaling.inputs import CountInputs
@@ -44,6 +44,7 @@ class PoolObservation(Observation, frozen=True, kw_only=True):
     machines: Machines
     cluster: Cluster
     members: list[Node]  # the nodes that the pool's policy selects
+    reserved: Mapping[str, Resources]  # by node ID, for every node; it is slow to add up, and often needed
     others: Mapping[str, str] = {}  # by node ID, another pool that selects it
     id_key: str | None = None  # the node attribute or meta key that holds an instance's ID
     provider_drains: bool = False  # the provider is a plugin, which picks and drains nodes by itself
@@ -92,6 +93,7 @@ def look_at(
     """Picks the pool's nodes out of the cluster. `id_key` and `provider_drains` describe its provider."""
     nodes = cluster.nodes.values()
     members = [node for node in nodes if pool.selects(node)]
+    reserved = {node.id: cluster.reserved(node) for node in nodes}
     selected_by_others = {}
     for name, other in others.items():
         selected_by_others.update({node.id: name for node in nodes if other.selects(node)})
@@ -104,18 +106,21 @@ def look_at(
         machines=machines,
         cluster=cluster,
         members=members,
+        reserved=reserved,
         others=selected_by_others,
         id_key=pool.id_key or id_key,
         provider_drains=provider_drains,
-        percent=percent_reserved(cluster, [node for node in members if node.open]),
+        percent=percent_reserved(reserved, [node for node in members if node.open]),
     )
 
 
-def percent_reserved(cluster: Cluster, nodes: list[Node], booting: int = 0) -> dict[str, float]:
+def percent_reserved(
+    reserved_by_node: Mapping[str, Resources], nodes: list[Node], booting: int = 0
+) -> dict[str, float]:
     """Returns how much of these nodes is reserved. Booting instances count as empty nodes of mean size."""
     if not nodes:
         return {}
-    reserved = total([cluster.reserved(node) for node in nodes])
+    reserved = total([reserved_by_node[node.id] for node in nodes])
     size = total([node.size for node in nodes])
     percent_joined = 100 * len(nodes) / (len(nodes) + booting)
     percent = {}

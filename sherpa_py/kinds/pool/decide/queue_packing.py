@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from sherpa_py.kinds.pool.decide.bitsets import bitset_of
 from sherpa_py.kinds.pool.decide.node_index import NodeIndex
+from sherpa_py.kinds.pool.decide.observation import PoolObservation
 from sherpa_py.kinds.pool.decide.room import Room
 from sherpa_py.kinds.pool.decide.room_index import RoomIndex
 from sherpa_py.kinds.pool.decide.template import NodeTemplate
-from sherpa_py.model.nodes import Cluster, Node, Shape, Work
+from sherpa_py.model.nodes import Node, Shape, Work
 
 MOST_NEW = 1000  # nodes in one step; a count of a million must not be packed
 
@@ -25,7 +26,7 @@ class ExistingRooms:
         self,
         nodes: Sequence[Node],
         node_index: NodeIndex,
-        cluster: Cluster,
+        seen: PoolObservation,
         queue: Sequence[Work],
         without: Collection[str],
     ) -> None:
@@ -38,9 +39,9 @@ class ExistingRooms:
         for position, node in enumerate(nodes):
             if not node.open or node.id in without:
                 continue
-            room = Room.on(node, cluster)
+            room = Room.on(node, seen)
             self._index.add(position, room)
-            if not cluster.load(node):
+            if not seen.cluster.load(node):
                 self._empty_rooms[node.id] = room
                 empty_positions.append(position)
         self._empty = bitset_of(empty_positions)

@@ -1,7 +1,7 @@
 """Packs queued work into the first rooms that take it, without looking at those that don't."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from sherpa_py.kinds.pool.decide.bitsets import Amounts, Bitset, positions_in
 from sherpa_py.kinds.pool.decide.room import Holding, Room, exclusive_holdings, holdings
@@ -27,8 +27,8 @@ class RoomIndex:
         self.rooms[position] = room
         self._usable |= 1 << position
         self._note_free(position)
-        for holding in self._contested.intersection(room.held):
-            self._holders[holding] |= 1 << position
+        if self._contested:
+            self._note_held(position, room.held)
 
     def fill(self, work: Work, number: int, among: Bitset | None = None) -> int:
         """Packs this many allocations, lowest position first, and returns how many found no room."""
@@ -46,8 +46,7 @@ class RoomIndex:
     def pack(self, position: int, work: Work, number: int) -> None:
         self.rooms[position].pack(work, number)
         self._note_free(position)
-        for holding in self._contested.intersection(holdings(work)):
-            self._holders[holding] |= 1 << position
+        self._note_held(position, holdings(work))
 
     def _with_room_for(self, shape: Shape, candidates: Bitset) -> Bitset:
         for holding in exclusive_holdings(shape):
@@ -55,6 +54,10 @@ class RoomIndex:
         candidates = self._cpu.at_least(shape.size.cpu, candidates)
         candidates = self._memory.at_least(shape.size.memory, candidates)
         return self._disk.at_least(shape.size.disk, candidates)
+
+    def _note_held(self, position: int, held: Iterable[Holding]) -> None:
+        for holding in self._contested.intersection(held):
+            self._holders[holding] |= 1 << position
 
     def _note_free(self, position: int) -> None:
         room = self.rooms[position]

@@ -31,7 +31,7 @@ class SpareCapacity:
         self._spread_values: dict[tuple[str, str], set[str | None]] = {}  # by group and fact
         excluded = {*without, *seen.others}
         nodes = [node for node in seen.cluster.nodes.values() if node.open and node.id not in excluded]
-        rooms = {node.id: Room.on(node, seen.cluster) for node in nodes}
+        rooms = {node.id: Room.on(node, seen) for node in nodes}
         # Fullest first, as Nomad packs them, which also leaves the emptiest free to go.
         fullest_first = sorted(rooms, key=lambda node_id: (rooms[node_id].memory, rooms[node_id].cpu))
         self._rooms = {node_id: rooms[node_id] for node_id in fullest_first}
@@ -64,7 +64,7 @@ class SpareCapacity:
         why = self._pack_all(largest_first, node, moved) or self._why_a_service_pauses(largest_first, node)
         if why:
             for room, work in moved:
-                room.pack(work, -1)
+                room.unpack(work)
             return why
         self._rooms.pop(node.id, None)
         return None

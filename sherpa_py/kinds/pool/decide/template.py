@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from sherpa_py.kinds.pool.decide.constraints import NodeTraits, judge
 from sherpa_py.kinds.pool.decide.fit import Fit
 from sherpa_py.kinds.pool.decide.observation import PoolObservation
-from sherpa_py.kinds.pool.decide.room import UNLIMITED, Room
+from sherpa_py.kinds.pool.decide.room import UNLIMITED, Room, less
 from sherpa_py.kinds.pool.decide.stored import StoredPool
 from sherpa_py.model.nodes import Cluster, Node, Resources, Work, total
 
@@ -27,7 +27,7 @@ class NodeTemplate:
         self.max_allocations = max_allocations
         running = _those_with_room(system_jobs, size, traits)
         used = total([work.shape.size for work in running])
-        self.free = Resources(size.cpu - used.cpu, size.memory - used.memory, size.disk - used.disk)
+        self.free = less(size, used)
         self._slots = (max_allocations or UNLIMITED) - len(running)
         self._held_ports = {port for work in running for port in work.shape.demands.ports}
 
