@@ -29,6 +29,7 @@ from sherpa_py.model.readings import Unknown
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.stats import NO_STATS
+from sherpa_py.support.deadlines import Deadlines
 from sherpa_py.support.priority import PrioritySemaphore
 from sherpa_py.support.tasks import backoff, monotonic
 
@@ -133,6 +134,7 @@ class Sampler:
         self._probes_of_silent_nodes = asyncio.Semaphore(self._connections_of_a_node)
         self._other_probes = asyncio.Semaphore(self._connections_of_a_node)
         self._nodes: WeakValueDictionary[str, _Node] = WeakValueDictionary()
+        self._deadlines = Deadlines()
         self._answered_at = -inf
         self._throttles = 0
         self._throttled_until = -inf
@@ -198,8 +200,7 @@ class Sampler:
             began = monotonic()
             if began < self._throttled_until:
                 return _THROTTLED
-            async with asyncio.timeout_at(began + patience):
-                tasks = await self._feeds.stats(allocation_id)
+            tasks = await self._deadlines.keep(began + patience, self._feeds.stats(allocation_id))
         except TimeoutError:
             return self._hung(track)
         except NomadError as error:

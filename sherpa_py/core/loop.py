@@ -26,6 +26,7 @@ class TargetLoop:
         "_calm_until",
         "_finished_at",
         "_has_changed",
+        "_job",
         "_key",
         "_next",
         "_pace",
@@ -40,6 +41,7 @@ class TargetLoop:
         self.controller = controller
         self.wake = Alarm()  # set to have the target evaluated at once
         self._key = controller.target.key
+        self._job = self._key.job_key
         self._pace = pace
         self._reporter = reporter
         self._publish = publish
@@ -51,7 +53,7 @@ class TargetLoop:
 
     async def run(self) -> None:
         """Returns once the target has no policy, and nothing left to undo."""
-        self._next = self._pace.first_tick(self._key.job_key)
+        self._next = self._pace.first_tick(self._job)
         goes_on = True
         while goes_on:
             woken = await self._pace.wait(self.wake, self._next)
@@ -103,7 +105,7 @@ class TargetLoop:
             self._pace.note_period(began - self._ticked_at)
         self._ticked_at = began
         # After a first evaluation or a move, a tick may be just ahead; it would only add load.
-        self._next = self._pace.next_tick(self._key.job_key, max(began, self._next + interval / 2))
+        self._next = self._pace.next_tick(self._job, max(began, self._next + interval / 2))
 
     async def _evaluate(self, began: float, own_interval: float | None) -> bool:
         """Returns whether the loop goes on."""

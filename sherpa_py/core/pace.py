@@ -27,6 +27,7 @@ SIBLING_POLL = 0.02
 # Small jobs are due together, about this many allocations at a time: waking for each costs far more CPU.
 # It is under the default number of stats connections, so that a bunch takes one round trip.
 BUNCH = 25
+SMALL_FLEET = 4 * BUNCH  # allocations; so few are no load on Nomad, and are all due together
 SHORTEST_STEP = 0.02  # seconds between two ticks; over the budget, a bunch is only a few stats calls
 LARGEST_MOVE = 0.02  # of the interval, for one job in one interval
 LONGEST_BATCH = 0.25  # seconds that a decision may wait for others
@@ -47,6 +48,7 @@ class Pace:
         self._sum_of_periods = 0.0
         self._periods_noted = 0
         self._warned = False
+        self._allocations = 0  # as of the last spread, with the jobs that were added since
         self._bunches = 0  # that `add` has filled
         self._in_bunch = 0  # allocations in the one that it is filling
         self._phases: dict[JobKey, float] = {}  # places in the interval, from 0 to 1
@@ -63,6 +65,7 @@ class Pace:
             self._bunches += 1
             self._in_bunch = 0
         self._in_bunch += max(allocations, 1)
+        self._allocations += max(allocations, 1)
         self._phases[job] = self._bunches * _GOLDEN % 1
 
     def remove(self, job: JobKey) -> None:
@@ -76,6 +79,7 @@ class Pace:
         """
         sizes = {job: max(allocations[job], 1) for job in sorted(self._phases, key=self._phases.__getitem__)}
         total = sum(sizes.values())
+        self._allocations = total
         placed = 0  # allocations
         before_bunch = 0  # those of them that come before the present bunch
         bunches = 1
@@ -146,6 +150,8 @@ class Pace:
 
     def _offset(self, job: JobKey) -> float:
         """The seconds from the start of an interval to the job's tick."""
+        if self._allocations <= SMALL_FLEET:
+            return 0
         steps = floor(self._phases[job] * self.interval / SHORTEST_STEP)
         return steps * SHORTEST_STEP
 

@@ -4,13 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from heapq import heappop, heappush
-from typing import NamedTuple
-
-
-class _Waiter(NamedTuple):
-    rank: float
-    arrival: int  # breaks ties
-    served: asyncio.Future[None]
 
 
 class PrioritySemaphore:
@@ -20,7 +13,7 @@ class PrioritySemaphore:
 
     def __init__(self, served: int) -> None:
         self._free = served
-        self._waiting: list[_Waiter] = []
+        self._waiting: list[tuple[float, int, asyncio.Future[None]]] = []  # by rank, and then by arrival
         self._arrivals = 0
 
     @asynccontextmanager
@@ -37,7 +30,7 @@ class PrioritySemaphore:
             return
         served = asyncio.get_running_loop().create_future()
         self._arrivals += 1
-        heappush(self._waiting, _Waiter(rank, self._arrivals, served))
+        heappush(self._waiting, (rank, self._arrivals, served))
         try:
             await served
         except asyncio.CancelledError:
@@ -47,8 +40,8 @@ class PrioritySemaphore:
 
     def release(self) -> None:
         while self._waiting:
-            waiter = heappop(self._waiting)
-            if not waiter.served.cancelled():
-                waiter.served.set_result(None)
+            _, _, served = heappop(self._waiting)
+            if not served.cancelled():
+                served.set_result(None)
                 return
         self._free += 1

@@ -126,6 +126,20 @@ async def test_calls_are_spread_over_the_interval(world, nomad):
     assert max(each_second.values()) <= 3 * BUNCH
 
 
+async def test_a_small_fleet_is_read_all_at_once_until_it_grows(world, nomad):
+    def seconds_with_calls():
+        return {int(at) % 10 for times in nomad.asked.values() for at in times[-1:]}
+
+    nomad.spread(4, count=BUNCH)
+    await world.run_for(25)
+    assert len(seconds_with_calls()) == 1
+
+    nomad.run(job("more", group("web", BUNCH, standard())))
+    await world.run_for(40)
+    assert len(seconds_with_calls()) == 5
+    assert max(gap for gaps in nomad.gaps() for gap in gaps) < 15.5
+
+
 async def test_the_spread_becomes_even_again_after_jobs_leave_and_no_interval_jumps(world, nomad):
     for number in range(20):
         nomad.run(job(f"job-{number}", group("web", BUNCH, standard(max_count=BUNCH))))

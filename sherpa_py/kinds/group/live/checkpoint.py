@@ -32,6 +32,24 @@ def encode_checkpoint(checkpoint: GroupCheckpoint) -> bytes:
     return json.encode(checkpoint)
 
 
+class LatestCheckpoint:
+    """One group's checkpoint, which is asked for at every evaluation and seldom changes."""
+
+    __slots__ = ("_encoded", "_policy", "_stored")
+
+    def __init__(self) -> None:
+        self._stored: StoredGroup | None = None
+        self._policy: Resolved | None = None
+        self._encoded = b""
+
+    def encoded(self, stored: StoredGroup, policy: Resolved) -> bytes:
+        if stored != self._stored or policy is not self._policy:
+            self._encoded = encode_checkpoint(checkpoint_of(stored, policy))
+            self._policy = policy
+        self._stored = stored
+        return self._encoded
+
+
 def not_after(stored: StoredGroup, now: float) -> StoredGroup:
     """A wait that another clock began in the future would otherwise last until then."""
     waiting = {name: min(since, now) for name, since in stored.waiting.items()}

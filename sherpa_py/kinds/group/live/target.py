@@ -5,7 +5,7 @@ While the group is calm, a tick only takes its next samples, and a `Lookout` say
 """
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
 from typing import Any
@@ -26,7 +26,7 @@ from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.decide.state import GroupState
 from sherpa_py.kinds.group.decide.stored import GroupCheckpoint, ScaleInRequest, StoredGroup
 from sherpa_py.kinds.group.live import scale_call
-from sherpa_py.kinds.group.live.checkpoint import checkpoint_of, encode_checkpoint, not_after, without_policy
+from sherpa_py.kinds.group.live.checkpoint import LatestCheckpoint, checkpoint_of, not_after, without_policy
 from sherpa_py.kinds.group.live.drain import Drainer, Drains
 from sherpa_py.kinds.group.live.forecasts import ForecastKeeper
 from sherpa_py.kinds.group.live.lookout import Lookout
@@ -36,7 +36,7 @@ from sherpa_py.kinds.group.live.rivals import Rivals
 from sherpa_py.kinds.group.live.rotation import Rotation
 from sherpa_py.kinds.group.live.supersede import Superseder
 from sherpa_py.kinds.services import Services
-from sherpa_py.model.allocations import Shortage
+from sherpa_py.model.allocations import Allocation, Shortage
 from sherpa_py.model.decision import Evaluation, Hold, Step
 from sherpa_py.model.keys import EVERYTHING, TargetKey
 from sherpa_py.model.policy import Resolved
@@ -70,6 +70,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
     __slots__ = (
         "_boots",
         "_cache",
+        "_checkpoint",
         "_drains",
         "_forecast",
         "_groups",
@@ -91,6 +92,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         self._cache = services.cache
         self._groups = groups
         self._policy = LatestPolicy(groups.resolver, key)
+        self._checkpoint = LatestCheckpoint()
         self._drains = Drains(key, groups.drainer, self._stored_checkpoint())
         self._rotation = Rotation(key, services.sampler)
         self._needs_stats = False
@@ -190,7 +192,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         view = cache.jobs[self._job]
         deployment = cache.deployment(view)
         ordered = view.job.groups[key.group].count
-        census = self._census(spec)
+        census = self._census(spec, cache.allocations(key))
         missing = ordered - len(census.allocations)
         disconnected = cache.disconnected(key) if missing > 0 else 0
         failed = view.failed(deployment)
@@ -240,13 +242,12 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
             past=self._forecast.past if self._forecast else None,
         )
 
-    def _census(self, spec: GroupSpec) -> Census:
-        allocations = self._cache.allocations(self.key)
+    def _census(self, spec: GroupSpec, allocations: Sequence[Allocation]) -> Census:
         samples = self._rotation.samples
         now = self._services.now()
         census, silent_since = take_census(spec, allocations, samples, self._silent_since, now, self._boots)
         if self._rotation.drop_outdated(census):
-            return self._census(spec)
+            return self._census(spec, allocations)
         self._silent_since = silent_since
         self._boots = census.boots
         return census
@@ -293,7 +294,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         return replace(state, stored=stored, lowest=Window(), wanted=0, estimating=Estimating())
 
     def checkpoint(self, evaluation: Evaluation) -> bytes:
-        return encode_checkpoint(checkpoint_of(evaluation.state.stored, self.policy()))
+        return self._checkpoint.encoded(evaluation.state.stored, self.policy())
 
     async def wind_down(self, evaluation: Evaluation) -> GroupState:
         """A drain that is not stored does not start, nor does its timeout run."""
