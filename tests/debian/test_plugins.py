@@ -140,7 +140,8 @@ async def recovered(provider):
 
 async def test_a_target_is_configured_asked_scaled_and_stopped(host, target, monkeypatch):
     monkeypatch.setenv("SHERPA_API_TOKEN", "ours")
-    provider, target["count"] = host(target.block), 2
+    provider = host(target.block)
+    target["count"] = 2
     assert (await provider.status(POOL)).desired == 2
     told = {"api_token": "s3cret", "nomad_address": "http://127.0.0.1:1", "nomad_token": "first-token"}
     assert told.items() <= target["SetConfig.json"]["Config"].items()
@@ -178,7 +179,9 @@ async def test_it_gets_a_renewed_token_or_none(host, target, endpoint, monkeypat
     ],
 )
 async def test_a_failed_scale_is_told_and_not_repeated(host, target, fault, said, refused):
-    provider, target["Scale.fault"], target["count"] = host(target.block), fault, 1
+    provider = host(target.block)
+    target["Scale.fault"] = fault
+    target["count"] = 1
     with pytest.raises(ProviderError, match=said) as failure:
         await provider.resize(POOL, 2, 1)
     assert failure.value.refused == refused
@@ -187,7 +190,8 @@ async def test_a_failed_scale_is_told_and_not_repeated(host, target, fault, said
 
 
 async def test_a_hang_or_a_negative_count_is_a_failure(host, target, monkeypatch):
-    provider, target["count"] = host(target.block), -1
+    provider = host(target.block)
+    target["count"] = -1
     with pytest.raises(ProviderError, match="a count of -1"):
         await provider.status(POOL)
     monkeypatch.setattr(target_plugin, "STATUS_TIMEOUT", 0.2)
@@ -198,7 +202,8 @@ async def test_a_hang_or_a_negative_count_is_a_failure(host, target, monkeypatch
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
 async def test_a_dead_or_frozen_plugin_is_replaced(host, target, monkeypatch, number):
-    provider, target["count"] = host(target.block), 3
+    provider = host(target.block)
+    target["count"] = 3
     monkeypatch.setattr(plugin_host, "PING_EVERY", 0.1)
     await provider.status(POOL)
     monkeypatch.setattr(plugin_host, "PING_LIMIT", 2)
@@ -226,7 +231,9 @@ async def test_a_program_that_is_no_such_plugin_is_named_and_ended(host, target,
 
 async def test_a_plugin_may_print_any_amount_and_it_is_logged_without_secrets(host, target):
     line = "the token is s3cret"
-    provider, target["count"], target["Status.print"] = host(target.block), 2, f"{line}\n" * 10_000
+    provider = host(target.block)
+    target["count"] = 2
+    target["Status.print"] = f"{line}\n" * 10_000
     with capture_logs() as logs:
         assert (await provider.status(POOL)).desired == 2
         await until(lambda: sum(entry.get("said") == "the token is <hidden>" for entry in logs) == 20_000)
@@ -234,7 +241,8 @@ async def test_a_plugin_may_print_any_amount_and_it_is_logged_without_secrets(ho
 
 
 async def test_a_plugin_from_before_output_was_streamed_works(host, target):
-    target["no-stdio"], target["count"] = "yes", 2
+    target["no-stdio"] = "yes"
+    target["count"] = 2
     assert (await host(target.block).status(POOL)).desired == 2
 
 
@@ -244,7 +252,8 @@ async def test_a_plugin_of_another_kind_is_refused(host, target):
 
 
 async def test_a_source_gives_its_points_in_order_and_no_points_is_not_zero(sources, apm):
-    apm["load"], apm["broken"] = "1 2 0", "1 NaN"
+    apm["load"] = "1 2 0"
+    apm["broken"] = "1 NaN"
     assert await sources["apm"].read(Signal("apm", "load", window=60)) == Series((1, 2, 0))
     span = apm["Query.json"]["Range"]
     assert span["To"]["seconds"] - span["From"]["seconds"] == 60
@@ -305,7 +314,8 @@ def test_an_agent_scales_through_all_three_and_leaves_none_when_killed(
     shop = deploy(job("shop", group(Scaling=block, Update=NO_DEPLOYMENTS)))
     (policies := tmp_path / "policies").mkdir()
     (policies / "pool.hcl").write_text(POLICY)
-    target["count"], apm["load"] = 0, 25
+    target["count"] = 0
+    apm["load"] = 25
     config = (
         f'plugin_dir = "{plugin_dir}"\npolicy {{\n dir = "{policies}"\n}}\n'
         f'nomad {{\n address = "{nomad.url}"\n namespace = "{namespace}"\n}}\n'

@@ -1,3 +1,5 @@
+"""The API's port bounds what its clients can hold."""
+
 import asyncio
 import contextlib
 import socket
@@ -21,17 +23,22 @@ class Api:
     """A listener with 16 connections, on the server's kind of loop."""
 
     def __init__(self, stack, certificates):
-        self.stack, self.certificates, self.port = stack, certificates, free_port()
-        self.ready, self.release = threading.Event(), threading.Event()
+        self.stack = stack
+        self.certificates = certificates
+        self.port = free_port()
+        self.ready = threading.Event()
+        self.release = threading.Event()
         self.made = self.writes = 0
 
     async def serve(self):
-        app, tls = web.Application(), None
+        app = web.Application()
+        tls = None
         app.add_routes([web.get("/large", self.large), web.get("/ok", self.ok), web.post("/slow", self.slow)])
         if self.certificates:
             tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             tls.load_cert_chain(*self.certificates.server)
-        self.loop, self.task = asyncio.get_running_loop(), asyncio.current_task()
+        self.loop = asyncio.get_running_loop()
+        self.task = asyncio.current_task()
         port = listener.Listener(app, tls, 16)
         await port.open("127.0.0.1", self.port)
         self.ready.set()
@@ -63,7 +70,8 @@ class Api:
 
     def call(self, method, path):
         with requests.Session() as session:
-            session.trust_env, session.verify = False, self.certificates and self.certificates.ca
+            session.trust_env = False
+            session.verify = self.certificates and self.certificates.ca
             scheme = "https" if self.certificates else "http"
             return session.request(method, f"{scheme}://127.0.0.1:{self.port}{path}", timeout=30)
 
@@ -114,7 +122,8 @@ def test_a_client_that_stalls_at_any_step_is_closed(api, monkeypatch):
     unread = api.connect(ask("GET", "/large"))
     wait_until(lambda: api.made, "the reply", every=0.01)
     working = api.connect(ask("POST", "/slow"))
-    silent, answered = api.connect(handshake=False), api.connect(ask("GET", "/ok"))
+    silent = api.connect(handshake=False)
+    answered = api.connect(ask("GET", "/ok"))
     trickling = api.connect(b"GET /ok HTTP/1.1\r\nName: ")
     with pytest.raises(OSError, match=r"pipe|reset|EOF"):
         wait_until(lambda: trickling.sendall(b"x"), "the trickle to be cut off", timeout=30, every=0.05)

@@ -1,3 +1,5 @@
+"""How notifications are posted, and when they are tried again."""
+
 import asyncio
 import contextlib
 from types import SimpleNamespace
@@ -10,8 +12,10 @@ NOW = 1_800_000_000  # Friday 15 January 2027, 08:00 UTC
 
 
 async def times_of_posts(statuses, retry_after):
-    times, clock = asyncio.Queue(), asyncio.get_running_loop().time
-    answers, began = iter(statuses), clock()
+    times = asyncio.Queue()
+    clock = asyncio.get_running_loop().time
+    answers = iter(statuses)
+    began = clock()
 
     def post(url, **options):
         times.put_nowait(clock() - began)

@@ -63,8 +63,10 @@ async def echo():
 
 class Transports:
     def __init__(self, endpoint):
-        self.url, self.pool = endpoint.url, KeptConnections(endpoint)
-        self.blocking, self.session = blocking_session(endpoint, 1), async_session(endpoint, 1)
+        self.url = endpoint.url
+        self.pool = KeptConnections(endpoint)
+        self.blocking = blocking_session(endpoint, 1)
+        self.session = async_session(endpoint, 1)
 
     async def __aenter__(self):
         return self
@@ -123,7 +125,8 @@ async def test_both_ends_follow_their_certificates_and_forget_the_old_ca(echo, l
 
 
 async def test_a_renewed_client_certificate_is_shown(echo, look, tmp_path):
-    ours, theirs = Certificates(tmp_path / "ours"), Certificates(tmp_path / "theirs")
+    ours = Certificates(tmp_path / "ours")
+    theirs = Certificates(tmp_path / "theirs")
     strict = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=theirs.ca)
     strict.load_cert_chain(*theirs.server)
     strict.verify_mode = ssl.CERT_REQUIRED

@@ -1,3 +1,5 @@
+"""The log never blocks the server, and counts the lines that it loses."""
+
 import os
 import subprocess
 import sys
@@ -46,7 +48,9 @@ def test_every_line_for_an_unread_pipe_is_written_later_or_counted(monkeypatch, 
 
 
 def test_half_a_line_on_a_full_disk_does_not_spoil_the_next(monkeypatch):
-    disk, size, write = bytearray(), 6, os.write
+    disk = bytearray()
+    size = 6
+    write = os.write
 
     def filling(descriptor, data):
         if descriptor != -1:

@@ -1,3 +1,5 @@
+"""The systemd unit, its variables and the manual agree."""
+
 import re
 from pathlib import Path
 
@@ -5,7 +7,8 @@ ROOT = Path(__file__).parents[3]
 
 
 def test_the_env_file_overrides_nothing_that_the_unit_or_the_advised_drop_in_sets():
-    manual, env = (ROOT / "docs/install.md").read_text(), (ROOT / "config/sherpa.env").read_text()
+    manual = (ROOT / "docs/install.md").read_text()
+    env = (ROOT / "config/sherpa.env").read_text()
     unit = (ROOT / "systemd/sherpa.service").read_text() + manual
     offered = dict(re.findall(r"^#?([A-Z_]+)=(.*)", env, re.M))
     assert offered.keys() & set(re.findall(r"^Environment=(\w+)", unit, re.M)) == set()

@@ -68,7 +68,8 @@ async def test_a_broken_reply_is_unknown_with_its_cause(reply, cause):
 
 
 async def test_its_certificate_is_verified_against_the_given_ca(tmp_path):
-    certificates, context = Certificates(tmp_path), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    certificates = Certificates(tmp_path)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(*certificates.server)
     server = Server(lambda request: Reply(200, ONE))
     server.listener.socket = context.wrap_socket(server.listener.socket, server_side=True)
@@ -105,7 +106,8 @@ HINT = "PromQL info: metric might not be a counter"
     ],
 )
 async def test_a_partial_answer_is_a_lower_bound_and_an_empty_one_unknown(status, marks, cause):
-    some, none = await answer_to(status, vector("7", **marks)), await answer_to(status, vector(**marks))
+    some = await answer_to(status, vector("7", **marks))
+    none = await answer_to(status, vector(**marks))
     assert some == AtLeast(7, some.cause)
     assert isinstance(none, Unknown) and "empty" in none.cause and not none.empty
     assert cause in some.cause and cause in none.cause and HINT not in some.cause

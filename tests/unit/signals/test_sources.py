@@ -85,7 +85,8 @@ async def test_datadog_gives_its_points_without_nulls_or_for_no_window_the_newes
 
 async def test_datadogs_keys_may_be_variables_and_a_wrong_one_is_reported():
     with Datadog() as datadog:
-        datadog.series["a{*}"], signal = [[7.0]], Signal("datadog", "a{*}")
+        datadog.series["a{*}"] = [[7.0]]
+        signal = Signal("datadog", "a{*}")
         environ = {"DD_API_KEY": API_KEY, "DD_APP_KEY": APP_KEY}
         assert await read(apm("datadog", address=datadog.url), signal, environ=environ) == [7]
         refused = await read(datadog.block(app_key="wrong"), signal, environ=environ)

@@ -30,7 +30,8 @@ def test_a_scaling_locks_the_job(step, times):
 
 
 def test_the_controller_sees_pending_then_warming_then_serving():
-    plant, seen = Plant(2, 10, 30, 0), {}
+    plant = Plant(2, 10, 30, 0)
+    seen = {}
     plant.scale(5)
     for now in (20, 30, 40, 60):
         plant.advance(now, 40)

@@ -1,3 +1,5 @@
+"""Which store the settings choose."""
+
 import json
 from contextlib import AsyncExitStack, suppress
 

@@ -1,3 +1,5 @@
+"""What the leader reads from a store, and how it writes it."""
+
 import asyncio
 import base64
 import errno
@@ -94,7 +96,8 @@ async def test_an_unreadable_value_is_reported_left_in_place_and_blocks_nothing_
 
 
 async def test_a_policy_that_042_stored_under_a_slashed_job_can_be_replaced_and_deleted():
-    values, name = {"policies/team/api/web": b'{"Enabled": true}'}, ("default", "team/api", "web")
+    values = {"policies/team/api/web": b'{"Enabled": true}'}
+    name = ("default", "team/api", "web")
     state = await opened(values)
     await state.write(state.policies.put(name, from_json({"MaxCount": 7})))
     assert (await opened(values)).policies[name].spec.max_count == 7
@@ -113,7 +116,8 @@ async def test_policies_stay_in_their_namespace_when_the_servers_first_one_chang
 
 
 async def test_bulky_notes_are_left_out_so_that_intents_events_and_state_fit_any_store():
-    long, values = "é" * 60_000, {}
+    long = "é" * 60_000
+    values = {}
     meta = {"reason": "high", f"{long}-value": "1.00", "instances": "i-1 i-2"}
     event = Event("e", "v", "API", 1, "Completed", EventDetails(1, "out"), meta, 2, 3)
     kept = StoredGroup(count=3, waiting={"a1": 5}, blind_at_zero=(long,))
@@ -151,7 +155,8 @@ def test_every_name_survives_its_key_and_042_sees_only_keys_that_it_can_read(tab
 
 async def test_a_write_that_failed_but_landed_is_put_right():
     store = MemoryStore()
-    state, write = StoreView(store, "default"), store.write
+    state = StoreView(store, "default")
+    write = store.write
 
     async def land_and_fail(changes):
         await write(changes)
@@ -248,7 +253,8 @@ async def test_a_fault_in_the_watch_on_the_lock_ends_the_lease_and_is_raised():
 
 
 async def test_a_former_leader_that_has_seen_another_lead_has_nothing_to_put_back():
-    witness, state = Witness(), await opened(old_store())
+    witness = Witness()
+    state = await opened(old_store())
     assert not witness.emptied({})
     assert witness.leads(old_store(), state) is None
     assert witness.emptied({}) and witness.last_led is state
@@ -257,7 +263,8 @@ async def test_a_former_leader_that_has_seen_another_lead_has_nothing_to_put_bac
 
 
 async def test_a_large_write_never_splits_one_targets_edits():
-    state, calls = await opened({}), []
+    state = await opened({})
+    calls = []
     state._store.write = AsyncMock(side_effect=calls.append)
     names = [("default", f"job{n}", "web") for n in range(100)]
     await state.write(

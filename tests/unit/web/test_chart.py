@@ -1,3 +1,5 @@
+"""What a group's chart draws."""
+
 from types import SimpleNamespace
 from xml.etree.ElementTree import fromstring
 
