@@ -17,8 +17,11 @@ class ProviderError(Exception):
 
 
 class Provider(Protocol):
-    """One serves every pool that names it. Calls raise ProviderError, keep a time limit of their own, never
-    block the event loop, and may be cancelled."""
+    """Makes and ends the machines of every pool that names it.
+
+    Its calls raise ProviderError, keep a time limit of their own, never block the event loop, and may be
+    cancelled.
+    """
 
     # The node attribute or meta key that holds an instance's ID. None stands for the node's name.
     id_key: str | None = None
@@ -26,7 +29,8 @@ class Provider(Protocol):
     # drain, and `remove` is never called.
     drains: bool = False
 
-    async def status(self, config: Config) -> Machines: ...
+    async def status(self, config: Config) -> Machines:
+        """Tell the count that the pool is set to, and its instances."""
 
     async def resize(self, config: Config, count: int, previous: int) -> None:
         """Set `desired`. It need not wait for the instances.
@@ -39,6 +43,7 @@ class Provider(Protocol):
         """End these, and lower `desired` by as many. It is only asked for those that `status` just listed."""
 
     async def close(self) -> None:
+        """Release its clients or its process, if it has any."""
         return
 
 

@@ -50,7 +50,10 @@ SABOTAGE = {
     "a status is held against our order": Sabotage(
         242,
         KILLED,
-        {f"{DECIDE}.trust.LONGEST_LAG": -inf, f"{TARGET}.orders.Orders._is_shown": lambda *_: True},
+        {
+            f"{DECIDE}.trust.LONGEST_LAG": -inf,
+            f"{TARGET}.provider_calls.ProviderCalls._is_shown": lambda *_: True,
+        },
     ),
     "the floor counts ready nodes": Sabotage(
         16, UNDER_MIN, {f"{DECIDE}.assessment.Assessment.nodes_above_floor": property(count_above_floor)}

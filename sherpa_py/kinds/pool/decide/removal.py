@@ -6,12 +6,15 @@ A removal takes at least one decision for each of these steps.
    `begin_removals` gives it the stage CLOSE. Once that is stored, live/stages.py makes the node ineligible.
 2. `start_drains` gives it the stage DRAIN. Once that is stored, live/stages.py has Nomad drain it.
 3. When `fully_drained` finds its work running elsewhere, `propose_ending_drained` (scale_in.py) names its
-   instance. `decide` returns that as the action `EndInstances`, and live/orders.py calls `Provider.remove`.
+   instance. `decide` returns that as the action `EndInstances`, and `ProviderCalls.send`, in
+   live/provider_calls.py, calls `Provider.remove`.
 4. `review_removals` sees that the instance has ended, and gives it the stage GONE. When Nomad marks the node
    down, it is purged or made eligible again.
 
 Before steps 2 and 3, objections.py may find that the removal must not go on. `call_off` then gives it the
 stage UNDO, and live/stages.py puts the node back.
+
+`PoolTarget.follow`, in live/target.py, hands each newly stored stage to live/stages.py.
 
 Each stage is stored, then carried out once, and the next evaluation looks at what came of it. A stage that
 did not take effect, because a call failed or the leader died first, is undone and not tried again. So any

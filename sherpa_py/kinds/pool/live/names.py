@@ -1,4 +1,9 @@
-"""The pools of a policy source, under the names that the store has for them."""
+"""The pools of a policy source, under the names that the store has for them.
+
+A pool is named by its policy's label, or by a longer name if several policies have that label. A name that
+the store already has for a pool's instances is kept, so that its removals, pauses and pins stay with it.
+The rules are in policy/autoscaler/pool_names.py; this module tells them what the store holds.
+"""
 
 from collections.abc import Iterable
 
@@ -15,6 +20,8 @@ from sherpa_py.support.text import quoted
 
 
 class NamedPools:
+    """A policy source that gives the pools of another source their final names."""
+
     def __init__(self, source: PolicySource, store: Tables) -> None:
         self.origin = source.origin
         self._source = source
@@ -26,16 +33,19 @@ class NamedPools:
     def find(self, key: TargetKey, job: Job | None) -> Parsed | None:
         parsed = self._source.find(key, None)
         # Most pools are alone with their label and have it as their name, so the others need no look.
-        if not (parsed and self._is_plainly(key, parsed.pool_name)):
+        if not (parsed and self._has_its_short_name(key, parsed.pool_name)):
             parsed = self._all().get(key)
-        if parsed and parsed.pool_name and (other := self._held_by_another(key, parsed.pool_name)):
+        if not parsed or not parsed.pool_name:
+            return parsed
+        if other := self._instances_being_removed_by_another(key, parsed.pool_name):
             return refused(
                 f"the name {quoted(key.job)} still has a removal of the instances {quoted(other, 200)} "
                 "stored; this policy starts once that is over, or at once under another name"
             )
         return parsed
 
-    def _is_plainly(self, key: TargetKey, name: PoolName | None) -> bool:
+    def _has_its_short_name(self, key: TargetKey, name: PoolName | None) -> bool:
+        """Whether the pool has this key whatever other policies there are."""
         if name is None or key != name.short:
             return False
         return self._stands_for(name.long) is None and self._reserved_for(key) in (None, name.instances)
@@ -54,15 +64,18 @@ class NamedPools:
         return found
 
     def _stands_for(self, key: TargetKey) -> str | None:
+        """Returns the instances that the key's checkpoint is for."""
         return read_checkpoint(self._store, key, PoolCheckpoint).instances
 
     def _reserved_for(self, key: TargetKey) -> str | None:
+        """Returns the instances that a pause or a pin of this key was meant for."""
         for table in (self._store.pauses, self._store.pins):
-            if override := table.get(key) or table.get(key.job_key.group("")):
+            override = table.get(key) or table.get(key.job_key.group(""))
+            if override:
                 return override.instances or self._stands_for(key)
         return None
 
-    def _held_by_another(self, key: TargetKey, name: PoolName) -> str | None:
+    def _instances_being_removed_by_another(self, key: TargetKey, name: PoolName) -> str | None:
         """A provider doesn't list another's instances, so it would take their removal for finished."""
         checkpoint = read_checkpoint(self._store, key, PoolCheckpoint)
         if checkpoint.stored.leaving and checkpoint.instances != name.instances:

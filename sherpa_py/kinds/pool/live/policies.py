@@ -26,18 +26,20 @@ class PoolPolicies:
         return filter(is_pool, self._resolver.keys(()))
 
     def of(self, key: TargetKey) -> Resolved:
+        """Returns the pool's policy, with the reason if it can't scale a pool."""
         policy = self._resolver.resolve(key, None)
         spec = policy.parsed.spec
-        return replace(policy, unscalable=lacking(spec, self._providers) if spec else None)
+        why = lacking(spec, self._providers) if spec else None
+        return replace(policy, unscalable=why)
 
     def others(self, key: TargetKey) -> dict[str, PoolSettings]:
-        """By name, the settings of every other pool with an enabled policy."""
+        """Returns the settings of every other pool with an enabled policy, by name."""
         specs = {other.job: self.of(other).parsed.spec_as(PoolSpec) for other in self.named() if other != key}
         return {name: spec.pool for name, spec in specs.items() if spec and spec.enabled}
 
 
 def lacking(spec: Spec, providers: Providers) -> str | None:
-    """Why the policy can't scale a pool, if it can't."""
+    """Returns why the policy can't scale a pool, or None if it can."""
     if not isinstance(spec, PoolSpec):
         return "the policy names no pool"
     provider = spec.pool.provider

@@ -21,10 +21,12 @@ from sherpa_py.store.backend import NotLeaderError
 from sherpa_py.support.tasks import monotonic
 from sherpa_py.support.text import quoted
 
-Write = Callable[[Guard], Awaitable[None]]
+NodeWrite = Callable[[Guard], Awaitable[None]]
 
 
 class Stages:
+    """One pool's writes to its nodes."""
+
     def __init__(self, key: TargetKey, nomad: NodeCalls, gate: Gate) -> None:
         self.undo_failure: str | None = None  # of the last tidying up
         self.wrote_at = -inf  # a reading of the cluster from before this may not show our writes
@@ -32,30 +34,31 @@ class Stages:
         self._nomad = nomad
         self._gate = gate
 
-    async def begin(self, node: str, removal: NodeRemoval, pool: PoolSettings) -> str:
+    async def begin(self, node_id: str, removal: NodeRemoval, pool: PoolSettings) -> str:
         """Closes or drains the node. Returns Nomad's error, if there is one."""
         if removal.stage is Stage.CLOSE:
-            return await self._write(partial(self._nomad.close_node, node))
-        drain = partial(self._nomad.drain, node, removal.mark, pool.drain_deadline, pool.drain_system_jobs)
+            return await self._write(partial(self._nomad.close_node, node_id))
+        drain = partial(self._nomad.drain, node_id, removal.mark, pool.drain_deadline, pool.drain_system_jobs)
         return await self._write(drain)
 
     async def tidy_up(self, leaving: Mapping[str, NodeRemoval], nodes: Mapping[str, Node]) -> None:
         """Puts back the nodes whose removal was called off, and purges those that have gone."""
         self.undo_failure = None
-        for name, removal in leaving.items():
-            node = nodes.get(name)
+        for node_id, removal in leaving.items():
+            node = nodes.get(node_id)
             if not node:
                 continue
+            is_to_be_purged = removal.stage is Stage.GONE and removal.purge
             if removal.stage is Stage.UNDO and has_something_to_undo(removal, node):
-                await self._mend(removal, "put back", partial(self._nomad.end_drain, name, removal.reopen))
-            elif removal.stage is Stage.GONE and removal.purge and node.status == "down":
-                await self._mend(removal, "purge", partial(self._nomad.purge, name))
+                await self._mend(removal, "put back", partial(self._nomad.end_drain, node_id, removal.reopen))
+            elif is_to_be_purged and node.status == "down":
+                await self._mend(removal, "purge", partial(self._nomad.purge, node_id))
 
-    async def _mend(self, removal: NodeRemoval, verb: str, call: Write) -> None:
+    async def _mend(self, removal: NodeRemoval, verb: str, call: NodeWrite) -> None:
         if error := await self._write(call, undoing=True):
             self.undo_failure = f"can't {verb} the node {quoted(removal.name)}: {error}"
 
-    async def _write(self, call: Write, undoing: bool = False) -> str:
+    async def _write(self, call: NodeWrite, undoing: bool = False) -> str:
         """Returns Nomad's error. What the gate forbids is left for the next decision to find undone."""
 
         def guard() -> None:

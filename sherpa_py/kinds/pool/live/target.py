@@ -1,8 +1,9 @@
 """One node pool, as the core observes it and acts on it.
 
 Each evaluation asks the provider for its status, and takes the cluster from the cache. An action is a call to
-the provider, which orders.py makes. A removal's stages come from the stored checkpoint, and stages.py carries
-them out. What a drain or a call would rest on is read from Nomad itself, since the cache may be behind.
+the provider, which provider_calls.py makes. A removal's stages come from the stored checkpoint, and
+stages.py carries them out. What a drain or a call would rest on is read from Nomad itself, since the cache
+may be behind.
 """
 
 from collections.abc import Mapping
@@ -24,8 +25,9 @@ from sherpa_py.kinds.pool.decide.spec import PoolSpec
 from sherpa_py.kinds.pool.decide.state import PoolState
 from sherpa_py.kinds.pool.decide.stored import PoolCheckpoint, Stage, StoredPool
 from sherpa_py.kinds.pool.decide.trust import Belief, weigh
-from sherpa_py.kinds.pool.live.orders import Orders, instances_of
 from sherpa_py.kinds.pool.live.policies import PoolPolicies
+from sherpa_py.kinds.pool.live.provider_calls import ProviderCalls, instances_of
+from sherpa_py.kinds.pool.live.provider_status import ProviderStatus
 from sherpa_py.kinds.pool.live.stages import Stages
 from sherpa_py.kinds.providers import Provider
 from sherpa_py.kinds.services import Services
@@ -60,7 +62,8 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
         super().__init__(key, services)
         self._pools = pools
         self._now = services.now
-        self._orders = Orders(services.now, services.store.latest.get(key))
+        self._status = ProviderStatus(services.now)
+        self._calls = ProviderCalls(self._status, services.now, services.store.latest.get(key))
         self._stages = Stages(key, services.nodes, services.gate)
         self._leaving = self._stored_checkpoint().stored.leaving  # as far as it has been carried out
         self._stored = StoredPool()  # as the evaluation under way found it
@@ -88,10 +91,10 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
 
         A provider has no index, so each reading of its status is a revision.
         """
-        machines = self._orders.machines
+        machines = self._status.machines
         if not isinstance(machines, Machines):
             return None
-        return Revision(index=int(self._orders.read_at * 1000), count=machines.desired)
+        return Revision(index=int(self._status.read_at * 1000), count=machines.desired)
 
     # Reading
 
@@ -134,10 +137,10 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
         if pool:
             self._read_for = self._services.providers[pool.provider], pool
             # The provider first: a node that joins in between is then still counted as on its way.
-            await self._orders.read(*self._read_for)
+            await self._status.read(*self._read_for)
         else:
             self._read_for = None
-            self._orders.forget()
+            self._status.forget()
         if pool or self._leaving:
             cluster = self._services.cluster
             cluster.expect_a_reading(within=(spec and spec.interval) or self._services.settings.interval)
@@ -166,7 +169,7 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
         why, self._belief = weigh(seen, stored, self._belief, self._now())
         if why:
             why = f"its status can't be believed: {why}"
-            self._orders.disbelieve(seen.machines, why)
+            self._status.disbelieve(seen.machines, why)
             raise BlockedError(Reason.PROVIDER_FAILED, why)
 
     async def _look(self, spec: PoolSpec) -> PoolObservation:
@@ -176,7 +179,7 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
         if isinstance(cluster, Unknown):
             raise BlockedError(Reason.NOMAD_FAILED if cluster.cause else Reason.PENDING, cluster.cause)
         provider, pool = self._read_for
-        machines = self._orders.counted()
+        machines = self._status.counted(self._calls.is_running)
         others = self._pools.policies.others(self.key)
         seen = await in_thread(
             partial(look_at, pool, others, machines, cluster, provider.id_key, provider.drains)
@@ -185,8 +188,8 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
             seen,
             call=self._open_call(),
             removed=self._removed(),
-            last_order=self._orders.last_order,
-            setbacks=self._orders.setbacks,
+            last_order=self._calls.last_order,
+            setbacks=self._calls.setbacks,
             scaled_at=max(seen.scaled_at, self._pools.scaled_at),
             scaled_out=seen.scaled_out and seen.scaled_at > self._pools.scaled_at,
             unbriefed=self._services.unbriefed,
@@ -195,7 +198,7 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
     def _open_call(self) -> OpenCall | None:
         for name, intent in self._services.store.intents.items():
             if key_of(name) == self.key:
-                return self._orders.call(name[-1], intent)
+                return self._calls.open_call(name[-1], intent)
         return None
 
     def _removed(self) -> Mapping[str, float]:
@@ -212,16 +215,16 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
         guard()
         self._belief = replace(self._belief, count=min(intent.previous, intent.count))
         provider, pool = self._read_for
-        await self._orders.send(provider, pool, step.action, event_id, intent)
+        await self._calls.send(provider, pool, step.action, event_id, intent)
         return ""
 
     async def finish(self) -> None:
-        await self._orders.finish()
+        await self._calls.finish()
 
     async def settle(self, event_id: str, intent: Intent) -> Outcome | None:
         if not self.policy().running:
-            self._orders.forget()  # No loop may be left to note that time has passed.
-        return self._orders.outcome(event_id, intent)
+            self._status.forget()  # No loop may be left to note that time has passed.
+        return self._calls.outcome(event_id, intent)
 
     # Keeping its state
 
@@ -277,7 +280,7 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
                 continue
             self._cluster = _NOT_READ  # It predates the stage, and would show nothing to undo.
             if error := await self._stages.begin(node, left, self._read_for[1]):
-                self._orders.set_back(Reason.NOMAD_FAILED, error)
+                self._calls.set_back(Reason.NOMAD_FAILED, error)
                 return
 
     async def _tidy_up(self) -> None:

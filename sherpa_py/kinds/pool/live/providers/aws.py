@@ -26,11 +26,12 @@ from sherpa_py.support.text import quoted
 
 log = structlog.get_logger()
 
-CONNECT_TIMEOUT, READ_TIMEOUT = 5, 15
+CONNECT_TIMEOUT = 5
+READ_TIMEOUT = 15
 READ_ATTEMPTS = 3
 THROTTLED_FOR = 40  # seconds that one change goes on trying, which a new leader must be able to wait out
 LONGEST_PAUSE = 8
-ACTIVITIES = 20
+ACTIVITIES = 20  # how many of a group's latest are read
 _THROTTLED = ("Throttling", "ThrottlingException", "RequestLimitExceeded")
 _CREDENTIALS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
 # How the states in the desired capacity begin
@@ -52,9 +53,10 @@ class AwsProvider(Provider):
         self._warned = False
 
     async def status(self, config: Config) -> Machines:
-        group, activities = await self._group(config), await self._activities(config)
+        group = await self._group(config)
+        activities = await self._activities(config)
         heeded = [] if self._ignores_events(config) else activities
-        instances = tuple(one["InstanceId"] for one in _counted(group))
+        instances = tuple(instance["InstanceId"] for instance in _counted(group))
         changed_at, changed_outward = _last_change(heeded)
         return Machines(
             desired=group["DesiredCapacity"],
@@ -72,9 +74,11 @@ class AwsProvider(Provider):
 
     async def resize(self, config: Config, count: int, previous: int) -> None:
         group = await self._group(config)
-        if (desired := group["DesiredCapacity"]) > max(count, previous):
+        desired = group["DesiredCapacity"]
+        if desired > max(count, previous):
             raise ProviderError(f"the group was raised to {desired} meanwhile", refused=True)
-        if (instances := len(_counted(group))) > count:
+        instances = len(_counted(group))
+        if instances > count:
             raise ProviderError(f"the group has {instances} instances by now", refused=True)
         # A lower count is safe only on the read just made, so it does not wait out a throttle.
         until = monotonic() + (THROTTLED_FOR if count > previous else 0)
@@ -85,10 +89,12 @@ class AwsProvider(Provider):
 
     async def remove(self, config: Config, instances: Sequence[str]) -> None:
         # AWS ends a named instance whether it is protected or not, and in whichever group it is.
-        if kept := sorted({*instances} - self._removable(config, await self._group(config))):
+        removable = self._removable(config, await self._group(config))
+        kept = sorted(set(instances) - removable)
+        if kept:
             raise ProviderError(f"{quoted(kept[0])} is protected, or not in service here", refused=True)
         until = monotonic() + THROTTLED_FOR
-        for done, instance in enumerate(instances):
+        for ended, instance in enumerate(instances):
             try:
                 await self._write(
                     "terminate_instance_in_auto_scaling_group",
@@ -97,34 +103,33 @@ class AwsProvider(Provider):
                     ShouldDecrementDesiredCapacity=True,
                 )
             except ProviderError as error:
-                raise ProviderError(str(error), error.refused and not done) from None
+                # Once an instance has ended, it is no longer true that nothing was changed.
+                raise ProviderError(str(error), refused=error.refused and not ended) from None
 
     async def close(self) -> None:
         for client in tuple(self._clients.values()):
             client.close()
 
     async def _group(self, config: Config) -> Any:
-        names = [_name(config)]
-        found = await self._call("describe_auto_scaling_groups", READ_ATTEMPTS, AutoScalingGroupNames=names)
+        name = _name(config)
+        found = await self._call("describe_auto_scaling_groups", READ_ATTEMPTS, AutoScalingGroupNames=[name])
         if not found.get("AutoScalingGroups"):
             region = self._client(READ_ATTEMPTS).meta.region_name
-            text = f"{region} has no Auto Scaling group {quoted(names[0])}; check aws_asg_name and aws_region"
+            text = f"{region} has no Auto Scaling group {quoted(name)}; check aws_asg_name and aws_region"
             raise ProviderError(text, refused=True)
         return found["AutoScalingGroups"][0]
 
     def _removable(self, config: Config, group: Any) -> set[str]:
+        """Returns the IDs of the instances that may be ended."""
         if _is_suspended(group, "Terminate"):
             return set()
-        honoured = self._switch(config, "scale_in_protection", True)
-        return {
-            one["InstanceId"]
-            for one in group["Instances"]
-            if (one["LifecycleState"], one["HealthStatus"].lower()) == ("InService", "healthy")
-            and not (honoured and one.get("ProtectedFromScaleIn"))
-        }
+        instances = [instance for instance in group["Instances"] if _is_in_service(instance)]
+        if self._switch(config, "scale_in_protection", True):
+            instances = [instance for instance in instances if not instance.get("ProtectedFromScaleIn")]
+        return {instance["InstanceId"] for instance in instances}
 
     async def _activities(self, config: Config) -> list[Any]:
-        """Newest first, without those of the warm pool."""
+        """Returns the group's latest activities, newest first, without those of the warm pool."""
         try:
             found = await self._call(
                 "describe_scaling_activities",
@@ -136,26 +141,29 @@ class AwsProvider(Provider):
             if self._ignores_events(config):
                 return []
             raise
-        return [one for one in found.get("Activities", ()) if "warm pool" not in _about(one).lower()]
+        activities = found.get("Activities", ())
+        return [activity for activity in activities if "warm pool" not in _about(activity).lower()]
 
     def _ignores_events(self, config: Config) -> bool:
         return self._switch(config, "ignore_asg_events", False)
 
     async def _unready(self, config: Config, group: Any, activities: list[Any]) -> str:
+        """Returns why the group must not be changed just now, or "" if it may."""
         if group.get("Status"):
             return "the Auto Scaling group is being deleted"
-        weighted = any(one.get("WeightedCapacity", "1") != "1" for one in group["Instances"])
+        weighted = any(instance.get("WeightedCapacity", "1") != "1" for instance in group["Instances"])
         if weighted or group.get("DesiredCapacityType", "units") != "units":
             return "the Auto Scaling group's capacity is weighted, and Sherpa counts instances"
         if activities and activities[0].get("Progress", 0) < 100:
             return f"AWS has not finished {quoted(_about(activities[0]), 200)}"
-        newest = {"AutoScalingGroupName": _name(config), "MaxRecords": 1}
-        return "an instance refresh is under way" if await self._refreshing(newest) else ""
+        if await self._is_refreshing(_name(config)):
+            return "an instance refresh is under way"
+        return ""
 
-    async def _refreshing(self, newest: dict[str, Any]) -> bool:
-        """Waiting for one is a courtesy, since only drained nodes are ended. So no failure stops the pool."""
+    async def _is_refreshing(self, name: str) -> bool:
+        """Waiting for a refresh is a courtesy, as only drained nodes are ended. So a failure means no."""
         try:
-            found = await self._call("describe_instance_refreshes", **newest)
+            found = await self._call("describe_instance_refreshes", AutoScalingGroupName=name, MaxRecords=1)
         except ProviderError as error:
             if not self._warned:
                 log.warning("can't tell whether an instance refresh is under way", error=str(error))
@@ -165,11 +173,13 @@ class AwsProvider(Provider):
         return any(refresh["Status"] in _REFRESHING for refresh in found.get("InstanceRefreshes", ()))
 
     def _switch(self, config: Config, key: str, default: bool) -> bool:
+        """Returns a true-or-false setting of the policy's target block, or else of the agent's."""
         raw = config.get(key) or self._block.config.get(key)
         with values.faults_at(f"{key} = {quoted(raw)}", partial(ProviderError, refused=True)):
             return values.boolean(raw) if raw else default
 
     async def _write(self, action: str, until: float, **arguments: Any) -> None:
+        """Makes a call that changes the group, and repeats it up to `until` while AWS throttles it."""
         for failures in itertools.count(1):
             try:
                 await self._call(action, **arguments)
@@ -186,15 +196,19 @@ class AwsProvider(Provider):
         except ImportError:
             raise ProviderError("aws-asg needs boto3; install sherpa-py[aws]", refused=True) from None
         except Exception as error:  # botocore's errors, its parser's and its transport's share no base
-            reply = getattr(error, "response", None) or {}
-            rejected = 400 <= reply.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) < 500
-            text = without_secrets(str(error), self._block.config)
-            if reply.get("Error", {}).get("Code") in _THROTTLED:
-                raise _ThrottledError(f"AWS: {text}", refused=True) from None
-            raise ProviderError(f"AWS: {text}", refused=rejected or action.startswith("describe_")) from None
+            raise self._as_provider_error(error, action) from None
+
+    def _as_provider_error(self, error: Exception, action: str) -> ProviderError:
+        reply = getattr(error, "response", None) or {}
+        text = f"AWS: {without_secrets(str(error), self._block.config)}"
+        if reply.get("Error", {}).get("Code") in _THROTTLED:
+            return _ThrottledError(text, refused=True)
+        was_rejected = 400 <= reply.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) < 500
+        only_reads = action.startswith("describe_")
+        return ProviderError(text, refused=was_rejected or only_reads)
 
     def _client(self, attempts: int) -> Any:
-        """Blocks: the import is slow, and finding credentials may take a call."""
+        """Returns boto3's client. It blocks: the import is slow, and finding credentials may take a call."""
         import boto3
         import botocore.config
 
@@ -214,18 +228,23 @@ class AwsProvider(Provider):
 
 
 def _counted(group: Any) -> list[Any]:
-    return [one for one in group["Instances"] if one["LifecycleState"].startswith(_COUNTED)]
+    """Returns the instances that are part of the group's desired capacity."""
+    return [instance for instance in group["Instances"] if instance["LifecycleState"].startswith(_COUNTED)]
+
+
+def _is_in_service(instance: Any) -> bool:
+    return bool(instance["LifecycleState"] == "InService" and instance["HealthStatus"].lower() == "healthy")
 
 
 def _is_suspended(group: Any, process: str) -> bool:
-    return any(one["ProcessName"] == process for one in group.get("SuspendedProcesses", ()))
+    return any(suspended["ProcessName"] == process for suspended in group.get("SuspendedProcesses", ()))
 
 
 def _zones(group: Any) -> dict[str, str]:
-    """Empty unless AWS would end an instance to even them out."""
+    """Returns each instance's zone, or nothing if AWS would not end an instance to even them out."""
     if _is_suspended(group, "AZRebalance"):
         return {}
-    return {one["InstanceId"]: one["AvailabilityZone"] for one in _counted(group)}
+    return {instance["InstanceId"]: instance["AvailabilityZone"] for instance in _counted(group)}
 
 
 def _about(activity: Any) -> str:
@@ -237,7 +256,7 @@ def _is_launch(activity: Any) -> bool:
 
 
 def _launch_error(activities: list[Any]) -> str:
-    """Why the last launch that has ended failed, if it did."""
+    """Returns why the last launch that has ended failed, if it did."""
     for activity in filter(_is_launch, activities):
         if activity.get("StatusCode") == "Successful":
             break
@@ -247,9 +266,13 @@ def _launch_error(activities: list[Any]) -> str:
 
 
 def _last_change(activities: list[Any]) -> tuple[float, bool]:
-    """When the group last gained or lost an instance, and whether it gained one."""
-    done = (one for one in activities if one.get("StatusCode") == "Successful" and one.get("EndTime"))
-    return max(((one["EndTime"].timestamp(), _is_launch(one)) for one in done), default=(-inf, False))
+    """Returns when the group last gained or lost an instance, and whether it gained one."""
+    changes = [
+        (activity["EndTime"].timestamp(), _is_launch(activity))
+        for activity in activities
+        if activity.get("StatusCode") == "Successful" and activity.get("EndTime")
+    ]
+    return max(changes, default=(-inf, False))
 
 
 def _region_of(session: Any) -> str:
@@ -258,6 +281,7 @@ def _region_of(session: Any) -> str:
 
 
 def _name(config: Config) -> str:
-    if not (name := config.get("aws_asg_name", "").strip()):
+    name = config.get("aws_asg_name", "").strip()
+    if not name:
         raise ProviderError("the policy's target block needs aws_asg_name; add it", refused=True)
     return name

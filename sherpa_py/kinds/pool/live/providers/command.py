@@ -26,7 +26,9 @@ LONGEST_OUTPUT = 4 * 2**20
 _Id = Annotated[str, msgspec.Meta(pattern=r"\A[^\s\x00-\x1f-][^\s\x00-\x1f]*\Z", max_length=256)]
 
 
-class _Status(msgspec.Struct):
+class _PrintedStatus(msgspec.Struct):
+    """What the program prints for `status`."""
+
     desired: Annotated[int, msgspec.Meta(ge=0, le=MAX_COUNT)]
     instances: list[_Id]
     protected: list[str] = []
@@ -38,7 +40,7 @@ class CommandProvider(Provider):
     async def status(self, config: Config) -> Machines:
         output = await _run(config, ["status"], STATUS_TIMEOUT)
         try:
-            status = msgspec.convert(json_document(output), _Status)
+            status = msgspec.convert(json_document(output), _PrintedStatus)
             if len(set(status.instances)) < len(status.instances):
                 raise ValueError("an instance is listed twice")
         except (ValueError, msgspec.ValidationError) as error:
@@ -62,21 +64,16 @@ class CommandProvider(Provider):
 
 
 async def _run(config: Config, arguments: list[str], at_most: float = inf) -> bytes:
-    """Output goes to files: a machine that the program starts would hold a pipe open."""
-    program, verb = config.get("command", "").strip(), f"`{arguments[0]}`"
+    """Runs the program, and returns what it printed. Raises ProviderError unless it ends well in time."""
+    program = config.get("command", "").strip()
+    verb = f"`{arguments[0]}`"
     with contextlib.ExitStack() as files:
         try:
             limit = min(call_timeout(config), at_most)
-            output, errors = (files.enter_context(tempfile.TemporaryFile()) for _ in range(2))
-            process = await asyncio.create_subprocess_exec(
-                program,
-                *arguments,
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=output,
-                stderr=errors,
-                env=child_environment(),
-                start_new_session=True,
-            )
+            # Output goes to files, since a machine that the program starts would hold a pipe open.
+            output = files.enter_context(tempfile.TemporaryFile())
+            errors = files.enter_context(tempfile.TemporaryFile())
+            process = await _start(program, arguments, output, errors)
         except (OSError, ValueError) as error:
             hint = "; command is a path, and takes no arguments" if " " in program else ""
             why = getattr(error, "strerror", None) or error
@@ -90,13 +87,32 @@ async def _run(config: Config, arguments: list[str], at_most: float = inf) -> by
             if process.returncode is None:
                 await _end(process)
         if process.returncode:
-            last_line = _read(errors).decode(errors="replace").strip().rpartition("\n")[2]
-            said = f": {quoted(last_line, 200)}" if last_line else ""
-            raise ProviderError(f"{verb} ended with status {process.returncode}{said}")
+            raise ProviderError(f"{verb} ended with status {process.returncode}{_last_words(errors)}")
         return _read(output)
 
 
+async def _start(
+    program: str, arguments: list[str], output: IO[bytes], errors: IO[bytes]
+) -> asyncio.subprocess.Process:
+    return await asyncio.create_subprocess_exec(
+        program,
+        *arguments,
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=output,
+        stderr=errors,
+        env=child_environment(),
+        start_new_session=True,  # so that whatever it starts can be ended with it
+    )
+
+
+def _last_words(errors: IO[bytes]) -> str:
+    """Returns the last line of the program's stderr, as the end of an error's text."""
+    _, _, last_line = _read(errors).decode(errors="replace").strip().rpartition("\n")
+    return f": {quoted(last_line, 200)}" if last_line else ""
+
+
 async def _wait(process: asyncio.subprocess.Process, verb: str, *files: IO[bytes]) -> None:
+    """Waits for the program to end. Raises ProviderError if it prints too much."""
     while process.returncode is None:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(process.wait(), 0.1)
@@ -105,14 +121,14 @@ async def _wait(process: asyncio.subprocess.Process, verb: str, *files: IO[bytes
 
 
 async def _end(process: asyncio.subprocess.Process) -> None:
-    """A tool that is killed outright may leave a lock, or a machine half made."""
+    """Ends the process group with SIGTERM first: a killed tool may leave a lock, or a machine half made."""
     try:
         with contextlib.suppress(ProcessLookupError, TimeoutError):
             os.killpg(process.pid, signal.SIGTERM)
             async with asyncio.timeout(GRACE):
                 while True:  # a wrapper script ends before the tool that it runs
                     await asyncio.sleep(0.05)
-                    os.killpg(process.pid, 0)
+                    os.killpg(process.pid, 0)  # It raises once the whole group has ended.
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)

@@ -22,10 +22,12 @@ def open_providers(config: AgentConfig, nomad: Endpoint, stack: AsyncExitStack) 
     """`command` needs no `target` block. A driver that is not listed is an external plugin."""
     providers = {}
     for label, block in {"command": Plugin("command", "command"), **config.targets}.items():
-        if block.driver != NOMAD_TARGET:
-            make = PROVIDERS.get(block.driver)
-            providers[label] = (
-                make(block) if make else PluginProvider(PluginHost(config, "target", block, nomad))
-            )
-            stack.push_async_callback(providers[label].close)
+        if block.driver == NOMAD_TARGET:
+            continue  # That target scales task groups.
+        if block.driver in PROVIDERS:
+            provider = PROVIDERS[block.driver](block)
+        else:
+            provider = PluginProvider(PluginHost(config, "target", block, nomad))
+        stack.push_async_callback(provider.close)
+        providers[label] = provider
     return providers
