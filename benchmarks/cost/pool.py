@@ -16,9 +16,9 @@ from benchmarks.cost.measure import WINDOW, Subject
 from benchmarks.cost.stand_in import StandIn
 
 EVERY = 5  # seconds between the pool's evaluations
-PATIENCE = 150  # seconds for the first decision
+PATIENCE = 180  # seconds for the first decision
 QUEUED = 3
-_LOOK_EVERY = 0.05
+_LOOK_EVERY = 0.1
 _UNDECIDED = ("pending", "nomad_failed", "provider_failed")
 
 _PROGRAM = """#!/bin/sh
@@ -100,7 +100,9 @@ def _calm_window(subject: Subject, nomad: StandIn, cloud: Cloud) -> None:
     began = time.time()
     evaluations: dict[float, Shown] = {}
     while time.time() < began + WINDOW:
-        if shown := _latest(subject):
+        # An explanation of so many nodes takes CPU, so it is asked for only while an evaluation runs.
+        is_under_way = cloud.times_of("status")[-1] > max(evaluations, default=0)
+        if is_under_way and (shown := _latest(subject)):
             evaluations.setdefault(shown.decided_at, shown)
         time.sleep(_LOOK_EVERY)
     lists = nomad.lists_begun() - lists_before

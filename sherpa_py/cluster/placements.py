@@ -1,9 +1,11 @@
-"""The cache's allocations, by group."""
+"""The cache's allocations, by group and by node."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 
 from sherpa_py.model.allocations import Allocation
 from sherpa_py.model.keys import JobKey, TargetKey
+from sherpa_py.model.nodes import NodeAllocation
 from sherpa_py.nomad.model import Placement
 from sherpa_py.support.tasks import breathing
 
@@ -14,6 +16,8 @@ class Placements:
     def __init__(self) -> None:
         self._groups: dict[TargetKey, dict[str, Placement]] = {}
         self._allocations: dict[TargetKey, tuple[Allocation, ...]] = {}  # made when asked for
+        self._by_node: dict[str, list[NodeAllocation]] | None = None  # likewise
+        self.lacking_their_job: dict[str, Placement] = {}  # by ID, those on a node that an event told of
 
     @classmethod
     async def of(cls, listed: Iterable[Placement]) -> "Placements":
@@ -45,6 +49,16 @@ class Placements:
                 self._allocations[key] = allocations
         return allocations
 
+    def by_node(self) -> Mapping[str, list[NodeAllocation]]:
+        """A node's list is never changed, only replaced, so a snapshot may share it."""
+        if self._by_node is None:
+            by_node = defaultdict(list)
+            for placement in self:
+                if placement.on_node:
+                    by_node[placement.on_node.node].append(placement.on_node)
+            self._by_node = dict(by_node)
+        return self._by_node
+
     def start_again(self, job: JobKey, groups: Iterable[str]) -> None:
         """Has these groups' tuples made anew."""
         for group in groups:
@@ -63,12 +77,30 @@ class Placements:
         if held and not _replaces(placement, held):
             return
         self._allocations.pop(key, None)
+        self._put_on_its_node(placement, held)
         if keep_ended or not placement.has_ended:
             self._groups.setdefault(key, {})[placement.id] = placement
         elif held:
             del self._groups[key][placement.id]
             if not self._groups[key]:
                 del self._groups[key]
+
+    def _put_on_its_node(self, placement: Placement, held: Placement | None) -> None:
+        if placement.on_node and not placement.tells_job_version:
+            self.lacking_their_job[placement.id] = placement
+        elif held:
+            self.lacking_their_job.pop(placement.id, None)
+        by_node = self._by_node
+        if by_node is None:
+            return
+        if held and held.on_node:
+            node = held.on_node.node
+            others = [allocation for allocation in by_node.pop(node) if allocation.id != held.id]
+            if others:
+                by_node[node] = others
+        if placement.on_node:
+            node = placement.on_node.node
+            by_node[node] = [*by_node.get(node, ()), placement.on_node]
 
 
 def _replaces(new: Placement, held: Placement) -> bool:

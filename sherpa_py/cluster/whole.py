@@ -5,7 +5,7 @@ that changes a hundred times in between costs one call. Nomad sends no event for
 its queue. But a queue grows only when an evaluation ends, and those have events.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -81,6 +81,7 @@ class WholeCluster:
         self.nodes_seen: dict[str, NodeSeen] = {}  # the latest that a list or an event has told
         self.nodes: dict[str, NodeRead] = {}
         self.jobs: dict[JobKey, JobWork] = {}
+        self._work: dict[str, Work] = {}  # the same, by each group's full name
         self.queues: dict[JobKey, JobQueue] = {}
         self.stale_nodes = Stale[str]()
         self.stale_jobs = Stale[JobKey]()
@@ -172,14 +173,22 @@ class WholeCluster:
         elif not work:
             self.forget_job(key)
         elif work != self.jobs.get(key):
+            self._drop_work(key)
             self.jobs[key] = work
+            self._work.update((group.name, group) for group in work.groups.values())
             if key in self.queues:
                 self.stale_queues.mark(key)
 
     def forget_job(self, key: JobKey) -> None:
-        if job := self.jobs.pop(key, None):
-            self.ended_jobs[key] = tuple(job.groups)
+        if key in self.jobs:
+            self.ended_jobs[key] = tuple(self.jobs[key].groups)
+        self._drop_work(key)
         self.queues.pop(key, None)
+
+    def _drop_work(self, key: JobKey) -> None:
+        job = self.jobs.pop(key, None)
+        for group in job.groups.values() if job else ():
+            self._work.pop(group.name, None)
 
     async def fetch_queue(self, key: JobKey, feeds: NomadFeeds) -> None:
         if key in self.stale_jobs and key not in self.jobs:
@@ -198,16 +207,8 @@ class WholeCluster:
 
     def snapshot(self, placements: Placements, settings: NomadSettings) -> Cluster:
         """Shares nothing with the cache that could change, so a thread may read it."""
-        by_node: defaultdict[str, list[NodeAllocation]] = defaultdict(list)
-        for placement in placements:
-            allocation = placement.on_node
-            if allocation is None:
-                continue
-            if allocation.version == UNTOLD_VERSION:
-                allocation = self._with_its_job(allocation, placement)
-            by_node[allocation.node].append(allocation)
-
-        work = {group.name: group for job in self.jobs.values() for group in job.groups.values()}
+        by_node = self._allocations_by_node(placements)
+        work = dict(self._work)
         for key, queue in self.queues.items():
             work.update((group.name, group) for group in self._queued_work(key, queue, placements))
 
@@ -221,12 +222,23 @@ class WholeCluster:
             hidden = _OWN_NODE_UNKNOWN
         return Cluster(
             {node_id: read.node for node_id, read in self.nodes.items()},
-            dict(by_node),
+            by_node,
             work,
             frozenset({self.visibility.agents_node or "", *own_nodes}),
             hidden,
             self.visibility.hidden_namespace,
         )
+
+    def _allocations_by_node(self, placements: Placements) -> dict[str, list[NodeAllocation]]:
+        by_node = dict(placements.by_node())
+        completed = {
+            placement.id: self._with_its_job(placement.on_node, placement)
+            for placement in placements.lacking_their_job.values()
+            if placement.on_node
+        }
+        for node in {allocation.node for allocation in completed.values()}:
+            by_node[node] = [completed.get(allocation.id, allocation) for allocation in by_node[node]]
+        return by_node
 
     def _with_its_job(self, allocation: NodeAllocation, placement: Placement) -> NodeAllocation:
         """Fills in what an event leaves out. The scheduler gives what it changes the job's latest version."""

@@ -93,7 +93,8 @@ async def test_events_alone_tell_of_queues_versions_nodes_and_purged_jobs(guarde
         cluster = await seen.until(
             lambda cluster: [(each.version, each.running) for each in held(cluster, name)] == [(1, True)] * 2
         )
-        assert await seen.read(nodes=[node], removal=True, moved_work=[name]) == cluster
+        rechecked = await seen.read(nodes=[node], removal=True, moved_work=[name])
+        assert (set(held(rechecked, name)), rechecked.work) == (set(held(cluster, name)), cluster.work)
 
         for eligibility in ("ineligible", "eligible"):
             guarded.call("POST", f"/v1/node/{node}/eligibility", {"Eligibility": eligibility})

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from copy import deepcopy
 
 import pytest
 
@@ -97,7 +98,7 @@ async def test_a_late_reader_gets_every_namespace_and_kind_of_job_and_groups_get
 
 
 async def test_changes_are_read_without_a_list_and_a_calm_cluster_without_a_call(nomad, cached):
-    before = await cached.read()
+    await cached.read()
     nomad.calls.clear()
     nomad.add_node("c")
     report = nomad.register("report", 3, namespace="other", Type="batch")
@@ -107,10 +108,19 @@ async def test_changes_are_read_without_a_list_and_a_calm_cluster_without_a_call
     assert [(each.id, each.type, each.version) for each in cluster.allocations["c"]] == [(placed, "batch", 0)]
     assert cluster.work["other/report:web"].queued == 2
     assert sorted(nomad.calls) == ["job/report", "job/report/summary", "node/c"]
-    assert (set(before.nodes), set(before.allocations)) == ({"a", "b"}, {"a"})
     nomad.calls.clear()
     assert await cached.read() == cluster
     assert nomad.calls == []
+
+
+async def test_a_snapshot_does_not_change_with_the_cache(nomad, cached):
+    before = await cached.read()
+    copied = deepcopy(before)
+    nomad.add_node("c")
+    nomad.place(WEB.job_key, "a")
+    nomad.queue(nomad.register("shop", 5), 3)
+    assert await cached.read() != before
+    assert before == copied
 
 
 async def test_one_read_of_a_job_serves_groups_and_pools(nomad, cached):
