@@ -188,7 +188,7 @@ class ClusterReader:
 
     async def _recheck(self, whole: WholeCluster, recheck: Recheck) -> None:
         if recheck.node_list:
-            whole.note_node_list(await self._nodes.nodes())
+            whole.mark_changed_nodes(await self._nodes.nodes())
         if recheck.queues or recheck.removal:
             whole.stale_queues.mark(*whole.queues)
         jobs = await self._read_nodes(whole, recheck.nodes)

@@ -78,7 +78,7 @@ class WholeCluster:
         self.listed_at = -inf  # when the last complete listing began
         self.failure: NomadError | None = None  # of the last listing
         self.visibility = Visibility(frozenset(), "", "")
-        self.nodes_seen: dict[str, NodeSeen] = {}  # the latest that a list or an event has told
+        self.nodes_seen: dict[str, NodeSeen] = {}  # the latest that a listing or an event has told
         self.nodes: dict[str, NodeRead] = {}
         self.jobs: dict[JobKey, JobWork] = {}
         self._work: dict[str, Work] = {}  # the same, by each group's full name
@@ -97,7 +97,8 @@ class WholeCluster:
         self.listed_at = began
         self.failure = None
         self.visibility = listed.visibility
-        self.note_node_list(listed.nodes)
+        self.mark_changed_nodes(listed.nodes)
+        self.nodes_seen = {seen.id: seen for seen in listed.nodes}
         self.stale_jobs.mark(*self.jobs.keys() - {seen.key for seen in listed.work})
         for seen in listed.work:
             self._note_job(seen)
@@ -105,11 +106,11 @@ class WholeCluster:
             if seen.queue_index != (held.index if held else 0):
                 self.stale_queues.mark(seen.key)
 
-    def note_node_list(self, listed: list[NodeSeen]) -> None:
-        unlisted = self.nodes_seen.keys() - {seen.id for seen in listed}
+    def mark_changed_nodes(self, listed: list[NodeSeen]) -> None:
+        unlisted = self.nodes.keys() - {seen.id for seen in listed}
         self.stale_nodes.mark(*unlisted)  # Each was purged, or has only just joined.
         for seen in listed:
-            self._note_node(seen)
+            self._mark_if_changed(seen)
 
     def note(self, hint: Hint) -> None:
         match hint:
@@ -124,15 +125,18 @@ class WholeCluster:
                 if left_a_queue and key not in self.jobs:
                     self.stale_jobs.mark(key)
 
-    def _note_node(self, seen: NodeSeen) -> None:
+    def _mark_if_changed(self, seen: NodeSeen) -> None:
         held = self.nodes.get(seen.id)
         if not held or held.modify_index != seen.modify_index:
             self.stale_nodes.mark(seen.id)
+
+    def _note_node(self, seen: NodeSeen) -> None:
+        self._mark_if_changed(seen)
         if seen.modify_index and seen.modify_index >= self.index_told_of(seen.id):
             self.nodes_seen[seen.id] = seen
 
     def index_told_of(self, node_id: str) -> int:
-        """The node's index, as far as lists and events have told it."""
+        """The node's index, as far as listings and events have told it."""
         seen = self.nodes_seen.get(node_id)
         return (seen.modify_index or 0) if seen else 0
 
@@ -149,7 +153,6 @@ class WholeCluster:
             read = await feeds.node(node_id)
         if read:
             self.nodes[node_id] = read
-            self.nodes_seen.setdefault(node_id, NodeSeen(node_id, None))
         else:
             self.nodes.pop(node_id, None)
             self.nodes_seen.pop(node_id, None)

@@ -330,7 +330,7 @@ class Alloc(Struct, gc=False):
         migrating = bool(self.DesiredTransition and self.DesiredTransition.Migrate)
         takes_room = on_nodes and not self.has_ended
         return model.Placement(
-            _group_key(self.Namespace, self.JobID, self.TaskGroup),
+            _group_key(intern(self.Namespace), intern(self.JobID), intern(self.TaskGroup)),
             self.ID,
             self.ModifyIndex,
             self._in_its_group(migrating),
@@ -404,7 +404,7 @@ class Alloc(Struct, gc=False):
         return Task(
             intern(name),
             reserved.Cpu.CpuShares,
-            reserved.Memory.MemoryMB * 2**20,
+            _in_bytes(reserved.Memory.MemoryMB),
             lasting=lifecycle is None or bool(lifecycle.Sidecar),
             pending=state.State == "pending",
             running=state.State == "running",
@@ -413,13 +413,14 @@ class Alloc(Struct, gc=False):
         )
 
 
-# Allocations that are alike share these two objects, which saves memory.
+# Allocations that are alike share what these three make, which saves memory.
 _size = lru_cache(maxsize=1024)(Resources)
+_group_key = lru_cache(maxsize=16384)(TargetKey)
 
 
-@lru_cache(maxsize=16384)
-def _group_key(namespace: str, job: str, group: str) -> TargetKey:
-    return TargetKey(intern(namespace), intern(job), intern(group))
+@lru_cache(maxsize=1024)
+def _in_bytes(mebibytes: int) -> int:
+    return mebibytes * 2**20
 
 
 def peak(tasks: Iterable[tuple[Resources, TaskLifecycle | None]]) -> Resources:

@@ -67,7 +67,9 @@ async def test_only_the_routine_listing_lists_while_a_pool_grows(world, nomad, c
     nomad.calls.clear()
     nomad.queue(nomad.register("shop", 2, memory=5000), 2)
     await world.run_for(10)
-    assert (cloud.writes, nomad.lists()) == (["resize 3"], [])
+    nomad.queue(nomad.register("more", memory=5000), 1)
+    await world.run_for(10)
+    assert (cloud.writes, nomad.lists()) == (["resize 3", "resize 4"], [])
 
 
 async def test_an_empty_node_is_removed(world, nomad, cloud):

@@ -18,6 +18,7 @@ from sherpa_py.cluster.reader import Recheck
 from sherpa_py.core.target import BlockedError, Guard, Lapse, Outcome, Revision
 from sherpa_py.kinds.counted import CountTarget
 from sherpa_py.kinds.pool.decide.explanation import ScopedText
+from sherpa_py.kinds.pool.decide.fit import Fit, fit_of
 from sherpa_py.kinds.pool.decide.observation import OpenCall, PoolInputs, PoolObservation, look_at
 from sherpa_py.kinds.pool.decide.removal import call_off, review_removals
 from sherpa_py.kinds.pool.decide.settings import PoolSettings
@@ -106,7 +107,8 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
         await self._tidy_up()
 
     async def _reread(self) -> Revision | None:
-        await self._read(self.policy().running_as(PoolSpec), monotonic(), self._recheck_before_a_call())
+        spec = self.policy().running_as(PoolSpec)
+        await self._read(spec, monotonic(), self._recheck_before_a_call(spec))
         return self.revision()
 
     def _recheck_before_deciding(self) -> Recheck:
@@ -115,19 +117,25 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
         may_drain = any(left.stage is Stage.CLOSE for left in leaving.values())
         return Recheck(nodes=leaving.keys(), removal=may_drain)
 
-    def _recheck_before_a_call(self) -> Recheck:
+    def _recheck_before_a_call(self, spec: PoolSpec | None) -> Recheck:
         """All that an order or the ending of an instance may rest on."""
         stored = self._stored
         going = stored.removals_under_way().values()
-        lacks_nodes = bool(stored.booting or stored.down)
+        may_end_a_dead_instance = self._has_long_lacked_a_node(spec)
         provider_drains = self._read_for is not None and self._read_for[0].drains
         return Recheck(
             nodes=(self._leaving | stored.leaving).keys(),
             queues=True,
-            node_list=lacks_nodes,
-            removal=bool(going) or lacks_nodes or provider_drains,
+            node_list=may_end_a_dead_instance,
+            removal=bool(going) or may_end_a_dead_instance or provider_drains,
             moved_work={work for left in going for work in left.work},
         )
+
+    def _has_long_lacked_a_node(self, spec: PoolSpec | None) -> bool:
+        """Whether any instance has. None is ended before `join_timeout`, and half of that leaves a margin."""
+        fit = (fit_of(spec) if spec else None) or Fit()
+        since = min([*self._stored.booting.values(), *self._stored.down.values()], default=inf)
+        return self._now() - since >= fit.join_timeout / 2
 
     async def _read(self, spec: PoolSpec | None, since: float, recheck: Recheck) -> None:
         """Reads the provider, and the cluster as it has been at some time after `since`."""
