@@ -53,7 +53,7 @@ class JobReads(ABC):
         work = work_of(job) if job and job.has_work else None
         return _unless_a_child(job), work
 
-    async def _job(self, key: JobKey) -> wire.Job | None:
+    async def _job(self, key: JobKey) -> wire.JobBody | None:
         """None only when Nomad itself says that there is no such job: a proxy has its own 404s."""
         if key.job in (".", ".."):
             raise NomadError("no URL can name this ID in our client, so it can't be scaled; rename it", 400)
@@ -62,7 +62,7 @@ class JobReads(ABC):
             if "/" in key.job:
                 job = (await self._of_job("job", key, wire.JobVersions, "versions")).Versions[0]
             else:
-                job = await self._of_job("job", key, wire.Job)
+                job = await self._of_job("job", key, wire.JobBody)
         except NomadError as error:
             if error.says_not_found("job") or error.says_not_found("job versions"):
                 return None
@@ -146,11 +146,11 @@ class NomadCalls(JobReads):
         return {node.label: node.version for node in await self.nodes()}
 
     async def deployments(self) -> list[Deployment]:
-        return await self._pages("deployments", list[wire.Deployment], wire.Deployment.ours)
+        return await self._pages("deployments", list[wire.DeploymentBody], wire.DeploymentBody.ours)
 
     async def deployment(self, key: JobKey) -> Deployment | None:
-        shape: Any = wire.Deployment | None
-        latest: wire.Deployment | None = await self._of_job("deployment", key, shape, "deployment")
+        shape: Any = wire.DeploymentBody | None
+        latest: wire.DeploymentBody | None = await self._of_job("deployment", key, shape, "deployment")
         return latest.ours() if latest else None
 
     async def scalings(self, key: JobKey) -> dict[str, list[Scaling]]:
@@ -162,7 +162,7 @@ class NomadCalls(JobReads):
 
     async def placement_failures(self, key: JobKey) -> tuple[bool, dict[str, str]]:
         """Whether Nomad is still waiting for room, and why groups did not get it at its last failure."""
-        evaluations = await self._of_job("evaluations", key, list[wire.Evaluation], "evaluations")
+        evaluations = await self._of_job("evaluations", key, list[wire.EvaluationBody], "evaluations")
         evaluations.sort(key=lambda evaluation: evaluation.ModifyIndex, reverse=True)
         # An evaluation covers the whole job, so a group that only older ones name has found room since.
         failures = next((e.FailedTGAllocs for e in evaluations if e.FailedTGAllocs), {})
@@ -217,7 +217,9 @@ class NomadCalls(JobReads):
 
     async def parse(self, hcl: str) -> Job:
         body = {"JobHCL": hcl, "Canonicalize": True}
-        job, _ = await self._call("parse", "jobs/parse", wire.Job, {"namespace": self.settings.home}, body)
+        job, _ = await self._call(
+            "parse", "jobs/parse", wire.JobBody, {"namespace": self.settings.home}, body
+        )
         return job.ours()
 
     async def may_scale(self, namespace: str) -> bool:
@@ -301,14 +303,14 @@ class NomadCalls(JobReads):
         return document, reply.next_page
 
 
-def _unless_a_child(job: wire.Job | None) -> Job | None:
+def _unless_a_child(job: wire.JobBody | None) -> Job | None:
     return job.ours() if job and not job.ParentID else None
 
 
 def read_job(document: object) -> Job:
     """A job from a file in Nomad's JSON form. Raises ValueError."""
     try:
-        return msgspec.convert(document, wire.Job).ours()
+        return msgspec.convert(document, wire.JobBody).ours()
     except msgspec.ValidationError as error:
         raise ValueError(f"this is not a Nomad job: {error}") from None
 

@@ -66,7 +66,7 @@ class NomadFeeds(JobReads):
 
     async def node(self, node_id: str) -> NodeRead | None:
         try:
-            node = await self._get("node", f"node/{quote(node_id, safe='')}", node_wire.Node, {})
+            node = await self._get("node", f"node/{quote(node_id, safe='')}", node_wire.NodeBody, {})
         except NomadError as error:
             if error.says_not_found("node"):
                 return None
@@ -176,9 +176,9 @@ def changes_in(frame: wire.Frame, whole: bool, on_nodes: bool) -> Iterator[Chang
             case "Allocation":
                 yield msgspec.json.decode(payload, type=wire.Alloc).ours(on_nodes)
             case "Deployment":
-                yield msgspec.json.decode(payload, type=wire.Deployment).ours()
+                yield msgspec.json.decode(payload, type=wire.DeploymentBody).ours()
             case "Evaluation":
-                yield from msgspec.json.decode(payload, type=wire.Evaluation).hints()
+                yield from msgspec.json.decode(payload, type=wire.EvaluationBody).hints()
             case "Node":
                 node = msgspec.json.decode(payload, type=node_wire.NodeStub)
                 yield NodeSeen(node.ID, None) if may_be_gone else node.ours()

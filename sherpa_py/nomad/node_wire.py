@@ -75,7 +75,7 @@ class NodeStub(Struct):
         )
 
 
-class Node(Struct):
+class NodeBody(Struct):
     ID: str
     Name: str
     Datacenter: str

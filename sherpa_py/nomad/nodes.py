@@ -56,7 +56,9 @@ class NodeCalls(VisibilityCalls):
     async def blocked_jobs(self) -> list[JobKey]:
         """The jobs for which Nomad waits for room."""
         params = {"status": "blocked"}
-        return await self._pages("evaluations", list[wire.Evaluation], lambda blocked: blocked.job, params)
+        return await self._pages(
+            "evaluations", list[wire.EvaluationBody], lambda blocked: blocked.job, params
+        )
 
     async def close_node(self, node: str, guard: Guard) -> None:
         await self._write(node, "eligibility", {"Eligibility": "ineligible"}, guard)

@@ -20,7 +20,7 @@ class Visibility(Struct, frozen=True):
     agents_node: str | None  # empty if the agent is no client, and None if it is one that won't say which
 
 
-class _Token(Struct):
+class _OwnToken(Struct):
     Type: str = ""
 
 
@@ -50,12 +50,12 @@ class _ClientStats(Struct):
     node_id: str = ""
 
 
-class _Stats(Struct):
+class _AgentStats(Struct):
     client: _ClientStats | None = None
 
 
-class _Agent(Struct):
-    stats: _Stats
+class _AgentSelf(Struct):
+    stats: _AgentStats
 
 
 class VisibilityCalls(NomadCalls):
@@ -77,7 +77,7 @@ class VisibilityCalls(NomadCalls):
                 return await self._hidden_by_trial()
             raise
         with ignoring(403, 404, 500):  # a workload identity is no token
-            token, _ = await self._call("token", "acl/token/self", _Token)
+            token, _ = await self._call("token", "acl/token/self", _OwnToken)
             if token.Type == "management":
                 return ""
         rights: dict[str, set[str]] = {"*": set()}
@@ -115,7 +115,7 @@ class VisibilityCalls(NomadCalls):
     async def _agents_node(self) -> str | None:
         """Empty if the agent is no client, and None if it is one that won't say which."""
         try:
-            agent, _ = await self._call("agent", "agent/self", _Agent)
+            agent, _ = await self._call("agent", "agent/self", _AgentSelf)
             return (agent.stats.client or _ClientStats()).node_id
         except NomadError as error:
             if not _is_refusal(error):

@@ -153,7 +153,7 @@ class JobStub(Struct):
         return model.WorkSeen(self.key, self.JobModifyIndex, queue.index if queue else 0)
 
 
-class Job(JobStub):
+class JobBody(JobStub):
     Region: str | None = None
     Type: str | None = None
     Version: int | None = None
@@ -194,7 +194,7 @@ class ScalingPolicy(Struct):
 
 
 class JobVersions(Struct):
-    Versions: Annotated[list[Job], Meta(min_length=1)]  # newest first
+    Versions: Annotated[list[JobBody], Meta(min_length=1)]  # newest first
 
 
 def _group(group: JobGroup, strays: tuple[str, ...]) -> jobs.Group:
@@ -224,7 +224,7 @@ def _group(group: JobGroup, strays: tuple[str, ...]) -> jobs.Group:
     )
 
 
-class Deployment(Struct):
+class DeploymentBody(Struct):
     Namespace: str
     JobID: str
     JobCreateIndex: int
@@ -245,17 +245,17 @@ def node_label(name: str, node_id: str) -> str:
     return intern(f"{name} {node_id[:8]}".strip())
 
 
-class _Cpu(Struct, gc=False):
+class _ReservedCpu(Struct, gc=False):
     CpuShares: int = 0
 
 
-class _Memory(Struct, gc=False):
+class _ReservedMemory(Struct, gc=False):
     MemoryMB: int = 0
 
 
 class _Reserved(Struct, gc=False):
-    Cpu: _Cpu
-    Memory: _Memory
+    Cpu: _ReservedCpu
+    Memory: _ReservedMemory
 
 
 class _Shared(Struct, gc=False):
@@ -451,12 +451,12 @@ class _ScalingEvent(Struct):
     Meta: dict[str, Any] | None = None
 
 
-class _GroupScale(Struct):
+class _GroupEvents(Struct):
     Events: list[_ScalingEvent] | None = None
 
 
 class ScaleStatus(Struct):
-    TaskGroups: dict[str, _GroupScale] | None = None
+    TaskGroups: dict[str, _GroupEvents] | None = None
 
     def ours(self) -> dict[str, list[Scaling]]:
         """Newest first. An event with no count is a note, not a scaling."""
@@ -495,7 +495,7 @@ class _Metric(Struct):
         return ", ".join(causes) or "no node is eligible"
 
 
-class Evaluation(Struct):
+class EvaluationBody(Struct):
     Status: str
     ModifyIndex: int
     Namespace: str = "default"
@@ -515,11 +515,11 @@ class Evaluation(Struct):
             yield model.NodeSeen(self.NodeID, None)
 
 
-class Event(Struct):
+class StreamEvent(Struct):
     Topic: str
     Type: str
     Payload: dict[str, Raw]
 
 
 class Frame(Struct):
-    Events: list[Event] | None = None
+    Events: list[StreamEvent] | None = None

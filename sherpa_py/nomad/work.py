@@ -12,7 +12,7 @@ from sherpa_py.support.values import boolean
 _DEFAULT_NETWORK = (None, "", "default")
 
 
-def work_of(job: wire.Job) -> JobWork:
+def work_of(job: wire.JobBody) -> JobWork:
     groups = {intern(group.Name): _work(job, group) for group in job.TaskGroups or ()}
     return JobWork(job.JobModifyIndex or 0, groups)
 
@@ -32,7 +32,7 @@ def _allows_disruption(meta: Mapping[str, str]) -> bool:
         return False
 
 
-def _work(job: wire.Job, group: wire.JobGroup) -> Work:
+def _work(job: wire.JobBody, group: wire.JobGroup) -> Work:
     of_job = intern(job_name(*job.key))
     name = intern(f"{of_job}:{group.Name}")
     metas = [job.Meta, group.Meta, *(task.Meta for task in group.Tasks or ())]
@@ -53,7 +53,7 @@ def _work(job: wire.Job, group: wire.JobGroup) -> Work:
     )
 
 
-def _shape(job: wire.Job, group: wire.JobGroup, name_of_job: str, name_of_group: str) -> Shape:
+def _shape(job: wire.JobBody, group: wire.JobGroup, name_of_job: str, name_of_group: str) -> Shape:
     tasks = group.Tasks or []
     of_job = _constraints(job.Constraints)
     of_group = _constraints(group.Constraints)
