@@ -80,7 +80,8 @@ def _report(outcomes: list[Outcome]) -> None:
         print(f"VIOLATION {kind}: {text}")
     for kind, name in SIGNALS.items():
         if times := [seconds for outcome in outcomes for of, seconds in outcome.takeovers if of == kind]:
-            median, most = statistics.median(times), max(times)
+            median = statistics.median(times)
+            most = max(times)
             print(f"takeover after {name}: median {median:.2f} s, longest {most:.2f} s, of {len(times)}")
     print(
         f"{sum(outcome.injected for outcome in outcomes)} faults, "

@@ -84,7 +84,8 @@ def changes(history: History) -> list[Change]:
             scaling = history.scalings.get(new.time)
             moved = (name for name, count in new.counts.items() if count != old.counts[name])
             group = scaling.group if scaling else next(moved, "")
-            before, after = old.counts.get(group, 0), new.counts.get(group, 0)
+            before = old.counts.get(group, 0)
+            after = new.counts.get(group, 0)
             found.append(
                 Change(number, new.time, group, before, after, scaling.event_id if scaling else None)
             )

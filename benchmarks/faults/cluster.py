@@ -46,8 +46,10 @@ class Cluster:
         consul_path: str = "sherpa/",
         stats_rate: float = 0,
     ) -> None:
-        self.nomad, self.consul = nomad, consul
-        self.namespace, self.consul_path = namespace, consul_path
+        self.nomad = nomad
+        self.consul = consul
+        self.namespace = namespace
+        self.consul_path = consul_path
         self.stats_rate = stats_rate
         self.replicas: list[Replica] = []
         # Before 2.0.1, Nomad checks a job's index and writes the job in two steps. No client can close

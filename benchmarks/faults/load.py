@@ -10,7 +10,9 @@ from devcluster.jobs import SECOND, Spec, group, job, policy, task
 from devcluster.prometheus import no_target_is_down
 from devcluster.proxy import Reply, Request, Server
 
-LOW, STEADY, HIGH = 0, 50, 100
+LOW = 0
+STEADY = 50
+HIGH = 100
 # A client that is killed as a deployment starts may never report an allocation's health. Nomad then keeps the
 # job locked until the progress deadline, and the default of ten minutes would outlast the harness's patience.
 _DEADLINES = {"HealthyDeadline": 40 * SECOND, "ProgressDeadline": 45 * SECOND}

@@ -33,7 +33,8 @@ def _break_metrics(how: str, cluster: Cluster, traffic: Traffic, harsh: bool) ->
             PATIENCE,
         )
         time.sleep(IN_FLIGHT)
-        traffic.gauges.broken, began = how, time.time_ns()
+        traffic.gauges.broken = how
+        began = time.time_ns()
         time.sleep(BLIND_FOR)
         traffic.gauges.broken = None
         for history in traffic.histories.values():
@@ -76,7 +77,8 @@ def _break_log(how: str, cluster: Cluster, traffic: Traffic, harsh: bool) -> Non
 
 def _jump(sign: int, cluster: Cluster, traffic: Traffic, harsh: bool) -> None:
     """The way back to the right time is a jump as well."""
-    leader, by = cluster.leader(), sign * (30 * 24 if harsh else 3) * HOUR
+    leader = cluster.leader()
+    by = sign * (30 * 24 if harsh else 3) * HOUR
     # It changes no bound, and is there only to outlast the jumps.
     leader.sherpa.call("POST", "/v1/pin/slow/web", {"Min": FLOOR, "For": "1h"})
     with _on(leader, Host(clock=by)):
@@ -89,8 +91,10 @@ def _jump(sign: int, cluster: Cluster, traffic: Traffic, harsh: bool) -> None:
 
 def _fail_deployment(cluster: Cluster, traffic: Traffic, harsh: bool) -> None:
     """The step goes to the ceiling, so that no further scale-out can mend the group by chance."""
-    job, levels = RunningJob(cluster.nomad, cluster.namespace, NEEDY), traffic.gauges.levels
-    full, history = SERVICES[NEEDY].ceiling, traffic.histories[NEEDY]
+    job = RunningJob(cluster.nomad, cluster.namespace, NEEDY)
+    levels = traffic.gauges.levels
+    full = SERVICES[NEEDY].ceiling
+    history = traffic.histories[NEEDY]
 
     def at_rest() -> bool:
         """On a busy machine, even a sound deployment can miss this job's short deadline."""

@@ -16,7 +16,8 @@ from benchmarks.faults.load import HIGH, LOW, TOTAL, Gauges, following_a_total, 
 from devcluster.nomad import RunningJob
 from devcluster.process import wait_until
 
-FLOOR, CEILING = 1, 4
+FLOOR = 1
+CEILING = 4
 STEP = 2  # so that every other step must be shortened to a bound
 RELEASE_EVERY = 25
 
@@ -147,7 +148,8 @@ class Traffic:
         found = []
         for key, event in self._cluster.events().items():
             of_job, _, group = key.partition("/")[2].partition(":")
-            size, direction = event["Details"]["Count"], event["Details"]["Direction"]
+            size = event["Details"]["Count"]
+            direction = event["Details"]["Direction"]
             if of_job == job and event["Status"] == "Completed":
                 found.append(
                     Completed(event["ID"], group, event["Time"], size if direction == "out" else -size)
@@ -164,7 +166,8 @@ class Traffic:
 
     def _move_the_load(self) -> None:
         """The load pushes a group to a bound, and often leans on it past the cooldown before it turns."""
-        levels, now = self.gauges.levels, time.monotonic()
+        levels = self.gauges.levels
+        now = time.monotonic()
         for job in MOVING:
             for group, count in self.counts(job).items():
                 name = f"{job}:{group}"

@@ -30,7 +30,8 @@ from sherpa_py.web.context import ENGINE, GROUP, JOB, ReplyError, json_reply
 routes = web.RouteTableDef()
 LONGEST_REASON = 500
 SCALINGS = web.AppKey("scalings", Answers)
-SCALINGS_LAST, SCALINGS_WAIT = 30, 2
+SCALINGS_LAST = 30
+SCALINGS_WAIT = 2
 ENDINGS: dict[str, tuple[commands.OverrideKind, ...]] = {
     "resume": commands.BOTH,
     "unpause": ("pause",),
@@ -69,7 +70,7 @@ class Audit(Struct):
 
 
 def events_of(term: Term, key: TargetKey) -> list[Event]:
-    """Newest first."""
+    """The target's events, newest first."""
     return sorted(
         (event for name, event in term.state.events.items() if name[:3] == key), key=lambda e: -e.Time
     )
@@ -121,7 +122,8 @@ async def seen_overview(request: web.Request, term: Term, sight: rights.Sight) -
 
 @routes.get("/v1/status")
 async def fleet_status(request: web.Request) -> web.Response:
-    term, rows = await context.leading(request), []
+    term = await context.leading(request)
+    rows = []
     listed = await rights.listed(request, context.one_or_all(request, "*"))
     overview = await seen_overview(request, term, await rights.sight(request))
     async for report in breathing(sorted(overview.reports, key=status.trouble_first), 100):
@@ -133,7 +135,8 @@ async def fleet_status(request: web.Request) -> web.Response:
 @routes.get(f"/v1/explain{JOB}")
 @routes.get(f"/v1/explain{GROUP}")
 async def explain(request: web.Request) -> web.Response:
-    term, job = await context.leading(request), context.job_key(request)
+    term = await context.leading(request)
+    job = context.job_key(request)
     keys = list(map(job.group, commands.known_groups(term, job, context.group_name(request))))
     others = await asyncio.gather(*(scaled_by_others(request, key) for key in keys))
     reports = [await discretion.for_the_caller(request, term.report(key)) for key in keys]
@@ -145,17 +148,16 @@ async def explain(request: web.Request) -> web.Response:
 @routes.get("/v1/audit")
 async def audit(request: web.Request) -> web.Response:
     """A pause of everything concerns every job, so whoever reads any sees it."""
-    term, job = await context.leading(request), request.query.get("job")
+    term = await context.leading(request)
+    job = request.query.get("job")
     sight = await rights.listed(request, context.one_or_all(request, "*"))
-    entries = [
-        entry
-        for entry in term.state.audit.values()
-        if (
-            sight.covers(entry.Namespace) and job in (None, entry.Job)
-            if entry.Job
-            else sight != rights.Sight()
-        )
-    ]
+
+    def is_shown(entry: AuditEntry) -> bool:
+        if not entry.Job:
+            return sight != rights.Sight()
+        return sight.covers(entry.Namespace) and job in (None, entry.Job)
+
+    entries = filter(is_shown, term.state.audit.values())
     return json_reply(Audit(sorted(entries, key=lambda entry: -entry.Time)))
 
 
@@ -166,8 +168,10 @@ async def _override(request: web.Request, now: float, known: tuple[str, ...]) ->
         raw = fields.pop(name.lower(), None) if name in known else None
         return None if raw is None else context.read(name, raw, reader)
 
-    lasts, reason = read("For", values.seconds), read("Reason", values.text) or ""
-    low, high = read("Min", values.count), read("Max", values.count)
+    lasts = read("For", values.seconds)
+    reason = read("Reason", values.text) or ""
+    low = read("Min", values.count)
+    high = read("Max", values.count)
     for unknown in fields:
         raise ReplyError(400, f"the field {quoted(unknown)} is unknown{did_you_mean(unknown, known, 0)}")
     if lasts == 0:
@@ -226,7 +230,8 @@ async def pin(request: web.Request) -> web.Response:
 
 
 async def end(request: web.Request) -> web.Response:
-    term, scope = await context.leading(request), context.group_key(request)
+    term = await context.leading(request)
+    scope = context.group_key(request)
     kinds = ENDINGS[request.path.split("/")[2]]
     held = commands.in_force(term, scope, kinds)
     ended = await commands.resume(term, scope, kinds, actor(request))

@@ -41,8 +41,11 @@ class Sight(NamedTuple):
 
 
 async def authorise(request: web.Request) -> None:
-    resource, writing = request.match_info.route.resource, not context.is_read(request)
-    if not resource or (not writing and resource.canonical in _FOR_ANY_TOKEN):
+    resource = request.match_info.route.resource
+    writing = not context.is_read(request)
+    if not resource:
+        return
+    if not writing and resource.canonical in _FOR_ANY_TOKEN:
         return
     if resource.canonical.startswith(_FOR_MANAGEMENT):
         await _require_management(request)

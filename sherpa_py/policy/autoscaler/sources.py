@@ -98,7 +98,8 @@ class Files:
         aimless = [path for path in files if any(not policy.key for policy in files[path])]
         self._unread = sorted([*unread, *aimless])
         policies = [policy for name in sorted(files) for policy in files[name]]
-        before, self._policies = self._policies, by_target(policies)
+        before = self._policies
+        self._policies = by_target(policies)
         self._note_files(files)
         self.problems = [*problems, *(policy.parsed.problem for policy in policies if not policy.key)]
         return {key for key in {*before, *self._policies} if before.get(key) != self._policies.get(key)}
