@@ -79,11 +79,12 @@ def run(subject: Subject, nomad: StandIn, cloud: Cloud) -> None:
     subject.daemon.start()
     first = _first_decision(subject, began + PATIENCE)
     figures["first decision, s"] = f"{first.shown_at - began:.1f}" if first else f"none in {PATIENCE}"
+    figures["peak memory until then, MiB"] = measure.peak_memory(subject.daemon.pid)
     if first:
         _calm_window(subject, nomad, cloud)
         _order(subject, nomad, cloud)
-    figures["peak memory, MiB"] = measure.peak_memory(subject.daemon.pid)
-    measure.note_the_lease(subject)
+    figures["peak memory in all, MiB"] = measure.peak_memory(subject.daemon.pid)
+    figures["lost leases"] = str(subject.daemon.log.count("lost the lead"))
 
 
 def _first_decision(subject: Subject, deadline: float) -> Shown | None:
