@@ -133,14 +133,13 @@ def test_every_route_admits_just_those_whom_nomad_would(shared):
         "name": "icon.svg",
         "profile": "",
     }
+    query = {"job": "shop", "group": "web", "which": "latest"}
     wrong = []
     for route, admitted in TABLE.items():
         method, path = route.format(**parts).split()
         for namespace, allowed in zip(("ours", "theirs"), admitted, strict=True):
             for who in CALLERS:
-                reply = shared.ask(
-                    who, method, path, BODIES.get(route), namespace=namespace, job="shop", group="web"
-                )
+                reply = shared.ask(who, method, path, BODIES.get(route), namespace=namespace, **query)
                 done = {404} if "{id}" in route else {200, 201, 204, 302}
                 if reply.status_code not in (done if who in allowed else {403 if who in ANY_TOKEN else 401}):
                     wrong.append((route, namespace, who, reply.status_code, reply.text[:100]))
