@@ -42,7 +42,7 @@ class Label(NamedTuple):
     kind: str = ""
 
 
-class Band(NamedTuple):
+class Shading(NamedTuple):
     start: float
     end: float
     kind: str
@@ -93,7 +93,7 @@ def panel(
     *,
     limits: Sequence[Label] = (),
     marks: Sequence[Label] = (),
-    bands: Sequence[Band] = (),
+    shadings: Sequence[Shading] = (),
     unit: str = "",
     reach: float = 0,
     finest: float = 1,
@@ -125,7 +125,7 @@ def panel(
         limits=limits,
         marks=marks,
         shapes=SHAPES,
-        bands=_distinct(bands, span),
+        shadings=_distinct(shadings, span),
     )
     return Markup(drawn)
 
@@ -142,13 +142,13 @@ def _level_text(level: float) -> str:
     return f"{level:,.0f}" if 100 <= level < 1e7 else f"{level:g}"
 
 
-def _distinct(bands: Sequence[Band], span: TimeAxis) -> Iterable[Band]:
-    """Of bands too narrow to tell apart, one is enough."""
+def _distinct(shadings: Sequence[Shading], span: TimeAxis) -> Iterable[Shading]:
+    """Of shadings too narrow to tell apart, one is enough."""
     by_place = {}
-    for band in bands:
-        left = round(span.place(band.start), 1)
-        right = round(span.place(band.end), 1)
-        by_place[band.kind, left, right] = band
+    for shading in shadings:
+        left = round(span.place(shading.start), 1)
+        right = round(span.place(shading.end), 1)
+        by_place[shading.kind, left, right] = shading
     return by_place.values()
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from sherpa_py.charts.panel import Band, Line, TimeAxis, panel
+from sherpa_py.charts.panel import Line, Shading, TimeAxis, panel
 from sherpa_py.policy.checks import whole
 from sherpa_py.simulate.plant import SimulatedRun, Trace
 from sherpa_py.support.text import duration, moment, printable
@@ -62,7 +62,7 @@ def page(
         "Demand and capacity over time",
         TimeAxis(start, end, dated),
         [Line("capacity", capacity, steps=True), Line("demand", demand, filled=True)],
-        bands=[Band(since, until, "short") for since, until in outcome.shortfalls],
+        shadings=[Shading(since, until, "short") for since, until in outcome.shortfalls],
         finest=1e-9 if any(trace.values) else 1,
     )
     pages = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)

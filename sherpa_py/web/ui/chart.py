@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from sherpa_py.charts.panel import SHAPES, Band, Label, Line, TimeAxis, panel
+from sherpa_py.charts.panel import SHAPES, Label, Line, Shading, TimeAxis, panel
 from sherpa_py.kinds.group.decide.prediction import SLOT
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.decide.wording import outlook_of
@@ -110,7 +110,7 @@ def chart(
         [Line("memory", [(p.at, p.memory) for p in points]), Line("cpu", [(p.at, p.cpu) for p in points])],
         limits=limits,
         marks=[Label(mark.at) for mark in marks],
-        bands=[*_unknown(points), *tips],
+        shadings=[*_unknown(points), *tips],
         unit="%",
         reach=100,
         times=False,
@@ -126,7 +126,7 @@ def chart(
         # A ceiling far overhead would flatten the line.
         limits=[Label(bound) for bound in bounds if bound <= 3 * highest + 5],
         marks=marks,
-        bands=tips,
+        shadings=tips,
         reach=highest + 1,
     )
     return Chart(start, usage, counts, limits, bool(forecast))
@@ -153,12 +153,12 @@ def _mark(event: Event) -> Label:
     return Label(event.seconds, f"{clock(event.seconds)} UTC: {text}", kind)
 
 
-def _unknown(points: list[Point]) -> Iterator[Band]:
-    """Yields a band over each stretch with no reading."""
+def _unknown(points: list[Point]) -> Iterator[Shading]:
+    """Yields a shading over each stretch with no reading."""
     for unknown, run in groupby(pairwise(points), key=lambda pair: _has_no_reading(pair[0])):
         if unknown:
             times = [point.at for pair in run for point in pair]
-            yield Band(times[0], times[-1], "unknown")
+            yield Shading(times[0], times[-1], "unknown")
 
 
 def _has_no_reading(point: Point) -> bool:
@@ -169,12 +169,12 @@ def _percent(use: float | None) -> str:
     return "unknown" if use is None else f"{use:.0f}%"
 
 
-def _tips(points: list[Point]) -> Iterator[Band]:
-    """Yields up to `MOST_TIPS` bands, which show their values under the pointer."""
+def _tips(points: list[Point]) -> Iterator[Shading]:
+    """Yields up to `MOST_TIPS` shadings, which show their values under the pointer."""
     stride = ceil(len(points) / MOST_TIPS)
     for point, following in pairwise([*points[:-1:stride], points[-1]]):
         cpu = _percent(point.cpu)
         memory = _percent(point.memory)
         count = "unknown" if point.allocations is None else point.allocations
         text = f"{clock(point.at)} UTC: count {count}, CPU {cpu}, memory {memory}"
-        yield Band(point.at, following.at, "tip", text)
+        yield Shading(point.at, following.at, "tip", text)
