@@ -13,7 +13,7 @@ from math import exp, inf
 from typing import NamedTuple
 
 from sherpa_py.support.priority import PrioritySemaphore
-from sherpa_py.support.tasks import monotonic
+from sherpa_py.support.tasks import monotonic_clock
 from sherpa_py.support.text import sentence
 
 ROTATION = 0.9  # of the rate
@@ -41,6 +41,7 @@ class StatsBudget:
     def __init__(self, rate: float = 0) -> None:
         """`rate` is in calls a second, or 0 for no limit."""
         self.rate = rate or inf
+        self.clock = monotonic_clock()
         self.waiting = 0  # full readings
         self._claims: dict[Hashable, Claim] = {}
         self._allocations = 0
@@ -51,7 +52,7 @@ class StatsBudget:
         self._highest_balance = max(rate, LEAST_BALANCE)
         self._balance = self._highest_balance
         self._spent_of_late = 0.0  # calls, which fade over `USE_SPAN`
-        self._settled_at = monotonic()
+        self._settled_at = self.clock()
         self._line = PrioritySemaphore(1)
 
     def claim(self, key: Hashable, claim: Claim | None) -> None:
@@ -124,7 +125,7 @@ class StatsBudget:
 
     def spend(self, calls: int) -> None:
         """Refills the balance for the time that has passed, and pays for the calls."""
-        now = monotonic()
+        now = self.clock()
         passed = now - self._settled_at
         self._settled_at = now
         self._spent_of_late = self._spent_of_late * exp(-passed / USE_SPAN) + calls

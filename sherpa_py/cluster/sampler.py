@@ -31,7 +31,7 @@ from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.stats import NO_STATS
 from sherpa_py.support.deadlines import Deadlines
 from sherpa_py.support.priority import PrioritySemaphore
-from sherpa_py.support.tasks import backoff, monotonic
+from sherpa_py.support.tasks import backoff
 
 PATIENCE = 1  # seconds for an ordinary call, unless answers have been slower of late
 PROBE_PATIENCE = 5
@@ -122,6 +122,7 @@ class Sampler:
     ) -> None:
         """`slots` are the connections of `feeds`, if others use them too."""
         self.budget = StatsBudget(rate)
+        self._clock = self.budget.clock
         self._feeds = feeds
         self._on_silence = on_silence
         self._versions = versions
@@ -150,7 +151,7 @@ class Sampler:
         self, tracks: Mapping[str, Track], ids: Collection[str], routine: bool = False
     ) -> dict[str, Sample | Unknown]:
         """Samples the allocations with these IDs. The rotation's calls are routine, and give way."""
-        rank = monotonic()
+        rank = self._clock()
         if routine:
             rank += GIVES_WAY_FOR
         self.budget.spend(len(ids))
@@ -165,7 +166,7 @@ class Sampler:
         return samples
 
     async def _sample(self, allocation_id: str, track: Track, rank: float, routine: bool) -> Sample | Unknown:
-        if track.failures and monotonic() < track.rest_until:
+        if track.failures and self._clock() < track.rest_until:
             return track.cause
         if track.hung:
             return await self._probe(allocation_id, track, rank)
@@ -197,7 +198,7 @@ class Sampler:
         """Waits for a connection, and then for the answer for up to `patience`."""
         await self._slots.acquire(rank)
         try:
-            began = monotonic()
+            began = self._clock()
             if began < self._throttled_until:
                 return _THROTTLED
             tasks = await self._deadlines.keep(began + patience, self._feeds.stats(allocation_id))
@@ -209,7 +210,7 @@ class Sampler:
             return self._failed(track, Unknown(f"its stats call failed: {error}"))
         finally:
             self._slots.release()
-        now = monotonic()
+        now = self._clock()
         self._answered_at = now
         if now >= self._throttled_until:
             self._throttles = 0
@@ -227,16 +228,16 @@ class Sampler:
 
     def _throttled(self) -> Unknown:
         """Pauses all calls, unless another that was under way has done so already."""
-        if monotonic() >= self._throttled_until:
+        if self._clock() >= self._throttled_until:
             self._throttles += 1
-            self._throttled_until = monotonic() + backoff(self._throttles, LONGEST_REST)
+            self._throttled_until = self._clock() + backoff(self._throttles, LONGEST_REST)
         return _THROTTLED
 
     def _failed(self, track: Track, cause: Unknown) -> Unknown:
         track.failures += 1
         track.cause = cause
-        track.rest_until = monotonic() + backoff(track.failures, LONGEST_REST)
-        if monotonic() - self._answered_at > PROBE_PATIENCE:
+        track.rest_until = self._clock() + backoff(track.failures, LONGEST_REST)
+        if self._clock() - self._answered_at > PROBE_PATIENCE:
             self._on_silence()
         return cause
 

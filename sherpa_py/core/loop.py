@@ -14,7 +14,7 @@ from sherpa_py.core.pace import Pace
 from sherpa_py.model.decision import Evaluation, Hold
 from sherpa_py.model.reasons import Reason
 from sherpa_py.reporting.reporter import Reporter
-from sherpa_py.support.tasks import Alarm, monotonic
+from sherpa_py.support.alarms import Alarm
 
 log = structlog.get_logger()
 
@@ -39,7 +39,7 @@ class TargetLoop:
 
     def __init__(self, controller: Controller, pace: Pace, reporter: Reporter, publish: Publish) -> None:
         self.controller = controller
-        self.wake = Alarm()  # set to have the target evaluated at once
+        self.wake = Alarm(pace.timers)  # set to have the target evaluated at once
         self._key = controller.target.key
         self._job = self._key.job_key
         self._pace = pace
@@ -58,7 +58,7 @@ class TargetLoop:
         while goes_on:
             woken = await self._pace.wait(self.wake, self._next)
             self.wake.clear()
-            began = monotonic()
+            began = self._pace.clock()
             own_interval = self._own_interval()
             if self._was_gap(began, own_interval):
                 self.controller.forget_readings()
@@ -69,7 +69,7 @@ class TargetLoop:
                     goes_on = await self._evaluate(began, own_interval)
             except Exception as error:  # A fault of ours in one target must not stop the others.
                 self._report_fault(error)
-            self._finished_at = monotonic()
+            self._finished_at = self._pace.clock()
             self._pace.note_progress()
 
     def end_calm(self) -> None:
@@ -112,7 +112,7 @@ class TargetLoop:
         self._calm_until = -inf
         self._has_changed = False
         evaluation = await self.controller.evaluate()
-        self._reporter.timed(monotonic() - began)
+        self._reporter.timed(self._pace.clock() - began)
         if self._is_orphaned(evaluation):
             return False
         self._publish(self.controller, evaluation)

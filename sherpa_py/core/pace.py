@@ -17,7 +17,8 @@ from math import floor
 import structlog
 
 from sherpa_py.model.keys import JobKey
-from sherpa_py.support.tasks import Alarm, monotonic
+from sherpa_py.support.alarms import Alarm, Timers
+from sherpa_py.support.tasks import monotonic_clock
 
 log = structlog.get_logger()
 
@@ -43,7 +44,9 @@ class Pace:
     def __init__(self, interval: float) -> None:
         self.interval = interval
         self.period = interval  # the mean time between a group's evaluations, of late
-        self._origin = monotonic()
+        self.clock = monotonic_clock()
+        self.timers = Timers()
+        self._origin = self.clock()
         self._progress_at = self._origin
         self._sum_of_periods = 0.0
         self._periods_noted = 0
@@ -134,9 +137,9 @@ class Pace:
 
     async def let_siblings_decide(self, job: JobKey) -> None:
         """The first call locks the whole job, so a group that needs capacity goes ahead of a scale-in."""
-        until = monotonic() + SIBLING_WAIT
+        until = self.clock() + SIBLING_WAIT
         await asyncio.sleep(0)  # one that is due in the same moment may not have begun
-        while self._deciding[job] and monotonic() < until:
+        while self._deciding[job] and self.clock() < until:
             await asyncio.sleep(SIBLING_POLL)
 
     def first_tick(self, job: JobKey) -> float:
@@ -158,23 +161,23 @@ class Pace:
     async def wait(self, wake: Alarm, due: float) -> bool:
         """Waits until `due`, and returns whether it was woken before."""
         # A policy's own long interval must not look like a stall.
-        while (left := due - monotonic()) > 2 * self.interval:
-            if await wake.sleep(self.interval):
+        while due - self.clock() > 2 * self.interval:
+            if await wake.sleep_until(self.clock() + self.interval):
                 return True
             self.note_progress()
-        return await wake.sleep(left)
+        return await wake.sleep_until(due)
 
     def note_period(self, seconds: float) -> None:
         self._sum_of_periods += seconds
         self._periods_noted += 1
 
     def note_progress(self) -> None:
-        self._progress_at = monotonic()
+        self._progress_at = self.clock()
 
     @property
     def stalled_for(self) -> float | None:
         """The seconds since an evaluation last finished, if that is too long ago."""
-        idle = monotonic() - self._progress_at
+        idle = self.clock() - self._progress_at
         # Every call has a time limit, so even in an outage some evaluation finishes sooner than this.
         return idle if idle > 3 * self.interval + 45 else None
 

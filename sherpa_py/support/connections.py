@@ -21,6 +21,8 @@ class _Connection(asyncio.Protocol):
     """Closes at anything that no call is waiting for, since it would be taken for the next call's reply."""
 
     def __init__(self) -> None:
+        self._answered_at = 0.0
+        self._loop = asyncio.get_running_loop()
         self._parser = HttpResponseParser(self)
         self._reply: asyncio.Future[tuple[int, bytes]] | None = None
         self._body = bytearray()
@@ -31,10 +33,14 @@ class _Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self.transport = transport
 
+    @property
+    def idle_for(self) -> float:
+        return self._loop.time() - self._answered_at
+
     async def exchange(self, request: bytes) -> tuple[int, bytes]:
         if self.transport.is_closing():
             raise ConnectionError("the server closed the connection before the request")
-        self._reply = asyncio.get_running_loop().create_future()
+        self._reply = self._loop.create_future()
         self._head_size = 0
         self.transport.write(request)
         try:
@@ -84,6 +90,7 @@ class _Connection(asyncio.Protocol):
             return
         self._reply.set_result((status, bytes(self._body)))
         self._reply = None
+        self._answered_at = self._loop.time()
         self._body.clear()
         if not self._parser.should_keep_alive():
             self.transport.abort()
@@ -102,36 +109,35 @@ class KeptConnections:
         self._endpoint = endpoint
         self._url = URL(endpoint.url)
         self._host = f"Host: {self._url.host_port_subcomponent}\r\nUser-Agent: sherpa\r\n"
-        self._idle: dict[_Connection, float] = {}  # since when
+        self._idle: list[_Connection] = []  # the last to be used comes last
 
     def close(self) -> None:
         while self._idle:
-            connection, _ = self._idle.popitem()
-            connection.transport.abort()
+            self._idle.pop().transport.abort()
 
     async def get(self, target: str) -> tuple[int, bytes]:
         """The status and body, for a path and query that are already quoted. Raises OSError."""
         headers = "".join([f"{name}: {value}\r\n" for name, value in self._endpoint.headers_now().items()])
         request = f"GET {target} HTTP/1.1\r\n{self._host}{headers}\r\n".encode()
-        loop = asyncio.get_running_loop()
         if self._idle:
-            connection, since = self._idle.popitem()
+            connection = self._idle.pop()
             # The server may have closed it while it was idle, with a 408 or without, so a new one gets a try.
-            if loop.time() - since < LONGEST_IDLE:
+            if connection.idle_for < LONGEST_IDLE:
                 try:
                     status, body = await connection.exchange(request)
                 except OSError:
                     status = _TIMED_OUT
                 if status != _TIMED_OUT:
-                    self._idle[connection] = loop.time()
+                    self._idle.append(connection)
                     return status, body
             connection.transport.abort()
-        connection = await self._connect(loop)
+        connection = await self._connect()
         reply = await connection.exchange(request)
-        self._idle[connection] = loop.time()
+        self._idle.append(connection)
         return reply
 
-    async def _connect(self, loop: asyncio.AbstractEventLoop) -> _Connection:
+    async def _connect(self) -> _Connection:
+        loop = asyncio.get_running_loop()
         if self._endpoint.socket:
             _, connection = await loop.create_unix_connection(_Connection, self._endpoint.socket)
             return connection

@@ -72,45 +72,6 @@ async def wait_for(event: asyncio.Event, seconds: float) -> bool:
     return event.is_set()
 
 
-class Alarm:
-    """Lets one task sleep until a time, or until it is woken.
-
-    It does what `wait_for` does with an event, but a sleep that runs out raises and cancels nothing. That
-    counts where thousands run out each second.
-    """
-
-    __slots__ = ("_is_set", "_sleep")
-
-    def __init__(self) -> None:
-        self._is_set = False
-        self._sleep: asyncio.Future[None] | None = None
-
-    def set(self) -> None:
-        """Ends the sleep under way, and every later one until `clear`."""
-        self._is_set = True
-        self._end_sleep()
-
-    def clear(self) -> None:
-        self._is_set = False
-
-    async def sleep(self, seconds: float) -> bool:
-        """Returns whether it is set."""
-        if self._is_set:
-            return True
-        loop = asyncio.get_running_loop()
-        self._sleep = loop.create_future()
-        timer = loop.call_later(seconds, self._end_sleep)
-        try:
-            await self._sleep
-        finally:
-            timer.cancel()
-        return self._is_set
-
-    def _end_sleep(self) -> None:
-        if self._sleep and not self._sleep.done():
-            self._sleep.set_result(None)
-
-
 async def breathing(items: Iterable[T], at_once: int) -> AsyncIterator[T]:
     """Yields the items, and lets other tasks run after every `at_once` of them.
 
@@ -139,3 +100,8 @@ async def first_of(**jobs: Coroutine[Any, Any, object]) -> str:
 def monotonic() -> float:
     """Returns the event loop's time, which is virtual in tests."""
     return asyncio.get_running_loop().time()
+
+
+def monotonic_clock() -> Callable[[], float]:
+    """Returns `monotonic` as a function to keep. That is ten times cheaper to call, for the busiest paths."""
+    return asyncio.get_running_loop().time

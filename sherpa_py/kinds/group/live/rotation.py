@@ -19,7 +19,6 @@ from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.allocations import Allocation, Phase, Sample
 from sherpa_py.model.decision import rank
 from sherpa_py.model.readings import NOT_ASKED, Unknown
-from sherpa_py.support.tasks import monotonic
 
 RESHUFFLED = 0.05  # a change in the number serving, after which earlier samples say too little
 
@@ -32,6 +31,7 @@ class Rotation:
         self.asked: Sequence[str] = ()  # in the latest reading
         self._key = key
         self._sampler = sampler
+        self._clock = sampler.budget.clock
         self._enrolled: Sequence[Allocation] = ()
         self._tracks: dict[str, Track] = {}
         self._share: float | None = None  # of allocations in an interval; None within the budget
@@ -59,13 +59,13 @@ class Rotation:
             return
         claim = Claim(len(self.samples), interval, watched)
         budget.claim(self._key, claim)
-        if not budget.exceeded and await budget.turn(rank(0, monotonic()), interval):
+        if not budget.exceeded and await budget.turn(rank(0, self._clock()), interval):
             self.samples = await self._sampler.ask(self._tracks, self.samples)
             self.before = {}
             return
         self._share = budget.share(claim)
         # A job that keeps changing wakes its groups, and must not take the others' calls.
-        now = monotonic()
+        now = self._clock()
         if now - self._credited_at >= interval / 2:
             self._credit += self._share
             self._credited_at = now
@@ -78,7 +78,7 @@ class Rotation:
     async def read_all(self, allocations: Sequence[Allocation]) -> None:
         """Asks all that were not asked a moment ago. The caller has had its turn in the budget."""
         self._enrol(allocations)
-        just_asked = self.asked if monotonic() - self._asked_at < SAME_SAMPLE_FOR / 2 else ()
+        just_asked = self.asked if self._clock() - self._asked_at < SAME_SAMPLE_FOR / 2 else ()
         await self._ask(self.samples.keys() - just_asked)
         self.asked = list(self.samples)
         self.before = {}
@@ -102,7 +102,7 @@ class Rotation:
     async def _ask(self, names: Collection[str], routine: bool = False) -> None:
         answers = await self._sampler.ask(self._tracks, names, routine)
         self.asked = list(answers)
-        self._asked_at = monotonic()
+        self._asked_at = self._clock()
         for name, sample in answers.items():
             del self.samples[name]  # so that it goes last
             self.samples[name] = sample
