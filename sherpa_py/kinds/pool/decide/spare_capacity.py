@@ -8,7 +8,7 @@ from sherpa_py.kinds.pool.decide.constraints import NodeTraits, judge
 from sherpa_py.kinds.pool.decide.explanation import ScopedText
 from sherpa_py.kinds.pool.decide.fit import Fit
 from sherpa_py.kinds.pool.decide.observation import PoolObservation
-from sherpa_py.kinds.pool.decide.room import Room
+from sherpa_py.kinds.pool.decide.room import Room, exclusive_holdings
 from sherpa_py.model.nodes import DISRUPTABLE, Node, NodeAllocation, Work
 from sherpa_py.support.text import quoted
 
@@ -97,10 +97,13 @@ class SpareCapacity:
         own_room = self._rooms.get(node.id)
         cpu = work.shape.size.cpu
         memory = work.shape.size.memory
+        exclusive = exclusive_holdings(work.shape)
         for room in self._rooms.values():
             self.effort += 1
-            # Most rooms are too full, and finding that without a call is ten times as fast.
+            # `takes` makes these two checks too. They rule out most rooms, much faster than a call does.
             if room.memory < memory or room.cpu < cpu:
+                continue
+            if exclusive and not room.held.keys().isdisjoint(exclusive):
                 continue
             if room is own_room or not room.takes(work):
                 continue
