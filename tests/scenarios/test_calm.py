@@ -12,7 +12,11 @@ from sherpa_py.kinds.group.decide.calm import LONGEST_CALM
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.reasons import Reason
 from sherpa_py.nomad.model import NomadError
+from sherpa_py.replay.again import replay
+from sherpa_py.replay.reading import read_record
+from sherpa_py.web.records import record_of
 from tests.support.fake_nomad import use
+from tests.support.replays import written_at_once
 from tests.support.virtual import standard
 
 pytestmark = pytest.mark.looptime
@@ -108,6 +112,16 @@ async def test_an_idle_group_at_its_floor_is_calm_too(world, fleet):
 async def test_explain_says_until_when_and_for_what_use_the_group_is_calm(world, fleet):
     await fleet.start()
     assert "or if CPU is under 30% or CPU reaches 63% or memory" in str(world.explain(KEY))
+
+
+@BOTH_KINDS
+async def test_a_calm_decision_replays_with_its_bands(world, fleet, meta):
+    with written_at_once():
+        await fleet.start(meta)
+        record = await record_of(world.term, (KEY,), "latest")
+    again = replay(read_record(record.file()))
+    assert again.differences == []
+    assert again.report.evaluation.decision.why.calm.cpu == fleet.evaluation.decision.why.calm.cpu
 
 
 @pytest.mark.parametrize(
