@@ -31,6 +31,8 @@ def test_its_replies_have_the_shape_and_size_of_a_real_agents(nomad, namespace, 
 
     assert ours.keys() == real.keys()
     copied = nomad.node()["Version"] == VERSIONS["nomad"]
+    if "PlanAnnotations" not in real["evaluation_event"]["Payload"]["Evaluation"]:  # as in older releases
+        del ours["evaluation_event"]["Payload"]["Evaluation"]["PlanAnnotations"]
     for name in real:
         if name == "node":  # much of it depends on the machine
             assert ours[name].keys() >= real[name].keys() or not copied
