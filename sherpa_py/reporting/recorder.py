@@ -25,7 +25,7 @@ from sherpa_py.model.report import Report
 from sherpa_py.record.file import LARGEST_RECORD_MIB, Occasion
 from sherpa_py.record.values import TooManyItemsError
 from sherpa_py.reporting.drafts import Draft, write_record
-from sherpa_py.reporting.shelf import Entry, Shelf
+from sherpa_py.reporting.shelf import Shelf, ShelvedRecord
 from sherpa_py.reporting.status import LAST_ACTIONS
 
 log = structlog.get_logger()
@@ -120,14 +120,14 @@ class Recorder:
         for shelf in self._shelves():
             shelf.discard(key)
 
-    async def entries(self, key: TargetKey) -> list[Entry]:
+    async def entries(self, key: TargetKey) -> list[ShelvedRecord]:
         """The target's records, newest first, once those that are being written are done."""
         if self._last_written and not self._last_written.done():
             await asyncio.shield(asyncio.wrap_future(self._last_written))
         entries = [entry for shelf in self._shelves() for entry in shelf.of(key)]
         return sorted(entries, key=lambda entry: -entry.number)
 
-    async def latest(self, report: Report) -> Entry:
+    async def latest(self, report: Report) -> ShelvedRecord:
         """A record of the target's latest decision, which is made on request and is not kept."""
         draft = Draft(report, Occasion.LATEST, self._time_of_day())
         entry, _ = await asyncio.wrap_future(self._thread.submit(self._entry, draft, 0, HEAVY.actions, inf))
@@ -163,11 +163,13 @@ class Recorder:
         else:
             self.skipped += 1
 
-    def _entry(self, draft: Draft, number: int, shelf_bytes: int, most_items: float) -> tuple[Entry, int]:
+    def _entry(
+        self, draft: Draft, number: int, shelf_bytes: int, most_items: float
+    ) -> tuple[ShelvedRecord, int]:
         """Returns the record or why there is none, and the bytes of its text. Raises TooManyItemsError."""
         report = draft.report
         evaluation = report.evaluation
-        entry = Entry(
+        entry = ShelvedRecord(
             number, report.key, draft.occasion, evaluation.time, report.reason.value, draft.event_id
         )
         try:

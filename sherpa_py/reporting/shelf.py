@@ -19,7 +19,7 @@ LEFT_FREE = 0.1  # of a shelf that was full, so that the records are not sorted 
 ENTRY_BYTES = 500  # what a record takes in memory beside its packed text
 
 
-class Entry(Struct, frozen=True):
+class ShelvedRecord(Struct, frozen=True):
     """A record, and what is known of it without unpacking it."""
 
     number: int  # counts up through a leader's term
@@ -48,15 +48,15 @@ class Shelf:
         self.most_bytes = most_bytes
         self.size = 0
         self._most_each = most_each
-        self._entries: dict[TargetKey, list[Entry]] = {}  # oldest first
+        self._entries: dict[TargetKey, list[ShelvedRecord]] = {}  # oldest first
         self._lock = threading.Lock()
 
-    def of(self, key: TargetKey) -> list[Entry]:
+    def of(self, key: TargetKey) -> list[ShelvedRecord]:
         """The target's records, oldest first."""
         with self._lock:
             return list(self._entries.get(key, ()))
 
-    def put(self, entry: Entry) -> None:
+    def put(self, entry: ShelvedRecord) -> None:
         with self._lock:
             entries = self._entries.setdefault(entry.key, [])
             entries.append(entry)
@@ -74,7 +74,7 @@ class Shelf:
                 if event_id in (None, entry.event_id):
                     self._remove(entry)
 
-    def _remove(self, entry: Entry) -> None:
+    def _remove(self, entry: ShelvedRecord) -> None:
         entries = self._entries[entry.key]
         entries.remove(entry)
         if not entries:
@@ -89,7 +89,7 @@ class Shelf:
                 return
             self._remove(entry)
 
-    def _in_order_of_going(self, entries: list[Entry]) -> list[Entry]:
+    def _in_order_of_going(self, entries: list[ShelvedRecord]) -> list[ShelvedRecord]:
         share = self.most_bytes // SHARES
         held: Counter[JobKey] = Counter()
         shares_before: dict[int, int] = {}  # by a record's number, the shares that its job's newer ones fill

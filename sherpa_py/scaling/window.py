@@ -5,7 +5,7 @@ from math import inf
 from msgspec import Struct
 
 
-class Point(Struct, frozen=True, gc=False):
+class TimedValue(Struct, frozen=True, gc=False):
     time: float
     value: float
 
@@ -13,14 +13,14 @@ class Point(Struct, frozen=True, gc=False):
 class Window(Struct, frozen=True):
     """The highest of a value's recent readings. It starts as infinity, since nothing has been seen."""
 
-    peaks: tuple[Point, ...] = ()  # each with the time until which it held, falling in value
+    peaks: tuple[TimedValue, ...] = ()  # each with the time until which it held, falling in value
     latest: float = inf
 
     def add(self, value: float, now: float, span: float) -> "Window":
         # A reading holds until the next one replaces it.
         peaks = [peak for peak in self.peaks if peak.value > self.latest and peak.time > now - span]
         if span > 0:
-            peaks.append(Point(now, self.latest))
+            peaks.append(TimedValue(now, self.latest))
         return Window(tuple(peaks), value)
 
     @property

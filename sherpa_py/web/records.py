@@ -10,7 +10,7 @@ from sherpa_py.core.term import Term
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.report import Report
 from sherpa_py.record.file import Occasion
-from sherpa_py.reporting.shelf import Entry
+from sherpa_py.reporting.shelf import ShelvedRecord
 from sherpa_py.store.schema import FROM_AUTOSCALER, Event
 from sherpa_py.support.tasks import in_thread
 from sherpa_py.support.text import moment, quoted
@@ -65,13 +65,13 @@ def _keys(request: web.Request, term: Term) -> list[TargetKey]:
     return [job.group(name) for name in commands.known_groups(term, job, context.group_name(request))]
 
 
-async def _entries(term: Term, keys: Sequence[TargetKey]) -> list[Entry]:
+async def _entries(term: Term, keys: Sequence[TargetKey]) -> list[ShelvedRecord]:
     """Newest first."""
     entries = [entry for key in keys for entry in await term.reporter.recorder.entries(key)]
     return sorted(entries, key=lambda entry: -entry.number)
 
 
-async def record_of(term: Term, keys: Sequence[TargetKey], which: str) -> Entry:
+async def record_of(term: Term, keys: Sequence[TargetKey], which: str) -> ShelvedRecord:
     """The record that `which` names, among those of a job's targets. Raises ReplyError with why not."""
     which = which.strip().lower()
     if which == Occasion.LATEST:
@@ -105,7 +105,7 @@ def _only_one(term: Term, keys: Sequence[TargetKey]) -> TargetKey:
     return evaluated[0]
 
 
-def _last_action(term: Term, keys: Sequence[TargetKey], entries: Sequence[Entry]) -> Entry:
+def _last_action(term: Term, keys: Sequence[TargetKey], entries: Sequence[ShelvedRecord]) -> ShelvedRecord:
     """An older record must not pass for that of the last action, so the last event says which it is."""
     actions = [entry for entry in entries if entry.occasion is Occasion.ACTION]
     if actions and (*actions[0].key, actions[0].event_id) in term.state.intents:
@@ -133,7 +133,7 @@ def _why_unrecorded(event: Event, report: Report | None) -> str:
     return "it made way for newer ones, or an earlier leader made the call"
 
 
-def _last_change(term: Term, keys: Sequence[TargetKey], entries: Sequence[Entry]) -> Entry:
+def _last_change(term: Term, keys: Sequence[TargetKey], entries: Sequence[ShelvedRecord]) -> ShelvedRecord:
     """The decision with which the present reason began, in the group whose reason changed last."""
     report = max((term.reports[key] for key in _with_a_policy(term, keys)), key=lambda one: one.since)
     for entry in entries:

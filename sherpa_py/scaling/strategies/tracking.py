@@ -13,7 +13,7 @@ from msgspec import Struct
 from sherpa_py.model.readings import Unknown, Usage
 from sherpa_py.scaling.spec import Role, Rule, Situation, Vote
 from sherpa_py.scaling.strategies.threshold import IDLE_PERCENT
-from sherpa_py.scaling.window import Point
+from sherpa_py.scaling.window import TimedValue
 from sherpa_py.support.values import MAX_COUNT
 
 MINUTE = 60
@@ -65,7 +65,7 @@ class _Demand(Struct, frozen=True, gc=False):
 class Trend(Struct, frozen=True):
     """What one vote passes to the next about how demand has moved."""
 
-    readings: tuple[Point, ...] = ()  # of about the last minute, oldest first
+    readings: tuple[TimedValue, ...] = ()  # of about the last minute, oldest first
     swing: float = 0  # the mean change in a minute, over about an hour
     uncapped_at: float = -inf
     level: float = 0  # the mean of the last minutes, which follows a large fall at once
@@ -203,10 +203,10 @@ def _extended(trend: Trend, demand: float, now: float, uncapped: bool) -> Trend:
             change = min(abs(demand - before.value), demand, before.value)
             swing += (change - swing) * passed / HOUR
     uncapped_at = now if uncapped else trend.uncapped_at
-    return Trend((*readings, Point(now, demand)), swing, uncapped_at, level)
+    return Trend((*readings, TimedValue(now, demand)), swing, uncapped_at, level)
 
 
-def _slope(readings: tuple[Point, ...]) -> float:
+def _slope(readings: tuple[TimedValue, ...]) -> float:
     """Returns the lesser of the last two rises, per second. A ramp has one; a step or a blip has none."""
     slopes = []
     after = readings[-1]

@@ -4,7 +4,7 @@ from itertools import count
 
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.record.file import Occasion
-from sherpa_py.reporting.shelf import ENTRY_BYTES, Entry, Shelf
+from sherpa_py.reporting.shelf import ENTRY_BYTES, Shelf, ShelvedRecord
 
 NUMBERS = count()
 EACH = 1000
@@ -12,7 +12,9 @@ EACH = 1000
 
 def put(shelf, job, group="web"):
     key = TargetKey("default", job, group)
-    shelf.put(Entry(next(NUMBERS), key, Occasion.ACTION, 0, "scale_out", packed=bytes(EACH - ENTRY_BYTES)))
+    shelf.put(
+        ShelvedRecord(next(NUMBERS), key, Occasion.ACTION, 0, "scale_out", packed=bytes(EACH - ENTRY_BYTES))
+    )
     assert shelf.size <= shelf.most_bytes
     return key
 

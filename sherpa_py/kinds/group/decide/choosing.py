@@ -60,7 +60,7 @@ def choose(
     stored = _without_stale_restore(spec, constraints, state.stored, now)
     if not seen.count or stored.blind_at_zero:
         stored = replace(stored, blind_at_zero=blind_at_zero(spec, seen.count, readings, stored, bool(blind)))
-    bounds = bounds_of(*limits, *_needs(spec, seen, stored, blind))
+    bounds = bounds_of(*limits, *_floors(spec, seen, stored, blind))
     if not bounds.ceiling and not seen.count:
         stored = replace(stored, parked=True)
     lowest = state.lowest.add(lowest_count(spec, seen.count, votes, bounds), now, spec.scale_in_delay)
@@ -126,7 +126,7 @@ def _among_regions(
     return own_parts(readings, spec.regions, seen.federation, ledger), state
 
 
-def _needs(
+def _floors(
     spec: GroupSpec, seen: GroupObservation, stored: StoredGroup, blind: str | None
 ) -> Iterator[Limit]:
     """The floors that the group's own circumstances set.
