@@ -60,13 +60,19 @@ class ValueWriter:
 
     def __init__(self, hider: Hider, masks: Masks, most_items: float = inf) -> None:
         self._masks = masks
+        self._hider = hider
         self._items_left = most_items
-        self._writers: dict[type, Callable[[Any], object]] = {str: hider.cleaned}
+        self._writers: dict[type, Callable[[Any], object]] = {}
         self._written: dict[int, tuple[object, Raw]] = {}  # by `id`, with the value so that it stays alive
 
     def write(self, value: object) -> Raw:
         """Raises TooManyItemsError, or TypeError for a value that can't be written down."""
-        return Raw(json.encode(self._any(value)))
+        self._writers[str] = self._hider.cleaned
+        try:
+            return Raw(json.encode(self._any(value)))
+        finally:
+            # The writers hold `self`. That cycle would keep every text until a collection, which is rare.
+            self._writers.clear()
 
     def _any(self, value: object) -> object:
         shape = type(value)

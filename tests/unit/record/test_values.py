@@ -1,6 +1,7 @@
 """Any value is written down and read back as it was, and a document can make nothing else."""
 
 import sys
+import weakref
 from enum import Enum, IntEnum, auto
 from typing import Any, NamedTuple
 
@@ -86,3 +87,11 @@ def test_only_nan_and_stand_ins_are_like_something_unequal():
     assert not alike(Box("a <hidden-1> c"), Box("a b d"))
     assert not alike(Box({1: float("nan")}), Box({1: 0.0}))
     assert not alike([1], [1, 2])
+
+
+def test_a_writer_is_freed_without_a_garbage_collection():
+    writer = ValueWriter(Hider(), {})
+    writer.write((Pair(1, 2), "text"))
+    held = weakref.ref(writer)
+    del writer
+    assert held() is None
