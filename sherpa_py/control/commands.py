@@ -65,14 +65,14 @@ async def write_policies(term: Term, job: JobKey, policies: dict[str, Parsed], a
     for name, parsed in policies.items():
         key = job.group(name)
         change = audit.policy_change(term.target(key).policy().parsed.document, parsed.document)
-        edits.append(term.state.policies.put(key, parsed))
+        edits.append(term.store.policies.put(key, parsed))
         entries.append(actor.entry(term.now(), "write-policy", key, change))
     await _change(term, job, edits, entries)
 
 
 async def delete_policies(term: Term, job: JobKey, group: str | None, actor: Actor = NOBODY) -> None:
     """Deletes the stored policy of one group or, if none is named, those of all the job's groups."""
-    table = term.state.policies
+    table = term.store.policies
     keys = [key for key in map(key_of, table) if key.job_key == job and group in (None, key.group)]
     entries = [actor.entry(term.now(), "delete-policy", key, "") for key in keys]
     await _change(term, job, list(map(table.drop, keys)), entries)
@@ -134,7 +134,7 @@ async def resume(
 
 
 def _table(term: Term, kind: OverrideKind) -> Table[Override]:
-    return term.state.pauses if kind == "pause" else term.state.pins
+    return term.store.pauses if kind == "pause" else term.store.pins
 
 
 def _terms(override: Override) -> str:
@@ -151,7 +151,7 @@ def _terms(override: Override) -> str:
 async def _change(term: Term, job: JobKey, edits: list[Edit], entries: list[AuditEntry]) -> None:
     """Stores the edits with their audit entries, and has the targets that they concern evaluated again."""
     try:
-        await term.state.write(*edits, *audit.edits(term.state, entries))
+        await term.store.write(*edits, *audit.edits(term.store, entries))
         audit.write_to_log(entries)
     finally:
         if job.job:

@@ -133,8 +133,8 @@ class Engine:
         figures["evaluation_period_seconds"] = term.pace.period
         figures["records_bytes"] = term.reporter.recorder.size
         figures["records_skipped_total"] = term.reporter.recorder.skipped
-        figures["open_intents"] = len(term.state.intents)
-        figures["unreadable_values"] = len(term.state.unreadable)
+        figures["open_intents"] = len(term.store.intents)
+        figures["unreadable_values"] = len(term.store.unreadable)
         return Vitals(figures | self.budget.figures(), tuple(term.reports.values()))
 
     def unhealthy(self) -> str | None:

@@ -54,13 +54,13 @@ async def scale(
     assert isinstance(groups, Groups)
     target = groups.target(key)
     strict = groups.services.settings.strict
-    request = _Request(term, target, direction, by, meta, force, strict, term.state.latest.get(key))
+    request = _Request(term, target, direction, by, meta, force, strict, term.store.latest.get(key))
 
     async def note(detail: str) -> None:
         entry = actor.entry(term.now(), audit.SCALE, key, detail, meta.get("reason", ""))
         audit.write_to_log([entry])
         with contextlib.suppress(StoreError):  # The call has been made, and the log has it.
-            await term.state.write(*audit.edits(term.state, [entry]))
+            await term.store.write(*audit.edits(term.store, [entry]))
 
     try:
         event = await term.actuator.act(target, request.plan)
@@ -104,7 +104,7 @@ class _Request:
         seen = await self.target.look(_NO_POLICY, StoredGroup()) if exists else None
         self.count = self._new_count(seen)
         # Requests that arrive together, as from several Alertmanagers, are one request.
-        latest = self.term.state.latest.get(key)
+        latest = self.term.store.latest.get(key)
         has_a_newer_event = latest != self.latest_event
         was_completed = latest is not None and latest.Status == COMPLETED
         if has_a_newer_event and was_completed:
@@ -128,8 +128,8 @@ class _Request:
 
     async def _store(self, previous: int) -> ScaleInRequest:
         """Stores the request for the group's loop. A repeat, as from a webhook, is the same request."""
-        state = self.term.state
-        waiting = state.requests.get(self.target.key)
+        store = self.term.store
+        waiting = store.requests.get(self.target.key)
         if waiting:
             if (waiting.previous, waiting.count) == (previous, self.count):
                 return waiting
@@ -139,7 +139,7 @@ class _Request:
         request = ScaleInRequest(
             str(uuid.uuid4()), self.term.now(), previous, self.count, self.meta, self.strict
         )
-        await state.write(state.requests.put(self.target.key, request))
+        await store.write(store.requests.put(self.target.key, request))
         return request
 
     def _new_count(self, seen: GroupObservation | None) -> int:

@@ -2,8 +2,9 @@
 
 An action locks its job, reads the target afresh and has the decision made again, so that a write always
 rests on the revision that it names. It then stores an intent, makes the call, and replaces the intent with an
-event. A crash or a timeout leaves the intent open, and whoever leads next asks the target what became of it.
-That is how each change gets exactly one event, and is never made twice.
+event. A slow call, a timeout or a crash leaves the intent open. `settle` then asks the target what became of
+it: the term calls that in every interval, and so does the next leader's. That is how each change gets exactly
+one event, and is never made twice.
 """
 
 import asyncio
@@ -17,7 +18,7 @@ from weakref import WeakValueDictionary
 import structlog
 
 from sherpa_py.core.gate import Gate
-from sherpa_py.core.target import AnyTarget, BlockedError, ConflictError, Outcome, Revision
+from sherpa_py.core.target import AnyTarget, BlockedError, CallUnderWayError, ConflictError, Outcome, Revision
 from sherpa_py.model.decision import Step
 from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.reasons import Reason
@@ -54,10 +55,10 @@ Plan = Callable[[], Awaitable[Step | None]]
 
 class Actuator:
     def __init__(
-        self, gate: Gate, state: StoreView, reporter: Reporter, jobs_at_once: int, now: Clock
+        self, gate: Gate, store: StoreView, reporter: Reporter, jobs_at_once: int, now: Clock
     ) -> None:
         self._gate = gate
-        self._state = state
+        self._store = store
         self._reporter = reporter
         self._now = now
         self._locks: WeakValueDictionary[JobKey, asyncio.Lock] = WeakValueDictionary()
@@ -114,9 +115,9 @@ class Actuator:
         """Records a promised event as failed, unless its call has been made. Raises StoreError."""
         name = (*target.key, event_id)
         async with self._lock(target.key):
-            was_called = name in self._state.intents or name in self._state.events
+            was_called = name in self._store.intents or name in self._store.events
             if not was_called:
-                await self._record(target, event_id, intent, Outcome(self._now(), error=why))
+                await self._store_event(target, event_id, intent, Outcome(self._now(), error=why))
 
     def _lock(self, key: TargetKey) -> asyncio.Lock:
         """A write to one of a job's groups changes the revision of all."""
@@ -146,29 +147,29 @@ class Actuator:
         intent = _intent(step, revision, self._now())
         event_id = self._repeated_event(target.key, intent) or step.event_id or str(uuid.uuid4())
         name: Name = (*target.key, event_id)
-        is_repeat = name in self._state.intents
-        await self._state.write(self._state.intents.put(name, intent))
+        is_repeat = name in self._store.intents
+        await self._store.write(self._store.intents.put(name, intent))
         if step.evaluation:
             self._reporter.acting(target.key, event_id, step.evaluation, target.policy())
 
         try:
             eval_id = await target.act(step, event_id, intent, self._gate.check_lease)
+        except CallUnderWayError:
+            raise
         except BlockedError as error:
-            if error.reason is Reason.UNREADY:  # The call goes on, and so its intent stays.
-                raise
             # An earlier call with this intent may still land, so a repeat leaves it open.
             if error.reason is Reason.DEPLOYING:  # It is a wait, and no failure.
                 if not is_repeat:
                     self._reporter.recorder.forget_action(target.key, event_id)
-                    await self._state.write(self._state.intents.drop(name))
+                    await self._store.write(self._store.intents.drop(name))
                 raise
             if error.reason is not Reason.UNSETTLED and not is_repeat:
-                await self._record(target, event_id, intent, Outcome(self._now(), error=error.detail))
+                await self._store_event(target, event_id, intent, Outcome(self._now(), error=error.detail))
             raise CallFailedError(error.reason, error.detail) from None
         outcome = Outcome(self._now(), eval_id)
         # The intent is still stored if this fails, so whoever leads next records the event.
         with contextlib.suppress(StoreError):
-            await self._record(target, event_id, intent, outcome)
+            await self._store_event(target, event_id, intent, outcome)
         return _event(event_id, intent, outcome)
 
     def _repeated_event(self, key: TargetKey, intent: Intent) -> str | None:
@@ -183,7 +184,7 @@ class Actuator:
         return repeated
 
     def _open_intents(self, job: JobKey) -> dict[Name, Intent]:
-        return {name: intent for name, intent in self._state.intents.items() if key_of(name).job_key == job}
+        return {name: intent for name, intent in self._store.intents.items() if key_of(name).job_key == job}
 
     async def _settle(self, target: AnyTarget) -> None:
         for name, intent in self._open_intents(target.key.job_key).items():
@@ -191,20 +192,20 @@ class Actuator:
                 continue
             event_id = name[-1]
             if outcome := await target.settle(event_id, intent):
-                await self._record(target, event_id, intent, outcome)
+                await self._store_event(target, event_id, intent, outcome)
 
-    async def _record(self, target: AnyTarget, event_id: str, intent: Intent, outcome: Outcome) -> None:
+    async def _store_event(self, target: AnyTarget, event_id: str, intent: Intent, outcome: Outcome) -> None:
         """Replaces the intent with its event, in one write."""
-        state = self._state
+        store = self._store
         name = (*target.key, event_id)
         event = _event(event_id, intent, outcome)
-        edits = [state.intents.drop(name), state.events.put(name, event), *target.edits_with(event_id)]
-        before = state.latest.get(target.key)
+        edits = [store.intents.drop(name), store.events.put(name, event), *target.edits_with(event_id)]
+        before = store.latest.get(target.key)
         # One that is stamped in the future came from a clock that was wrong, and is no later event.
         has_a_later = before and event.Time < before.Time <= self._now() * 1e9
         if not has_a_later:
-            edits.append(state.latest.put(target.key, event))
-        await state.write(*edits)
+            edits.append(store.latest.put(target.key, event))
+        await store.write(*edits)
         self._reporter.acted(target.key, event, before)
 
 

@@ -175,7 +175,8 @@ class Controller:
         checkpoint = target.checkpoint(evaluation)
         if checkpoint == store.checkpoints.get(target.key, NO_CHECKPOINT):
             return None
-        if_unstored = await target.wind_down(evaluation)
+        if_unstored = target.state_if_unstored(evaluation)
+        await target.end_called_off(if_unstored)
         try:
             await store.write(store.checkpoints.put(target.key, checkpoint))
         except StoreError as error:

@@ -17,10 +17,10 @@ from sherpa_py.support.tasks import Clock
 
 
 class Gate:
-    def __init__(self, leads: Callable[[], bool], state: StoreView, dry_run: bool, now: Clock) -> None:
+    def __init__(self, leads: Callable[[], bool], store: StoreView, dry_run: bool, now: Clock) -> None:
         self.closed = False  # the server is stopping, or this term is over
         self._leads = leads
-        self._state = state
+        self._store = store
         self._dry_run = dry_run
         self._now = now
         # By target, the times of actions that were stamped in the future, and when each was first seen.
@@ -43,30 +43,33 @@ class Gate:
         if self._dry_run or (spec and spec.dry_run):
             raise BlockedError(Reason.DRY_RUN)
 
-    def allows_drain(self, key: TargetKey, undoing: bool) -> bool:
-        """Calling one off is `undoing`: a pause asks for that, and can't forbid it."""
+    def allows_without_intent(self, key: TargetKey, despite_pause: bool) -> bool:
+        """Whether a write that is no action may be made, such as a drain.
+
+        A pause does not forbid undoing a drain, which it asks for, nor purging a node that has gone.
+        """
         if self.closed or self._dry_run or not self._leads():
             return False
-        return undoing or not self.pause(key)
+        return despite_pause or not self.pause(key)
 
     def made(self, key: TargetKey, event_id: str) -> bool:
         """Whether a scale call came from this store. A dry run works on a copy, and competes with nobody."""
         name = (*key, event_id)
-        if self._dry_run or name in self._state.intents or name in self._state.events:
+        if self._dry_run or name in self._store.intents or name in self._store.events:
             return True
-        latest = self._state.latest.get(key)
+        latest = self._store.latest.get(key)
         return latest is not None and event_id == latest.ID
 
     def pause(self, key: TargetKey) -> Override | None:
         """Of the pauses that cover the target, the one that lasts longest."""
-        if not self._state.pauses:
+        if not self._store.pauses:
             return None
-        pauses = (self._state.pauses.get(scope) for scope in (key, key.job_key.group(""), EVERYTHING))
+        pauses = (self._store.pauses.get(scope) for scope in (key, key.job_key.group(""), EVERYTHING))
         lasting = [pause for pause in pauses if pause and pause.lasts(self._now())]
         return max(lasting, key=lambda pause: pause.until or inf, default=None)
 
     def pin(self, key: TargetKey) -> Override | None:
-        pin = self._state.pins.get(key)
+        pin = self._store.pins.get(key)
         return pin if pin and pin.lasts(self._now()) else None
 
     def latest_of(self, key: TargetKey, *times: float) -> float:

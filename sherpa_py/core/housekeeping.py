@@ -15,30 +15,30 @@ SKEW = 60  # seconds by which servers' clocks may differ without that being mend
 
 
 async def tidy(
-    state: StoreView, exists: Mapping[TargetKey, bool], retention: float, now: float, more: Iterable[Edit]
+    store: StoreView, exists: Mapping[TargetKey, bool], retention: float, now: float, more: Iterable[Edit]
 ) -> None:
     """Drops what is out of date, with the kinds' own edits in `more`.
 
     `exists` says, of each target with a checkpoint and no loop, if it is there.
     """
-    await state.write(
-        *_old_events(state, retention, now),
-        *_ended_overrides(state, now),
-        *_departed(state, exists, retention, now),
+    await store.write(
+        *_old_events(store, retention, now),
+        *_ended_overrides(store, now),
+        *_departed(store, exists, retention, now),
         *more,
     )
 
 
-def _old_events(state: StoreView, retention: float, now: float) -> Iterator[Edit]:
+def _old_events(store: StoreView, retention: float, now: float) -> Iterator[Edit]:
     oldest = (now - retention) * 1e9  # An event's time is in nanoseconds.
-    for name, event in state.events.items():
+    for name, event in store.events.items():
         if event.Time < oldest:
-            yield state.events.drop(name)
+            yield store.events.drop(name)
 
 
-def _ended_overrides(state: StoreView, now: float) -> Iterator[Edit]:
+def _ended_overrides(store: StoreView, now: float) -> Iterator[Edit]:
     """Drops the pauses and pins that have ended, and mends those that would end too late."""
-    for table in (state.pauses, state.pins):
+    for table in (store.pauses, store.pins):
         for name, override in table.items():
             if not override.lasts(now):
                 yield table.drop(name)
@@ -49,17 +49,17 @@ def _ended_overrides(state: StoreView, now: float) -> Iterator[Edit]:
 
 
 def _departed(
-    state: StoreView, exists: Mapping[TargetKey, bool], retention: float, now: float
+    store: StoreView, exists: Mapping[TargetKey, bool], retention: float, now: float
 ) -> Iterator[Edit]:
     """A target's latest event is kept for good, unless the target itself has been gone for the retention."""
     for key, there in exists.items():
-        noted = read_checkpoint(state, key, Departure).gone_since
+        noted = read_checkpoint(store, key, Departure).gone_since
         gone_since = None if there else min(noted or now, now)
         departure = json.encode(Departure(gone_since))
-        if key not in state.latest:
-            yield state.checkpoints.drop(key)
+        if key not in store.latest:
+            yield store.checkpoints.drop(key)
         elif gone_since and now - gone_since > retention:
-            yield state.checkpoints.drop(key)
-            yield state.latest.drop(key)
-        elif state.checkpoints[key] != departure:
-            yield state.checkpoints.put(key, departure)
+            yield store.checkpoints.drop(key)
+            yield store.latest.drop(key)
+        elif store.checkpoints[key] != departure:
+            yield store.checkpoints.put(key, departure)

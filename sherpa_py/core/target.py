@@ -24,7 +24,7 @@ Guard = Callable[[], None]  # raises unless this server may still write
 
 
 class BlockedError(Exception):
-    """A read or write did not happen. With the reason `UNSETTLED`, a write's outcome is not known."""
+    """A read or a write has not been completed, for a reason that the target's report will give."""
 
     def __init__(self, reason: Reason, detail: str = "") -> None:
         super().__init__(detail)
@@ -38,6 +38,13 @@ class BlockedError(Exception):
 
 class ConflictError(BlockedError):
     """A write was refused for something that a new decision would take into account."""
+
+
+class CallUnderWayError(BlockedError):
+    """A write has been sent, and takes longer than an evaluation waits. Its intent stays open."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(Reason.UNREADY, detail)
 
 
 class Revision(Struct, frozen=True):
@@ -92,7 +99,11 @@ class Target(ABC, Generic[SpecT, InputsT, StateT]):
 
     @abstractmethod
     async def act(self, step: Step, event_id: str, intent: Intent, guard: Guard) -> str:
-        """Carries the action out, and returns the platform's ID for it. `guard` runs last thing before."""
+        """Carries the action out, and returns the platform's ID for it. `guard` runs last thing before.
+
+        What it raises says what becomes of the intent. CallUnderWayError, or the reason `UNSETTLED`, leaves
+        it open for `settle`. The reason `DEPLOYING` is a wait, and drops it. Any other is a failed event.
+        """
 
     @abstractmethod
     async def settle(self, event_id: str, intent: Intent) -> Outcome | None:
@@ -107,7 +118,7 @@ class Target(ABC, Generic[SpecT, InputsT, StateT]):
         return True
 
     async def collect(self, spec: SpecT | None, state: StateT) -> None:
-        """Takes the slow readings, once for each evaluation."""
+        """Takes the slow readings, once for each evaluation. It may also retry what is left to undo."""
         return
 
     async def fetch(self, need: Any) -> None:
@@ -130,10 +141,14 @@ class Target(ABC, Generic[SpecT, InputsT, StateT]):
         """What a new leader could not work out, as a JSON object."""
         return NO_CHECKPOINT
 
-    async def wind_down(self, evaluation: Evaluation) -> StateT:
-        """Ends what a new checkpoint calls off, and returns the state to keep if that can't be stored."""
+    def state_if_unstored(self, evaluation: Evaluation) -> StateT:
+        """The evaluation's state, without whatever must not start unless its checkpoint has been stored."""
         state: StateT = evaluation.state
         return state
+
+    async def end_called_off(self, going_on: StateT) -> None:
+        """Ends at once what this state, from `state_if_unstored`, no longer has."""
+        return
 
     async def follow(self, evaluation: Evaluation) -> None:
         """Starts what the checkpoint that has just been stored calls for, such as a drain."""

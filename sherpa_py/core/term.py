@@ -47,7 +47,7 @@ REPORTED_JUMP = 60
 @dataclass(eq=False)
 class Term:
     settings: CoreSettings
-    state: StoreView
+    store: StoreView
     gate: Gate
     actuator: Actuator
     reporter: Reporter
@@ -60,7 +60,7 @@ class Term:
     def __post_init__(self) -> None:
         self.pace = Pace(self.settings.interval)
         self.reports = self.reporter.reports
-        self._shared = Shared(self.settings, self.state, self.actuator, self.pace, self.now)
+        self._shared = Shared(self.settings, self.store, self.actuator, self.pace, self.now)
         self._loops: dict[JobKey, dict[TargetKey, TargetLoop]] = {}
         self._tasks = asyncio.TaskGroup()
         self._tidy_now = asyncio.Event()
@@ -121,7 +121,7 @@ class Term:
             kind.notice_change(job)
         keys = {*also, *self.keys(job)}
         if not job:
-            keys.update(self._watched(self.state.checkpoints))
+            keys.update(self._watched(self.store.checkpoints))
         # Jobs that are read for the first time, at the start, keep to their ticks.
         is_urgent = job is not None and (job in self._loops or self._loaded)
         warnings: dict[JobKey, set[tuple[str, str]]] = {job: set()} if job else {}
@@ -138,12 +138,12 @@ class Term:
             if loop and is_urgent:
                 loop.wake.set()
         self.reporter.warn(warnings)
-        if self.state.intents:
+        if self.store.intents:
             self._tidy_now.set()
 
     def _has_checkpoint(self, key: TargetKey) -> bool:
         """A target that lost its policy while nobody led is evaluated once more, to end its drains."""
-        checkpoint = self.state.checkpoints.get(key)
+        checkpoint = self.store.checkpoints.get(key)
         return checkpoint is not None and holds_anything(checkpoint)
 
     def _watched(self, names: Iterable[Name]) -> set[TargetKey]:
@@ -205,7 +205,7 @@ class Term:
     async def _keep_house(self) -> None:
         while True:
             self._tidy_now.clear()
-            for chore in (self.state.repair, self._settle, self._tidy):
+            for chore in (self.store.repair, self._settle, self._tidy):
                 try:
                     await chore()
                 except StoreError as error:
@@ -215,7 +215,7 @@ class Term:
             await wait_for(self._tidy_now, self.settings.interval)
 
     async def _settle(self) -> None:
-        for key in self._watched(self.state.intents):
+        for key in self._watched(self.store.intents):
             try:
                 await self.actuator.settle(self.target(key))
             except BlockedError as error:  # One that can't be read must not keep the others' intents open.
@@ -223,13 +223,13 @@ class Term:
 
     async def _tidy(self) -> None:
         exists = {}
-        for key in self._watched(self.state.checkpoints.keys() - self.reports.keys()):
+        for key in self._watched(self.store.checkpoints.keys() - self.reports.keys()):
             revision = self.target(key).revision()
             if not isinstance(revision, Unknown):
                 exists[key] = revision is not None
         now = self.now()
         of_kinds = [edit for kind in self.kinds for edit in kind.outdated(now)]
-        await tidy(self.state, exists, self.settings.retention, now, of_kinds)
+        await tidy(self.store, exists, self.settings.retention, now, of_kinds)
 
     def report(self, key: TargetKey) -> Report:
         """The latest report, or for a target with no loop, one that says why it has none."""
@@ -254,9 +254,9 @@ class Term:
         )
 
     def _problems(self) -> Iterator[str]:
-        if self.state.failure:
-            yield self.state.failure
-        yield from self.state.notices
+        if self.store.failure:
+            yield self.store.failure
+        yield from self.store.notices
         jump = self.now.jump
         if abs(jump) >= REPORTED_JUMP:
             yield (
@@ -265,14 +265,14 @@ class Term:
             )
         for kind in self.kinds:
             yield from kind.problems()
-        for key in self.state.unreadable:
+        for key in self.store.unreadable:
             yield f"the stored value at {key} can't be read, and is left in place"
         if self._loaded:
             yield from self._unseen_overrides()
 
     def _unseen_overrides(self) -> Iterator[str]:
         """Pauses and pins that no report shows would still hold a job that is run again."""
-        for noun, table in (("pause", self.state.pauses), ("pin", self.state.pins)):
+        for noun, table in (("pause", self.store.pauses), ("pin", self.store.pins)):
             for name, override in table.items():
                 key = key_of(name)
                 is_shown = key in self.reports if key.group else key.job_key in self._loops

@@ -60,7 +60,7 @@ class Constraints(Struct, frozen=True):
 
 
 class Proposal(Struct, frozen=True):
-    """Where the count should go or why it can't, before pauses and waits have had their say."""
+    """A count to head for, with the reason to go there now or to wait."""
 
     reason: Reason
     wanted: int

@@ -91,7 +91,7 @@ class Vote(Struct, frozen=True):
     value: float | Unknown
     crossed: bool = False
     wants: int | None = None  # the count that it asks for, where that differs from the present one
-    need: int = 0  # no scale-in may go below this
+    least: int = 0  # no scale-in may go below this count
     partial: str = ""  # why the value is only a lower bound
     doubted: bool = False  # it would ask for less, but for silent allocations
     note: str = ""  # for its strategy's sentence

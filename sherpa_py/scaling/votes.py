@@ -71,13 +71,13 @@ def lowest_count(spec: CountSpec, count: int, votes: Sequence[Vote], bounds: Bou
     Each rule has one wish, and so has each named group of checks: the highest of its members'. A wish of None
     is for no change. An unknown reading or a crossed scale-out threshold forbids any scale-in.
     """
-    need = 0
+    least = 0
     wishes: list[int | None] = []
     grouped: dict[str, list[int]] = {}
     for vote in votes:
         role = vote.role
         group = vote.rule.group
-        need = max(need, vote.need)
+        least = max(least, vote.least)
         if _is_ignored_failure(vote):
             continue
         forbids_scale_in = isinstance(vote.value, Unknown) or (role is Role.OUT and vote.crossed)
@@ -97,7 +97,7 @@ def lowest_count(spec: CountSpec, count: int, votes: Sequence[Vote], bounds: Bou
         options.append(min(low))
     elif low and len(low) == len(wishes):
         options.append(max(low))
-    lowest = max(min(options, default=count), need)
+    lowest = max(min(options, default=count), least)
     return lowest if lowest < count else inf
 
 

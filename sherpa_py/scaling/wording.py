@@ -110,8 +110,8 @@ def _arithmetic(choice: Choice) -> str:
     top = max(choice.causes, key=lambda vote: vote.wants or 0, default=None)
     if not top or top.role is not Role.TARGET or top.rule.group is not None or not top.wants:
         return ""
-    headroom = top.wants - top.need
-    text = f"; {top.need} plus headroom of {headroom} makes {top.wants}" if headroom > 0 else ""
+    headroom = top.wants - top.least
+    text = f"; {top.least} plus headroom of {headroom} makes {top.wants}" if headroom > 0 else ""
     if choice.count < top.wants and (bounds := choice.bounds):
         limit = bounds.ceiling_by if choice.count == bounds.ceiling else "the limit on a step"
         text += f", and {limit} allows {choice.count}"

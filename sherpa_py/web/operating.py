@@ -72,7 +72,7 @@ class Audit(Struct):
 def events_of(term: Term, key: TargetKey) -> list[Event]:
     """The target's events, newest first."""
     return sorted(
-        (event for name, event in term.state.events.items() if name[:3] == key), key=lambda e: -e.Time
+        (event for name, event in term.store.events.items() if name[:3] == key), key=lambda e: -e.Time
     )
 
 
@@ -80,7 +80,7 @@ def explanation(
     term: Term, key: TargetKey, others: Sequence[status.Foreign] | None = (), report: Report | None = None
 ) -> status.Explained:
     """The report is the target's whole one, unless the caller's view of it is given."""
-    events = events_of(term, key) or list(filter(None, [term.state.latest.get(key)]))
+    events = events_of(term, key) or list(filter(None, [term.store.latest.get(key)]))
     return status.explanation(report or term.report(key), events, others, term.now() + term.now.jump)
 
 
@@ -157,7 +157,7 @@ async def audit(request: web.Request) -> web.Response:
             return sight != rights.Sight()
         return sight.covers(entry.Namespace) and job in (None, entry.Job)
 
-    entries = filter(is_shown, term.state.audit.values())
+    entries = filter(is_shown, term.store.audit.values())
     return json_reply(Audit(sorted(entries, key=lambda entry: -entry.Time)))
 
 

@@ -108,9 +108,9 @@ def _only_one(term: Term, keys: Sequence[TargetKey]) -> TargetKey:
 def _last_action(term: Term, keys: Sequence[TargetKey], entries: Sequence[ShelvedRecord]) -> ShelvedRecord:
     """An older record must not pass for that of the last action, so the last event says which it is."""
     actions = [entry for entry in entries if entry.occasion is Occasion.ACTION]
-    if actions and (*actions[0].key, actions[0].event_id) in term.state.intents:
+    if actions and (*actions[0].key, actions[0].event_id) in term.store.intents:
         return actions[0]  # Its call is under way, or its outcome is not known yet.
-    events = {key: term.state.latest[key] for key in keys if key in term.state.latest}
+    events = {key: term.store.latest[key] for key in keys if key in term.store.latest}
     if not events:
         _with_a_policy(term, keys)
         raise ReplyError(404, f"Sherpa has not scaled it, so no action has a record; {_OTHERS}")

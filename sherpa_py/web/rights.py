@@ -119,8 +119,8 @@ def _namespaces(request: web.Request) -> set[str]:
         *(k.namespace for k in engine.cache.jobs),
     }
     if term := engine.term:
-        state = term.state
-        for names in (term.reports, state.policies, state.latest, state.pauses, state.pins, state.audit):
+        store = term.store
+        for names in (term.reports, store.policies, store.latest, store.pauses, store.pins, store.audit):
             found.update(name[0] for name in names)
     return found - {""}
 

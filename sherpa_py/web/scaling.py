@@ -68,7 +68,7 @@ async def list_events(request: web.Request) -> web.Response:
     namespace = context.one_or_all(request)
     sight = await rights.listed(request, namespace)
     latest = context.read("latest", request.query.get("latest") or "false", values.boolean)
-    events = term.state.latest if latest else term.state.events
+    events = term.store.latest if latest else term.store.events
     found: dict[str, dict[str, dict[str, Event]]] = {}  # by namespace, ID and group
     for name, event in events.items():
         key = key_of(name)
@@ -84,7 +84,7 @@ async def read_event(request: web.Request) -> web.Response:
     term = await context.leading(request)
     wanted = request.match_info["id"].lower()
     sight = await rights.sight(request)
-    known = (*term.state.latest.items(), *term.state.events.items())
+    known = (*term.store.latest.items(), *term.store.events.items())
     with_that_id = [(key_of(name), event) for name, event in known if wanted == event.ID]
     found = {key.label: event for key, event in with_that_id if sight.covers(key.namespace)}
     if not found:

@@ -35,7 +35,7 @@ class OneForEach(Struct, frozen=True):
 
     def vote(self, rule, visitors, at, state):
         need = int(visitors // self.limit)
-        return Vote(rule, visitors, wants=None if need == at.count else need, need=need), state
+        return Vote(rule, visitors, wants=None if need == at.count else need, least=need), state
 
     def explain(self, vote):
         return f", with one guide for each {self.limit}"

@@ -75,13 +75,13 @@ async def test_an_action_whose_reply_is_lost_gets_one_event_and_its_state_reache
     house.waiting.append("the postman")
     house.loses_replies = True
     await world.run_for(1)
-    assert (world.reason(DOOR), len(world.term.state.intents)) == ("unsettled", 1)
+    assert (world.reason(DOOR), len(world.term.store.intents)) == ("unsettled", 1)
     await world.stop()
     house.loses_replies = False
     await world.run_for(20)
-    [event] = world.term.state.events.values()
+    [event] = world.term.store.events.values()
     assert (house.rung, event.Status) == ({event.ID: "the postman"}, "Completed")
-    assert not world.term.state.intents
+    assert not world.term.store.intents
     assert sections(world)["Door"] == ["The longest queue was 1."]
 
 

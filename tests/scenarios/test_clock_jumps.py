@@ -23,7 +23,7 @@ async def test_a_jump_changes_no_delay_cooldown_pause_or_retention(world, jump):
     await commands.set_override(world.term, WEB, Override(world.term.now(), world.now() + 600))
     world.jump += jump
     await world.run_for(590)
-    assert (world.reason(), len(world.term.state.events)) == ("paused", 2)
+    assert (world.reason(), len(world.term.store.events)) == ("paused", 2)
     assert "has jumped" in world.problems()[0]
     await world.run_for(30)
     assert world.nomad.counts() == [3, 2, 1]
@@ -49,4 +49,4 @@ async def test_what_a_clock_that_ran_ahead_stored_holds_for_no_longer_than_was_m
     for seconds, calls in ((170, [2]), (30, [2, 3]), (150, [2, 3]), (40, [2, 3, 4])):
         await world.run_for(seconds)
         assert world.nomad.counts() == calls
-    assert world.term.state.latest[WEB].seconds < world.now()
+    assert world.term.store.latest[WEB].seconds < world.now()

@@ -38,7 +38,7 @@ async def ask(world, by=2):
 
 
 def event_of(world, request):
-    return world.term.state.events[(*WEB, request.event_id)]
+    return world.term.store.events[(*WEB, request.event_id)]
 
 
 @pytest.mark.parametrize("autoscale", [True, False])
@@ -55,7 +55,7 @@ async def test_it_is_one_scaling_once_all_that_would_stop_are_idle(world, worker
     await world.run_for(60, autoscale=autoscale)
     event = event_of(world, request)
     assert (world.nomad.counts(), event.Status, event.Meta) == ([2], "Completed", {"reason": "night"})
-    assert not world.term.state.requests
+    assert not world.term.store.requests
 
 
 async def test_after_the_timeout_it_goes_ahead(world, workers):
@@ -102,7 +102,7 @@ async def test_one_that_is_overtaken_ends_as_a_failed_event_and_frees_the_worker
     await world.run_for(60)
     event = event_of(world, request)
     assert (event.Status, "called off" in event.Meta["error"]) == ("Failed", True)
-    assert (world.nomad.count() >= 4, world.term.state.requests) == (True, {})
+    assert (world.nomad.count() >= 4, world.term.store.requests) == (True, {})
     assert workers.last_heard == {2: "DELETE", 3: "DELETE"}
 
 

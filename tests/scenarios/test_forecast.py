@@ -95,7 +95,7 @@ async def test_a_new_leader_meets_the_peak_that_an_earlier_one_learned(world):
     week = {(midnight - 7 * DAY + t) // SLOT: office(t) for t in range(0, 7 * DAY, SLOT)}
     forecast = looking_ahead(spec, forecast, {spec.forecast[0]: week}, midnight)
     await world.start(interval=60)
-    state = world.term.state
+    state = world.term.store
     await state.write(state.forecasts.put(WEB, forecast.learned(world.now())))
     await world.stop()
 
@@ -107,4 +107,4 @@ async def test_a_new_leader_meets_the_peak_that_an_earlier_one_learned(world):
     assert world.nomad.counts() == [20]
     assert "The floor is 20, set by the forecast." in str(world.explain())
     assert "was good on 5 of the last 6 days" in str(world.explain())
-    assert world.term.state.forecasts[WEB].histories["target-query"].slots[EPOCH // SLOT + 2] == 2
+    assert world.term.store.forecasts[WEB].histories["target-query"].slots[EPOCH // SLOT + 2] == 2

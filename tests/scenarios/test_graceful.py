@@ -195,7 +195,7 @@ async def test_a_drain_that_cannot_be_stored_is_not_begun_and_says_why(world, ap
         raise StoreError("the value is too large")
 
     await world.start()
-    monkeypatch.setattr(world.term.state, "write", refuse)
+    monkeypatch.setattr(world.term.store, "write", refuse)
     await world.run_for(60)
     assert (application.heard, world.reason()) == ([], "store_failed")
     assert "too large" in world.sentence()

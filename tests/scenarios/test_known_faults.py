@@ -165,7 +165,7 @@ async def test_a_release_between_the_read_and_the_call_survives(world):
     await world.run_for(100)
     assert "scale" in nomad.calls
     assert (nomad.count(), nomad.counts()) == (4, [])
-    assert not world.term.state.intents and not world.term.state.events
+    assert not world.term.store.intents and not world.term.store.events
 
 
 @pytest.mark.parametrize("trouble", ["restart", "silent", "refused"])

@@ -290,8 +290,8 @@ async def test_many_groups_share_one_probe_and_a_steady_state_writes_nothing(reg
         for number in range(20):
             region.deploy(1, f"shop-{number}", regions="east, north", max_count=1)
     await east.run_for(30, interval=10)
-    writes, write = [], east.term.state.write
-    monkeypatch.setattr(east.term.state, "write", lambda *edits: writes.extend(edits) or write(*edits))
+    writes, write = [], east.term.store.write
+    monkeypatch.setattr(east.term.store, "write", lambda *edits: writes.extend(edits) or write(*edits))
 
     async def calls_in_100_s():
         east.regions.made.clear()
@@ -318,4 +318,4 @@ async def test_a_policy_that_drops_its_regions_drops_the_floor_and_the_probe(reg
     east.regions.made.clear()
     await asyncio.sleep(20)
     assert (east.nomad.count(), east.peers(), east.regions.made) == (2, {}, {})
-    assert read_checkpoint(east.term.state, WEB, GroupCheckpoint).kept.regions is None
+    assert read_checkpoint(east.term.store, WEB, GroupCheckpoint).kept.regions is None

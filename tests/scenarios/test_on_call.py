@@ -31,7 +31,7 @@ def section(world, title, key=WEB):
 
 
 def trail(world):
-    return sorted(world.term.state.audit.values(), key=lambda entry: entry.Time)
+    return sorted(world.term.store.audit.values(), key=lambda entry: entry.Time)
 
 
 async def test_each_change_is_on_the_trail_in_the_log_and_there_after_a_restart(world):
@@ -78,7 +78,7 @@ async def test_each_change_is_on_the_trail_in_the_log_and_there_after_a_restart(
 async def test_a_flood_pushes_out_neither_a_pause_nor_another_namespaces_entries(world, monkeypatch):
     monkeypatch.setattr(audit, "MOST_IN_A_NAMESPACE", 20)
     await world.start()
-    state, other = world.term.state, TargetKey("other", "shop", "web")
+    state, other = world.term.store, TargetKey("other", "shop", "web")
 
     async def add(time, action, key, reason=""):
         await state.write(*audit.edits(state, [OPS.entry(time, action, key, "", reason)]))

@@ -36,7 +36,7 @@ async def test_a_pause_stops_all_scaling_survives_a_restart_and_expires(world, s
     assert "migration" in world.sentence()
     await world.run_for(30)
     assert world.nomad.counts() == [2]
-    assert not world.term.state.pauses
+    assert not world.term.store.pauses
 
 
 async def test_a_pin_overrides_bounds_cooldown_and_load_until_it_is_resumed(world):
@@ -180,9 +180,9 @@ async def test_our_metrics_text_says_what_the_librarys_says(world):
 async def test_events_expire_but_a_groups_latest_stays(world):
     world.shop(1, standard(min_count=2))
     await world.run_for(50, retention=100)
-    assert len(world.term.state.events) == 1
+    assert len(world.term.store.events) == 1
     await world.run_for(500)
-    assert not world.term.state.events
+    assert not world.term.store.events
     assert "state/latest-events/shop:web" in world.store.values
 
 
@@ -210,6 +210,6 @@ async def test_an_hour_of_jobs_coming_and_going_leaves_everything_flat(world):
     finally:
         tracemalloc.stop()
     (early, early_bytes), (late, late_bytes) = figures
-    assert world.term.state.events
+    assert world.term.store.events
     assert all(after <= before + 3 for before, after in zip(early, late, strict=True))
     assert late_bytes - early_bytes < 40_000

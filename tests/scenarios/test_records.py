@@ -50,7 +50,7 @@ def figure(world, name):
 
 async def test_a_flapping_reason_leaves_the_last_action_its_record(world):
     await scaled_out(world)
-    (event,) = world.term.state.events.values()
+    (event,) = world.term.store.events.values()
     for _ in range(30):
         for need in (Unknown("no answer"), 4):
             world.queries["need"] = need

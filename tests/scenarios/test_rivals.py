@@ -96,6 +96,6 @@ async def test_an_own_event_that_has_expired_is_not_judged_again(world):
 
     world.nomad.before_scale = refuse
     await world.run_for(600)
-    state, (landed, *_) = world.term.state, world.nomad.events[WEB.job_key]["web"]
+    state, (landed, *_) = world.term.store, world.nomad.events[WEB.job_key]["web"]
     assert state.latest[WEB].Status == "Failed" and (*WEB, landed.event_id) not in state.events
     assert not alarms(world)

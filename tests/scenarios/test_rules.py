@@ -350,7 +350,7 @@ async def test_a_refused_scale_call_is_recorded_and_tried_again_with_back_off(wo
     await world.run_for(600)
     assert 4 <= world.nomad.calls.count("scale") <= 10
     assert "Permission denied" in world.sentence()
-    assert world.term.state.latest[WEB].Status == "Failed"
+    assert world.term.store.latest[WEB].Status == "Failed"
     assert [kind for kind, _, _ in world.notes.sent].count("failure") == 1
     world.nomad.before_scale = lambda: None
     await world.run_for(130)

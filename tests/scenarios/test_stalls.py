@@ -93,7 +93,7 @@ async def test_job_max_count_is_a_ceiling_until_it_is_raised(world):
     await world.run_for(1300)
     assert (nomad.counts(), world.reason()) == ([4], "at_max")
     assert "job_max_count" in world.sentence()
-    assert not world.term.state.intents
+    assert not world.term.store.intents
     with pytest.raises(commands.RefusedError, match="job_max_count"):
         await scale_requests.scale(world.term, WEB, "out", 1, {})
     nomad.scale = scale
@@ -170,4 +170,4 @@ def test_a_changed_target_keeps_no_reserve_from_the_old_one():
         group.step(200, need=100 if step // 6 % 2 else 50)
     group.spec = Timeline(**QUERY | {"target_query_value": 50, "max_count": 200}).spec
     assert group.step(200, need=100) == (2, "scale_in")
-    assert group.decision.causes[0].need == 2
+    assert group.decision.causes[0].least == 2

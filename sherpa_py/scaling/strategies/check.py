@@ -63,10 +63,10 @@ def vote_for(rule: Rule, load: Load, at: Situation, wanted: int, start: int) -> 
     # A silent allocation may be the busy one, so it holds back the other checks' scale-ins too.
     need = at.count if load.silent else 0
     if wanted == start or max(wanted, 0) >= at.count:
-        return Vote(rule, load.value, need=need)
+        return Vote(rule, load.value, least=need)
     if load.silent:
         cause = f"it is low, but there are no stats for {plural(load.silent, 'allocation')}"
-        return Vote(rule, Unknown(cause), need=need)
+        return Vote(rule, Unknown(cause), least=need)
     return Vote(rule, load.value, True, max(wanted, 0))
 
 

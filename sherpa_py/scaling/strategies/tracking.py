@@ -79,7 +79,7 @@ class Tracking(Struct, frozen=True):
 
     def explain(self, vote: Vote) -> str:
         each = "" if vote.rule.signal.own else " for each allocation"
-        needs = "but more allocations did not lower it" if vote.futile else f"which needs {vote.need}"
+        needs = "but more allocations did not lower it" if vote.futile else f"which needs {vote.least}"
         return f" against a target of {vote.rule.shown(self.limit)}{each}, {needs}"
 
     def vote(

@@ -140,7 +140,7 @@ async def history(request: web.Request, term: Term, overview: Overview) -> web.R
     within = tuple(filter(None, only or ()))
     of_scope = [
         _EventRow(key_of(name), event)
-        for name, event in term.state.events.items()
+        for name, event in term.store.events.items()
         if name[: len(within)] == within
     ]
     events = [row for row in of_scope if sight.covers(row.key.namespace)]

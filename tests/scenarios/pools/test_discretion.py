@@ -40,7 +40,7 @@ async def test_a_job_is_named_only_where_a_reader_can_be_spared_it(world, pool, 
         await world.run_for(10)
         assert "payroll" not in told(world, {"default"}) + world.sentence(WORKERS)
     assert "payroll" in told(world, ()) and "1 group that your token may not read" in told(world, {"default"})
-    assert "payroll" not in str((world.term.state.events, world.problems()))
+    assert "payroll" not in str((world.term.store.events, world.problems()))
 
 
 def test_a_stored_cause_that_does_not_say_its_group_may_name_any():

@@ -139,12 +139,12 @@ async def test_a_newcomer_inherits_no_override_that_was_set_for_other_instances(
 
 async def test_a_record_of_the_first_release_stays_with_the_pool_of_that_label(world, pool):
     await names_after(world, pool, a=for_nodes("workers", 1))
-    state = world.term.state
+    state = world.term.store
     before = read_checkpoint(state, SHORT, PoolCheckpoint)
     await state.write(state.checkpoints.put(SHORT, json.encode(replace(before, instances=None))))
     await world.stop()
     assert await names_after(world, pool, a=for_nodes("workers", 1)) == {SHORT}
-    assert read_checkpoint(world.term.state, SHORT, PoolCheckpoint).instances == "command.workers"
+    assert read_checkpoint(world.term.store, SHORT, PoolCheckpoint).instances == "command.workers"
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ BIG = work("big", 100, 5000)
 
 
 def statuses(world):
-    return [event.Status for event in world.term.state.events.values()]
+    return [event.Status for event in world.term.store.events.values()]
 
 
 @pytest.mark.parametrize(

@@ -218,7 +218,7 @@ async def test_a_stop_waits_for_the_provider(world, pool):
     pool.resize = slowly
     pool.run(BIG)
     await world.start()
-    await until(lambda: world.term.state.intents)
+    await until(lambda: world.term.store.intents)
     await world.engine.finish()
     assert pool.writes == ["resize 1"]
 
@@ -276,7 +276,7 @@ async def test_a_provider_that_takes_minutes_holds_up_no_evaluation_and_is_asked
     assert world.reason(WORKERS) is Reason.UNREADY
     assert world.now() - world.term.report(WORKERS).evaluation.time <= 10
     await world.run_for(150)
-    assert (len(asked), world.term.state.latest[WORKERS].Status) == (1, "Completed")
+    assert (len(asked), world.term.store.latest[WORKERS].Status) == (1, "Completed")
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])
@@ -304,9 +304,9 @@ async def test_a_new_leader_takes_over_at_each_step(world, pool, verb, moment):
     await world.run_for(100)
     assert died.is_set()
     assert (pool.calls("remove"), pool.calls("resize")) == ([f"remove {name}"], ["resize 2"])
-    assert (pool.killed, pool.closed(), world.term.state.intents) == ([], [], {})
+    assert (pool.killed, pool.closed(), world.term.store.intents) == ([], [], {})
     done = [
-        event.Details.Direction for event in world.term.state.events.values() if event.Status == "Completed"
+        event.Details.Direction for event in world.term.store.events.values() if event.Status == "Completed"
     ]
     assert sorted(done) == ["in", "out"]
 

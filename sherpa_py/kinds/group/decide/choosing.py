@@ -86,7 +86,7 @@ def _choice(case: GroupCase, votes: tuple[Vote, ...]) -> GroupChoice:
     previous = case.seen.count
     proposal = _propose(case)
     requested = _requested(case, proposal)
-    proposal = _held(case, requested or proposal)
+    proposal = _unless_waiting(case, requested or proposal)
     count = proposal.wanted if proposal.reason in ACTIONS else previous
     detail = _detail(case, proposal.reason)
     choice = GroupChoice(
@@ -213,7 +213,7 @@ def _requested(case: GroupCase, proposal: Proposal) -> Proposal | None:
     return Proposal(Reason.SCALE_IN, wanted) if wanted < count else None
 
 
-def _held(case: GroupCase, proposal: Proposal) -> Proposal:
+def _unless_waiting(case: GroupCase, proposal: Proposal) -> Proposal:
     """The proposal, unless something outside the load stands in its way."""
     seen = case.seen
     constraints = case.constraints

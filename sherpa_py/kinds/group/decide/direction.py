@@ -109,5 +109,5 @@ def why_still(case: GroupCase) -> Reason:
         return Reason.AT_MIN
     if any(vote.doubted for vote in low):
         return Reason.NO_DATA
-    blocked = any(vote.need >= at.count for vote in votes) or any(vote.wants is None for vote in low)
+    blocked = any(vote.least >= at.count for vote in votes) or any(vote.wants is None for vote in low)
     return Reason.WOULD_OVERLOAD if blocked else Reason.STEADY

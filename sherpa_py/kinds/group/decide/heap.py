@@ -36,7 +36,7 @@ def fixed_heap(
 def discounted(vote: Vote, heap: FixedHeap, count: int) -> Vote:
     """Makes a memory target ask for the count from before its steps, and no more."""
     is_memory_target = vote.rule.signal == MEMORY and vote.role is Role.TARGET
-    if not is_memory_target or vote.need <= heap.count:
+    if not is_memory_target or vote.least <= heap.count:
         return vote
     wants = heap.count if count > heap.count else None
-    return replace(vote, wants=wants, need=heap.count, futile=True)
+    return replace(vote, wants=wants, least=heap.count, futile=True)

@@ -26,7 +26,7 @@ class Groups(KindOfTarget):
         self._resolver = Resolver(services.policy_sources, settings.dry_run, settings.cross_namespace)
         self._shared = GroupServices(
             resolver=self._resolver,
-            drainer=Drainer(services.outside, services.gate.allows_drain, settings.interval),
+            drainer=Drainer(services.outside, services.gate.allows_without_intent, settings.interval),
             overflow=Overflow(services.cache, self._resolver, services.store, services.now),
             peers=Peers(services.regions, settings.interval, services.now),
         )

@@ -1,4 +1,4 @@
-"""A task group's one write, Nomad's scale call, and how to find out what became of one.
+"""Nomad's scale call for a task group, and how to find out what became of one.
 
 The call names the job's modify index, so of calls that were decided on one version of the job, at most one
 lands. It also leaves its event's ID in Nomad.

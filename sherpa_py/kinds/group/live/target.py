@@ -296,16 +296,18 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
     def checkpoint(self, evaluation: Evaluation) -> bytes:
         return self._checkpoint.encoded(evaluation.state.stored, self.policy())
 
-    async def wind_down(self, evaluation: Evaluation) -> GroupState:
+    def state_if_unstored(self, evaluation: Evaluation) -> GroupState:
         """A drain that is not stored does not start, nor does its timeout run."""
         state: GroupState = evaluation.state
         new = checkpoint_of(state.stored, self.policy())
         before = self._stored_checkpoint()
         known = before.kept.waiting if new.drain_at == before.drain_at else {}
         waiting = {name: since for name, since in state.stored.waiting.items() if name in known}
-        going_on = replace(state.stored, waiting=waiting)
-        await self._drains.follow(replace(before, kept=going_on), self._cache.allocations(self.key))
-        return replace(state, stored=going_on)
+        return replace(state, stored=replace(state.stored, waiting=waiting))
+
+    async def end_called_off(self, going_on: GroupState) -> None:
+        checkpoint = replace(self._stored_checkpoint(), kept=going_on.stored)
+        await self._drains.follow(checkpoint, self._cache.allocations(self.key))
 
     async def follow(self, evaluation: Evaluation) -> None:
         await self._drains.follow(self._stored_checkpoint(), self._cache.allocations(self.key))

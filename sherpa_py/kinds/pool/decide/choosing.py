@@ -14,7 +14,6 @@ from sherpa_py.kinds.pool.decide.assessment import Assessment
 from sherpa_py.kinds.pool.decide.clearing import propose_clearing
 from sherpa_py.kinds.pool.decide.explanation import name_some
 from sherpa_py.kinds.pool.decide.fit import NODES_NEEDED, RESERVED
-from sherpa_py.kinds.pool.decide.holds import unless_held
 from sherpa_py.kinds.pool.decide.inventory import Inventory
 from sherpa_py.kinds.pool.decide.objections import objections_to_removals
 from sherpa_py.kinds.pool.decide.observation import OpenCall, PoolObservation, percent_reserved
@@ -27,6 +26,7 @@ from sherpa_py.kinds.pool.decide.stalls import find_stalls, surplus_since
 from sherpa_py.kinds.pool.decide.state import PoolState
 from sherpa_py.kinds.pool.decide.stored import StoredPool
 from sherpa_py.kinds.pool.decide.survey import PoolSurvey, survey_pool
+from sherpa_py.kinds.pool.decide.waits import unless_waiting
 from sherpa_py.kinds.pool.decide.wording import explain_pool
 from sherpa_py.model.limits import Bounds, Limit, Rank, bounds_of
 from sherpa_py.model.readings import Answer, AtLeast, Unknown
@@ -73,7 +73,7 @@ def choose(
     )
 
     proposal, stored = _choose_proposal(assessment)
-    count = proposal.wanted if proposal.acts else seen.count
+    count = proposal.wanted if proposal.can_go_ahead else seen.count
     if count > seen.count and not spec.dry_run:
         stored = replace(stored, tried=stored.tried | survey.growth.offers_if_ordered)
 
@@ -106,30 +106,30 @@ def _choose_proposal(assessment: Assessment) -> tuple[PoolProposal, StoredPool]:
         # Nothing is ordered yet, since the nodes that are put back may be enough.
         first = next(iter(objections.values()))
         detail = "a removal was called off" if first.work else first.text
-        called_off = unless_held(assessment, PoolProposal(Reason.NODES_NEEDED, seen.count, detail))
+        called_off = unless_waiting(assessment, PoolProposal(Reason.NODES_NEEDED, seen.count, detail))
         return called_off, call_off(stored, objections, assessment.now)
 
     stored = start_drains(stored, seen.cluster, assessment.now)
-    proposal = _first_not_held(assessment)
+    proposal = _first_that_can_go_ahead(assessment)
     if proposal.begins:
         stored = replace(stored, leaving=stored.leaving | proposal.begins)
         return _draining(seen, stored, "has begun"), stored
-    has_more_to_tell = proposal.acts or proposal.reason in (*TROUBLE, Reason.UNREADY)
+    has_more_to_tell = proposal.can_go_ahead or proposal.reason in (*TROUBLE, Reason.UNREADY)
     if stored.removals_under_way() and not has_more_to_tell:
         return _draining(seen, stored, "is at its drain"), stored
     return proposal, stored
 
 
-def _first_not_held(assessment: Assessment) -> PoolProposal:
+def _first_that_can_go_ahead(assessment: Assessment) -> PoolProposal:
     """Returns the first proposal that can be carried out, or else why the very first can't."""
     new_removals = propose_removals(assessment)
     clearing = None
     # Clearing that fails holds back removals, so it must not go before them each time.
-    if not unless_held(assessment, new_removals).acts:
+    if not unless_waiting(assessment, new_removals).can_go_ahead:
         clearing = propose_clearing(assessment)
     called_for = [propose_ending_drained(assessment), clearing, propose_scale_out(assessment), new_removals]
-    proposals = [unless_held(assessment, proposal) for proposal in called_for if proposal]
-    return next((proposal for proposal in proposals if proposal.acts), proposals[0])
+    proposals = [unless_waiting(assessment, proposal) for proposal in called_for if proposal]
+    return next((proposal for proposal in proposals if proposal.can_go_ahead), proposals[0])
 
 
 def _waiting_for(call: OpenCall) -> PoolProposal:

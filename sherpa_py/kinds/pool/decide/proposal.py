@@ -20,5 +20,6 @@ class PoolProposal(Struct, frozen=True):
     prompt: bool = False  # no cooldown, and no other node's coming or going, delays it
 
     @property
-    def acts(self) -> bool:
+    def can_go_ahead(self) -> bool:
+        """Whether nothing stands in its way. One that `begins` removals is no action even so."""
         return self.reason in ACTIONS

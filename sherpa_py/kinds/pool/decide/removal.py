@@ -16,9 +16,10 @@ stage UNDO, and live/stages.py puts the node back.
 
 `PoolTarget.follow`, in live/target.py, hands each newly stored stage to live/stages.py.
 
-Each stage is stored, then carried out once, and the next evaluation looks at what came of it. A stage that
-did not take effect, because a call failed or the leader died first, is undone and not tried again. So any
-leader can take over at any point. A removal is dropped only when Nomad shows that nothing is left to undo.
+Each stage is stored, then carried out, and the next evaluation looks at what came of it. CLOSE and DRAIN are
+tried once. If one did not take effect, because a call failed or the leader died first, it is undone. UNDO and
+the purge are tried again in every evaluation. So any leader can take over at any point. A removal is dropped
+only when Nomad shows that nothing is left to undo.
 Each node goes through the stages by itself, so one that is stuck holds up no other.
 """
 

@@ -22,7 +22,7 @@ def propose_removals(assessment: Assessment) -> PoolProposal:
     seen = assessment.seen
     survey = assessment.survey
     goal = _lower_count(assessment)
-    if not goal.acts:
+    if not goal.can_go_ahead:
         return goal
     if seen.cluster.hidden:
         return PoolProposal(Reason.NO_DATA, goal.wanted, seen.cluster.hidden)
@@ -88,7 +88,7 @@ def _lower_count(assessment: Assessment) -> PoolProposal:
         reason = Reason.NO_DATA if assessment.has_unknown_signal else Reason.STEADY
         return _waiting_or(assessment, PoolProposal(reason, count))
     goal = PoolProposal(allowed.reason, allowed.wanted, until=allowed.until)
-    if not goal.acts:
+    if not goal.can_go_ahead:
         return _waiting_or(assessment, goal)
     if survey.fit and assessment.above_ceiling:
         # The nodes below the ceiling must wait for `unneeded_for`.

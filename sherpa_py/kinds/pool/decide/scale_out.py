@@ -11,7 +11,7 @@ def propose_scale_out(assessment: Assessment) -> PoolProposal | None:
     """Returns None if neither the floor nor a check calls for more."""
     seen = assessment.seen
     proposal = _called_for(assessment)
-    if not proposal or not proposal.acts:
+    if not proposal or not proposal.can_go_ahead:
         return proposal
     if undercuts_order(seen, proposal.wanted, assessment.now):
         why = f"the provider was set to {seen.last_order.count}, and its status does not show that"

@@ -102,7 +102,7 @@ def _why_no_node(assessment: Assessment, chosen: PoolProposal) -> str:
 
 
 def _why_not_yet(chosen: PoolProposal) -> str:
-    if chosen.acts:
+    if chosen.can_go_ahead:
         return f"the pool is only now going to {chosen.wanted}"
     if chosen.reason in _WAITS:
         return _WAITS[chosen.reason]

@@ -16,7 +16,7 @@ class Stage(StrEnum):
     CLOSE = auto()  # the node is made ineligible
     DRAIN = auto()
     GONE = auto()  # its instance was removed, and Nomad has yet to miss the node
-    UNDO = auto()  # the removal was called off, and the node is put back
+    UNDO = auto()  # the node is made eligible again: its removal was called off, or it is gone and not purged
 
 
 class NodeRemoval(Struct, frozen=True, rename="pascal", omit_defaults=True):

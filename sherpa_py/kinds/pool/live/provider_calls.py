@@ -11,7 +11,7 @@ from collections.abc import Awaitable
 from math import inf
 from typing import NamedTuple
 
-from sherpa_py.core.target import BlockedError, Outcome
+from sherpa_py.core.target import BlockedError, CallUnderWayError, Outcome
 from sherpa_py.kinds.pool.decide.decision import EndInstances, PoolAction
 from sherpa_py.kinds.pool.decide.observation import LastOrder, OpenCall, Setback
 from sherpa_py.kinds.pool.decide.settings import PoolSettings
@@ -66,7 +66,7 @@ class ProviderCalls:
         self._last_call = _SentCall(event_id, task)
 
         await asyncio.wait([task], timeout=QUICK)
-        not_over = BlockedError(Reason.UNREADY, f"the provider's change to {intent.count} is not over yet")
+        not_over = CallUnderWayError(f"the provider's change to {intent.count} is not over yet")
         if not task.done():
             raise not_over
         if error := task.result():

@@ -55,14 +55,14 @@ class Stages:
                 await self._mend(removal, "purge", partial(self._nomad.purge, node_id))
 
     async def _mend(self, removal: NodeRemoval, verb: str, call: NodeWrite) -> None:
-        if error := await self._write(call, undoing=True):
+        if error := await self._write(call, despite_pause=True):
             self.undo_failure = f"can't {verb} the node {quoted(removal.name)}: {error}"
 
-    async def _write(self, call: NodeWrite, undoing: bool = False) -> str:
+    async def _write(self, call: NodeWrite, despite_pause: bool = False) -> str:
         """Returns Nomad's error. What the gate forbids is left for the next decision to find undone."""
 
         def guard() -> None:
-            if not self._gate.allows_drain(self._key, undoing):
+            if not self._gate.allows_without_intent(self._key, despite_pause):
                 raise NotLeaderError
 
         try:

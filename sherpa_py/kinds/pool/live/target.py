@@ -100,6 +100,7 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
     # Reading
 
     async def _collect_own(self, spec: PoolSpec | None, state: PoolState) -> None:
+        """Reads the provider and the cluster, and then tries again to put back or purge the nodes due."""
         interval = min(self._services.settings.interval, (spec and spec.interval) or inf)
         since = max(monotonic() - SHARED_FOR * interval, self._stages.wrote_at)
         self._stored = state.stored
@@ -271,7 +272,7 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
             instances = self._stored_checkpoint().instances
         return json.encode(PoolCheckpoint.of(state.stored, instances))
 
-    async def wind_down(self, evaluation: Evaluation) -> PoolState:
+    def state_if_unstored(self, evaluation: Evaluation) -> PoolState:
         """Even the undoing of a removal is a stage, so nothing happens before it is stored."""
         state: PoolState = evaluation.state
         return replace(state, stored=self._stored_checkpoint().stored)

@@ -1,4 +1,4 @@
-"""What holds a proposal back whatever the load: a pause, a failed write, a busy provider or a cooldown."""
+"""What a proposal waits for, whatever the load: a pause, a failed write, a busy provider or a cooldown."""
 
 from sherpa_py.kinds.pool.decide.assessment import Assessment
 from sherpa_py.kinds.pool.decide.explanation import name_some
@@ -9,7 +9,7 @@ from sherpa_py.model.reasons import Reason
 LONGEST_HALT = 300  # seconds that one node's initializing or draining holds up a percentage policy
 
 
-def unless_held(assessment: Assessment, proposal: PoolProposal) -> PoolProposal:
+def unless_waiting(assessment: Assessment, proposal: PoolProposal) -> PoolProposal:
     """Returns the proposal, or in its place one that says what stands in its way."""
     seen = assessment.seen
     wanted = proposal.wanted
@@ -17,13 +17,13 @@ def unless_held(assessment: Assessment, proposal: PoolProposal) -> PoolProposal:
     if pause := assessment.constraints.pause:
         return PoolProposal(Reason.PAUSED, wanted, lasting(pause), pause.until)
     setback = seen.setback(outward)
-    if not setback and not proposal.acts:
+    if not setback and not proposal.can_go_ahead:
         setback = seen.setback(not outward)  # It stands in nothing's way, but is the thing to know.
     if setback:
         return PoolProposal(setback.reason, wanted, setback.cause, setback.until)
     if seen.machines.unready:
         return PoolProposal(Reason.UNREADY, wanted, seen.machines.unready)
-    if not proposal.acts or proposal.prompt:
+    if not proposal.can_go_ahead or proposal.prompt:
         return proposal
     if why := _why_percentage_is_unsteady(assessment):
         return PoolProposal(Reason.UNREADY, wanted, why)
