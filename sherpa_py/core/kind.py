@@ -16,6 +16,7 @@ class Kind(ABC):
     logic: ClassVar[Logic[Any, Any, Any]]
     # Stands in its keys for a namespace, and starts with @. None if they have Nomad's own namespaces.
     namespace: ClassVar[str | None] = None
+    checkpoint_shape: ClassVar[type] = dict  # that its stored checkpoints must decode to
 
     @abstractmethod
     def keys(self, job: JobKey | None) -> Iterable[TargetKey]:

@@ -65,12 +65,17 @@ class TargetLoop:
                 self._calm_until = -inf
             self._plan_next(began, woken, own_interval)
             try:
-                if woken or began >= self._calm_until or await self.controller.target.glance():
+                if woken or began >= self._calm_until or await self._glance():
                     goes_on = await self._evaluate(began, own_interval)
             except Exception as error:  # A fault of ours in one target must not stop the others.
                 self._report_fault(error)
             self._finished_at = self._pace.clock()
             self._pace.note_progress()
+
+    async def _glance(self) -> bool:
+        # It may find a surge, which must go ahead of a sibling's scale-in.
+        with self._pace.deciding(self._job):
+            return await self.controller.target.glance()
 
     def end_calm(self) -> None:
         """Makes the next tick an evaluation, whenever the decision is due."""

@@ -31,7 +31,7 @@ from sherpa_py.model.reasons import Reason
 from sherpa_py.model.report import Overview, Report, first_report
 from sherpa_py.reporting.reporter import Reporter
 from sherpa_py.store.backend import StoreError
-from sherpa_py.store.checkpoints import holds_anything
+from sherpa_py.store.checkpoints import holds_anything, set_aside_if_misshapen
 from sherpa_py.store.schema import Name, key_of
 from sherpa_py.store.view import StoreView
 from sherpa_py.support.clock import SteadyClock
@@ -66,6 +66,8 @@ class Term:
         self._tidy_now = asyncio.Event()
 
     async def run(self, started: asyncio.Event) -> None:
+        for key in self._watched(self.store.checkpoints):
+            set_aside_if_misshapen(self.store, key, self.kind(key).checkpoint_shape)
         try:
             async with self._tasks:
                 self._tasks.create_task(self._keep_spread(), name="spread")

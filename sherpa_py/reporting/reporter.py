@@ -1,7 +1,8 @@
 """Holds each target's latest report, and tells the log, the webhook and the recorder what is new in it."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 import structlog
 from msgspec.structs import replace
@@ -60,7 +61,8 @@ class Reporter:
         _log_what_is_new(report, before)
         # An action has been recorded already, as its call was made.
         if report.reason is not before.reason and not evaluation.acts:
-            self.recorder.keep_change(report, before)
+            with _recording(key):
+                self.recorder.keep_change(report, before)
         for notice in report.logic.news(evaluation, before.evaluation):
             self._notifier.send(notice.kind, notice.sentence, key, notice.reason)
         if report.troubled or key in self._episodes:
@@ -86,9 +88,10 @@ class Reporter:
 
     def acting(self, key: TargetKey, event_id: str, evaluation: Evaluation, policy: Resolved) -> None:
         """Records the decision behind a call that is about to be made, which may be this server's last."""
-        before = self.reports[key]
-        report = next_report(before, evaluation, policy, before.pause, before.pin, points_each(1))
-        self.recorder.keep_action(report, event_id)
+        with _recording(key):
+            before = self.reports[key]
+            report = next_report(before, evaluation, policy, before.pause, before.pin, points_each(1))
+            self.recorder.keep_action(report, event_id)
 
     def acted(self, key: TargetKey, event: Event, before: Event | None) -> None:
         """Tells of an event that has just been stored. `before` is the target's last one."""
@@ -129,6 +132,15 @@ class Reporter:
 
     def _is_episode(self, span: Span) -> bool:
         return span.seen - span.began >= EPISODE_BEGINS * self._interval
+
+
+@contextmanager
+def _recording(key: TargetKey) -> Iterator[None]:
+    """A record only explains, so no failure to keep one may stop an action or a report."""
+    try:
+        yield
+    except Exception:
+        log.exception("a decision could not be recorded", **key._asdict())
 
 
 def _event_in_words(event: Event, why: str | None) -> str:

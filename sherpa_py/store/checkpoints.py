@@ -5,21 +5,35 @@ Each kind of target has its own shape of checkpoint, so the store holds them as 
 
 from typing import Any, TypeVar
 
+import structlog
 from msgspec import DecodeError, Raw, json
 
 from sherpa_py.store.schema import NO_CHECKPOINT, Departure, Name
 from sherpa_py.store.tables import Tables
 
+log = structlog.get_logger()
+
 T = TypeVar("T")
 
 
 def read_checkpoint(tables: Tables, name: Name, shape: type[T]) -> T:
-    """A checkpoint that does not have this shape is reported as unreadable, and counts as none."""
+    """A checkpoint that does not have this shape counts as none."""
     try:
         return json.decode(tables.checkpoints.get(name, NO_CHECKPOINT), type=shape)
-    except DecodeError as error:
-        tables.unreadable[tables.layout.key(tables.checkpoints.name, name)] = str(error)
+    except DecodeError:
         return shape()
+
+
+def set_aside_if_misshapen(tables: Tables, name: Name, shape: type) -> None:
+    """Makes such a checkpoint an unreadable value, which is reported and is never tidied away."""
+    try:
+        json.decode(tables.checkpoints[name], type=shape)
+        json.decode(tables.checkpoints[name], type=Departure)
+    except DecodeError as error:
+        key = tables.layout.key(tables.checkpoints.name, name)
+        del tables.checkpoints[name]
+        tables.unreadable[key] = str(error)
+        log.warning("a stored value can't be read, and is left in place", key=key, error=str(error))
 
 
 def holds_anything(checkpoint: bytes) -> bool:

@@ -1,5 +1,6 @@
 """Calm groups in a fleet that is over --nomad-stats-rate: fewer decisions, and nothing missed for it."""
 
+import asyncio
 import random
 from collections import Counter
 from itertools import pairwise
@@ -230,3 +231,26 @@ async def test_time_in_which_a_group_was_calm_does_not_count_as_low_load(world, 
     await world.run_for(2 * DELAY)
     world.nomad.run(job(KEY.job, group("web", SIZE, THRESHOLDS)))
     assert await fleet.seconds_until(fleet.is_scaled) >= DELAY
+
+
+async def test_a_surge_in_a_calm_group_goes_ahead_of_its_siblings_scale_in(world):
+    quiet = standard(min_count=5, max_count=20)
+    worker = policy(min_count=1, target_query="need", target_query_value=1, scale_in_delay=0, cooldown=0)
+    world.nomad.run(job("shop", group("web", 10, quiet), group("worker", 5, worker)))
+    for number in range(11):
+        world.nomad.run(job(f"job-{number}", group("web", 10, quiet)))
+    world.nomad.deploy_time = 120
+    load = {"shop": 50}
+    world.nomad.usage = lambda allocation: use(load.get(allocation["JobID"], 50))
+    answer_at_once = world.nomad.stats
+
+    async def answer_slowly(name):
+        await asyncio.sleep(0.1)
+        return await answer_at_once(name)
+
+    world.nomad.stats = answer_slowly
+    world.queries["need"] = 5
+    await world.run_for(145, stats_rate=2.4)
+    load["shop"], world.queries["need"] = 200, 1
+    await world.run_for(20)
+    assert (world.nomad.counts(), world.nomad.counts(group="worker")) == ([11], [])

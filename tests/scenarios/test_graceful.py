@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from devcluster.jobs import policy
 from devcluster.workers import DRAIN_PORT, following
 from sherpa_py.core.target import BlockedError
 from sherpa_py.kinds.group.decide.graceful import would_stop
@@ -199,3 +200,30 @@ async def test_a_drain_that_cannot_be_stored_is_not_begun_and_says_why(world, ap
     await world.run_for(60)
     assert (application.heard, world.reason()) == ([], "store_failed")
     assert "too large" in world.sentence()
+
+
+@pytest.mark.looptime
+async def test_a_drain_that_was_called_off_does_not_start_again_while_the_store_fails(world, monkeypatch):
+    heard = []
+
+    async def call(self, method, key, allocation, place):
+        heard.append(method)
+        return 202
+
+    async def fail(changes):
+        raise StoreError("it is down")
+
+    monkeypatch.setattr(Drainer, "call", call)
+    meta = policy(min_count=1, max_count=4, scale_in_delay=0, drain_port="drain", **QUERY)
+    world.shop(4, meta, Networks=DRAIN_PORT)
+    world.queries["need"] = 1
+    await world.run_for(35)
+    assert world.reason() == "draining"
+    world.store.write = fail
+    world.queries["need"] = 4
+    await world.run_for(30)
+    assert heard[-1] == "DELETE"
+    heard.clear()
+    world.queries["need"] = 1
+    await world.run_for(60)
+    assert (world.reason(), heard) == ("store_failed", [])

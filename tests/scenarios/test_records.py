@@ -12,6 +12,7 @@ from sherpa_py.model.readings import Unknown
 from sherpa_py.replay.again import replay
 from sherpa_py.replay.reading import read_record
 from sherpa_py.reporting import recorder
+from sherpa_py.reporting.recorder import Recorder
 from sherpa_py.web.context import ReplyError
 from sherpa_py.web.records import record_of
 from tests.support.fake_nomad import use
@@ -171,3 +172,16 @@ async def test_every_evaluation_of_an_eventful_day_replays_to_itself(world):
         world.shop(2, standard(max_count="many"))
         await world.run_for(20)
     assert {"scale_out", "scale_in", "at_max", "invalid_policy"} <= set(reasons)
+
+
+async def test_a_recorder_that_fails_stops_no_action_and_no_report(world, monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(Recorder, "_keep", fail)
+    world.shop(2)
+    world.nomad.usage = lambda allocation: use(95)
+    await world.run_for(45)
+    assert (world.nomad.counts(), world.reason()) == ([3], "cooldown")
+    assert world.said("could not be recorded")
+    world.logs.clear()

@@ -171,3 +171,20 @@ def test_a_changed_target_keeps_no_reserve_from_the_old_one():
     group.spec = Timeline(**QUERY | {"target_query_value": 50, "max_count": 200}).spec
     assert group.step(200, need=100) == (2, "scale_in")
     assert group.decision.causes[0].least == 2
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("ext/groups/default/gone/web", b'{"Kept":{"Count":"three"}}'),
+        ("ext/groups/default/gone/web", b'{"GoneSince":"then"}'),
+        ("ext/groups/%40pools/gone/nodes", b'{"Kept":{"Pool":{"Leaving":3}}}'),
+    ],
+)
+async def test_a_checkpoint_of_the_wrong_shape_is_reported_and_left_in_place(world, key, value):
+    await world.run_for(1)
+    await world.stop()
+    world.store.values[key] = value
+    await world.run_for(30)
+    assert world.store.values[key] == value
+    assert world.problems() == [f"The stored value at {key} can't be read, and is left in place."]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from sherpa_py.kinds.group.decide.logic import GroupLogic
 from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.kinds.group.decide.stored import GroupCheckpoint
 from sherpa_py.kinds.group.live.drain import Drainer
 from sherpa_py.kinds.group.live.forecasts import forgotten
 from sherpa_py.kinds.group.live.overflow import Overflow
@@ -18,6 +19,7 @@ from sherpa_py.support.text import quoted
 
 class Groups(KindOfTarget):
     logic = GroupLogic()
+    checkpoint_shape = GroupCheckpoint
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)

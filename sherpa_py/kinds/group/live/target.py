@@ -83,6 +83,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         "_rivals",
         "_rotation",
         "_silent_since",
+        "_stored_waits",
         "_superseder",
     )
 
@@ -93,7 +94,10 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         self._groups = groups
         self._policy = LatestPolicy(groups.resolver, key)
         self._checkpoint = LatestCheckpoint()
-        self._drains = Drains(key, groups.drainer, self._stored_checkpoint())
+        checkpoint = self._stored_checkpoint()
+        self._drains = Drains(key, groups.drainer, checkpoint)
+        # The allocations whose wait is stored, and has not been called off since.
+        self._stored_waits = tuple(checkpoint.kept.waiting)
         self._rotation = Rotation(key, services.sampler)
         self._needs_stats = False
         self._silent_since: Mapping[str, float] = {}
@@ -301,16 +305,19 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         state: GroupState = evaluation.state
         new = checkpoint_of(state.stored, self.policy())
         before = self._stored_checkpoint()
-        known = before.kept.waiting if new.drain_at == before.drain_at else {}
+        known = set(self._stored_waits if new.drain_at == before.drain_at else ())
         waiting = {name: since for name, since in state.stored.waiting.items() if name in known}
         return replace(state, stored=replace(state.stored, waiting=waiting))
 
     async def end_called_off(self, going_on: GroupState) -> None:
-        checkpoint = replace(self._stored_checkpoint(), kept=going_on.stored)
-        await self._drains.follow(checkpoint, self._cache.allocations(self.key))
+        await self._follow(replace(self._stored_checkpoint(), kept=going_on.stored))
 
     async def follow(self, evaluation: Evaluation) -> None:
-        await self._drains.follow(self._stored_checkpoint(), self._cache.allocations(self.key))
+        await self._follow(self._stored_checkpoint())
+
+    async def _follow(self, checkpoint: GroupCheckpoint) -> None:
+        self._stored_waits = tuple(checkpoint.kept.waiting)
+        await self._drains.follow(checkpoint, self._cache.allocations(self.key))
 
     async def conclude(self, evaluation: Evaluation) -> None:
         await super().conclude(evaluation)

@@ -17,6 +17,7 @@ from sherpa_py.support.text import quoted
 class Pools(KindOfTarget):
     logic = PoolLogic()
     namespace = POOLS
+    checkpoint_shape = PoolCheckpoint
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
