@@ -59,7 +59,7 @@ SABOTAGE = {
         16, UNDER_MIN, {f"{DECIDE}.assessment.Assessment.nodes_above_floor": property(count_above_floor)}
     ),
     "the floor allows for dead instances": Sabotage(
-        23, WRONG_SIZE, {f"{DECIDE}.choosing._allowing_for_the_dead": lambda bounds, inventory: bounds}
+        40, WRONG_SIZE, {f"{DECIDE}.choosing._allowing_for_the_dead": lambda bounds, inventory: bounds}
     ),
     "unjoined instances are ended": Sabotage(1, WRONG_SIZE, {f"{DECIDE}.clearing._end_unjoined": nothing}),
     "dead instances make way": Sabotage(2, WRONG_SIZE, {f"{DECIDE}.clearing._end_dead": nothing}),
