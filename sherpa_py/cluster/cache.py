@@ -36,6 +36,7 @@ from sherpa_py.nomad.model import (
     Change,
     Deployment,
     JobSeen,
+    NodeSeen,
     NomadError,
     Placement,
     Version,
@@ -87,8 +88,10 @@ class ClusterCache:
         self._listed_at = -inf
         self._listed_index = 0  # of allocations, as of the last listing
         self._listing_ended = asyncio.Event()
+        self._reader_waits = False  # for the next listing
 
-        # These three are of the listing under way.
+        # These four are of the listing under way.
+        self._lists_on_nodes = False  # its allocations say what they take of their nodes
         self._urgent = True  # it was asked for
         self._whole_listing_began: float | None = None  # None if it is of the watched namespaces alone
         self._journal: list[Change] | None = None
@@ -134,6 +137,7 @@ class ClusterCache:
         if began is not None and began >= begun_after:
             self._urgent = True
         else:
+            self._reader_waits = True
             self._relist.set()
         await self._listing_ended.wait()
 
@@ -310,7 +314,7 @@ class ClusterCache:
             self._relist.clear()
             began = monotonic()
             try:
-                await self.list_now()
+                await self.list_now(self._whole_to_list())
             except _WidenedError:
                 await wait_for(self._relist, 1)
                 continue
@@ -321,7 +325,6 @@ class ClusterCache:
                 continue
             failures = 0
             self._note_listing_ended(None)
-            self._note_if_loaded()
             left = began + RELIST_EVERY - monotonic() if self.streaming else 0
             await wait_for(self._relist, max(left, self._poll_every))
 
@@ -339,50 +342,80 @@ class ClusterCache:
         self._listing_ended.set()
         self._listing_ended = asyncio.Event()
 
-    async def list_now(self) -> None:
-        """Replaces what is held. Raises NomadError if the watched namespaces can't be listed."""
-        whole = self._whole
+    def _whole_to_list(self) -> WholeCluster | None:
+        """Without a stream, task groups poll every few seconds. The rest is then listed only for a reader."""
+        has_reader = self._reader_waits
+        self._reader_waits = False
+        return self._whole if self.streaming or has_reader else None
+
+    async def list_now(self, whole: WholeCluster | None) -> None:
+        """Replaces what is held of the watched namespaces, and then of the `whole` cluster.
+
+        Raises NomadError if the watched namespaces can't be listed. Any other failure is noted in `whole`.
+        """
         began = monotonic()
-        journal: list[Change] = []
-        self._journal = journal
+        self._journal = []
+        self._lists_on_nodes = self._whole is not None
         self._whole_listing_began = began if whole else None
-        rest = None
         try:
-            if whole:
-                jobs, work = await self.nomad.jobs_and_work()
-            else:
-                jobs = await self.nomad.jobs()
-            allocations = await self.nomad.allocations(self._pause, on_nodes=whole is not None)
-            deployments = await self.nomad.deployments()
-            if whole:
-                rest = await self._list_the_rest(whole, work)
-            placements = await Placements.of(allocations + rest.allocations if rest else allocations)
+            nodes = await self._list_nodes(whole) if whole else None
+            work = await self._list_the_watched(self._journal, with_work=nodes is not None)
+            if whole and nodes is not None:
+                await self._list_the_rest(whole, nodes, work, began, self._journal)
         finally:
             self._journal = None
             self._whole_listing_began = None
 
-        if whole and rest:
-            whole.note_listing(rest, began)
-            self.check_namespaces(rest.visibility.namespaces)
+    async def _list_nodes(self, whole: WholeCluster) -> list[NodeSeen] | None:
+        try:
+            return await self.nomad.nodes()
+        except NomadError as error:
+            whole.note_failure(error)
+            return None
+
+    async def _list_the_watched(self, journal: list[Change], with_work: bool) -> list[WorkSeen]:
+        if with_work:
+            jobs, work = await self.nomad.jobs_and_work()
+        else:
+            jobs = await self.nomad.jobs()
+            work = []
+        allocations = await self.nomad.allocations(self._pause, on_nodes=self._lists_on_nodes)
+        deployments = await self.nomad.deployments()
+        if self._lists_on_nodes:
+            allocations = allocations + self.placements.outside(self.nomad.settings.watches)
+        placements = await Placements.of(allocations)
         placements.take_over_from(self.placements)
         self.placements = placements
         self._listed_index = self.nomad.allocations_index
         self._note_listing(jobs, deployments, journal)
+        self._note_if_loaded()
+        return work
 
-    async def _list_the_rest(self, whole: WholeCluster, work: list[WorkSeen]) -> Listed | None:
-        """`work` is that of the watched namespaces. A failure is noted in `whole`, and not raised."""
+    async def _list_the_rest(
+        self,
+        whole: WholeCluster,
+        nodes: list[NodeSeen],
+        work: list[WorkSeen],
+        began: float,
+        journal: list[Change],
+    ) -> None:
+        """`work` is that of the watched namespaces."""
         try:
-            nodes = await self.nomad.nodes()
             visibility = await self._nodes.visibility()
-            allocations = await self._nodes.other_allocations(self._pause)
+            placements = await Placements.of(await self._nodes.other_allocations(self._pause))
             # A token that may list no job at all can still serve a pool that only grows.
             tolerated = [403] if visibility.hidden_namespace else []
             with ignoring(*tolerated):
                 work = work + await self._nodes.other_work()
         except NomadError as error:
-            whole.failure = error
-            return None
-        return Listed(visibility, nodes, work, allocations)
+            whole.note_failure(error)
+            return
+        self.placements.replace_outside(self.nomad.settings.watches, placements)
+        whole.note_listing(Listed(visibility, nodes, work), began)
+        self.check_namespaces(visibility.namespaces)
+        for change in journal:
+            if not isinstance(change, JobSeen | Deployment):
+                self._record(change)
 
     def _note_listing(
         self, jobs: list[JobSeen], deployments: list[Deployment], journal: list[Change]
@@ -410,7 +443,7 @@ class ClusterCache:
 
     async def _pause(self) -> None:
         """Comes between the pages of a list."""
-        if self._whole and self._whole_listing_began is None:
+        if self._whole and not self._lists_on_nodes:
             raise _WidenedError
         is_routine = self.streaming and self.loaded and not self._urgent
         if is_routine:

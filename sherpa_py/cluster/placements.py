@@ -1,7 +1,7 @@
 """The cache's allocations, by group and by node."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from sherpa_py.model.allocations import Allocation
 from sherpa_py.model.keys import JobKey, TargetKey
@@ -58,6 +58,28 @@ class Placements:
                     by_node[placement.on_node.node].append(placement.on_node)
             self._by_node = dict(by_node)
         return self._by_node
+
+    def of_jobs(self, jobs: Iterable[JobKey]) -> dict[JobKey, list[Placement]]:
+        found: dict[JobKey, list[Placement]] = {job: [] for job in jobs}
+        for key, group in self._groups.items() if found else ():
+            if key.job_key in found:
+                found[key.job_key] += group.values()
+        return found
+
+    def outside(self, watches: Callable[[str], bool]) -> list[Placement]:
+        """Those of the namespaces that are not watched."""
+        groups = (group for key, group in self._groups.items() if not watches(key.namespace))
+        return [placement for group in groups for placement in group.values()]
+
+    def replace_outside(self, watches: Callable[[str], bool], listed: "Placements") -> None:
+        """Takes over a listing of the namespaces that are not watched."""
+        for placement in self.outside(watches):
+            self._groups.pop(placement.key, None)
+            self._allocations.pop(placement.key, None)
+            self.lacking_their_job.pop(placement.id, None)
+        self._groups.update(listed._groups)
+        self.lacking_their_job.update(listed.lacking_their_job)
+        self._by_node = None
 
     def start_again(self, job: JobKey, groups: Iterable[str]) -> None:
         """Has these groups' tuples made anew."""

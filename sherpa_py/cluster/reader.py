@@ -10,7 +10,7 @@ again, and nothing is vouched for until the next listing.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from contextlib import closing
 from functools import partial
 from math import inf
@@ -41,6 +41,7 @@ READ_LIMIT = 30  # seconds
 STREAM_LAG = 2  # seconds for which the stream is waited for, to open or to tell of a change
 RETRY_STREAM_EVERY = 60  # seconds, while Nomad refuses the whole stream
 KEPT_FOR = 600  # seconds beyond the time at which the next reading is expected
+MOST_QUEUES_READ_SINGLY = 50  # in a recheck; for more, one list of the jobs shows which have changed
 _LOOK_EVERY = 0.05
 
 
@@ -54,6 +55,7 @@ class Recheck(Struct, frozen=True, kw_only=True):
     # that run on `nodes`, and on the groups that are named in `moved_work`.
     removal: bool = False
     moved_work: Collection[str] = ()
+    everything: bool = False  # by a new listing, where nobody can say which nodes the action will touch
 
 
 class ClusterSource(Protocol):
@@ -71,6 +73,7 @@ class ClusterReader:
         self._nodes = nodes
         self._reading = asyncio.Lock()
         self._logged_namespace = ""
+        self._logged_job: JobKey | None = None
 
     def expect_a_reading(self, within: float) -> None:
         self._cache.keep_whole_cluster(within + KEPT_FOR)
@@ -79,6 +82,8 @@ class ClusterReader:
         whole = self._cache.keep_whole_cluster(KEPT_FOR)
         try:
             async with asyncio.timeout(READ_LIMIT), self._reading:
+                if recheck.everything:
+                    await self._wait_for_a_listing(whole, since)
                 await self._wait_until_vouched_for(whole, since)
                 await self._recheck(whole, recheck)
                 await self._fetch_what_is_stale(whole)
@@ -97,7 +102,7 @@ class ClusterReader:
         """For a cache that does not run. Raises NomadError."""
         whole = self._cache.keep_whole_cluster(KEPT_FOR)
         try:
-            await self._cache.list_now()
+            await self._cache.list_now(whole)
             if whole.failure:
                 raise whole.failure
             await self._fetch_what_is_stale(whole)
@@ -118,6 +123,18 @@ class ClusterReader:
             return False
         return whole.listed_at >= min(self._cache.stream.whole_since, since)
 
+    async def _wait_for_a_listing(self, whole: WholeCluster, since: float) -> None:
+        """Whatever the stream covers. Raises NomadError."""
+        while whole.listed_at < since:
+            await self._next_listing(whole, since)
+
+    async def _next_listing(self, whole: WholeCluster, begun_after: float) -> None:
+        await self._cache.next_listing(begun_after)
+        if self._cache.failure:
+            raise NomadError(self._cache.failure)
+        if whole.failure:
+            raise whole.failure
+
     async def _wait_until_vouched_for(self, whole: WholeCluster, since: float) -> None:
         """Raises NomadError if the cluster can't be listed."""
         cache = self._cache
@@ -132,11 +149,7 @@ class ClusterReader:
             stream.reopen(whole=True)
         while not self._is_vouched_for(whole, since):
             await wait_for(stream.tried, STREAM_LAG)  # A listing from before it opens would not count.
-            await cache.next_listing(begun_after=min(stream.whole_since, since))
-            if cache.failure:
-                raise NomadError(cache.failure)
-            if whole.failure:
-                raise whole.failure
+            await self._next_listing(whole, begun_after=min(stream.whole_since, since))
         # The cache's own fetchers are reading every watched job, with its work.
         while not cache.loaded:
             await asyncio.sleep(_LOOK_EVERY)
@@ -146,25 +159,32 @@ class ClusterReader:
     async def _fetch_what_is_stale(self, whole: WholeCluster) -> None:
         await self._each(partial(whole.fetch_node, feeds=self._feeds), whole.stale_nodes)
         await self._each(partial(self._fetch_job, whole), whole.stale_jobs)
-        await self._each(partial(self._read_what_is_left_of, whole), whole.ended_jobs)
+        held = self._cache.placements.of_jobs(whole.ended_jobs)
+        await self._each(partial(self._read_what_is_left_of, whole, held), held)
         await self._each(partial(whole.fetch_queue, feeds=self._feeds), whole.stale_queues)
 
-    async def _read_what_is_left_of(self, whole: WholeCluster, key: JobKey) -> None:
-        groups = whole.ended_jobs[key]
-        if any(placement.on_node for placement in self._held_of(key, groups)):
-            with ignoring(403):
+    async def _read_what_is_left_of(
+        self, whole: WholeCluster, held: Mapping[JobKey, list[Placement]], key: JobKey
+    ) -> None:
+        with whole.ended_jobs.fetching(key), ignoring(403):
+            groups = {placement.key.group for placement in held[key] if placement.on_node}
+            if groups:
                 await self._read_allocations_of(key, groups)
-        del whole.ended_jobs[key]
 
     async def _fetch_job(self, whole: WholeCluster, key: JobKey) -> None:
-        """A job that can't be read has no work, so its allocations count as ones that can't be moved."""
+        """A job that is refused has no work, so its allocations count as ones that can't be moved."""
         with whole.stale_jobs.fetching(key):
             try:
                 await whole.fetch_job(key, self._feeds)
             except NomadError as error:
-                if error.status not in (400, 403):
-                    raise
-                whole.forget_job(key)
+                if error.status in (400, 403, 404):
+                    whole.forget_job(key)
+                    return
+                # The pool's report can't name the job, since its reader may not be allowed to know of it.
+                if error.status and key != self._logged_job:
+                    log.warning("pools wait for a job that can't be read", **key._asdict(), error=str(error))
+                    self._logged_job = key
+                raise
 
     async def _each(self, fetch: Callable[[K], Awaitable[None]], keys: Iterable[K]) -> None:
         """Takes up to half of the connections for stats. A failure leaves no call behind."""
@@ -190,19 +210,26 @@ class ClusterReader:
         if recheck.node_list:
             whole.mark_changed_nodes(await self._nodes.nodes())
         if recheck.queues or recheck.removal:
-            whole.stale_queues.mark(*whole.queues)
+            await self._mark_queues(whole)
         jobs = await self._read_nodes(whole, recheck.nodes)
         if not recheck.removal:
             return
 
         whole.visibility = await self._nodes.visibility()
         self._cache.check_namespaces(whole.visibility.namespaces)
-        blocked = await self._nodes.blocked_jobs()
+        blocked = [key for key in await self._nodes.blocked_jobs() if key not in whole.queues]
         whole.stale_queues.mark(*blocked)
         moved = _jobs_of(whole, set(recheck.moved_work))
         await self._each(partial(self._fetch_job, whole), {*jobs, *moved, *blocked})
         await self._each(partial(self._read_where_it_runs, whole), {*jobs, *moved})
         await self._check_the_stream(whole, recheck.nodes)
+
+    async def _mark_queues(self, whole: WholeCluster) -> None:
+        if len(whole.queues) <= MOST_QUEUES_READ_SINGLY:
+            whole.stale_queues.mark(*whole.queues)
+            return
+        _, watched = await self._cache.nomad.jobs_and_work()
+        whole.mark_changed_work(watched + await self._nodes.other_work())
 
     async def _read_nodes(self, whole: WholeCluster, nodes: Collection[str]) -> set[JobKey]:
         """Reads these nodes and their allocations, and returns the jobs that run on them."""
@@ -247,7 +274,8 @@ class ClusterReader:
     async def _check_the_stream(self, whole: WholeCluster, nodes: Collection[str]) -> None:
         """A node that is being removed has just changed, so a sound stream has told of that.
 
-        One that has not may have missed what is on the nodes that the work would move to.
+        One that has not may have missed what is on the nodes that the work would move to. A listing that
+        shows the change will do too, since it reads the nodes before their allocations.
         """
         stream = self._cache.stream
         indexes = {node_id: whole.nodes[node_id].modify_index for node_id in nodes if node_id in whole.nodes}

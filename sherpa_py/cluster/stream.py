@@ -79,8 +79,10 @@ class EventStream:
                 self.namespaces = await self._nodes.namespaces()
                 await self._follow(whole=True)
             except NomadError as error:
-                if self.whole_since < inf:
+                if monotonic() - self.whole_since > LASTED:
                     raise
+                # One that ends at once may do so again, on an event that Nomad replays to every new stream.
+                self.whole_since = inf
                 refusal = error
         await self._follow(whole=False, refusal=refusal)
 

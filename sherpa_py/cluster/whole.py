@@ -6,7 +6,7 @@ its queue. But a queue grows only when an evaluation ends, and those have events
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from math import inf
@@ -32,7 +32,7 @@ from sherpa_py.nomad.model import (
     WorkSeen,
 )
 from sherpa_py.nomad.settings import NomadSettings
-from sherpa_py.nomad.visibility import Visibility
+from sherpa_py.nomad.visibility import Visibility, ignoring
 from sherpa_py.policy.jobs import Job
 
 K = TypeVar("K", bound=Hashable)
@@ -56,6 +56,9 @@ class Stale(Generic[K]):
     def mark(self, *keys: K) -> None:
         self._marks.update(dict.fromkeys(keys, object()))
 
+    def keep_only(self, keys: Container[K]) -> None:
+        self._marks = {key: mark for key, mark in self._marks.items() if key in keys}
+
     @contextmanager
     def fetching(self, key: K) -> Iterator[None]:
         mark = self._marks.get(key)
@@ -70,7 +73,6 @@ class Listed(NamedTuple):
     visibility: Visibility
     nodes: list[NodeSeen]
     work: list[WorkSeen]
-    allocations: list[Placement]
 
 
 class WholeCluster:
@@ -86,8 +88,8 @@ class WholeCluster:
         self.stale_nodes = Stale[str]()
         self.stale_jobs = Stale[JobKey]()
         self.stale_queues = Stale[JobKey]()
-        # The groups of jobs that have just ended. A purge deletes their allocations, with no event.
-        self.ended_jobs: dict[JobKey, tuple[str, ...]] = {}
+        # A purge deletes a job's allocations with no event, even if the job is run again at once.
+        self.ended_jobs = Stale[JobKey]()
         self._tickets = count()  # They order the fetches of one job that overlap.
         self._fetches: dict[JobKey, int] = {}  # the ticket of each job's latest fetch, while it runs
 
@@ -97,10 +99,26 @@ class WholeCluster:
         self.listed_at = began
         self.failure = None
         self.visibility = listed.visibility
+        self._forget_passing_marks()
         self.mark_changed_nodes(listed.nodes)
         self.nodes_seen = {seen.id: seen for seen in listed.nodes}
-        self.stale_jobs.mark(*self.jobs.keys() - {seen.key for seen in listed.work})
-        for seen in listed.work:
+        self.mark_changed_work(listed.work)
+
+    def note_failure(self, error: NomadError) -> None:
+        """Nothing is read until a listing works again, and that one marks whatever is new."""
+        self.failure = error
+        self._forget_passing_marks()
+
+    def _forget_passing_marks(self) -> None:
+        """What came and went since the last reading need not be fetched."""
+        self.stale_nodes.keep_only(self.nodes)
+        self.stale_jobs.keep_only(self.jobs)
+        self.stale_queues.keep_only(self.jobs)
+        self.ended_jobs.keep_only(())
+
+    def mark_changed_work(self, listed: list[WorkSeen]) -> None:
+        self.stale_jobs.mark(*self.jobs.keys() - {seen.key for seen in listed})
+        for seen in listed:
             self._note_job(seen)
             held = self.queues.get(seen.key)
             if seen.queue_index != (held.index if held else 0):
@@ -118,6 +136,8 @@ class WholeCluster:
                 self._note_node(hint)
             case WorkSeen():
                 self._note_job(hint)
+                if hint.modify_index is None:
+                    self.ended_jobs.mark(hint.key)
             case QueueSeen(key, left_a_queue):
                 had_a_queue = key in self.queues or key in self.stale_queues
                 if left_a_queue or had_a_queue:
@@ -184,7 +204,7 @@ class WholeCluster:
 
     def forget_job(self, key: JobKey) -> None:
         if key in self.jobs:
-            self.ended_jobs[key] = tuple(self.jobs[key].groups)
+            self.ended_jobs.mark(key)
         self._drop_work(key)
         self.queues.pop(key, None)
 
@@ -198,9 +218,9 @@ class WholeCluster:
             return  # The job is too new to have been fetched, so its queue stays marked.
         with self.stale_queues.fetching(key):
             job = self.jobs.get(key)
-            queue = await feeds.queue(key) if job else None
-            if job and queue and len(job.groups) > 1:
-                queue = await _without_what_is_placed(queue, key, job, feeds)
+            queue = None
+            with ignoring(403):  # The token's rights then keep every node, as `Visibility` shows them.
+                queue = await _read_queue(key, job, feeds) if job else None
         if queue:
             self.queues[key] = queue
         else:
@@ -271,6 +291,13 @@ class WholeCluster:
                 placed_since += allocation.created > queue.index
             still_queued = min(queued - placed_since, work.count - placed)
             yield replace(work, queued=max(still_queued, 0))
+
+
+async def _read_queue(key: JobKey, job: JobWork, feeds: NomadFeeds) -> JobQueue | None:
+    queue = await feeds.queue(key)
+    if queue and len(job.groups) > 1:
+        return await _without_what_is_placed(queue, key, job, feeds)
+    return queue
 
 
 async def _without_what_is_placed(queue: JobQueue, key: JobKey, job: JobWork, feeds: NomadFeeds) -> JobQueue:

@@ -173,7 +173,8 @@ class FakeCluster:
             while line:
                 yield line
                 try:
-                    line = await asyncio.wait_for(queue.get(), STREAM_SILENCE - 15)
+                    async with asyncio.timeout(STREAM_SILENCE - 15):
+                        line = await queue.get()
                 except TimeoutError:
                     line = b"{}"
             raise NomadError("Nomad closed the event stream")

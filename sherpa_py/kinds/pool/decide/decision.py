@@ -29,6 +29,10 @@ class EndInstances(Struct, frozen=True):
     instances: tuple[str, ...]
 
 
+class FreshListing(Struct, frozen=True):
+    """A need: list the cluster anew. A provider that picks its own nodes could take any of them."""
+
+
 PoolAction = Resize | EndInstances
 
 
@@ -42,6 +46,8 @@ def decide(
     if checked.need:
         waiting = replace(before, estimating=checked.estimating)
         return Decision(Reason.READING, waiting, choice, due=now, need=checked.need)
+    if inputs.needs_a_listing_to_shrink and choice.count < choice.previous and not spec.dry_run:
+        return Decision(Reason.READING, before, choice, due=now, need=FreshListing())
     if checked.withheld:
         state = replace(state, stored=before.stored)
     state = replace(state, estimating=checked.estimating)

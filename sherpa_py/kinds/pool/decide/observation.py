@@ -80,6 +80,7 @@ class PoolObservation(Observation, frozen=True, kw_only=True):
 
 class PoolInputs(CountInputs, frozen=True, kw_only=True):
     seen: PoolObservation
+    needs_a_listing_to_shrink: bool = False  # a call is next, and its provider drains nodes by itself
 
 
 def look_at(

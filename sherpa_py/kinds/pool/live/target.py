@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from math import inf
+from typing import Any
 
 from msgspec import json
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from msgspec.structs import replace
 from sherpa_py.cluster.reader import Recheck
 from sherpa_py.core.target import BlockedError, Guard, Lapse, Outcome, Revision
 from sherpa_py.kinds.counted import CountTarget
+from sherpa_py.kinds.pool.decide.decision import FreshListing
 from sherpa_py.kinds.pool.decide.explanation import ScopedText
 from sherpa_py.kinds.pool.decide.fit import Fit, fit_of
 from sherpa_py.kinds.pool.decide.observation import OpenCall, PoolInputs, PoolObservation, look_at
@@ -72,6 +74,7 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
         self._read_for: tuple[Provider, PoolSettings] | None = None
         self._blind_since: float | None = None
         self._readable_since = -inf
+        self._needs_a_listing = False
         self._belief = Belief()
 
     @property
@@ -104,13 +107,22 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
         interval = min(self._services.settings.interval, (spec and spec.interval) or inf)
         since = max(monotonic() - SHARED_FOR * interval, self._stages.wrote_at)
         self._stored = state.stored
+        self._needs_a_listing = False
         await self._read(spec, since, self._recheck_before_deciding())
         await self._tidy_up()
 
     async def _reread(self) -> Revision | None:
         spec = self.policy().running_as(PoolSpec)
         await self._read(spec, monotonic(), self._recheck_before_a_call(spec))
+        self._needs_a_listing = self._read_for is not None and self._read_for[0].drains
         return self.revision()
+
+    async def fetch(self, need: Any) -> None:
+        if isinstance(need, FreshListing):
+            self._cluster = await self._services.cluster.read(monotonic(), Recheck(everything=True))
+            self._needs_a_listing = False
+        else:
+            await super().fetch(need)
 
     def _recheck_before_deciding(self) -> Recheck:
         """The nodes that we have written to. One that is closed may be drained by this very decision."""
@@ -123,12 +135,11 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
         stored = self._stored
         going = stored.removals_under_way().values()
         may_end_a_dead_instance = self._has_long_lacked_a_node(spec)
-        provider_drains = self._read_for is not None and self._read_for[0].drains
         return Recheck(
             nodes=(self._leaving | stored.leaving).keys(),
             queues=True,
             node_list=may_end_a_dead_instance,
-            removal=bool(going) or may_end_a_dead_instance or provider_drains,
+            removal=bool(going) or may_end_a_dead_instance,
             moved_work={work for left in going for work in left.work},
         )
 
@@ -168,7 +179,8 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
         if self._blind_since is not None and not self._is_briefly_blind():
             self._readable_since = self._now()
         self._blind_since = None
-        return self._inputs(PoolInputs, spec, replace(seen, readable_since=self._readable_since), barred)
+        inputs = self._inputs(PoolInputs, spec, replace(seen, readable_since=self._readable_since), barred)
+        return replace(inputs, needs_a_listing_to_shrink=self._needs_a_listing)
 
     def _is_briefly_blind(self) -> bool:
         return self._blind_since is not None and self._now() - self._blind_since < BRIEF_GAP
