@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
+from msgspec.structs import replace
 
 from sherpa_py.model.allocations import Scaling
 from sherpa_py.model.keys import JobKey, TargetKey
@@ -120,11 +121,13 @@ class NomadCalls(JobReads):
         """One that has not changed is the same object as last time, which saves its making and its memory."""
         known = self._placements if on_nodes == self._listed_on_nodes else {}
         listed: dict[str, Placement] = {}
+        keys: dict[TargetKey, TargetKey] = {}  # A group's allocations share one, which saves memory too.
 
         def ours(stub: wire.Alloc) -> Placement:
             placement = known.get(stub.ID)
             if not placement or placement.modify_index != stub.ModifyIndex:
                 placement = stub.ours(on_nodes)
+                placement = replace(placement, key=keys.setdefault(placement.key, placement.key))
             listed[placement.id] = placement
             return placement
 

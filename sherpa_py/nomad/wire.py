@@ -330,7 +330,7 @@ class Alloc(Struct, gc=False):
         migrating = bool(self.DesiredTransition and self.DesiredTransition.Migrate)
         takes_room = on_nodes and not self.has_ended
         return model.Placement(
-            _group_key(intern(self.Namespace), intern(self.JobID), intern(self.TaskGroup)),
+            TargetKey(intern(self.Namespace), intern(self.JobID), intern(self.TaskGroup)),
             self.ID,
             self.ModifyIndex,
             self._in_its_group(migrating),
@@ -413,9 +413,8 @@ class Alloc(Struct, gc=False):
         )
 
 
-# Allocations that are alike share what these three make, which saves memory.
+# Allocations that are alike share what these two make, which saves memory.
 _size = lru_cache(maxsize=1024)(Resources)
-_group_key = lru_cache(maxsize=16384)(TargetKey)
 
 
 @lru_cache(maxsize=1024)

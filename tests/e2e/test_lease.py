@@ -10,6 +10,7 @@ import pytest
 from devcluster.jobs import group, job
 from sherpa_py.cluster.cache import ClusterCache
 from sherpa_py.cluster.inbox import Inbox
+from sherpa_py.cluster.sampler import Sampler
 from sherpa_py.core.actuator import Actuator
 from sherpa_py.core.gate import Gate
 from sherpa_py.core.target import BlockedError
@@ -52,14 +53,16 @@ async def test_a_lease_that_lapses_after_the_intent_is_stored_stops_the_call(
 
     state = StallingState(store, namespace)
     gate = Gate(lease.leads, state, False, SteadyClock(time.time))
-    cache = ClusterCache(calls, NomadFeeds(calls.settings, 1), NodeCalls(calls.settings), Inbox(), 1)
-    unused = dict.fromkeys(("sampler", "outside", "regions"))
+    feeds = NomadFeeds(calls.settings, 1)
+    cache = ClusterCache(calls, feeds, NodeCalls(calls.settings), Inbox(), 1)
+    unused = dict.fromkeys(("outside", "regions"))
     services = SimpleNamespace(
         settings=EngineSettings(),
         now=time.time,
         store=state,
         gate=gate,
         cache=cache,
+        sampler=Sampler(feeds, cache.doubt),
         policy_sources=[],
         **unused,
     )

@@ -114,13 +114,13 @@ async def test_a_pause_whose_job_was_purged_is_shown_and_can_be_ended(world):
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "reason"), [(jobs, "from_meta", "invalid_policy"), (wording, "findings", "error")]
+    ("module", "name", "reason"), [(jobs, "_read_once", "invalid_policy"), (wording, "findings", "error")]
 )
 async def test_whatever_one_jobs_text_or_report_raises_stays_with_it(
     world, monkeypatch, module, name, reason
 ):
     def choke(given, *more):
-        of_bad = given.get("sherpa_task") if module is jobs else given.task
+        of_bad = dict(given).get("sherpa_task") if module is jobs else given.task
         return 1 / 0 if of_bad else real(given, *more)
 
     real = getattr(module, name)
