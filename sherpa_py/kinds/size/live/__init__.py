@@ -1,0 +1,1 @@
+"""The half of the kind "size" that samples tasks and registers jobs."""
