@@ -72,10 +72,13 @@ class Totals(Struct, frozen=True, kw_only=True):
     ProvisionalMemoryMB: int = 0
 
 
+_Totals = Totals  # In the class below, a field with a default hides the type of the same name.
+
+
 class SizeList(Struct, frozen=True, kw_only=True):
     Tasks: list[TaskSize]  # those at risk first, and then the largest waste
     Swings: list[Swing] = []
-    Totals: Totals = Totals()
+    Totals: _Totals = Totals()
     Notes: list[str] = []  # sentences, such as why some tasks are not sampled
 
 
