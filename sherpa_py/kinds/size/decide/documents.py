@@ -25,6 +25,7 @@ class UsePoint(Struct, frozen=True):
     Time: float
     CPU: float | None  # the 95th percentile of that hour or day
     MemoryMB: float | None  # its peak
+    Seconds: float = 3600  # how long that stretch is, from `Time` on
 
 
 class TaskSize(Struct, frozen=True, kw_only=True):
