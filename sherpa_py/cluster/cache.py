@@ -14,7 +14,8 @@ that part of a listing fails, task groups go on as before.
 
 import asyncio
 import gc
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
 from itertools import count
 from math import inf
 
@@ -23,6 +24,7 @@ import structlog
 from sherpa_py.cluster.budget import Claim
 from sherpa_py.cluster.inbox import Inbox
 from sherpa_py.cluster.jobs import JobView
+from sherpa_py.cluster.kills import KillLog
 from sherpa_py.cluster.placements import Placements
 from sherpa_py.cluster.stream import EventStream
 from sherpa_py.cluster.whole import Listed, WholeCluster
@@ -36,6 +38,7 @@ from sherpa_py.nomad.model import (
     Change,
     Deployment,
     JobSeen,
+    Kills,
     NodeSeen,
     NomadError,
     Placement,
@@ -62,10 +65,17 @@ class _WidenedError(Exception):
 
 class ClusterCache:
     def __init__(
-        self, nomad: NomadCalls, feeds: NomadFeeds, nodes: NodeCalls, inbox: Inbox, interval: float
+        self,
+        nomad: NomadCalls,
+        feeds: NomadFeeds,
+        nodes: NodeCalls,
+        inbox: Inbox,
+        interval: float,
+        time_of_day: Callable[[], float] = time.time,
     ) -> None:
         self.jobs: dict[JobKey, JobView] = {}  # of the watched namespaces, without children
         self.placements = Placements()
+        self.kills = KillLog(self._create_index, time_of_day)  # of the jobs above
         self.deployments: dict[JobKey, Deployment] = {}
         self.unreadable: dict[JobKey, str] = {}  # listed jobs whose last fetch failed, and why
         self.loaded = False  # every job has been fetched once
@@ -388,6 +398,10 @@ class ClusterCache:
         self.placements = placements
         self._listed_index = self.nomad.allocations_index
         self._note_listing(jobs, deployments, journal)
+        self.kills.tidy_up(self._is_kept)
+        for placement in allocations:
+            if placement.kills:
+                self._note_kills(placement.key, placement.kills)
         self._note_if_loaded()
         return work
 
@@ -502,6 +516,8 @@ class ClusterCache:
         return None if deployment.active else deployment.key
 
     def _record_placement(self, placement: Placement) -> JobKey | None:
+        if placement.kills:  # An old state of an allocation tells the truth about these too.
+            self._note_kills(placement.key, placement.kills)
         if placement.modify_index <= self._listed_index:
             return None
         held = self.placements.get(placement.key, placement.id)
@@ -509,3 +525,11 @@ class ClusterCache:
         self.placements.put(placement, keep_ended=self._whole is not None)
         was_in_place = held is not None and not held.node_left
         return placement.key.job_key if was_in_place and placement.node_left else None
+
+    def _note_kills(self, key: TargetKey, kills: Kills) -> None:
+        if self._is_kept(key.job_key) and self.kills.note(key, kills):
+            self._inbox.put(key.job_key)
+
+    def _is_kept(self, key: JobKey) -> bool:
+        """Whether the job is among `jobs`, or is about to be."""
+        return key in self.jobs or key in self._listed or key in self._wanted

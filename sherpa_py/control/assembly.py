@@ -56,7 +56,7 @@ def assemble(
 ) -> Engine:
     inbox = Inbox()
     node_calls = nodes or NodeCalls(nomad.settings)
-    cache = ClusterCache(nomad, feeds, node_calls, inbox, settings.interval)
+    cache = ClusterCache(nomad, feeds, node_calls, inbox, settings.interval, now.time_of_day)
     whole_cluster = cluster or ClusterReader(cache, feeds, node_calls)
     versions = ClientVersions(cache.client_versions)
     sampler = Sampler(feeds, cache.doubt, settings.stats_rate, cache.slots, versions)

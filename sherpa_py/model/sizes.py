@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from sherpa_py.model.limits import Schedule
+from sherpa_py.support.text import moment, quoted
 
 MIB = 2**20
 Resource = Literal["cpu", "memory"]
@@ -37,6 +38,20 @@ class Kill(Struct, frozen=True, gc=False):
     exit_code: int
     reserved: int  # MiB, as the allocation had them
     limit: int  # MiB: its `memory_max` where that was in force, or else what it reserved
+    unlimited: bool = False  # its `memory_max` was -1, so it was the node that ran out
+
+
+def killed_in_words(kill: Kill, last_reading_mib: float | None) -> str:
+    """A clause, which `sentence` makes whole. The reading is the task's last before the kill, if any."""
+    limit = "no limit but its node's" if kill.unlimited else f"a limit of {kill.limit:,} MiB"
+    if last_reading_mib is None:
+        reading = "there is no reading from just before"
+    else:
+        reading = f"its last reading was {last_reading_mib:,.0f} MiB"
+    return (
+        f"task {quoted(kill.task)} of allocation {kill.allocation[:8]} was killed for memory at "
+        f"{moment(kill.time)}, with exit code {kill.exit_code} and {limit}; {reading}"
+    )
 
 
 class ResizePolicy(Struct, frozen=True):

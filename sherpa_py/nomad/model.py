@@ -9,6 +9,7 @@ from msgspec import Struct
 from sherpa_py.model.allocations import Allocation
 from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.nodes import Node, NodeAllocation, Work
+from sherpa_py.model.sizes import Kill
 
 UNTOLD = 0  # for a job's modify index: no job has it, so the job is fetched
 UNTOLD_VERSION = -1  # of an allocation's job, which events leave out
@@ -87,6 +88,13 @@ class Deployment(Struct, frozen=True):
         return self.status not in ("successful", "failed", "cancelled")
 
 
+class Kills(Struct, frozen=True, gc=False):
+    """The kills for memory among the latest events of one allocation's tasks."""
+
+    create_index: int  # of the allocation
+    kills: tuple[Kill, ...]
+
+
 class Placement(Struct, frozen=True, gc=False):
     """An allocation's latest state; `allocation` is None once it holds no place in its group."""
 
@@ -99,6 +107,7 @@ class Placement(Struct, frozen=True, gc=False):
     # These two are filled in only while the whole cluster is kept.
     on_node: NodeAllocation | None = None  # None once it has ended
     scheduled_index: int = 0  # of the scheduler's last change to it, where its job's version is untold
+    kills: Kills | None = None
 
     @property
     def has_ended(self) -> bool:

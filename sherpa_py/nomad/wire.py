@@ -4,7 +4,7 @@ Each of Nomad's objects has one shape here, whether it comes in a list, in an ev
 translates a job for those who place work on nodes, and node_wire.py has the nodes.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import lru_cache, partial
 from sys import intern
@@ -15,6 +15,7 @@ from msgspec import Meta, Raw, Struct
 from sherpa_py.model.allocations import Allocation, Phase, Scaling, Task
 from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.nodes import NodeAllocation, Resources, job_name, total
+from sherpa_py.model.sizes import Kill, Size
 from sherpa_py.nomad import model
 from sherpa_py.policy import jobs
 from sherpa_py.policy.autoscaler.model import ScalingBlock
@@ -57,9 +58,13 @@ class AskedResources(Struct):
     CPU: int | None = None
     Cores: int | None = None
     MemoryMB: int | None = None
+    MemoryMaxMB: int | None = None
     SecretsMB: int | None = None
     Networks: list[Network] | None = None
     Devices: list[_Device] | None = None
+
+    def size(self) -> Size:
+        return Size(self.CPU or 0, self.MemoryMB or 0, self.MemoryMaxMB or 0, self.Cores or 0)
 
 
 class JobTask(Struct):
@@ -216,12 +221,19 @@ def _group(group: JobGroup, strays: tuple[str, ...]) -> jobs.Group:
     return jobs.Group(
         group.Count or 0,
         {key: meta[key] for key in sherpa_keys(meta)},
-        tuple(task.Name for task in tasks),
+        tuple(intern(task.Name) for task in tasks),
         tuple(port.Label for port in ports),
         bounds,
         strays,
         block,
+        _sizes_by_task(tuple((task.Name, task.Resources.size()) for task in tasks if task.Resources)),
     )
+
+
+@lru_cache(maxsize=1024)
+def _sizes_by_task(sizes: tuple[tuple[str, Size], ...]) -> Mapping[str, Size]:
+    """Jobs from one template, and the versions of one job, share the result and so its memory."""
+    return {intern(name): size for name, size in sizes}
 
 
 class DeploymentBody(Struct):
@@ -251,6 +263,7 @@ class _ReservedCpu(Struct, gc=False):
 
 class _ReservedMemory(Struct, gc=False):
     MemoryMB: int = 0
+    MemoryMaxMB: int = 0  # 0 unless the cluster oversubscribes; -1 for no limit
 
 
 class _Reserved(Struct, gc=False):
@@ -269,9 +282,15 @@ class _Resources(Struct, gc=False):
     Shared: _Shared | None = None
 
 
+class _Details(Struct, gc=False):
+    oom_killed: str = ""
+    exit_code: str = "0"
+
+
 class _TaskEvent(Struct, gc=False):
     Type: str = ""
     Time: int = 0
+    Details: _Details | None = None
 
 
 class _TaskState(Struct, gc=False):
@@ -338,7 +357,24 @@ class Alloc(Struct, gc=False):
             disconnected=self.ClientStatus == "unknown" and self.DesiredStatus == "run",
             on_node=self._on_its_node() if takes_room else None,
             scheduled_index=self.AllocModifyIndex if takes_room else 0,
+            kills=self._kills(),
         )
+
+    def _kills(self) -> model.Kills | None:
+        """Only the driver's word counts, since any SIGKILL gives the exit code 137."""
+        kills = []
+        for name, state in (self.TaskStates or {}).items():
+            for event in state.Events or ():
+                if event.Details and event.Details.oom_killed == "true":
+                    kills.append(self._kill(name, event.Time / _NANO, int(event.Details.exit_code)))
+        return model.Kills(self.CreateIndex, tuple(kills)) if kills else None
+
+    def _kill(self, task: str, time: float, exit_code: int) -> Kill:
+        resources = self.AllocatedResources or _Resources()
+        reserved = (resources.Tasks or {}).get(task)
+        memory = reserved.Memory if reserved else _ReservedMemory()
+        limit = max(memory.MemoryMB, memory.MemoryMaxMB)
+        return Kill(intern(task), self.ID, time, exit_code, memory.MemoryMB, limit, memory.MemoryMaxMB < 0)
 
     def in_its_job(self) -> model.JobAllocation:
         is_sound = self.ClientStatus in ("pending", "running", "complete")

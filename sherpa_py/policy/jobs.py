@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.policy import Fault, Parsed, refused
+from sherpa_py.model.sizes import Size
 from sherpa_py.policy import sizes
 from sherpa_py.policy.autoscaler.documents import from_job
 from sherpa_py.policy.autoscaler.model import Dialect, ScalingBlock
@@ -25,6 +26,7 @@ class Group(Struct, frozen=True):
     native_bounds: tuple[int, int] | None = None
     misplaced: tuple[str, ...] = ()  # warnings for the `sherpa_` keys in its job's and its tasks' meta
     block: ScalingBlock | None = None
+    sizes: Mapping[str, Size] = {}  # by task; groups that are alike share it
 
 
 class Job(Struct, frozen=True, dict=True):

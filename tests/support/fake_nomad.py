@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from sherpa_py.model.allocations import Scaling
 from sherpa_py.model.keys import JobKey
+from sherpa_py.model.sizes import Size
 from sherpa_py.nomad import wire
 from sherpa_py.nomad.calls import read_job
 from sherpa_py.nomad.feeds import STREAM_SILENCE
@@ -30,10 +31,18 @@ def use(cpu=0, memory=50, **memory_stats):
     return {"CpuStats": {"TotalTicks": cpu / 100 * RESERVED, "Percent": cpu / 10}, "MemoryStats": held}
 
 
+def using(mhz, mib):
+    """A task's stats in Nomad's shape, from amounts."""
+    return use(100 * mhz / RESERVED, 100 * mib / RESERVED)
+
+
 class FakeNomad:
     """Stands in for both NomadCalls and NomadFeeds."""
 
     connections = 8
+    # Whether a task reserves what its job says, and is replaced when that changes. Otherwise it has RESERVED.
+    sized = False
+    oversubscribes = False  # whether a `memory_max` is in force
 
     def __init__(self, now):
         self.settings = NomadSettings(Endpoint("http://nomad.invalid"), ("*",))
@@ -84,6 +93,46 @@ class FakeNomad:
         allocation.update(fields, ModifyIndex=next(self._indexes))
         self._publish(_placement(allocation | {"JobVersion": None}))
 
+    def kill(self, allocation, task="app", then="restart", oom=True, delay=15):
+        """Ends a task with SIGKILL, for memory if `oom`.
+
+        It `then` does a "restart" in place after `delay`, or its allocation fails. One that must "fail" stays
+        as it is, and Nomad will "replace" the other after `delay`.
+        """
+        state = allocation["TaskStates"][task]
+        details = {"exit_code": "137", "signal": "9", "oom_killed": "true" if oom else "false"}
+        self._add_event(state, "Terminated", details)
+        later = asyncio.get_running_loop().call_later
+        if then == "restart":
+            self._add_event(state, "Restarting")
+            state["State"] = "pending"
+            others_run = any(each["State"] == "running" for each in allocation["TaskStates"].values())
+            self.update(allocation, ClientStatus="running" if others_run else "pending")
+            later(delay, self._restart, allocation, state)
+            return
+        self._add_event(state, "Not Restarting")
+        for each in allocation["TaskStates"].values():
+            each["State"] = "dead"
+        self.update(allocation, ClientStatus="failed")
+        if then == "replace":
+            later(delay, self._replace, allocation)
+
+    def _add_event(self, state, kind, details=None):
+        event = {"Type": kind, "Time": int(self.now() * 1e9), "Details": details or {}}
+        state["Events"] = [*state.get("Events", ()), event][-10:]
+
+    def _restart(self, allocation, state):
+        if allocation["DesiredStatus"] == "run":
+            self._add_event(state, "Started")
+            state.update(State="running", StartedAt=datetime.fromtimestamp(self.now(), UTC).isoformat())
+            self.update(allocation, ClientStatus="running")
+
+    def _replace(self, allocation):
+        if allocation["DesiredStatus"] == "run":
+            job = self.registered[JobKey(allocation["Namespace"], allocation["JobID"])]
+            successor = self.place(job, allocation["TaskGroup"], allocation["index"])
+            self.update(allocation, DesiredStatus="stop", NextAllocation=successor["ID"])
+
     def end_deployment(self, key, status):
         if (deployment := self.deploys.get(key)) and deployment.active:
             self.deploys[key] = replace(
@@ -105,8 +154,10 @@ class FakeNomad:
             present = {a["index"]: a for a in self.of(job.key, name)}
             for place, allocation in present.items():
                 gone = {"DesiredStatus": "stop", "ClientStatus": "complete"}
-                self.update(allocation, **(gone if place >= group.count else {"JobVersion": job.version}))
-            for place in set(range(group.count)) - set(present):
+                is_resized = self.sized and allocation["AllocatedResources"] != self._resources(group)
+                stays = place < group.count and not is_resized
+                self.update(allocation, **({"JobVersion": job.version} if stays else gone))
+            for place in set(range(group.count)) - {a["index"] for a in self.of(job.key, name)}:
                 self.place(job, name, place, age)
         if job.uses_deployments:
             status = "successful" if age else "running"
@@ -124,7 +175,6 @@ class FakeNomad:
     def place(self, job, group, index, age=0):
         started = datetime.fromtimestamp(self.now() - age, UTC).isoformat()
         tasks = job.groups[group].tasks
-        reserved = {"Cpu": {"CpuShares": RESERVED}, "Memory": {"MemoryMB": RESERVED}}
         allocation = {
             "ID": str(uuid.uuid4()),
             "index": index,
@@ -135,12 +185,21 @@ class FakeNomad:
             "NodeName": f"node-{index}",
             "JobVersion": job.version,
             "CreateTime": int((self.now() - age) * 1e9),
-            "AllocatedResources": {"Tasks": dict.fromkeys(tasks, reserved)},
+            "CreateIndex": next(self._indexes),
+            "AllocatedResources": self._resources(job.groups[group]),
             "TaskStates": {task: {"State": "running", "StartedAt": started} for task in tasks},
         }
         self.allocs[allocation["ID"]] = allocation
         self.update(allocation, DesiredStatus="run", ClientStatus="running")
         return allocation
+
+    def _resources(self, group):
+        tasks = {}
+        for name in group.tasks:
+            size = group.sizes[name] if self.sized else Size(RESERVED, RESERVED)
+            memory = {"MemoryMB": size.memory, "MemoryMaxMB": size.memory_max if self.oversubscribes else 0}
+            tasks[name] = {"Cpu": {"CpuShares": size.cpu}, "Memory": memory}
+        return {"Tasks": tasks}
 
     def _publish(self, change):
         for listener in self._listeners if self.stream == "open" else ():
