@@ -36,6 +36,11 @@ def is_amount(text: str) -> bool:
     return bool(_AMOUNT.fullmatch(_GROUPING.sub("", text)))
 
 
+def unit_of(cell: Cell) -> str:
+    """Returns the `MiB` of `120 MiB`. Raises ValueError if the cell holds no number."""
+    return _in_parts(cell).unit
+
+
 def read_amounts(cells: Sequence[Cell], decimal: str | None, continental: bool) -> list[float]:
     """Reads a column of loads.
 

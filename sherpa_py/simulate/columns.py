@@ -70,7 +70,7 @@ def _which_time(sheet: Sheet, columns: Sequence[int]) -> ValueError:
     return ValueError(f"it does not show which column holds the time; {fix}")
 
 
-def _words(heading: str) -> list[str]:
+def words_of(heading: str) -> list[str]:
     """Splits a heading such as `time_ms`, `timeMs` or `Time (ms)` into words in lower case."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading[:100])
     return re.findall(r"[^\W_]+", spaced.lower())
@@ -78,7 +78,7 @@ def _words(heading: str) -> list[str]:
 
 def names_time(heading: str) -> bool:
     """True for `minute` and `created_at`, and not for `requests_per_minute` or `response_time`."""
-    words = [word for word in _words(heading) if word not in _FILLER_WORDS]
+    words = [word for word in words_of(heading) if word not in _FILLER_WORDS]
     if heading.startswith("@timestamp") or words[1:] == ["at"]:
         return True
     return bool(words) and all(word in _TIME_WORDS or word in TIME_UNITS for word in words)
@@ -86,7 +86,7 @@ def names_time(heading: str) -> bool:
 
 def unit_in(heading: str) -> float | None:
     """The unit, in seconds, of a heading such as `time_ms`. Kibana's `@timestamp per hour` names none."""
-    words = _words(heading)
+    words = words_of(heading)
     if "per" in words:
         return None
     # The first, since `minute_of_day` counts minutes.

@@ -49,12 +49,12 @@ class _Trial(NamedTuple):
     rows_of_data: int
 
 
-def read_sheet(text: str) -> Sheet:
-    """Raises ValueError if the text holds no samples, or is not valid CSV."""
+def read_sheet(text: str, shape: str = SHAPE) -> Sheet:
+    """Raises ValueError if the text holds no samples, or is not valid CSV. `shape` says what it needs."""
     text = _plain(text)
     delimiter = _delimiter(text)
     rows = _rows(text, delimiter)
-    first = _first_sample(rows)
+    first = _first_sample(rows, shape)
     sample = rows[first].cells
     # Rows with a bad or missing cell may come first, and must not pass for titles.
     while first and _is_part_of_data(rows[first - 1].cells, rows[first].cells):
@@ -128,15 +128,15 @@ def _is_comment_among_data(cells: Sequence[str], above: Sequence[Row]) -> bool:
     return _is_data(above[-1].cells)
 
 
-def _first_sample(rows: Sequence[Row]) -> int:
+def _first_sample(rows: Sequence[Row], shape: str) -> int:
     """Returns the index of the first row with a time and a load."""
     for index, row in enumerate(rows):
         if _is_data(row.cells):
             return index
     if not rows:
-        raise ValueError(f"it is empty; {SHAPE}")
+        raise ValueError(f"it is empty; {shape}")
     shown = rows[min(1, len(rows) - 1)]  # The first row may be a header.
-    raise fault(Cell(shown.line, ",".join(shown.cells)), f"is not a sample, nor is any other line; {SHAPE}")
+    raise fault(Cell(shown.line, ",".join(shown.cells)), f"is not a sample, nor is any other line; {shape}")
 
 
 def _header_in(above_data: Sequence[Row]) -> list[str]:
