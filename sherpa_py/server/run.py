@@ -32,8 +32,7 @@ from sherpa_py.server.stderr import QueuedStderr
 from sherpa_py.server.systemd import Systemd
 from sherpa_py.signals.sources import Sources
 from sherpa_py.store.backend import ClusterMember, Lease, Private, Store
-from sherpa_py.store.local import MemoryStore
-from sherpa_py.store.places import copy_of
+from sherpa_py.store.places import DryRunStore
 from sherpa_py.support.clock import SteadyClock
 from sherpa_py.support.endpoint import NotYetError, SettingError
 from sherpa_py.support.sessions import async_session
@@ -163,7 +162,7 @@ def _open_store(settings: ServerSettings, stack: AsyncExitStack) -> tuple[Lease,
     for warning in place.warnings:
         log.warning(warning)
     if settings.engine.dry_run:
-        return Private(member), MemoryStore(partial(copy_of, place))
+        return Private(member), DryRunStore(place)
     lease, store = place.open(member, stack)
     if lock := lock_of(settings.given.config, settings.nomad):
         return lock.around(lease, member, stack), store

@@ -2,8 +2,9 @@
 
 import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,8 +17,8 @@ from sherpa_py.settings.model import Settings, StorageOptions
 from sherpa_py.store.backend import ClusterMember, Private, Store
 from sherpa_py.store.consul import ConsulLease, ConsulStore
 from sherpa_py.store.consul_api import ConsulApi, consul_endpoint
-from sherpa_py.store.local import FileStore, copy_of_file
-from sherpa_py.store.schema import CURRENT
+from sherpa_py.store.local import FileStore, MemoryStore, copy_of_file
+from sherpa_py.store.schema import CURRENT, SIZES
 from sherpa_py.store.variables import VariableStore
 from sherpa_py.store.variables_api import VariablesApi
 from sherpa_py.store.variables_lease import VariableLease
@@ -98,7 +99,7 @@ Place = InConsul | InNomad | InFile
 async def copy_of(place: Place, everything: bool = False) -> dict[str, bytes]:
     """Reads what is stored, without taking the lease.
 
-    Past events can be very many, so a shared store gives them only with `everything`.
+    Past events and sizes can be very many, so a shared store gives them only with `everything`.
     """
     if isinstance(place, InFile):
         return await copy_of_file(place.path)
@@ -109,6 +110,23 @@ async def copy_of(place: Place, everything: bool = False) -> dict[str, bytes]:
             async for page in store.pages([""]):
                 values |= {key: value for key, value in page.items() if not key.startswith(CURRENT)}
         return values
+
+
+class DryRunStore(MemoryStore):
+    """A copy of a store in memory. A shared store's sizes are fetched only when they are asked for."""
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(partial(copy_of, place))
+        self._place = place
+
+    async def pages(self, prefixes: Sequence[str]) -> AsyncIterator[dict[str, bytes]]:
+        if prefixes == SIZES and not isinstance(self._place, InFile):
+            async with AsyncExitStack() as stack:
+                _, store = self._place.open(NOBODY, stack)
+                async for page in store.pages(prefixes):
+                    yield page
+        async for page in super().pages(prefixes):
+            yield page
 
 
 def chosen_place(settings: Settings) -> Place:

@@ -16,8 +16,9 @@ CLUSTER_KEY = "cluster/info"
 IDENTITY = (CLUSTER_KEY, FORMAT_KEY)
 HOME_KEY = "ext/home"  # the namespace of Sherpa 0.4.2's keys, which name none
 IMPORTING_KEY = "ext/importing"  # there from an import's first write to its last
-# The prefixes of past events, and of everything else that is read.
+# The prefixes of what is read while a term runs, and of what is read before it begins.
 PAST = (old_layout.EVENTS, "ext/events/")
+SIZES = ("ext/sizes/",)
 CURRENT = (
     *IDENTITY,
     HOME_KEY,

@@ -92,6 +92,7 @@ class Tables:
         self.requests = Table("requests", _of(ScaleInRequest))
         self.audit = Table("audit", _of(AuditEntry), parts=4)
         self.forecasts = Table("forecasts", _of(Learned))
+        self.sizes: Table[bytes] = Table("sizes", _json_object, bytes)
         self.unreadable: dict[str, str] = {}  # by key, why
         self.layout = Layout(home)
         # Values under a key other than the one we would write.

@@ -1,7 +1,8 @@
 """The store in Nomad's variables, which have no transactions and can't be fenced by a lock.
 
-All of a target's keys are the items of one variable, so they change together. Each past event has a
-variable of its own. Paths are hashes, since Nomad allows few characters in them.
+All of a target's keys are the items of one variable, so they change together. Each past event, and each
+group's sizes, have a variable of their own, in folders that a takeover does not read. Paths are hashes, since
+Nomad allows few characters in them.
 
 When a target's variable would overflow, its largest values move to variables of their own, and stay there
 until they are deleted. So no value can take the room that another needs. A value is written to its own
@@ -22,7 +23,7 @@ from math import inf
 from typing import TypeVar
 
 from sherpa_py.store.backend import LARGEST_WRITE, Changes, NotLeaderError, Store, StoreError, parts
-from sherpa_py.store.schema import HOME_KEY, PAST, Layout, home_in
+from sherpa_py.store.schema import HOME_KEY, PAST, SIZES, Layout, home_in
 from sherpa_py.store.variables_api import Variable, VariableChangedError, VariablesApi
 from sherpa_py.support.tasks import monotonic
 from sherpa_py.support.text import quoted
@@ -30,8 +31,10 @@ from sherpa_py.support.text import quoted
 T = TypeVar("T")
 Items = dict[str, str]  # what one variable holds
 
-CURRENT_VALUES = "records/"  # everything but the past events
-EVENTS = "events/"
+CURRENT_VALUES = "records/"  # what is read before a term begins
+SIZES_FOLDER = "sizes/"
+LATE_FOLDERS = {"events/": PAST, SIZES_FOLDER: SIZES}  # with the prefixes of their keys
+LATE_PREFIXES = (*PAST, *SIZES)
 CLUSTER = f"{CURRENT_VALUES}cluster"  # the keys that belong to no target
 BINARY = "base64:"  # starts the name of an item whose value is not text
 LARGEST_VARIABLE = 65536
@@ -46,6 +49,8 @@ class VariableStore(Store):
         self._layout = Layout(home)
         self._leads = leads
         self._variables: dict[str, Variable] = {}  # by path, as we last read or wrote them
+        # Sizes are written again and again, and without its index each write would take three calls.
+        self._indexes_of_sizes: dict[str, int] = {}  # by path
         self._found_in: dict[str, str] = {}  # by key, where that is not the path that we would choose
         self._moved_out: set[str] = set()  # the keys that belong in a variable of their own
         self._reviewed_at = inf  # No review is due before they have been read.
@@ -91,7 +96,7 @@ class VariableStore(Store):
                     self._found_in[key] = path
 
     async def _listed(self) -> dict[str, int]:
-        """Returns the modify index of each variable but the past events, by path."""
+        """Returns the modify index of each variable outside the late folders, by path."""
         # A list without the right to it is empty, so a read, which is refused aloud, vouches for it.
         cluster = await self._api.get(CLUSTER)
         indexes = await self._api.indexes(CURRENT_VALUES)
@@ -100,14 +105,19 @@ class VariableStore(Store):
         return indexes
 
     async def pages(self, prefixes: Sequence[str]) -> AsyncIterator[dict[str, bytes]]:
-        only_past_events = set(prefixes) <= set(PAST)
-        if not only_past_events:
-            yield await self.read_each(prefixes)
-        event_paths = list(await self._api.indexes(EVENTS))
-        for paths in parts(event_paths, LARGEST_WRITE):
-            # Half of the connections stay free for writes.
-            variables = await self._each(self._api.get, paths, share=2)
-            yield _values(variables, tuple(prefixes))
+        wanted = tuple(prefixes)
+        if not set(wanted) <= set(LATE_PREFIXES):
+            yield await self.read_each(wanted)
+        for folder, held in LATE_FOLDERS.items():
+            if not any(prefix.startswith(wanted) for prefix in held):
+                continue
+            indexes = await self._api.indexes(folder)
+            if folder == SIZES_FOLDER:
+                self._indexes_of_sizes = indexes
+            for paths in parts(list(indexes), LARGEST_WRITE):
+                # Half of the connections stay free for writes.
+                variables = await self._each(self._api.get, paths, share=2)
+                yield _values(variables, wanted)
 
     def check(self, changes: Changes) -> None:
         for key, value in changes.items():
@@ -131,14 +141,14 @@ class VariableStore(Store):
 
     def _stages(self, changes: Changes) -> list[dict[str, Items]]:
         """Returns the new items by path, in four stages that must be written one after the other."""
-        events: dict[str, Items] = {}
+        late: dict[str, Items] = {}  # past events and sizes
         alone: dict[str, Items] = {}  # values that have a variable of their own
         shared: dict[str, Items] = {}
         deleted: dict[str, Items] = {}  # the variables of values that stood alone
         for path, changes_here in self._by_path(changes).items():
             items = self._items(path, changes_here)
-            if path.startswith(EVENTS):
-                events[path] = items
+            if not path.startswith(CURRENT_VALUES):
+                late[path] = items
                 continue
             for name, text in self._take_out(items, changes_here).items():
                 alone[_own_path(name.removeprefix(BINARY))] = {name: text}
@@ -149,7 +159,7 @@ class VariableStore(Store):
         for key in self._moved_out.intersection(changes):
             if changes[key] is None:
                 deleted[_own_path(key)] = {}
-        return [events, alone, shared, deleted]
+        return [late, alone, shared, deleted]
 
     def _take_out(self, items: Items, changes: Changes) -> Items:
         """Leaves the items that stay in a shared variable, and returns those to write to their own."""
@@ -203,19 +213,29 @@ class VariableStore(Store):
             return await self._api.put(path, items, index)
 
         try:
-            written = await put(self._variables.get(path, Variable()).ModifyIndex)
+            written = await put(self._last_index(path))
         except VariableChangedError:
             stored = await self._api.get(path)
             written = await put(stored.ModifyIndex)
-        if items and path.startswith(CURRENT_VALUES):
-            self._variables[path] = written
-        else:
+        if not items:
             self._variables.pop(path, None)
+            self._indexes_of_sizes.pop(path, None)
+        elif path.startswith(CURRENT_VALUES):
+            self._variables[path] = written
+        elif path.startswith(SIZES_FOLDER):
+            self._indexes_of_sizes[path] = written.ModifyIndex
+
+    def _last_index(self, path: str) -> int:
+        """Returns the index at which we last saw a variable, or 0 if we don't know of it."""
+        if path in self._variables:
+            return self._variables[path].ModifyIndex
+        return self._indexes_of_sizes.get(path, 0)
 
     def _path(self, key: str) -> str:
         """Returns the path of the variable that holds a key, unless the key has moved out of it."""
-        if key.startswith(PAST):
-            return EVENTS + _hashed(key)
+        for folder, prefixes in LATE_FOLDERS.items():
+            if key.startswith(prefixes):
+                return folder + _hashed(key)
         parsed = self._layout.parse(key)
         if not parsed:
             return self._found_in.get(key) or CLUSTER

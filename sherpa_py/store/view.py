@@ -1,7 +1,7 @@
 """The leader's typed view of the store. It is read once for each term, and written through.
 
-Opening reads all that scaling depends on, in one snapshot. Past events, of which there may be any number,
-follow a page at a time while the term runs. One task writes, so that writes land in the order in which
+Opening reads all that scaling depends on, in one snapshot. Past events and sizes, of which there may be any
+number, follow while the term runs (see late.py). One task writes, so that writes land in the order in which
 they were made; whatever happens to that task, everyone who waits for it gets an answer.
 """
 
@@ -16,7 +16,8 @@ import structlog
 
 from sherpa_py.store import schema
 from sherpa_py.store.backend import LARGEST_WRITE, Changes, NotLeaderError, Store, StoreError, parts
-from sherpa_py.store.schema import ClusterIdentity, Event, Name
+from sherpa_py.store.late import LateTable
+from sherpa_py.store.schema import ClusterIdentity, Name
 from sherpa_py.store.tables import Edit, Tables
 from sherpa_py.support.endpoint import SettingError
 from sherpa_py.support.tasks import backoff, monotonic
@@ -49,16 +50,18 @@ class StoreView(Tables):
     def __init__(self, store: Store, home: str, watches: Callable[[str], bool] = lambda _: True) -> None:
         super().__init__(home)
         self.failure: str | None = None  # of the last write
-        self.values: dict[str, bytes] = {}  # what is stored, byte for byte, but for past events
-        self.has_all_events = asyncio.Event()
+        self.values: dict[str, bytes] = {}  # what is stored, byte for byte, but for the late tables
+        self._late_events = LateTable(self.events, schema.PAST)
+        self._late_sizes = LateTable(self.sizes, schema.SIZES)
+        self.has_all_events = self._late_events.is_whole
+        self.has_all_sizes = self._late_sizes.is_whole
+        self._reading = asyncio.Lock()  # One table at a time, so that connections stay free for writes.
         self._store = store
         self._watches = watches  # whether this server scales a namespace
         self._queue: deque[_QueuedWrite] = deque()
         self._writer: asyncio.Task[None] | None = None
         self._closed = False
         self._in_doubt: dict[str, None] = {}  # the keys of writes that failed but may have landed, in order
-        self._events_failure: str | None = None
-        self._events_to_put_back: list[tuple[Name, Event]] = []
         self._loss: str | None = None
         self._loss_shown_until = 0.0
 
@@ -72,8 +75,11 @@ class StoreView(Tables):
         if stranded:
             found.append(stranded)
         if not self.has_all_events.is_set():
-            cause = f": {self._events_failure}" if self._events_failure else ""
+            failure = self._late_events.failure
+            cause = f": {failure}" if failure else ""
             found.append(f"past events are still being read, so lists of them are incomplete{cause}")
+        if self._late_sizes.failure:
+            found.append(f"the stored use of tasks can't be read yet: {self._late_sizes.failure}")
         return found
 
     def show_loss(self, text: str) -> None:
@@ -96,7 +102,8 @@ class StoreView(Tables):
         }
         if put_back:
             wanted |= put_back.values
-            self._events_to_put_back = list(put_back.events.items())
+            self._late_events.to_put_back = list(put_back.events.items())
+            self._late_sizes.to_put_back = list(put_back.sizes.items())
         missing = {key: value for key, value in wanted.items() if key not in values}
         self.values = dict(values)
         await self._store_missing(missing)
@@ -122,46 +129,88 @@ class StoreView(Tables):
 
     async def read_events(self) -> None:
         """Reads the past events, and tries again until it has them all."""
+        await self._read_late(self._late_events)
+
+    async def read_sizes(self) -> None:
+        """Reads the sizes, and tries again until it has them all. Nothing else reads them."""
+        await self._read_late(self._late_sizes)
+
+    async def _read_late(self, late: LateTable) -> None:
         failures = 0
-        while not self.has_all_events.is_set():
+        while not late.is_whole.is_set():
             try:
-                async for page in self._store.pages(schema.PAST):
-                    self._read(page)
-                    self._events_failure = None
-                await self._put_back_events()
-                self.has_all_events.set()
+                async with self._reading:
+                    await self._read_pages(late)
+                    await self._put_back(late)
+                late.finish()
             except StoreError as error:
                 failures += 1
-                self._events_failure = str(error)
+                late.failure = str(error)
                 await asyncio.sleep(backoff(failures, 60))
 
-    async def _put_back_events(self) -> None:
-        """An event leaves the list only once it is stored, so the next try carries on after a failure."""
-        while self._events_to_put_back:
-            part = self._events_to_put_back[-ATOMIC_EDITS:]
-            await self.write(*(self.events.put(name, event) for name, event in part))
-            del self._events_to_put_back[-ATOMIC_EDITS:]
+    async def _read_pages(self, late: LateTable) -> None:
+        async for page in self._store.pages(late.prefixes):
+            self._read({key: raw for key, raw in page.items() if key not in late.written})
+            late.failure = None
+
+    async def _put_back(self, late: LateTable) -> None:
+        """A value leaves the list only once it is stored, so the next try carries on after a failure."""
+        table = late.table
+        while late.to_put_back:
+            part = late.to_put_back[-ATOMIC_EDITS:]
+            await self.write(*(table.put(name, value) for name, value in part if name not in table))
+            del late.to_put_back[-ATOMIC_EDITS:]
 
     async def write(self, *edits: Edit) -> None:
-        """Stores the edits, atomically for each target. Writes that arrive together share a call."""
+        """Stores the edits, atomically for each target. Writes that arrive together share a call.
+
+        Sizes, and the deletions of past events, follow the rest and are each written by themselves.
+        """
         urgent: list[Edit] = []
-        expired: list[Edit] = []
+        can_wait: list[Edit] = []
         for edit in edits:
-            if edit.table is self.events and edit.value is None:
-                expired.append(edit)
+            is_expired_event = edit.table is self.events and edit.value is None
+            if is_expired_event or edit.table is self.sizes:
+                can_wait.append(edit)
             else:
                 urgent.append(edit)
         await self._send([self._write_of(part) for part in _by_target(urgent, lambda edit: edit.name)])
         # One part at a time, or an intent could wait behind a month of events.
-        for part in parts(expired, ATOMIC_EDITS):
-            await self._send([self._write_of(part)])
+        for part in parts(can_wait, ATOMIC_EDITS):
+            await self._send([self._write_of([edit]) for edit in part])
 
     async def repair(self) -> None:
         """A write that failed may have landed all the same. Put back what we believe is stored."""
         if not self._queue:  # or a write in flight could be undone
-            doubts = _by_target(list(self._in_doubt), self._name_in)
-            await self._send([_Write({key: self.values.get(key) for key in part}) for part in doubts])
+            doubts = list(filter(self._has_read, self._in_doubt))
+            await self._send(
+                [_Write({key: self._believed(key) for key in part}) for part in self._apart(doubts)]
+            )
         await self._store.review()
+
+    def _apart(self, keys: Sequence[str]) -> Iterator[Sequence[str]]:
+        """Yields the keys in parts that can each be one write. Many sizes together could be too large."""
+        yield from _by_target([key for key in keys if not key.startswith(schema.SIZES)], self._name_in)
+        yield from ([key] for key in keys if key.startswith(schema.SIZES))
+
+    def _late_table_of(self, key: str) -> LateTable | None:
+        for late in (self._late_events, self._late_sizes):
+            if key.startswith(late.prefixes):
+                return late
+        return None
+
+    def _has_read(self, key: str) -> bool:
+        """Whether we know what the store held under this key."""
+        late = self._late_table_of(key)
+        return not late or late.is_whole.is_set()
+
+    def _believed(self, key: str) -> bytes | None:
+        """Returns what we believe that the store holds under this key."""
+        late = self._late_table_of(key)
+        if not late:
+            return self.values.get(key)
+        value = late.table.get(self._name_in(key))
+        return None if value is None else late.table.encode(value)
 
     def _name_in(self, key: str) -> Name:
         """Returns the name that a key stands for, which is empty if the key is of no table."""
@@ -230,9 +279,12 @@ class StoreView(Tables):
         self.failure = None
         for key, raw in changes.items():
             self._in_doubt.pop(key, None)
-            if raw is None:
+            late = self._late_table_of(key)
+            if late:
+                late.note_write(key)
+            elif raw is None:
                 self.values.pop(key, None)
-            elif not key.startswith(schema.PAST):
+            else:
                 self.values[key] = raw
         for _ in range(taken):
             for edit in self._queue[0].edits:

@@ -31,6 +31,7 @@ def released_stores():
     values = {e["key"].removeprefix("sherpa/"): base64.b64decode(e["value"]) for e in theirs}
     values |= {key: json.dumps(value).encode() for key, value in ours.items()}
     values |= {"policies/not/text": b"\xff", "ext/of-a-later-release/a": b"1"}
+    values |= {f"ext/sizes/default/shop/{group}": b'{"Tasks": {}}' for group in ("web", "web2")}
     return {key: value for key, value in values.items() if not key.startswith("cluster/l")}
 
 

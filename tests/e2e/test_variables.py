@@ -9,11 +9,12 @@ import pytest
 
 from devcluster.jobs import NO_DEPLOYMENTS, group, job, policy
 from devcluster.process import wait_until
+from devcluster.proxy import Proxy
 from sherpa_py.model.limits import Override
 from sherpa_py.nomad.settings import nomad_settings
 from sherpa_py.store import variables
 from sherpa_py.store.backend import ClusterMember, NotLeaderError, StoreError
-from sherpa_py.store.places import InNomad, copy_of
+from sherpa_py.store.places import DryRunStore, InNomad, copy_of
 from sherpa_py.store.schema import CURRENT
 from sherpa_py.store.view import StoreView
 
@@ -62,6 +63,37 @@ async def test_a_value_too_large_is_refused_with_its_size_and_harms_no_other_wri
     )
     assert isinstance(large, StoreError) and "has 70" in str(large) and "at most 65536" in str(large)
     assert (small, list(await copy_of(place))) == (None, [PIN])
+
+
+async def test_sizes_are_outside_what_a_takeover_reads_and_each_write_is_one_call(
+    stores, nomad, namespace, monkeypatch
+):
+    monkeypatch.setattr(variables, "REVIEW_EVERY", 0)
+    names = [("default", job, "web") for job in ("shop", "a/b é")]
+    first = StoreView(await stores(), "default")
+    await first.open({}, None)
+    await first.write(*(first.sizes.put(name, b'{"A": 1}') for name in names))
+
+    with Proxy(nomad.url) as proxy:
+        watched = InNomad(nomad_settings({"NOMAD_ADDR": proxy.url}), namespace, "sherpa/")
+        async with AsyncExitStack() as stack:
+            store = variables.VariableStore(watched.api(stack, 4), "default", lambda: True)
+            state = StoreView(store, "default")
+            await state.open(await store.read_each(CURRENT), None)
+            await state.read_events()
+            await state.repair()
+            assert not any("sizes" in request.target for request in proxy.requests)
+
+            await state.read_sizes()
+            assert state.sizes == first.sizes
+            proxy.requests.clear()
+            for value in (b'{"A": 2}', b'{"A": 3}', None, b'{"A": 4}'):
+                await state.write(state.sizes.put(names[0], value))
+            assert [request.method for request in proxy.requests] == ["PUT", "PUT", "DELETE", "PUT"]
+
+        dry_run = StoreView(DryRunStore(watched), "default")
+        await dry_run.read_sizes()
+        assert dry_run.sizes == state.sizes
 
 
 OF_ONE_GROUP = ("policies/shop/web", "state/latest-events/shop:web", "ext/groups/default/shop/web", PIN)

@@ -240,6 +240,89 @@ async def test_a_write_does_not_wait_behind_the_deletion_of_many_events():
     assert not state.events
 
 
+def many_sizes(count):
+    return {f"ext/sizes/default/job{n}/web": b'{"Samples": %d}' % n for n in range(count)}
+
+
+async def test_sizes_are_read_only_on_request_and_are_kept_once():
+    state = await opened(many_sizes(200) | {"ext/sizes/default/odd/web": b"[]"})
+    assert (state.sizes, state.has_all_sizes.is_set(), state.notices) == ({}, False, [])
+    await state.read_sizes()
+    await state.write(state.sizes.put(WEB, b"{}"))
+    assert (len(state.sizes), state.has_all_sizes.is_set()) == (201, True)
+    assert state.sizes["default", "job7", "web"] == b'{"Samples": 7}'
+    assert list(state.unreadable) == ["ext/sizes/default/odd/web"]
+    assert not any("sizes" in key for key in state.values)
+
+
+async def test_a_page_that_was_read_before_a_write_does_not_undo_it():
+    state = await opened(many_sizes(200))
+    changed = ("default", "job198", "web")
+    deleted = ("default", "job199", "web")
+    arrives = asyncio.Event()
+
+    async def slow_pages(prefixes):
+        await arrives.wait()
+        yield many_sizes(200)
+
+    state._store.pages = slow_pages
+    reading = asyncio.create_task(state.read_sizes())
+    await state.write(state.sizes.put(changed, b"{}"), state.sizes.drop(deleted))
+    arrives.set()
+    await reading
+    assert (state.sizes[changed], deleted in state.sizes, len(state.sizes)) == (b"{}", False, 199)
+
+
+@pytest.mark.looptime
+async def test_a_failure_to_read_sizes_is_shown_until_another_try_succeeds():
+    state = await opened(many_sizes(3))
+    pages = state._store.pages
+    state._store.pages = Mock(side_effect=StoreError("no answer in time"))
+    reading = asyncio.create_task(state.read_sizes())
+    await asyncio.sleep(10)
+    assert "no answer in time" in state.notices[0]
+    state._store.pages = pages
+    await reading
+    assert (len(state.sizes), state.notices) == (3, [])
+
+
+@pytest.mark.parametrize("read_first", [True, False])
+async def test_a_failed_write_of_a_size_never_costs_the_stored_one(read_first):
+    state = await opened(values := many_sizes(1))
+    name = ("default", "job0", "web")
+    if read_first:
+        await state.read_sizes()
+    await fail_once(state, state.sizes.put(name, b"{}"), StoreError("no answer in time"))
+    await state.repair()
+    await state.read_sizes()
+    assert values["ext/sizes/default/job0/web"] == state.sizes[name]
+
+
+@pytest.mark.parametrize("value", [None, b"{}"])
+async def test_a_write_does_not_wait_behind_the_writes_of_many_sizes(value):
+    state = await opened(many_sizes(1000))
+    await state.read_sizes()
+    writing = asyncio.create_task(state.write(*(state.sizes.put(name, value) for name in state.sizes)))
+    await asyncio.sleep(0)
+    await state.write(state.pauses.put(WEB, Override(0)))
+    assert sum(b"Samples" in raw for raw in state.sizes.values()) > 900
+    await writing
+    assert set(state.sizes.values()) == {value} - {None}
+
+
+async def test_an_emptied_store_gets_its_sizes_back_apart_from_those_written_since():
+    before = await opened(many_sizes(100))
+    await before.read_sizes()
+    store = MemoryStore()
+    state = StoreView(store, "default")
+    await state.open({}, None, put_back=before)
+    await state.write(state.sizes.put(("default", "job0", "web"), b"{}"))
+    await state.read_sizes()
+    expected = many_sizes(100) | {"ext/sizes/default/job0/web": b"{}"}
+    assert expected.items() <= store.values.items()
+    assert len(state.sizes) == 100
+
+
 @pytest.mark.looptime
 async def test_a_fault_in_the_watch_on_the_lock_ends_the_lease_and_is_raised():
     api = AsyncMock()
