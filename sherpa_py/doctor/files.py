@@ -23,6 +23,7 @@ from sherpa_py.policy.autoscaler.model import NO_CONFIG, Dialect
 from sherpa_py.policy.autoscaler.sources import Blocks, read_policies
 from sherpa_py.policy.confinement import confined
 from sherpa_py.policy.jobs import Job
+from sherpa_py.policy.resizing import never_resized
 from sherpa_py.policy.resolver import MetaPolicies, Resolver, overflow_target
 from sherpa_py.scaling.spec import CountSpec
 from sherpa_py.support import values
@@ -67,13 +68,13 @@ class CheckedFile:
         self.placed = found.placed
         for name, parsed in found.policies.items():
             where = f"{found.noun} {quoted(name)}: " if name and found.noun else ""
-            for fault in parsed.faults:
+            for fault in dict.fromkeys((*parsed.faults, *parsed.resize_faults)):
                 self.refuse(where + fault.message)
-            for warning in parsed.warnings:
+            for warning in (*parsed.warnings, *never_resized(parsed)):
                 self.warn(where + warning)
             if strict and _has_bounds_alone(parsed):
                 self.warn(where + _BOUNDS_ALONE)
-        has_a_policy = any(parsed.present for parsed in found.policies.values())
+        has_a_policy = any(parsed.present or parsed.resize_is_set for parsed in found.policies.values())
         if not has_a_policy and not self.warnings:
             self.warnings.append(f"no {found.noun or 'block'} has a policy")
 
@@ -224,8 +225,13 @@ def _of_job(job: Job, dialect: Dialect) -> Found:
         policy = resolver.resolve(key, job)
         faults = [Fault("policy", fault) for fault in _faults_in_its_job(key, policy, job)]
         shadowed = [f"its meta takes the place of the policy in {other.place}" for other in policy.shadows]
+        resizing = resolver.resizing(key, job)
         policies[key.group] = replace(
-            policy.parsed, faults=(*policy.parsed.faults, *faults), warnings=(*policy.warnings, *shadowed)
+            policy.parsed,
+            faults=(*policy.parsed.faults, *faults),
+            warnings=(*policy.warnings, *shadowed),
+            resize=resizing.policy,
+            resize_faults=resizing.faults,
         )
     return Found(policies, namespace=job.key.namespace)
 

@@ -1,10 +1,12 @@
 """A target's policy: what any syntax's parser gives, and where it came from."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from sherpa_py.model.pool_keys import PoolName
+from sherpa_py.model.sizes import ResizePolicy
 from sherpa_py.support.hiding import Hider
 
 NO_POLICY = "the group has no policy"
@@ -66,10 +68,16 @@ class Parsed(Struct, frozen=True):
     ignored: bool = False  # a key has no effect, as a warning says
     pool_name: PoolName | None = None
     written: Written | None = None  # of a valid policy
+    resize: ResizePolicy | None = None  # A meta can have this without a policy.
+    resize_is_set: bool = False  # it has the key `resize`, even if that is off or can't be read
+    resize_faults: tuple[Fault, ...] = ()  # of a meta with no policy, which they must not make present
 
     def spec_as(self, shape: type[SpecT]) -> SpecT | None:
         """The policy, if it is valid and is for that kind of target."""
         return self.spec if isinstance(self.spec, shape) else None
+
+    def made_invalid(self, faults: Iterable[Fault]) -> "Parsed":
+        return Parsed(None, tuple(faults), self.warnings, resize_is_set=self.resize_is_set)
 
     @property
     def present(self) -> bool:

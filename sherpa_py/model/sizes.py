@@ -63,3 +63,4 @@ class ResizePolicy(Struct, frozen=True):
     min_memory: int | None = None
     max_memory: int | None = None
     window: Schedule | None = None  # its min and max are not set
+    dry_run: bool = False

@@ -1,12 +1,14 @@
-"""From Sherpa's own keys to a `GroupSpec`."""
+"""From Sherpa's own keys to a `GroupSpec` and a `ResizePolicy`."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
 
 from sherpa_py.kinds.group.decide.federation import Regions
 from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.model.sizes import ResizePolicy
 from sherpa_py.policy.keys import BY_NAME, Key, Policy
 from sherpa_py.policy.regions import weights_of
+from sherpa_py.policy.schedule import read_window
 from sherpa_py.scaling.spec import CPU, MEMORY, Role, Rule, Signal
 from sherpa_py.scaling.strategies.threshold import QueryThreshold, UsageThreshold
 from sherpa_py.scaling.strategies.tracking import BAND_IN, Tracking
@@ -55,6 +57,20 @@ def compile_policy(policy: Policy, spell: Callable[[Key], str]) -> GroupSpec:
         forecast=_rules_to_forecast(rules) if policy.forecast else (),
         supersedes=policy.supersede,
         spelling=spelling(spell),
+    )
+
+
+def compile_resize(policy: Policy) -> ResizePolicy | None:
+    if policy.resize in (None, "off"):
+        return None
+    return ResizePolicy(
+        lowers=policy.resize == "both",
+        min_cpu=policy.resize_min_cpu,
+        max_cpu=policy.resize_max_cpu,
+        min_memory=policy.resize_min_memory,
+        max_memory=policy.resize_max_memory,
+        window=read_window(policy.resize_window) if policy.resize_window else None,
+        dry_run=policy.dry_run,
     )
 
 

@@ -42,7 +42,7 @@ def confined(parsed: Parsed, namespace: str) -> Parsed:
     )
     if not faults:
         return parsed
-    return Parsed(None, faults, parsed.warnings)
+    return parsed.made_invalid(faults)
 
 
 def _fault(query: str, read: str, own: str) -> Fault:

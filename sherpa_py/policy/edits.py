@@ -63,6 +63,8 @@ def _name_of(typed: str) -> str:
 def _check_replayable(name: str) -> None:
     if name in BY_NAME and BY_NAME[name].scope is Scope.GROUP_READINGS:
         raise ValueError(f"{name} {_SHAPES_READINGS}")
+    if name in BY_NAME and BY_NAME[name].scope is Scope.TASK_SIZES:
+        raise ValueError(f"{name} is about the sizes of tasks, and has no part in a decision on a count")
 
 
 def _with_our_key(settings: Mapping[str, Any], name: str, spelt: str, value: str) -> dict[str, Any]:

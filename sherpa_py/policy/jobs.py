@@ -65,7 +65,8 @@ class Job(Struct, frozen=True, dict=True):
 def _meta_policy(group: Group, too_large: str | None) -> Parsed:
     try:
         parsed = from_meta(group.meta, too_large) if too_large else _read_once(tuple(group.meta.items()))
-        return replace(parsed, warnings=(*parsed.warnings, *_clashes(parsed, group)), strays=group.misplaced)
+        warnings = (*parsed.warnings, *_clashes(parsed, group))
+        return replace(parsed, warnings=warnings, strays=parsed.strays + group.misplaced)
     except Exception as error:  # a fault of ours must stay with the group whose text found it
         return refused(f"Sherpa failed to read it ({type(error).__name__}); report this")
 
@@ -111,7 +112,7 @@ def fitted(parsed: Parsed, group: Group) -> Parsed:
     port = spec.drain_at[0] if spec.drain_at else None
     if port and port not in group.ports:
         faults.append(_not_in_group(spec.key_for("drain_at"), port, "port label", group.ports))
-    return Parsed(None, tuple(faults), parsed.warnings) if faults else parsed
+    return parsed.made_invalid(faults) if faults else parsed
 
 
 def _not_in_group(key: str, name: str, kind: str, known: tuple[str, ...]) -> Fault:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar, get_args
 from sherpa_py.model.limits import Schedule
 from sherpa_py.policy.checks import ExternalCheck, one_of, read_checks, source_label
 from sherpa_py.policy.regions import read_regions
+from sherpa_py.policy.resizing import read_cpu, read_memory, read_mode, read_window_text
 from sherpa_py.support import values
 
 T = TypeVar("T")
@@ -76,6 +77,7 @@ class Scope(Enum):
     ANY_TARGET = auto()  # in the decision of a task group or of a node pool
     GROUP = auto()  # in a task group's decision
     GROUP_READINGS = auto()  # in what is read of a task group, so no replay can try another value
+    TASK_SIZES = auto()  # in the resizing of a group's tasks, which needs no policy for its count
 
 
 def _key(
@@ -88,6 +90,7 @@ def _key(
 _any_key = partial(_key, Scope.ANY_TARGET)
 _group_key = partial(_key, Scope.GROUP)
 _readings_key = partial(_key, Scope.GROUP_READINGS)
+_sizes_key = partial(_key, Scope.TASK_SIZES)
 
 
 @dataclass(frozen=True)
@@ -190,6 +193,25 @@ class Policy:
     drain_port: str | None = _readings_key(None, _name, "The label of the port at which to ask for a drain.")
     drain_path: str = _readings_key("/drain", _path, "The path at which to ask.")
     drain_timeout: float = _group_key(600, _seconds, "The longest wait for a drain or for busy CPU.")
+
+    resize: str | None = _sizes_key(
+        None, read_mode, "Apply the advised sizes: `up` only raises them, and `both` lowers them too."
+    )
+    resize_min_cpu: int | None = _sizes_key(
+        None, read_cpu, "The least MHz that a resize gives each task.", "no limit"
+    )
+    resize_max_cpu: int | None = _sizes_key(
+        None, read_cpu, "The most MHz that a resize gives each task.", "4 times the job's own"
+    )
+    resize_min_memory: int | None = _sizes_key(
+        None, read_memory, "The least MiB that a resize gives each task.", "no limit"
+    )
+    resize_max_memory: int | None = _sizes_key(
+        None, read_memory, "The most MiB that a resize gives each task.", "4 times the job's own"
+    )
+    resize_window: str | None = _sizes_key(
+        None, read_window_text, "When a resize may begin, as a schedule's `cron`, `for` and `tz`.", "any time"
+    )
 
     # Read from `sherpa_schedule_<name>` keys, or the JSON field `Schedules`.
     schedules: tuple[Schedule, ...] = ()

@@ -15,8 +15,8 @@ from sherpa_py.compat.sherpa_0_4.zeros import is_zero
 from sherpa_py.model.policy import Fault, Parsed, refused
 from sherpa_py.policy import sizes
 from sherpa_py.policy.checks import whole
-from sherpa_py.policy.compile import compile_policy, spelling
-from sherpa_py.policy.keys import BY_NAME, DEFAULT_COOLDOWN, KEYS, TARGET_SCALE_IN_DELAY, Key, Policy
+from sherpa_py.policy.compile import compile_policy, compile_resize, spelling
+from sherpa_py.policy.keys import BY_NAME, DEFAULT_COOLDOWN, KEYS, TARGET_SCALE_IN_DELAY, Key, Policy, Scope
 from sherpa_py.policy.schedule import read_schedule
 from sherpa_py.policy.written import WrittenKeys, bare_name
 from sherpa_py.support import values
@@ -27,6 +27,7 @@ _SCHEDULE = "sherpa_schedule_"
 _IN_JSON = {key.in_json.lower(): key for key in KEYS}
 _JSON_FIELDS = (*(key.in_json for key in KEYS), "ScaleToZero", "Schedules")
 _ALWAYS_WRITTEN = ("enabled", "cooldown", "min_count", "max_count", "scale_out_count", "scale_in_count")
+_OF_SIZES = {key.name for key in KEYS if key.scope is Scope.TASK_SIZES}
 
 _IN_META_AS = attrgetter("in_meta")
 _IN_JSON_AS = attrgetter("in_json")
@@ -91,13 +92,57 @@ class _Reader:
         policy = self._with_defaults()
         self._note_conflicts(policy)
         if self.faults:
-            return Parsed(None, tuple(self.faults), tuple(self.warnings))
+            return Parsed(None, tuple(self.faults), tuple(self.warnings), resize_is_set=self._sets_resize)
         spec = compile_policy(policy, self.spell)
         if not spec.can_scale_in and any(schedule.max_count is None for schedule in spec.schedules):
             self.warnings.append("no check or target scales in, so the count stays up when a schedule ends")
-        warnings = (*self.warnings, *self._doubts(policy))
+        warnings = (*self.warnings, *self._doubts(policy), *self._idle_resize_keys())
+        if compile_resize(policy) and "enabled" not in self.given:
+            enabled = self.spell(BY_NAME["enabled"])
+            warnings += (f"nothing is resized while the policy is off; set {enabled} to true",)
         ignored = self.ignored and policy.enabled
-        return Parsed(spec, (), warnings, to_json(policy), ignored=ignored, written=written)
+        return Parsed(
+            spec,
+            (),
+            warnings,
+            to_json(policy),
+            ignored=ignored,
+            written=written,
+            resize=compile_resize(policy) if policy.enabled else None,
+            resize_is_set=self._sets_resize,
+        )
+
+    def finish_without_policy(self) -> Parsed:
+        """Ends a meta that lacks `sherpa_enabled`. Only the keys for resizing take effect in it."""
+        names = {*self.given, *self.unreadable}
+        only_resizes = bool(names & _OF_SIZES) and not self.schedules and names <= {*_OF_SIZES, "dry_run"}
+        if not only_resizes:
+            self.warnings.append('the group has sherpa_ keys but no policy; add sherpa_enabled = "true"')
+        if not names & _OF_SIZES:
+            return Parsed(warnings=tuple(self.warnings), ignored=True)
+        policy = self._with_defaults()
+        self._note_conflicts(policy)
+        in_effect = {self.spell(BY_NAME[name]) for name in (*_OF_SIZES, "dry_run")}
+        faults = tuple(fault for fault in self.faults if fault.key in in_effect)
+        warnings = (*self.warnings, *self._idle_resize_keys())
+        return Parsed(
+            warnings=() if only_resizes else warnings,
+            strays=warnings if only_resizes else (),
+            ignored=not only_resizes,
+            resize=None if faults else compile_resize(policy),
+            resize_is_set=self._sets_resize,
+            resize_faults=faults,
+        )
+
+    @property
+    def _sets_resize(self) -> bool:
+        return "resize" in self.given or "resize" in self.unreadable
+
+    def _idle_resize_keys(self) -> Iterator[str]:
+        idle = sorted(_OF_SIZES.intersection(self.given))
+        if idle and not self._sets_resize:
+            switch = self.spell(BY_NAME["resize"])
+            yield f"{self.spell(BY_NAME[idle[0]])} has no effect without {switch}; set that to up or both"
 
     def _with_defaults(self) -> Policy:
         schedules = tuple(schedule for _, schedule in sorted(self.schedules.items()))
@@ -152,6 +197,11 @@ def _conflicts(policy: Policy) -> Iterator[tuple[tuple[str, str], str]]:
         both_set = low and high
         if both_set and low >= high:
             yield names, "the scale-in threshold must be below the scale-out threshold"
+        names = (f"resize_min_{resource}", f"resize_max_{resource}")
+        low, high = (getattr(policy, name) for name in names)
+        both_set = low and high
+        if both_set and low > high:
+            yield names, "the min is above the max; lower it or raise the max"
     if bool(policy.target_query) != bool(policy.target_query_value):
         yield ("target_query", "target_query_value"), "set both or neither"
     if policy.wake_above and not policy.target_query:
@@ -203,9 +253,7 @@ def from_meta(meta: Mapping[str, str], too_large: str | None = None) -> Parsed:
     reader.read_keys(ours, _PREFIX)
     if has_policy:
         return reader.finish(WrittenKeys("meta", meta))
-    if ours:
-        reader.warnings.append('the group has sherpa_ keys but no policy; add sherpa_enabled = "true"')
-    return Parsed(warnings=tuple(reader.warnings), ignored=bool(ours))
+    return reader.finish_without_policy() if ours else Parsed()
 
 
 def from_block(settings: Mapping[str, object], inherited: Mapping[str, object]) -> Parsed:

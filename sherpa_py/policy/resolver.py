@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.keys import TargetKey
-from sherpa_py.model.policy import FROM_META, Origin, Parsed, Resolved
+from sherpa_py.model.policy import FROM_META, Fault, Origin, Parsed, Resolved
 from sherpa_py.policy.autoscaler.sources import Blocks, FileClaim, Files, passed_over
 from sherpa_py.policy.confinement import confined
 from sherpa_py.policy.jobs import Job, fitted, unscalable
+from sherpa_py.policy.resizing import Resizing
 
 
 class PolicySource(Protocol):
@@ -98,6 +99,35 @@ class Resolver:
         why_not = unscalable(job, key, in_block=origin in (Blocks.origin, Files.origin))
         return Resolved(parsed, origin, tuple(origins[1:]), parsed.warnings + strays, why_not)
 
+    def resizing(self, key: TargetKey, job: Job | None) -> Resizing:
+        """How far a group may be resized: by the winning policy's keys, or else by a meta with no policy.
+
+        A winning policy that is off, invalid or a dry run makes the resizing so too, wherever its keys are.
+        """
+        if not job or job.stopped or key.group not in job.groups:
+            return Resizing()
+        resolved = self.resolve(key, job)
+        winner = resolved.parsed
+        keys, origin = self._resize_keys(key, job, resolved)
+        is_switched_off = winner.spec is not None and not winner.spec.enabled
+        asks_for_it = keys.resize or keys.resize_faults or (keys.resize_is_set and keys.faults)
+        if is_switched_off or not asks_for_it:
+            return Resizing()
+        faults = (*keys.resize_faults, *winner.faults, *_faults_of_the_type(job))
+        if faults or not keys.resize:
+            return Resizing(None, faults, origin)
+        is_dry_run = self._dry_run or bool(winner.spec and winner.spec.dry_run)
+        policy = replace(keys.resize, dry_run=True) if is_dry_run else keys.resize
+        return Resizing(policy, (), origin)
+
+    def _resize_keys(self, key: TargetKey, job: Job, resolved: Resolved) -> tuple[Parsed, Origin | None]:
+        if resolved.origin and resolved.parsed.resize_is_set:
+            return resolved.parsed, resolved.origin
+        for source, found in zip(self._sources, self.find_in_each(key, job), strict=True):
+            if found and not found.present:
+                return found, source.origin
+        return Parsed(), None
+
     def file_of(self, key: TargetKey, job: Job, before: str | None) -> FileClaim:
         """What the policy files say of a group. `before` is the file that the last answer named."""
         for source in self._sources:
@@ -123,6 +153,13 @@ class Resolver:
                 if has_live_block and not self.resolve(job.key.group(name), job).origin:
                     idle.append(job.key.group(name))
         return [passed_over(idle)] if idle else []
+
+
+def _faults_of_the_type(job: Job) -> tuple[Fault, ...]:
+    if job.type in ("service", "system"):
+        return ()
+    why = f"it is a {job.type} job, and only service and system jobs are resized; remove the key resize"
+    return (Fault("resize", why),)
 
 
 class LatestPolicy:

@@ -1,4 +1,4 @@
-"""Reading a schedule: a recurring period with its own min and max."""
+"""Reading a schedule: a recurring period with its own min and max. A window is such a period alone."""
 
 import re
 from collections.abc import Callable
@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 _EXAMPLE = "cron=0 8 * * MON-FRI; for=10h; tz=Europe/Berlin; min=5"
 _PARTS = ("cron", "for", "tz", "min", "max", "force")
+_WINDOW_EXAMPLE = "cron=0 2 * * MON-FRI; for=3h; tz=Europe/Berlin"
+_WINDOW_PARTS = ("cron", "for", "tz")
 _length = values.only(
     values.seconds,
     lambda lasts: 0 < lasts <= 366 * 86400,
@@ -24,7 +26,18 @@ _length = values.only(
 
 def read_schedule(name: str, raw: object) -> Schedule:
     source = values.text(raw)
-    parts = {"tz": "UTC", "force": "false", **_parts_of(source)}
+    parts = _parts_of(source, _PARTS, _EXAMPLE)
+    if "min" not in parts and "max" not in parts:
+        raise ValueError("it sets neither min nor max; add one")
+    return _schedule(name, source, parts)
+
+
+def read_window(source: str) -> Schedule:
+    return _schedule("window", source, _parts_of(source, _WINDOW_PARTS, _WINDOW_EXAMPLE))
+
+
+def _schedule(name: str, source: str, given: dict[str, str]) -> Schedule:
+    parts = {"tz": "UTC", "force": "false", **given}
     schedule = Schedule(
         name,
         source,
@@ -40,25 +53,23 @@ def read_schedule(name: str, raw: object) -> Schedule:
     return schedule
 
 
-def _parts_of(source: str) -> dict[str, str]:
+def _parts_of(source: str, known: tuple[str, ...], example: str) -> dict[str, str]:
     """Splits a schedule into its parts, by label. Raises ValueError if one is unknown, doubled or missing."""
     parts: dict[str, str] = {}
     for part in filter(None, map(str.strip, source.split(";"))):
         label, equals, value = part.partition("=")
         label = label.strip().lower()
         if not equals:
-            raise ValueError(f"the part {quoted(part)} has no '='; write parts as in '{_EXAMPLE}'")
-        if label not in _PARTS:
-            hint = did_you_mean(label, _PARTS) or f"; the parts are {', '.join(_PARTS)}"
+            raise ValueError(f"the part {quoted(part)} has no '='; write parts as in '{example}'")
+        if label not in known:
+            hint = did_you_mean(label, known) or f"; the parts are {', '.join(known)}"
             raise ValueError(f"the part {quoted(label)} is unknown{hint}")
         if label in parts:
             raise ValueError(f"the part {label} is given twice; keep one")
         parts[label] = value.strip()
     for label in ("cron", "for"):
         if label not in parts:
-            raise ValueError(f"the part {label} is missing; write parts as in '{_EXAMPLE}'")
-    if "min" not in parts and "max" not in parts:
-        raise ValueError("it sets neither min nor max; add one")
+            raise ValueError(f"the part {label} is missing; write parts as in '{example}'")
     return parts
 
 

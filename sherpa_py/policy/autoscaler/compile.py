@@ -54,13 +54,15 @@ def compile_block(reader: Reader, around: ScalingBlock, policy: Block, key: Targ
     ours = reader.one(policy, "sherpa")
     typed = values.folded(ours.settings) if ours else {}
     given = {name.removeprefix("sherpa_"): raw for name, raw in typed.items()}  # as pasted from meta
+    of_our_keys = Parsed()
     if ours:
-        spec = _with_our_keys(reader, ours, around, has_cooldown=bool(checks or cooldown)) or spec
+        of_our_keys = _read_our_keys(reader, ours, around, has_cooldown=bool(checks or cooldown))
+        spec = of_our_keys.spec_as(GroupSpec) or spec
     if ours and is_pool(key):
         _refuse_group_keys(reader, ours)
     pool = _pool(reader, target) if is_pool(key) else None
     if reader.faults:
-        return reader.invalid()
+        return replace(reader.invalid(), resize_is_set=of_our_keys.resize_is_set)
     if checks:
         spec = _with_checks(spec, checks, given)
         cooldown = cooldown or _default_cooldown(reader, checks, given)
@@ -84,6 +86,8 @@ def compile_block(reader: Reader, around: ScalingBlock, policy: Block, key: Targ
         notes=tuple(_notes(spec, checks)),
         ignored=reader.ignored and spec.enabled,
         written=WrittenBlock(around, key, reader.dialect, None if around.policy else policy),
+        resize=of_our_keys.resize if spec.enabled else None,
+        resize_is_set=of_our_keys.resize_is_set,
     )
 
 
@@ -149,9 +153,7 @@ def _checks(reader: Reader, policy: Block, key: TargetKey, node_class: str, inte
     return [rule for rule in rules if rule]
 
 
-def _with_our_keys(
-    reader: Reader, block: Block, around: ScalingBlock, has_cooldown: bool
-) -> GroupSpec | None:
+def _read_our_keys(reader: Reader, block: Block, around: ScalingBlock, has_cooldown: bool) -> Parsed:
     reader.expect(block, block.settings)
     inherited = {
         "enabled": True,
@@ -167,7 +169,7 @@ def _with_our_keys(
     for warning in parsed.warnings:
         reader.warn(block, "", warning)
     reader.ignored |= parsed.ignored
-    return parsed.spec_as(GroupSpec)
+    return parsed
 
 
 def _with_checks(spec: GroupSpec, checks: Sequence[Rule], given: dict[str, Any]) -> GroupSpec:
