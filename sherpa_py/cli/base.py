@@ -10,6 +10,7 @@ from sherpa_py.support import values
 from sherpa_py.support.text import quoted
 
 EXIT_FAULTS = 1  # a check ran, and found something wrong
+EXIT_DECLINED = 1  # the user was asked, and said no
 EXIT_USAGE = 64
 EXIT_FAILED = 70
 EXIT_NOT_YET = 75  # a later start may work

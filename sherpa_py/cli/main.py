@@ -23,6 +23,7 @@ _COMMANDS = [
     "scale",
     "server",
     "simulate",
+    "sizes",
     "status",
     "store",
     "system",
@@ -50,11 +51,11 @@ class _LazyGroup(CommandGroup):
 @click.group(
     cls=_LazyGroup,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    examples=["sherpa server", "sherpa status", "sherpa explain shop"],
+    examples=["sherpa server", "sherpa sizes", "sherpa status", "sherpa explain shop"],
 )
 @click.version_option(__version__, prog_name="sherpa")
 def sherpa() -> None:
-    """A horizontal autoscaler for HashiCorp Nomad."""
+    """An autoscaler for HashiCorp Nomad, which also advises on the size of each task."""
 
 
 def main() -> None:

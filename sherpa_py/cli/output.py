@@ -1,6 +1,9 @@
 """Plain output. Everything passes through `printable`, because it may hold users' text."""
 
 import json
+import shutil
+import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 
 import click
@@ -10,6 +13,24 @@ from sherpa_py.support.text import printable
 
 def say(text: str = "", err: bool = False) -> None:
     click.echo(printable(text), err=err)
+
+
+def screen_width() -> int:
+    """The columns of the terminal, or of COLUMNS. A pipe has no limit, so that `grep` finds whole lines."""
+    return shutil.get_terminal_size(fallback=(sys.maxsize, 0)).columns
+
+
+def say_wrapped(text: str, indent: str = "", err: bool = False) -> None:
+    """Prints a paragraph, broken at spaces to fit the terminal. Later lines stand as far in as the first."""
+    lines = textwrap.wrap(
+        printable(text),
+        screen_width(),
+        initial_indent=indent,
+        subsequent_indent=" " * len(indent),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    click.echo("\n".join(lines), err=err)
 
 
 def print_json(document: object) -> None:

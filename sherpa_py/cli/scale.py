@@ -9,6 +9,8 @@ from sherpa_py.cli.client import call, namespace_option, route
 from sherpa_py.cli.output import print_columns, print_json, print_pairs, say
 from sherpa_py.compat.sherpa_0_4.wording import event_time
 
+_DEED = "sherpa_action"  # in the meta of an event that sets no count: what was done, in words
+
 
 @click.group(
     cls=CommandGroup, examples=["sherpa scale out shop --group-name web", "sherpa scale status --latest"]
@@ -115,10 +117,17 @@ def _print_event(groups: dict[str, Any]) -> None:
     print_pairs([*pairs, ("Time", event_time(first["Time"]))])
     say()
     rows = [("Job:Group", "ChangeCount", "Direction", "Meta")]
+    deeds = []
     for label, event in sorted(groups.items()):
-        meta = ",".join(f"{name}={value}" for name, value in sorted((event["Meta"] or {}).items()))
-        rows.append((label, event["Details"]["Count"], event["Details"]["Direction"], meta))
+        meta = dict(event["Meta"] or {})
+        details = event["Details"]
+        if not details["Direction"] and _DEED in meta:
+            deeds.append(meta.pop(_DEED))
+        notes = ",".join(f"{name}={value}" for name, value in sorted(meta.items()))
+        rows.append((label, details["Count"], details["Direction"], notes))
     print_columns(rows)
+    for deed in deeds:
+        say(f"The action set no count: {deed}.")
     # Not every stored event has its counts. They go to standard error, apart from what scripts read.
     if "To" in first:
         say(f"The change was from a count of {first['From']} to {first['To']}.", err=True)

@@ -43,7 +43,7 @@ def _fetch(namespace: str | None, form: str) -> list[_Line]:
     reply = call("GET", route("status"), namespace=namespace)
     if form == "json":
         return [_Line(json.dumps(reply, indent=2))]
-    return [*_notices(reply), *_table(reply["Groups"])]
+    return [*_notices(reply), *_table(reply["Groups"]), *_first_steps(reply["Groups"])]
 
 
 def _refreshed(namespace: str | None, form: str) -> Iterator[list[_Line]]:
@@ -85,7 +85,7 @@ def _notices(reply: dict[str, Any]) -> list[_Line]:
 
 def _table(groups: list[dict[str, Any]]) -> list[_Line]:
     if not groups:
-        return [_Line('No group has a policy. Add sherpa_enabled = "true" to a task group\'s meta.')]
+        return []
     rows = [_TITLES, *map(_row, groups)]
     namespaces = {group["Namespace"] for group in groups}
     if len(namespaces) == 1 and "@pools" not in namespaces:
@@ -97,6 +97,16 @@ def _table(groups: list[dict[str, Any]]) -> list[_Line]:
     if sys.stdout.isatty() and any(group["Trouble"] for group in groups):
         lines.append(_Line("`sherpa explain JOB` says what to do about trouble."))
     return lines
+
+
+def _first_steps(groups: list[dict[str, Any]]) -> list[_Line]:
+    """What to try on a cluster with no policy. A job's sizes have a row without one."""
+    if any(group["Kind"] != "size" for group in groups):
+        return []
+    return [
+        _Line('No group has a policy. Add sherpa_enabled = "true" to a task group\'s meta.'),
+        _Line("`sherpa sizes` needs none: it says what each task should reserve."),
+    ]
 
 
 def _row(group: dict[str, Any]) -> tuple[str, ...]:

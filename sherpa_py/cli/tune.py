@@ -13,6 +13,7 @@ from sherpa_py.cli.simulation_options import REPLAY_PARAMS, Inputs, progress_bar
 from sherpa_py.policy.levers import as_meta
 from sherpa_py.simulate.tune import MOST_TRIES, Search, Try
 from sherpa_py.support import values
+from sherpa_py.support.hcl_writing import block_lines
 
 _share = partial(values.percentage, most=100, fix="write a percentage from 0 to 100, such as 0.1")
 
@@ -53,7 +54,10 @@ def tune(per_allocation: float, startup: float, max_unserved: float, form: str, 
     if form == "json":
         print_json({**_as_json(best), "TradeOff": [_as_json(one) for one in around]})
         return
-    lines = _in_meta(best) if inputs.from_job else json.dumps(best.policy, indent=2).splitlines()
+    if inputs.from_job:
+        lines = block_lines("meta", as_meta(best.policy))
+    else:
+        lines = json.dumps(best.policy, indent=2).splitlines()
     for line in lines:
         say(line)
     say()
@@ -106,16 +110,3 @@ def _changes(one: Try, given: Try) -> str:
         value = json.dumps(one.policy[name]) if name in one.policy else "left out"
         changes.append(f"{name} {value}")
     return ", ".join(changes) or "none"
-
-
-def _in_meta(one: Try) -> list[str]:
-    """The policy as the lines of a `meta` block, to paste into a job file."""
-    meta = as_meta(one.policy)
-    width = max(map(len, meta), default=0)
-    lines = [f"  {key:{width}} = {_hcl_string(text)}" for key, text in meta.items()]
-    return ["meta {", *lines, "}"]
-
-
-def _hcl_string(text: str) -> str:
-    """Quotes text, and escapes what HCL would take for a template."""
-    return json.dumps(text).replace("${", "$${").replace("%{", "%%{")

@@ -85,6 +85,10 @@ def moment(timestamp: float) -> str:
     return datetime.fromtimestamp(timestamp, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
 
 
+def day(timestamp: float) -> str:
+    return datetime.fromtimestamp(timestamp, UTC).strftime("%Y-%m-%d")
+
+
 def sentence(clause: str) -> str:
     """Gives a clause a capital and a full stop. A key that opens it keeps its letter case."""
     opens_with_a_key = "_" in clause.partition(" ")[0]
