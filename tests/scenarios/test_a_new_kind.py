@@ -6,6 +6,7 @@ from sherpa_py.control import commands
 from sherpa_py.kinds.listed import KINDS
 from sherpa_py.model.limits import Override
 from tests.support.bells import DOOR, Bell, Bells, House
+from tests.support.pages import open_page, words_of
 
 pytestmark = pytest.mark.looptime
 
@@ -94,3 +95,19 @@ async def test_a_decision_that_never_has_enough_data_is_an_error_and_no_stall(wo
     await world.run_for(15)
     assert (world.reason(DOOR), house.rung) == ("error", {})
     world.logs.clear()
+
+
+async def test_the_pages_show_it_with_no_count_and_its_events_in_words(world, house):
+    house.waiting.append("the <b>postman")
+    await world.run_for(25)
+    fleet = words_of(await open_page(world, "/ui"))
+    assert "0 groups with a policy and 1 bell report" in fleet
+    assert "Nobody is at the door." in fleet
+    assert "sherpa sizes" in fleet
+    own = words_of(await open_page(world, "/ui/group?namespace=@bells&job=door"))
+    assert "The longest queue was 1." in own
+    for figure in ("unknown", "not read", "not in force", "Count", "chart"):
+        assert figure not in own + fleet.partition("Last decision")[2]
+    events = words_of(await open_page(world, "/ui/events"))
+    assert "Done The autoscaler: rang for the <b>postman ID" in events
+    assert "rang for" in words_of(await open_page(world, "/ui/events?q=postman"))

@@ -1,31 +1,29 @@
 """The fleet, a group and the events. The server searches and pages, so a page's size is fixed."""
 
-import unicodedata
-from collections.abc import Awaitable, Callable
-from functools import wraps
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 from sherpa_py.control import commands
 from sherpa_py.core.term import Term
 from sherpa_py.kinds.listed import own_namespaces
-from sherpa_py.model.keys import JobKey, TargetKey
+from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.report import Overview, Report
 from sherpa_py.reporting import status
 from sherpa_py.store.schema import Event, key_of
-from sherpa_py.support.text import sentence
-from sherpa_py.web import context, discretion, refusals, rights
+from sherpa_py.support.text import plural
+from sherpa_py.web import discretion, rights
 from sherpa_py.web.context import ENGINE
-from sherpa_py.web.operating import events_of, explanation, scaled_by_others, seen_overview
+from sherpa_py.web.operating import events_of, explanation, scaled_by_others
+from sherpa_py.web.ui.asking import job_asked_for, matches, on_the_leader, search_words
 from sherpa_py.web.ui.chart import draw
 from sherpa_py.web.ui.render import HEADERS, page_of, render
 
 routes = web.RouteTableDef()
 
-MOST_WORDS = 10
 _STATIC = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
 
@@ -34,30 +32,10 @@ class _EventRow(NamedTuple):
     event: Event
 
 
-def _page(show: Callable[[web.Request, Term, Overview], Awaitable[web.Response]]) -> Handler:
-    """Runs on the leader, and shows a refusal as a page that goes on refreshing."""
-
-    @wraps(show)
-    async def handler(request: web.Request) -> web.Response:
-        overview = None
-        try:
-            term = await context.leading(request)
-            overview = await seen_overview(request, term, await rights.sight(request))
-            return await show(request, term, overview)
-        except commands.RefusedError as error:
-            if error.status < 400:
-                raise
-            told = await refusals.for_the_caller(request, error)
-            return render(
-                request, "error.html", overview, told.status, refusal=sentence(str(told)), choices=()
-            )
-
-    return handler
-
-
 @routes.get("/")
 @routes.get("/ui/")
 @routes.get("/ui/events/")
+@routes.get("/ui/sizes/")
 async def home(request: web.Request) -> web.Response:
     page = request.rel_url.with_path(request.path.rstrip("/") or "/ui", keep_query=True)
     return web.Response(status=302, headers={"Location": str(page)})
@@ -73,16 +51,16 @@ async def static(request: web.Request) -> web.StreamResponse:
 
 
 @routes.get("/ui")
-@_page
+@on_the_leader
 async def fleet(request: web.Request, term: Term, overview: Overview) -> web.Response:
     # Only the rows on the page are put into words, since that is most of the work.
-    words = _words(request)
+    words = search_words(request)
     sight = await rights.sight(request)
     every_namespace = request.app[ENGINE].cache.nomad.settings.listed
     watched = every_namespace if sight.everything else sorted(sight.namespaces)
     found = list(overview.reports)
     if words:
-        found = [one for one in found if _matches(words, one.key.namespace, one.key.label, *_states(one))]
+        found = [one for one in found if matches(words, one.key.namespace, one.key.label, *_states(one))]
     found.sort(key=status.trouble_first)
     subsets = {
         "": found,
@@ -98,6 +76,8 @@ async def fleet(request: web.Request, term: Term, overview: Overview) -> web.Res
         "fleet.html",
         overview,
         watched=[name for name in watched if name not in (*own_namespaces(), rights.ANY_OTHER)],
+        tally=_tally(overview.reports),
+        has_policies=any(report.logic.unit for report in overview.reports),
         page=page_of(request, subsets[show]),
         show=show,
         counts={name: len(rows) for name, rows in subsets.items()},
@@ -105,9 +85,9 @@ async def fleet(request: web.Request, term: Term, overview: Overview) -> web.Res
 
 
 @routes.get("/ui/group")
-@_page
+@on_the_leader
 async def group(request: web.Request, term: Term, overview: Overview) -> web.Response:
-    job, name = await _asked(request)
+    job, name = await job_asked_for(request)
     every_key = list(map(job.group, commands.known_groups(term, job, name)))
     with_a_report = [key for key in every_key if key in term.reports]
     keys = with_a_report or every_key
@@ -123,19 +103,19 @@ async def group(request: web.Request, term: Term, overview: Overview) -> web.Res
         overview,
         report=report,
         row=explanation(term, key, others, report),
-        chart=draw(report, events, term.now(), term.pace.period, others or ()),
+        chart=draw(report, events, term.now(), term.pace.period, others or ()) if report.logic.unit else None,
         events=len(events),
     )
 
 
 @routes.get("/ui/events")
-@_page
+@on_the_leader
 async def history(request: web.Request, term: Term, overview: Overview) -> web.Response:
     sight = await rights.sight(request)
-    words = _words(request)
+    words = search_words(request)
     only = None
     if "job" in request.query:
-        job, group = await _asked(request)
+        job, group = await job_asked_for(request)
         only = job.group(group or "")
     within = tuple(filter(None, only or ()))
     of_scope = [
@@ -145,19 +125,23 @@ async def history(request: web.Request, term: Term, overview: Overview) -> web.R
     ]
     events = [row for row in of_scope if sight.covers(row.key.namespace)]
     if words:
-        events = [row for row in events if _matches(words, *_searched(row.key, row.event))]
+        events = [row for row in events if matches(words, *_searched(row.key, row.event))]
     events.sort(key=lambda row: -row.event.Time)
     return render(request, "events.html", overview, page=page_of(request, events), only=only, known=term.keys)
 
 
-async def _asked(request: web.Request) -> tuple[JobKey, str | None]:
-    """Returns the job and the group that the address names, if the caller may read them."""
-    name = request.query.get("job")
-    if not name:
-        raise context.ReplyError(400, "the address names no job; pick a group in the fleet")
-    job = context.job_key(request, name)
-    await rights.require(request, [rights.right_to(job.namespace)])
-    return job, request.query.get("group") or None
+def _tally(reports: Sequence[Report]) -> str:
+    """Says how many rows the fleet has of each kind. A kind that has no count may have no policy either."""
+    groups = sum(report.logic.name == "group" for report in reports)
+    pools = sum(report.logic.name == "pool" for report in reports)
+    others = Counter(report.logic.name for report in reports if not report.logic.unit)
+    words = plural(groups, "group")
+    if pools:
+        words += f" and {plural(pools, 'node pool')}"
+    words += " with a policy"
+    for name, number in sorted(others.items()):
+        words += f" and {plural(number, f'{name} report')}"
+    return words
 
 
 def _states(report: Report) -> list[str]:
@@ -170,24 +154,6 @@ def _states(report: Report) -> list[str]:
         "dry run": spec and spec.dry_run,
     }
     return [report.reason, *(finding.kind for finding in report.findings), *filter(states.get, states)]
-
-
-def _words(request: web.Request) -> list[str]:
-    return _folded(request.query.get("q", "")).split()[:MOST_WORDS]
-
-
-def _matches(words: list[str], *fields: str) -> bool:
-    text = _folded(" ".join(fields)) if words else ""
-    return all(word in text for word in words)
-
-
-def _folded(text: str) -> str:
-    """Returns text in the form in which it is searched.
-
-    A reason is `at_max` in logs and "at max" on a page, and both find it. Keyboards differ in the
-    width of letters, and in whether they type a joiner.
-    """
-    return unicodedata.normalize("NFKC", text).casefold().replace("_", " ").replace("\u200c", "")
 
 
 def _searched(key: TargetKey, event: Event) -> tuple[str, ...]:

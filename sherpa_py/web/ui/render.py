@@ -13,12 +13,14 @@ from markupsafe import Markup
 from sherpa_py import __version__
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.listed import logic_of
+from sherpa_py.kinds.size.decide import display
 from sherpa_py.model.limits import lasting
 from sherpa_py.model.policy import Spec
 from sherpa_py.model.reasons import ACTIONS, Reason
 from sherpa_py.model.report import Overview, Report
 from sherpa_py.reporting import status
-from sherpa_py.support.text import duration, moment, plural, printable, sentence
+from sherpa_py.store.schema import DEED
+from sherpa_py.support.text import day, duration, moment, plural, printable, sentence
 from sherpa_py.web.context import ENGINE
 
 PAGE_SIZE = 50
@@ -45,15 +47,15 @@ class Page(NamedTuple):
     total: int
 
 
-def page_of(request: web.Request, rows: Sequence[Any]) -> Page:
+def page_of(request: web.Request, rows: Sequence[Any], size: int = PAGE_SIZE) -> Page:
     """Returns the page that is asked for, or the nearest one, since a list can shrink under an open page."""
-    last = max(ceil(len(rows) / PAGE_SIZE), 1)
+    last = max(ceil(len(rows) / size), 1)
     try:
         number = min(max(int(request.query.get("page", "1")), 1), last)
     except ValueError:
         number = 1
-    skipped = (number - 1) * PAGE_SIZE
-    return Page(rows[skipped : skipped + PAGE_SIZE], number, last, skipped, len(rows))
+    skipped = (number - 1) * size
+    return Page(rows[skipped : skipped + size], number, last, skipped, len(rows))
 
 
 def render(
@@ -117,7 +119,9 @@ _templates = Environment(
 )
 _templates.globals.update(
     link=_link,
+    display=display,
     logic_of=logic_of,
+    DEED=DEED,
     reads_stats=_reads_stats,
     plural=plural,
     notes_of=status.notes_of,
@@ -128,6 +132,7 @@ _templates.globals.update(
 _templates.filters.update(
     ago=_ago,
     clock=clock,
+    day=day,
     duration=duration,
     lasting=lasting,
     moment=moment,

@@ -13,7 +13,7 @@ let latest = 0;
 const keyOf = (node) => node.dataset?.key ?? `${node.nodeName} ${node.getAttribute?.("class") ?? ""}`;
 
 function patch(node, fresh) {
-  if (node.id === "reading") return;
+  if (node.classList?.contains("reading")) return;
   if (node.nodeType !== Node.ELEMENT_NODE) {
     if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
     return;
@@ -107,7 +107,8 @@ function read(event) {
   const [tip, mark] = [nearest(".tip"), nearest(".mark")];
   document.querySelector(".tip.read")?.classList.remove("read");
   tip?.classList.add("read");
-  document.getElementById("reading").textContent = (mark && away(mark) <= FINGER_PX ? mark : tip)?.textContent ?? "";
+  const reading = panel.closest(".chart").querySelector(".reading");
+  reading.textContent = (mark && away(mark) <= FINGER_PX ? mark : tip)?.textContent ?? "";
 }
 
 document.addEventListener("pointerdown", read);
