@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from sherpa_py.doctor.clients import check_clients
 from sherpa_py.doctor.policies import check_policies, check_stats_budget
 from sherpa_py.doctor.regions import check_regions
+from sherpa_py.doctor.resizing import check_resize_keys, check_resize_rights
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result, permission
 from sherpa_py.doctor.supersede import check_supersede
 from sherpa_py.kinds.group.decide.spec import GroupSpec
@@ -49,13 +50,20 @@ async def check_nomad(
         policies = _resolve(settings, resolver, jobs, unread=set(listed) - jobs.keys())
         running = {key: spec for key, policy in policies.items() if (spec := policy.running_as(GroupSpec))}
 
-        for namespace in _namespaces_to_scale_in(settings, running):
+        namespaces = _namespaces_to_scale_in(settings, running)
+        for namespace in namespaces:
             allowed = await nomad.may_scale(namespace)
             results.append(
                 permission("Nomad ACL", f"scale jobs in the namespace {namespace}", allowed, _RIGHTS)
             )
         results += await check_supersede(nomad, running)
-        results += check_policies(policies, running, has_pools=any(is_pool(key) for key in resolver.keys(())))
+        resizings = {key: resolver.resizing(key, jobs.get(key.job_key)) for key in policies}
+        has_pools = any(is_pool(key) for key in resolver.keys(()))
+        resizes = any(resizing.policy for resizing in resizings.values())
+        results += check_policies(policies, running, has_other_work=has_pools or resizes)
+        results += check_resize_keys(resizings, policies)
+        if not settings.by_policies:  # The agent advises no sizes.
+            results += await check_resize_rights(nomad.resizing, namespaces, resizings)
         fix = "See docs/switching.md, or leave them to nomad-autoscaler."
         results += (Result(WARNING, "Policies", hint, fix) for hint in resolver.hints(jobs.values()))
         results += check_stats_budget(running, jobs, interval, stats_rate)

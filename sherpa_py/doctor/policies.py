@@ -13,14 +13,14 @@ from sherpa_py.support.text import plural
 
 
 def check_policies(
-    policies: Mapping[TargetKey, Resolved], running: Mapping[TargetKey, GroupSpec], has_pools: bool
+    policies: Mapping[TargetKey, Resolved], running: Mapping[TargetKey, GroupSpec], has_other_work: bool
 ) -> Iterator[Result]:
     """Reports what is wrong with each policy, and then how many would run."""
     for key, policy in policies.items():
         yield from _check_policy(key, policy, running)
     if running:
         yield Result(OK, "Policies", f"{plural(len(running), 'group')} with a valid, enabled policy")
-    elif not has_pools:
+    elif not has_other_work:
         fix = 'Add sherpa_enabled = "true" to a task group\'s meta, or check NOMAD_NAMESPACE.'
         yield Result(WARNING, "Policies", "no group has a valid, enabled policy", fix)
 

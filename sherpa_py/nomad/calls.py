@@ -26,6 +26,7 @@ from sherpa_py.nomad.model import (
     Version,
     WorkSeen,
 )
+from sherpa_py.nomad.resizing import ResizeCalls
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.nomad.work import work_of
 from sherpa_py.policy.jobs import Job
@@ -94,6 +95,7 @@ class NomadCalls(JobReads):
         self._placements: dict[str, Placement] = {}  # of the last listing
         self._listed_on_nodes = False  # whether those say what they take of their nodes
         self.allocations_index = 0  # the last listing reflects every change to allocations up to this index
+        self.resizing = ResizeCalls(self._call)
 
     def close(self) -> None:
         self._client.close()

@@ -517,7 +517,7 @@ class ScaleReply(Struct):
     EvalID: str = ""
 
 
-class _Metric(Struct):
+class PlacementMetric(Struct):
     DimensionExhausted: dict[str, int] | None = None
     ConstraintFiltered: dict[str, int] | None = None
     QuotaExhausted: list[str] | None = None
@@ -536,7 +536,7 @@ class EvaluationBody(Struct):
     Namespace: str = "default"
     JobID: str = ""
     NodeID: str = ""  # whose change set it off
-    FailedTGAllocs: dict[str, _Metric] | None = None
+    FailedTGAllocs: dict[str, PlacementMetric] | None = None
     QueuedAllocations: dict[str, int] | None = None
 
     @property

@@ -7,7 +7,6 @@ from aiohttp import web
 from sherpa_py.compat.sherpa_0_4 import zeros
 from sherpa_py.control import commands
 from sherpa_py.core.term import Term
-from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.policy import parse
 from sherpa_py.support.text import quoted
 from sherpa_py.web import context, rights
@@ -79,10 +78,7 @@ async def write_policy(request: web.Request) -> web.Response:
         raise ReplyError(422, str(error)) from None
     for name, parsed in policies.items():
         context.checked_name(name, "group name")
-        spec = parsed.spec_as(GroupSpec)
-        if spec:
-            borrowed = rights.borrowed(job.group(name), spec)
-            await rights.require(request, borrowed, ", which this policy uses")
+        await rights.require(request, rights.borrowed(job.group(name), parsed), ", which this policy uses")
     await commands.write_policies(term, job, policies, actor(request))
     return web.Response(status=201)
 

@@ -13,6 +13,7 @@ from aiohttp import web
 
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.policy import Parsed
 from sherpa_py.model.pool_keys import POOLS
 from sherpa_py.nomad.rights import Capability, Right
 from sherpa_py.policy.confinement import namespaces_read
@@ -125,11 +126,16 @@ def _namespaces(request: web.Request) -> set[str]:
     return found - {""}
 
 
-def borrowed(key: TargetKey, spec: GroupSpec) -> Iterator[Right]:
+def borrowed(key: TargetKey, parsed: Parsed) -> Iterator[Right]:
     """The rights of Sherpa's token that a policy would use, beyond scaling in its own namespace.
 
     That covers an overflow job, which is always in the same one.
     """
+    if parsed.resize:
+        yield Right(Capability.SUBMIT_JOB, key.namespace)
+    spec = parsed.spec_as(GroupSpec)
+    if not spec:
+        return
     if spec.supersedes:
         yield Right(Capability.FAIL_DEPLOYMENT, key.namespace)
     for region in spec.regions.weights if spec.regions else ():

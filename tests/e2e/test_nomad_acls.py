@@ -204,6 +204,11 @@ def test_pausing_everything_needs_the_right_in_namespaces_to_come_too(shared):
             rules("ours", "read-job", "scale-job", "fail-deployment"),
         ),
         (
+            {"Enabled": True, "Resize": "up"},
+            'submit-job in the namespace "ours"',
+            rules("ours", "read-job", "submit-job"),
+        ),
+        (
             {"Regions": "global=1"},
             'read-job in the namespace "ours" in the region "global"',
             rules("ours", "scale-job", "read-job"),
