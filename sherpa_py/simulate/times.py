@@ -174,7 +174,7 @@ def _dated(cell: Cell, day_first: bool) -> float:
     return time
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=2**15)  # three weeks of minutes, which a table of use repeats for each task
 def _minute(text: str, day_first: bool) -> float:
     """Reads a date, a clock time or both. Raises ValueError."""
     date = _DATE.fullmatch(text)

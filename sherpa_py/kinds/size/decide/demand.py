@@ -112,21 +112,25 @@ def _since_last_fall(whole: Sequence[Day], latest_high: int) -> Sequence[Day]:
 
 
 def _has_fallen(before: Sequence[Day], after: Sequence[Day], latest_high: int) -> bool:
+    """Whether the days after a step are all clearly lower than most days of the week before it."""
     clearly_higher = max(latest_high, *(day.high for day in after)) / FALL
-    if _level_of(before[-_WEEK:]) <= clearly_higher:
+    week = before[-_WEEK:]
+    if median_low(day.high for day in week) <= clearly_higher:
         return False
+
+    # Peaks that come on some days are absent for a few by chance. Unless there was one on every day of the
+    # week, the other hours must have fallen too.
+    peaked_daily = sum(day.high > clearly_higher for day in week) == _WEEK
+    usual_before = median_low(day.usual for day in week)
+    usual_after = median_low(day.usual for day in after)
+    if not peaked_daily and usual_after >= FALL * usual_before:
+        return False
+
     # A day says nothing if it was as quiet the week before.
     high_by_weekday = {day.number % _WEEK: day.high for day in before}
     quiet_weekdays = {weekday for weekday, high in high_by_weekday.items() if high <= clearly_higher}
     telling = [day for day in after if day.number % _WEEK not in quiet_weekdays]
     return len(telling) >= DAYS_OF_A_FALL
-
-
-def _level_of(days: Sequence[Day]) -> int:
-    """What use reached on most days. The peaks of one or two days may be chance, so their hours count."""
-    if len(days) < DAYS_OF_A_FALL:
-        return min(day.usual for day in days)
-    return median_low(day.high for day in days)
 
 
 def _ready_at(track: Track, days: Days, now: float) -> float | None:

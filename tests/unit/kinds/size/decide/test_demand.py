@@ -194,6 +194,16 @@ def test_a_lone_peak_of_memory_counts_for_two_weeks():
     assert advice_for(model).used.MemoryMB == 500
 
 
+@pytest.mark.parametrize(("days_with_a_peak", "used"), [(3, 2000), (7, 500)])
+def test_peaks_that_stay_away_are_taken_for_a_release_only_if_they_came_daily_for_a_week(
+    days_with_a_peak, used
+):
+    def memory(day):
+        return 2000 if day % 1 == 0.5 and day < days_with_a_peak else 500
+
+    assert advice_for(watched(days_with_a_peak + 3, 100, memory)).used.MemoryMB == used
+
+
 def test_a_demand_can_be_recorded():
     model = watched(0.5, 100, 100)
     model.note_kill(Kill("app", "a1", MONDAY, 137, 512, 512))
