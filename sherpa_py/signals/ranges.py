@@ -1,4 +1,4 @@
-"""Past values from Prometheus's range queries, for forecasts and the simulator. A fault is a ValueError."""
+"""Past values from Prometheus's range queries. A fault is a ValueError."""
 
 import asyncio
 from math import isfinite
@@ -32,14 +32,23 @@ class _RangeReply(Struct):
     status: str = "success"
     data: _RangeData | None = None
     error: str = ""
+    warnings: list[str] | None = None
+    isPartial: bool = False  # VictoriaMetrics
+
+    @property
+    def is_partial(self) -> bool:
+        # Before Prometheus had `infos`, hints came as warnings.
+        return self.isPartial or any("PromQL info:" not in warning for warning in self.warnings or ())
 
 
-def read_reply(text: bytes | str) -> Recorded:
+def read_reply(text: bytes | str, whole: bool = False) -> Recorded:
     """Reads the reply to a range query. A value that is not a number is left out, as a gap."""
     try:
         reply = msgspec.json.decode(text, type=_RangeReply)
         if reply.status != "success":
             raise ValueError(f"the query failed: {quoted(reply.error, 300)}")
+        if whole and reply.is_partial:
+            raise ValueError("Prometheus gave a partial answer")
         if not reply.data or reply.data.resultType != "matrix":
             raise ValueError("it holds no range of values; save a reply of /api/v1/query_range")
         found = msgspec.json.decode(reply.data.result, type=list[_RangeSeries] | None) or []
@@ -53,21 +62,28 @@ def read_reply(text: bytes | str) -> Recorded:
     return recorded
 
 
-async def read_range(service: Service, query: str, start: float, end: float, step: float) -> Recorded:
-    """Reads a query's values from `start` to `end`, in as many calls as Prometheus's limit requires."""
+async def read_range(
+    service: Service, query: str, start: float, end: float, step: float, whole: bool = False
+) -> Recorded:
+    """Reads a query's values from `start` to `end`, in as many calls as Prometheus's limit requires.
+
+    With `whole`, an answer that is marked as partial is a fault.
+    """
     recorded: Recorded = {}
     async with async_session(service.endpoint, 1) as session:
         while start <= end:
             until = min(start + (POINTS_A_CALL - 1) * step, end)
             asked = {"query": query, "start": f"{start:.3f}", "end": f"{until:.3f}", "step": f"{step:.3f}"}
-            part = await _ask(session, service, asked)
+            part = await _ask(session, service, asked, whole)
             for labels, points in part.items():
                 recorded.setdefault(labels, []).extend(points)
             start = until + step
     return recorded
 
 
-async def _ask(session: aiohttp.ClientSession, service: Service, asked: dict[str, str]) -> Recorded:
+async def _ask(
+    session: aiohttp.ClientSession, service: Service, asked: dict[str, str], whole: bool
+) -> Recorded:
     endpoint = service.endpoint
     url = f"{endpoint.url}/api/v1/query_range"
     parameters = list(service.parameters)
@@ -86,6 +102,6 @@ async def _ask(session: aiohttp.ClientSession, service: Service, asked: dict[str
     if response.status != 200:
         raise ValueError(service.refusal(response.status, body.decode(errors="replace")).cause)
     try:
-        return read_reply(body)
+        return read_reply(body, whole)
     except ValueError as error:
         raise ValueError(endpoint.scrub(str(error))) from None
