@@ -30,6 +30,18 @@ def task(
     }
 
 
+GREEDY_PROGRAMS = ("/bin/sh", "/bin/sleep", "/bin/dd")
+
+
+def greedy_task(needs: int, memory: int, after: int = 3) -> Spec:
+    """A task that takes `needs` MiB `after` some seconds, and keeps running if it gets them.
+
+    Its agent needs `exec_programs=GREEDY_PROGRAMS`, since raw_exec reports no kill for memory.
+    """
+    script = f"sleep {after}; dd if=/dev/zero of=/dev/null bs={needs}M count=1 && exec sleep 86400"
+    return task("/bin/sh", "-c", script, memory=memory) | {"Driver": "exec"}
+
+
 class Load:
     """CPU work that a group's allocations split evenly. A demand of 1 fills one allocation's reservation."""
 

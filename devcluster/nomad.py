@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from os.path import realpath
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -52,7 +54,10 @@ client {{
   meta              = {{ {meta} }}
   options = {{
     "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
-    "driver.allowlist"     = "raw_exec"
+    "driver.allowlist"     = "{drivers}"
+  }}
+  chroot_env {{
+    {chroot}
   }}
 }}
 plugin "raw_exec" {{
@@ -73,6 +78,15 @@ server {
 """
 
 
+def _with_libraries(programs: Sequence[str]) -> set[str]:
+    """The files that these programs need in a chroot. Nomad's default would copy most of the machine."""
+    paths = set(programs)
+    for program in programs:
+        listed = subprocess.run(["ldd", program], capture_output=True, text=True, check=True).stdout
+        paths.update(re.findall(r"/\S+", listed))
+    return paths
+
+
 class Nomad(HttpProcess):
     """A server and client, or with `join`, a further client. Without `dev`, its data survives a restart."""
 
@@ -90,7 +104,9 @@ class Nomad(HttpProcess):
         node_pool: str = "default",
         heartbeat: str = "30s",
         server_options: str = "",
+        exec_programs: Sequence[str] = (),
     ) -> None:
+        """With `exec_programs`, it has the exec driver too, which needs root, and can run only those."""
         http, self.rpc, self.serf = free_port(), free_port(), free_port()
         mode = ["-dev"] if dev and not join else []
         command = [binary("nomad"), "agent", *mode, "-config", folder / "nomad.hcl"]
@@ -108,6 +124,8 @@ class Nomad(HttpProcess):
             mhz=TOTAL_MHZ,
             memory=memory,
             node_pool=node_pool,
+            drivers="raw_exec,exec" if exec_programs else "raw_exec",
+            chroot="\n".join(f'"{realpath(path)}" = "{path}"' for path in _with_libraries(exec_programs)),
             meta=", ".join(f"{name} = {json.dumps(value)}" for name, value in (meta or {}).items()),
         )
         if not join:
