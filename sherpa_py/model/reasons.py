@@ -33,6 +33,7 @@ class Reason(StrEnum):
     ABOVE_MAX = auto()
     NO_DATA = auto()
     MEMORY_NOT_FALLING = auto()
+    OUT_OF_MEMORY = auto()
     FAILING = auto()
     UNPLACED = auto()
     FAILED_RELEASE = auto()

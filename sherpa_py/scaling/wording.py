@@ -38,6 +38,7 @@ _SENTENCES = {
     ),
     Reason.NO_DATA: "Staying at {count} for lack of data: {unknown}.",
     Reason.MEMORY_NOT_FALLING: "Staying at {count}: two scale-outs in a row have not lowered memory use.",
+    Reason.OUT_OF_MEMORY: "Staying at {count}: {detail}{retry}.",
     Reason.FAILING: "Staying at {count}: some allocations are failing{aside}{retry}.",
     Reason.UNPLACED: "Staying at {count}: {detail}{retry}.",
     Reason.FAILED_RELEASE: (

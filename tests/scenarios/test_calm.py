@@ -199,6 +199,14 @@ async def test_an_allocation_that_fails_ends_the_calm_at_the_next_tick(world, fl
     assert "failing" in world.findings(KEY)
 
 
+async def test_a_kill_for_memory_ends_the_calm_at_once(world, fleet):
+    await fleet.start()
+    await fleet.just_after_a_calm_decision()
+    world.nomad.kill(world.nomad.of(KEY.job_key)[0], delay=0)
+    await world.run_for(1)
+    assert "its last reading was 500 MiB" in world.findings(KEY)["out_of_memory"]
+
+
 async def test_a_fleet_that_comes_within_the_budget_has_no_calm_group_left(world, fleet):
     await fleet.start()
     await fleet.just_after_a_calm_decision()

@@ -79,6 +79,12 @@ SENTENCES = {
         'Staying at 3 for lack of data: the check "queue" is unknown (the result is empty).',
     ),
     "memory_not_falling": (3, 3, {}, "Staying at 3: two scale-outs in a row have not lowered memory use."),
+    "out_of_memory": (
+        3,
+        3,
+        {"detail": "it was killed"},
+        f"Staying at 3: it was killed; the next try is at {UNTIL}.",
+    ),
     "failing": (3, 3, {}, f"Staying at 3: some allocations are failing; the next try is at {UNTIL}."),
     "unplaced": (3, 3, {"detail": NO_ROOM}, f"Staying at 3: {NO_ROOM}; the next try is at {UNTIL}."),
     "failed_release": (

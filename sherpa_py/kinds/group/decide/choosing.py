@@ -13,6 +13,7 @@ from sherpa_py.kinds.group.decide.federation import Counts
 from sherpa_py.kinds.group.decide.forecast import having_seen, looking_ahead
 from sherpa_py.kinds.group.decide.graceful import gracefully
 from sherpa_py.kinds.group.decide.heap import discounted
+from sherpa_py.kinds.group.decide.kills import scale_in_waits_until
 from sherpa_py.kinds.group.decide.observation import GroupObservation
 from sherpa_py.kinds.group.decide.peers import described
 from sherpa_py.kinds.group.decide.progress import LOWERED_REPORTED_FOR, blind_at_zero, since, take_stock
@@ -84,7 +85,7 @@ def choose(
 def _choice(case: GroupCase, votes: tuple[Vote, ...]) -> GroupChoice:
     """What the votes or a request propose, unless something holds it."""
     previous = case.seen.count
-    proposal = _propose(case)
+    proposal = _naming_kills(case, _propose(case))
     requested = _requested(case, proposal)
     proposal = _unless_waiting(case, requested or proposal)
     count = proposal.wanted if proposal.reason in ACTIONS else previous
@@ -141,7 +142,8 @@ def _floors(
         yield Limit(Rank.NEED, "a waking signal that stays unknown", 1)
     if stored.blind_at_zero:
         yield Limit(Rank.NEED, "a waking query that has no result while the group is at 0", 1)
-    if blind == "all" and spec.fallback_count:
+    is_down_for_memory = seen.killed is not None and seen.killed.is_down  # which is no lack of data
+    if blind == "all" and spec.fallback_count and not is_down_for_memory:
         yield Limit(Rank.NEED, "the fallback count", spec.fallback_count)
     if spec.restores and stored.lowered_from:
         yield Limit(Rank.NEED, "the count from before the redeploy", stored.lowered_from)
@@ -164,7 +166,7 @@ def _propose(case: GroupCase) -> Proposal:
         return _up_to_the_floor(case)
     if count > bounds.ceiling and bounds.forced:
         return Proposal(Reason.ABOVE_CEILING, bounds.ceiling)
-    proposal = upward(case) or downward(case.spec, case.at, bounds, case.state.lowest)
+    proposal = upward(case) or _downward(case)
     if proposal and proposal.reason is Reason.SCALE_OUT:
         return Proposal(Reason.SCALE_OUT, max(proposal.wanted, bounds.floor))
     if proposal and proposal.reason in ACTIONS:
@@ -172,6 +174,33 @@ def _propose(case: GroupCase) -> Proposal:
     if case.seen.shortage or case.state.retry_at is not None:
         return _while_short(case)
     return proposal or Proposal(why_still(case), count)
+
+
+def _downward(case: GroupCase) -> Proposal | None:
+    """The scale-in that the readings allow, unless it is a kill for memory that has lowered them."""
+    proposal = downward(case.spec, case.at, case.bounds, case.state.lowest)
+    killed = case.seen.killed
+    if not proposal or not killed:
+        return proposal
+    if killed.is_down:
+        return Proposal(Reason.OUT_OF_MEMORY, case.seen.count)
+    until = scale_in_waits_until(case.spec, killed, case.at.now)
+    heads_in = proposal.reason in (*ACTIONS, Reason.SCALE_IN_DELAY)
+    if until and heads_in:
+        return Proposal(Reason.SCALE_IN_DELAY, proposal.wanted, max(until, proposal.until or until))
+    return proposal
+
+
+def _naming_kills(case: GroupCase, proposal: Proposal) -> Proposal:
+    """Gives the cause in place of its symptom, where kills for memory are why allocations don't serve."""
+    killed = case.seen.killed
+    if not killed:
+        return proposal
+    fails_for_memory = proposal.reason is Reason.FAILING and killed.failing > 0
+    is_between_kills = killed.is_down and proposal.reason in (Reason.FAILING, Reason.STARTING, Reason.NO_DATA)
+    if fails_for_memory or is_between_kills:
+        return replace(proposal, reason=Reason.OUT_OF_MEMORY)
+    return proposal
 
 
 def _up_to_the_floor(case: GroupCase) -> Proposal:
@@ -251,6 +280,8 @@ def _detail(case: GroupCase, reason: Reason) -> str:
     shortage = case.seen.shortage
     if shortage and reason in (Reason.UNPLACED, Reason.RETRY_PLACEMENT):
         return f"{plural(shortage.unplaced, 'allocation')} can't be placed ({shortage.why})"
+    if reason is Reason.OUT_OF_MEMORY:
+        return str(case.seen.killed)
     if reason is Reason.READING:
         return "a raw_exec task has new processes, whose CPU counts only from Nomad's next scans"
     if reason is Reason.RETRY_PLACEMENT:

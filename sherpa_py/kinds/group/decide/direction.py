@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from sherpa_py.kinds.group.decide.calm import Calm
+from sherpa_py.kinds.group.decide.kills import votes_that_can_help
 from sherpa_py.kinds.group.decide.observation import GroupObservation
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.decide.state import GroupState
@@ -42,6 +43,10 @@ def upward(case: GroupCase) -> Proposal | None:
     asking = [vote for vote in case.votes if asks_for_more(vote, count)]
     if not asking:
         return _make_up_for_crashes(case) if at.failing else None
+    if case.seen.killed:
+        asking = votes_that_can_help(asking, case.seen.killed, at)
+        if not asking:
+            return Proposal(Reason.OUT_OF_MEMORY, count)
     if case.state.memory_is_stuck:
         asking = [vote for vote in asking if vote.rule.signal.follows_load]
         if not asking:
@@ -70,6 +75,8 @@ def _make_up_for_crashes(case: GroupCase) -> Proposal | None:
     Load that crashes every allocation leaves no reading to show it. It is assumed unless known to be low.
     """
     at = case.at
+    if case.seen.killed and case.seen.killed.is_down:
+        return None
     more_than_crashes = (
         case.seen.census.serving or at.coming or case.seen.shortage or case.state.stored.made_up
     )

@@ -1,6 +1,7 @@
 """The pure half of the kind "group", as the core and `sherpa replay` see it."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from shlex import quote
 
 from msgspec.structs import replace
 
@@ -71,6 +72,11 @@ class GroupLogic(CountLogic[GroupSpec, GroupInputs, GroupState]):
         if calm := decision.why.calm:
             sections["Allocations"].append(wording.calm_in_words(calm))
         return sections
+
+    def remedy_words(self, report: Report) -> Mapping[str, str]:
+        key = report.key
+        sizes = f"`sherpa sizes {quote(key.job)} --namespace {quote(key.namespace)}`"
+        return {**super().remedy_words(report), "sizes": sizes}
 
     def masks(self, report: Report, hider: Hider) -> Masks:
         return {**super().masks(report, hider), **GROUP_MASKS}

@@ -9,6 +9,7 @@ from sherpa_py.kinds.group.decide.census import Census
 from sherpa_py.kinds.group.decide.coverage import Coverage, raised
 from sherpa_py.kinds.group.decide.federation import Federation
 from sherpa_py.kinds.group.decide.forecast import Past
+from sherpa_py.kinds.group.decide.kills import Killed
 from sherpa_py.kinds.group.decide.stored import ScaleInRequest
 from sherpa_py.model.allocations import Scaling, Shortage
 from sherpa_py.model.readings import AtLeast, Unknown, Usage
@@ -50,6 +51,7 @@ class GroupObservation(Observation, frozen=True, kw_only=True):
     failed_release: bool = False  # any scaling would restart its rollout
     request: ScaleInRequest | None = None
     past: Past | None = None  # what Prometheus has just told of the forecast's signals
+    killed: Killed | None = None  # set while kills for memory matter
 
     @property
     def estimated(self) -> bool:

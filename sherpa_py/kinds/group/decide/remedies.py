@@ -11,6 +11,7 @@ GROUP_REMEDIES: dict[str, str] = {
     **COUNT_REMEDIES,
     Reason.NOT_SCALABLE: "Run the job as a service with this group. To drop the policy, {to_remove}.",
     Reason.MEMORY_NOT_FALLING: _MEMORY,
+    Reason.OUT_OF_MEMORY: "Give the task more memory, or mend its leak. {sizes} says how much it needs.",
     Reason.FAILING: _ALLOCATIONS,
     Reason.UNPLACED: "Add nodes, reserve less in the job, or name a group with room in {overflow_to}.",
     Reason.FAILED_RELEASE: "Go back with `nomad job revert`, or deploy a good release.",

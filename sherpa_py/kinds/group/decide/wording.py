@@ -18,6 +18,8 @@ LISTED_ALLOCATIONS = 20
 
 
 def findings(spec: GroupSpec, seen: GroupObservation, state: GroupState, choice: Choice) -> Iterator[Finding]:
+    if seen.killed and choice.reason is not Reason.OUT_OF_MEMORY:
+        yield Finding("out_of_memory", sentence(str(seen.killed)))
     if seen.census.left_out:
         yield from _of_left_out(seen, choice)
     if state.memory_is_stuck and choice.reason is not Reason.MEMORY_NOT_FALLING and not choice.acts:
@@ -109,6 +111,8 @@ def _allocations(seen: GroupObservation, state: GroupState) -> Iterator[str]:
         yield f"Allocation {left}."
     if len(left_out) > LISTED_ALLOCATIONS:
         yield f"{len(left_out) - LISTED_ALLOCATIONS} more did not count."
+    if seen.killed and seen.killed.spares_none:
+        yield "No allocation outlasts the kills for memory, so a copy in place of one would be killed too."
     if seen.shortage:
         yield f"{seen.shortage.unplaced} can't be placed: {seen.shortage.why}."
     for name, since in state.stored.waiting.items():

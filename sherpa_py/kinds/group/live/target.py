@@ -20,6 +20,7 @@ from sherpa_py.kinds.group.decide.census import Census, take_census
 from sherpa_py.kinds.group.decide.decision import SecondSample
 from sherpa_py.kinds.group.decide.figures import figures
 from sherpa_py.kinds.group.decide.forecast import Learned
+from sherpa_py.kinds.group.decide.kills import Killed, review_kills
 from sherpa_py.kinds.group.decide.logic import GroupLogic
 from sherpa_py.kinds.group.decide.observation import GroupInputs, GroupObservation
 from sherpa_py.kinds.group.decide.spec import GroupSpec
@@ -29,6 +30,7 @@ from sherpa_py.kinds.group.live import scale_call
 from sherpa_py.kinds.group.live.checkpoint import LatestCheckpoint, checkpoint_of, not_after, without_policy
 from sherpa_py.kinds.group.live.drain import Drainer, Drains
 from sherpa_py.kinds.group.live.forecasts import ForecastKeeper
+from sherpa_py.kinds.group.live.kills import KillWatch
 from sherpa_py.kinds.group.live.lookout import Lookout
 from sherpa_py.kinds.group.live.overflow import Overflow
 from sherpa_py.kinds.group.live.peers import Peers
@@ -76,6 +78,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         "_groups",
         "_has_glanced",
         "_job",
+        "_kill_watch",
         "_lookout",
         "_needs_stats",
         "_policy",
@@ -102,6 +105,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         self._needs_stats = False
         self._silent_since: Mapping[str, float] = {}
         self._boots = Boots()
+        self._kill_watch: KillWatch | None = None  # most groups never need one
         self._rivals = Rivals(services.gate.made)
         self._superseder = Superseder(services.cache.nomad)
         self._forecast: ForecastKeeper | None = None
@@ -144,6 +148,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         if self._groups.overflow.has_sources(self.key):
             return True  # Another group's policy has named it since.
         rotation = self._rotation
+        self._before_sampling()
         await rotation.read(allocations, self._services.settings.interval, watched=lookout.is_restless)
         if not rotation.in_part:
             stays_calm = False  # A full reading is always decided on.
@@ -166,10 +171,27 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         interval = (spec and spec.interval) or self._services.settings.interval
         self._services.sampler.budget.claim(EVERYTHING, self._cache.unloaded())
         if not has_glanced:
+            self._before_sampling()
             to_read = allocations if self._needs_stats else ()
             await self._rotation.read(to_read, interval, state.estimating.watched)
         if spec and state.stored.waiting:
             await self._drains.ask_again([a for a in allocations if a.id in state.stored.waiting])
+
+    def _before_sampling(self) -> None:
+        """Saves what the samples say of any task that has been killed since they were taken."""
+        watch = self._note_kills()
+        if not self._cache.streaming:
+            self._kill_watch = watch or KillWatch()
+            self._kill_watch.keep(self._rotation.samples)
+
+    def _note_kills(self) -> KillWatch | None:
+        kills = self._cache.kills.of(self.key)
+        if not kills and self._cache.streaming:
+            self._kill_watch = None
+        elif kills or self._kill_watch:
+            self._kill_watch = self._kill_watch or KillWatch()
+            self._kill_watch.note(kills, self._rotation.samples, self._services.now())
+        return self._kill_watch
 
     async def _read_own_in_full(self) -> None:
         if self._needs_stats:
@@ -196,7 +218,9 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         view = cache.jobs[self._job]
         deployment = cache.deployment(view)
         ordered = view.job.groups[key.group].count
+        watch = self._note_kills()
         census = self._census(spec, cache.allocations(key))
+        killed = self._killed(watch, spec, view, census) if watch else None
         missing = ordered - len(census.allocations)
         disconnected = cache.disconnected(key) if missing > 0 else 0
         failed = view.failed(deployment)
@@ -244,7 +268,15 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
             policy_doubt=claim.doubt,
             request=self._services.store.requests.get(key),
             past=self._forecast.past if self._forecast else None,
+            killed=killed,
         )
+
+    def _killed(self, watch: KillWatch, spec: GroupSpec, view: JobView, census: Census) -> Killed | None:
+        if not watch.series:
+            return None
+        sizes = view.job.groups[self.key.group].sizes
+        samples = self._rotation.samples
+        return review_kills(spec, watch.series, watch.kills, sizes, census, samples, self._services.now())
 
     def _census(self, spec: GroupSpec, allocations: Sequence[Allocation]) -> Census:
         samples = self._rotation.samples

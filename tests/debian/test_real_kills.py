@@ -1,0 +1,38 @@
+"""The kernel kills a real task for memory. Only the exec driver reports that here, and it needs root."""
+
+import pytest
+
+from devcluster.jobs import GREEDY_PROGRAMS, NO_DEPLOYMENTS, SECOND, greedy_task, group, job, policy
+from devcluster.nomad import Nomad
+from devcluster.process import wait_until
+
+
+@pytest.fixture(scope="module")
+def nomad(folders):
+    with Nomad(folders("nomad"), exec_programs=GREEDY_PROGRAMS) as agent:
+        yield agent
+
+
+def test_a_task_that_is_killed_for_memory_is_named_and_gets_no_second_copy(nomad, namespace, serve):
+    sherpa = serve()
+    meta = policy(min_count=1, max_count=3, target_cpu_percentage=70, warmup="10s")
+    restarts = {"Attempts": 2, "Delay": SECOND, "Mode": "fail", "Interval": 600 * SECOND}
+    never_replaced = {"Attempts": 0, "Unlimited": False}
+    web = group(
+        meta=meta,
+        tasks=[greedy_task(needs=64, memory=32, after=4)],
+        Update=NO_DEPLOYMENTS,
+        RestartPolicy=restarts,
+        ReschedulePolicy=never_replaced,
+    )
+    shop = nomad.run(job("shop", web), namespace)
+
+    wait_until(lambda: any(a["ClientStatus"] == "failed" for a in shop.get("/allocations")), "it to fail")
+    sherpa.wait_for_reason("shop", "out_of_memory")
+    sherpa.wait_for_evaluations("shop", 3)
+    assert shop.counts_sent() == []
+    summary = sherpa.status("shop")["Summary"]
+    assert "with exit code 137 and a limit of 32 MiB; its last reading was" in summary
+    explained = " ".join(sherpa.cli("explain", "shop", "--namespace", namespace).stdout.split())
+    assert "was killed for memory" in explained
+    assert "sherpa sizes shop" in explained
