@@ -20,7 +20,9 @@ SURGES = (240, 160, 100)  # percent, each in a third of the surging groups
 
 
 def run(subject: Subject, nomad: StandIn) -> None:
-    an_allocation = {job: name for name, job in subject.jobs.items()}
+    # Any of a group's allocations may be the hot one, or its place in the rotation would decide the figure.
+    shuffled = random.Random(0).sample(sorted(subject.jobs), len(subject.jobs))
+    an_allocation = {subject.jobs[name]: name for name in shuffled}
     jobs = sorted(an_allocation)
     random.Random(0).shuffle(jobs)
     whole = jobs[:STEPS]

@@ -13,7 +13,6 @@ that part of a listing fails, task groups go on as before.
 """
 
 import asyncio
-import gc
 import time
 from collections.abc import Callable, Iterable, Mapping
 from itertools import count
@@ -301,7 +300,6 @@ class ClusterCache:
         if not self.loaded and not self._unloaded and self._listed_at > -inf:
             self.loaded = True
             log.info("read the fleet", jobs=len(self.jobs))
-            gc.collect(0)  # or what the start has made would set off a longer pause, once groups are served
             self._inbox.put(None)
 
     def unloaded(self) -> Claim | None:

@@ -9,6 +9,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from math import inf
 
 import structlog
 
@@ -63,7 +64,7 @@ class Term:
         self._shared = Shared(self.settings, self.store, self.actuator, self.pace, self.now)
         self._loops: dict[JobKey, dict[TargetKey, TargetLoop]] = {}
         self._tasks = asyncio.TaskGroup()
-        self._tidy_now = asyncio.Event()
+        self._settle_now = asyncio.Event()
 
     async def run(self, started: asyncio.Event) -> None:
         for key in self._watched(self.store.checkpoints):
@@ -141,7 +142,7 @@ class Term:
                 loop.wake.set()
         self.reporter.warn(warnings)
         if self.store.intents:
-            self._tidy_now.set()
+            self._settle_now.set()
 
     def _has_checkpoint(self, key: TargetKey) -> bool:
         """A target that lost its policy while nobody led is evaluated once more, to end its drains."""
@@ -205,16 +206,22 @@ class Term:
             await asyncio.sleep(self.pace.interval)
 
     async def _keep_house(self) -> None:
+        """Settles intents whenever a job changes. Tidying looks at every target, so it is done seldom."""
+        tidied_at = -inf
         while True:
-            self._tidy_now.clear()
-            for chore in (self.store.repair, self._settle, self._tidy):
+            self._settle_now.clear()
+            chores = [self.store.repair, self._settle]
+            if self.pace.clock() >= tidied_at + self.settings.interval / 2:
+                tidied_at = self.pace.clock()
+                chores.append(self._tidy)
+            for chore in chores:
                 try:
                     await chore()
                 except StoreError as error:
                     log.debug("housekeeping failed, and will be tried again", error=str(error))
                 except Exception:
                     log.exception("housekeeping failed, and will be tried again")
-            await wait_for(self._tidy_now, self.settings.interval)
+            await wait_for(self._settle_now, self.settings.interval)
 
     async def _settle(self) -> None:
         for key in self._watched(self.store.intents):

@@ -44,15 +44,16 @@ from sherpa_py.web.app import build_app
 log = structlog.get_logger()
 
 DRAIN_CONNECTIONS = 256
+NEW_OBJECTS = 50_000  # that set off a collection
 
 
 def _collect_seldom(phase: str, _: object) -> None:
-    """Puts off the next garbage collection until the heap has grown by an eighth.
+    """Keeps collections of new objects short, and puts off those of older ones until the heap has doubled.
 
     A large fleet's collections stop the loop, and find little.
     """
     if phase == "stop":
-        gc.set_threshold(max(sys.getallocatedblocks() // 8, 50_000))
+        gc.set_threshold(NEW_OBJECTS, max(sys.getallocatedblocks() // NEW_OBJECTS, 10))
 
 
 def run(settings: ServerSettings, stderr: QueuedStderr) -> None:

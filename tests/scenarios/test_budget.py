@@ -3,10 +3,12 @@
 import asyncio
 import random
 from collections import Counter
+from unittest import mock
 
 import pytest
 
 from devcluster.jobs import group, job
+from sherpa_py.core.housekeeping import tidy
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.reasons import Reason
 from sherpa_py.nomad.model import NomadError
@@ -300,3 +302,12 @@ async def test_a_line_serves_the_lowest_rank_and_outlives_those_that_leave():
     await asyncio.gather(*waiting.values(), return_exceptions=True)
     await wait(6)
     assert served == [3, 4, 5, 6]
+
+
+async def test_a_mass_surge_does_not_have_the_whole_store_tidied_at_every_action(world, fleet):
+    load = await fleet(rate=0)
+    load.update({f"job-{number}": 200 for number in range(GROUPS)})
+    with mock.patch("sherpa_py.core.term.tidy", wraps=tidy) as tidying:
+        await world.run_for(20)
+    assert len(scaled(world)) == GROUPS
+    assert 1 <= tidying.call_count <= 4
