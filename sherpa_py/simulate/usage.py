@@ -8,12 +8,14 @@ import gzip
 import io
 import zlib
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from sherpa_py.kinds.size.decide.advice import advise
 from sherpa_py.kinds.size.decide.demand import demand_of
 from sherpa_py.kinds.size.decide.documents import SizeList
 from sherpa_py.kinds.size.decide.rows import Prices, size_list, task_size
+from sherpa_py.kinds.size.decide.track import LONGEST_STEP
 from sherpa_py.kinds.size.decide.usage import UsageModel
 from sherpa_py.simulate.amounts import read_amounts, unit_of
 from sherpa_py.simulate.cells import Cell, fault, is_gap
@@ -29,7 +31,7 @@ from sherpa_py.simulate.times import (
 )
 from sherpa_py.simulate.usage_columns import CPU, MEMORY, SHAPE, Measure, UsageColumns, usage_columns
 from sherpa_py.support.files import decoded
-from sherpa_py.support.text import quoted
+from sherpa_py.support.text import duration, quoted
 
 LARGEST_MIB = 64  # unpacked
 MOST_TASKS = 20_000
@@ -66,7 +68,8 @@ def sizes_from_history(
         model.believe_doubted()
         advice = advise(demand_of(model, now), None, {}, oversubscribed=False)
         tasks.append(task_size(advice, model, None, 1, prices, False, *name))
-    return size_list(tasks, [], _doubts_about_units(history), prices)
+    notes = [*_doubts_about_step(history), *_doubts_about_units(history)]
+    return size_list(tasks, [], notes, prices)
 
 
 def read_usage(
@@ -164,6 +167,14 @@ def _name(row: Row, columns: UsageColumns) -> TaskName:
         raise ValueError(f"line {row.line}: it names no task; fill in the task of every row")
     namespace, job, group = [None if column is None else row.at(column) for column in columns.owners]
     return TaskName(namespace, job, group, task)
+
+
+def _doubts_about_step(history: dict[TaskName, list[UsageRow]]) -> list[str]:
+    times = sorted({row.time for rows in history.values() for row in rows})
+    step = min((later - time for time, later in pairwise(times)), default=0)
+    if step <= LONGEST_STEP:
+        return []
+    return [f"The rows are {duration(step)} apart, and may miss a daily peak. Export one an hour, or more."]
 
 
 def _doubts_about_units(history: dict[TaskName, list[UsageRow]]) -> list[str]:

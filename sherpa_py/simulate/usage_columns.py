@@ -92,7 +92,7 @@ def _measure_column(sheet: Sheet, measure: Measure) -> int:
 def _only(sheet: Sheet, columns: Sequence[int], what: str) -> int:
     if not columns:
         every = sheet.listed(range(len(sheet.header)))
-        raise ValueError(f"it has no column for {what} among {every}; {SHAPE}")
+        raise ValueError(f"it has no column for {what}: the line above its rows has {every}; {SHAPE}")
     if len(columns) > 1:
         raise ValueError(f"several columns could hold {what}: {sheet.listed(columns)}; keep one")
     return columns[0]

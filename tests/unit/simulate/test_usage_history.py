@@ -94,6 +94,13 @@ def test_figures_that_look_like_cores_get_a_note():
     assert listed.Notes == ["No task uses even 10 MHz. If the table's CPU is in cores, convert it to MHz."]
 
 
+def test_rows_too_far_apart_give_null_and_the_cause():
+    rows = [f"{MONDAY + hour * 3600},web,100,300" for hour in range(0, 240, 6)]
+    listed = sizes_from_history("\n".join([HEADER, *rows]).encode(), Prices())
+    assert listed.Tasks[0].MemoryMB is None
+    assert "6h apart" in listed.Notes[0]
+
+
 def test_what_the_cells_leave_open_is_asked_for():
     text = f"{HEADER}\n01/02/2024 08:00,web,950,1.200\n01/02/2024 09:00,web,950,950\n"
     with pytest.raises(ValueError, match=r"line 2: .* --dates"):

@@ -38,6 +38,8 @@ class Days(Struct, frozen=True, omit_defaults=True, gc=False):
     def __post_init__(self) -> None:
         if not len(self.numbers) == len(self.highs) == len(self.usuals):
             raise ValueError("each day needs a number, a high and a usual figure")
+        if self.missing_hours and len(self.numbers) < 2:
+            raise ValueError("a day that lacks hours needs a whole one before it")
         for name in ("numbers", "highs", "usuals"):
             force_setattr(self, name, tuple(map(shared, getattr(self, name))))
 

@@ -8,6 +8,7 @@ a share, so it needs the mean of the last week's busy days, or the latest day's 
 from collections.abc import Callable, Sequence
 from math import ceil
 from statistics import fmean, median_low
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -19,8 +20,7 @@ from sherpa_py.model.sizes import Kill
 CPU_MARGIN = 0.09
 BUSY = 0.7  # A day is busy from this share of the week's busiest on, so a quiet weekend is not.
 LEAST_MEMORY_MARGIN = 0.07
-MOST_MEMORY_MARGIN = 0.12
-RESTLESS = 0.25  # The margin grows by this share of how far a day's peak tends to lie above its hours' peaks.
+MOST_MEMORY_MARGIN = 0.15
 LEAST_SPARE_MEMORY = 16  # MiB. A share of a small task's peak is less than one buffer.
 # Nomad takes 1 MHz and 10 MiB, with which few tasks could start.
 LEAST_CPU = 25
@@ -31,7 +31,14 @@ DAYS_OF_A_FALL = 3  # for this many whole days, which is longer than a weekend.
 _FULL_DAY = DAY - 5 * 60  # A day's last sample is taken a step before its end.
 _WEEK = 7
 
-_Rule = Callable[[Sequence[Day], int], tuple[int, int]]
+
+class _RuleResult(NamedTuple):
+    used: int
+    size: int
+    days: int
+
+
+_Rule = Callable[[Sequence[Day], int], _RuleResult]
 
 
 class ResourceDemand(Struct, frozen=True, kw_only=True):
@@ -71,35 +78,39 @@ def _resource_demand(track: Track, now: float, rule: _Rule) -> ResourceDemand | 
     whole = listed[:-1] if days.missing_hours else listed
     latest_high = listed[-1].high
     current = _since_last_fall(whole, latest_high)
-    used, size = rule(current, latest_high)
+    result = rule(current, latest_high)
     ready_at = _ready_at(track, days, now)
     is_partial = track.hour_is_partial or not days.known_hours
     return ResourceDemand(
-        used=used,
-        size=size,
+        used=result.used,
+        size=result.size,
         watched=min(track.seconds, DAY),
-        days=len(current),
+        days=result.days,
         ready_at=ready_at,
         is_lower_bound=is_partial and ready_at is not None,
-        has_fallen=len(current) < len(whole),
+        has_fallen=result.days == len(current) < len(whole),
     )
 
 
-def _cpu_figures(whole: Sequence[Day], latest_high: int) -> tuple[int, int]:
-    """Returns the use and the size. `latest_high` is of the last day, which may not be whole."""
+def _cpu_figures(whole: Sequence[Day], latest_high: int) -> _RuleResult:
+    """`latest_high` is of the last day, which may not be whole."""
     highs = [day.high for day in whole[-_WEEK:]]
     busy = fmean(high for high in highs if high >= BUSY * max(highs))
     used = max(ceil(busy), highs[-1], latest_high)
-    return used, max(rounded_up(used * (1 + CPU_MARGIN)), LEAST_CPU)
+    size = rounded_up(used * (1 + CPU_MARGIN))
+    return _RuleResult(used, max(size, LEAST_CPU), len(highs))
 
 
-def _memory_figures(whole: Sequence[Day], latest_high: int) -> tuple[int, int]:
-    """Returns the use and the size."""
+def _memory_figures(whole: Sequence[Day], latest_high: int) -> _RuleResult:
     peak = max(latest_high, *(day.high for day in whole))
+    least = max(peak * (1 + LEAST_MEMORY_MARGIN), peak + LEAST_SPARE_MEMORY)
+    most = peak * (1 + MOST_MEMORY_MARGIN)
+    # A task whose daily peak stands far out from its hours may well pass it by as much again.
+    daily_peak = fmean(day.high for day in whole)
     restlessness = fmean(day.high - day.usual for day in whole)
-    spare = min(LEAST_MEMORY_MARGIN * peak + RESTLESS * restlessness, MOST_MEMORY_MARGIN * peak)
-    size = rounded_up(peak + max(spare, LEAST_SPARE_MEMORY))
-    return peak, max(size, LEAST_MEMORY)
+    restless = daily_peak * (1 + LEAST_MEMORY_MARGIN) + restlessness
+    size = rounded_up(max(least, min(restless, most)))
+    return _RuleResult(peak, max(size, LEAST_MEMORY), len(whole))
 
 
 def _since_last_fall(whole: Sequence[Day], latest_high: int) -> Sequence[Day]:
@@ -129,8 +140,8 @@ def _has_fallen(before: Sequence[Day], after: Sequence[Day], latest_high: int) -
     # A day says nothing if it was as quiet the week before.
     high_by_weekday = {day.number % _WEEK: day.high for day in before}
     quiet_weekdays = {weekday for weekday, high in high_by_weekday.items() if high <= clearly_higher}
-    telling = [day for day in after if day.number % _WEEK not in quiet_weekdays]
-    return len(telling) >= DAYS_OF_A_FALL
+    telling_weekdays = {day.number % _WEEK for day in after} - quiet_weekdays
+    return len(telling_weekdays) >= DAYS_OF_A_FALL
 
 
 def _ready_at(track: Track, days: Days, now: float) -> float | None:

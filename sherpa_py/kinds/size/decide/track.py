@@ -17,7 +17,7 @@ from msgspec import Struct, field
 from sherpa_py.kinds.size.decide.days import ALL_HOURS, DAY, HOUR, Day, Days
 from sherpa_py.kinds.size.decide.tally import Tally, shared
 
-_LONGEST_STEP = 1.1 * HOUR  # A longer time between two samples is a gap, and was not watched.
+LONGEST_STEP = 1.1 * HOUR  # A longer time between two samples is a gap, and was not watched.
 _LONE_SAMPLE = 60  # seconds that the first sample after a gap stands for
 _SHORTEST_DAY = 5 * HOUR  # A day that was watched for less has no percentile yet, and runs on into the next.
 _BOOT = 6 * 60  # seconds; longer than one sample of Prometheus stands for
@@ -63,7 +63,7 @@ class Track(Struct, omit_defaults=True, gc=False):
             step = _LONE_SAMPLE
         elif time // HOUR != self.last_time // HOUR:
             ended_whole_day = self._end_hour(time)
-        if not 0 <= step <= _LONGEST_STEP:
+        if not 0 <= step <= LONGEST_STEP:
             step = _LONE_SAMPLE
         self.first_time = min(self.first_time, time)
         self.last_time = time

@@ -19,7 +19,7 @@ CYCLE = office_hours(1000, 200)
 
 def test_a_restless_task_gets_a_larger_margin_than_a_steady_one():
     assert sizes_for(watched(3, 1000, 1000)) == (1090, 1070)
-    assert sizes_for(watched(3, CYCLE, CYCLE)) == (1090, 1120)
+    assert sizes_for(watched(3, CYCLE, CYCLE)) == (1090, 1150)
 
 
 def test_an_idle_task_gets_the_floor_and_a_small_one_room_for_a_buffer():
@@ -29,7 +29,7 @@ def test_an_idle_task_gets_the_floor_and_a_small_one_room_for_a_buffer():
 
 @pytest.mark.parametrize("step", [60, 300, HOUR])
 def test_any_step_up_to_an_hour_gives_the_same_sizes(step):
-    assert sizes_for(watched(2, CYCLE, CYCLE, step)) == (1090, 1120)
+    assert sizes_for(watched(2, CYCLE, CYCLE, step)) == (1090, 1150)
 
 
 def test_a_cut_is_provisional_until_a_day_has_been_seen():
@@ -42,7 +42,7 @@ def test_a_cut_is_provisional_until_a_day_has_been_seen():
     assert advice_for(model, LARGE).verdict is Verdict.PROVISIONAL
     watch(model, 1.74, 1.75, CYCLE, CYCLE, step=60)
     advice = advice_for(model, LARGE)
-    assert (advice.verdict, advice.advised) == (Verdict.OVERSIZED, Figures(1090, 1120))
+    assert (advice.verdict, advice.advised) == (Verdict.OVERSIZED, Figures(1090, 1150))
     assert (advice.provisional, advice.ready_at) == (Figures(), None)
 
 
@@ -54,21 +54,21 @@ def test_a_task_seen_only_in_its_quiet_hours_is_never_ready():
     assert advice.advised == Figures(5000, 5000)
     assert advice.ready_at == MONDAY + 19 * DAY + 23 * HOUR
     watch(model, 20, 21, CYCLE, CYCLE)
-    assert sizes_for(model, LARGE) == (1090, 1120)
+    assert sizes_for(model, LARGE) == (1090, 1150)
 
 
 def test_quiet_hours_alone_lower_nothing_for_however_long():
     model = watched(2, CYCLE, CYCLE)
     for day in range(2, 40):
         watch(model, day, day + 8 / 24, 200, 200)
-    assert sizes_for(model) == (1090, 1120)
+    assert sizes_for(model) == (1090, 1150)
 
 
 def test_a_stopped_task_keeps_its_size_and_also_when_it_starts_again():
     model = watched(3, CYCLE, CYCLE)
     assert demand_of(model, MONDAY + 400 * DAY) == demand_of(model, MONDAY + 3 * DAY)
     watch(model, 400, 401.25, 10, 10)
-    assert sizes_for(model) == (1090, 1120)
+    assert sizes_for(model) == (1090, 1150)
 
 
 def test_unknown_readings_of_one_resource_dont_age_it():
@@ -154,7 +154,7 @@ def test_a_release_that_uses_more_is_followed_at_once():
 @pytest.mark.parametrize("release", [1, 2.5, 5, 20.5])
 def test_a_release_that_uses_less_is_followed_after_three_whole_days(release):
     model = watch(watched(release, 2000, 2000), release, release + 2.5, 500, 500)
-    assert sizes_for(model) == (2180, 2140 if release % 1 == 0 else pytest.approx(2190, abs=50))
+    assert sizes_for(model) == (2180, 2140 if release % 1 == 0 else pytest.approx(2220, abs=80))
     watch(model, release + 2.5, release + 3.5, 500, 500)
     assert sizes_for(model) == (545, 535)
     assert "3 days since its use fell" in advice_for(model).why[0]
@@ -177,6 +177,11 @@ def test_the_first_weekend_and_a_later_holiday_are_no_release():
     use = weekly(range(5))
     assert sizes_for(watch(UsageModel(), 3, 7.3, use, use)) == (1090, 1070)
     assert sizes_for(watch(watched(11, use, use), 11, 15, 200, 200)) == (1090, 1070)
+
+
+def test_two_weekends_with_a_gap_between_them_are_no_release():
+    use = weekly(range(5))
+    assert sizes_for(watch(watched(7, use, use), 12, 14, use, use)) == (1090, 1070)
 
 
 def test_a_release_is_followed_in_a_weekly_cycle_too():
