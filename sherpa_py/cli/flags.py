@@ -84,6 +84,7 @@ def _count(least: int) -> Typed:
     return Typed("number", partial(values.count, least=least))
 
 
+PRICE = Typed("price", values.price)
 CROSS_NAMESPACE_FLAG = _flag(
     "policy-allow-cross-namespace", False, "Let a policy in a job read the use of other namespaces."
 )
@@ -131,6 +132,9 @@ SERVER_FLAGS = [
     _flag(
         "policy-engine-strict-checking-enabled", True, "Hold scale requests to an enabled policy's bounds."
     ),
+    _flag("sizes-enabled", True, "Sample every task, to advise on what it should reserve."),
+    _flag("sizes-cpu-price", None, "What 1,000 MHz cost a month.", PRICE),
+    _flag("sizes-memory-price", None, "What 1 GiB of memory costs a month.", PRICE),
     _flag("bind-addr", "127.0.0.1", "The address to listen on."),
     _flag("bind-port", 8000, "The port to listen on.", Typed("port", _port)),
     _flag("tls-cert-path", None, "A certificate, to serve HTTPS."),

@@ -16,6 +16,7 @@ from sherpa_py.settings.model import (
     PrometheusOptions,
     ScalingOptions,
     Settings,
+    SizeOptions,
     StorageOptions,
     TelemetryOptions,
 )
@@ -36,6 +37,7 @@ def read_settings(given: Flags, environ: Mapping[str, str], config: AgentConfig 
         prometheus=_prometheus(flags, environ),
         policies=_policies(flags),
         scaling=_scaling(flags),
+        sizes=SizeOptions(flags["sizes_enabled"], flags["sizes_cpu_price"], flags["sizes_memory_price"]),
         api=_api(flags, environ),
         telemetry=_telemetry(flags),
         logs=_logs(flags),

@@ -5,6 +5,8 @@ reads its whole group. Beyond that there are two kinds of reading. The rotation 
 allocations, never waits, and plans to spend `ROTATION` of the rate. A full reading waits in line until the
 balance is not negative, and then goes in one piece, so that its samples are of one moment. While the balance
 is negative the rotation falls back to `KEPT`. So full readings go first, and neither kind starves the other.
+
+Calls that no scaling needs are made only while the balance is nearly full, so they take what would be lost.
 """
 
 import asyncio
@@ -21,6 +23,7 @@ KEPT = 0.5  # of the rate
 FIRST_CALLS = 0.95  # of the rotation, the most that goes on one call for each group
 WATCHED = 8  # how many times more of the rest a watched group gets
 LEAST_BALANCE = 25  # it holds a second's calls, but at least those of the small jobs that are due together
+SPARE_ABOVE = 0.9  # of the highest balance
 USE_SPAN = 30  # seconds
 READINGS_IN_A_TURN = 3  # at most: the first, a second to confirm it, and one more if the action had to wait
 _SLACK = 15  # seconds for those readings themselves
@@ -122,6 +125,14 @@ class StatsBudget:
         finally:
             self.waiting -= 1
         return True
+
+    def spare_in(self) -> float:
+        """The seconds until a call that no scaling needs may be made, if no other is made meanwhile."""
+        self.spend(0)
+        lacking = SPARE_ABOVE * self._highest_balance - self._balance
+        if lacking <= 0:
+            return 0
+        return max(lacking / self.rate, _SHORTEST_WAIT)
 
     def spend(self, calls: int) -> None:
         """Refills the balance for the time that has passed, and pays for the calls."""

@@ -12,7 +12,8 @@ restarting can't unsettle its neighbours; a new task starts from what its node l
 
 import asyncio
 import random
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from http import HTTPStatus
 from math import inf
 from typing import TypeGuard
@@ -43,6 +44,8 @@ SAME_SAMPLE_FOR = 2
 LONGEST_CADENCE = 120
 LIKE_GAPS = 0.8  # the shorter over the longer
 
+Listener = Callable[[Mapping[str, Sample | Unknown]], None]
+
 _HUNG = Unknown("its node did not answer in time")
 _THROTTLED = Unknown("Nomad answered 429, so stats calls are paused")
 _FROZEN = Unknown("its sample's timestamp has not advanced")
@@ -61,6 +64,10 @@ class _Node:
         self.strikes = 0  # allocations that have newly hung since its last answer
         self.latency = 0.0
         self.cadence = 0.0
+
+    @property
+    def is_silent(self) -> bool:
+        return self.strikes >= STRIKES
 
 
 class _Stamp(Struct, gc=False):
@@ -139,6 +146,21 @@ class Sampler:
         self._answered_at = -inf
         self._throttles = 0
         self._throttled_until = -inf
+        self._listener: Listener | None = None
+
+    @property
+    def spare_connections(self) -> int:
+        """How many calls at once can be made without crowding out a scaling's."""
+        return self._connections_of_a_node
+
+    @contextmanager
+    def overheard_by(self, listener: Listener) -> Iterator[None]:
+        """Hands it every sample, by allocation, whoever has asked for it."""
+        self._listener = listener
+        try:
+            yield
+        finally:
+            self._listener = None
 
     def track(self, allocation: Allocation) -> Track:
         """What to keep of a running allocation, and to hand in whenever it is asked."""
@@ -163,6 +185,8 @@ class Sampler:
             if self._versions and _has_docker(sample):
                 fault = await self._versions.docker_cpu_fault(tracks[name].node.name)
                 samples[name] = _without_docker_cpu(sample, fault) if fault else sample
+        if self._listener:
+            self._listener(samples)
         return samples
 
     async def _sample(self, allocation_id: str, track: Track, rank: float, routine: bool) -> Sample | Unknown:
@@ -174,7 +198,7 @@ class Sampler:
         slots = node.routine_slots if routine else node.slots
         await slots.acquire(rank)
         try:
-            if node.strikes < STRIKES:
+            if not node.is_silent:
                 patience = min(max(PATIENCE, 3 * node.latency), PROBE_PATIENCE)
                 return await self._call(allocation_id, track, rank, patience)
         finally:

@@ -57,6 +57,16 @@ def check_is_a_job(term: Term, job: JobKey) -> None:
         )
 
 
+def has_a_count(term: Term, key: TargetKey) -> bool:
+    return bool(term.kind(key).logic.unit)
+
+
+def check_has_a_count(term: Term, key: TargetKey) -> None:
+    if not has_a_count(term, key):
+        what = term.kind(key).logic.title
+        raise RefusedError(409, f"{quoted(key.group)} stands for {what}, and has no count; name a task group")
+
+
 async def write_policies(term: Term, job: JobKey, policies: dict[str, Parsed], actor: Actor = NOBODY) -> None:
     """Stores policies for a job's groups, by the groups' names."""
     check_is_a_job(term, job)
@@ -64,6 +74,7 @@ async def write_policies(term: Term, job: JobKey, policies: dict[str, Parsed], a
     entries = []
     for name, parsed in policies.items():
         key = job.group(name)
+        check_has_a_count(term, key)
         change = audit.policy_change(term.target(key).policy().parsed.document, parsed.document)
         edits.append(term.store.policies.put(key, parsed))
         entries.append(actor.entry(term.now(), "write-policy", key, change))
@@ -87,6 +98,7 @@ async def set_override(term: Term, scope: TargetKey, override: Override, actor: 
         for_now = "for now, edit the policy: enabled = false stops it"
         raise RefusedError(409, f"a {kind} would be lost {term.forgets}; {for_now}")
     if kind == "pin":
+        check_has_a_count(term, scope)
         _check_has_a_policy(term, scope)
     if is_pool(scope):
         override = _tied_to_its_pool(term, scope, override)

@@ -135,6 +135,8 @@ class Engine:
         figures["records_skipped_total"] = term.reporter.recorder.skipped
         figures["open_intents"] = len(term.store.intents)
         figures["unreadable_values"] = len(term.store.unreadable)
+        for kind in term.kinds:
+            figures |= kind.figures()
         return Vitals(figures | self.budget.figures(), tuple(term.reports.values()))
 
     def unhealthy(self) -> str | None:

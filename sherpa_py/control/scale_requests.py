@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from sherpa_py.cluster.cache import JOB_MAX_COUNT
 from sherpa_py.control import audit
 from sherpa_py.control.audit import Actor
-from sherpa_py.control.commands import NOBODY, RefusedError, check_is_a_job
+from sherpa_py.control.commands import NOBODY, RefusedError, check_has_a_count, check_is_a_job
 from sherpa_py.core.actuator import CallFailedError
 from sherpa_py.core.target import BlockedError, Revision
 from sherpa_py.core.term import Term
@@ -50,6 +50,7 @@ async def scale(
     `by` is 0 for the policy's step. With `force` a scale-in skips the drain.
     """
     check_is_a_job(term, key.job_key)
+    check_has_a_count(term, key)
     groups = term.kind(key)
     assert isinstance(groups, Groups)
     target = groups.target(key)

@@ -1,7 +1,7 @@
 """What the core needs of a kind of target: its logic, and its targets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 from sherpa_py.core.target import Target
@@ -16,6 +16,8 @@ class Kind(ABC):
     logic: ClassVar[Logic[Any, Any, Any]]
     # Stands in its keys for a namespace, and starts with @. None if they have Nomad's own namespaces.
     namespace: ClassVar[str | None] = None
+    # Likewise for a group, in a kind whose targets are whole jobs.
+    group: ClassVar[str | None] = None
     checkpoint_shape: ClassVar[type] = dict  # that its stored checkpoints must decode to
 
     @abstractmethod
@@ -41,6 +43,10 @@ class Kind(ABC):
     def problems(self) -> list[str]:
         """Faults that no one target's report shows."""
         return []
+
+    def figures(self) -> Mapping[str, float]:
+        """Its metrics that belong to no one target. It is called from any thread."""
+        return {}
 
     def outdated(self, now: float) -> Iterable[Edit]:
         """Edits that drop what the kind has stored and no longer needs."""

@@ -5,10 +5,12 @@ from typing import Any
 from sherpa_py.kinds.group.live.groups import Groups
 from sherpa_py.kinds.pool.live.pools import Pools
 from sherpa_py.kinds.services import KindOfTarget
+from sherpa_py.kinds.size.live.sizes import Sizes
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.logic import Logic
 
-KINDS: list[type[KindOfTarget]] = [Groups, Pools]
+# A key belongs to the first kind that watches it.
+KINDS: list[type[KindOfTarget]] = [Sizes, Groups, Pools]
 
 
 def own_namespaces() -> list[str]:
@@ -18,4 +20,7 @@ def own_namespaces() -> list[str]:
 
 def logic_of(key: TargetKey) -> Logic[Any, Any, Any]:
     """The logic of the kind that a key belongs to, whether or not such a target exists."""
-    return next((kind.logic for kind in KINDS if kind.namespace == key.namespace), Groups.logic)
+    for kind in KINDS:
+        if kind.namespace == key.namespace or kind.group == key.group:
+            return kind.logic
+    return Groups.logic

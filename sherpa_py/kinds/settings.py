@@ -17,4 +17,7 @@ class EngineSettings(CoreSettings):
     dialect: Dialect = NO_CONFIG
     strict: bool = True
     temporary_store: bool = False  # its file goes with this process
+    sizes: bool = False  # every task is sampled, for advice on its size
+    cpu_price: float | None = None  # of 1,000 MHz for a month
+    memory_price: float | None = None  # of 1 GiB for a month
     cluster_name: str | None = None

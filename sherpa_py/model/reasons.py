@@ -4,12 +4,14 @@ from enum import StrEnum, auto
 
 
 class Reason(StrEnum):
-    # The count changes.
+    # Something changes.
     SCALE_OUT = auto()
     SCALE_IN = auto()
     BELOW_FLOOR = auto()
     ABOVE_CEILING = auto()
     RETRY_PLACEMENT = auto()
+    RESIZE = auto()
+    TAKE_BACK = auto()
     # Nothing to do.
     STEADY = auto()
     AT_MIN = auto()
@@ -26,6 +28,7 @@ class Reason(StrEnum):
     BOOTING = auto()
     NODES_NEEDED = auto()
     UNREADY = auto()
+    OUTSIDE_WINDOW = auto()
     PAUSED = auto()
     DRY_RUN = auto()
     # Trouble.

@@ -9,6 +9,7 @@ from sherpa_py.support.text import moment, quoted
 
 MIB = 2**20
 Resource = Literal["cpu", "memory"]
+RESOURCES: tuple[Resource, ...] = ("cpu", "memory")
 
 
 class Size(Struct, frozen=True, gc=False):

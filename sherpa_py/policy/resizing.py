@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.policy import Fault, Origin, Parsed
-from sherpa_py.model.sizes import ResizePolicy, Resource
+from sherpa_py.model.sizes import RESOURCES, ResizePolicy, Resource
 from sherpa_py.policy.schedule import read_window
-from sherpa_py.scaling.spec import Rule
+from sherpa_py.scaling.spec import Signal
 from sherpa_py.support import values
 
 _MODES = ("off", "up", "both")
@@ -68,15 +68,27 @@ def read_window_text(raw: object) -> str | None:
     return read_window(source).source
 
 
-def rules_on_shares(spec: GroupSpec) -> dict[Resource, Rule]:
-    """Returns a rule for each resource whose use the policy measures against the reservation."""
-    found: dict[Resource, Rule] = {}
+def measured_against(spec: GroupSpec, task: str | None) -> dict[Resource, str]:
+    """Returns the resources of a task that the policy measures against, each with a setting that does."""
+    reads_this_task = spec.task in (None, task)
+    found: dict[Resource, str] = {}
     for rule in spec.rules:
-        signal = rule.signal
-        is_a_share = not signal.figure or signal.figure.endswith("-allocated")
-        if signal.own and is_a_share:
-            found.setdefault("cpu" if signal.query == "cpu" else "memory", rule)
+        if rule.signal.own and not reads_this_task:
+            continue
+        for resource in RESOURCES:
+            if _is_a_share_of(rule.signal, resource):
+                found.setdefault(resource, rule.key or rule.title)
+    if spec.busy_above and reads_this_task:
+        found.setdefault("cpu", "the percentage for a busy allocation")
     return found
+
+
+def _is_a_share_of(signal: Signal, resource: Resource) -> bool:
+    if not signal.own:
+        return f"allocs_{resource}_allocated" in signal.query  # Nomad's own metric for the reservation
+    if signal.figure:
+        return signal.figure.endswith(f"{resource}-allocated")
+    return signal.query == resource
 
 
 def never_resized(parsed: Parsed) -> Iterator[str]:
@@ -84,10 +96,10 @@ def never_resized(parsed: Parsed) -> Iterator[str]:
     spec = parsed.spec_as(GroupSpec)
     if not parsed.resize or not spec:
         return
-    for resource, rule in rules_on_shares(spec).items():
+    for resource, setting in measured_against(spec, spec.task).items():
         name = "CPU" if resource == "cpu" else "memory"
         apart_from = ", except after a kill for memory" if resource == "memory" else ""
         yield (
-            f"{name} will never be resized{apart_from}, since {rule.key or rule.title} measures its use "
+            f"{name} will never be resized{apart_from}, since {setting} measures its use "
             "against what is reserved"
         )

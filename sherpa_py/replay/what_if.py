@@ -57,6 +57,8 @@ def what_if(record: Record, settings: Mapping[str, str]) -> WhatIf:
     if not basis:
         reason = recorded.evaluation.reason
         raise SettingsError(f"no decision was made ({reason}), so the record has no readings to try it on")
+    if not isinstance(basis.spec, CountSpec):
+        raise SettingsError(f"other settings can't be tried on a decision about {record.logic.title}")
     if not written:
         raise SettingsError("the record does not have this policy as it was written")
     parsed = _policy_with(written, settings, basis.spec)

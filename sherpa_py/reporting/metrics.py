@@ -38,6 +38,11 @@ _OF_SERVER = {
     "full_readings_waiting": "Groups that wait for the budget to allow a full reading.",
     "records_bytes": "The memory that the records of decisions take.",
     "records_skipped_total": "Changes of reason that came too fast to be recorded.",
+    "sizes_tasks_at_risk": "Tasks that reserve too little.",
+    "sizes_tasks_oversized": "Tasks that are advised to reserve less.",
+    "sizes_groups_unsampled": "Groups that gave the recommender of sizes no sample.",
+    "sizes_saving_cpu_mhz": "The CPU that the advised sizes would free.",
+    "sizes_saving_memory_mib": "The memory that they would free.",
     "open_intents": "Scale calls whose outcome is not known.",
     "unreadable_values": "Stored values that can't be read.",
 }

@@ -161,7 +161,7 @@ def _bounds(report: Report) -> Iterator[str]:
     if bounds:
         yield f"The floor is {bounds.floor}, set by {bounds.floor_by}."
         yield f"The ceiling is {bounds.ceiling}, set by {bounds.ceiling_by}."
-    noun = report.logic.name
+    noun = "job" if report.key.group.startswith("@") else report.logic.name
     if report.pin:
         yield f"The {noun} is pinned {lasting(report.pin)}."
         waits = pin_waits(report)

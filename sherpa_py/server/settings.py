@@ -77,6 +77,9 @@ def _engine_settings(given: Settings) -> EngineSettings:
         dry_run=given.scaling.dry_run,
         retention=given.storage.event_retention,
         temporary_store=given.storage.file_is_temporary,
+        sizes=given.sizes.enabled,
+        cpu_price=given.sizes.cpu_price,
+        memory_price=given.sizes.memory_price,
         cluster_name=given.storage.cluster_name,
     )
 

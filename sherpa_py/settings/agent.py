@@ -25,6 +25,7 @@ def as_agent(settings: Settings) -> Settings:
             folder=config.policy_folder,
         ),
         scaling=replace(settings.scaling, interval=config.default_evaluation_interval),
+        sizes=replace(settings.sizes, enabled=False),  # Its token may not even list the jobs.
         api=replace(
             settings.api,
             bind_address=config.bind_address,

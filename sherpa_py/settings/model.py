@@ -103,6 +103,15 @@ class ScalingOptions:
 
 
 @dataclass(frozen=True)
+class SizeOptions:
+    """Whether the server advises on tasks' sizes, and the monthly prices of 1,000 MHz and of 1 GiB."""
+
+    enabled: bool
+    cpu_price: float | None
+    memory_price: float | None
+
+
+@dataclass(frozen=True)
 class ApiOptions:
     """Where the API listens, what it serves, and to whom."""
 
@@ -146,6 +155,7 @@ class Settings:
     prometheus: PrometheusOptions
     policies: PolicyOptions
     scaling: ScalingOptions
+    sizes: SizeOptions
     api: ApiOptions
     telemetry: TelemetryOptions
     logs: LogOptions

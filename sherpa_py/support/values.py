@@ -85,6 +85,10 @@ def percentage(raw: object, most: float = MAX_COUNT, fix: str = "write a percent
     return between(0, most, str(raw).strip().removesuffix("%"), fix)
 
 
+def price(raw: object) -> float:
+    return between(0, MAX_COUNT, raw, "write a price as a plain number, such as 12.5")
+
+
 def seconds(raw: object) -> float:
     fix = "write seconds, or a duration such as 90s, 3m or 1h30m"
     typed = _within(LONGEST_NUMBER, str(raw).strip().lower())

@@ -9,6 +9,7 @@ from aiohttp import web
 from msgspec import UNSET, Meta, defstruct
 
 from sherpa_py import __version__
+from sherpa_py.kinds.size.decide.documents import Resized, ResizePlan, SizeList, TaskChange
 from sherpa_py.policy.keys import KEYS
 from sherpa_py.store.schema import Event
 from sherpa_py.web.context import json_reply
@@ -89,6 +90,11 @@ def _operations() -> dict[str, _Operation]:
     record = ("The record of a decision, for `sherpa replay`", 200, dict, None, {"which": str, **ns})
     records = ("The records that the leader has, newest first", 200, RecordList, None, ns)
     pin = _optional("Pin", Min=Count, Max=Count, For=float | str, Reason=str)
+    priced = {"cpu_price": float, "memory_price": float, **ns}
+    planning = _optional("Planning", Provisional=bool)
+    applying = _optional(
+        "Applying", JobModifyIndex=Count, Changes=list[TaskChange], Provisional=bool, Reason=str
+    )
     scopes = ("", "/{job}", "/{job}/{group}")
     table: dict[str, tuple[str, int, Any, Any, dict[str, Any]]] = {
         "get /v1/openapi.json": ("This description", 200, dict, None, {}),
@@ -122,6 +128,10 @@ def _operations() -> dict[str, _Operation]:
         },
         "post /v1/pin/{job}": ("Pin a pool, or a job's only group with a policy", 201, Pinned, pin, ns),
         "post /v1/pin/{job}/{group}": ("Pin a group's bounds", 201, Pinned, pin, ns),
+        "get /v1/sizes": ("Every task's advised size", 200, SizeList, None, priced),
+        "get /v1/sizes/{job}": ("A job's advised sizes, with its use", 200, SizeList, None, priced),
+        "post /v1/sizes/{job}/plan": ("What applying them would do", 200, ResizePlan, planning, ns),
+        "post /v1/sizes/{job}/apply": ("Apply them", 201, Resized, applying, ns),
         "get /v1/audit": ("Who changed what, newest first", 200, Audit, None, {"job": str, **ns}),
     }
     return {route: _Operation(*row) for route, row in table.items()}

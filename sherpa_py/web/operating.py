@@ -204,6 +204,7 @@ def _group_to_pin(request: web.Request, term: Term) -> TargetKey:
         return named
     job = named.job_key
     groups = commands.known_groups(term, job, None)
+    groups = [name for name in groups if commands.has_a_count(term, job.group(name))]
     with_policy = [name for name in groups if term.target(job.group(name)).policy().parsed.present]
     if not with_policy:
         raise ReplyError(409, "a pin needs a valid, enabled policy, and no group of this job has one")

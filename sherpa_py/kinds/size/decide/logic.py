@@ -1,0 +1,64 @@
+"""The pure half of the kind "size", as the core and `sherpa replay` see it."""
+
+from collections.abc import Collection, Mapping
+from typing import ClassVar
+
+from sherpa_py.kinds.size.decide import wording
+from sherpa_py.kinds.size.decide.decision import SizeChoice, decide
+from sherpa_py.kinds.size.decide.observation import SizeInputs
+from sherpa_py.kinds.size.decide.spec import SizeSpec
+from sherpa_py.kinds.size.decide.stored import ResizeOrder, SizeState
+from sherpa_py.model.decision import Decision, Evaluation, Step
+from sherpa_py.model.logic import Description, Logic
+from sherpa_py.model.reasons import Reason
+from sherpa_py.model.report import Report
+
+_GIVE_MORE = "Give it more memory: `sherpa sizes` with the job's name says how much."
+
+
+class SizeLogic(Logic[SizeSpec, SizeInputs, SizeState]):
+    name = "size"
+    title = "task sizes"
+    remedies: ClassVar[Mapping[str, str]] = {
+        Reason.OUT_OF_MEMORY: _GIVE_MORE,
+        Reason.NOT_SCALABLE: "Mend the cause that the decision names, or remove the key for resizing.",
+        Reason.DEPLOYING: "Let the deployment end, or promote or fail it with `nomad deployment`.",
+        Reason.FAILED_RELEASE: "Go back with `nomad job revert`, or deploy a good release.",
+        "resize_failed": "Look at its allocations. To try again, run the job with sizes of your choice.",
+    }
+
+    def decide(
+        self, spec: SizeSpec, inputs: SizeInputs, state: SizeState, now: float
+    ) -> Decision[SizeState, SizeChoice]:
+        return decide(spec, inputs, state, now)
+
+    def step(self, evaluation: Evaluation) -> Step:
+        assert evaluation.decision
+        return step_for(evaluation.decision.action, {"reason": evaluation.decision.reason.value})
+
+    def describe(self, evaluation: Evaluation, unreadable: Collection[str] = ()) -> Description:
+        basis = evaluation.basis
+        hold = evaluation.hold
+        if not basis or not evaluation.decision:
+            assert hold
+            return Description(wording.without_a_decision(hold), hold.detail)
+        choice: SizeChoice = evaluation.decision.why
+        state: SizeState = evaluation.state
+        return Description(
+            summary=wording.summary(basis.spec, basis.inputs, state, choice, hold, basis.now),
+            detail=hold.detail if hold else basis.spec.problem,
+            findings=tuple(wording.findings(basis.inputs, state, choice, basis.now)),
+            until=choice.until,
+            deploying=basis.inputs.deploying or choice.behind_another_job,
+        )
+
+    def sections(self, report: Report, time_of_day: float) -> dict[str, list[str]]:
+        basis = report.evaluation.basis
+        if not basis:
+            return {}
+        return wording.task_sections(basis.spec, basis.inputs, report.evaluation.state, basis.now)
+
+
+def step_for(order: ResizeOrder, meta: dict[str, str], requested: bool = False) -> Step:
+    message = wording.deed(order.resizes, order.takes_back)
+    return Step(action=order, message=message, meta=meta | order.as_meta, requested=requested)

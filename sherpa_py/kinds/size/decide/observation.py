@@ -1,0 +1,48 @@
+"""A job's tasks at one moment: the inputs of a decision on their sizes."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from sherpa_py.kinds.size.decide.advice import Demand
+from sherpa_py.kinds.size.decide.stored import ResizeOrder
+from sherpa_py.model.sizes import Kill, Resource, Size
+
+
+class TaskFacts(Struct, frozen=True, kw_only=True):
+    group: str
+    task: str
+    size: Size  # in the job
+    demand: Demand
+    held: Mapping[Resource, str] = {}  # the resources that a scaling policy measures against, with why
+    oversubscribed: bool = False
+    running: int = 0  # allocations
+    # When its oldest allocation was placed. A release replaces them all, so it is no older than this.
+    running_since: float | None = None
+    kills: tuple[Kill, ...] = ()  # oldest first
+    last_reading: float | None = None  # of memory, in MiB, before the latest kill
+
+
+class LatestResize(Struct, frozen=True):
+    """The job's latest event, if that is a resize that Nomad took."""
+
+    event_id: str
+    time: float
+    order: ResizeOrder
+
+
+class SizeInputs(Struct, frozen=True, kw_only=True):
+    version: int  # of the job
+    job_created: int
+    tasks: tuple[TaskFacts, ...]
+    time_of_day: float
+    interval: float
+    knows_use: bool = True  # false while a new leader reads the stored models
+    deployments: Mapping[int, str] = {}  # by job version, the status of the latest and of those of trials
+    deploying: bool = False
+    latest: LatestResize | None = None
+    paused: frozenset[str] = frozenset()  # groups
+    another_job_resizes: bool = False
+
+    def of_task(self, group: str, task: str) -> TaskFacts | None:
+        return next((each for each in self.tasks if (each.group, each.task) == (group, task)), None)

@@ -1,0 +1,173 @@
+"""A decision on sizes, in sentences."""
+
+from collections.abc import Iterator, Sequence
+
+from sherpa_py.kinds.size.decide.decision import SizeChoice, fresh_kill
+from sherpa_py.kinds.size.decide.observation import SizeInputs, TaskFacts
+from sherpa_py.kinds.size.decide.spec import SizeSpec
+from sherpa_py.kinds.size.decide.stored import SizeState
+from sherpa_py.kinds.size.decide.trials import TRIAL_LASTS
+from sherpa_py.kinds.size.decide.wishes import (
+    MOST_GROWTH,
+    advice_for,
+    advised_size,
+    allowed_size,
+    has_seen_its_release,
+    setback_in_words,
+)
+from sherpa_py.model.decision import Finding, Hold
+from sherpa_py.model.reasons import Reason
+from sherpa_py.model.sizes import Resize, ResizePolicy, killed_in_words
+from sherpa_py.support.text import moment, plural, quoted, sentence
+
+NAMED_TASKS = 3
+SETBACK_IS_NEWS_FOR = 24 * 3600
+
+_WAITS = {
+    Reason.PAUSED: "the job is paused",
+    Reason.OUTSIDE_WINDOW: "the policy's window is closed",
+    Reason.DEPLOYING: "the job is being deployed",
+    Reason.FAILED_RELEASE: "its last deployment failed, and a resize would start that again",
+    Reason.COOLDOWN: "it was resized less than an hour ago",
+}
+_HOLDS = {
+    **_WAITS,
+    Reason.DRY_RUN: "this is a dry run",
+    Reason.UNSETTLED: "the outcome of the last call to Nomad is not known yet",
+    Reason.NOMAD_FAILED: "a call to Nomad failed",
+    Reason.STORE_FAILED: "the store can't be written",
+    Reason.PENDING: "the job has not been evaluated yet",
+    Reason.ERROR: "the evaluation failed",
+}
+
+
+def task_name(group: str, task: str) -> str:
+    return f"{quoted(task)} in {quoted(group)}"
+
+
+def resizes_in_words(resizes: Sequence[Resize]) -> str:
+    named = [_resize_in_words(resize) for resize in resizes[:NAMED_TASKS]]
+    if len(resizes) > NAMED_TASKS:
+        named.append(f"and {plural(len(resizes) - NAMED_TASKS, 'more task')}")
+    return "; ".join(named)
+
+
+def _resize_in_words(resize: Resize) -> str:
+    before = resize.before
+    after = resize.after
+    figures = (
+        ("cpu", before.cpu, after.cpu, "MHz"),
+        ("memory", before.memory, after.memory, "MiB"),
+        ("memory_max", before.memory_max, after.memory_max, "MiB"),
+    )
+    changes = [
+        f"{name} from {old or 'none'} to {new or 'none'} {unit}"
+        for name, old, new, unit in figures
+        if old != new
+    ]
+    return f"{task_name(resize.group, resize.task)}, {' and '.join(changes)}"
+
+
+def deed(resizes: Sequence[Resize], takes_back: bool) -> str:
+    """What a registration does, for its event."""
+    verb = "took back the resize of" if takes_back else "resized"
+    return f"{verb} {resizes_in_words(resizes)}"
+
+
+def without_a_decision(hold: Hold) -> str:
+    causes = filter(None, (_HOLDS.get(hold.reason), hold.detail))
+    return f"Not resizing: {': '.join(causes)}."
+
+
+def summary(
+    spec: SizeSpec, inputs: SizeInputs, state: SizeState, choice: SizeChoice, hold: Hold | None, now: float
+) -> str:
+    if choice.resizes:
+        return _of_a_change(choice, hold)
+    if hold:
+        return without_a_decision(hold)
+    if choice.reason is Reason.INVALID_POLICY:
+        return f"Not resizing, as the policy is invalid: {spec.problem}."
+    if choice.reason is Reason.PENDING:
+        return "Not resizing yet: the stored history of its use is being read."
+    if choice.reason is Reason.OUT_OF_MEMORY:
+        return next(_kills(inputs, now))
+    watched_until = max((each.trial.time + TRIAL_LASTS for each in state.tasks if each.trial), default=None)
+    if watched_until:
+        return f"Watching the last resize until {moment(watched_until)}."
+    return "No resize is called for."
+
+
+def _of_a_change(choice: SizeChoice, hold: Hold | None) -> str:
+    changes = resizes_in_words(choice.resizes)
+    if not hold and choice.reason is Reason.RESIZE:
+        return f"Resizing {changes}."
+    if not hold and choice.reason is Reason.TAKE_BACK:
+        return f"Taking back the resize of {changes}."
+    if hold:
+        detail = "" if hold.reason is Reason.PAUSED else hold.detail
+        cause = ": ".join(filter(None, (_HOLDS.get(hold.reason), detail)))
+    elif choice.behind_another_job:
+        cause = "another job's resize is being rolled out, and they go one at a time"
+    else:
+        cause = _WAITS[choice.reason]
+    verb = "take back the resize of" if choice.takes_back else "resize"
+    return f"Would {verb} {changes}, but {cause}."
+
+
+def _kills(inputs: SizeInputs, now: float) -> Iterator[str]:
+    for facts in inputs.tasks:
+        kill = fresh_kill(facts, now)
+        if kill:
+            yield f"In the group {quoted(facts.group)}, {killed_in_words(kill, facts.last_reading)}."
+
+
+def findings(inputs: SizeInputs, state: SizeState, choice: SizeChoice, now: float) -> Iterator[Finding]:
+    kills = list(_kills(inputs, now))
+    if choice.reason is Reason.OUT_OF_MEMORY:
+        del kills[0]  # The summary names it.
+    for text in kills[:NAMED_TASKS]:
+        yield Finding("out_of_memory", text)
+    for resized in state.tasks:
+        causes = {each.why for each in resized.setbacks if now - each.time < SETBACK_IS_NEWS_FOR}
+        for why in sorted(causes):
+            name = task_name(resized.group, resized.task)
+            yield Finding("resize_failed", f"The resize of {name} failed, as {why}. It will not be repeated.")
+
+
+def task_sections(spec: SizeSpec, inputs: SizeInputs, state: SizeState, now: float) -> dict[str, list[str]]:
+    """A section for each task that has a policy, a resize behind it or a kill."""
+    sections = {}
+    for facts in inputs.tasks:
+        policy = spec.groups.get(facts.group)
+        resized = state.of_task(facts.group, facts.task)
+        if not (policy or resized or facts.kills):
+            continue
+        setbacks = state.setbacks(facts.group, facts.task)
+        lines = list(advice_for(facts, setbacks).why)
+        lines += (sentence(f"for {each.resource}, {setback_in_words(each)}") for each in setbacks)
+        if policy:
+            lines += _limits_in_words(facts, policy, state, now)
+        sections[f"Task {task_name(facts.group, facts.task)}"] = lines
+    return sections
+
+
+def _limits_in_words(facts: TaskFacts, policy: ResizePolicy, state: SizeState, now: float) -> Iterator[str]:
+    """Why the policy does not go all the way to the advice, if it doesn't."""
+    setbacks = state.setbacks(facts.group, facts.task)
+    resized = state.of_task(facts.group, facts.task)
+    original = resized.original if resized else facts.size
+    wished = advised_size(facts.size, advice_for(facts, setbacks))
+    within_bounds = allowed_size(facts, wished, policy, original, setbacks, may_lower=True)
+    only_raised = allowed_size(facts, wished, policy, original, setbacks, may_lower=False)
+    if within_bounds != wished:
+        yield (
+            "The policy's bounds, or a raise that failed, keep it from the advice. Without a max, "
+            f"Sherpa stops at {MOST_GROWTH} times the size that the job came with."
+        )
+    if within_bounds == only_raised:
+        return
+    if not policy.lowers:
+        yield 'The policy is "up", so nothing is lowered.'
+    elif not has_seen_its_release(facts, now):
+        yield "Nothing is lowered until an allocation has run for a day, since a release may need more."

@@ -1,0 +1,85 @@
+"""Takes one sample of each allocation in turn, without ever being in a scaling's way.
+
+A group with a policy is sampled anyway, so its samples are overheard and cost no call. The others are asked
+for only while the budget has calls to spare, on few connections, and behind every other call.
+"""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+
+from sherpa_py.cluster.sampler import Sampler, Track
+from sherpa_py.model.allocations import Allocation, Sample
+from sherpa_py.model.readings import Unknown
+
+NO_SPARE_CALLS = Unknown("scaling takes the whole budget for stats calls; raise --nomad-stats-rate")
+_SILENT_NODE = Unknown("its node did not answer in time")
+WAITS_FOR_THE_BUDGET = 5  # seconds, once in a sweep
+
+
+class SpareSampler:
+    def __init__(self, sampler: Sampler, calls_at_once: int) -> None:
+        self._sampler = sampler
+        self._calls_at_once = calls_at_once
+        # By allocation. Each has one dict for this sweep and one for the last, so that ended ones drop out.
+        self._heard: dict[str, Sample | Unknown] = {}
+        self._heard_earlier: dict[str, Sample | Unknown] = {}
+        self._tracks: dict[str, Track] = {}
+        self._earlier_tracks: dict[str, Track] = {}
+        self._silent_nodes: set[str] = set()
+        self._patience = 0.0
+
+    def overhear(self, samples: Mapping[str, Sample | Unknown]) -> None:
+        self._heard.update(samples)
+
+    def begin_sweep(self) -> None:
+        self._heard_earlier = self._heard
+        self._heard = {}
+        self._earlier_tracks = self._tracks
+        self._tracks = {}
+        self._silent_nodes = set()
+        self._patience = WAITS_FOR_THE_BUDGET
+
+    async def sample(self, allocations: Sequence[Allocation]) -> dict[str, Sample | Unknown]:
+        """Returns a sample of each that has not been returned before, or why there is none."""
+        samples: dict[str, Sample | Unknown] = {}
+        to_ask = []
+        for allocation in allocations:
+            earlier = self._heard_earlier.pop(allocation.id, None)
+            heard = self._heard.pop(allocation.id, earlier)
+            if heard is None:
+                to_ask.append(allocation)
+            else:
+                samples[allocation.id] = heard
+
+        async def work() -> None:
+            while to_ask:
+                allocation = to_ask.pop()
+                samples[allocation.id] = await self._ask(allocation)
+
+        await asyncio.gather(*(work() for _ in range(min(self._calls_at_once, len(to_ask)))))
+        return samples
+
+    async def _ask(self, allocation: Allocation) -> Sample | Unknown:
+        name = allocation.id
+        track = self._earlier_tracks.pop(name, None) or self._sampler.track(allocation)
+        self._tracks[name] = track
+        if allocation.node in self._silent_nodes:
+            return _SILENT_NODE
+        if not await self._has_a_spare_call():
+            return NO_SPARE_CALLS
+        samples = await self._sampler.ask({name: track}, [name], routine=True)
+        self._heard.pop(name, None)  # It has overheard its own call.
+        if track.hung and track.node.is_silent:
+            self._silent_nodes.add(allocation.node)
+        return samples[name]
+
+    async def _has_a_spare_call(self) -> bool:
+        """The budget is full again soon after each bunch of a scaling's calls, so a short wait is enough."""
+        budget = self._sampler.budget
+        while (wait := budget.spare_in()) > 0:
+            if wait > self._patience:
+                return False
+            self._patience -= wait
+            await asyncio.sleep(wait)
+        self._patience = WAITS_FOR_THE_BUDGET
+        return True
