@@ -28,7 +28,7 @@ async def listing(request: web.Request, job: JobKey | None = None) -> SizeList:
     prices = _prices(request)
     if job:
         await rights.require(request, [rights.right_to(job.namespace)])
-        return await sizes.listing.of_jobs([resize_requests.sized_job(term, job)], prices, with_use=True)
+        return await sizes.listing.of_job(resize_requests.sized_job(term, job), prices)
     sight = await rights.listed(request, context.one_or_all(request, "*"))
     return await sizes.listing.of_namespaces(sight.covers, prices)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from devcluster.jobs import SECOND, group, job, task
+from devcluster.jobs import group, job, task
 from devcluster.nomad import Nomad
 from devcluster.process import wait_until
 from devcluster.proxy import Proxy
@@ -136,8 +136,7 @@ def test_a_release_in_the_same_moment_is_not_overwritten(secured, launch, stack,
 
 
 def test_a_raise_that_finds_no_room_is_taken_back_and_not_repeated(secured, launch, tmp_path):
-    deadlines = {"HealthyDeadline": 4 * SECOND, "ProgressDeadline": 5 * SECOND}
-    running = secured.run(shop({"sherpa_resize": "up"}, memory=90_000, Update=deadlines)).wait_until_settled()
+    running = secured.run(shop({"sherpa_resize": "up"}, memory=90_000)).wait_until_settled()
     env = may_resize(secured)
     seed(env, tmp_path, 900, 190_000)
     server = launch(env)
@@ -145,4 +144,18 @@ def test_a_raise_that_finds_no_room_is_taken_back_and_not_repeated(secured, laun
     running.wait_until_settled()
     server.wait_for_evaluations("shop", 3, "@sizes")
     assert (resources(running)["MemoryMB"], running.get()["Version"]) == (90_000, 2)
-    assert "its deployment failed" in server.status("shop", "@sizes")["Findings"][0]
+    assert "no room" in server.status("shop", "@sizes")["Findings"][0]
+
+
+def test_a_resize_whose_deployment_is_failed_is_taken_back(secured, launch, tmp_path):
+    running = secured.run(shop(Update={"Canary": 1})).wait_until_settled()
+    env = may_resize(secured)
+    seed(env, tmp_path, 100, 100)
+    server = launch(env)
+    advised(server)
+    server.cli("sizes", "apply", "shop", "--yes").check_returncode()
+    secured.call("POST", f"/v1/deployment/fail/{running.wait_for_deployment('running')['ID']}", {})
+    wait_until(lambda: running.get()["Version"] == 2, "the taking back")
+    running.wait_until_settled()
+    assert (resources(running)["CPU"], resources(running)["MemoryMB"]) == (1000, 1000)
+    wait_until(lambda: advised(server)["MemoryMB"] == 1000, "the advice to leave it")

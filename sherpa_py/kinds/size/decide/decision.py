@@ -46,14 +46,13 @@ def decide(
 ) -> Decision[SizeState, SizeChoice]:
     state = review_trials(state, inputs, now, spec.groups)
     choice = _taking_back(inputs, state) or _resizing(spec, inputs, state, now)
-    choice = choice or SizeChoice(_why_nothing_is_done(spec, inputs, now))
+    choice = choice or SizeChoice(_why_nothing_is_done(spec, inputs, state, now))
 
     order = None
     if choice.reason in (Reason.RESIZE, Reason.TAKE_BACK):
         resizes = choice.resizes[:MOST_TASKS]
         order = ResizeOrder(resizes, inputs.version + 1, inputs.job_created, choice.takes_back)
-    is_rolling_out = any(each.trial and not each.trial.rolled_out for each in state.tasks)
-    is_busy = choice.resizes or is_rolling_out or not inputs.knows_use
+    is_busy = choice.resizes or state.is_rolling_out or not inputs.knows_use
     intervals = 1 if is_busy else CALM_INTERVALS
     return Decision(choice.reason, state, choice, now + intervals * inputs.interval, order)
 
@@ -146,11 +145,13 @@ def _wishes(spec: SizeSpec, inputs: SizeInputs, state: SizeState, now: float) ->
             yield Wish(Resize(facts.group, facts.task, facts.size, size), was_killed and has_more_memory)
 
 
-def _why_nothing_is_done(spec: SizeSpec, inputs: SizeInputs, now: float) -> Reason:
+def _why_nothing_is_done(spec: SizeSpec, inputs: SizeInputs, state: SizeState, now: float) -> Reason:
     if spec.problem:
         return Reason.INVALID_POLICY
     if any(fresh_kill(facts, now) for facts in inputs.tasks):
         return Reason.OUT_OF_MEMORY
+    if state.is_rolling_out and inputs.deploying:
+        return Reason.DEPLOYING  # which counts as trouble if it lasts
     return Reason.STEADY
 
 

@@ -40,6 +40,7 @@ class SizeInputs(Struct, frozen=True, kw_only=True):
     knows_use: bool = True  # false while a new leader reads the stored models
     deployments: Mapping[int, str] = {}  # by job version, the status of the latest and of those of trials
     deploying: bool = False
+    unplaced: frozenset[str] = frozenset()  # the groups that wait for room; read only during a rollout
     latest: LatestResize | None = None
     paused: frozenset[str] = frozenset()  # groups
     another_job_resizes: bool = False

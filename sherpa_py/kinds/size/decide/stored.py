@@ -62,6 +62,10 @@ class SizeState(Struct, frozen=True, rename="pascal", omit_defaults=True):
     tasks: tuple[ResizedTask, ...] = ()
     noted_event: str = ""  # the ID of the last one that `tasks` takes into account
 
+    @property
+    def is_rolling_out(self) -> bool:
+        return any(each.trial and not each.trial.rolled_out for each in self.tasks)
+
     def of_task(self, group: str, task: str) -> ResizedTask | None:
         return next((each for each in self.tasks if (each.group, each.task) == (group, task)), None)
 

@@ -1,7 +1,8 @@
 """Follows each resize until it has proved itself, or has been taken back.
 
-A resize is on trial for a day. It fails if its deployment does, or if something was lowered and the task is
-then killed for memory. A failed one leaves a setback, which keeps it from being made again.
+A resize is on trial for a day. It fails if its deployment does, if a raise finds no room, or if something was
+lowered and the task is then killed for memory. A failed one leaves a setback, which keeps it from being made
+again.
 
 The trial starts from the resize's event, and not from the decision. So it also covers a resize that an
 operator asked for, and one whose leader died during the call.
@@ -17,6 +18,7 @@ from sherpa_py.model.sizes import RESOURCES, Kill, Resize, Resource, Size
 
 TRIAL_LASTS = 24 * 3600
 ROLLOUT_SHOWS_WITHIN = 6  # intervals; a job with no deployment is taken to be rolled out after them
+WAITS_FOR_ROOM = 60  # intervals, in which a node pool may add a node
 CLOCKS_DIFFER_BY = 300  # seconds, at most, between a client and this server
 
 
@@ -96,6 +98,11 @@ def _judged(
     # A raise that was not enough is no reason to go back to less.
     if status == "failed" and not was_killed:
         return _failed(resized, "its deployment failed", before, lowered, raised, now)
+    # Nomad's deadline runs only from a first placement, so such a deployment would lock the job for good.
+    if raised and not trial.rolled_out and resized.group in inputs.unplaced:
+        if now - trial.time < WAITS_FOR_ROOM * inputs.interval:
+            return resized
+        return _failed(resized, "Nomad found no room for it", before, [], raised, now)
     if now - trial.time > TRIAL_LASTS and trial.rolled_out:
         return replace(resized, trial=None)
     if status is None:

@@ -92,6 +92,10 @@ def summary(
         return "Not resizing yet: the stored history of its use is being read."
     if choice.reason is Reason.OUT_OF_MEMORY:
         return next(_kills(inputs, now))
+    if choice.reason is Reason.DEPLOYING:
+        return (
+            "The last resize waits for room." if inputs.unplaced else "The last resize is being rolled out."
+        )
     watched_until = max((each.trial.time + TRIAL_LASTS for each in state.tasks if each.trial), default=None)
     if watched_until:
         return f"Watching the last resize until {moment(watched_until)}."

@@ -1,21 +1,35 @@
 """Every task's advice, as a list for the API."""
 
+import asyncio
 from collections.abc import Callable, Iterator, Sequence
+from math import inf
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from sherpa_py.kinds.services import Services
 from sherpa_py.kinds.size.decide.documents import SizeList, Swing, TaskSize, Verdict
 from sherpa_py.kinds.size.decide.observation import TaskFacts
 from sherpa_py.kinds.size.decide.rows import Prices, size_list, task_size
+from sherpa_py.kinds.size.decide.stored import SizeState
 from sherpa_py.kinds.size.decide.swings import swing_of
 from sherpa_py.kinds.size.decide.wishes import advice_for
 from sherpa_py.kinds.size.live.adviser import Adviser
 from sherpa_py.kinds.size.live.recommender import is_sized
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.policy.jobs import Job
-from sherpa_py.support.tasks import breathing
+from sherpa_py.support.tasks import breathing, monotonic
 from sherpa_py.support.text import plural, quoted, sentence
 
 NAMED_CAUSES = 3
+KEPT_FOR = 20  # times as long as it took to make
+
+
+class _Rows(NamedTuple):
+    """They have no prices yet."""
+
+    tasks: list[TaskSize]
+    swings: list[Swing]
 
 
 class Listing:
@@ -23,31 +37,49 @@ class Listing:
         self.figures: dict[str, float] = {}  # for the metrics
         self._cache = services.cache
         self._adviser = adviser
+        self._of_fleet = _Rows([], [])
+        self._fleet_is_fresh_until = -inf
+        self._listing_fleet = asyncio.Lock()
+
+    async def of_job(self, job: Job, prices: Prices) -> SizeList:
+        rows = await self._rows([job], with_use=True)
+        notes = self._notes(lambda key: key.job_key == job.key)
+        return size_list(_priced(rows.tasks, prices), rows.swings, notes, prices)
 
     async def of_namespaces(self, covers: Callable[[str], bool], prices: Prices) -> SizeList:
-        jobs = [view.job for key, view in self._cache.jobs.items() if covers(key.namespace)]
-        return await self.of_jobs(list(filter(is_sized, jobs)), prices, with_use=False)
+        rows = await self._rows_of_fleet()
+        tasks = [task for task in rows.tasks if covers(task.Namespace or "")]
+        swings = [swing for swing in rows.swings if covers(swing.Namespace)]
+        notes = self._notes(lambda key: covers(key.namespace))
+        return size_list(_priced(tasks, prices), swings, notes, prices)
 
-    async def of_jobs(self, jobs: Sequence[Job], prices: Prices, with_use: bool) -> SizeList:
-        tasks: list[TaskSize] = []
-        swings: list[Swing] = []
-        async for job in breathing(jobs, 20):
+    async def _rows_of_fleet(self) -> _Rows:
+        """They are kept for longer the longer they took, so open pages can't take much of a large server."""
+        async with self._listing_fleet:
+            began = monotonic()
+            if began >= self._fleet_is_fresh_until:
+                jobs = [view.job for view in self._cache.jobs.values() if is_sized(view.job)]
+                self._of_fleet = await self._rows(jobs, with_use=False)
+                self._fleet_is_fresh_until = began + KEPT_FOR * (monotonic() - began)
+            return self._of_fleet
+
+    async def _rows(self, jobs: Sequence[Job], with_use: bool) -> _Rows:
+        rows = _Rows([], [])
+        async for job in breathing(jobs, 10):
             state = self._adviser.stored_state(job.key)
-            for group in job.groups:
-                key = job.key.group(group)
-                listed = [
-                    each for each in self._adviser.facts_of_group(job, group) if self._is_listed(key, each)
-                ]
-                for facts in listed:
-                    advice = advice_for(facts, state.setbacks(group, facts.task))
-                    model = self._adviser.model(key, facts.task)
-                    tasks.append(
-                        task_size(
-                            advice, model, facts.size, facts.running, prices, with_use, *key, facts.task
-                        )
-                    )
-                swings += filter(None, [self._swing(job, key, listed)])
-        return size_list(tasks, swings, list(self._notes(jobs)), prices)
+            for key in map(job.key.group, job.groups):
+                every_task = self._adviser.facts_of_group(job, key.group)
+                tasks = [facts for facts in every_task if self._is_listed(key, facts)]
+                rows.tasks.extend(self._row(key, facts, state, with_use) for facts in tasks)
+                swing = self._swing(job, key, tasks)
+                if swing:
+                    rows.swings.append(swing)
+        return rows
+
+    def _row(self, key: TargetKey, facts: TaskFacts, state: SizeState, with_use: bool) -> TaskSize:
+        advice = advice_for(facts, state.setbacks(key.group, facts.task))
+        model = self._adviser.model(key, facts.task)
+        return task_size(advice, model, facts.size, facts.running, Prices(), with_use, *key, facts.task)
 
     def _is_listed(self, key: TargetKey, facts: TaskFacts) -> bool:
         """A task that runs once, before or after the others, is left out unless something is known of it."""
@@ -67,7 +99,7 @@ class Listing:
             key, group.count, [(self._adviser.model(key, each.task), each.size) for each in tasks]
         )
 
-    def _notes(self, jobs: Sequence[Job]) -> Iterator[str]:
+    def _notes(self, is_shown: Callable[[TargetKey], bool]) -> Iterator[str]:
         recommender = self._adviser.recommender
         if self._cache.failure:
             yield sentence(self._cache.failure)
@@ -75,10 +107,9 @@ class Listing:
             yield "Nomad's jobs are still being read, so the list is incomplete."
         if not recommender.models.loaded:
             yield "The stored history is still being read, so there is no advice yet."
-        listed = {job.key for job in jobs}
         by_cause: dict[str, list[TargetKey]] = {}
         for key, cause in recommender.unsampled.items():
-            if key.job_key in listed:
+            if is_shown(key):
                 by_cause.setdefault(cause, []).append(key)
         for cause, keys in sorted(by_cause.items(), key=lambda each: -len(each[1]))[:NAMED_CAUSES]:
             groups = plural(len(keys), "group")
@@ -88,7 +119,7 @@ class Listing:
 
     async def update_figures(self) -> None:
         recommender = self._adviser.recommender
-        listed = await self.of_namespaces(lambda _: True, Prices(None, None))
+        listed = await self.of_namespaces(lambda _: True, Prices())
         verdicts = [task.Verdict for task in listed.Tasks]
         self.figures = {
             "sizes_tasks_at_risk": verdicts.count(Verdict.AT_RISK),
@@ -97,3 +128,9 @@ class Listing:
             "sizes_saving_cpu_mhz": listed.Totals.SavedCPU - listed.Totals.ProvisionalCPU,
             "sizes_saving_memory_mib": listed.Totals.SavedMemoryMB - listed.Totals.ProvisionalMemoryMB,
         }
+
+
+def _priced(tasks: list[TaskSize], prices: Prices) -> list[TaskSize]:
+    if prices == Prices():
+        return tasks
+    return [replace(task, SavedMoney=prices.of(task.SavedCPU, task.SavedMemoryMB)) for task in tasks]

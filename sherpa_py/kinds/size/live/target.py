@@ -65,7 +65,9 @@ class SizeTarget(Target[SizeSpec, SizeInputs, SizeState]):
         job = view.job
         latest = self._latest_resize()
         deploying = view.deploying(self._cache.deployment(view))
-        deployments = await self._deployments(view, _versions_on_trial(state, latest))
+        on_trial = _versions_on_trial(state, latest)
+        deployments = await self._deployments(view, on_trial)
+        unplaced = await self._unplaced() if on_trial else frozenset()
         is_job_paused = services.gate.pause(self.key) is not None
         paused = [name for name in job.groups if is_job_paused or services.gate.pause(self._job.group(name))]
         return SizeInputs(
@@ -77,6 +79,7 @@ class SizeTarget(Target[SizeSpec, SizeInputs, SizeState]):
             knows_use=self._adviser.recommender.models.loaded,
             deployments=deployments,
             deploying=deploying,
+            unplaced=unplaced,
             latest=latest,
             paused=frozenset(paused),
             another_job_resizes=self._rollouts.has_another(self._job),
@@ -98,6 +101,11 @@ class SizeTarget(Target[SizeSpec, SizeInputs, SizeState]):
                 known = await self._cache.nomad.resizing.deployments(self._job)
         of_this_job = [each for each in known if each.job_create_index == view.job.create_index]
         return {each.job_version: each.status for each in sorted(of_this_job, key=lambda each: each.order)}
+
+    async def _unplaced(self) -> frozenset[str]:
+        with _asking_nomad():
+            is_blocked, why_by_group = await self._cache.nomad.placement_failures(self._job)
+        return frozenset(why_by_group if is_blocked else ())
 
     # Acting
 
