@@ -1,4 +1,4 @@
-"""python -m benchmarks.cost real | stand-in | large | pool"""
+"""python -m benchmarks.cost real | stand-in | large | pool | sizes | takeover"""
 
 import argparse
 import sys
@@ -11,7 +11,7 @@ from math import ceil
 from pathlib import Path
 from statistics import median
 
-from benchmarks.cost import large, measure, pool
+from benchmarks.cost import large, measure, pool, sizes
 from benchmarks.cost.cluster import GROUP_SIZE, nodes_for, places
 from benchmarks.cost.measure import INTERVAL, Subject
 from benchmarks.cost.recording import measured_job
@@ -31,6 +31,8 @@ _TAKES = {
     "real": "three minutes, and 75 s more for each further run",
     "stand-in": "three minutes",
     "large": "five minutes for each size and version",
+    "sizes": "twelve minutes",
+    "takeover": "three minutes",
     "pool": "three minutes for each version",
 }
 
@@ -40,7 +42,7 @@ class Bench:
         self.stack = stack
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sherpa-"))).resolve()
         self.folder.chmod(0o755)
-        self._consul = stack.enter_context(Consul(self.folder / "consul"))
+        self.consul = stack.enter_context(Consul(self.folder / "consul"))
 
     def subject(
         self,
@@ -51,7 +53,7 @@ class Bench:
         interval: float = INTERVAL,
     ) -> Subject:
         self.stack.enter_context(nomad)
-        consul = self.stack.enter_context(Relay(self.folder / f"{name}-consul", self._consul.url))
+        consul = self.stack.enter_context(Relay(self.folder / f"{name}-consul", self.consul.url))
         settings = measure.daemon_settings(nomad, consul, name, interval)
         daemon = Sherpa(self.folder / name, settings, command=command)
         self.stack.callback(daemon.close)
@@ -96,7 +98,7 @@ def real(bench: Bench, peer: Path | None, interval: float, runs: int) -> list[Su
     return subjects
 
 
-def stand_in(bench: Bench, sizes: Sequence[int], hanging: float) -> list[Subject]:
+def stand_in(bench: Bench, fleets: Sequence[int], hanging: float) -> list[Subject]:
     def run(subject: Subject, nomad: StandIn, size: int) -> None:
         measure.start(subject)
         # They start to hang only now, so that the window holds the worst moment.
@@ -109,7 +111,7 @@ def stand_in(bench: Bench, sizes: Sequence[int], hanging: float) -> list[Subject
 
     subjects = []
     runs = []
-    for size in sizes:
+    for size in fleets:
         nomad = StandIn(bench.folder / f"{size}-nomad", size)
         subjects.append(bench.subject(str(size), nomad, {place.id: place.job for place in places(size)}))
         runs.append(partial(run, subjects[-1], nomad, size))
@@ -118,13 +120,13 @@ def stand_in(bench: Bench, sizes: Sequence[int], hanging: float) -> list[Subject
     return subjects
 
 
-def in_rotation(bench: Bench, sizes: Sequence[int], other: Path | None) -> list[Subject]:
+def in_rotation(bench: Bench, fleets: Sequence[int], other: Path | None) -> list[Subject]:
     """One after the other, since a large fleet and its stand-in have a core each."""
     commands: dict[str, Sequence[object]] = {"": COMMAND}  # by what follows the size in a column's name
     if other:
         commands["-other"] = ["env", f"PYTHONPATH={other}", *COMMAND]
     subjects = []
-    for size in sizes:
+    for size in fleets:
         jobs = {place.id: place.job for place in places(size, large.GROUP_SIZE)}
         for suffix, command in commands.items():
             name = f"{size}{suffix}"
@@ -149,6 +151,41 @@ def with_a_pool(bench: Bench, size: int, other: Path | None) -> list[Subject]:
         subject.daemon.stop()
         subjects.append(subject)
     return subjects
+
+
+def with_and_without_sizes(bench: Bench, size: int) -> list[Subject]:
+    """Side by side. In the last, no policy is read, so the recommender makes every stats call itself."""
+    variables = {
+        "off": "SHERPA_SIZES_ENABLED=false",
+        "on": "SHERPA_SIZES_ENABLED=true",
+        "no-policies": "SHERPA_POLICY_ENGINE_NOMAD_META_ENABLED=false",
+    }
+    jobs = {place.id: place.job for place in places(size)}
+    subjects = []
+    for name, variable in variables.items():
+        subject = bench.subject(
+            name, StandIn(bench.folder / f"{name}-nomad", size), jobs, ["env", variable, *COMMAND]
+        )
+        if name != "off":
+            settings = measure.daemon_settings(subject.nomad, subject.consul, name, INTERVAL)
+            sizes.store_history(set(jobs.values()), settings, bench.folder)
+        subjects.append(subject)
+    side_by_side([partial(sizes.run, subject, subject.name != "off") for subject in subjects])
+    return subjects
+
+
+def print_takeovers(bench: Bench, models: int) -> None:
+    nomad = bench.stack.enter_context(Nomad(bench.folder / "nomad"))
+    rows = [("takeover, s: median, worst", "sizes off", f"{models} models")]
+    for store in ("CONSUL", "NOMAD"):
+        figures = []
+        for stored in (0, models):
+            name = f"{store.lower()}-{stored}"
+            settings = nomad.client_env | bench.consul.client_env
+            settings |= {f"SHERPA_STORAGE_{store}_ENABLED": "true", f"SHERPA_STORAGE_{store}_PATH": name}
+            figures.append(sizes.takeovers(nomad, settings, stored, bench.folder / name))
+        rows.append((store.title(), figures[0], figures[1]))
+    print_columns(rows)
 
 
 def large_size(text: str) -> int:
@@ -203,10 +240,19 @@ def main() -> None:
     on_pool = modes.add_parser("pool", help="on the stand-in, with a pool of a node for every 20 allocations")
     on_pool.add_argument("--allocations", type=large_size, default=100_000)
     on_pool.add_argument("--other", type=checkout, metavar="CHECKOUT", help="another version to measure too")
+    on_sizes = modes.add_parser("sizes", help="on the stand-in, with and without the recommender of sizes")
+    on_sizes.add_argument("--allocations", type=fleet_size, default=10_000)
+    on_takeover = modes.add_parser("takeover", help="on real agents, with and without stored sizes")
+    on_takeover.add_argument("--models", type=positive, default=2000)
     options = parser.parse_args()
     print(f"This takes about {_TAKES[options.mode]}.", file=sys.stderr)
     with ExitStack() as stack:
-        if options.mode == "real":
+        if options.mode == "takeover":
+            print_takeovers(Bench(stack), options.models)
+            return
+        if options.mode == "sizes":
+            subjects = with_and_without_sizes(Bench(stack), options.allocations)
+        elif options.mode == "real":
             subjects = real(Bench(stack), options.peer, options.interval, options.runs)
         elif options.mode == "pool":
             subjects = with_a_pool(Bench(stack), options.allocations, options.other)

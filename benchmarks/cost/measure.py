@@ -85,9 +85,9 @@ def quiet_window(subject: Subject) -> None:
     at_start = subject.nomad.take().most_connections
     subject.consul.take()
     began = time.time()
-    cpu_before = _cpu_seconds(pid)
+    cpu_before = cpu_seconds(pid)
     time.sleep(WINDOW)
-    cpu = _cpu_seconds(pid) - cpu_before
+    cpu = cpu_seconds(pid) - cpu_before
     nomad = subject.nomad.take()
     consul = subject.consul.take()
     subject.quiet_cpu = cpu
@@ -127,7 +127,7 @@ def _intervals(reads: Sequence[Sequence[float]]) -> str:
 def busy_window(subject: Subject, steps: Mapping[str, Callable[[], None]]) -> None:
     """`steps` raises the load of each of these jobs."""
     daemon = subject.daemon
-    cpu_before = _cpu_seconds(daemon.pid)
+    cpu_before = cpu_seconds(daemon.pid)
     with ThreadPoolExecutor() as threads:
         scraping = threads.submit(poll, f"{daemon.url}/v1/system/metrics?format=prometheus", SCRAPE_EVERY)
         probing = threads.submit(poll, f"{daemon.url}/v1/system/health", PROBE_EVERY)
@@ -136,7 +136,7 @@ def busy_window(subject: Subject, steps: Mapping[str, Callable[[], None]]) -> No
             time.sleep(subject.interval / len(steps))
             stepped[job] = time.time()
             step()
-    cpu = _cpu_seconds(daemon.pid) - cpu_before
+    cpu = cpu_seconds(daemon.pid) - cpu_before
     scaled = subject.nomad.scaled()
     scrapes = scraping.result()
     probes = probing.result()
@@ -197,7 +197,7 @@ def time_the_command(subject: Subject) -> None:
     subject.figures["sherpa system info, median, ms"] = f"{1000 * median(seconds):.0f}"
 
 
-def _cpu_seconds(pid: int) -> float:
+def cpu_seconds(pid: int) -> float:
     """Linux's CPU clock for that process. /proc counts in steps of 10 ms, too coarse for a small fleet."""
     return time.clock_gettime(~pid << 3 | 2)
 

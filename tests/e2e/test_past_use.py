@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from devcluster.jobs import group, job
 from devcluster.process import free_port, wait_until
 from devcluster.prometheus import Prometheus
 from devcluster.proxy import Reply, Server
@@ -137,3 +138,25 @@ async def test_a_partial_answer_is_unknown(mark):
 async def test_a_prometheus_out_of_reach_is_unknown_and_none_at_all_is_none():
     assert isinstance(await read(f"http://127.0.0.1:{free_port()}", "shop"), Unknown)
     assert await past_use({}, TargetKey("default", "shop", "web"), 0, 1) is None
+
+
+def test_a_server_starts_from_the_history(folders, namespace, deploy, serve):
+    page = ["".join(of_job("shop", {"memory_rss": 900 * MIB}, namespace=namespace))]
+    with (
+        Server(lambda _: Reply(200, "".join(page).encode())) as exporter,
+        Prometheus(folders("prometheus"), {"nomad": exporter.url}) as history,
+    ):
+        wait_until(lambda: history.query("up == 1"), "the samples to be scraped")
+        page.clear()
+        deploy(job("shop", group()))
+        server = serve(
+            "--metric-provider-prometheus-addr", history.url, "--autoscaler-evaluation-interval=0.2"
+        )
+
+        def at_risk():
+            return next(
+                (row for row in server.get("/v1/sizes")["Tasks"] if row["Verdict"] == "at_risk"), None
+            )
+
+        # The task itself only sleeps.
+        assert wait_until(at_risk, "advice from the history")["Used"]["MemoryMB"] == 900

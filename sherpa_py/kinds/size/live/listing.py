@@ -114,8 +114,8 @@ class Listing:
         for cause, keys in sorted(by_cause.items(), key=lambda each: -len(each[1]))[:NAMED_CAUSES]:
             groups = plural(len(keys), "group")
             yield f"{groups} gave no sample just now, such as {quoted(keys[0].label)}: {cause}."
-        if recommender.past_failure:
-            yield f"Prometheus has not told of the past: {recommender.past_failure}."
+        if recommender.backfill.failure:
+            yield f"Prometheus has not told of the past: {recommender.backfill.failure}."
 
     async def update_figures(self) -> None:
         recommender = self._adviser.recommender

@@ -6,16 +6,16 @@ Prometheus for the past, and asking Nomad whether memory is oversubscribed. No f
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple
 
 import structlog
 
 from sherpa_py.kinds.services import Services
 from sherpa_py.kinds.size.decide.usage import UsageModel
+from sherpa_py.kinds.size.live.backfill import Backfill
 from sherpa_py.kinds.size.live.last_readings import LastReadings
 from sherpa_py.kinds.size.live.models import Models
-from sherpa_py.kinds.size.live.past import Point, past_use
 from sherpa_py.kinds.size.live.sampling import SpareSampler
 from sherpa_py.model.allocations import Allocation, Phase, Processes, Sample
 from sherpa_py.model.keys import TargetKey
@@ -23,7 +23,7 @@ from sherpa_py.model.readings import Unknown
 from sherpa_py.model.sizes import MIB
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.policy.jobs import Job
-from sherpa_py.support.tasks import breathing, monotonic
+from sherpa_py.support.tasks import monotonic
 
 log = structlog.get_logger()
 
@@ -37,8 +37,6 @@ ASKS_FOR_OVERSUBSCRIPTION_EVERY = 60
 
 MOST_SAMPLES = 200  # a second; a larger fleet is sampled less often
 BUNCH = 50  # allocations that are sampled in one go
-PAST = 14 * 86400  # seconds that Prometheus is asked for
-BETWEEN_QUERIES = 1
 
 
 class _Running(NamedTuple):
@@ -53,10 +51,10 @@ def is_sized(job: Job) -> bool:
 class Recommender:
     def __init__(self, services: Services) -> None:
         self.models = Models(services.store)
+        self.backfill = Backfill(services, self.models)
         self.last_readings = LastReadings()
         self.oversubscribes = False
         self.unsampled: dict[TargetKey, str] = {}  # the groups that gave no sample in the last sweep, and why
-        self.past_failure: str | None = None
         self.fault: str | None = None  # of ours
         self._services = services
         self._cache = services.cache
@@ -71,7 +69,7 @@ class Recommender:
         with self._services.sampler.overheard_by(self._sampler.overhear):
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._repeat(self._sweep, SAMPLES_EVERY), name="sample for sizes")
-                tasks.create_task(self._repeat(self._learn_the_past, SAMPLES_EVERY), name="past of sizes")
+                tasks.create_task(self._repeat(self.backfill.run_once, 1), name="past of sizes")
                 tasks.create_task(self._repeat(self._store, STORES_EVERY), name="store sizes")
                 tasks.create_task(self._repeat(sum_up, STORES_EVERY), name="sum up sizes")
                 asking = self._repeat(self._ask_for_oversubscription, ASKS_FOR_OVERSUBSCRIPTION_EVERY)
@@ -167,31 +165,6 @@ class Recommender:
         if group and task in group.tasks:
             return False
         return self._services.now() - (model.last_seen or 0) > self._services.settings.retention
-
-    async def _learn_the_past(self) -> None:
-        """Asks Prometheus once for each group. A failure ends the round, and the next one goes on."""
-        for key in self._groups():
-            use = self.models.groups.get(key)
-            if not use or use.has_past:
-                continue
-            now = self._services.now()
-            past = await past_use(self._services.sources, key, now - PAST, now)
-            if past is None:
-                return
-            if isinstance(past, Unknown):
-                self.past_failure = past.cause
-            else:
-                self.past_failure = None
-                await self._extend_back(key, past)
-            await asyncio.sleep(BETWEEN_QUERIES)
-
-    async def _extend_back(self, key: TargetKey, past: Mapping[str, list[Point]]) -> None:
-        for task, samples in past.items():
-            older = UsageModel()
-            async for time, cpu, memory in breathing(samples, 500):
-                older.add(time, cpu, memory)
-            self.models.task_to_change(key, task).extend_back(older)
-        self.models.to_change(key).has_past = True
 
     async def _ask_for_oversubscription(self) -> None:
         try:
