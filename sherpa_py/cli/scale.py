@@ -122,7 +122,9 @@ def _print_event(groups: dict[str, Any]) -> None:
         meta = dict(event["Meta"] or {})
         details = event["Details"]
         if not details["Direction"] and _DEED in meta:
-            deeds.append(meta.pop(_DEED))
+            deeds.append(meta[_DEED])
+            # Such an action keeps its own bookkeeping in the meta too.
+            meta = {name: value for name, value in meta.items() if not name.startswith("sherpa_")}
         notes = ",".join(f"{name}={value}" for name, value in sorted(meta.items()))
         rows.append((label, details["Count"], details["Direction"], notes))
     print_columns(rows)

@@ -17,13 +17,10 @@ from sherpa_py.kinds.size.decide.documents import SizeList
 from sherpa_py.support import values
 from sherpa_py.support.text import did_you_mean, quoted
 
+_PRICE = Typed("number", values.price)
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
 _SERVER_OPTIONS = ("namespace", "cpu_price", "memory_price")
 _HISTORY_OPTIONS = ("dates", "decimal")
-
-
-def _price(raw: object) -> float:
-    return values.between(0, 1e12, raw, "write a price as a plain number with no currency, such as 12.5")
 
 
 class _SizesCommand(Command):
@@ -70,12 +67,8 @@ class _SizesCommand(Command):
 @click.option(
     "--namespace", help="One namespace; by default, all that the server watches, or its own for a JOB."
 )
-@click.option(
-    "--cpu-price", type=Typed("number", _price), help="What 1,000 MHz cost a month; by default, the server's."
-)
-@click.option(
-    "--memory-price", type=Typed("number", _price), help="What 1 GiB costs a month; by default, the server's."
-)
+@click.option("--cpu-price", type=_PRICE, help="What 1,000 MHz cost a month; by default, the server's.")
+@click.option("--memory-price", type=_PRICE, help="What 1 GiB costs a month; by default, the server's.")
 @click.option(
     "--history",
     metavar="FILE",

@@ -125,7 +125,7 @@ def _say_why_nothing_changes(job: str, namespace: str | None, plan: ResizePlan) 
     listing = document_of(call("GET", route("sizes", job), namespace=namespace), SizeList)
     say_wrapped(f"There is nothing to apply to {job}.")
     for task in listing.Tasks:
-        verdict = display.VERDICT_WORDS[task.Verdict]
+        verdict = display.verdict_in_words(task)
         click.secho(printable(f"{display.label_of(task)} ({verdict})"), bold=True)
         for reason in task.Why:
             say_wrapped(reason, "  - ")

@@ -76,8 +76,8 @@ def _lines_of_figures(columns: Sequence[_Column], rows: Sequence[Sequence[str]])
     for heading, pairs in groupby(zip(columns, cells_by_column, strict=True), lambda pair: pair[0].heading):
         aligned = [right_aligned(cells) for _, cells in pairs]
         lines = [" ".join(cells) for cells in zip(*aligned, strict=True)]
-        ruled = f" {heading} ".center(len(lines[0]) - 1, "-")
-        width = max(len(ruled) + 1, len(lines[0]))
+        ruled = f"- {heading} -".center(len(lines[0]) - 1, "-")
+        width = len(ruled) + 1  # The last place is for the provisional mark.
         blocks.append([ruled.ljust(width), *(line.rjust(width) for line in lines)])
     return ["  ".join(parts) for parts in zip(*blocks, strict=True)]
 
@@ -103,7 +103,7 @@ def saving_cell(sizing: Sizing) -> str:
 
 def verdict_of(task: TaskSize) -> str:
     """Words the verdict, with the day on which any provisional figures will be ready."""
-    words = display.VERDICT_WORDS[task.Verdict]
+    words = display.verdict_in_words(task)
     if task.ReadyAt is None or not display.is_provisional(task):
         return words
     ready = f"{PROVISIONAL_MARK}ready {day(task.ReadyAt)}"

@@ -61,7 +61,7 @@ def print_tasks(listing: SizeList, namespace: str | None) -> None:
 
 
 def _print_task(task: TaskSize, with_namespace: bool) -> None:
-    about = [display.VERDICT_WORDS[task.Verdict]]
+    about = [display.verdict_in_words(task)]
     if display.is_in_nomad(task):
         about.append(plural(task.Allocations, "allocation"))
     if with_namespace:

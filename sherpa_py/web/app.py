@@ -16,7 +16,7 @@ from sherpa_py.web import openapi, operating, policies, records, refusals, scali
 from sherpa_py.web.access import CALLERS, STRANGER, admit
 from sherpa_py.web.callers import Answers, Callers, stranger
 from sherpa_py.web.context import CALLER, ENGINE, LARGEST_BODY, NOT_FOUND, SETTINGS, ReplyError, WebSettings
-from sherpa_py.web.ui import pages
+from sherpa_py.web.ui import pages, size_pages
 
 log = structlog.get_logger()
 
@@ -31,6 +31,7 @@ def build_app(engine: Engine, settings: WebSettings) -> web.Application:
         app.add_routes(module.routes)
     if settings.ui:
         app.add_routes(pages.routes)
+        app.add_routes(size_pages.routes)
     if settings.debug:
         app.router.add_get("/debug/pprof{profile:(/.*)?}", system.stacks)
     return app

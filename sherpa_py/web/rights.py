@@ -26,6 +26,7 @@ _FOR_ANY_TOKEN = {
     "/v1/sizes",
     *("/v1/status", "/v1/policies", "/v1/scale/status", "/v1/scale/status/{id}", "/v1/audit", "/v1/metrics"),
     *("/", "/ui", "/ui/", "/ui/static/{name}", "/ui/events", "/ui/events/", "/ui/group"),
+    *("/ui/sizes", "/ui/sizes/", "/ui/sizes/job"),
 }
 _FOR_MANAGEMENT = ("/debug/", "/v1/agent/")
 _SCALE = "/v1/scale/"

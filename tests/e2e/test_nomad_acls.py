@@ -32,7 +32,10 @@ TABLE = {
     **dict.fromkeys(
         [
             *(f"GET /v1/{path}" for path in ("system/info", "system/metrics", "openapi.json")),
-            *(f"GET {path}" for path in ("/", "/ui", "/ui/", "/ui/events/", "/ui/static/{name}")),
+            *(
+                f"GET {path}"
+                for path in ("/", "/ui", "/ui/", "/ui/events/", "/ui/sizes/", "/ui/static/{name}")
+            ),
             "GET /v1/scale/status/{id}",
         ],
         (ANY_TOKEN, ANY_TOKEN),
@@ -45,7 +48,7 @@ TABLE = {
                 for verb in ("policy", "explain", "record", "records")
                 for to in ("", "/{group}")
             ),
-            *("GET /ui/group", "GET /ui/events"),
+            *("GET /ui/group", "GET /ui/events", "GET /ui/sizes", "GET /ui/sizes/job"),
         ],
         READ,
     ),
@@ -155,7 +158,7 @@ def test_lists_pages_metrics_and_hints_hold_only_what_the_caller_may_read(shared
     for path, query in [
         *((f"/v1/{path}", {"namespace": "*"}) for path in ("status", "policies", "scale/status", "audit")),
         ("/v1/system/metrics", {"format": "prometheus"}),
-        *((path, {}) for path in ("/v1/system/metrics", "/ui", "/ui/events")),
+        *((path, {}) for path in ("/v1/system/metrics", "/ui", "/ui/events", "/ui/sizes")),
     ]:
         narrow, wide = (ask(who, "GET", path, **query).text for who in ("scaler", "manager"))
         assert ("only-ours" in narrow, "theirs" in narrow, "only-theirs" in wide) == (True, False, True), path

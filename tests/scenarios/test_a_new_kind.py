@@ -103,7 +103,6 @@ async def test_the_pages_show_it_with_no_count_and_its_events_in_words(world, ho
     fleet = words_of(await open_page(world, "/ui"))
     assert "0 groups with a policy and 1 bell report" in fleet
     assert "Nobody is at the door." in fleet
-    assert "sherpa sizes" in fleet
     own = words_of(await open_page(world, "/ui/group?namespace=@bells&job=door"))
     assert "The longest queue was 1." in own
     for figure in ("unknown", "not read", "not in force", "Count", "chart"):

@@ -5,7 +5,7 @@ from urllib.parse import quote, urlencode
 import pytest
 from playwright.sync_api import expect
 
-from devcluster.jobs import group, job, policy
+from devcluster.jobs import group, job, policy, task
 from devcluster.process import wait_until
 
 MARKUP = "<img src=x>\"'&amp;"
@@ -204,10 +204,32 @@ def test_the_chart_grows_by_itself(odd, visit):
     assert line.evaluate("path => path.getBBox().width") > 0
 
 
+def test_a_cluster_without_a_policy_leads_to_a_tasks_sizes_and_their_charts(deploy, serve, visit):
+    page = visit(serve("--ui"))
+    page.get_by_role("main").get_by_role("link", name="Sizes").click()
+    expect(page.get_by_text("No task to size")).to_be_visible()
+    deploy(job(ODD_JOB, group(ODD_GROUP, 1, None, [task(memory=640)])))
+    expect(page.get_by_role("row", name="Provisional")).to_be_visible(timeout=150_000)
+    expect(names(page)).to_have_text([f"{ODD_JOB}:{ODD_GROUP}/app"])
+    names(page).click()
+    expect(page.locator(".paste").first).to_contain_text("memory = 640 # provisionally")
+    expect(page.locator("main img, main bdi b")).to_have_count(0)
+
+    cpu, memory = page.locator(".chart").all()
+    expect(memory.get_by_role("img")).to_have_accessible_name(re.compile("Reserved 640; Provisional"))
+    memory.locator(".panel").hover()
+    updated = page.locator("#updated").text_content()
+    expect(page.locator("#updated")).not_to_have_text(updated)
+    expect(memory.get_by_role("status")).to_have_text(re.compile(r"UTC: Memory peak \d+ MiB"))
+    expect(cpu.get_by_role("status")).to_contain_text("point at the chart")
+
+
 def test_every_page_is_legible_in_both_themes_and_fits_a_phone(odd, visit):
     page = visit(odd, failing_loads=True)
     asked = urlencode({"job": ODD_JOB, "group": ODD_GROUP})
-    for path in ("/ui", f"/ui/group?{asked}", f"/ui/events?{asked}", f"/ui/group?{asked}x"):
+    wait_until(lambda: "panel sized" in odd.request("GET", f"/ui/sizes/job?{asked}").text, "a sample")
+    own_pages = [f"/ui/{name}?{asked}" for name in ("group", "events", "sizes/job")]
+    for path in ("/ui", "/ui/sizes", *own_pages, f"/ui/group?{asked}x"):
         page.goto(path)
         for theme in ("light", "dark"):
             page.emulate_media(color_scheme=theme)

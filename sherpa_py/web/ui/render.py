@@ -19,7 +19,6 @@ from sherpa_py.model.policy import Spec
 from sherpa_py.model.reasons import ACTIONS, Reason
 from sherpa_py.model.report import Overview, Report
 from sherpa_py.reporting import status
-from sherpa_py.store.schema import DEED
 from sherpa_py.support.text import day, duration, moment, plural, printable, sentence
 from sherpa_py.web.context import ENGINE
 
@@ -121,7 +120,6 @@ _templates.globals.update(
     link=_link,
     display=display,
     logic_of=logic_of,
-    DEED=DEED,
     reads_stats=_reads_stats,
     plural=plural,
     notes_of=status.notes_of,

@@ -142,7 +142,7 @@ def test_the_namespace_and_prices_go_to_the_server(server):
 @pytest.mark.parametrize(
     ("words", "named"),
     [
-        (["--cpu-price", "$12"], "no currency"),
+        (["--cpu-price", "$12"], "plain number"),
         (["--memory-price=-1"], "--memory-price"),
         (["--cpu-price", "nan"], "--cpu-price"),
         (["--dates", "day-first"], "--history"),

@@ -126,6 +126,12 @@ def reserves_cores(task: TaskSize) -> bool:
     return is_in_nomad(task) and task.Reserved.CPU is None
 
 
+def verdict_in_words(task: TaskSize) -> str:
+    if task.Verdict is Verdict.FITS and not is_in_nomad(task):
+        return "advised"  # There is no reservation that it could fit.
+    return VERDICT_WORDS[task.Verdict]
+
+
 def label_of(task: TaskSize) -> str:
     """Returns `job:group/task`, without the parts that a file does not name."""
     owner = ":".join(filter(None, (task.Job, task.Group)))
