@@ -210,9 +210,13 @@ class ResizeCalls:
             return
         by_index = {version["JobModifyIndex"]: version["Version"] for version in versions}
         overwritten = [index for index in by_index if read_at < index < written_at]
-        if not overwritten or max(by_index) != written_at:  # A still later version has the last word.
+        if not overwritten:
             return
         theirs = by_index[max(overwritten)]
+        if max(by_index) != written_at:
+            text = f"a resize replaced version {theirs} of the job, which has changed again since; check it"
+            log.error(text, **key._asdict())
+            return
         body = {"JobID": key.job, "JobVersion": theirs, "EnforcePriorVersion": by_index[written_at]}
         try:
             await self._call("revert", _path(key, "revert"), _Registered, _in(key), body)
