@@ -1,4 +1,7 @@
-"""`make demo`: a job follows a real load on a real Nomad, and a pool follows the job, until Ctrl-C."""
+"""`make demo`: a job follows a real load on a real Nomad, and a pool follows the job, until Ctrl-C.
+
+A second job has no policy and reserves far more than it uses, for `sherpa sizes` to find.
+"""
 
 import itertools
 import signal
@@ -9,7 +12,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from devcluster.jobs import WARMUP, Load, group, job, policy
+from devcluster.jobs import WARMUP, Load, group, job, oversized_task, policy
 from devcluster.nomad import Nomad
 from devcluster.pool import LoopbackPool
 from devcluster.process import free_port
@@ -51,11 +54,13 @@ def _show(stack: ExitStack) -> None:
     load = Load(folder / "load", reservation=0.1)
     meta = policy(min_count=1, max_count=6, target_cpu_percentage=70, warmup=WARMUP, scale_in_delay="10s")
     nomad.run(job("shop", group("web", 1, meta, [load.task()]), NodePool=pool.name))
+    nomad.run(job("mail", group("worker", 2, None, [oversized_task(folder / "mail")])))
     settings = {"SHERPA_BIND_PORT": str(_port()), "SHERPA_AUTOSCALER_EVALUATION_INTERVAL": "2"}
     flags = ("--ui", "--policy-dir", str(pool.policies))
     sherpa = stack.enter_context(Sherpa(folder / "sherpa", nomad.client_env | settings, *flags))
     _say(f"Web UI: {sherpa.url}/ui")
     _say(f"In another terminal: .venv/bin/sherpa explain shop --addr {sherpa.url}")
+    _say(f"In a minute, for the oversized job mail: .venv/bin/sherpa sizes --addr {sherpa.url}")
     _say(f"Nomad is at {nomad.url}. Ctrl-C stops everything.")
 
     shown = 0
@@ -66,7 +71,7 @@ def _show(stack: ExitStack) -> None:
             time.sleep(1)
             lines = sherpa.log_lines()
             for line in lines[shown:]:
-                if "group" in line:
+                if "group" in line and line["message"] != "audit":
                     _say(f"{line['job']}: {line['message']}")
             shown = len(lines)
 

@@ -62,6 +62,13 @@ class Load:
         return task(PYTHON, "-IS", script, self._folder, self._reservation, cpu=mhz)
 
 
+def oversized_task(folder: Path) -> Spec:
+    """A task that reserves about ten times what it uses, if its group has two allocations."""
+    spec = Load(folder, demand=0.2, reservation=0.2).task()
+    spec["Resources"]["MemoryMB"] = 128
+    return spec
+
+
 def policy(**keys: object) -> dict[str, str]:
     """Meta for an enabled policy."""
     return {f"sherpa_{name}": str(value) for name, value in {"enabled": "true", **keys}.items()}
