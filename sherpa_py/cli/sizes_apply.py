@@ -12,7 +12,7 @@ from sherpa_py.cli.output import print_pairs, say, say_wrapped
 from sherpa_py.kinds.size.decide import display
 from sherpa_py.kinds.size.decide.display import size_figure
 from sherpa_py.kinds.size.decide.documents import Resized, ResizePlan, SizeList, TaskChange
-from sherpa_py.support.text import moment, printable
+from sherpa_py.support.text import printable
 
 T = TypeVar("T")
 
@@ -132,7 +132,6 @@ def _say_why_nothing_changes(job: str, namespace: str | None, plan: ResizePlan) 
     _print_warnings(plan)
     for note in listing.Notes:
         say_wrapped(note, "Note: ")
-    ready_times = [task.ReadyAt for task in listing.Tasks if task.ReadyAt and display.is_provisional(task)]
-    if ready_times:
-        say_wrapped(f"Lower figures are provisional until {moment(max(ready_times))}. To apply them now:")
+    if any(map(display.is_provisional, listing.Tasks)):
+        say_wrapped(display.APPLYING_PROVISIONALLY)
         say(f"  {display.apply_command(job, namespace, provisional=True)}")

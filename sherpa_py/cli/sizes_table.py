@@ -79,7 +79,7 @@ def _lines_of_figures(columns: Sequence[_Column], rows: Sequence[Sequence[str]])
         ruled = f"- {heading} -".center(len(lines[0]) - 1, "-")
         width = len(ruled) + 1  # The last place is for the provisional mark.
         blocks.append([ruled.ljust(width), *(line.rjust(width) for line in lines)])
-    return ["  ".join(parts) for parts in zip(*blocks, strict=True)]
+    return [" ".join(parts) for parts in zip(*blocks, strict=True)]
 
 
 def right_aligned(cells: Sequence[str]) -> list[str]:

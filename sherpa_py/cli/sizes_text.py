@@ -14,14 +14,14 @@ from sherpa_py.cli.sizes_table import (
 )
 from sherpa_py.kinds.size.decide import display
 from sherpa_py.kinds.size.decide.display import figure, size_figure
-from sherpa_py.kinds.size.decide.documents import SizeList, Swing, TaskSize
+from sherpa_py.kinds.size.decide.documents import SizeList, Swing, TaskSize, Verdict
 from sherpa_py.support.hcl_writing import block_lines
 from sherpa_py.support.text import moment, plural, printable
 
 
 def print_list(listing: SizeList) -> None:
     if not listing.Tasks:
-        say_wrapped("There is no task to size. Sherpa watches the running tasks of service and system jobs.")
+        say_wrapped("No task is listed. Sherpa watches the running tasks of service and system jobs.")
         _print_notes(listing)
         return
     is_from_a_server = display.is_in_nomad(listing.Tasks[0])
@@ -102,6 +102,9 @@ def _lines_of_sizes(task: TaskSize) -> list[str]:
 def _print_next_steps(listing: SizeList, job: str, namespace: str | None) -> None:
     is_changed = any(map(display.is_changed, listing.Tasks))
     is_provisional = any(map(display.is_provisional, listing.Tasks))
+    if all(task.Verdict is Verdict.NO_DATA for task in listing.Tasks):
+        say_wrapped("There is no advice yet. It usually begins a minute or two after a task has started.")
+        return
     if not is_changed and not is_provisional:
         say("No change is advised.")
         return
@@ -110,7 +113,7 @@ def _print_next_steps(listing: SizeList, job: str, namespace: str | None) -> Non
         say_wrapped("Put the figures in the job file, or change the running job:")
         say(f"  {display.apply_command(job, namespace)}")
     if is_provisional:
-        say_wrapped("Provisional figures may have missed a daily peak. To apply them even so:")
+        say_wrapped(display.APPLYING_PROVISIONALLY)
         say(f"  {display.apply_command(job, namespace, provisional=True)}")
     say_wrapped(display.JOB_FILE_WINS)
 

@@ -30,5 +30,10 @@ def test_an_oversized_task_is_found_and_resized_only_when_that_is_asked_for(depl
     applied = sherpa.cli("sizes", "apply", "apply", "--provisional", "--yes", "--reason", "a review")
     assert (applied.returncode, in_nomad()) == (0, (2, lower)), applied.stderr
     assert "a review" in sherpa.cli("audit").stdout
+    sherpa.wait_for_reason("apply", "steady", "@sizes")
+    status = sherpa.cli("status").stdout
+    assert status.splitlines()[1].split()[:6] == ["apply:@sizes", "-", "-", "-", "-", "-"]
+    assert "`sherpa sizes`" in status
     event_id = applied.stdout.partition("\nID")[2].split()[1]
-    assert "The action set no count" in sherpa.cli("scale", "status", event_id).stdout
+    event = sherpa.cli("scale", "status", event_id).stdout
+    assert ("The action set no count: resized" in event, "sherpa_" in event) == (True, False)

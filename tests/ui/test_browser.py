@@ -216,7 +216,7 @@ def test_a_cluster_without_a_policy_leads_to_a_tasks_sizes_and_their_charts(depl
     expect(page.locator("main img, main bdi b")).to_have_count(0)
 
     cpu, memory = page.locator(".chart").all()
-    expect(memory.get_by_role("img")).to_have_accessible_name(re.compile("Reserved 640; Provisional"))
+    expect(memory.locator(".panel")).to_have_accessible_name(re.compile("Reserved 640; Provisional"))
     memory.locator(".panel").hover()
     updated = page.locator("#updated").text_content()
     expect(page.locator("#updated")).not_to_have_text(updated)

@@ -226,6 +226,11 @@ def test_a_block_never_drops_or_invents_a_setting(server):
     ]
 
 
+def test_no_data_is_not_passed_off_as_a_size_that_fits(server):
+    assert "There is no advice yet." in of_a_job(server, UNSEEN)
+    assert "No change is advised." in of_a_job(server, task_size("shop"))
+
+
 def test_the_suggested_command_is_quoted_and_keeps_the_namespace(server):
     server.replies["/v1/sizes/shop"] = SizeList(Tasks=[replace(OVERSIZED, Job="-a;b")])
     assert "  sherpa sizes apply --namespace test -- '-a;b'\n" in run("shop", "--namespace", "test").stdout

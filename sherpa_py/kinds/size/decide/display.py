@@ -21,6 +21,7 @@ WHAT_USED_MEANS = "Used is CPU's 95th percentile and memory's peak."
 WHAT_PROVISIONAL_MEANS = (
     "Provisional: a daily peak may not have been seen yet, so it is not advised before its date."
 )
+APPLYING_PROVISIONALLY = "Provisional figures may have missed a daily peak. To apply them even so:"
 NO_LIMIT = -1  # as a `memory_max`
 
 
