@@ -57,8 +57,9 @@ def run(subject: Subject, has_sizes: bool) -> None:
         "CPU, % of a core": f"{100 * (measure.cpu_seconds(daemon.pid) - cpu_before) / ROUND:.2f}",
         "peak memory, MiB": measure.peak_memory(daemon.pid),
         "stats calls a second": f"{subject.nomad.take().calls.get(STATS, 0) / ROUND:.0f}",
-        "writes a second, with the lease's": f"{subject.consul.take().calls.get(_WRITE, 0) / ROUND:.2f}",
+        "writes to the store a second": f"{subject.consul.take().calls.get(_WRITE, 0) / ROUND:.2f}",
     }
+    measure.note_the_lease(subject)
     if has_sizes:
         began = time.monotonic()
         rows = daemon.get("/v1/sizes")["Tasks"]

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 _WHAT_FOLLOWS = (
     "The allocations of these groups restart, as the job's update block says, and the counts stay. "
-    "The server takes the resize back if its deployment fails, or if a task whose memory was lowered "
+    "The server takes the resize back if its deployment fails, or if a task that was given less "
     "is killed for memory within a day."
 )
 

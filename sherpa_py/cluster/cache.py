@@ -236,6 +236,15 @@ class ClusterCache:
         latest = self.deployments.get(view.job.key)
         return latest if latest and latest.job_create_index == view.job.create_index else None
 
+    async def has_failed_release(self, view: JobView, now: float) -> bool:
+        """Whether a rollout stopped half way, so that any new version would restart it. Raises NomadError."""
+        deployment = self.deployment(view)
+        if deployment and not view.failed(deployment):
+            return False
+        keys = map(view.job.key.group, view.job.groups)
+        allocations = [allocation for key in keys for allocation in self.allocations(key)]
+        return await view.failed_release(self.nomad, deployment, allocations, now)
+
     async def _fetch(self, key: JobKey, reads: JobReads) -> None:
         ticket = next(self._tickets)
         if self._whole:

@@ -6,12 +6,16 @@ times, and outlives the allocation. It is not stored: a new server learns what N
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from sherpa_py.model.allocations import Sample
 from sherpa_py.model.keys import JobKey, TargetKey
-from sherpa_py.model.sizes import Kill
+from sherpa_py.model.readings import Unknown
+from sherpa_py.model.sizes import MIB, Kill
 from sherpa_py.nomad.model import Kills
+
+OLDEST_READING = 300  # seconds before a kill
 
 KEPT_FOR = 86400
 KEPT_OF_A_TASK = 8
@@ -78,3 +82,22 @@ class KillLog:
 
 def _order(entry: _Entry) -> tuple[float, str, str]:
     return entry.kill.time, entry.kill.allocation, entry.kill.task
+
+
+def reading_before(
+    kill: Kill, kills: Sequence[Kill], readings: Sequence[Mapping[str, Sample | Unknown]]
+) -> float | None:
+    """In MiB, from the run of the task that this kill ended. `readings` are newest first."""
+    not_before = kill.time - OLDEST_READING
+    for other in kills:
+        is_of_the_same_task = (other.allocation, other.task) == (kill.allocation, kill.task)
+        if is_of_the_same_task and other.time < kill.time:
+            not_before = max(not_before, other.time)
+    for samples in readings:
+        sample = samples.get(kill.allocation)
+        taken = sample.tasks.get(kill.task) if isinstance(sample, Sample) else None
+        if not taken or isinstance(taken.memory, Unknown):
+            continue
+        if not_before < taken.taken_at <= kill.time:
+            return taken.memory / MIB
+    return None

@@ -76,6 +76,7 @@ async def plan(term: Term, key: JobKey, provisional: bool) -> ResizePlan:
         if not resizes:
             return ResizePlan(JobModifyIndex=job.modify_index, Changes=[])
         _check_may_go(term, job, resizes)
+        failed_release = await cache.has_failed_release(cache.jobs[key], term.now())
         planned = await cache.nomad.resizing.plan(key, job.modify_index, resizes)
     except NomadError as error:
         raise RefusedError(
@@ -88,14 +89,14 @@ async def plan(term: Term, key: JobKey, provisional: bool) -> ResizePlan:
             for each in resizes
         ],
         Plan=planned.lines,
-        Warnings=[*_doubts(sizes, job, resizes), *planned.warnings],
+        Warnings=[*_doubts(sizes, job, resizes, failed_release), *planned.warnings],
     )
 
 
 def _advised(sizes: Sizes, job: Job, provisional: bool) -> tuple[Resize, ...]:
-    if not sizes.adviser.recommender.models.loaded:
+    if not sizes.adviser.knows_use:
         raise RefusedError(503, "the stored history is still being read; try again in a moment")
-    state = sizes.adviser.stored_state(job.key)
+    state = sizes.adviser.stored_state(job)
     resizes = []
     for facts in sizes.adviser.facts(job):
         advice = advice_for(facts, state.setbacks(facts.group, facts.task))
@@ -115,13 +116,13 @@ def _check_may_go(term: Term, job: Job, resizes: Sequence[Resize]) -> None:
         raise RefusedError(409, "the job is paused; `sherpa unpause` ends that")
 
 
-def _doubts(sizes: Sizes, job: Job, resizes: Sequence[Resize]) -> list[str]:
+def _doubts(sizes: Sizes, job: Job, resizes: Sequence[Resize], failed_release: bool) -> list[str]:
     """What an automatic resize would have waited for."""
-    cache = sizes.services.cache
-    view = cache.jobs[job.key]
     doubts = []
-    if view.failed(cache.deployment(view)):
-        doubts.append("The job's last deployment failed, and this rolls that release out again.")
+    if failed_release:
+        doubts.append("A release of the job has failed half way, and this rolls it out again.")
+    if any(job.groups[resize.group].promoted_by_hand for resize in resizes):
+        doubts.append("Its canaries need `nomad deployment promote`, and it can't be scaled until then.")
     if not job.uses_deployments:
         doubts.append(
             "The job makes no deployments, so Nomad does not wait for new allocations to be healthy."
@@ -133,9 +134,7 @@ def _doubts(sizes: Sizes, job: Job, resizes: Sequence[Resize]) -> list[str]:
         if (facts.group, facts.task) in lowered and not has_seen_its_release(facts, sizes.services.now())
     ]
     if young:
-        doubts.append(
-            f"No allocation of {young[0]} has run for a day. A new release may need more than was seen."
-        )
+        doubts.append(f"{young[0]} has not been sampled for a day as it is. A release may need more.")
     return doubts
 
 

@@ -20,6 +20,9 @@ class Size(Struct, frozen=True, gc=False):
     memory_max: int = 0  # MiB; 0 if it is not set, and -1 for no limit
     cores: int = 0  # whole cores, which a task may reserve in place of `cpu`
 
+    def of(self, resource: Resource) -> int:
+        return self.cpu if resource == "cpu" else self.memory
+
 
 class Resize(Struct, frozen=True):
     """A change to one task's size."""

@@ -97,6 +97,8 @@ class _Scaling(Struct):
 
 class _Update(Struct):
     MaxParallel: int | None = 1
+    Canary: int | None = None
+    AutoPromote: bool | None = None
 
 
 class JobGroup(Struct):
@@ -218,6 +220,7 @@ def _group(group: JobGroup, strays: tuple[str, ...]) -> jobs.Group:
         bounds = (scaling.Min or 0, scaling.Max or 0)
         if scaling.Policy:
             block = ScalingBlock(scaling.Enabled is not False, *bounds, scaling.Policy)
+    update = group.Update or _Update()
     return jobs.Group(
         group.Count or 0,
         {key: meta[key] for key in sherpa_keys(meta)},
@@ -227,6 +230,7 @@ def _group(group: JobGroup, strays: tuple[str, ...]) -> jobs.Group:
         strays,
         block,
         _sizes_by_task(tuple((task.Name, task.Resources.size()) for task in tasks if task.Resources)),
+        promoted_by_hand=bool(update.MaxParallel and update.Canary and not update.AutoPromote),
     )
 
 

@@ -27,6 +27,7 @@ class Group(Struct, frozen=True):
     misplaced: tuple[str, ...] = ()  # warnings for the `sherpa_` keys in its job's and its tasks' meta
     block: ScalingBlock | None = None
     sizes: Mapping[str, Size] = {}  # by task; groups that are alike share it
+    promoted_by_hand: bool = False  # its deployments have canaries, and no auto_promote
 
 
 class Job(Struct, frozen=True, dict=True):

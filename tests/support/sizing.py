@@ -1,10 +1,14 @@
 """The whole engine with sizes on, at an interval that lets days pass quickly."""
 
+from msgspec import json
+
 from devcluster.jobs import group, job, task
 from sherpa_py.control import resize_requests
 from sherpa_py.control.commands import NOBODY
 from sherpa_py.kinds.size.decide.rows import Prices
 from sherpa_py.kinds.size.decide.spec import sizes_key
+from sherpa_py.kinds.size.decide.usage import UsageModel
+from sherpa_py.kinds.size.live.models import GroupUse
 from sherpa_py.model.keys import JobKey
 from tests.support.fake_nomad import using
 from tests.support.fake_resizing import FakeResizing
@@ -36,6 +40,14 @@ class Sizing:
     def run(self, meta=None, count=2, name="shop", cpu=1000, memory=1000, age=HOUR, **more):
         spec = job(name, group("web", count, meta, [task(cpu=cpu, memory=memory)]), **more)
         return self.nomad.run(spec, age=age)
+
+    async def run_watched(self, meta=None, **more):
+        """Runs a job of which the store has two days of history, which saves living through them."""
+        model = UsageModel()
+        for age in range(2 * DAY, 0, -900):
+            model.add(self.world.now() - age, 100, 100)
+        await self.world.store.write({"ext/sizes/default/shop/web": json.encode(GroupUse({"app": model}))})
+        self.run(meta, age=2 * DAY, **more)
 
     async def run_for(self, seconds, **settings):
         await self.world.run_for(seconds, **{"sizes": True, "interval": INTERVAL, **settings})

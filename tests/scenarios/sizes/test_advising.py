@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from devcluster.jobs import policy
+from devcluster.jobs import group, job, policy, task
 from sherpa_py.control.commands import RefusedError
 from sherpa_py.kinds.size.decide.documents import Verdict
 from sherpa_py.nomad.model import NomadError
@@ -83,8 +83,8 @@ async def test_a_group_with_a_policy_costs_no_further_stats_call(sizing, world):
     ],
 )
 async def test_a_resource_that_a_percentage_is_measured_against_is_not_advised_lower(sizing, keys, held):
-    sizing.run(policy(min_count=2, **keys))
-    await sizing.run_for(DAY + 2 * HOUR)
+    await sizing.run_watched(policy(min_count=2, **keys))
+    await sizing.run_for(HOUR)
     row = await sizing.row()
     other = {"CPU": "MemoryMB", "MemoryMB": "CPU"}[held]
     assert getattr(row, held) == 1000
@@ -177,7 +177,7 @@ async def test_a_group_with_no_policy_whose_load_swings_is_named(sizing, world):
         return using(50 if is_quiet else 700, 100)
 
     world.nomad.usage = usage
-    await sizing.run_for(2 * DAY)
+    await sizing.run_for(DAY + 2 * HOUR)
     assert [swing.Job for swing in (await sizing.listed()).Swings] == ["shop"]
 
 
@@ -187,3 +187,13 @@ async def test_with_sizes_off_nothing_is_sampled(sizing, world):
     assert "stats" not in world.nomad.calls
     with pytest.raises(RefusedError, match="--sizes-enabled=false"):
         await sizing.listed()
+
+
+async def test_kills_of_a_task_that_a_policy_does_not_measure_do_not_stop_its_scale_in(sizing, world):
+    meta = policy(min_count=1, max_count=20, target_memory_percentage=70, task="app")
+    tasks = [task(cpu=1000, memory=1000), task(name="logs")]
+    world.nomad.run(job("shop", group("web", 10, meta, tasks)))
+    await sizing.run_for(1)
+    world.nomad.kill(world.nomad.of(SHOP)[0], task="logs")
+    await sizing.run_for(HOUR / 2)
+    assert world.nomad.count() < 10

@@ -83,7 +83,7 @@ async def test_a_kill_after_a_lower_size_takes_it_back_for_good(sizing, world):
     await sizing.run_for(10 * INTERVAL)
     assert "killed for memory" in world.findings(SHOP_SIZES)["resize_failed"]
 
-    await sizing.run_for(2 * DAY)
+    await sizing.run_for(DAY + HOUR)
     await sizing.change_leader()
     assert (await sizing.plan()).Changes == []
     assert "was taken back" in " ".join((await sizing.row()).Why)
@@ -114,3 +114,17 @@ async def test_the_row_for_sizes_takes_no_pin_and_no_scale_request(sizing, world
         await set_override(world.term, SHOP_SIZES, Override(world.now(), min=1))
     with pytest.raises(RefusedError, match="has no count"):
         await scale(world.term, SHOP_SIZES, "out", 1, {})
+
+
+async def test_a_taking_back_that_waits_is_not_made_on_a_new_job_of_the_same_name(sizing, world):
+    await sizing.apply(await planned(sizing), provisional=True)
+    await sizing.run_for(5 * INTERVAL)
+    await set_override(world.term, WEB, Override(world.now(), until=world.now() + 600))
+    sizing.kill()
+    await sizing.run_for(INTERVAL)
+    assert world.reason(SHOP_SIZES) == "paused"
+    await world.stop()
+    world.nomad.purge(SHOP)
+    sizing.run(memory=3000, age=0)
+    await sizing.run_for(HOUR)
+    assert world.nomad.calls.count("register") == 1

@@ -183,7 +183,8 @@ def scale_in_waits_until(spec: GroupSpec, killed: Killed, now: float) -> float |
     """When the readings can be taken for low load again, or None if they can now."""
     series = killed.series
     wait: float = SETTLES_IN
-    if any(map(_reads_memory, spec.rules)):
+    is_measured = spec.task in (None, series.latest.task)
+    if is_measured and any(map(_reads_memory, spec.rules)):
         wait = max(REPORTED_FOR, 2 * series.longest_gap)  # Memory takes its time to fill again.
     until = series.ended + wait
     return until if now < until else None

@@ -7,15 +7,15 @@ the next listing, so the samples of the last few evaluations are kept as well.
 
 from collections.abc import Mapping, Sequence
 
+from sherpa_py.cluster.kills import reading_before
 from sherpa_py.kinds.group.decide.kills import KillSeries, with_kill
 from sherpa_py.model.allocations import Sample
 from sherpa_py.model.readings import Unknown
-from sherpa_py.model.sizes import MIB, Kill
+from sherpa_py.model.sizes import Kill
 
 Samples = Mapping[str, Sample | Unknown]
 
 EARLIER_READINGS = 2
-OLDEST_READING = 300  # seconds before the kill
 
 
 class KillWatch:
@@ -32,27 +32,10 @@ class KillWatch:
             self.series = None  # Its job was purged, or they are long past.
         for kill in kills:
             if kill not in self.kills:
-                reading = _last_reading(kill, kills, (samples, *self._earlier))
+                reading = reading_before(kill, kills, (samples, *self._earlier))
                 self.series = with_kill(self.series, kill, reading, now)
         self.kills = kills
 
     def keep(self, samples: Samples) -> None:
         """Keeps samples that are about to be replaced."""
         self._earlier = (dict(samples), *self._earlier)[:EARLIER_READINGS]
-
-
-def _last_reading(kill: Kill, kills: Sequence[Kill], readings: Sequence[Samples]) -> float | None:
-    """In MiB, from the run of the task that this kill ended. `readings` are newest first."""
-    not_before = kill.time - OLDEST_READING
-    for other in kills:
-        is_of_the_same_task = (other.allocation, other.task) == (kill.allocation, kill.task)
-        if is_of_the_same_task and other.time < kill.time:
-            not_before = max(not_before, other.time)
-    for samples in readings:
-        sample = samples.get(kill.allocation)
-        taken = sample.tasks.get(kill.task) if isinstance(sample, Sample) else None
-        if not taken or isinstance(taken.memory, Unknown):
-            continue
-        if not_before < taken.taken_at <= kill.time:
-            return taken.memory / MIB
-    return None

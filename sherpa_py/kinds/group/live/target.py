@@ -44,7 +44,6 @@ from sherpa_py.model.keys import EVERYTHING, TargetKey
 from sherpa_py.model.policy import Resolved
 from sherpa_py.model.readings import Unknown
 from sherpa_py.model.reasons import Reason
-from sherpa_py.nomad.model import Deployment
 from sherpa_py.policy.resolver import LatestPolicy, Resolver
 from sherpa_py.scaling.inputs import Estimating
 from sherpa_py.scaling.window import Window
@@ -226,7 +225,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         failed = view.failed(deployment)
         shortage = None
         with scale_call.asking_nomad():
-            failed_release = await self._has_failed_release(view, deployment)
+            failed_release = await cache.has_failed_release(view, self._services.now())
             if missing > 0:
                 was_short = bool(stored.unplaced)
                 shortage = await view.shortage(
@@ -287,12 +286,6 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         self._silent_since = silent_since
         self._boots = census.boots
         return census
-
-    async def _has_failed_release(self, view: JobView, deployment: Deployment | None) -> bool:
-        if deployment and not view.failed(deployment):
-            return False
-        of_the_job = [a for name in view.job.groups for a in self._cache.allocations(self._job.group(name))]
-        return await view.failed_release(self._cache.nomad, deployment, of_the_job, self._services.now())
 
     def _finished(self, view: JobView, shortage: Shortage | None, empty_places: int) -> int:
         """How many of a batch job's places have run to their end."""

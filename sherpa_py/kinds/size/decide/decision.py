@@ -4,23 +4,23 @@ A failed resize is taken back before anything else. Otherwise each task with a p
 advice as that policy allows, and all of the job's changes go into one registration.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
 
+from sherpa_py.kinds.size.decide import waits
 from sherpa_py.kinds.size.decide.observation import SizeInputs, TaskFacts
 from sherpa_py.kinds.size.decide.spec import SizeSpec
 from sherpa_py.kinds.size.decide.stored import ResizeOrder, SizeState
 from sherpa_py.kinds.size.decide.trials import review_trials
+from sherpa_py.kinds.size.decide.waits import Wait
 from sherpa_py.kinds.size.decide.wishes import advice_for, advised_size, allowed_size, has_seen_its_release
 from sherpa_py.model.decision import Decision
 from sherpa_py.model.reasons import Reason
 from sherpa_py.model.sizes import Kill, Resize, Size
 
-BETWEEN_RESIZES = 3600  # seconds, unless a task has been killed
 KILL_IS_NEWS_FOR = 3600
-CALM_INTERVALS = 6  # between two decisions, while nothing is under way
+CALM_FOR = 60  # seconds between two decisions, while nothing is under way
 MOST_TASKS = 100  # in one registration, so that its event can hold them all
 
 
@@ -28,7 +28,7 @@ class Wish(Struct, frozen=True):
     """A change that a policy calls for."""
 
     resize: Resize
-    after_a_kill: bool
+    killed_at: float | None  # set if it answers a kill that no resize has answered yet
 
 
 class SizeChoice(Struct, frozen=True):
@@ -37,8 +37,7 @@ class SizeChoice(Struct, frozen=True):
     reason: Reason
     resizes: tuple[Resize, ...] = ()  # that are made now, or wait
     takes_back: bool = False
-    until: float | None = None  # the end of the wait
-    behind_another_job: bool = False
+    wait: Wait | None = None
 
 
 def decide(
@@ -49,33 +48,26 @@ def decide(
     choice = choice or SizeChoice(_why_nothing_is_done(spec, inputs, state, now))
 
     order = None
-    if choice.reason in (Reason.RESIZE, Reason.TAKE_BACK):
+    if choice.resizes and not choice.wait:
         resizes = choice.resizes[:MOST_TASKS]
         order = ResizeOrder(resizes, inputs.version + 1, inputs.job_created, choice.takes_back)
-    is_busy = choice.resizes or state.is_rolling_out or not inputs.knows_use
-    intervals = 1 if is_busy else CALM_INTERVALS
-    return Decision(choice.reason, state, choice, now + intervals * inputs.interval, order)
+    is_busy = order or state.is_rolling_out or not inputs.knows_use
+    due_in = inputs.interval if is_busy else min(max(CALM_FOR, inputs.interval), 6 * inputs.interval)
+    return Decision(choice.reason, state, choice, now + due_in, order)
 
 
 def _taking_back(inputs: SizeInputs, state: SizeState) -> SizeChoice | None:
-    """It waits for no window and no other job, since the job is worse off than Sherpa found it."""
     resizes = tuple(
-        Resize(each.group, each.task, each.expected, each.trial.back_to)
+        Resize(each.group, each.task, each.expected, each.trial.failure.back_to)
         for each in state.tasks
-        if each.trial and each.trial.back_to
+        if each.trial and each.trial.failure
     )
     if not resizes:
         return None
-    choice = SizeChoice(Reason.TAKE_BACK, resizes, takes_back=True)
-    if any(resize.group in inputs.paused for resize in resizes):
-        return replace(choice, reason=Reason.PAUSED)
-    if inputs.deploying and not _is_our_version(inputs):
-        return replace(choice, reason=Reason.DEPLOYING)
-    return choice
-
-
-def _is_our_version(inputs: SizeInputs) -> bool:
-    return inputs.latest is not None and inputs.latest.order.version == inputs.version
+    is_paused = any(resize.group in inputs.paused for resize in resizes)
+    wait = waits.PAUSED if is_paused else waits.wait_to_take_back(inputs, state)
+    reason = wait.reason if wait else Reason.TAKE_BACK
+    return SizeChoice(reason, resizes, takes_back=True, wait=wait)
 
 
 def _resizing(spec: SizeSpec, inputs: SizeInputs, state: SizeState, now: float) -> SizeChoice | None:
@@ -87,62 +79,55 @@ def _resizing(spec: SizeSpec, inputs: SizeInputs, state: SizeState, now: float) 
     if not wishes:
         return None
 
-    unpaused = [wish for wish in wishes if wish.resize.group not in inputs.paused]
-    if not unpaused:
-        return _choice(Reason.PAUSED, wishes)
-    due = [wish for wish in unpaused if _is_in_its_window(wish, spec, inputs)]
-    if not due:
-        return _choice(Reason.OUTSIDE_WINDOW, unpaused)
-    urgent = [wish for wish in due if wish.after_a_kill]
-    if urgent:
-        return _after_a_kill(urgent, inputs)
+    def is_outside_its_window(group: str) -> bool:
+        window = spec.groups[group].window
+        return window is not None and window.ends(inputs.time_of_day) is None
 
-    if inputs.deploying:
-        return _choice(Reason.DEPLOYING, due)
-    if inputs.deployments.get(inputs.version) == "failed":
-        return _choice(Reason.FAILED_RELEASE, due)  # Registering it would roll that release out again.
-    if inputs.latest and now < inputs.latest.time + BETWEEN_RESIZES:
-        return replace(_choice(Reason.COOLDOWN, due), until=inputs.latest.time + BETWEEN_RESIZES)
-    if inputs.another_job_resizes:
-        return replace(_choice(Reason.DEPLOYING, due), behind_another_job=True)
-    return _choice(Reason.RESIZE, due)
+    # These hold up single groups, and the others go ahead.
+    obstacles: list[tuple[Wait, Callable[[str], bool]]] = [
+        (waits.PAUSED, inputs.paused.__contains__),
+        (waits.PROMOTION, inputs.promoted_by_hand.__contains__),
+        (waits.WINDOW, is_outside_its_window),
+    ]
+    for wait, holds_up in obstacles:
+        free = [wish for wish in wishes if not holds_up(wish.resize.group)]
+        if not free:
+            return _choice(wishes, wait)
+        wishes = free
 
-
-def _after_a_kill(urgent: list[Wish], inputs: SizeInputs) -> SizeChoice:
-    """Only the killed tasks change, so that nothing else can fail their rollout."""
-    if inputs.deploying and not _is_our_version(inputs):
-        return _choice(Reason.DEPLOYING, urgent)
-    if inputs.another_job_resizes:
-        return replace(_choice(Reason.DEPLOYING, urgent), behind_another_job=True)
-    return _choice(Reason.RESIZE, urgent)
+    kill_times = [wish.killed_at for wish in wishes if wish.killed_at]
+    if kill_times:
+        # Only the killed tasks change, so that nothing else can fail their rollout.
+        urgent = [wish for wish in wishes if wish.killed_at]
+        return _choice(urgent, waits.wait_after_a_kill(inputs, state, max(kill_times)))
+    return _choice(wishes, waits.ordinary_wait(inputs, state, now))
 
 
-def _choice(reason: Reason, wishes: list[Wish]) -> SizeChoice:
-    return SizeChoice(reason, tuple(wish.resize for wish in wishes))
-
-
-def _is_in_its_window(wish: Wish, spec: SizeSpec, inputs: SizeInputs) -> bool:
-    window = spec.groups[wish.resize.group].window
-    return window is None or window.ends(inputs.time_of_day) is not None
+def _choice(wishes: Sequence[Wish], wait: Wait | None) -> SizeChoice:
+    reason = wait.reason if wait else Reason.RESIZE
+    return SizeChoice(reason, tuple(wish.resize for wish in wishes), wait=wait)
 
 
 def _wishes(spec: SizeSpec, inputs: SizeInputs, state: SizeState, now: float) -> Iterator[Wish]:
     for facts in inputs.tasks:
         policy = spec.groups.get(facts.group)
-        if not policy:
+        if not policy or (policy.dry_run and not spec.dry_run):
             continue
         setbacks = state.setbacks(facts.group, facts.task)
         advice = advice_for(facts, setbacks)
-        was_killed = advice.kill is not None
-        if not facts.running and not was_killed:
+        kill = fresh_kill(facts, now) if advice.kill else None
+        if not facts.running and not kill:
             continue  # A parked group gains nothing, and would wake with a size that was never tried.
-        resized = state.of_task(facts.group, facts.task)
-        original = resized.original if resized else facts.size
-        may_lower = policy.lowers and not was_killed and has_seen_its_release(facts, now)
-        size = allowed_size(facts, advised_size(facts.size, advice), policy, original, setbacks, may_lower)
-        if size != facts.size:
-            has_more_memory = (size.memory, size.memory_max) != (facts.size.memory, facts.size.memory_max)
-            yield Wish(Resize(facts.group, facts.task, facts.size, size), was_killed and has_more_memory)
+        may_lower = policy.lowers and not advice.kill and has_seen_its_release(facts, now)
+        wished = advised_size(facts.size, advice)
+        original = state.original(facts.group, facts.task) or facts.size
+        size = allowed_size(facts.size, wished, policy, original, setbacks, may_lower)
+        if size == facts.size:
+            continue
+        has_more_memory = size.memory > facts.size.memory or size.memory_max > facts.size.memory_max
+        is_unanswered = kill is not None and (state.landed is None or kill.time > state.landed.time)
+        killed_at = kill.time if kill and is_unanswered and has_more_memory else None
+        yield Wish(Resize(facts.group, facts.task, facts.size, size), killed_at)
 
 
 def _why_nothing_is_done(spec: SizeSpec, inputs: SizeInputs, state: SizeState, now: float) -> Reason:

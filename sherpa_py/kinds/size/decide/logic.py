@@ -8,6 +8,7 @@ from sherpa_py.kinds.size.decide.decision import SizeChoice, decide
 from sherpa_py.kinds.size.decide.observation import SizeInputs
 from sherpa_py.kinds.size.decide.spec import SizeSpec
 from sherpa_py.kinds.size.decide.stored import ResizeOrder, SizeState
+from sherpa_py.kinds.size.decide.waits import ANOTHER_JOB
 from sherpa_py.model.decision import Decision, Evaluation, Step
 from sherpa_py.model.logic import Description, Logic
 from sherpa_py.model.reasons import Reason
@@ -48,8 +49,8 @@ class SizeLogic(Logic[SizeSpec, SizeInputs, SizeState]):
             summary=wording.summary(basis.spec, basis.inputs, state, choice, hold, basis.now),
             detail=hold.detail if hold else basis.spec.problem,
             findings=tuple(wording.findings(basis.inputs, state, choice, basis.now)),
-            until=choice.until,
-            deploying=basis.inputs.deploying or choice.behind_another_job,
+            until=choice.wait.until if choice.wait else None,
+            deploying=basis.inputs.deploying or choice.wait == ANOTHER_JOB,
         )
 
     def sections(self, report: Report, time_of_day: float) -> dict[str, list[str]]:

@@ -19,6 +19,8 @@ class TaskFacts(Struct, frozen=True, kw_only=True):
     running: int = 0  # allocations
     # When its oldest allocation was placed. A release replaces them all, so it is no older than this.
     running_since: float | None = None
+    hours_seen: int = 0  # of the last 24, those with samples
+    is_partly_silent: bool = False  # some of its allocations give no samples
     kills: tuple[Kill, ...] = ()  # oldest first
     last_reading: float | None = None  # of memory, in MiB, before the latest kill
 
@@ -31,9 +33,17 @@ class LatestResize(Struct, frozen=True):
     order: ResizeOrder
 
 
+class Refusal(Struct, frozen=True):
+    """The job's latest event, if that is an automatic resize that failed."""
+
+    time: float
+    error: str
+
+
 class SizeInputs(Struct, frozen=True, kw_only=True):
     version: int  # of the job
     job_created: int
+    submitted_at: float
     tasks: tuple[TaskFacts, ...]
     time_of_day: float
     interval: float
@@ -42,6 +52,10 @@ class SizeInputs(Struct, frozen=True, kw_only=True):
     deploying: bool = False
     unplaced: frozenset[str] = frozenset()  # the groups that wait for room; read only during a rollout
     latest: LatestResize | None = None
+    refusal: Refusal | None = None
+    failed_release: bool = False  # a rollout stopped half way
+    is_complete: bool = True  # every group runs as many allocations as its count says
+    promoted_by_hand: frozenset[str] = frozenset()  # the groups with canaries and no auto_promote
     paused: frozenset[str] = frozenset()  # groups
     another_job_resizes: bool = False
 

@@ -18,4 +18,4 @@ class SizeSpec(Spec, frozen=True, kw_only=True):
     """With no group in it, Sherpa only reports kills, and takes back a resize that fails."""
 
     groups: Mapping[str, ResizePolicy] = {}
-    problem: str = ""  # with the keys of the groups that are left out for it
+    problem: str = ""  # the faults of the groups that are left out; the valid ones go on

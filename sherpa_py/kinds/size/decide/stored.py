@@ -29,15 +29,20 @@ def order_in(meta: Mapping[str, str] | None) -> ResizeOrder | None:
         return None
 
 
+class Failure(Struct, frozen=True, rename="pascal"):
+    why: str  # a clause
+    back_to: Size
+
+
 class Trial(Struct, frozen=True, rename="pascal"):
     """A resize that is still being watched."""
 
     before: Size
+    proven: Size  # likewise, but without the cuts of earlier resizes that were still on trial
     time: float
     version: int  # of the job, which it made
     rolled_out: bool = False
-    failure: str = ""  # why it must be taken back, as a clause
-    back_to: Size | None = None  # set with `failure`
+    failure: Failure | None = None  # It must be taken back.
 
 
 class Setback(Struct, frozen=True, rename="pascal"):
@@ -45,6 +50,7 @@ class Setback(Struct, frozen=True, rename="pascal"):
 
     resource: Resource
     was_lowered: bool
+    kept: int  # the amount that it went back to, which is as far as it may go from now on
     why: str
     time: float
 
@@ -58,16 +64,40 @@ class ResizedTask(Struct, frozen=True, rename="pascal", omit_defaults=True):
     setbacks: tuple[Setback, ...] = ()
 
 
+class Landed(Struct, frozen=True, rename="pascal"):
+    """The last registration that Nomad took. A later call that fails would hide its event."""
+
+    event_id: str
+    time: float
+    version: int
+    job_created: int
+
+
 class SizeState(Struct, frozen=True, rename="pascal", omit_defaults=True):
     tasks: tuple[ResizedTask, ...] = ()
-    noted_event: str = ""  # the ID of the last one that `tasks` takes into account
+    landed: Landed | None = None
+
+    def of_job(self, created: int) -> "SizeState":
+        """Nothing carries over from a purged job of the same name."""
+        return self if self.landed and self.landed.job_created == created else SizeState()
 
     @property
     def is_rolling_out(self) -> bool:
         return any(each.trial and not each.trial.rolled_out for each in self.tasks)
 
+    def knows(self, event_id: str) -> bool:
+        return self.landed is not None and self.landed.event_id == event_id
+
+    def made(self, version: int) -> bool:
+        """Whether that version of the job is Sherpa's own."""
+        return self.landed is not None and self.landed.version == version
+
     def of_task(self, group: str, task: str) -> ResizedTask | None:
         return next((each for each in self.tasks if (each.group, each.task) == (group, task)), None)
+
+    def original(self, group: str, task: str) -> Size | None:
+        resized = self.of_task(group, task)
+        return resized.original if resized else None
 
     def setbacks(self, group: str, task: str) -> tuple[Setback, ...]:
         resized = self.of_task(group, task)

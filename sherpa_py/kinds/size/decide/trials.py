@@ -8,13 +8,13 @@ The trial starts from the resize's event, and not from the decision. So it also 
 operator asked for, and one whose leader died during the call.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
 
 from sherpa_py.kinds.size.decide.observation import LatestResize, SizeInputs, TaskFacts
-from sherpa_py.kinds.size.decide.stored import ResizedTask, Setback, SizeState, Trial
-from sherpa_py.model.sizes import RESOURCES, Kill, Resize, Resource, Size
+from sherpa_py.kinds.size.decide.stored import Failure, Landed, ResizedTask, Setback, SizeState, Trial
+from sherpa_py.model.sizes import RESOURCES, Kill, Resize, Size
 
 TRIAL_LASTS = 24 * 3600
 ROLLOUT_SHOWS_WITHIN = 6  # intervals; a job with no deployment is taken to be rolled out after them
@@ -22,13 +22,9 @@ WAITS_FOR_ROOM = 60  # intervals, in which a node pool may add a node
 CLOCKS_DIFFER_BY = 300  # seconds, at most, between a client and this server
 
 
-def amount(size: Size, resource: Resource) -> int:
-    return size.cpu if resource == "cpu" else size.memory
-
-
 def review_trials(state: SizeState, inputs: SizeInputs, now: float, resizing: Collection[str]) -> SizeState:
     """Brings the state up to date. `resizing` are the groups whose policy lets Sherpa resize them."""
-    state = _with_latest(state, inputs, now)
+    state = _with_latest(state.of_job(inputs.job_created), inputs, now)
     kept = []
     for resized in state.tasks:
         facts = inputs.of_task(resized.group, resized.task)
@@ -39,29 +35,35 @@ def review_trials(state: SizeState, inputs: SizeInputs, now: float, resizing: Co
         is_still_needed = reviewed.trial or reviewed.setbacks or reviewed.group in resizing
         if is_still_needed:
             kept.append(reviewed)
+    has_a_recent_resize = state.landed is not None and now - state.landed.time <= TRIAL_LASTS
+    if not kept and not has_a_recent_resize:
+        return SizeState()
     return replace(state, tasks=tuple(kept))
 
 
 def _with_latest(state: SizeState, inputs: SizeInputs, now: float) -> SizeState:
     """Starts the trials of a resize that the state does not know yet."""
     latest = inputs.latest
-    if not latest or now - latest.time > TRIAL_LASTS:
-        return replace(state, noted_event="")
+    if not latest or state.knows(latest.event_id) or now - latest.time > TRIAL_LASTS:
+        return state
     order = latest.order
-    if latest.event_id == state.noted_event or order.job_created != inputs.job_created:
+    if order.job_created != inputs.job_created:
         return state
     tasks = {(each.group, each.task): each for each in state.tasks}
     for resize in () if order.takes_back else order.resizes:
         name = (resize.group, resize.task)
         tasks[name] = _on_trial(tasks.get(name), resize, latest)
-    return SizeState(tuple(tasks.values()), latest.event_id)
+    landed = Landed(latest.event_id, latest.time, order.version, order.job_created)
+    return SizeState(tuple(tasks.values()), landed)
 
 
 def _on_trial(known: ResizedTask | None, resize: Resize, latest: LatestResize) -> ResizedTask:
-    trial = Trial(resize.before, latest.time, latest.order.version)
-    if known and known.expected == resize.before:
-        return replace(known, expected=resize.after, trial=trial)
-    return ResizedTask(resize.group, resize.task, resize.before, resize.after, trial)
+    trial = Trial(resize.before, resize.before, latest.time, latest.order.version)
+    if not known or known.expected != resize.before:
+        return ResizedTask(resize.group, resize.task, resize.before, resize.after, trial)
+    if known.trial:  # What the last resize lowered has not proved itself yet either.
+        trial = replace(trial, proven=_larger_of(known.trial.proven, resize.before))
+    return replace(known, expected=resize.after, trial=trial)
 
 
 def _reviewed(resized: ResizedTask, facts: TaskFacts, inputs: SizeInputs, now: float) -> ResizedTask | None:
@@ -76,7 +78,9 @@ def _reviewed(resized: ResizedTask, facts: TaskFacts, inputs: SizeInputs, now: f
     # It has been taken back, by Sherpa or by Nomad's auto_revert, or the job's file has been run again.
     earlier = [resized.original]
     if resized.trial:
-        earlier += filter(None, (resized.trial.before, resized.trial.back_to))
+        earlier.append(resized.trial.before)
+    if resized.trial and resized.trial.failure:
+        earlier.append(resized.trial.failure.back_to)
     if facts.size in earlier:
         return replace(resized, expected=facts.size, trial=None)
     return None
@@ -85,31 +89,43 @@ def _reviewed(resized: ResizedTask, facts: TaskFacts, inputs: SizeInputs, now: f
 def _judged(
     resized: ResizedTask, trial: Trial, facts: TaskFacts, inputs: SizeInputs, now: float
 ) -> ResizedTask:
-    before = trial.before
-    after = resized.expected
-    lowered = [each for each in RESOURCES if amount(after, each) < amount(before, each)]
-    raised = [each for each in RESOURCES if amount(after, each) > amount(before, each)]
-    was_killed = any(_came_after(kill, trial, after) for kill in facts.kills)
-    status = inputs.deployments.get(trial.version)
-
-    if was_killed and lowered:
-        why = "the task was then killed for memory"
-        return _failed(resized, why, _larger_of(before, after), lowered, [], now)
-    # A raise that was not enough is no reason to go back to less.
-    if status == "failed" and not was_killed:
-        return _failed(resized, "its deployment failed", before, lowered, raised, now)
-    # Nomad's deadline runs only from a first placement, so such a deployment would lock the job for good.
-    if raised and not trial.rolled_out and resized.group in inputs.unplaced:
-        if now - trial.time < WAITS_FOR_ROOM * inputs.interval:
-            return resized
-        return _failed(resized, "Nomad found no room for it", before, [], raised, now)
-    if now - trial.time > TRIAL_LASTS and trial.rolled_out:
+    failure = _failure_of(resized, trial, facts, inputs, now)
+    if failure:
+        new = _setbacks(resized.expected, failure, now)
+        setbacks = {(each.resource, each.was_lowered): each for each in (*resized.setbacks, *new)}
+        return replace(resized, trial=replace(trial, failure=failure), setbacks=tuple(setbacks.values()))
+    if trial.rolled_out and now - trial.time > TRIAL_LASTS:
         return replace(resized, trial=None)
-    if status is None:
-        has_ended = now - trial.time > ROLLOUT_SHOWS_WITHIN * inputs.interval
-    else:
-        has_ended = status in ("successful", "failed", "cancelled")
-    return replace(resized, trial=replace(trial, rolled_out=trial.rolled_out or has_ended))
+    if _has_rolled_out(resized, trial, inputs, now):
+        return replace(resized, trial=replace(trial, rolled_out=True))
+    return resized
+
+
+def _failure_of(
+    resized: ResizedTask, trial: Trial, facts: TaskFacts, inputs: SizeInputs, now: float
+) -> Failure | None:
+    after = resized.expected
+    was_killed = any(_came_after(kill, trial, after) for kill in facts.kills)
+    without_cuts = _larger_of(trial.proven, after)
+    if was_killed and without_cuts != after:
+        return Failure("the task was then killed for memory", without_cuts)
+    # A raise that was not enough is no reason to go back to less.
+    if inputs.deployments.get(trial.version) == "failed" and not was_killed:
+        return Failure("its deployment failed", trial.before)
+    # Nomad's deadline runs only from a first placement, so such a deployment would lock the job for good.
+    was_raised = after.cpu > trial.before.cpu or after.memory > trial.before.memory
+    lacks_room = not trial.rolled_out and resized.group in inputs.unplaced
+    if was_raised and lacks_room and now - trial.time >= WAITS_FOR_ROOM * inputs.interval:
+        return Failure("Nomad found no room for it", trial.before)
+    return None
+
+
+def _has_rolled_out(resized: ResizedTask, trial: Trial, inputs: SizeInputs, now: float) -> bool:
+    status = inputs.deployments.get(trial.version)
+    if status is not None:
+        return status in ("successful", "failed", "cancelled")
+    has_had_time = now - trial.time > ROLLOUT_SHOWS_WITHIN * inputs.interval
+    return has_had_time and resized.group not in inputs.unplaced
 
 
 def _came_after(kill: Kill, trial: Trial, after: Size) -> bool:
@@ -121,20 +137,14 @@ def _came_after(kill: Kill, trial: Trial, after: Size) -> bool:
     return has_the_new_size and kill.time > trial.time - CLOCKS_DIFFER_BY
 
 
-def _larger_of(before: Size, after: Size) -> Size:
+def _larger_of(earlier: Size, later: Size) -> Size:
     """Undoes what was lowered, and keeps what was raised."""
-    with_more_memory = after if after.memory > before.memory else before
-    return replace(with_more_memory, cpu=max(before.cpu, after.cpu))
+    with_more_memory = earlier if earlier.memory > later.memory else later
+    return replace(with_more_memory, cpu=max(earlier.cpu, later.cpu))
 
 
-def _failed(
-    resized: ResizedTask, why: str, back_to: Size, lowered: list[Resource], raised: list[Resource], now: float
-) -> ResizedTask:
-    assert resized.trial
-    # A change of memory_max alone must not be repeated either.
-    if not lowered and not raised:
-        raised = ["memory"]
-    new = [Setback(resource, resource in lowered, why, now) for resource in (*lowered, *raised)]
-    setbacks = {(each.resource, each.was_lowered): each for each in (*resized.setbacks, *new)}
-    trial = replace(resized.trial, failure=why, back_to=back_to)
-    return replace(resized, trial=trial, setbacks=tuple(setbacks.values()))
+def _setbacks(tried: Size, failure: Failure, now: float) -> Iterator[Setback]:
+    for resource in RESOURCES:
+        kept = failure.back_to.of(resource)
+        if tried.of(resource) != kept:
+            yield Setback(resource, tried.of(resource) < kept, kept, failure.why, now)

@@ -30,6 +30,7 @@ class UseSample(Struct, frozen=True, omit_defaults=True, gc=False):
     cpu: int | None = None
     memory: int | None = None
     cpu_is_partial: bool = False
+    is_of_a_part: bool = False
 
 
 class UsageModel(Struct, omit_defaults=True):
@@ -41,11 +42,23 @@ class UsageModel(Struct, omit_defaults=True):
     kill: Kill | None = None  # the one at the highest limit, and the latest of those
     days_since_kill: int = 0  # whole ones. They are counted, since the kill's time is on another clock.
 
-    def add(self, time: float, cpu: float | None, memory: float | None, cpu_is_partial: bool = False) -> None:
-        """Takes in one allocation's sample, in MHz and MiB. None is unknown. Partial CPU is a lower bound."""
+    def add(
+        self,
+        time: float,
+        cpu: float | None,
+        memory: float | None,
+        cpu_is_partial: bool = False,
+        is_of_a_part: bool = False,
+    ) -> None:
+        """Takes in one allocation's sample, in MHz and MiB. None is unknown.
+
+        Partial CPU is a lower bound. So are both figures while only a part of the task's allocations answer.
+        """
         if not 0 <= time < _LAST_TIME:
             return
-        sample = UseSample(int(time), _reading(cpu), _reading(memory), cpu_is_partial)
+        sample = UseSample(
+            int(time), _reading(cpu), _reading(memory), cpu_is_partial or is_of_a_part, is_of_a_part
+        )
         if sample.cpu is None and sample.memory is None:
             return
         if self.doubted and self._bears_out(sample, self.doubted):
@@ -97,6 +110,12 @@ class UsageModel(Struct, omit_defaults=True):
         """The kill, until two weeks of whole days have been seen since."""
         return self.kill if self.days_since_kill <= DAYS_KEPT else None
 
+    def hours_seen(self, now: float) -> int:
+        """How many of the last 24 hours have samples of both resources, or of the only one that has any."""
+        first = now // HOUR - 23
+        tracks = [track for track in (self.cpu, self.memory) if not track.is_empty]
+        return min((sum(hour >= first for hour in track.by_hour()) for track in tracks), default=0)
+
     def points(self) -> list[UsePoint]:
         """Returns a point for the start of each hour of the last day, and of each day before that."""
         cpu_by_hour = self.cpu.by_hour()
@@ -130,7 +149,9 @@ class UsageModel(Struct, omit_defaults=True):
             self.cpu.add(_in_order(sample.time, self.cpu), sample.cpu, sample.cpu_is_partial)
         if sample.memory is None:
             return
-        ended_whole_day = self.memory.add(_in_order(sample.time, self.memory), sample.memory)
+        ended_whole_day = self.memory.add(
+            _in_order(sample.time, self.memory), sample.memory, sample.is_of_a_part
+        )
         if ended_whole_day and self.remembered_kill:
             self.days_since_kill += 1
 

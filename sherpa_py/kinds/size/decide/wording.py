@@ -23,15 +23,8 @@ from sherpa_py.support.text import moment, plural, quoted, sentence
 NAMED_TASKS = 3
 SETBACK_IS_NEWS_FOR = 24 * 3600
 
-_WAITS = {
-    Reason.PAUSED: "the job is paused",
-    Reason.OUTSIDE_WINDOW: "the policy's window is closed",
-    Reason.DEPLOYING: "the job is being deployed",
-    Reason.FAILED_RELEASE: "its last deployment failed, and a resize would start that again",
-    Reason.COOLDOWN: "it was resized less than an hour ago",
-}
 _HOLDS = {
-    **_WAITS,
+    Reason.PAUSED: "the job is paused",
     Reason.DRY_RUN: "this is a dry run",
     Reason.UNSETTLED: "the outcome of the last call to Nomad is not known yet",
     Reason.NOMAD_FAILED: "a call to Nomad failed",
@@ -70,13 +63,14 @@ def _resize_in_words(resize: Resize) -> str:
 
 def deed(resizes: Sequence[Resize], takes_back: bool) -> str:
     """What a registration does, for its event."""
-    verb = "took back the resize of" if takes_back else "resized"
+    verb = "taking back the resize of" if takes_back else "resizing"
     return f"{verb} {resizes_in_words(resizes)}"
 
 
 def without_a_decision(hold: Hold) -> str:
-    causes = filter(None, (_HOLDS.get(hold.reason), hold.detail))
-    return f"Not resizing: {': '.join(causes)}."
+    if hold.reason is Reason.DISABLED:
+        return "No resize is called for."
+    return f"Not resizing: {_cause(hold)}."
 
 
 def summary(
@@ -104,19 +98,20 @@ def summary(
 
 def _of_a_change(choice: SizeChoice, hold: Hold | None) -> str:
     changes = resizes_in_words(choice.resizes)
-    if not hold and choice.reason is Reason.RESIZE:
-        return f"Resizing {changes}."
-    if not hold and choice.reason is Reason.TAKE_BACK:
-        return f"Taking back the resize of {changes}."
     if hold:
-        detail = "" if hold.reason is Reason.PAUSED else hold.detail
-        cause = ": ".join(filter(None, (_HOLDS.get(hold.reason), detail)))
-    elif choice.behind_another_job:
-        cause = "another job's resize is being rolled out, and they go one at a time"
+        cause = _cause(hold)
+    elif choice.wait:
+        cause = choice.wait.why
     else:
-        cause = _WAITS[choice.reason]
+        verb = "Taking back the resize of" if choice.takes_back else "Resizing"
+        return f"{verb} {changes}."
     verb = "take back the resize of" if choice.takes_back else "resize"
     return f"Would {verb} {changes}, but {cause}."
+
+
+def _cause(hold: Hold) -> str:
+    detail = "" if hold.reason is Reason.PAUSED else hold.detail
+    return ": ".join(filter(None, (_HOLDS.get(hold.reason), detail)))
 
 
 def _kills(inputs: SizeInputs, now: float) -> Iterator[str]:
@@ -159,14 +154,15 @@ def task_sections(spec: SizeSpec, inputs: SizeInputs, state: SizeState, now: flo
 def _limits_in_words(facts: TaskFacts, policy: ResizePolicy, state: SizeState, now: float) -> Iterator[str]:
     """Why the policy does not go all the way to the advice, if it doesn't."""
     setbacks = state.setbacks(facts.group, facts.task)
-    resized = state.of_task(facts.group, facts.task)
-    original = resized.original if resized else facts.size
+    original = state.original(facts.group, facts.task) or facts.size
     wished = advised_size(facts.size, advice_for(facts, setbacks))
-    within_bounds = allowed_size(facts, wished, policy, original, setbacks, may_lower=True)
-    only_raised = allowed_size(facts, wished, policy, original, setbacks, may_lower=False)
+    within_bounds = allowed_size(facts.size, wished, policy, original, setbacks, may_lower=True)
+    only_raised = allowed_size(facts.size, wished, policy, original, setbacks, may_lower=False)
+    if policy.dry_run:
+        yield "Its group is in a dry run, so it is not resized."
     if within_bounds != wished:
         yield (
-            "The policy's bounds, or a raise that failed, keep it from the advice. Without a max, "
+            "The policy's bounds, or a resize that failed, keep it from the advice. Without a max, "
             f"Sherpa stops at {MOST_GROWTH} times the size that the job came with."
         )
     if within_bounds == only_raised:
@@ -174,4 +170,4 @@ def _limits_in_words(facts: TaskFacts, policy: ResizePolicy, state: SizeState, n
     if not policy.lowers:
         yield 'The policy is "up", so nothing is lowered.'
     elif not has_seen_its_release(facts, now):
-        yield "Nothing is lowered until an allocation has run for a day, since a release may need more."
+        yield "Nothing is lowered until it has been sampled for a day as it is. A release may need more."

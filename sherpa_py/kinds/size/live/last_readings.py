@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from sherpa_py.cluster.kills import reading_before
 from sherpa_py.model.allocations import Sample
 from sherpa_py.model.keys import TargetKey
-from sherpa_py.model.readings import Unknown
-from sherpa_py.model.sizes import MIB, Kill
+from sherpa_py.model.sizes import Kill
 
 
 class LastReadings:
@@ -26,17 +26,12 @@ class LastReadings:
 
     def note_kills(self, key: TargetKey, kills: Sequence[Kill]) -> None:
         """It must be told of a kill before the next sample, which is of the task after its restart."""
+        samples = (self._samples, self._earlier_samples)
         known = self._before_kills.get(key, {})
-        self._before_kills[key] = {kill: known.get(kill) or self._reading_before(kill) for kill in kills}
+        self._before_kills[key] = {
+            kill: known.get(kill) or reading_before(kill, kills, samples) for kill in kills
+        }
 
     def before(self, key: TargetKey, kill: Kill) -> float | None:
         """In MiB."""
         return self._before_kills.get(key, {}).get(kill)
-
-    def _reading_before(self, kill: Kill) -> float | None:
-        for samples in (self._samples, self._earlier_samples):
-            sample = samples.get(kill.allocation)
-            taken = sample.tasks.get(kill.task) if sample else None
-            if taken and taken.taken_at <= kill.time and not isinstance(taken.memory, Unknown):
-                return taken.memory / MIB
-        return None

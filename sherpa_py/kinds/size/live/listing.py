@@ -66,7 +66,7 @@ class Listing:
     async def _rows(self, jobs: Sequence[Job], with_use: bool) -> _Rows:
         rows = _Rows([], [])
         async for job in breathing(jobs, 10):
-            state = self._adviser.stored_state(job.key)
+            state = self._adviser.stored_state(job)
             for key in map(job.key.group, job.groups):
                 every_task = self._adviser.facts_of_group(job, key.group)
                 tasks = [facts for facts in every_task if self._is_listed(key, facts)]
@@ -114,6 +114,10 @@ class Listing:
         for cause, keys in sorted(by_cause.items(), key=lambda each: -len(each[1]))[:NAMED_CAUSES]:
             groups = plural(len(keys), "group")
             yield f"{groups} gave no sample just now, such as {quoted(keys[0].label)}: {cause}."
+        partly_silent = sorted(filter(is_shown, recommender.partly_silent))
+        if partly_silent:
+            groups = f"{plural(len(partly_silent), 'group')}, such as {quoted(partly_silent[0].label)}"
+            yield f"In {groups}, some allocations give no samples. The others' count only as a lower bound."
         if recommender.backfill.failure:
             yield f"Prometheus has not told of the past: {recommender.backfill.failure}."
 

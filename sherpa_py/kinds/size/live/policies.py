@@ -38,7 +38,8 @@ def policy_of(job: Job | None, resolver: Resolver, services: Services) -> Resolv
     if not origin:
         return Resolved()
 
-    dry_run = settings.dry_run or any(policy.dry_run for policy in groups.values())
+    all_are_dry_runs = bool(groups) and all(policy.dry_run for policy in groups.values())
+    dry_run = settings.dry_run or all_are_dry_runs
     problem = "; ".join(fault.message for fault in faults)
     parsed = Parsed(SizeSpec(groups=groups, problem=problem, dry_run=dry_run), faults)
     is_switched_off = bool(groups) and not settings.sizes

@@ -6,6 +6,7 @@ Prometheus for the past, and asking Nomad whether memory is oversubscribed. No f
 
 import asyncio
 import random
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from sherpa_py.kinds.size.decide.usage import UsageModel
 from sherpa_py.kinds.size.live.backfill import Backfill
 from sherpa_py.kinds.size.live.last_readings import LastReadings
 from sherpa_py.kinds.size.live.models import Models
-from sherpa_py.kinds.size.live.sampling import SpareSampler
+from sherpa_py.kinds.size.live.sampling import NO_SPARE_CALLS, SpareSampler
 from sherpa_py.model.allocations import Allocation, Phase, Processes, Sample
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.readings import Unknown
@@ -36,6 +37,8 @@ WARM_UP = 3  # a boot says nothing of what a task needs afterwards
 ASKS_FOR_OVERSUBSCRIPTION_EVERY = 60
 
 MOST_SAMPLES = 200  # a second; a larger fleet is sampled less often
+SILENT_AFTER = 3  # sweeps in a row without a sample
+MOST_SILENT = 0.1  # for each allocation that answers; with more, the samples are only a lower bound
 BUNCH = 50  # allocations that are sampled in one go
 
 
@@ -55,7 +58,9 @@ class Recommender:
         self.last_readings = LastReadings()
         self.oversubscribes = False
         self.unsampled: dict[TargetKey, str] = {}  # the groups that gave no sample in the last sweep, and why
+        self.partly_silent: set[TargetKey] = set()  # the groups of which too many allocations gave none
         self.fault: str | None = None  # of ours
+        self._silent_sweeps: dict[str, int] = {}  # in a row, by allocation
         self._services = services
         self._cache = services.cache
         self._interval = services.settings.interval
@@ -98,20 +103,27 @@ class Recommender:
         """Samples every running allocation once."""
         self._sampler.begin_sweep()
         self.last_readings.begin_sweep(list(self._cache.kills.groups()))
-        sampled: set[TargetKey] = set()
+        sampled: Counter[TargetKey] = Counter()
+        silent: Counter[TargetKey] = Counter()
+        silent_sweeps: dict[str, int] = {}
         causes: dict[TargetKey, str] = {}
         for bunch in self._bunches():
             began = monotonic()
             samples = await self._sampler.sample([running.allocation for running in bunch])
             for key, allocation in bunch:
                 sample = samples[allocation.id]
-                if isinstance(sample, Unknown):
-                    causes[key] = sample.cause
-                else:
-                    sampled.add(key)
+                if not isinstance(sample, Unknown):
+                    sampled[key] += 1
                     self._learn(key, allocation, sample)
+                    continue
+                causes[key] = sample.cause
+                if sample is not NO_SPARE_CALLS:  # That one was not asked, and gets its turn later.
+                    silent_sweeps[allocation.id] = self._silent_sweeps.get(allocation.id, 0) + 1
+                    silent[key] += silent_sweeps[allocation.id] >= SILENT_AFTER
             await asyncio.sleep(max(began + len(bunch) / MOST_SAMPLES - monotonic(), 0))
         self.unsampled = {key: cause for key, cause in causes.items() if key not in sampled}
+        self.partly_silent = {key for key in sampled if silent[key] > MOST_SILENT * sampled[key]}
+        self._silent_sweeps = silent_sweeps
 
     def _bunches(self) -> Iterator[list[_Running]]:
         bunch = []
@@ -139,7 +151,9 @@ class Recommender:
                 cpu = None  # raw_exec counts a process only from its second scan on.
             memory = None if isinstance(taken.memory, Unknown) else taken.memory / MIB
             is_partial = taken.processes is Processes.CHANGING
-            self.models.task_to_change(key, task.name).add(now, cpu, memory, is_partial)
+            self.models.task_to_change(key, task.name).add(
+                now, cpu, memory, is_partial, key in self.partly_silent
+            )
 
     def note_kills(self, key: TargetKey) -> None:
         """Tells the group's models of its kills. Advice must not wait for the next sweep to know of one."""

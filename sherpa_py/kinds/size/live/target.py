@@ -13,19 +13,22 @@ from msgspec.structs import replace
 from sherpa_py.cluster.jobs import JobView
 from sherpa_py.core.target import BlockedError, ConflictError, Guard, Lapse, Outcome, Revision, Target
 from sherpa_py.kinds.services import Services
-from sherpa_py.kinds.size.decide.observation import LatestResize, SizeInputs
+from sherpa_py.kinds.size.decide.observation import LatestResize, Refusal, SizeInputs
 from sherpa_py.kinds.size.decide.spec import SizeSpec
 from sherpa_py.kinds.size.decide.stored import ResizeOrder, SizeState, order_in
+from sherpa_py.kinds.size.decide.trials import TRIAL_LASTS
 from sherpa_py.kinds.size.live.adviser import Adviser
 from sherpa_py.kinds.size.live.policies import policy_of
 from sherpa_py.kinds.size.live.rollouts import Rollouts
+from sherpa_py.model.allocations import Phase
 from sherpa_py.model.decision import Evaluation, Hold, Step
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.policy import Resolved
 from sherpa_py.model.readings import Unknown
 from sherpa_py.model.reasons import Reason
 from sherpa_py.nomad.model import NomadError
-from sherpa_py.store.schema import COMPLETED, Intent
+from sherpa_py.store.checkpoints import read_checkpoint
+from sherpa_py.store.schema import COMPLETED, FROM_AUTOSCALER, Intent
 
 
 class SizeTarget(Target[SizeSpec, SizeInputs, SizeState]):
@@ -46,7 +49,7 @@ class SizeTarget(Target[SizeSpec, SizeInputs, SizeState]):
         return replace(spec, groups={}) if spec else None
 
     def first_state(self) -> SizeState:
-        return self._adviser.stored_state(self._job)
+        return read_checkpoint(self._services.store, self.key, SizeState)
 
     def revision(self) -> Revision | Unknown | None:
         if self._cache.has_unread(self._job):
@@ -68,29 +71,46 @@ class SizeTarget(Target[SizeSpec, SizeInputs, SizeState]):
         on_trial = _versions_on_trial(state, latest)
         deployments = await self._deployments(view, on_trial)
         unplaced = await self._unplaced() if on_trial else frozenset()
+        with _asking_nomad():
+            failed_release = await self._cache.has_failed_release(view, services.now())
         is_job_paused = services.gate.pause(self.key) is not None
         paused = [name for name in job.groups if is_job_paused or services.gate.pause(self._job.group(name))]
         return SizeInputs(
             version=job.version,
             job_created=job.create_index,
+            submitted_at=job.submitted_at,
             tasks=self._adviser.facts(job),
             time_of_day=services.now.time_of_day(),
             interval=services.settings.interval,
-            knows_use=self._adviser.recommender.models.loaded,
+            knows_use=self._adviser.knows_use,
             deployments=deployments,
             deploying=deploying,
             unplaced=unplaced,
             latest=latest,
+            refusal=self._refusal(),
+            failed_release=failed_release,
+            is_complete=all(self._running(name) >= group.count for name, group in job.groups.items()),
+            promoted_by_hand=frozenset(name for name, group in job.groups.items() if group.promoted_by_hand),
             paused=frozenset(paused),
             another_job_resizes=self._rollouts.has_another(self._job),
         )
 
     def _latest_resize(self) -> LatestResize | None:
         event = self._services.store.latest.get(self.key)
-        if not event or event.Status != COMPLETED:
+        if not event or event.Status != COMPLETED or self._services.now() - event.seconds > TRIAL_LASTS:
             return None
         order = order_in(event.Meta)
         return LatestResize(event.ID, event.seconds, order) if order else None
+
+    def _refusal(self) -> Refusal | None:
+        event = self._services.store.latest.get(self.key)
+        if not event or event.Status == COMPLETED or event.Source != FROM_AUTOSCALER:
+            return None
+        return Refusal(event.seconds, (event.Meta or {}).get("error", ""))
+
+    def _running(self, group: str) -> int:
+        allocations = self._cache.allocations(self._job.group(group))
+        return sum(allocation.phase is Phase.RUNNING for allocation in allocations)
 
     async def _deployments(self, view: JobView, on_trial: set[int]) -> dict[int, str]:
         """The cache has only the latest, and after an auto_revert that is not the one that failed."""
@@ -151,6 +171,9 @@ class SizeTarget(Target[SizeSpec, SizeInputs, SizeState]):
         """A job that is stopped keeps its setbacks, and one that is purged does not."""
         return state if self.revision() else SizeState()
 
+    def has_loose_ends(self, state: SizeState) -> bool:
+        return any(resized.setbacks for resized in state.tasks)
+
     def checkpoint(self, evaluation: Evaluation) -> bytes:
         return json.encode(evaluation.state)
 
@@ -164,7 +187,7 @@ class SizeTarget(Target[SizeSpec, SizeInputs, SizeState]):
 def _versions_on_trial(state: SizeState, latest: LatestResize | None) -> set[int]:
     """The job's versions that a resize made, and whose rollout is not known to have ended."""
     versions = {each.trial.version for each in state.tasks if each.trial and not each.trial.rolled_out}
-    if latest and latest.event_id != state.noted_event:
+    if latest and not state.knows(latest.event_id):
         versions.add(latest.order.version)
     return versions
 
