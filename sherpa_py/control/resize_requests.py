@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from sherpa_py.control import audit
 from sherpa_py.control.audit import Actor
-from sherpa_py.control.commands import RefusedError, check_is_a_job, known_groups
+from sherpa_py.control.commands import RefusedError, known_groups
 from sherpa_py.core.actuator import CallFailedError
 from sherpa_py.core.target import BlockedError
 from sherpa_py.core.term import Term
@@ -50,7 +50,8 @@ def sizes_of(term: Term) -> Sizes:
 
 def sized_job(term: Term, key: JobKey) -> Job:
     """Raises RefusedError for a job that gets no advice."""
-    check_is_a_job(term, key)
+    if not key.group("").is_in_nomad:
+        raise RefusedError(409, f"it is a {term.kind(key.group('')).logic.title}, and only jobs have sizes")
     known_groups(term, key, None)
     job = sizes_of(term).services.cache.job(key)
     if not job:

@@ -1,5 +1,8 @@
 """What to do about the troubles that any kind of target can have. Each kind adds its own."""
 
+from shlex import quote
+
+from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.reasons import Reason
 
 DOCTOR = "Run `sherpa doctor` with the server's variables"
@@ -13,3 +16,8 @@ COMMON_REMEDIES: dict[str, str] = {
     Reason.ERROR: "Report it, with the traceback from the server's log.",
     "ignored_key": "Correct the key that the warning names, and {to_change}.",
 }
+
+
+def sizes_command(key: TargetKey) -> str:
+    """The command that shows the advised sizes of a target's job, quoted for a shell."""
+    return f"`sherpa sizes {quote(key.job)} --namespace {quote(key.namespace)}`"

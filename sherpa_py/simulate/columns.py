@@ -116,7 +116,7 @@ def _numbers_the_rows(sheet: Sheet, column: int) -> bool:
 
 def _named(sheet: Sheet, wanted: str, among: Sequence[int], flag: str) -> int:
     """Finds the column that a flag names, by its heading or by its number from 1."""
-    header = sheet.header
+    header = [unicodedata.normalize("NFKC", heading) for heading in sheet.header]
     name = unicodedata.normalize("NFKC", wanted).strip()
     found = (
         [i for i in among if header[i] == name]

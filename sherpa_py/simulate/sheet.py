@@ -72,9 +72,13 @@ def read_sheet(text: str, shape: str = SHAPE) -> Sheet:
 
 
 def _plain(text: str) -> str:
-    # This turns no-break spaces and full-width digits into plain ones.
-    text = unicodedata.normalize("NFKC", text)
+    """Makes no-break spaces, and full-width digits and punctuation, plain. Letters stay as they are."""
+    text = re.sub("[\u00a0\u2000-\u200a\u202f\u3000\uff01-\uff20]", _plain_character, text)
     return re.sub("[\ufeff\u200b\u200e\u200f\x1a]", "", text).replace("\N{MINUS SIGN}", "-")
+
+
+def _plain_character(found: re.Match[str]) -> str:
+    return unicodedata.normalize("NFKC", found[0])
 
 
 def _delimiter(text: str) -> str:

@@ -36,3 +36,32 @@ def test_a_task_that_is_killed_for_memory_is_named_and_gets_no_second_copy(nomad
     explained = " ".join(sherpa.cli("explain", "shop", "--namespace", namespace).stdout.split())
     assert "was killed for memory" in explained
     assert "sherpa sizes shop" in explained
+
+
+def greedy_shop(memory, meta=None):
+    restarts = {"Attempts": 100, "Delay": 5 * SECOND, "Mode": "delay", "Interval": 600 * SECOND}
+    tasks = [greedy_task(needs=64, memory=memory, after=4)]
+    return job("shop", group(meta=meta, tasks=tasks, Update=NO_DEPLOYMENTS, RestartPolicy=restarts))
+
+
+def memory_of(shop):
+    return shop.get()["TaskGroups"][0]["Tasks"][0]["Resources"]["MemoryMB"]
+
+
+def test_a_kill_raises_memory_once_where_the_policy_allows_it(nomad, namespace, serve):
+    sherpa = serve()
+    shop = nomad.run(greedy_shop(32, {"sherpa_resize": "up"}), namespace)
+    wait_until(lambda: memory_of(shop) > 32, "the raise")
+    sherpa.wait_for_reason("shop", "steady", "@sizes")
+    assert (memory_of(shop), shop.get()["Version"], shop.count()) == (135, 1, 1)
+
+
+def test_a_cut_that_is_followed_by_a_kill_is_taken_back(nomad, namespace, serve):
+    """The task needs its memory for a moment only, which samples miss."""
+    shop = nomad.run(greedy_shop(256), namespace).wait_until_settled()
+    sherpa = serve(SHERPA_AUTOSCALER_EVALUATION_INTERVAL="0.5")
+    wait_until(lambda: sherpa.get("/v1/sizes/shop")["Tasks"][0]["Provisional"]["MemoryMB"] == 32, "advice")
+    sherpa.cli("sizes", "apply", "shop", "--yes", "--provisional").check_returncode()
+    wait_until(lambda: shop.get()["Version"] == 2, "the taking back")
+    assert memory_of(shop) == 256
+    wait_until(lambda: "killed for memory" in str(sherpa.status("shop", "@sizes")["Findings"]), "the finding")

@@ -67,11 +67,15 @@ TABLE = {
         WRITE,
     ),
     **{f"POST /v1/{verb}": (MANAGERS, MANAGERS) for verb in ("pause", "unpause", "unpin", "resume")},
+    "GET /v1/sizes": READ,
+    "GET /v1/sizes/{job}": READ,
+    **{f"POST /v1/sizes/{{job}}/{verb}": (MANAGERS, MANAGERS) for verb in ("plan", "apply")},
     "GET /debug/pprof{profile}": (MANAGERS, MANAGERS),
 }
 BODIES = {
     "POST /v1/policy/{job}": {"web": {"Enabled": True}},
     "POST /v1/policy/{job}/{group}": {"Enabled": True},
+    "POST /v1/sizes/{job}/apply": {"JobModifyIndex": 1},
     "POST /v1/pin/{job}": {"Max": 9},
     "POST /v1/pin/{job}/{group}": {"Max": 9},
 }
@@ -144,6 +148,8 @@ def test_every_route_admits_just_those_whom_nomad_would(shared):
             for who in CALLERS:
                 reply = shared.ask(who, method, path, BODIES.get(route), namespace=namespace, **query)
                 done = {404} if "{id}" in route else {200, 201, 204, 302}
+                if route.endswith("/apply"):
+                    done = {409}  # Nothing is advised.
                 if reply.status_code not in (done if who in allowed else {403 if who in ANY_TOKEN else 401}):
                     wrong.append((route, namespace, who, reply.status_code, reply.text[:100]))
     assert wrong == []
@@ -156,7 +162,10 @@ def test_lists_pages_metrics_and_hints_hold_only_what_the_caller_may_read(shared
         for n in ("ours", "theirs")
     }
     for path, query in [
-        *((f"/v1/{path}", {"namespace": "*"}) for path in ("status", "policies", "scale/status", "audit")),
+        *(
+            (f"/v1/{path}", {"namespace": "*"})
+            for path in ("status", "policies", "scale/status", "audit", "sizes")
+        ),
         ("/v1/system/metrics", {"format": "prometheus"}),
         *((path, {}) for path in ("/v1/system/metrics", "/ui", "/ui/events", "/ui/sizes")),
     ]:

@@ -145,3 +145,8 @@ def test_a_table_past_a_limit_is_refused(monkeypatch):
     monkeypatch.setattr(usage, "MOST_TASKS", 1)
     with pytest.raises(ValueError, match="line 3: it names over 1 tasks"):
         sizes(table())
+
+
+def test_a_tasks_name_comes_back_as_it_was_written():
+    name = "\N{MICRO SIGN}-service\N{SUPERSCRIPT TWO}"
+    assert name in sizes(table().replace("web", name))

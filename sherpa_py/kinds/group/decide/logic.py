@@ -1,7 +1,6 @@
 """The pure half of the kind "group", as the core and `sherpa replay` see it."""
 
 from collections.abc import Collection, Iterable, Mapping
-from shlex import quote
 
 from msgspec.structs import replace
 
@@ -16,6 +15,7 @@ from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.decide.state import GroupState
 from sherpa_py.model.decision import Decision, Evaluation, Finding, Step
 from sherpa_py.model.logic import Description, Notice
+from sherpa_py.model.remedies import sizes_command
 from sherpa_py.model.report import Report
 from sherpa_py.scaling.choice import Choice
 from sherpa_py.scaling.logic import CountLogic
@@ -74,9 +74,7 @@ class GroupLogic(CountLogic[GroupSpec, GroupInputs, GroupState]):
         return sections
 
     def remedy_words(self, report: Report) -> Mapping[str, str]:
-        key = report.key
-        sizes = f"`sherpa sizes {quote(key.job)} --namespace {quote(key.namespace)}`"
-        return {**super().remedy_words(report), "sizes": sizes}
+        return {**super().remedy_words(report), "sizes": sizes_command(report.key)}
 
     def masks(self, report: Report, hider: Hider) -> Masks:
         return {**super().masks(report, hider), **GROUP_MASKS}

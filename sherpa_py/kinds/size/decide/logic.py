@@ -12,16 +12,15 @@ from sherpa_py.kinds.size.decide.waits import ANOTHER_JOB
 from sherpa_py.model.decision import Decision, Evaluation, Step
 from sherpa_py.model.logic import Description, Logic
 from sherpa_py.model.reasons import Reason
+from sherpa_py.model.remedies import sizes_command
 from sherpa_py.model.report import Report
-
-_GIVE_MORE = "Give it more memory: `sherpa sizes` with the job's name says how much."
 
 
 class SizeLogic(Logic[SizeSpec, SizeInputs, SizeState]):
     name = "size"
     title = "task sizes"
     remedies: ClassVar[Mapping[str, str]] = {
-        Reason.OUT_OF_MEMORY: _GIVE_MORE,
+        Reason.OUT_OF_MEMORY: "Give it more memory: {sizes} says how much.",
         Reason.NOT_SCALABLE: "Mend the cause that the decision names, or remove the key for resizing.",
         Reason.DEPLOYING: "Let the deployment end, or promote or fail it with `nomad deployment`.",
         Reason.FAILED_RELEASE: "Go back with `nomad job revert`, or deploy a good release.",
@@ -52,6 +51,9 @@ class SizeLogic(Logic[SizeSpec, SizeInputs, SizeState]):
             until=choice.wait.until if choice.wait else None,
             deploying=basis.inputs.deploying or choice.wait == ANOTHER_JOB,
         )
+
+    def remedy_words(self, report: Report) -> Mapping[str, str]:
+        return {"sizes": sizes_command(report.key)}
 
     def sections(self, report: Report, time_of_day: float) -> dict[str, list[str]]:
         basis = report.evaluation.basis
