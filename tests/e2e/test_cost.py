@@ -24,7 +24,10 @@ def test_in_steady_state_nomad_gets_stats_and_lists_and_consul_the_session(
     shop = deploy(job("shop", group("web", 2, meta), group("cache")))
     to_nomad = stack.enter_context(Relay(tmp_path / "to-nomad", nomad.url))
     to_consul = stack.enter_context(Relay(tmp_path / "to-consul", consul.url))
-    sherpa = serve(**in_consul | {"NOMAD_ADDR": to_nomad.url, "CONSUL_HTTP_ADDR": to_consul.url})
+    # With sizes on, the group that has no policy would be sampled too.
+    sherpa = serve(
+        "--sizes-enabled=false", **in_consul | {"NOMAD_ADDR": to_nomad.url, "CONSUL_HTTP_ADDR": to_consul.url}
+    )
     sherpa.wait_for_reason("shop", "steady")
     sherpa.wait_for_evaluations("shop", 1)
     to_nomad.take(), to_consul.take()

@@ -36,4 +36,4 @@ def test_an_oversized_task_is_found_and_resized_only_when_that_is_asked_for(depl
     assert "`sherpa sizes`" in status
     event_id = applied.stdout.partition("\nID")[2].split()[1]
     event = sherpa.cli("scale", "status", event_id).stdout
-    assert ("The action set no count: resized" in event, "sherpa_" in event) == (True, False)
+    assert ("The action set no count: resizing" in event, "sherpa_" in event) == (True, False)

@@ -7,7 +7,7 @@ from devcluster.jobs import NO_DEPLOYMENTS, PYTHON, group, job, task
 from devcluster.nomad import Nomad
 from devcluster.prometheus import Prometheus
 from sherpa_py.model.sizes import MIB
-from tests.e2e.test_past_use import read
+from tests.slow.test_past_use import read
 
 
 async def test_it_reads_what_a_real_nomad_publishes(stack, folders):

@@ -1,4 +1,4 @@
-"""The calls that resize a job, on a FakeNomad. tests/e2e/test_resize_calls.py makes them on a real agent."""
+"""The calls that resize a job, on a FakeNomad. tests/slow/test_resize_calls.py makes them on a real agent."""
 
 import uuid
 

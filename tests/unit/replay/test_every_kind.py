@@ -15,12 +15,18 @@ from sherpa_py.kinds.listed import KINDS
 from sherpa_py.kinds.pool.decide.logic import PoolLogic
 from sherpa_py.kinds.pool.decide.observation import PoolInputs, look_at
 from sherpa_py.kinds.pool.decide.state import PoolState
+from sherpa_py.kinds.size.decide.demand import demand_of
+from sherpa_py.kinds.size.decide.logic import SizeLogic
+from sherpa_py.kinds.size.decide.observation import LatestResize, SizeInputs, TaskFacts
+from sherpa_py.kinds.size.decide.spec import SizeSpec
+from sherpa_py.kinds.size.decide.stored import SizeState
 from sherpa_py.model.allocations import Phase, Sample, TaskSample
 from sherpa_py.model.decision import Basis, Evaluation
 from sherpa_py.model.nodes import Cluster, Constraint, Demands, Machines, NodeAllocation
 from sherpa_py.model.policy import FROM_META, Parsed, Resolved
 from sherpa_py.model.readings import AtLeast, Series, Unknown
 from sherpa_py.model.report import first_report
+from sherpa_py.model.sizes import Kill, Size
 from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.autoscaler.sources import read_policies
 from sherpa_py.policy.parse import from_meta
@@ -32,6 +38,7 @@ from tests.support.bells import BellInputs, BellLogic, BellSpec, BellState
 from tests.support.fake_pool import FIT, at_percent, node, pool_policy, work
 from tests.support.replays import file_of
 from tests.support.timeline import QUERY, THRESHOLDS, allocation, evaluate
+from tests.support.usage import watched
 from tests.support.virtual import EPOCH, WEB
 
 GROUP_KEYS = [
@@ -129,12 +136,58 @@ def pools_history(dice):
         state = evaluation.state
 
 
+def sizes_history(dice):
+    meta = {"sherpa_resize": dice.choice(["up", "both"]), "sherpa_resize_max_memory": "3000"}
+    if dice.random() < 0.3:
+        meta["sherpa_resize_window"] = "cron=0 9 * * *; for=1h"
+    spec = SizeSpec(groups={"web": from_meta(meta).resize})
+    model = watched(2, dice.choice([100, 2000]), dice.choice([100, 990]), step=3600)
+    size = Size(1000, 1000)
+    state = SizeState()
+    latest = None
+    for version, now in enumerate(range(EPOCH, EPOCH + 6 * 1800, 1800)):
+        kills = [Kill("app", "a0", now - 1, 137, size.memory, size.memory)] if dice.random() < 0.3 else []
+        for kill in kills:
+            model.note_kill(kill)
+        facts = TaskFacts(
+            group="web",
+            task="app",
+            size=size,
+            demand=demand_of(model, now),
+            running=2,
+            running_since=0,
+            hours_seen=24,
+            kills=tuple(kills),
+        )
+        inputs = SizeInputs(
+            version=version,
+            job_created=1,
+            submitted_at=0,
+            tasks=(facts,),
+            time_of_day=now,
+            interval=10,
+            deployments={version: dice.choice(["successful", "failed"])},
+            latest=latest,
+        )
+        evaluation = decided(SizeLogic(), spec, inputs, state, now)
+        yield Parsed(spec), evaluation
+        state = evaluation.state
+        if order := evaluation.decision.action:
+            latest = LatestResize(str(version), now, order)
+            size = order.resizes[0].after
+
+
 def bells_history(dice):
     inputs = BellInputs(tuple(some(dice, ["the postman", "größe", "\x1b[2J"])), dice.random() < 0.7)
     yield Parsed(BellSpec()), decided(BellLogic(), BellSpec(), inputs, BellState(dice.randint(0, 3)), EPOCH)
 
 
-HISTORIES = {GroupLogic: groups_history, PoolLogic: pools_history, BellLogic: bells_history}
+HISTORIES = {
+    GroupLogic: groups_history,
+    PoolLogic: pools_history,
+    SizeLogic: sizes_history,
+    BellLogic: bells_history,
+}
 
 
 def test_every_kind_has_a_history_here():
