@@ -39,6 +39,7 @@ PROBE_PATIENCE = 5
 STRIKES = 2  # allocations that have hung, after which all of their node's calls are probes
 GIVES_WAY_FOR = 30  # seconds, in the line for connections
 LONGEST_REST = 30
+USUAL_CALL = 0.02  # seconds
 # Beyond the cadence that was learnt. By default clients collect once a second, so that needs no learning.
 SAME_SAMPLE_FOR = 2
 LONGEST_CADENCE = 120
@@ -152,6 +153,10 @@ class Sampler:
     def spare_connections(self) -> int:
         """How many calls at once can be made without crowding out a scaling's."""
         return self._connections_of_a_node
+
+    def spare_in(self) -> float:
+        """The seconds to wait before asking again whether a call is to spare, or 0 if one is."""
+        return max(self.budget.spare_in(), USUAL_CALL if self._slots.is_full else 0)
 
     @contextmanager
     def overheard_by(self, listener: Listener) -> Iterator[None]:

@@ -16,6 +16,10 @@ class PrioritySemaphore:
         self._waiting: list[tuple[float, int, asyncio.Future[None]]] = []  # by rank, and then by arrival
         self._arrivals = 0
 
+    @property
+    def is_full(self) -> bool:
+        return not self._free
+
     @asynccontextmanager
     async def turn(self, rank: float) -> AsyncIterator[None]:
         await self.acquire(rank)

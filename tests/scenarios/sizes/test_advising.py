@@ -1,5 +1,6 @@
 """The recommender samples every task, keeps what it has learnt, and changes nothing."""
 
+import asyncio
 from itertools import pairwise
 
 import pytest
@@ -197,3 +198,24 @@ async def test_kills_of_a_task_that_a_policy_does_not_measure_do_not_stop_its_sc
     world.nomad.kill(world.nomad.of(SHOP)[0], task="logs")
     await sizing.run_for(HOUR / 2)
     assert world.nomad.count() < 10
+
+
+async def test_while_scaling_takes_every_connection_its_samples_still_count(sizing, world):
+    for number in range(20):
+        sizing.run(standard(min_count=10, max_count=10), name=f"job-{number}", count=10)
+    stats = world.nomad.stats
+
+    async def slow_stats(allocation_id):
+        await asyncio.sleep(0.6)
+        return await stats(allocation_id)
+
+    world.nomad.stats = slow_stats
+    await sizing.run_for(60, interval=10)
+    sizing.run(name="no-policy", count=200)
+    await sizing.run_for(120)
+    sizing.use(100, 300)
+    await sizing.run_for(240)
+    listed = await sizing.listed()
+    assert world.term.pace.period > 12
+    assert {row.Used.MemoryMB for row in listed.Tasks if row.Job != "no-policy"} == {300}
+    assert "no stats calls to spare" in listed.Notes[0]

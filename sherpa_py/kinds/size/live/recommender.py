@@ -7,8 +7,8 @@ Prometheus for the past, and asking Nomad whether memory is oversubscribed. No f
 import asyncio
 import random
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import structlog
 
@@ -28,6 +28,7 @@ from sherpa_py.support.tasks import monotonic
 
 log = structlog.get_logger()
 
+T = TypeVar("T")
 Chore = Callable[[], Awaitable[None]]
 
 # These four are in evaluation intervals.
@@ -49,6 +50,10 @@ class _Running(NamedTuple):
 
 def is_sized(job: Job) -> bool:
     return job.type in ("service", "system") and not job.stopped
+
+
+def _shuffled(items: Sequence[T]) -> list[T]:
+    return random.sample(items, len(items))
 
 
 class Recommender:
@@ -101,7 +106,7 @@ class Recommender:
 
     async def _sweep(self) -> None:
         """Samples every running allocation once."""
-        self._sampler.begin_sweep()
+        self._sampler.begin_sweep(patience=SAMPLES_EVERY * self._interval)
         self.last_readings.begin_sweep(list(self._cache.kills.groups()))
         sampled: Counter[TargetKey] = Counter()
         silent: Counter[TargetKey] = Counter()
@@ -126,10 +131,11 @@ class Recommender:
         self._silent_sweeps = silent_sweeps
 
     def _bunches(self) -> Iterator[list[_Running]]:
+        """The order is new in each sweep, so that a lack of calls does not always hit the same ones."""
         bunch = []
-        for key in self._groups():
+        for key in _shuffled(self._groups()):
             self.note_kills(key)
-            for allocation in self._cache.allocations(key):
+            for allocation in _shuffled(self._cache.allocations(key)):
                 if allocation.phase is Phase.RUNNING:
                     bunch.append(_Running(key, allocation))
                 if len(bunch) == BUNCH:

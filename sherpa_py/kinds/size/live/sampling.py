@@ -11,9 +11,10 @@ from sherpa_py.cluster.sampler import Sampler, Track
 from sherpa_py.model.allocations import Allocation, Sample
 from sherpa_py.model.readings import Unknown
 
-NO_SPARE_CALLS = Unknown("scaling takes the whole budget for stats calls; raise --nomad-stats-rate")
+NO_SPARE_CALLS = Unknown(
+    "scaling leaves no stats calls to spare; raise --nomad-stats-rate and --nomad-max-connections"
+)
 _SILENT_NODE = Unknown("its node did not answer in time")
-WAITS_FOR_THE_BUDGET = 5  # seconds, once in a sweep
 
 
 class SpareSampler:
@@ -31,13 +32,14 @@ class SpareSampler:
     def overhear(self, samples: Mapping[str, Sample | Unknown]) -> None:
         self._heard.update(samples)
 
-    def begin_sweep(self) -> None:
+    def begin_sweep(self, patience: float) -> None:
+        """`patience` is how many seconds it may spend in all on waiting for spare calls."""
         self._heard_earlier = self._heard
         self._heard = {}
         self._earlier_tracks = self._tracks
         self._tracks = {}
         self._silent_nodes = set()
-        self._patience = WAITS_FOR_THE_BUDGET
+        self._patience = patience
 
     async def sample(self, allocations: Sequence[Allocation]) -> dict[str, Sample | Unknown]:
         """Returns a sample of each that has not been returned before, or why there is none."""
@@ -74,12 +76,10 @@ class SpareSampler:
         return samples[name]
 
     async def _has_a_spare_call(self) -> bool:
-        """The budget is full again soon after each bunch of a scaling's calls, so a short wait is enough."""
-        budget = self._sampler.budget
-        while (wait := budget.spare_in()) > 0:
-            if wait > self._patience:
+        """Once the sweep has waited for long enough, it takes only the calls that are free at once."""
+        while (wait := self._sampler.spare_in()) > 0:
+            if self._patience <= 0:
                 return False
-            self._patience -= wait
+            self._patience -= wait / self._calls_at_once
             await asyncio.sleep(wait)
-        self._patience = WAITS_FOR_THE_BUDGET
         return True
