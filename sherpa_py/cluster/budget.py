@@ -71,6 +71,9 @@ class StatsBudget:
         else:
             del self._claims[key]
 
+    def is_claimed_by(self, key: Hashable) -> bool:
+        return key in self._claims
+
     def _count(self, claim: Claim, groups: int) -> None:
         """Adds so many groups with this claim to the totals. A negative number takes them off."""
         self._allocations += groups * claim.allocations

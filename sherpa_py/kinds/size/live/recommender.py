@@ -8,7 +8,7 @@ import asyncio
 import random
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import structlog
 
@@ -17,10 +17,10 @@ from sherpa_py.kinds.size.decide.usage import UsageModel
 from sherpa_py.kinds.size.live.backfill import Backfill
 from sherpa_py.kinds.size.live.last_readings import LastReadings
 from sherpa_py.kinds.size.live.models import Models
-from sherpa_py.kinds.size.live.sampling import NO_SPARE_CALLS, SpareSampler
+from sherpa_py.kinds.size.live.sampling import NO_SPARE_CALLS, Running, SpareSampler
 from sherpa_py.model.allocations import Allocation, Phase, Processes, Sample
 from sherpa_py.model.keys import TargetKey
-from sherpa_py.model.readings import Unknown
+from sherpa_py.model.readings import NOT_ASKED, Unknown
 from sherpa_py.model.sizes import MIB
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.policy.jobs import Job
@@ -41,11 +41,6 @@ MOST_SAMPLES = 200  # a second; a larger fleet is sampled less often
 SILENT_AFTER = 3  # sweeps in a row without a sample
 MOST_SILENT = 0.1  # for each allocation that answers; with more, the samples are only a lower bound
 BUNCH = 50  # allocations that are sampled in one go
-
-
-class _Running(NamedTuple):
-    key: TargetKey
-    allocation: Allocation
 
 
 def is_sized(job: Job) -> bool:
@@ -114,15 +109,17 @@ class Recommender:
         causes: dict[TargetKey, str] = {}
         for bunch in self._bunches():
             began = monotonic()
-            samples = await self._sampler.sample([running.allocation for running in bunch])
+            samples = await self._sampler.sample(bunch)
             for key, allocation in bunch:
                 sample = samples[allocation.id]
                 if not isinstance(sample, Unknown):
                     sampled[key] += 1
                     self._learn(key, allocation, sample)
                     continue
+                if sample is NOT_ASKED:
+                    continue
                 causes[key] = sample.cause
-                if sample is not NO_SPARE_CALLS:  # That one was not asked, and gets its turn later.
+                if sample is not NO_SPARE_CALLS:  # It gets its turn in another sweep.
                     silent_sweeps[allocation.id] = self._silent_sweeps.get(allocation.id, 0) + 1
                     silent[key] += silent_sweeps[allocation.id] >= SILENT_AFTER
             await asyncio.sleep(max(began + len(bunch) / MOST_SAMPLES - monotonic(), 0))
@@ -130,14 +127,14 @@ class Recommender:
         self.partly_silent = {key for key in sampled if silent[key] > MOST_SILENT * sampled[key]}
         self._silent_sweeps = silent_sweeps
 
-    def _bunches(self) -> Iterator[list[_Running]]:
+    def _bunches(self) -> Iterator[list[Running]]:
         """The order is new in each sweep, so that a lack of calls does not always hit the same ones."""
         bunch = []
         for key in _shuffled(self._groups()):
             self.note_kills(key)
             for allocation in _shuffled(self._cache.allocations(key)):
                 if allocation.phase is Phase.RUNNING:
-                    bunch.append(_Running(key, allocation))
+                    bunch.append(Running(key, allocation))
                 if len(bunch) == BUNCH:
                     yield bunch
                     bunch = []

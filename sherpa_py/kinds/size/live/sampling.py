@@ -6,15 +6,22 @@ for only while the budget has calls to spare, on few connections, and behind eve
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from sherpa_py.cluster.sampler import Sampler, Track
 from sherpa_py.model.allocations import Allocation, Sample
-from sherpa_py.model.readings import Unknown
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.readings import NOT_ASKED, Unknown
 
 NO_SPARE_CALLS = Unknown(
     "scaling leaves no stats calls to spare; raise --nomad-stats-rate and --nomad-max-connections"
 )
 _SILENT_NODE = Unknown("its node did not answer in time")
+
+
+class Running(NamedTuple):
+    key: TargetKey  # of its group
+    allocation: Allocation
 
 
 class SpareSampler:
@@ -41,17 +48,22 @@ class SpareSampler:
         self._silent_nodes = set()
         self._patience = patience
 
-    async def sample(self, allocations: Sequence[Allocation]) -> dict[str, Sample | Unknown]:
-        """Returns a sample of each that has not been returned before, or why there is none."""
+    async def sample(self, allocations: Sequence[Running]) -> dict[str, Sample | Unknown]:
+        """Returns a sample of each that has not been returned before, or why there is none.
+
+        One that its group's rotation has yet to come to is `NOT_ASKED`.
+        """
         samples: dict[str, Sample | Unknown] = {}
         to_ask = []
-        for allocation in allocations:
+        for key, allocation in allocations:
             earlier = self._heard_earlier.pop(allocation.id, None)
             heard = self._heard.pop(allocation.id, earlier)
-            if heard is None:
-                to_ask.append(allocation)
-            else:
+            if heard is not None:
                 samples[allocation.id] = heard
+            elif self._sampler.budget.is_claimed_by(key):
+                samples[allocation.id] = NOT_ASKED
+            else:
+                to_ask.append(allocation)
 
         async def work() -> None:
             while to_ask:
