@@ -22,7 +22,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 test: setup lint
-	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m "not alone"
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m "not alone and not long"
 
 test-unit: .venv/installed
 	$(BIN)/pytest --numprocesses auto --dist worksteal tests/unit
@@ -30,6 +30,7 @@ test-unit: .venv/installed
 # The pool's histories keep every core busy, so they don't run beside real agents.
 test-slow: setup
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal tests/slow -m "not alone" --ignore $(HISTORIES)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m long
 	$(BIN)/pytest --numprocesses auto --dist worksteal $(HISTORIES)
 	$(BIN)/pytest tests/e2e tests/slow -m alone
 

@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import quote
 
+import pytest
+
 from devcluster.jobs import SECOND, group, job, policy
 from devcluster.process import wait_until
 from sherpa_py.web.app import build_app
@@ -226,6 +228,7 @@ def test_the_description_lists_exactly_the_routes():
     assert served == {(method, path) for path in paths for method in paths[path].keys() - {"parameters"}}
 
 
+@pytest.mark.long
 def test_schemathesis_finds_no_error_and_no_reply_that_breaks_the_description(deploy, serve, tmp_path):
     deploy(job("shop", group("web", 1, policy(min_count=1, max_count=2))))
     sherpa = serve()

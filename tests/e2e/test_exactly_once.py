@@ -163,6 +163,7 @@ def test_a_write_to_consul_that_timed_out_cannot_land_after_a_later_one(cluster,
     assert not cluster.intents()
 
 
+@pytest.mark.long
 def test_a_short_run_of_the_fault_harness_finds_no_violation(checks_the_index):
     # Where Nomad ignores the index, a release may lose its count to a step that was under way.
     excused = () if checks_the_index else ("VIOLATION stale",)

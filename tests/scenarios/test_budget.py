@@ -17,7 +17,7 @@ from tests.support.blocks import scaling, target_value
 from tests.support.fake_nomad import use
 from tests.support.virtual import standard
 
-pytestmark = pytest.mark.looptime
+pytestmark = [pytest.mark.looptime, pytest.mark.long]
 
 GROUPS, SIZE, INTERVAL = 40, 10, 10
 FULL_RATE = GROUPS * SIZE / INTERVAL

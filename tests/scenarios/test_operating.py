@@ -187,6 +187,7 @@ async def test_events_expire_but_a_groups_latest_stays(world):
 
 
 @pytest.mark.looptime(noop_cycles=1)
+@pytest.mark.long
 async def test_an_hour_of_jobs_coming_and_going_leaves_everything_flat(world):
     nomad, alive, figures = world.nomad, [], []
     nomad.usage = lambda allocation: use(95) if allocation["index"] else None

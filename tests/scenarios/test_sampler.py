@@ -175,6 +175,7 @@ async def test_a_small_fleet_decides_as_soon_as_it_has_its_readings(world, nomad
     assert max(waits(world, nomad).values()) < 3 * nomad.latency
 
 
+@pytest.mark.long
 async def test_a_large_fleet_decides_in_batches_that_wait_for_no_hung_node(world, nomad):
     nomad.spread(50, count=BUNCH, node_of=lambda number, index: f"{number}-{index}")
     await world.run_for(20, interval=2.5)
@@ -308,6 +309,7 @@ async def test_a_large_group_is_read_in_full_soon_after_every_node_hung(world, n
     assert answering(world, "job-0") == 40
 
 
+@pytest.mark.long
 async def test_a_fleet_too_large_for_the_interval_stretches_evenly_and_says_so(world, nomad):
     # One node has far more allocations than the rest, though no more than its connections can serve.
     nomad.spread(300, node_of=lambda number, index: number if number % 12 else 0)
