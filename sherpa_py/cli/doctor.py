@@ -1,6 +1,5 @@
 """`sherpa doctor`."""
 
-import asyncio
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ from sherpa_py.cli.base import BOOLEAN, EXIT_FAULTS, Command, format_option
 from sherpa_py.cli.flags import SERVICE_FLAGS
 from sherpa_py.cli.output import print_json, say
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
+from sherpa_py.support.foreground import run_in_foreground
 from sherpa_py.support.text import printable
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def doctor(form: str, agent: bool | None, **flags: Any) -> None:
     from sherpa_py.doctor.examine import examine
 
     config = _config_to_check(flags["config"], flags["policy_dir"], agent)
-    results = asyncio.run(examine(read_settings(flags, os.environ, config)))
+    results = run_in_foreground(examine(read_settings(flags, os.environ, config)))
     if form == "json":
         print_json([{name.title(): value for name, value in result._asdict().items()} for result in results])
     else:

@@ -1,6 +1,5 @@
 """What `sherpa simulate` and `sherpa tune` share: a policy, a load history, and a progress bar."""
 
-import asyncio
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -27,6 +26,7 @@ from sherpa_py.simulate.times import TIME_UNITS
 from sherpa_py.simulate.traces import LONGEST, Hints, from_series, read_trace
 from sherpa_py.support import values
 from sherpa_py.support.endpoint import Setting, flag_named, variable, variable_of
+from sherpa_py.support.foreground import run_in_foreground
 
 _LARGEST_TRACE_MIB = 256
 _MOST_POINTS = 1_000_000
@@ -162,7 +162,7 @@ def _queried(address: str, query: str, last: float, step: float, column: str | N
         raise click.UsageError("--prometheus is empty; give an address such as http://127.0.0.1:9090")
     now = int(time.time())
     start = now - (last // step) * step
-    series = asyncio.run(read_range(service, query, start, now, step))
+    series = run_in_foreground(read_range(service, query, start, now, step))
     return from_series(series, column)
 
 

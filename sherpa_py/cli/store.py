@@ -1,6 +1,5 @@
 """`sherpa store`."""
 
-import asyncio
 import os
 import re
 from collections.abc import Callable, Coroutine
@@ -13,6 +12,7 @@ import msgspec
 from sherpa_py.cli.base import CommandGroup, Failure
 from sherpa_py.cli.files import read_file
 from sherpa_py.cli.flags import SERVICE_FLAGS
+from sherpa_py.support.foreground import run_in_foreground
 from sherpa_py.support.text import plural, quoted
 from sherpa_py.support.values import faults_at, json_document
 
@@ -98,6 +98,6 @@ def _in_store(settings: "Settings", work: Callable[["Place"], Coroutine[Any, Any
     for warning in place.warnings:
         click.echo(f"Warning: {warning}.", err=True)
     try:
-        return asyncio.run(work(place))
+        return run_in_foreground(work(place))
     except StoreError as error:
         raise Failure(str(error)) from None

@@ -1,6 +1,5 @@
 """Reads the policies in any kind of file, for `sherpa policy validate` and the simulator."""
 
-import asyncio
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -28,6 +27,7 @@ from sherpa_py.policy.resolver import MetaPolicies, Resolver, overflow_target
 from sherpa_py.scaling.spec import CountSpec
 from sherpa_py.support import values
 from sherpa_py.support.files import decoded, read_bytes
+from sherpa_py.support.foreground import run_in_foreground
 from sherpa_py.support.text import quoted
 
 _JSON_OPENING = re.compile(r"\{(?!\{)|\[")  # two braces open a template
@@ -151,7 +151,7 @@ def policies_in(data: bytes, file: str, dialect: Dialect = NO_CONFIG) -> Found:
         return _of_json(data, file, dialect)
     if _POLICY_FILE.search(text) and not _JOB.search(text):
         return _of_policy_file(data, file, dialect)
-    return _of_job(asyncio.run(_parse_hcl(text)), dialect)
+    return _of_job(run_in_foreground(_parse_hcl(text)), dialect)
 
 
 def _of_json(data: bytes, file: str, dialect: Dialect) -> Found:
