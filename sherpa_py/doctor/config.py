@@ -18,7 +18,8 @@ from sherpa_py.policy.autoscaler.strategies import BUILT_IN
 from sherpa_py.policy.resolver import PolicySource
 from sherpa_py.settings.agent import nomad_options
 from sherpa_py.settings.model import Settings
-from sherpa_py.signals.sources import DRIVERS, service, unread_keys
+from sherpa_py.signals.drivers import DRIVERS, driver_of
+from sherpa_py.signals.sources import service, unread_keys
 from sherpa_py.store.backend import StoreError
 from sherpa_py.support.endpoint import NotYetError, SettingError
 from sherpa_py.support.files import decoded
@@ -51,9 +52,10 @@ def check_agent_config(data: bytes, file: str) -> list[str]:
         with suppress(NotYetError):
             checked_nomad(nomad_options(config, {}))
         for block in config.apms.values():
-            if block.driver in DRIVERS:
+            driver = driver_of(config, block)
+            if driver:
                 with suppress(NotYetError):
-                    service(block, _AS_IF_SET)
+                    service(block, driver, _AS_IF_SET)
     except SettingError as error:
         raise ValueError(str(error)) from None
     return [*config.warnings, *unread_keys(config), *_missing_plugins(config)]

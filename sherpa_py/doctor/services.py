@@ -22,21 +22,20 @@ from sherpa_py.policy.autoscaler.model import NOMAD_APM
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.scaling.strategies.tracking import Tracking
 from sherpa_py.signals.plugins import advised
-from sherpa_py.signals.remote import EMPTY, Service
+from sherpa_py.signals.service import Service, Source
 from sherpa_py.signals.sources import (
+    CHECK_THE_SERVICE,
     NOT_CONFIGURED,
     MetricServices,
     MetricSource,
     Sources,
-    Unlocated,
+    Unusable,
     open_source,
     read_all,
-    read_qualified,
 )
 from sherpa_py.support.text import quoted
 
 SHARED_FOR = 60  # seconds for which policies with the same query share its answer
-_CHECK_THE_SERVICE = "Check its address, credentials and CA."
 
 
 async def check_sources(
@@ -46,7 +45,7 @@ async def check_sources(
     sources = dict(others or {})
     sources |= {label: open_source(service, SHARED_FOR) for label, service in services.items()}
     try:
-        results = await asyncio.gather(*(_probe(sources, label, services[label]) for label in services))
+        results = await asyncio.gather(*(_probe(sources[label]) for label in services))
         # Each of their queries would only say the same again.
         down = {label for label, result in zip(services, results, strict=True) if result.level == FAULT}
         answers = await asyncio.gather(*(_run_queries(sources, spec, down) for spec in policies.values()))
@@ -94,18 +93,24 @@ async def other_groups(
     return {NOMAD_APM: Neighbours(nomad, lambda key: placed.get(key, ()), sampler, SHARED_FOR, time.time)}
 
 
-async def _probe(sources: Sources, label: str, service: Service | Unlocated) -> Result:
-    """Sends a service a query that it can answer whatever data it holds."""
-    if isinstance(service, Unlocated):
-        return Result(FAULT, service.name, service.cause, _CHECK_THE_SERVICE)
-    reply = await read_qualified(sources, Signal(label, service.probe))
-    if isinstance(reply.answer, Unknown) and reply.answer != EMPTY:
-        return Result(FAULT, service.terms.name, reply.answer.cause, _CHECK_THE_SERVICE)
-    return Result(OK, service.terms.name, f"{service.endpoint.shown} answers")
+async def _probe(source: MetricSource) -> Result:
+    """Asks a service something that it can answer whatever data it holds."""
+    if isinstance(source, Unusable):
+        return Result(FAULT, source.name, source.cause, source.fix)
+    assert isinstance(source, Source)
+    terms = source.service.terms
+    try:
+        async with asyncio.timeout(terms.timeout):
+            trouble = await source.probe()
+    except TimeoutError:
+        trouble = terms.too_slow
+    if trouble:
+        return Result(FAULT, terms.name, trouble.cause, CHECK_THE_SERVICE)
+    return Result(OK, terms.name, f"{source.service.shown} answers")
 
 
 def _of_query(
-    group: str, signal: Signal, service: Service | Unlocated | None, answer: Answer, is_total: bool
+    group: str, signal: Signal, service: Service | Unusable | None, answer: Answer, is_total: bool
 ) -> Iterator[Result]:
     query = quoted(signal.query, 200)
     if isinstance(answer, Unknown):

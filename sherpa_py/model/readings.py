@@ -52,3 +52,4 @@ class Qualified(Struct, frozen=True):
     answer: Answer
     estimated: bool = False  # it is from a part of a group, so nothing may be done on it
     left_out: str = ""  # what it lacks, and is no longer waited for
+    caution: str = ""  # why the answer may not mean what it seems to, although it is used

@@ -11,7 +11,7 @@ from sherpa_py.compat.nomad_autoscaler.config import Plugin
 from sherpa_py.model.readings import Answer
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.signals.query_cache import Terms
-from sherpa_py.signals.remote import Request, Service, located, reading
+from sherpa_py.signals.remote import HttpService, Request, located, reading
 from sherpa_py.support import values
 from sherpa_py.support.endpoint import Endpoint, Setting, SettingError, client_tls, secret, variable
 
@@ -30,7 +30,7 @@ class _DatadogReply(Struct):
     series: list[_DatadogSeries] | None = None
 
 
-class Datadog(Service):
+class Datadog(HttpService):
     probe = "avg:datadog.agent.running{*}"
     advice = "Make it return one series, and allow for Datadog's delay with a longer window or an offset."
 
@@ -69,3 +69,6 @@ def from_block(block: Plugin, name: str, environ: Mapping[str, str]) -> Datadog:
         per_second = values.number(rate.value or 0)
     terms = Terms(name, per_second=per_second if per_second > 0 else math.inf)
     return Datadog(terms, Endpoint(url, headers, client_tls(url, Setting(""))), parameters)
+
+
+SERVICE = Datadog

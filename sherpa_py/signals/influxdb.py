@@ -13,7 +13,7 @@ from sherpa_py.compat.nomad_autoscaler.config import Plugin
 from sherpa_py.model.readings import Answer, Unknown
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.signals.query_cache import Terms
-from sherpa_py.signals.remote import EMPTY, Request, Service, located, reading
+from sherpa_py.signals.remote import EMPTY, HttpService, Request, located, reading
 from sherpa_py.support.endpoint import Endpoint, Setting, SettingError, basic_auth, client_tls
 
 KEYS = ("address", "database", "db", "username", "password", "shared_secret", "version")
@@ -37,7 +37,7 @@ class _InfluxReply(Struct):
 
 
 @dataclass(frozen=True, kw_only=True)
-class InfluxDB(Service):
+class InfluxDB(HttpService):
     database: str
     user: str = ""
     shared_secret: str = field(default="", repr=False)
@@ -46,7 +46,8 @@ class InfluxDB(Service):
     probe = "SELECT * FROM sherpa_doctor LIMIT 1"
     advice = "Make it select one series of numbers, and limit its time, as with WHERE time > now() - 1m."
 
-    def objection(self, query: str) -> str | None:
+    @staticmethod
+    def objection(query: str) -> str | None:
         """Says why a query may not be sent, or returns None if it may.
 
         Whoever may submit a job writes its queries, and InfluxDB runs a DROP even from a GET.
@@ -121,3 +122,6 @@ def from_block(block: Plugin, name: str, environ: Mapping[str, str]) -> InfluxDB
     return InfluxDB(
         Terms(name), endpoint, parameters, database=database, user=user, shared_secret=shared_secret
     )
+
+
+SERVICE = InfluxDB

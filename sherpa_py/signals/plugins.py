@@ -16,9 +16,10 @@ from sherpa_py.compat.nomad_autoscaler.plugin_host import DOWN, NONE, UP, Plugin
 from sherpa_py.model.readings import Advice, Answer, AtLeast, Qualified, Series, Unknown
 from sherpa_py.policy.autoscaler.model import EXTERNAL, NOMAD_APM
 from sherpa_py.scaling.spec import Signal
+from sherpa_py.signals.drivers import driver_of
 from sherpa_py.signals.query_cache import QueryCache, Terms
 from sherpa_py.signals.remote import reading
-from sherpa_py.signals.sources import DRIVERS, MetricSource, Sources
+from sherpa_py.signals.sources import MetricSource, Sources
 from sherpa_py.support.endpoint import Endpoint
 from sherpa_py.support.text import quoted
 from sherpa_py.support.values import MAX_COUNT
@@ -63,7 +64,7 @@ def plugin_sources(config: AgentConfig, nomad: Endpoint, interval: float) -> dic
     """Makes a source for each block whose driver is not ours. None starts its program before it is read."""
     sources: dict[str, MetricSource] = {}
     for label, block in config.apms.items():
-        if block.driver not in (*DRIVERS, NOMAD_APM):
+        if block.driver != NOMAD_APM and not driver_of(config, block):
             sources[label] = _Hosted(PluginHost(config, "apm", block, nomad), _query, interval)
     for label, block in _external_nomad_apms(config).items():
         sources[label] = _Hosted(PluginHost(config, "apm", block, nomad), _query, interval)

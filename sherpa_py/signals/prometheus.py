@@ -18,7 +18,7 @@ from sherpa_py.model.readings import Answer, AtLeast, Qualified, Series, Unknown
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.settings.model import PrometheusOptions
 from sherpa_py.signals.query_cache import Reply, Terms
-from sherpa_py.signals.remote import Exchange, Request, Service, located, reading
+from sherpa_py.signals.remote import Exchange, HttpService, Request, located, reading
 from sherpa_py.signals.scrapes import QueryError, ScrapeTarget, find_outage
 from sherpa_py.support.endpoint import (
     Endpoint,
@@ -58,7 +58,7 @@ class _QueryReply(Struct):
     isPartial: bool = False  # VictoriaMetrics
 
 
-class Prometheus(Service):
+class Prometheus(HttpService):
     probe = "vector(1)"
     advice = "Make it return one number; `or vector(0)` stands in for series that are rightly absent."
     scrapes = True
@@ -200,3 +200,6 @@ def _add(headers: Headers, name: str, value: str, setting: str) -> None:
     if name.lower() in map(str.lower, headers):
         raise SettingError(f"{setting} sets {name} a second time; give it once")
     headers[name] = value
+
+
+SERVICE = Prometheus

@@ -34,6 +34,10 @@ class Terms(NamedTuple):
     timeout: float = 10
     per_second: float = inf
 
+    @property
+    def too_slow(self) -> Unknown:
+        return Unknown(f"{self.name} gave no answer within {self.timeout:g} s")
+
 
 class QueryCache:
     """A metric source that gets its answers from `ask`. `count` is told of each call whether it worked."""
@@ -75,7 +79,7 @@ class QueryCache:
         try:
             answer = await self._in_time(signal)
         except TimeoutError:
-            answer = Unknown(f"{terms.name} gave no answer within {terms.timeout:g} s")
+            answer = terms.too_slow
         finally:
             asyncio.get_running_loop().call_at(fresh_until, self._answers.pop, signal)
         self._count(not isinstance(answer, Unknown))

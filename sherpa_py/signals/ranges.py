@@ -7,7 +7,7 @@ import aiohttp
 import msgspec
 from msgspec import Struct
 
-from sherpa_py.signals.remote import Service
+from sherpa_py.signals.remote import HttpService
 from sherpa_py.support.sessions import async_session, read_at_most
 from sherpa_py.support.text import quoted
 
@@ -63,7 +63,7 @@ def read_reply(text: bytes | str, whole: bool = False) -> Recorded:
 
 
 async def read_range(
-    service: Service, query: str, start: float, end: float, step: float, whole: bool = False
+    service: HttpService, query: str, start: float, end: float, step: float, whole: bool = False
 ) -> Recorded:
     """Reads a query's values from `start` to `end`, in as many calls as Prometheus's limit requires.
 
@@ -82,7 +82,7 @@ async def read_range(
 
 
 async def _ask(
-    session: aiohttp.ClientSession, service: Service, asked: dict[str, str], whole: bool
+    session: aiohttp.ClientSession, service: HttpService, asked: dict[str, str], whole: bool
 ) -> Recorded:
     endpoint = service.endpoint
     url = f"{endpoint.url}/api/v1/query_range"

@@ -4,7 +4,7 @@ import asyncio
 import math
 import re
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,8 +15,9 @@ import aiohttp
 
 from sherpa_py.model.readings import Answer, Series, Unknown
 from sherpa_py.scaling.spec import Signal
-from sherpa_py.signals.query_cache import CONNECTIONS, QueryCache, Reply, Terms
-from sherpa_py.support.endpoint import Endpoint, Headers, Setting, SettingError, address
+from sherpa_py.signals.query_cache import CONNECTIONS, Reply
+from sherpa_py.signals.service import Count, NoHostError, Service, Source
+from sherpa_py.support.endpoint import Endpoint, Headers, Setting, address
 from sherpa_py.support.sessions import async_session, read_at_most
 from sherpa_py.support.tasks import monotonic
 from sherpa_py.support.text import duration
@@ -43,25 +44,21 @@ class Exchange(Protocol):
     async def __call__(self, request: Request, read: Callable[[int, bytes], T]) -> T | Unknown: ...
 
 
-class NoHostError(SettingError):
-    """An address names no host, as a template renders it while the service is not registered."""
-
-
 @dataclass(frozen=True)
-class Service(ABC):
-    """One kind of server that answers queries: where it is, how to ask it, and how to read its replies."""
+class HttpService(Service):
+    """One kind of server that answers over HTTP: where it is, how to ask it, and how to read its replies."""
 
-    terms: Terms
     endpoint: Endpoint
     parameters: Parameters = field(default=(), repr=False)  # from its address, for every call
 
     probe: ClassVar[str]  # a query that any such service answers, if only with nothing
-    advice: ClassVar[str]  # for a query that gives no number
-    scrapes: ClassVar[bool] = False  # it has targets, which `checked` looks at
 
-    def objection(self, query: str) -> str | None:
-        """Says why a query must not be sent, or returns None if it may."""
-        return None
+    @property
+    def shown(self) -> str:
+        return self.endpoint.shown
+
+    def open(self, interval: float, count: Count) -> "Remote":
+        return Remote(self, interval, count)
 
     @abstractmethod
     def request(self, signal: Signal, end: float) -> Request: ...
@@ -78,14 +75,11 @@ class Service(ABC):
         return Unknown(f"{self.terms.name} answered {status}: {self.endpoint.scrub(text)}")
 
 
-class Remote(QueryCache):
-    """The metric source that sends queries to a `Service`."""
+class Remote(Source[HttpService]):
+    """The metric source that sends queries to an `HttpService`."""
 
-    def __init__(
-        self, service: Service, interval: float, count: Callable[[bool], None] = lambda worked: None
-    ) -> None:
-        super().__init__(self._call, service.terms, interval, count)
-        self.service = service
+    def __init__(self, service: HttpService, interval: float, count: Count = lambda worked: None) -> None:
+        super().__init__(service, interval, count)
         self.long_calls = asyncio.Lock()  # so that a new fleet asks for its histories one by one
         self._session = async_session(service.endpoint, CONNECTIONS)
         self._rest_until = -math.inf  # when the service's rate limit resets
@@ -94,11 +88,12 @@ class Remote(QueryCache):
         await super().close()
         await self._session.close()
 
-    async def _call(self, signal: Signal) -> Reply:
+    async def probe(self) -> Unknown | None:
+        answer = await self.ask(Signal("", self.service.probe))
+        return answer if isinstance(answer, Unknown) and answer != EMPTY else None
+
+    async def ask(self, signal: Signal) -> Reply:
         service = self.service
-        objection = service.objection(signal.query)
-        if objection:
-            return Unknown(objection)
         request = service.request(signal, time.time() - signal.offset)
         answer = await self._exchange(request, partial(service.answer, signal))
         if signal.careful and isinstance(answer, float | Series):

@@ -1,11 +1,12 @@
-"""What a metric source is, and the list of those that exist. nomad-apm is with the fleet that it reads."""
+"""What a metric source is, and how those of a config are opened and read.
+
+nomad-apm is with the fleet that it reads.
+"""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from importlib import import_module
-from types import ModuleType
 from typing import Protocol
 
 from sherpa_py.compat.nomad_autoscaler.config import AgentConfig, Plugin
@@ -15,13 +16,15 @@ from sherpa_py.policy.compile import PROMETHEUS
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.settings.model import PrometheusOptions
 from sherpa_py.signals import prometheus
-from sherpa_py.signals.remote import NoHostError, Remote, Service
+from sherpa_py.signals.drivers import DRIVERS, Driver, driver_of
+from sherpa_py.signals.service import Count, NoHostError, Service, Source
 from sherpa_py.support.endpoint import SettingError
 from sherpa_py.support.text import did_you_mean, quoted
 
 NOT_CONFIGURED = Unknown(
     "no Prometheus is configured; set --metric-provider-prometheus-addr, or add an apm block to --config"
 )
+CHECK_THE_SERVICE = "Check its address, credentials and CA."
 
 
 class MetricSource(Protocol):
@@ -32,11 +35,12 @@ class MetricSource(Protocol):
 
 
 @dataclass(frozen=True)
-class Unlocated:
-    """A source whose address has no host. Its queries are unknown, and the rest of the server goes on."""
+class Unusable:
+    """A source that lacks a host or a library. Its queries are unknown, and all else goes on."""
 
     name: str
     cause: str
+    fix: str = CHECK_THE_SERVICE
 
     async def read(self, signal: Signal) -> Unknown:
         return Unknown(self.cause)
@@ -46,62 +50,60 @@ class Unlocated:
 
 
 Sources = Mapping[str, MetricSource]  # by label
-MetricServices = Mapping[
-    str, Service | Unlocated
-]  # by label, what the settings describe, before it is opened
-
-# Each is a module here, with `KEYS` and `from_block`, and is imported only if a block names it.
-DRIVERS = {"prometheus": "Prometheus", "influxdb": "InfluxDB", "datadog": "Datadog"}
+MetricServices = Mapping[str, Service | Unusable]  # by label, as the settings describe them
 
 
-def service(block: Plugin, environ: Mapping[str, str]) -> Service | Unlocated:
-    """The service that a block with one of `DRIVERS` describes. Raises SettingError."""
-    name = DRIVERS[block.driver]
+def service(block: Plugin, driver: Driver, environ: Mapping[str, str]) -> Service | Unusable:
+    """The service that a block describes. Raises SettingError."""
+    name = driver.title
     if block.label != block.driver:
         name += f" {quoted(block.label)}"
     try:
-        described: Service = _module(block.driver).from_block(block, name, environ)
+        described: Service = driver.module.from_block(block, name, environ)
     except NoHostError as error:
         if "address" not in block.config:
             raise SettingError(f"{block.place}: address is missing; add it to config") from None
-        return Unlocated(name, str(error))
+        return Unusable(name, str(error))
+    if driver.lacks_its_library:
+        extra = f"sherpa-py[{driver.extra}]"
+        fix = f"Run `pip install '.[{driver.extra}]'` in a checkout of Sherpa, and start it again."
+        return Unusable(name, f"the driver {block.driver} needs an extra; install {extra}", fix)
     return described
-
-
-def _module(driver: str) -> ModuleType:
-    return import_module(f"sherpa_py.signals.{driver}")
 
 
 def services(config: AgentConfig, flagged: PrometheusOptions, environ: Mapping[str, str]) -> MetricServices:
     """The config's services and the Prometheus that flags set up, by label. Raises SettingError."""
-    found = {
-        label: service(block, environ) for label, block in config.apms.items() if block.driver in DRIVERS
-    }
+    found = {}
+    for label, block in config.apms.items():
+        driver = driver_of(config, block)
+        if driver:
+            found[label] = service(block, driver, environ)
     try:
         from_flags = prometheus.from_options(flagged)
         if from_flags:
             found[PROMETHEUS] = from_flags
     except NoHostError as error:
-        found[PROMETHEUS] = Unlocated(DRIVERS[PROMETHEUS], str(error))
+        found[PROMETHEUS] = Unusable(DRIVERS[PROMETHEUS].title, str(error))
     return found
 
 
 def open_source(
-    described: Service | Unlocated, interval: float, count: Callable[[bool], None] = lambda worked: None
+    described: Service | Unusable, interval: float, count: Count = lambda worked: None
 ) -> MetricSource:
     """Makes the source that reads a service. `count` is told of each query whether it worked."""
-    if isinstance(described, Unlocated):
+    if isinstance(described, Unusable):
         return described
-    return Remote(described, interval, count)
+    return described.open(interval, count)
 
 
 def unread_keys(config: AgentConfig) -> Iterator[str]:
     """A warning for each key that a source's driver passes over."""
     for block in config.apms.values():
+        driver = driver_of(config, block)
         if block.driver == NOMAD_APM:
             yield from _unread_in(block, ["node_filter_*"], "; it reads the Nomad that Sherpa scales")
-        elif block.driver in DRIVERS:
-            yield from _unread_in(block, list(_module(block.driver).KEYS))
+        elif driver:
+            yield from _unread_in(block, list(driver.module.KEYS))
 
 
 def _unread_in(block: Plugin, patterns: list[str], hint: str = "") -> Iterator[str]:
@@ -112,7 +114,7 @@ def _unread_in(block: Plugin, patterns: list[str], hint: str = "") -> Iterator[s
 
 def has_targets(source: MetricSource | None) -> bool:
     """Whether a careful reading from this source looks for targets that are down."""
-    return isinstance(source, Remote) and source.service.scrapes
+    return isinstance(source, Source) and source.service.scrapes
 
 
 async def read_qualified(sources: Sources, signal: Signal) -> Qualified:

@@ -26,7 +26,7 @@ from sherpa_py.signals.prometheus import Prometheus
 from sherpa_py.signals.promql import Matcher, written
 from sherpa_py.signals.ranges import Recorded, read_range
 from sherpa_py.signals.remote import Remote
-from sherpa_py.signals.sources import Sources, Unlocated
+from sherpa_py.signals.sources import Sources, Unusable
 
 Point = tuple[float, float | None, float | None]  # the time, MHz and MiB; None is unknown
 
@@ -45,7 +45,7 @@ async def past_use(
     Nomad labels its metrics with a job's name, so a job whose name is not its ID has none.
     """
     source = sources.get(PROMETHEUS)
-    if isinstance(source, Unlocated):
+    if isinstance(source, Unusable):
         return Unknown(source.cause)
     if not isinstance(source, Remote) or not isinstance(source.service, Prometheus):
         return None
