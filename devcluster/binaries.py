@@ -1,4 +1,4 @@
-"""Finds Nomad, Consul and Prometheus: in a folder that the user names, or installed from conda-forge."""
+"""Finds the servers that tests start: in a folder that the user names, or installed from conda-forge."""
 
 import asyncio
 import fcntl
@@ -6,25 +6,39 @@ import os
 import sys
 from pathlib import Path
 
-VERSIONS = {"nomad": "1.11.3", "consul": "1.7.3", "prometheus": "2.34.0"}
+# By conda-forge's name for the package.
+VERSIONS = {
+    "nomad": "1.11.3",
+    "consul": "1.7.3",
+    "prometheus": "2.34.0",
+    "redis-server": "8.8.0",
+    "postgresql": "18.6",
+}
+INSTALLED_AT_SETUP = ("nomad", "consul", "prometheus")  # The others are installed on first use.
 TOOLS = Path(__file__).resolve().parent.parent / ".tools"
 
 
-def binary(name: str) -> Path:
-    """`DEVCLUSTER_BIN` names a folder to use; `DEVCLUSTER_NOMAD_VERSION` and the like pick other versions."""
+def binary(name: str, package: str = "", version: str = "") -> Path:
+    """The path of a program, whose package has the same name unless `package` gives another.
+
+    `DEVCLUSTER_BIN` names a folder to use. `DEVCLUSTER_NOMAD_VERSION` and the like pick other versions, where
+    the caller asks for none.
+    """
     if folder := os.environ.get("DEVCLUSTER_BIN"):
         path = Path(folder).resolve() / name
         if not os.access(path, os.X_OK):
             raise FileNotFoundError(f"DEVCLUSTER_BIN is {folder}, which holds no executable {name}")
         return path
-    version = os.environ.get(f"DEVCLUSTER_{name.upper()}_VERSION", VERSIONS[name])
-    prefix = TOOLS / f"{name}-{version}"
+    package = package or name
+    variable = f"DEVCLUSTER_{package.upper().replace('-', '_')}_VERSION"
+    version = version or os.environ.get(variable, VERSIONS[package])
+    prefix = TOOLS / f"{package}-{version}"
     TOOLS.mkdir(exist_ok=True)
     with (TOOLS / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (prefix / "installed").exists():
-            print(f"Installing {name} {version} from conda-forge", file=sys.stderr)
-            asyncio.run(_install(f"{name}=={version}", prefix))
+            print(f"Installing {package} {version} from conda-forge", file=sys.stderr)
+            asyncio.run(_install(f"{package}=={version}", prefix))
             (prefix / "installed").touch()
     return prefix / "bin" / name
 
@@ -38,7 +52,7 @@ async def _install(spec: str, prefix: Path) -> None:
 
 if __name__ == "__main__":
     try:
-        for program in sys.argv[1:] or VERSIONS:
+        for program in sys.argv[1:] or INSTALLED_AT_SETUP:
             binary(program)
     except FileNotFoundError as error:
         sys.exit(str(error))
