@@ -13,9 +13,11 @@ VERSIONS = {
     "prometheus": "2.34.0",
     "redis-server": "8.8.0",
     "postgresql": "18.6",
+    "rabbitmq-server": "4.2.5",
 }
 INSTALLED_AT_SETUP = ("nomad", "consul", "prometheus")  # The others are installed on first use.
-TOOLS = Path(__file__).resolve().parent.parent / ".tools"
+# Resolved, since packages write their folder into their scripts.
+TOOLS = (Path(__file__).parent.parent / ".tools").resolve()
 
 
 def binary(name: str, package: str = "", version: str = "") -> Path:
