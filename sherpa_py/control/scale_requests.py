@@ -25,8 +25,9 @@ from sherpa_py.kinds.group.live.groups import Groups
 from sherpa_py.kinds.group.live.target import GroupTarget
 from sherpa_py.model.decision import Step
 from sherpa_py.model.keys import TargetKey
-from sherpa_py.model.limits import bounds_of
+from sherpa_py.model.limits import Bounds, bounds_of
 from sherpa_py.model.reasons import Reason
+from sherpa_py.scaling import ceiling
 from sherpa_py.scaling.choice import Constraints, Observation
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.schema import COMPLETED, Event
@@ -169,9 +170,11 @@ class _Request:
 
         count = seen.count + by if is_out else seen.count - by
         if self.strict:
-            _check_bounds(count, is_out, spec, seen, constraints)
+            last_ceiling = self.target.first_state().stored.ceiling
+            limits = [*constraints.limits(spec, seen), *ceiling.limits(spec, last_ceiling, seen.count)]
         else:
-            _check_bounds(count, is_out, _NO_POLICY, seen, Constraints())
+            limits = Constraints().limits(_NO_POLICY, seen)
+        _check_bounds(count, is_out, bounds_of(*limits))
         if policy.unscalable:
             raise RefusedError(409, f"job group can't be scaled: {policy.unscalable}")
         if seen.failed_release:
@@ -183,10 +186,7 @@ class _Request:
         return any(isinstance(self.term.target(key).revision(), Revision) for key in groups)
 
 
-def _check_bounds(
-    count: int, is_out: bool, spec: GroupSpec, seen: Observation, constraints: Constraints
-) -> None:
-    bounds = bounds_of(*constraints.limits(spec, seen))
+def _check_bounds(count: int, is_out: bool, bounds: Bounds) -> None:
     if is_out and count > bounds.ceiling:
         broken = JOB_MAX_COUNT if bounds.ceiling_by == JOB_MAX_COUNT else "job group maximum threshold"
         raise RefusedError(409, f"scaling action will break {broken}")

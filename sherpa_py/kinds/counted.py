@@ -15,6 +15,7 @@ from sherpa_py.model.keys import TargetKey
 from sherpa_py.scaling.choice import Constraints, Observation
 from sherpa_py.scaling.inputs import CheckTargets, Fetched, FullReading, SecondReading
 from sherpa_py.scaling.logic import CountInputsT, CountSpecT, CountStateT
+from sherpa_py.signals.sources import open_to
 from sherpa_py.store.schema import COMPLETED
 from sherpa_py.support.tasks import monotonic
 
@@ -50,7 +51,8 @@ class CountTarget(Target[CountSpecT, CountInputsT, CountStateT]):
         self._fetched = _ORDINARY
         self._queries = None
         if spec and spec.queries:
-            self._queries = QueryReadings(self._services.sources, self._count)
+            sources = open_to(self.key.namespace, self._services.sources)
+            self._queries = QueryReadings(sources, self._count)
             await asyncio.gather(self._queries.read(spec.queries), self._collect_own(spec, state))
         else:
             await self._collect_own(spec, state)
@@ -110,6 +112,7 @@ class CountTarget(Target[CountSpecT, CountInputsT, CountStateT]):
                 has_unchecked_targets=bool(queries.unchecked),
                 queries_estimated=queries.estimated,
                 targets_left_out=queries.targets_left_out,
+                cautions=queries.cautions,
             )
         return shape(
             seen=seen,

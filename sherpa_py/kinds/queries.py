@@ -31,6 +31,11 @@ class QueryReadings:
         return tuple(dict.fromkeys(reply.left_out for reply in self._replies.values() if reply.left_out))
 
     @property
+    def cautions(self) -> tuple[str, ...]:
+        """Why some answers may not mean what they seem to."""
+        return tuple(dict.fromkeys(reply.caution for reply in self._replies.values() if reply.caution))
+
+    @property
     def unchecked(self) -> list[Signal]:
         """The signals with an answer that a target which is down could have made too low."""
         if self._targets_checked:

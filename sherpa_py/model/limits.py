@@ -18,6 +18,7 @@ class Rank(IntEnum):
 
     POLICY = auto()
     SCHEDULE = auto()  # replaces the policy's; of several, the highest
+    QUERY = auto()  # lowers the ceiling, down to the floor
     NEED = auto()  # raises the floor, up to the ceiling
     PIN = auto()  # replaces all of those
     PLATFORM = auto()  # what Nomad would refuse, which narrows the result
@@ -110,6 +111,9 @@ def bounds_of(*limits: Limit) -> Bounds:
         if rank is Rank.NEED:
             needs = [edge._replace(at=min(edge.at, ceiling.at)) for edge in floors]
             floor = max([floor, *needs], key=_AT)
+        elif rank is Rank.QUERY:
+            allowed = [edge._replace(at=max(edge.at, floor.at)) for edge in ceilings]
+            ceiling = min([ceiling, *allowed], key=_AT)
         elif rank is Rank.PLATFORM:
             floor = max([floor, *floors], key=_AT)
         else:

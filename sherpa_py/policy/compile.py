@@ -21,6 +21,7 @@ _NAMED_IN_MESSAGES = {
     "overflow_to": "overflow_group",
     "drain_at": "drain_port",
     "supersedes": "supersede",
+    "ceiling_query": "max_count_query",
 }
 
 
@@ -32,6 +33,7 @@ def compile_policy(policy: Policy, spell: Callable[[Key], str]) -> GroupSpec:
         dry_run=policy.dry_run,
         min_count=policy.min_count,
         max_count=policy.max_count,
+        ceiling_query=_ceiling_query(policy),
         rules=rules,
         schedules=policy.schedules,
         cooldown_out=policy.cooldown if policy.scale_out_cooldown is None else policy.scale_out_cooldown,
@@ -79,6 +81,12 @@ def spelling(spell: Callable[[Key], str]) -> dict[str, str]:
     """Maps each field of a `GroupSpec` to the key that sets it, as one syntax spells that key."""
     names = {field: _NAMED_IN_MESSAGES.get(field, field) for field in GroupSpec.__struct_fields__}
     return {field: spell(BY_NAME[name]) for field, name in names.items() if name in BY_NAME}
+
+
+def _ceiling_query(policy: Policy) -> Signal | None:
+    if not policy.max_count_query:
+        return None
+    return Signal(policy.max_count_query_source or PROMETHEUS, policy.max_count_query)
 
 
 def _regions(policy: Policy) -> Regions | None:

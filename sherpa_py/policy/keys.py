@@ -64,6 +64,10 @@ def _name(raw: object) -> str | None:
     return values.text(raw) or None
 
 
+def _source(raw: object) -> str | None:
+    return source_label(raw) or None
+
+
 _amount = values.only(values.number, lambda number: number >= 0, "write a number above 0")
 _percentage = _or_off(values.percentage)
 _positive = partial(values.count, least=1)
@@ -100,6 +104,12 @@ class Policy:
     )
     min_count: int = _any_key(2, values.count, "The lowest count.")
     max_count: int = _any_key(10, _positive, "The highest count.")
+    max_count_query: str | None = _readings_key(
+        None, _name, "A query whose answer is a further [ceiling](targets.md#a-ceiling-from-a-query)."
+    )
+    max_count_query_source: str | None = _readings_key(
+        None, _source, "The label of the source that answers it.", "`prometheus`"
+    )
     cooldown: int = _any_key(
         DEFAULT_COOLDOWN,
         _whole_seconds,
@@ -145,12 +155,11 @@ class Policy:
 
     target_cpu_percentage: float | None = _group_key(None, _percentage, "Keep CPU use near this.")
     target_memory_percentage: float | None = _group_key(None, _percentage, "Keep memory use near this.")
-    target_query: str | None = _any_key(None, _name, "A PromQL total, such as requests a second.")
+    target_query: str | None = _any_key(
+        None, _name, "A query for a total, such as requests a second or a queue's length."
+    )
     target_query_source: str | None = _any_key(
-        None,
-        lambda raw: source_label(raw) or None,
-        "The label of the source that answers it.",
-        "`prometheus`",
+        None, _source, "The label of the source that answers it.", "`prometheus`"
     )
     target_query_value: float | None = _any_key(
         None, _or_off(_amount), "How much of that total one allocation should carry."

@@ -204,6 +204,8 @@ def _conflicts(policy: Policy) -> Iterator[tuple[tuple[str, str], str]]:
             yield names, "the min is above the max; lower it or raise the max"
     if bool(policy.target_query) != bool(policy.target_query_value):
         yield ("target_query", "target_query_value"), "set both or neither"
+    if policy.max_count_query_source and not policy.max_count_query:
+        yield ("max_count_query_source", "max_count_query"), "set the query too, or remove its source"
     if policy.wake_above and not policy.target_query:
         yield ("wake_above", "target_query"), "it applies to a target query; set one, or remove it"
     has_load_target = policy.target_cpu_percentage or policy.target_query

@@ -26,7 +26,8 @@ log = structlog.get_logger()
 EPISODE_BEGINS = 3
 EPISODE_ENDS = 30
 EPISODE_FADES = 1.5  # one evaluation without it does not start the count again
-_NO_EPISODE = ("silent", "region_lost")  # a loss has a notification of its own
+# A lost region has a notification of its own, and an idle queue has never been seen by a new leader.
+_NO_EPISODE = ("silent", "region_lost", "never_seen")
 _VARYING = re.compile(r"[0-9a-f]{8}\S*|\d+")
 
 

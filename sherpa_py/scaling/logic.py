@@ -10,7 +10,7 @@ from sherpa_py.model.decision import Evaluation, Finding, Step
 from sherpa_py.model.limits import Bounds
 from sherpa_py.model.logic import Description, Logic
 from sherpa_py.model.report import Report
-from sherpa_py.scaling import estimates, wording
+from sherpa_py.scaling import ceiling, estimates, wording
 from sherpa_py.scaling.choice import Choice
 from sherpa_py.scaling.inputs import CountInputs, CountState
 from sherpa_py.scaling.masks import count_masks
@@ -56,6 +56,14 @@ class CountLogic(Logic[CountSpecT, CountInputsT, CountStateT]):
     def details(self, report: Report) -> dict[str, list[str]]:
         """The kind's own sections of `explain`, for an evaluation that has a decision."""
 
+    def last_ceiling(self, evaluation: Evaluation) -> ceiling.KnownCeiling | None:
+        """What the policy's query for a ceiling last gave, in a kind that can have one."""
+        return None
+
+    def summary(self, choice: Choice, spec: CountSpec | None, counted: bool = True) -> str:
+        """The choice in one sentence. `counted` is whether the target's count is known."""
+        return wording.summary(choice, spec, self.name, counted)
+
     def step(self, evaluation: Evaluation) -> Step:
         assert evaluation.decision and evaluation.basis
         choice: Choice = evaluation.decision.why
@@ -65,7 +73,7 @@ class CountLogic(Logic[CountSpecT, CountInputsT, CountStateT]):
             meta[f"{vote.rule.name}-threshold"] = f"{vote.rule.strategy.limit:.2f}"
         return Step(
             action=evaluation.decision.action,
-            message=f"Sherpa: {wording.summary(choice, evaluation.basis.spec, self.name)}",
+            message=f"Sherpa: {self.summary(choice, evaluation.basis.spec)}",
             meta=meta,
             count=choice.count,
             overload=choice.overload,
@@ -77,16 +85,19 @@ class CountLogic(Logic[CountSpecT, CountInputsT, CountStateT]):
         basis = evaluation.basis
         if not basis:
             count = evaluation.count
-            summary = wording.summary(choice, noun=self.name, counted=count is not None)
+            summary = self.summary(choice, None, counted=count is not None)
             return Description(summary, choice.detail, count=count, wanted=count)
         inputs: CountInputs = basis.inputs
         findings = list(self.findings(evaluation, choice, unreadable))
         for cause in inputs.fetched.targets_left_out:
             findings.append(Finding("target_down", sentence(cause)))
+        for caution in inputs.fetched.cautions:
+            findings.append(Finding("never_seen", sentence(caution)))
+        findings += ceiling.findings(basis.spec, inputs.answers, self.last_ceiling(evaluation))
         if overdue := estimates.overdue(inputs, evaluation.state.estimating, evaluation.time):
             findings.append(overdue)
         return Description(
-            summary=wording.summary(choice, basis.spec, self.name),
+            summary=self.summary(choice, basis.spec),
             detail=choice.detail,
             findings=tuple(findings),
             usage=inputs.seen.usage(),
@@ -102,8 +113,12 @@ class CountLogic(Logic[CountSpecT, CountInputsT, CountStateT]):
         votes = as_it_ended(report.evaluation).votes
         details = self.details(report) if report.evaluation.basis else {}
         spec = report.policy.running_as(CountSpec)
+        readings = [sentence(wording.reading(vote)) for vote in votes]
+        basis = report.evaluation.basis
+        if basis:
+            readings += ceiling.readings(basis.spec, basis.inputs.answers)
         return {
-            "Readings": [sentence(wording.reading(vote)) for vote in votes],
+            "Readings": readings,
             **details,
             "Bounds": list(schedules_in_words(spec.schedules if spec else (), time_of_day)),
         }

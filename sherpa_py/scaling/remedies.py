@@ -19,6 +19,8 @@ COUNT_REMEDIES: dict[str, str] = {
     Reason.ABOVE_MAX: "{raise_ceiling} To force it down, run {force_down}.",
     Reason.NO_DATA: f"{DOCTOR}. {{blind}}",
     "reading_overdue": "If `sherpa status` says that groups are read in rotation, raise --nomad-stats-rate.",
+    "never_seen": "If the queue should exist by now, check its name and its source's database.",
+    "ceiling_unknown": f"{DOCTOR}. Check {{ceiling_query}}, and its source.",
     "target_down": "Mend that target, or take it out of Prometheus's service discovery.",
 }
 
@@ -48,6 +50,8 @@ def _raise_ceiling(report: Report, choice: Choice, bounds: Bounds, max_key: str)
     pin = _pin_command(report, enough)
     if bounds.ceiling_rank is Rank.PIN and report.pin:
         return f"Raise the pin with {pin}, or end it with `sherpa unpin {_target(report.key)}`."
+    if bounds.ceiling_rank is Rank.QUERY:
+        return f"Free more of what the query for the ceiling measures. To pass it for now, run {pin}."
     what = max_key if bounds.ceiling_rank is Rank.POLICY else f"the max of {bounds.ceiling_by}"
     origin = report.policy.origin or FROM_META
     return f"Raise {what} and {origin.to_change}, or for now, run {pin}."

@@ -161,6 +161,7 @@ class CountSpec(Spec, frozen=True, kw_only=True):
     cooldown_after_in: float = 0
     hours: Hours | None = None  # outside them, nothing of the policy applies
     max_is_forced: bool = False
+    ceiling_query: Signal | None = None
     scale_in_delay: float = 0
     unanimous: bool = True  # every rule that can scale in must agree to
     dead_band: float = 0  # the least step in, as a share of the count
@@ -196,6 +197,8 @@ class CountSpec(Spec, frozen=True, kw_only=True):
     @cached_property
     def queries(self) -> tuple[Signal, ...]:
         signals = dict.fromkeys(rule.signal for rule in self.rules)
+        if self.ceiling_query:
+            signals[self.ceiling_query] = None
         return tuple(s for s in signals if s.source not in (ALLOCATIONS, POOL) and s != NOTHING)
 
     @cached_property

@@ -18,7 +18,14 @@ from sherpa_py.reporting.telemetry import Telemetry
 from sherpa_py.server.settings import ServerSettings
 from sherpa_py.settings.agent import nomad_options
 from sherpa_py.signals.plugins import plugin_sources, source_blocks
-from sherpa_py.signals.sources import MetricServices, MetricSource, open_source, services, unread_keys
+from sherpa_py.signals.sources import (
+    MetricServices,
+    MetricSource,
+    Unusable,
+    open_source,
+    services,
+    unread_keys,
+)
 from sherpa_py.support import renewal
 from sherpa_py.support.endpoint import SettingError, secret
 from sherpa_py.support.tasks import in_thread
@@ -94,8 +101,10 @@ class Configured:
         interval = self._settings.engine.interval
         for label, service in metric_services.items():
             if label not in self.sources:
-                count = partial(self.telemetry.count, type(service).__name__.lower())
+                count = partial(self.telemetry.query, label, type(service).__name__.lower())
                 self.sources[label] = open_source(service, interval, count)
+                if isinstance(service, Unusable):
+                    log.warning(f"the queries of {service.name} will be unknown: {service.cause}")
         for label, source in plugin_sources(config, self._settings.nomad.endpoint, interval).items():
             self.sources.setdefault(label, source)
 

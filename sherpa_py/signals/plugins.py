@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from sherpa_py.compat.nomad_autoscaler.config import AgentConfig, Plugin
 from sherpa_py.compat.nomad_autoscaler.plugin_host import DOWN, NONE, UP, PluginError, PluginHost, pairs
+from sherpa_py.model.namespaces import EVERY_NAMESPACE, Namespaces
 from sherpa_py.model.readings import Advice, Answer, AtLeast, Qualified, Series, Unknown
 from sherpa_py.policy.autoscaler.model import EXTERNAL, NOMAD_APM
 from sherpa_py.scaling.spec import Signal
@@ -31,9 +32,13 @@ class _Hosted(QueryCache):
     """A source whose answers come from a plugin's process."""
 
     def __init__(
-        self, host: PluginHost, ask: Callable[[PluginHost, Signal], Awaitable[Answer]], interval: float
+        self,
+        host: PluginHost,
+        ask: Callable[[PluginHost, Signal], Awaitable[Answer]],
+        interval: float,
+        namespaces: Namespaces = EVERY_NAMESPACE,
     ) -> None:
-        super().__init__(partial(self._answer, ask), Terms(host.name), interval)
+        super().__init__(partial(self._answer, ask), Terms(host.name, namespaces=namespaces), interval)
         self._host = host
 
     async def _answer(self, ask: Callable[[PluginHost, Signal], Awaitable[Answer]], signal: Signal) -> Answer:
@@ -65,7 +70,8 @@ def plugin_sources(config: AgentConfig, nomad: Endpoint, interval: float) -> dic
     sources: dict[str, MetricSource] = {}
     for label, block in config.apms.items():
         if block.driver != NOMAD_APM and not driver_of(config, block):
-            sources[label] = _Hosted(PluginHost(config, "apm", block, nomad), _query, interval)
+            host = PluginHost(config, "apm", block, nomad)
+            sources[label] = _Hosted(host, _query, interval, block.namespaces)
     for label, block in _external_nomad_apms(config).items():
         sources[label] = _Hosted(PluginHost(config, "apm", block, nomad), _query, interval)
     for label, block in config.strategy_plugins.items():

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from math import inf
 from typing import NamedTuple
 
+from sherpa_py.model.namespaces import EVERY_NAMESPACE, Namespaces
 from sherpa_py.model.readings import Answer, Qualified, Unknown
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.support.tasks import monotonic
@@ -33,6 +34,7 @@ class Terms(NamedTuple):
     name: str  # in sentences
     timeout: float = 10
     per_second: float = inf
+    namespaces: Namespaces = EVERY_NAMESPACE  # whose jobs may query it
 
     @property
     def too_slow(self) -> Unknown:
@@ -50,7 +52,7 @@ class QueryCache:
         count: Callable[[bool], None] = lambda worked: None,
     ) -> None:
         self._ask = ask
-        self._terms = terms
+        self.terms = terms
         self._interval = interval
         self._count = count
         self._answers: dict[Signal, asyncio.Task[Reply]] = {}  # those under way, and those still fresh
@@ -74,7 +76,7 @@ class QueryCache:
 
     async def _once(self, signal: Signal) -> Reply:
         """Makes the one call whose answer everybody gets until it is no longer fresh."""
-        terms = self._terms
+        terms = self.terms
         fresh_until = monotonic() + FRESH_SHARE * (signal.interval or self._interval)
         try:
             answer = await self._in_time(signal)
@@ -87,7 +89,7 @@ class QueryCache:
 
     async def _in_time(self, signal: Signal) -> Reply:
         """Waits until the source's pace allows a call, and then makes it. Raises TimeoutError."""
-        terms = self._terms
+        terms = self.terms
         now = monotonic()
         wait = self._next_call - now
         if wait >= terms.timeout:

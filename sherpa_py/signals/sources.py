@@ -5,7 +5,7 @@ nomad-apm is with the fleet that it reads.
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Protocol
 
@@ -17,12 +17,14 @@ from sherpa_py.scaling.spec import Signal
 from sherpa_py.settings.model import PrometheusOptions
 from sherpa_py.signals import prometheus
 from sherpa_py.signals.drivers import DRIVERS, Driver, driver_of
+from sherpa_py.signals.query_cache import QueryCache
 from sherpa_py.signals.service import Count, NoHostError, Service, Source
 from sherpa_py.support.endpoint import SettingError
 from sherpa_py.support.text import did_you_mean, quoted
 
 NOT_CONFIGURED = Unknown(
-    "no Prometheus is configured; set --metric-provider-prometheus-addr, or add an apm block to --config"
+    "no Prometheus is configured; set --metric-provider-prometheus-addr, or add an apm block to --config. "
+    "To ask another source, name its label in the policy, as with sherpa_target_query_source"
 )
 CHECK_THE_SERVICE = "Check its address, credentials and CA."
 
@@ -36,7 +38,7 @@ class MetricSource(Protocol):
 
 @dataclass(frozen=True)
 class Unusable:
-    """A source that lacks a host or a library. Its queries are unknown, and all else goes on."""
+    """A source that can't be asked, as for lack of a host or a library. Its queries are unknown."""
 
     name: str
     cause: str
@@ -55,6 +57,8 @@ MetricServices = Mapping[str, Service | Unusable]  # by label, as the settings d
 
 def service(block: Plugin, driver: Driver, environ: Mapping[str, str]) -> Service | Unusable:
     """The service that a block describes. Raises SettingError."""
+    if "namespaces" in block.config:
+        raise SettingError(f"{block.place}: namespaces would limit nothing there; move it out of config")
     name = driver.title
     if block.label != block.driver:
         name += f" {quoted(block.label)}"
@@ -68,7 +72,13 @@ def service(block: Plugin, driver: Driver, environ: Mapping[str, str]) -> Servic
         extra = f"sherpa-py[{driver.extra}]"
         fix = f"Run `pip install '.[{driver.extra}]'` in a checkout of Sherpa, and start it again."
         return Unusable(name, f"the driver {block.driver} needs an extra; install {extra}", fix)
-    return described
+    return _limited_by(block, described)
+
+
+def _limited_by(block: Plugin | None, described: Service) -> Service:
+    if not block:
+        return described
+    return replace(described, terms=described.terms._replace(namespaces=block.namespaces))
 
 
 def services(config: AgentConfig, flagged: PrometheusOptions, environ: Mapping[str, str]) -> MetricServices:
@@ -81,7 +91,7 @@ def services(config: AgentConfig, flagged: PrometheusOptions, environ: Mapping[s
     try:
         from_flags = prometheus.from_options(flagged)
         if from_flags:
-            found[PROMETHEUS] = from_flags
+            found[PROMETHEUS] = _limited_by(config.apms.get(PROMETHEUS), from_flags)
     except NoHostError as error:
         found[PROMETHEUS] = Unusable(DRIVERS[PROMETHEUS].title, str(error))
     return found
@@ -115,6 +125,22 @@ def _unread_in(block: Plugin, patterns: list[str], hint: str = "") -> Iterator[s
 def has_targets(source: MetricSource | None) -> bool:
     """Whether a careful reading from this source looks for targets that are down."""
     return isinstance(source, Source) and source.service.scrapes
+
+
+def open_to(namespace: str, sources: Sources) -> Sources:
+    """The sources as a target in this namespace has them. One that is for others answers with a refusal."""
+    allowed = dict(sources)
+    for label, source in sources.items():
+        if isinstance(source, QueryCache) and not source.terms.namespaces.admit(namespace):
+            allowed[label] = Unusable(source.terms.name, not_open_to(namespace, label))
+    return allowed
+
+
+def not_open_to(namespace: str, label: str) -> str:
+    return (
+        f"the source {quoted(label)} is not open to the namespace {quoted(namespace)}; "
+        "the operator can add that to `namespaces` in its apm block"
+    )
 
 
 async def read_qualified(sources: Sources, signal: Signal) -> Qualified:

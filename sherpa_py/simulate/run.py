@@ -47,6 +47,9 @@ def modelled(spec: Spec, trace: Trace) -> tuple[GroupSpec, list[str]]:
         notes.append(problem)
         has_dead_band = not any(rule.strategy.role is Role.IN or rule.group is not None for rule in rules)
         spec = replace(spec, rules=rules, dead_band=BAND_IN if has_dead_band else 0)
+    if spec.ceiling_query:
+        notes.append(f"{spec.key_for('ceiling_query')} is left out, so only the max bounds the count")
+        spec = replace(spec, ceiling_query=None)
     return spec, notes + _caveats(spec, trace)
 
 

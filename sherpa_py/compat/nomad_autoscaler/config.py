@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sherpa_py.compat.nomad_autoscaler.keys import KEYS
+from sherpa_py.model.namespaces import EVERY_NAMESPACE, Namespaces
 from sherpa_py.policy.autoscaler.model import NOMAD_APM, Dialect
 from sherpa_py.policy.autoscaler.strategies import BUILT_IN
 from sherpa_py.policy.compile import PROMETHEUS
@@ -34,6 +35,7 @@ class Plugin:
     args: tuple[str, ...] = ()
     config: Mapping[str, str] = field(default_factory=dict, repr=False)
     place: str = field(default="", compare=False)  # for messages, as in `agent.hcl:3: apm "main"`
+    namespaces: Namespaces = EVERY_NAMESPACE  # whose jobs may query a source
 
     def setting(self, name: str) -> Setting:
         return Setting(f"{self.place}: {name}", self.config.get(name, "").strip() or None)

@@ -3,12 +3,15 @@
 Any value may be a secret, so no message repeats one.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from sherpa_py.compat.nomad_autoscaler.config import BUILT_IN_PLUGINS, AgentConfig, FlagText, Plugin
 from sherpa_py.compat.nomad_autoscaler.draft import ConfigDraft
 from sherpa_py.compat.nomad_autoscaler.keys import KEYS, flag_of
+from sherpa_py.model.namespaces import EVERY_NAMESPACE, Namespaces
+from sherpa_py.policy.autoscaler.model import NOMAD_APM
 from sherpa_py.support import values
 from sherpa_py.support.endpoint import NotYetError, SettingError
 from sherpa_py.support.files import read_bytes
@@ -145,7 +148,8 @@ def _take_source(draft: ConfigDraft, block: Block) -> None:
 def _plugin(block: Block, earlier: Plugin | None) -> Plugin:
     """Reads a plugin's block. It keeps the args and config of an earlier one, unless it has its own."""
     place = f"{block.place}: {block.title}"
-    _check_names(block, ["driver", "args", "config"])
+    only_of_a_source = ["namespaces"] if block.kind == "apm" else []
+    _check_names(block, ["driver", "args", "config", *only_of_a_source])
     for inner in block.blocks:
         _check_block(inner, set())
     driver = block.settings.get("driver")
@@ -154,7 +158,21 @@ def _plugin(block: Block, earlier: Plugin | None) -> Plugin:
     args = _plugin_args(block.settings.get("args"), place)
     config = _plugin_config(block.settings.get("config"), place)
     kept = earlier or Plugin(block.label, driver)
-    return Plugin(block.label, driver.strip(), args or kept.args, config or kept.config, place)
+    namespaces = kept.namespaces
+    if "namespaces" in block.settings:
+        namespaces = _namespaces(block.settings["namespaces"], place)
+    if namespaces != EVERY_NAMESPACE and driver.strip() == NOMAD_APM:
+        raise ValueError(f"{place}: a job reads only its own namespace from nomad-apm; remove namespaces")
+    return Plugin(block.label, driver.strip(), args or kept.args, config or kept.config, place, namespaces)
+
+
+def _namespaces(raw: object, place: str) -> Namespaces:
+    """Reads a list of names, or one text with commas between them."""
+    items = raw if isinstance(raw, list) else as_text(raw or "").split(",")
+    names = tuple(as_text(item).strip() for item in items)
+    if not names or not all(re.fullmatch(r"[\w*-]+", name) for name in names):
+        raise ValueError(f'{place}: write namespaces as a list of names, such as ["shop", "team-*"]')
+    return Namespaces(names)
 
 
 def _plugin_args(raw: object, place: str) -> tuple[str, ...]:

@@ -77,7 +77,7 @@ def _reads_only_its_own_use(spec: GroupSpec, interval: float) -> bool:
     """Whether the policy depends on no clock, query or other group."""
     if spec.interval not in (None, interval):
         return False  # It has no ticks at which to be sampled.
-    if spec.schedules or spec.hours or spec.forecast:
+    if spec.schedules or spec.hours or spec.forecast or spec.ceiling_query:
         return False
     if spec.regions or spec.overflow_to:
         return False

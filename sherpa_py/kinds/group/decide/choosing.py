@@ -24,6 +24,7 @@ from sherpa_py.kinds.group.decide.stored import MadeUp, StoredGroup
 from sherpa_py.model.limits import Limit, Rank, bounds_of, lasting
 from sherpa_py.model.readings import Answer, Unknown
 from sherpa_py.model.reasons import ACTIONS, Reason
+from sherpa_py.scaling import ceiling
 from sherpa_py.scaling.choice import Constraints, Proposal, downward
 from sherpa_py.scaling.spec import CPU, Signal, Vote
 from sherpa_py.scaling.votes import asks_for_more, blindness, cast_votes, lowest_count
@@ -61,8 +62,13 @@ def choose(
     stored = _without_stale_restore(spec, constraints, state.stored, now)
     if not seen.count or stored.blind_at_zero:
         stored = replace(stored, blind_at_zero=blind_at_zero(spec, seen.count, readings, stored, bool(blind)))
+    if spec.ceiling_query or stored.ceiling:
+        stored = replace(stored, ceiling=ceiling.latest_known(spec, readings, stored.ceiling))
+        limits += ceiling.limits(spec, stored.ceiling, seen.count)
     bounds = bounds_of(*limits, *_floors(spec, seen, stored, blind))
-    if not bounds.ceiling and not seen.count:
+    # A query's ceiling comes and goes, so it neither parks a group nor ends a restore.
+    is_at_a_set_ceiling = seen.count >= bounds.ceiling and bounds.ceiling_rank is not Rank.QUERY
+    if is_at_a_set_ceiling and not seen.count:
         stored = replace(stored, parked=True)
     lowest = state.lowest.add(lowest_count(spec, seen.count, votes, bounds), now, spec.scale_in_delay)
     state = replace(state, stored=stored, lowest=lowest, rules=rules, unknown_since=unknown_since)
@@ -74,7 +80,7 @@ def choose(
         state = replace(state, stored=replace(state.stored, waiting=waiting))
     # The ceiling ends a restore, though not before the lowered count has been reported once.
     was_restoring = spec.restores and before.stored.lowered_from
-    rests_at_ceiling = seen.count >= bounds.ceiling and not seen.deploying
+    rests_at_ceiling = is_at_a_set_ceiling and not seen.deploying
     if was_restoring and rests_at_ceiling:
         state = replace(state, stored=replace(state.stored, lowered_from=None, lowered_at=0))
     if choice.reason is Reason.SCALE_OUT:

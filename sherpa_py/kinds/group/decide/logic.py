@@ -17,6 +17,7 @@ from sherpa_py.model.decision import Decision, Evaluation, Finding, Step
 from sherpa_py.model.logic import Description, Notice
 from sherpa_py.model.remedies import sizes_command
 from sherpa_py.model.report import Report
+from sherpa_py.scaling.ceiling import KnownCeiling
 from sherpa_py.scaling.choice import Choice
 from sherpa_py.scaling.logic import CountLogic
 from sherpa_py.support.hiding import Hider, Masks
@@ -57,6 +58,10 @@ class GroupLogic(CountLogic[GroupSpec, GroupInputs, GroupState]):
             return description
         peers = tuple((("peer", peer.region), ("state", peer.state.value)) for peer in state.peers)
         return replace(description, series={"peer": peers})
+
+    def last_ceiling(self, evaluation: Evaluation) -> KnownCeiling | None:
+        state: GroupState = evaluation.state
+        return state.stored.ceiling
 
     def findings(
         self, evaluation: Evaluation, choice: Choice, unreadable: Collection[str]

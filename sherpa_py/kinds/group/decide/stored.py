@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from sherpa_py.kinds.group.decide.federation import Ledger
+from sherpa_py.scaling.ceiling import KnownCeiling
 
 
 class ScaleInRequest(Struct, frozen=True, rename="pascal"):
@@ -52,6 +53,7 @@ class StoredGroup(Struct, frozen=True, rename="pascal", omit_defaults=True):
     regions: Ledger | None = None
     fixed_heap: FixedHeap | None = None
     policy_file: str | None = None  # the name of the file that has its policy, or had it and is in doubt
+    ceiling: KnownCeiling | None = None
 
 
 class GroupCheckpoint(Struct, frozen=True, rename="pascal", omit_defaults=True):

@@ -70,4 +70,5 @@ def without_policy(stored: StoredGroup, policy: Resolved) -> StoredGroup:
         lowered_from=stored.lowered_from,
         lowered_at=stored.lowered_at,
         policy_file=stored.policy_file,
+        ceiling=stored.ceiling,
     )

@@ -23,6 +23,7 @@ from sherpa_py.scaling.spec import Rule
 from sherpa_py.signals.prometheus import Prometheus
 from sherpa_py.signals.ranges import Recorded, read_range
 from sherpa_py.signals.remote import Remote
+from sherpa_py.signals.sources import open_to
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.tables import Edit
 from sherpa_py.store.view import StoreView
@@ -77,7 +78,7 @@ class ForecastKeeper:
 
     async def _seed(self, forecast: Forecast, spec: GroupSpec, now: float) -> None:
         """Reads the past from Prometheus. It runs beside the evaluations, as a range query can be slow."""
-        source = self._sources.get(PROMETHEUS)
+        source = open_to(self._key.namespace, self._sources).get(PROMETHEUS)
         if not (isinstance(source, Remote) and isinstance(source.service, Prometheus)):
             return
         for learner in forecast.learners:
