@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False))
 @click.option("--strict", is_flag=True, help="Also exit 1 for a warning, or for a policy with bounds alone.")
 @click.option(
-    "--config", multiple=True, metavar="PATH", help="An agent's configuration, whose labels the policies use."
+    "--config",
+    multiple=True,
+    metavar="PATH",
+    help="A configuration, against whose sources to check the queries.",
 )
 @format_option
 def validate(
@@ -39,10 +42,9 @@ def validate(
     """
     from sherpa_py.compat.nomad_autoscaler.config_files import load_config
     from sherpa_py.doctor.files import check_file, refuse_clashes
-    from sherpa_py.policy.autoscaler.model import NO_CONFIG
 
-    dialect = load_config(config).dialect if config else NO_CONFIG
-    results = [check_file(file, strict, dialect, policy_allow_cross_namespace) for file in files]
+    loaded = load_config(config) if config else None
+    results = [check_file(file, strict, loaded, policy_allow_cross_namespace) for file in files]
     refuse_clashes(results)
     if form == "json":
         print_json([{"File": one.file, "Faults": one.faults, "Warnings": one.warnings} for one in results])

@@ -67,6 +67,13 @@ def check_has_a_count(term: Term, key: TargetKey) -> None:
         raise RefusedError(409, f"{quoted(key.group)} stands for {what}, and has no count; name a task group")
 
 
+def check_is_a_group(term: Term, key: TargetKey) -> None:
+    """Refuses a name such as @sizes, which a kind has in place of a task group's."""
+    kind = term.kind(key)
+    if kind.group:
+        raise RefusedError(409, f"{quoted(key.group)} stands for {kind.logic.title}; name a task group")
+
+
 async def write_policies(term: Term, job: JobKey, policies: dict[str, Parsed], actor: Actor = NOBODY) -> None:
     """Stores policies for a job's groups, by the groups' names."""
     check_is_a_job(term, job)
@@ -74,8 +81,10 @@ async def write_policies(term: Term, job: JobKey, policies: dict[str, Parsed], a
     entries = []
     for name, parsed in policies.items():
         key = job.group(name)
-        check_has_a_count(term, key)
-        change = audit.policy_change(term.target(key).policy().parsed.document, parsed.document)
+        check_is_a_group(term, key)
+        change = audit.policy_change(
+            term.target(term.meant_by(key)).policy().parsed.document, parsed.document
+        )
         edits.append(term.store.policies.put(key, parsed))
         entries.append(actor.entry(term.now(), "write-policy", key, change))
     await _change(term, job, edits, entries)
@@ -180,6 +189,7 @@ def known_groups(term: Term, job: JobKey, group: str | None) -> list[str]:
         raise _no_such_job(term, job)
     if group is None:
         return sorted(names)
+    group = term.meant_by(job.group(group)).group
     if group not in names:
         hint = did_you_mean(group, names, 0)
         raise RefusedError(404, f"the job has no group {quoted(group)}{hint}")

@@ -53,7 +53,8 @@ async def scale(
     check_is_a_job(term, key.job_key)
     check_has_a_count(term, key)
     groups = term.kind(key)
-    assert isinstance(groups, Groups)
+    if not isinstance(groups, Groups):
+        raise RefusedError(409, "a parameterized job takes no scale requests; use `nomad job dispatch`")
     target = groups.target(key)
     strict = groups.services.settings.strict
     request = _Request(term, target, direction, by, meta, force, strict, term.store.latest.get(key))

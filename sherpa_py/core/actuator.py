@@ -222,7 +222,8 @@ def _event(event_id: str, intent: Intent, outcome: Outcome) -> Event:
     nanoseconds = int(outcome.time * 1e9)
     if intent.deed:
         return Event(event_id, outcome.eval_id, intent.source, nanoseconds, status, EventDetails(0, ""), meta)
-    change = intent.count - intent.previous
+    count = intent.count if outcome.count is None else outcome.count
+    change = count - intent.previous
     details = EventDetails(abs(change), "in" if change < 0 else "out")
     return Event(
         event_id,
@@ -233,5 +234,5 @@ def _event(event_id: str, intent: Intent, outcome: Outcome) -> Event:
         details,
         meta,
         intent.previous,
-        intent.count,
+        count,
     )

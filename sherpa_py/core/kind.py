@@ -31,6 +31,10 @@ class Kind(ABC):
     def watches(self, key: TargetKey) -> bool:
         return key.namespace == self.namespace
 
+    def stands_for(self, key: TargetKey) -> TargetKey | None:
+        """The target of its own that a user means by this key, which is no target itself."""
+        return None
+
     @property
     def loaded(self) -> bool:
         """Whether all of its targets have been read once."""

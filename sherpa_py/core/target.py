@@ -61,6 +61,7 @@ class Outcome(Struct, frozen=True):
     time: float
     eval_id: str = ""
     error: str = ""  # why the write changed nothing
+    count: int | None = None  # that it reached, where a write can land in part
 
 
 class Lapse(Enum):

@@ -105,6 +105,10 @@ class Term:
     def kind(self, key: TargetKey) -> Kind:
         return next(kind for kind in self.kinds if kind.watches(key))
 
+    def meant_by(self, key: TargetKey) -> TargetKey:
+        """The target that a user means by this key. As a rule that is the key itself."""
+        return next(filter(None, (kind.stands_for(key) for kind in self.kinds)), key)
+
     def target(self, key: TargetKey) -> AnyTarget:
         """A target for a single use, apart from the one that its loop has."""
         return self.kind(key).target(key)

@@ -4,14 +4,16 @@ import asyncio
 from collections.abc import Iterable, Mapping
 
 from sherpa_py.doctor.clients import check_clients
+from sherpa_py.doctor.dispatching import check_dispatching
 from sherpa_py.doctor.policies import check_policies, check_stats_budget
 from sherpa_py.doctor.regions import check_regions
 from sherpa_py.doctor.resizing import check_resize_keys, check_resize_rights
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result, permission
 from sherpa_py.doctor.supersede import check_supersede
+from sherpa_py.kinds.dispatch.decide.spec import DispatchSpec
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.keys import JobKey, TargetKey
-from sherpa_py.model.policy import Resolved
+from sherpa_py.model.policy import Resolved, SpecT
 from sherpa_py.model.pool_keys import is_pool
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import NomadError
@@ -19,6 +21,7 @@ from sherpa_py.nomad.settings import ALL_NAMESPACES, NomadSettings
 from sherpa_py.nomad.survey import NomadSurvey
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.resolver import Resolver
+from sherpa_py.scaling.spec import CountSpec
 from sherpa_py.support.text import quoted
 
 CONNECTIONS = 8
@@ -30,12 +33,13 @@ _RIGHTS = (
 
 async def check_nomad(
     settings: NomadSettings, resolver: Resolver, interval: float, stats_rate: float
-) -> tuple[list[Result], dict[TargetKey, GroupSpec]]:
+) -> tuple[list[Result], dict[TargetKey, CountSpec]]:
     """Returns the results, and the policies that would run. A failure of Nomad ends the checks early."""
     nomad = NomadSurvey(settings, CONNECTIONS)
     feeds = NomadFeeds(settings, CONNECTIONS)
     results: list[Result] = []
     running: dict[TargetKey, GroupSpec] = {}
+    dispatched: dict[TargetKey, DispatchSpec] = {}
     try:
         listed = [seen.key for seen in await nomad.jobs()]
         results.append(await _check_version(nomad))
@@ -48,7 +52,8 @@ async def check_nomad(
         jobs, of_unread_jobs = await _read_jobs(nomad, listed, named)
         results += of_unread_jobs
         policies = _resolve(settings, resolver, jobs, unread=set(listed) - jobs.keys())
-        running = {key: spec for key, policy in policies.items() if (spec := policy.running_as(GroupSpec))}
+        running = _running_as(GroupSpec, policies)
+        dispatched = _running_as(DispatchSpec, policies)
 
         namespaces = _namespaces_to_scale_in(settings, running)
         for namespace in namespaces:
@@ -60,7 +65,8 @@ async def check_nomad(
         resizings = {key: resolver.resizing(key, jobs.get(key.job_key)) for key in policies}
         has_pools = any(is_pool(key) for key in resolver.keys(()))
         resizes = any(resizing.policy for resizing in resizings.values())
-        results += check_policies(policies, running, has_other_work=has_pools or resizes)
+        results += check_policies(policies, running, has_other_work=has_pools or resizes or bool(dispatched))
+        results += await check_dispatching(nomad.dispatching, dispatched)
         results += check_resize_keys(resizings, policies)
         if not settings.by_policies:  # The agent advises no sizes.
             results += await check_resize_rights(nomad.resizing, namespaces, resizings)
@@ -76,7 +82,12 @@ async def check_nomad(
     finally:
         nomad.close()
         await feeds.close()
-    return results, running
+    return results, {**running, **dispatched}
+
+
+def _running_as(shape: type[SpecT], policies: Mapping[TargetKey, Resolved]) -> dict[TargetKey, SpecT]:
+    specs = {key: policy.running_as(shape) for key, policy in policies.items()}
+    return {key: spec for key, spec in specs.items() if spec}
 
 
 def _of_failure(error: NomadError) -> Result:

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from sherpa_py.compat.nomad_autoscaler.config import AgentConfig
 from sherpa_py.doctor.config import check_agent_config, is_agent_config
+from sherpa_py.doctor.queries import with_queries_checked
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.policy import Fault, Parsed, Resolved
@@ -23,7 +25,7 @@ from sherpa_py.policy.autoscaler.sources import Blocks, read_policies
 from sherpa_py.policy.confinement import confined
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.resizing import never_resized
-from sherpa_py.policy.resolver import MetaPolicies, Resolver, overflow_target
+from sherpa_py.policy.resolver import MetaPolicies, Resolver, overflow_target, targets_of
 from sherpa_py.scaling.spec import CountSpec
 from sherpa_py.support import values
 from sherpa_py.support.files import decoded, read_bytes
@@ -47,6 +49,14 @@ class Found:
     noun: str = "group"  # none, where the messages have their places
     namespace: str | None = None  # of the job that holds them, if one does
     placed: Sequence[Placed] = ()  # as a policy folder would hold them
+
+    def check_queries(self, config: AgentConfig) -> None:
+        """Holds the policies' queries against the config's sources."""
+        # A job file that names no namespace may be run in any.
+        namespace = None if self.namespace == "default" else self.namespace
+        self.policies = {
+            name: with_queries_checked(one, config, namespace) for name, one in self.policies.items()
+        }
 
     def confine(self) -> None:
         """Refuses what a job's policies read outside its namespace, as a server does by default."""
@@ -104,7 +114,7 @@ def _has_bounds_alone(parsed: Parsed) -> bool:
 
 
 def check_file(
-    file: str, strict: bool = False, dialect: Dialect = NO_CONFIG, cross_namespace: bool = False
+    file: str, strict: bool = False, config: AgentConfig | None = None, cross_namespace: bool = False
 ) -> CheckedFile:
     """Checks a policy, a job or an agent's config. A file that can't be read has that as its fault."""
     checked = CheckedFile(file)
@@ -114,7 +124,9 @@ def check_file(
             for warning in check_agent_config(data, file):
                 checked.warn(warning)
         else:
-            found = policies_in(data, file, dialect)
+            found = policies_in(data, file, config.dialect if config else NO_CONFIG)
+            if config:
+                found.check_queries(config)
             if not cross_namespace:
                 found.confine()
             checked.add(found, strict)
@@ -221,12 +233,12 @@ def _of_policy_file(data: bytes, file: str, dialect: Dialect) -> Found:
 def _of_job(job: Job, dialect: Dialect) -> Found:
     resolver = Resolver([MetaPolicies(), Blocks(dialect)], cross_namespace=True)
     policies = {}
-    for key in map(job.key.group, job.groups):
+    for key in targets_of(job):
         policy = resolver.resolve(key, job)
         faults = [Fault("policy", fault) for fault in _faults_in_its_job(key, policy, job)]
         shadowed = [f"its meta takes the place of the policy in {other.place}" for other in policy.shadows]
         resizing = resolver.resizing(key, job)
-        policies[key.group] = replace(
+        policies[policy.written_for or key.group] = replace(
             policy.parsed,
             faults=(*policy.parsed.faults, *faults),
             warnings=(*policy.warnings, *shadowed),

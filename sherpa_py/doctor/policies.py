@@ -9,6 +9,7 @@ from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.policy import Resolved
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.resolver import MetaPolicies, overflow_target
+from sherpa_py.scaling.spec import CountSpec
 from sherpa_py.support.text import plural
 
 
@@ -34,7 +35,7 @@ def _check_policy(
         yield Result(FAULT, key.label, fault.message, fix)
     for warning in policy.warnings:
         yield Result(WARNING, key.label, warning, fix)
-    spec = policy.parsed.spec_as(GroupSpec)
+    spec = policy.parsed.spec_as(CountSpec)
     if not spec:
         return
     if policy.unscalable:

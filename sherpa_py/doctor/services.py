@@ -9,17 +9,18 @@ from msgspec.structs import replace
 
 from sherpa_py.cluster.sampler import Sampler
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
+from sherpa_py.kinds.dispatch.decide.spec import OneForEach
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.live.neighbours import Neighbours
 from sherpa_py.model.allocations import Allocation
 from sherpa_py.model.keys import TargetKey
-from sherpa_py.model.readings import Answer, AtLeast, Unknown
+from sherpa_py.model.readings import Answer, AtLeast, Qualified, Unknown
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.policy.autoscaler.model import NOMAD_APM
-from sherpa_py.scaling.spec import Signal
+from sherpa_py.scaling.spec import CountSpec, Signal
 from sherpa_py.scaling.strategies.tracking import Tracking
 from sherpa_py.signals.plugins import advised
 from sherpa_py.signals.service import Service, Source
@@ -31,7 +32,8 @@ from sherpa_py.signals.sources import (
     Sources,
     Unusable,
     open_source,
-    read_all,
+    open_to,
+    read_qualified,
 )
 from sherpa_py.support.text import quoted
 
@@ -39,7 +41,7 @@ SHARED_FOR = 60  # seconds for which policies with the same query share its answ
 
 
 async def check_sources(
-    services: MetricServices, policies: Mapping[TargetKey, GroupSpec], others: Sources | None = None
+    services: MetricServices, policies: Mapping[TargetKey, CountSpec], others: Sources | None = None
 ) -> list[Result]:
     """Probes each service, and then runs each policy's queries. It closes the `others` too."""
     sources = dict(others or {})
@@ -48,7 +50,9 @@ async def check_sources(
         results = await asyncio.gather(*(_probe(sources[label]) for label in services))
         # Each of their queries would only say the same again.
         down = {label for label, result in zip(services, results, strict=True) if result.level == FAULT}
-        answers = await asyncio.gather(*(_run_queries(sources, spec, down) for spec in policies.values()))
+        answers = await asyncio.gather(
+            *(_run_queries(open_to(key.namespace, sources), spec, down) for key, spec in policies.items())
+        )
     finally:
         await asyncio.gather(*(source.close() for source in sources.values()))
     for (key, spec), readings in zip(policies.items(), answers, strict=True):
@@ -56,28 +60,49 @@ async def check_sources(
     return results
 
 
-async def _run_queries(sources: Sources, spec: GroupSpec, down: set[str]) -> dict[Signal, Answer]:
+async def _run_queries(sources: Sources, spec: CountSpec, down: set[str]) -> dict[Signal, Qualified]:
     """Reads a policy's queries carefully, as before a scale-in, except those of sources that are `down`."""
     signals = [signal for signal in spec.queries if signal.source not in down]
-    careful = await read_all(sources, [replace(signal, careful=True) for signal in signals])
-    readings = dict(zip(signals, careful.values(), strict=True))
-    return await advised(sources, readings, max(spec.min_count, 1))
+    careful = await asyncio.gather(*(read_qualified(sources, replace(one, careful=True)) for one in signals))
+    replies = dict(zip(signals, careful, strict=True))
+    readings = {signal: reply.answer for signal, reply in replies.items()}
+    answers = await advised(sources, readings, max(spec.min_count, 1))
+    return {signal: replace(reply, answer=answers[signal]) for signal, reply in replies.items()}
 
 
 def _of_policy(
-    key: TargetKey, spec: GroupSpec, readings: Mapping[Signal, Answer], services: MetricServices
+    key: TargetKey, spec: CountSpec, replies: Mapping[Signal, Qualified], services: MetricServices
 ) -> Iterator[Result]:
-    if NOT_CONFIGURED in readings.values():
+    if any(reply.answer is NOT_CONFIGURED for reply in replies.values()):
         fix = "Set SHERPA_METRIC_PROVIDER_PROMETHEUS_ADDR or --config, for the server and for this command."
         yield Result(FAULT, key.label, NOT_CONFIGURED.cause, fix)
-    totals = {rule.signal for rule in spec.rules if isinstance(rule.strategy, Tracking)}
-    for signal, answer in readings.items():
-        if answer is not NOT_CONFIGURED:
-            yield from _of_query(key.label, signal, services.get(signal.source), answer, signal in totals)
+    totals = {rule.signal for rule in spec.rules if isinstance(rule.strategy, Tracking | OneForEach)}
+    for signal, reply in replies.items():
+        if reply.answer is not NOT_CONFIGURED:
+            service = services.get(signal.source)
+            yield from _of_query(key, signal, service, reply.answer, signal in totals)
+        if reply.caution:
+            yield Result(WARNING, key.label, reply.caution, "If it should exist by now, check its name.")
+    yield from _of_work_in_progress(key, spec, services)
+
+
+def _of_work_in_progress(key: TargetKey, spec: CountSpec, services: MetricServices) -> Iterator[Result]:
+    """Warns where a queue looks empty while its last message is being worked on, and nothing drains."""
+    if not isinstance(spec, GroupSpec) or spec.graceful or not spec.can_scale_in:
+        return
+    for signal in dict.fromkeys(rule.signal for rule in spec.rules):
+        service = services.get(signal.source)
+        how_to_add = service.misses_work_in_progress(signal.query) if isinstance(service, Service) else None
+        if how_to_add:
+            finding = (
+                f"{quoted(signal.query, 200)} can't see work in progress, so a busy worker may be stopped"
+            )
+            fix = f"Give the group a drain, with {spec.key_for('drain_at')}. Or {how_to_add.rstrip('.')}."
+            yield Result(WARNING, key.label, finding, fix)
 
 
 async def other_groups(
-    nomad: NomadSettings, policies: Mapping[TargetKey, GroupSpec], stack: AsyncExitStack
+    nomad: NomadSettings, policies: Mapping[TargetKey, CountSpec], stack: AsyncExitStack
 ) -> dict[str, MetricSource]:
     """Opens the source nomad-apm, if a policy asks it about another group."""
     if not any(signal.source == NOMAD_APM for spec in policies.values() for signal in spec.queries):
@@ -110,11 +135,14 @@ async def _probe(source: MetricSource) -> Result:
 
 
 def _of_query(
-    group: str, signal: Signal, service: Service | Unusable | None, answer: Answer, is_total: bool
+    key: TargetKey, signal: Signal, service: Service | Unusable | None, answer: Answer, is_total: bool
 ) -> Iterator[Result]:
+    group = key.label
     query = quoted(signal.query, 200)
     if isinstance(answer, Unknown):
-        fix = service.advice if isinstance(service, Service) else "Correct the check's source or its query."
+        fix = "Correct the check's source or its query."
+        if isinstance(service, Service) and service.terms.namespaces.admit(key.namespace):
+            fix = service.advice
         yield Result(FAULT, group, f"{query}: {answer.cause}", fix)
         return
     if isinstance(answer, AtLeast):

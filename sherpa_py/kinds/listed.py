@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sherpa_py.kinds.dispatch.live.dispatches import Dispatches
 from sherpa_py.kinds.group.live.groups import Groups
 from sherpa_py.kinds.pool.live.pools import Pools
 from sherpa_py.kinds.services import KindOfTarget
@@ -10,7 +11,7 @@ from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.logic import Logic
 
 # A key belongs to the first kind that watches it.
-KINDS: list[type[KindOfTarget]] = [Sizes, Groups, Pools]
+KINDS: list[type[KindOfTarget]] = [Sizes, Dispatches, Groups, Pools]
 
 
 def own_namespaces() -> list[str]:

@@ -1,6 +1,7 @@
 """What a kind of target is given when a term begins."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import aiohttp
@@ -11,8 +12,11 @@ from sherpa_py.cluster.sampler import Sampler
 from sherpa_py.core.actuator import Actuator
 from sherpa_py.core.gate import Gate
 from sherpa_py.core.kind import Kind
+from sherpa_py.core.target import BlockedError
 from sherpa_py.kinds.providers import Providers
 from sherpa_py.kinds.settings import EngineSettings
+from sherpa_py.model.reasons import Reason
+from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.nodes import NodeCalls
 from sherpa_py.nomad.regions import RegionCalls
 from sherpa_py.policy.resolver import PolicySource
@@ -46,3 +50,12 @@ class KindOfTarget(Kind):
 
     def __init__(self, services: Services) -> None:
         self.services = services
+
+
+@contextmanager
+def asking_nomad() -> Iterator[None]:
+    """Makes a failure of Nomad the hold of the target that is being read."""
+    try:
+        yield
+    except NomadError as error:
+        raise BlockedError(Reason.NOMAD_FAILED, str(error)) from None

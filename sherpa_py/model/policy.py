@@ -100,6 +100,7 @@ class Resolved(Struct, frozen=True):
     shadows: tuple[Origin, ...] = ()
     warnings: tuple[str, ...] = ()
     unscalable: str | None = None
+    written_for: str = ""  # the task group that has the policy, where the target is not that group
 
     @property
     def running(self) -> Spec | None:

@@ -10,6 +10,7 @@ class Reason(StrEnum):
     BELOW_FLOOR = auto()
     ABOVE_CEILING = auto()
     RETRY_PLACEMENT = auto()
+    DISPATCH = auto()
     RESIZE = auto()
     TAKE_BACK = auto()
     # Nothing to do.

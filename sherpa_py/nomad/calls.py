@@ -14,6 +14,7 @@ from sherpa_py.model.allocations import Scaling
 from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.nomad import node_wire, wire
 from sherpa_py.nomad.client import ThreadedClient
+from sherpa_py.nomad.dispatching import DispatchCalls
 from sherpa_py.nomad.model import (
     UNTOLD,
     Deployment,
@@ -96,6 +97,7 @@ class NomadCalls(JobReads):
         self._listed_on_nodes = False  # whether those say what they take of their nodes
         self.allocations_index = 0  # the last listing reflects every change to allocations up to this index
         self.resizing = ResizeCalls(self._call)
+        self.dispatching = DispatchCalls(self._call, self._pages_of)
 
     def close(self) -> None:
         self._client.close()

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from msgspec import Struct
 
-from sherpa_py.nomad import resizing
+from sherpa_py.nomad import dispatching, resizing
 from sherpa_py.nomad.client import AsyncClient
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import NomadSettings
@@ -35,6 +35,7 @@ class Capability(StrEnum):
     SCALE_JOB = "scale-job"
     SCALE_NOW = "the right to scale despite reject_job_registration"
     SUBMIT_JOB = "submit-job"
+    DISPATCH_JOB = "dispatch-job"
     FAIL_DEPLOYMENT = "fail-deployment"
     READ_NODES = 'node { policy = "read" }'
     WRITE_NODES = 'node { policy = "write" }'
@@ -70,6 +71,7 @@ _PROBES = {
     ),
     Capability.SCALE_NOW: _Probe(f"{_NO_JOB}/scale", {}, "missing task group name"),
     Capability.SUBMIT_JOB: _Probe(resizing.PROBE_PATH, resizing.PROBE_BODY, resizing.PROBE_PASSED),
+    Capability.DISPATCH_JOB: _Probe(dispatching.PROBE_PATH, {}, dispatching.PROBE_PASSED),
     Capability.READ_NODES: _Probe(_NO_NODE, None, "node not found"),
     Capability.WRITE_NODES: _Probe(f"{_NO_NODE}/eligibility", {}, "invalid scheduling eligibility"),
 }

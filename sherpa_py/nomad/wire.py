@@ -160,6 +160,14 @@ class JobStub(Struct):
         return model.WorkSeen(self.key, self.JobModifyIndex, queue.index if queue else 0)
 
 
+class _Parameterized(Struct):
+    Payload: str | None = None
+    MetaRequired: list[str] | None = None
+
+    def ours(self) -> jobs.Parameters:
+        return jobs.Parameters(self.Payload == "required", tuple(self.MetaRequired or ()))
+
+
 class JobBody(JobStub):
     Region: str | None = None
     Type: str | None = None
@@ -169,7 +177,7 @@ class JobBody(JobStub):
     Meta: dict[str, str] | None = None
     TaskGroups: list[JobGroup] | None = None
     Periodic: dict[str, object] | None = None
-    ParameterizedJob: dict[str, object] | None = None
+    ParameterizedJob: _Parameterized | None = None
     NodePool: str | None = None
     Datacenters: list[str] | None = None
     Constraints: list[JobConstraint] | None = None
@@ -189,7 +197,8 @@ class JobBody(JobStub):
             {group.Name: _group(group, strays) for group in groups},
             any(group.Update and group.Update.MaxParallel for group in groups),
             intern(self.Region or ""),
-            template=self.Periodic is not None or self.ParameterizedJob is not None,
+            periodic=self.Periodic is not None,
+            parameters=self.ParameterizedJob.ours() if self.ParameterizedJob is not None else None,
         )
 
 

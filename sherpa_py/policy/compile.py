@@ -21,7 +21,11 @@ _NAMED_IN_MESSAGES = {
     "overflow_to": "overflow_group",
     "drain_at": "drain_port",
     "supersedes": "supersede",
+    "max_step_in": "max_scale_in_step",
+    "busy_above": "busy_cpu_percentage",
     "ceiling_query": "max_count_query",
+    "backlog_query": "target_query",
+    "backlog_value": "target_query_value",
 }
 
 
@@ -78,8 +82,8 @@ def compile_resize(policy: Policy) -> ResizePolicy | None:
 
 @cache
 def spelling(spell: Callable[[Key], str]) -> dict[str, str]:
-    """Maps each field of a `GroupSpec` to the key that sets it, as one syntax spells that key."""
-    names = {field: _NAMED_IN_MESSAGES.get(field, field) for field in GroupSpec.__struct_fields__}
+    """Maps each setting that a message may name to the key that sets it, as one syntax spells that key."""
+    names = {field: field for field in GroupSpec.__struct_fields__} | _NAMED_IN_MESSAGES
     return {field: spell(BY_NAME[name]) for field, name in names.items() if name in BY_NAME}
 
 

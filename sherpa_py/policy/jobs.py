@@ -30,6 +30,13 @@ class Group(Struct, frozen=True):
     promoted_by_hand: bool = False  # its deployments have canaries, and no auto_promote
 
 
+class Parameters(Struct, frozen=True):
+    """What a parameterized job demands of each dispatch."""
+
+    needs_a_payload: bool
+    needed_meta: tuple[str, ...]
+
+
 class Job(Struct, frozen=True, dict=True):
     key: JobKey
     type: str
@@ -41,13 +48,19 @@ class Job(Struct, frozen=True, dict=True):
     groups: Mapping[str, Group]
     uses_deployments: bool = True
     region: str = ""  # Nomad sets it to the one in which the job was registered
-    template: bool = False  # it is periodic or parameterized, so only the jobs that it launches run
+    periodic: bool = False
+    parameters: Parameters | None = None
+
+    @property
+    def can_be_dispatched(self) -> bool:
+        """Whether a policy in one of its groups is for dispatching it, and not for that group's count."""
+        return self.type == "batch" and self.parameters is not None and not self.periodic
 
     @cached_property
     def meta_policies(self) -> dict[str, Parsed]:
         too_large = sizes.excess([group.meta for group in self.groups.values() if group.meta], sizes.JOB)
         return {
-            name: _meta_policy(group, too_large)
+            name: _meta_policy(_without_a_min(group) if self.can_be_dispatched else group, too_large)
             for name, group in self.groups.items()
             if group.meta or group.misplaced
         }
@@ -61,6 +74,13 @@ class Job(Struct, frozen=True, dict=True):
     @cached_property
     def _compiled(self) -> dict[Dialect, dict[TargetKey, Parsed]]:
         return {}
+
+
+def _without_a_min(group: Group) -> Group:
+    """Dispatching has no min, so the default of that key must not clash with a max of 1."""
+    if not group.meta or "sherpa_min_count" in values.folded(group.meta):
+        return group
+    return replace(group, meta={**group.meta, "sherpa_min_count": "0"})
 
 
 def _meta_policy(group: Group, too_large: str | None) -> Parsed:
@@ -135,6 +155,8 @@ def unscalable(job: Job | None, key: TargetKey, in_block: bool = False) -> str |
         return None
     if job.type != "batch":
         return f"it is a {job.type} job, which runs on every node and has no count to scale"
-    if job.template:
-        return "it is a periodic or parameterized job, which runs no allocation of its own"
+    if job.periodic:
+        return "it is a periodic job, which runs no allocation of its own"
+    if job.parameters:
+        return "it is a parameterized job, which is dispatched as a whole"
     return None if in_block else "it is a batch job, and only a scaling block or a policy file scales those"

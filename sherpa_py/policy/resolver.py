@@ -6,11 +6,13 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from sherpa_py.kinds.dispatch.decide.spec import DISPATCH, dispatch_key
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.policy import FROM_META, Fault, Origin, Parsed, Resolved
 from sherpa_py.policy.autoscaler.sources import Blocks, FileClaim, Files, passed_over
 from sherpa_py.policy.confinement import confined
+from sherpa_py.policy.dispatch import policy_of_job
 from sherpa_py.policy.jobs import Job, fitted, unscalable
 from sherpa_py.policy.resizing import Resizing
 
@@ -68,14 +70,29 @@ class Resolver:
 
     def keys(self, jobs: Iterable[Job]) -> set[TargetKey]:
         """Every target that may have a policy."""
-        named = (key for source in self._sources for key in source.named())
-        return {*named, *(job.key.group(name) for job in jobs for name in job.groups)}
+        keys = {key for source in self._sources for key in source.named()}
+        for job in jobs:
+            keys.difference_update(map(job.key.group, job.groups))
+            keys.update(targets_of(job))
+        return keys
 
     def find_in_each(self, key: TargetKey, job: Job | None) -> list[Parsed | None]:
         """What each source has for the target. With the job, it is all that `resolve` rests on."""
         return [source.find(key, job) for source in self._sources]
 
     def resolve(self, key: TargetKey, job: Job | None) -> Resolved:
+        """The policy in a group of a job that is dispatched holds for the job, and not for that group."""
+        if job and job.can_be_dispatched:
+            if key.group == DISPATCH:
+                by_group = {name: self._as_written(job.key.group(name), job) for name in job.groups}
+                return policy_of_job(job, by_group)
+            if key.group in job.groups:
+                return Resolved(unscalable=unscalable(job, key))
+        if key.group == DISPATCH:
+            return Resolved(unscalable="Nomad has no parameterized batch job of that name")
+        return self._as_written(key, job)
+
+    def _as_written(self, key: TargetKey, job: Job | None) -> Resolved:
         origins: list[Origin] = []
         parsed = None
         strays: tuple[str, ...] = ()
@@ -183,6 +200,13 @@ class LatestPolicy:
             self._job = job
             self._found = found
         return self._resolved
+
+
+def targets_of(job: Job) -> list[TargetKey]:
+    """What the policies in a job's groups are for."""
+    if job.can_be_dispatched:
+        return [dispatch_key(job.key)]
+    return list(map(job.key.group, job.groups))
 
 
 def policy_sources(stored: Mapping[tuple[str, ...], Parsed], api: bool, meta: bool) -> list[PolicySource]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from sherpa_py.kinds.dispatch.decide.spec import DispatchSpec
 from sherpa_py.kinds.group.decide.decision import SecondSample
 from sherpa_py.kinds.group.decide.observation import GroupInputs
 from sherpa_py.kinds.group.decide.spec import GroupSpec
@@ -17,6 +18,7 @@ from sherpa_py.model.decision import Basis, Evaluation, Hold
 from sherpa_py.model.policy import Parsed, Written
 from sherpa_py.model.reasons import Reason
 from sherpa_py.model.report import Report
+from sherpa_py.policy.dispatch import for_dispatch
 from sherpa_py.policy.edits import edited
 from sherpa_py.replay.again import decided, report_of
 from sherpa_py.replay.reading import Record
@@ -81,6 +83,11 @@ def _policy_with(written: Written, settings: Mapping[str, str], decided_by: Coun
     except ValueError as error:
         raise SettingsError(str(error)) from None
     unchanged = edited(written, {}).spec
+    if isinstance(decided_by, DispatchSpec):
+        parsed = for_dispatch(parsed)
+        unchanged = for_dispatch(edited(written, {})).spec
+    if parsed.faults:
+        raise SettingsError(parsed.problem)
     spec = parsed.spec
     assert spec and unchanged
     if isinstance(decided_by, PoolSpec):  # The record has no `target` block, and no edit reaches it.

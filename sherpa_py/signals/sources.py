@@ -4,7 +4,7 @@ nomad-apm is with the fleet that it reads.
 """
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Protocol
@@ -150,8 +150,12 @@ async def read_qualified(sources: Sources, signal: Signal) -> Qualified:
         return reply if isinstance(reply, Qualified) else Qualified(reply)
     if signal.source == PROMETHEUS:
         return Qualified(NOT_CONFIGURED)
-    fix = did_you_mean(signal.source, sources, 0.7) or "; add an apm block with that label to the config"
-    return Qualified(Unknown(f"there is no source {quoted(signal.source)}{fix}"))
+    return Qualified(Unknown(no_such_source(signal.source, sources)))
+
+
+def no_such_source(label: str, known: Iterable[str]) -> str:
+    fix = did_you_mean(label, known, 0.7) or "; add an apm block with that label to the config"
+    return f"there is no source {quoted(label)}{fix}"
 
 
 async def read_all(sources: Sources, signals: Sequence[Signal]) -> dict[Signal, Answer]:

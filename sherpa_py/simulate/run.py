@@ -34,7 +34,9 @@ def modelled(spec: Spec, trace: Trace) -> tuple[GroupSpec, list[str]]:
     Left in, such a signal would be unknown for ever, and so block every scale-in.
     """
     if not isinstance(spec, GroupSpec):
-        raise ValueError("it is a node pool's policy, and the simulator models a task group")
+        raise ValueError(
+            "it is the policy of a node pool or a dispatched job; the simulator models a task group"
+        )
     rules = tuple(filter(is_modelled, spec.rules))
     notes = []
     if any(map(is_check, rules)):

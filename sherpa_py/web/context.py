@@ -148,7 +148,9 @@ def group_key(request: web.Request) -> TargetKey:
     """Returns the route's target. What the route leaves out stands for every group, or every job."""
     if "job" not in request.match_info:
         return EVERYTHING
-    return job_key(request).group(group_name(request) or "")
+    key = job_key(request).group(group_name(request) or "")
+    term = request.app[ENGINE].term
+    return term.meant_by(key) if term else key
 
 
 def read(name: str, raw: object, reader: Callable[[Any], T]) -> T:

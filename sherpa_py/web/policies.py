@@ -22,9 +22,9 @@ def _valid(term: Term, namespace: str, job: str | None = None) -> dict[str, dict
     """Returns the valid policies of a namespace, or of one job in it, by job and group."""
     found: dict[str, dict[str, Any]] = {}
     for key in sorted(key for key in term.reports if key.namespace == namespace and job in (None, key.job)):
-        document = term.reports[key].policy.parsed.document
-        if document:
-            found.setdefault(key.job, {})[key.group] = document
+        policy = term.reports[key].policy
+        if policy.parsed.document:
+            found.setdefault(key.job, {})[policy.written_for or key.group] = policy.parsed.document
     return found
 
 
@@ -78,7 +78,8 @@ async def write_policy(request: web.Request) -> web.Response:
         raise ReplyError(422, str(error)) from None
     for name, parsed in policies.items():
         context.checked_name(name, "group name")
-        await rights.require(request, rights.borrowed(job.group(name), parsed), ", which this policy uses")
+        borrowed = rights.borrowed(term.meant_by(job.group(name)), parsed)
+        await rights.require(request, borrowed, ", which this policy uses")
     await commands.write_policies(term, job, policies, actor(request))
     return web.Response(status=201)
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
+from sherpa_py.kinds.dispatch.decide.spec import DISPATCH
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.policy import Parsed
@@ -135,6 +136,8 @@ def borrowed(key: TargetKey, parsed: Parsed) -> Iterator[Right]:
     """
     if parsed.resize:
         yield Right(Capability.SUBMIT_JOB, key.namespace)
+    if key.group == DISPATCH:
+        yield Right(Capability.DISPATCH_JOB, key.namespace)
     spec = parsed.spec_as(GroupSpec)
     if not spec:
         return

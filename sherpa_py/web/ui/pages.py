@@ -134,10 +134,13 @@ def _tally(reports: Sequence[Report]) -> str:
     """Says how many rows the fleet has of each kind. A kind that has no count may have no policy either."""
     groups = sum(report.logic.name == "group" for report in reports)
     pools = sum(report.logic.name == "pool" for report in reports)
+    dispatched = sum(report.logic.name == "dispatch" for report in reports)
     others = Counter(report.logic.name for report in reports if not report.logic.unit)
     words = plural(groups, "group")
     if pools:
         words += f" and {plural(pools, 'node pool')}"
+    if dispatched:
+        words += f" and {plural(dispatched, 'parameterized job')}"
     words += " with a policy"
     for name, number in sorted(others.items()):
         words += f" and {plural(number, f'{name} report')}"

@@ -12,7 +12,7 @@ from sherpa_py.kinds.group.live.peers import Peers
 from sherpa_py.kinds.group.live.target import GroupServices, GroupTarget
 from sherpa_py.kinds.services import KindOfTarget, Services
 from sherpa_py.model.keys import JobKey, TargetKey
-from sherpa_py.policy.resolver import Resolver
+from sherpa_py.policy.resolver import Resolver, targets_of
 from sherpa_py.store.tables import Edit
 from sherpa_py.support.text import quoted
 
@@ -45,7 +45,7 @@ class Groups(KindOfTarget):
             jobs = (view.job for view in self._cache.jobs.values())
             return filter(self.watches, self._resolver.keys(jobs))
         known = self._cache.job(job)
-        return map(job.group, known.groups) if known else ()
+        return targets_of(known) if known else ()
 
     def target(self, key: TargetKey) -> GroupTarget:
         return GroupTarget(key, self.services, self._shared)

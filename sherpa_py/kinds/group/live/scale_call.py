@@ -4,12 +4,10 @@ The call names the job's modify index, so of calls that were decided on one vers
 lands. It also leaves its event's ID in Nomad.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from sherpa_py.cluster.cache import ClusterCache
 from sherpa_py.cluster.jobs import JobView
 from sherpa_py.core.target import BlockedError, ConflictError, Guard, Outcome, Revision
+from sherpa_py.kinds.services import asking_nomad
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.reasons import Reason
 from sherpa_py.nomad.model import NomadError
@@ -67,11 +65,3 @@ async def outcome(cache: ClusterCache, key: TargetKey, event_id: str, intent: In
             if any(release.version == view.job.version and release.scaled for release in releases):
                 return Outcome(view.job.submitted_at)
     return never_landed
-
-
-@contextmanager
-def asking_nomad() -> Iterator[None]:
-    try:
-        yield
-    except NomadError as error:
-        raise BlockedError(Reason.NOMAD_FAILED, str(error)) from None

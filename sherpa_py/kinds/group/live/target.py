@@ -37,7 +37,7 @@ from sherpa_py.kinds.group.live.peers import Peers
 from sherpa_py.kinds.group.live.rivals import Rivals
 from sherpa_py.kinds.group.live.rotation import Rotation
 from sherpa_py.kinds.group.live.supersede import Superseder
-from sherpa_py.kinds.services import Services
+from sherpa_py.kinds.services import Services, asking_nomad
 from sherpa_py.model.allocations import Allocation, Shortage
 from sherpa_py.model.decision import Evaluation, Hold, Step
 from sherpa_py.model.keys import EVERYTHING, TargetKey
@@ -197,7 +197,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
             await self._rotation.read_all(self._cache.allocations(self.key))
 
     async def _reread(self) -> Revision | None:
-        with scale_call.asking_nomad():
+        with asking_nomad():
             return scale_call.revision_of(await self._cache.refresh(self._job), self.key)
 
     async def fetch(self, need: Any) -> None:
@@ -224,7 +224,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         disconnected = cache.disconnected(key) if missing > 0 else 0
         failed = view.failed(deployment)
         shortage = None
-        with scale_call.asking_nomad():
+        with asking_nomad():
             failed_release = await cache.has_failed_release(view, self._services.now())
             if missing > 0:
                 was_short = bool(stored.unplaced)

@@ -4,15 +4,12 @@ A resize registers the whole job, and names the modify index that it was decided
 release, and of two calls that were decided on one version, at most one lands.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from msgspec import json
 from msgspec.structs import replace
 
 from sherpa_py.cluster.jobs import JobView
 from sherpa_py.core.target import BlockedError, ConflictError, Guard, Lapse, Outcome, Revision, Target
-from sherpa_py.kinds.services import Services
+from sherpa_py.kinds.services import Services, asking_nomad
 from sherpa_py.kinds.size.decide.observation import LatestResize, Refusal, SizeInputs
 from sherpa_py.kinds.size.decide.spec import SizeSpec
 from sherpa_py.kinds.size.decide.stored import ResizeOrder, SizeState, order_in
@@ -71,7 +68,7 @@ class SizeTarget(Target[SizeSpec, SizeInputs, SizeState]):
         on_trial = _versions_on_trial(state, latest)
         deployments = await self._deployments(view, on_trial)
         unplaced = await self._unplaced() if on_trial else frozenset()
-        with _asking_nomad():
+        with asking_nomad():
             failed_release = await self._cache.has_failed_release(view, services.now())
         is_job_paused = services.gate.pause(self.key) is not None
         paused = [name for name in job.groups if is_job_paused or services.gate.pause(self._job.group(name))]
@@ -117,13 +114,13 @@ class SizeTarget(Target[SizeSpec, SizeInputs, SizeState]):
         latest = self._cache.deployment(view)
         known = [latest] if latest else []
         if any(version < view.job.version for version in on_trial):
-            with _asking_nomad():
+            with asking_nomad():
                 known = await self._cache.nomad.resizing.deployments(self._job)
         of_this_job = [each for each in known if each.job_create_index == view.job.create_index]
         return {each.job_version: each.status for each in sorted(of_this_job, key=lambda each: each.order)}
 
     async def _unplaced(self) -> frozenset[str]:
-        with _asking_nomad():
+        with asking_nomad():
             is_blocked, why_by_group = await self._cache.nomad.placement_failures(self._job)
         return frozenset(why_by_group if is_blocked else ())
 
@@ -131,7 +128,7 @@ class SizeTarget(Target[SizeSpec, SizeInputs, SizeState]):
 
     async def refresh(self) -> Revision | None:
         self._rollouts.claim(self._job)
-        with _asking_nomad():
+        with asking_nomad():
             view = await self._cache.refresh(self._job)
         return Revision(view.job.modify_index, view.job.version) if view else None
 
@@ -152,7 +149,7 @@ class SizeTarget(Target[SizeSpec, SizeInputs, SizeState]):
         """A registration leaves no mark of ours, so the version that it would have made tells."""
         never_landed = Outcome(intent.time, error="the call never reached Nomad")
         order = order_in(intent.meta)
-        with _asking_nomad():
+        with asking_nomad():
             view = await self._cache.refresh(self._job)
             if not view or not order or view.job.create_index != order.job_created:
                 return never_landed
@@ -190,11 +187,3 @@ def _versions_on_trial(state: SizeState, latest: LatestResize | None) -> set[int
     if latest and not state.knows(latest.event_id):
         versions.add(latest.order.version)
     return versions
-
-
-@contextmanager
-def _asking_nomad() -> Iterator[None]:
-    try:
-        yield
-    except NomadError as error:
-        raise BlockedError(Reason.NOMAD_FAILED, str(error)) from None

@@ -1,0 +1,1 @@
+"""The pure half of dispatching: its types, its decision and its wording."""

@@ -1,0 +1,1 @@
+"""The half of dispatching that observes and acts."""

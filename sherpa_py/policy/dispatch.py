@@ -1,0 +1,113 @@
+"""Makes a policy for dispatching of the one that a parameterized job's group has, in any syntax."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from sherpa_py.kinds.dispatch.decide.spec import DispatchSpec, OneForEach
+from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.model.policy import Fault, Parsed, Resolved
+from sherpa_py.policy.jobs import Job, Parameters
+from sherpa_py.scaling.spec import CountSpec, Rule
+from sherpa_py.scaling.strategies.tracking import Tracking
+from sherpa_py.support.text import quoted
+
+# The fields of a `GroupSpec` that are unset by default, and that dispatching has no use for.
+_FOR_SERVICES = (
+    "min_count",
+    "max_step_in",
+    "task",
+    "fallback_count",
+    "overflow_to",
+    "regions",
+    "busy_above",
+    "drain_at",
+    "forecast",
+    "supersedes",
+)
+
+
+def policy_of_job(job: Job, by_group: Mapping[str, Resolved]) -> Resolved:
+    """The job's policy, given what each of its groups would have by itself."""
+    warnings = tuple(dict.fromkeys(warning for policy in by_group.values() for warning in policy.warnings))
+    present = [name for name, policy in by_group.items() if policy.origin]
+    if not present:
+        ignored = any(policy.parsed.ignored for policy in by_group.values())
+        return Resolved(Parsed(ignored=ignored), warnings=warnings)
+    switched_on = [name for name in present if _may_be_on(by_group[name].parsed)]
+    name = (switched_on or present)[0]
+    policy = by_group[name]
+    parsed = for_dispatch(policy.parsed)
+    faults = [*_of_several(switched_on), *_of_parameters(job.parameters)]
+    if faults and switched_on:
+        parsed = parsed.made_invalid([*parsed.faults, *faults])
+    return Resolved(
+        parsed,
+        policy.origin,
+        policy.shadows,
+        tuple(dict.fromkeys((*warnings, *parsed.warnings))),
+        unscalable="the job is stopped" if job.stopped else None,
+        written_for=name,
+    )
+
+
+def _may_be_on(parsed: Parsed) -> bool:
+    return not parsed.spec or parsed.spec.enabled
+
+
+def for_dispatch(parsed: Parsed) -> Parsed:
+    """Returns the same policy with a `DispatchSpec`, or made invalid if it has no backlog to go by."""
+    spec = parsed.spec_as(GroupSpec)
+    if not spec:
+        return parsed
+    rules = tuple(filter(None, map(_for_a_backlog, spec.rules)))
+    has_a_backlog_alone = len(rules) == len(spec.rules) == 1
+    if spec.enabled and not has_a_backlog_alone:
+        return parsed.made_invalid([_lacks_a_backlog(spec)])
+    shared = {field: getattr(spec, field) for field in CountSpec.__struct_fields__}
+    dispatching = replace(DispatchSpec(**shared), rules=rules, min_count=0)
+    warnings = (*parsed.warnings, *_without_effect(spec, parsed))
+    return replace(parsed, spec=dispatching, warnings=warnings, resize=None)
+
+
+def _for_a_backlog(rule: Rule) -> Rule | None:
+    """The rule for dispatching that a target query stands for. Any other rule gives None."""
+    strategy = rule.strategy
+    if not isinstance(strategy, Tracking) or rule.signal.own:
+        return None
+    return replace(rule, title="the backlog", strategy=OneForEach(strategy.limit, strategy.wake_above))
+
+
+def _lacks_a_backlog(spec: GroupSpec) -> Fault:
+    query = spec.key_for("backlog_query")
+    return Fault(
+        query,
+        f"a parameterized job is dispatched for a backlog, so it needs {query} and "
+        f"{spec.key_for('backlog_value')}, and no other target, threshold or check",
+    )
+
+
+def _without_effect(spec: GroupSpec, parsed: Parsed) -> Iterator[str]:
+    for field in _FOR_SERVICES:
+        if getattr(spec, field):
+            yield f"{spec.key_for(field)} has no effect on a job that is dispatched"
+    if any(schedule.min_count for schedule in spec.schedules):
+        yield "a schedule's min has no effect on a job that is dispatched, though its max does"
+    if parsed.resize:
+        yield "a job that is dispatched is not resized"
+
+
+def _of_several(groups: list[str]) -> Iterator[Fault]:
+    if len(groups) > 1:
+        names = " and ".join(map(quoted, groups[:2]))
+        yield Fault("policy", f"a job is dispatched as a whole, and {names} both have a policy; keep one")
+
+
+def _of_parameters(parameters: Parameters | None) -> Iterator[Fault]:
+    if parameters and parameters.needs_a_payload:
+        fix = 'set payload = "optional", and have the child take its work from the queue'
+        yield Fault("payload", f"the job requires a payload, and Sherpa sends none; {fix}")
+    if parameters and parameters.needed_meta:
+        name = quoted(parameters.needed_meta[0])
+        fix = "move it to meta_optional, with a default in the job's meta"
+        yield Fault("meta_required", f"the job requires the meta key {name}, and Sherpa sends none; {fix}")
