@@ -100,5 +100,14 @@ def group(
     }
 
 
+def parameterized(
+    job_id: str, meta: dict[str, str] | None, tasks: list[Spec] | None = None, **more: Any
+) -> Spec:
+    """A batch job that can be dispatched. A child that fails is not tried again."""
+    once = {"RestartPolicy": NO_RESTARTS, "ReschedulePolicy": {"Attempts": 0, "Unlimited": False}}
+    work = group("work", 1, meta, tasks, **once) | {"Update": None}
+    return job(job_id, work, Type="batch", ParameterizedJob={}) | more
+
+
 def job(job_id: str, *groups: Spec, **more: Any) -> Spec:
     return {"ID": job_id, "Name": job_id, "Type": "service", "TaskGroups": list(groups), **more}

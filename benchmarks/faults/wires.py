@@ -51,7 +51,7 @@ def moments(request: Request, consul_path: str) -> tuple[set[Moment], set[Moment
         writes = _in_variable(json.loads(request.body)["Items"])
         return {(steps[0], job) for steps, job in writes}, {(steps[1], job) for steps, job in writes}
     job, _, route = request.path.removeprefix("/v1/job/").partition("/")
-    if (request.method, route) == ("POST", "scale"):
+    if request.method == "POST" and route in ("scale", "dispatch"):
         return {(Step.CALL_SENT, unquote(job))}, {(Step.CALL_LANDED, unquote(job))}
     # The deployment is the last thing that is read before an action.
     return set(), {(Step.JOB_READ, unquote(job))} if route == "deployment" else set()

@@ -15,6 +15,7 @@ class Series(Struct, frozen=True):
     """A window's points, oldest first. There is at least one."""
 
     values: tuple[float, ...]
+    only_present: bool = False  # its source keeps no history, so the one point is the present figure
 
 
 class AtLeast(Struct, frozen=True):

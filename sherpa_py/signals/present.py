@@ -14,7 +14,7 @@ def refusal_of_offset(signal: Signal, name: str) -> Unknown | None:
 def present(signal: Signal, figure: float) -> float | Series:
     """The figure in the shape that the signal asks for. A window gets it as its only point."""
     if signal.window:
-        return Series((float(figure),))
+        return Series((float(figure),), only_present=True)
     return float(figure)
 
 

@@ -52,8 +52,8 @@ async def test_the_min_runs_no_finished_work_again_but_bounds_a_scale_call(world
     assert await after(world, need=1) == [3]
 
 
-@pytest.mark.parametrize("kind", ["Periodic", "ParameterizedJob"])
-async def test_a_job_that_only_launches_others_is_left_alone(world, kind):
-    run_batch(world, 2, **{kind: {}})
+@pytest.mark.parametrize("more", [{}, {"ParameterizedJob": {}}])
+async def test_a_periodic_job_is_left_alone(world, more):
+    run_batch(world, 2, Periodic={}, **more)
     assert (await after(world, need=5), world.reason()) == ([], Reason.NOT_SCALABLE)
-    assert "periodic or parameterized" in world.sentence()
+    assert "a periodic job" in world.sentence()

@@ -18,6 +18,7 @@ from sherpa_py.nomad.model import Deployment, JobSeen, NomadError
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.nomad.stats import read_stats
 from sherpa_py.support.endpoint import Endpoint
+from tests.support.fake_dispatching import FakeDispatching
 
 RESERVED = 1000  # MHz and MiB
 
@@ -59,6 +60,7 @@ class FakeNomad:
         self._indexes = count(1)
         self._listeners = []
         self.allocations_index = 0
+        self.dispatching = FakeDispatching(self)
         self.versions = {}  # of the clients, by node; or the error that listing them gives
 
     def run(self, spec, namespace="default", age=3600):

@@ -11,6 +11,9 @@ from sherpa_py.scaling.spec import Role, Rule, Situation, Vote
 from sherpa_py.scaling.strategies.check import asking, exact, load_of, vote_for
 
 Action = Literal["delta", "percentage", "value"]
+Points = tuple[float, ...]
+
+MOST_KEPT = 1000
 
 
 class WithinBounds(Struct, frozen=True):
@@ -35,11 +38,16 @@ class WithinBounds(Struct, frozen=True):
         return far if abs(near) == inf else near
 
     def vote(
-        self, rule: Rule, reading: float | Usage | Series, at: Situation, state: None
-    ) -> tuple[Vote, None]:
+        self, rule: Rule, reading: float | Usage | Series, at: Situation, state: Points | None
+    ) -> tuple[Vote, Points | None]:
+        """For a source with no history, the state keeps the latest readings, which stand in for points."""
+        kept = None
         if isinstance(reading, Series):
             load = load_of(reading.values[-1], at)
             points = reading.values
+            if reading.only_present:
+                kept = (*(state or ()), *points)[-min(self.trigger, MOST_KEPT) :]
+                points = kept
         else:
             load = load_of(reading, at)
             points = (load.value,)
@@ -55,7 +63,7 @@ class WithinBounds(Struct, frozen=True):
         else:
             wanted = ceil(exact(load.running * (100 + self.amount) / 100)) + load.spare
         vote = vote_for(rule, load, at, wanted, start)
-        return replace(vote, note=f"{inside} of {len(points)}"), None
+        return replace(vote, note=f"{inside} of {len(points)}"), kept
 
     def explain(self, vote: Vote) -> str:
         sides = (("at least", self.lower), ("under", self.upper))

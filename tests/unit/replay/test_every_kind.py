@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from devcluster.jobs import policy
+from sherpa_py.kinds.dispatch.decide.logic import DispatchLogic
+from sherpa_py.kinds.dispatch.decide.observation import DispatchInputs, DispatchObservation, DispatchState
 from sherpa_py.kinds.group.decide.census import take_census
 from sherpa_py.kinds.group.decide.logic import GroupLogic
 from sherpa_py.kinds.group.decide.state import GroupState
@@ -21,6 +23,7 @@ from sherpa_py.kinds.size.decide.observation import LatestResize, SizeInputs, Ta
 from sherpa_py.kinds.size.decide.spec import SizeSpec
 from sherpa_py.kinds.size.decide.stored import SizeState
 from sherpa_py.model.allocations import Phase, Sample, TaskSample
+from sherpa_py.model.children import Child, ChildState
 from sherpa_py.model.decision import Basis, Evaluation
 from sherpa_py.model.nodes import Cluster, Constraint, Demands, Machines, NodeAllocation
 from sherpa_py.model.policy import FROM_META, Parsed, Resolved
@@ -29,10 +32,12 @@ from sherpa_py.model.report import first_report
 from sherpa_py.model.sizes import Kill, Size
 from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.autoscaler.sources import read_policies
+from sherpa_py.policy.dispatch import for_dispatch
 from sherpa_py.policy.parse import from_meta
 from sherpa_py.record.values import alike
 from sherpa_py.replay.again import replay
 from sherpa_py.replay.reading import read_record
+from sherpa_py.scaling.choice import Constraints
 from tests.support import blocks
 from tests.support.bells import BellInputs, BellLogic, BellSpec, BellState
 from tests.support.fake_pool import FIT, at_percent, node, pool_policy, work
@@ -48,6 +53,7 @@ GROUP_KEYS = [
     {"target_cpu_percentage": 60, "forecast": "true"},
     {"fallback_count": 6, "fallback_after": 20},
     {"busy_cpu_percentage": 5},
+    {"max_count_query": "room"},
     {"schedule_day": "cron=0 8 * * *; for=2h; min=3"},
 ]
 CHECKS = [
@@ -177,6 +183,23 @@ def sizes_history(dice):
             size = order.resizes[0].after
 
 
+def dispatches_history(dice):
+    keys = dice.choice([{}, {"max_count_query": "room"}, {"cooldown": 15, "max_scale_out_step": 2}])
+    parsed = for_dispatch(from_meta(policy(**QUERY, **keys)))
+    state = DispatchState()
+    for now in range(EPOCH, EPOCH + 60, 10):
+        ends = dice.choices([ChildState.FAILED, ChildState.SUCCEEDED], [4, 1], k=4)
+        ended = tuple(Child(f"job/{n}", end, now - 9, n, n, n, str(n // 2)) for n, end in enumerate(ends))
+        inputs = DispatchInputs(
+            seen=DispatchObservation(dice.randint(0, 4), unplaced=dice.choice([0, 0, 1]), ended=ended),
+            answers={signal: dice.choice(ANSWERS) for signal in parsed.spec.queries},
+            constraints=Constraints(last_scaled=now - dice.choice([5, 500])),
+        )
+        evaluation = decided(DispatchLogic(), parsed.spec, inputs, state, now)
+        yield parsed, evaluation
+        state = evaluation.state
+
+
 def bells_history(dice):
     inputs = BellInputs(tuple(some(dice, ["the postman", "größe", "\x1b[2J"])), dice.random() < 0.7)
     yield Parsed(BellSpec()), decided(BellLogic(), BellSpec(), inputs, BellState(dice.randint(0, 3)), EPOCH)
@@ -186,6 +209,7 @@ HISTORIES = {
     GroupLogic: groups_history,
     PoolLogic: pools_history,
     SizeLogic: sizes_history,
+    DispatchLogic: dispatches_history,
     BellLogic: bells_history,
 }
 
