@@ -1,4 +1,4 @@
-"""Real queues. Each test worker starts a server when a test first needs it, and each test has its own queue."""
+"""Real queues. A test worker starts a server when it is first needed, and each test has its own queue."""
 
 import uuid
 from contextlib import ExitStack

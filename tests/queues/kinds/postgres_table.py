@@ -12,7 +12,7 @@ from tests.queues.queue_under_test import QueueUnderTest
 class PostgresTable(QueueUnderTest):
     driver = "postgres"
     causes: ClassVar = {
-        "stopped": "can't reach postgres://127.0.0.1",
+        "stopped": "can't connect to postgres://127.0.0.1",
         "wrong_password": "password authentication failed",
         "missing": "undefined table",
     }
