@@ -32,7 +32,7 @@ def following(queue, name, each):
     """The meta of a group that has one allocation for `each` messages, and that scales in without delay."""
     return policy(
         min_count=0,
-        max_count=5,
+        max_count=2,
         warmup=0,
         scale_in_delay=1,
         target_query=queue.query(name),
@@ -60,12 +60,12 @@ def test_workers_wake_for_a_backlog_and_stop_once_every_message_is_handled(
     queue.put(name, messages(2))
     # The first of these may have read the queue before the messages came.
     sherpa.wait_for_evaluations("work", 2)
-    assert workers.count() >= 2
+    assert workers.count() == 2
 
     # Nothing is waiting now, so only the work in flight keeps the workers.
     wait_until(lambda: len(work.taken()) == 2, "the workers to take both messages")
     sherpa.wait_for_evaluations("work", 4)
-    assert workers.counts_sent() == sorted(workers.counts_sent())
+    assert workers.counts_sent() == [2]
     assert work.handled() == set()
 
     queue.put(name, messages(20)[2:])
