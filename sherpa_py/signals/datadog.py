@@ -11,7 +11,7 @@ from sherpa_py.compat.nomad_autoscaler.config import Plugin
 from sherpa_py.model.readings import Answer
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.signals.query_cache import Terms
-from sherpa_py.signals.remote import HttpService, Request, located, reading
+from sherpa_py.signals.remote import Request, TimeSeriesService, located, reading
 from sherpa_py.support import values
 from sherpa_py.support.endpoint import Endpoint, Setting, SettingError, client_tls, secret, variable
 
@@ -30,8 +30,8 @@ class _DatadogReply(Struct):
     series: list[_DatadogSeries] | None = None
 
 
-class Datadog(HttpService):
-    probe = "avg:datadog.agent.running{*}"
+class Datadog(TimeSeriesService):
+    any_query = "avg:datadog.agent.running{*}"
     advice = "Make it return one series, and allow for Datadog's delay with a longer window or an offset."
 
     def request(self, signal: Signal, end: float) -> Request:

@@ -13,7 +13,7 @@ from sherpa_py.compat.nomad_autoscaler.config import Plugin
 from sherpa_py.model.readings import Answer, Unknown
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.signals.query_cache import Terms
-from sherpa_py.signals.remote import EMPTY, HttpService, Request, located, reading
+from sherpa_py.signals.remote import EMPTY, Request, TimeSeriesService, located, reading
 from sherpa_py.support.endpoint import Endpoint, Setting, SettingError, basic_auth, client_tls
 
 KEYS = ("address", "database", "db", "username", "password", "shared_secret", "version")
@@ -37,13 +37,13 @@ class _InfluxReply(Struct):
 
 
 @dataclass(frozen=True, kw_only=True)
-class InfluxDB(HttpService):
+class InfluxDB(TimeSeriesService):
     database: str
     user: str = ""
     shared_secret: str = field(default="", repr=False)
 
     # Unlike SHOW, a SELECT says so if the database does not exist.
-    probe = "SELECT * FROM sherpa_doctor LIMIT 1"
+    any_query = "SELECT * FROM sherpa_doctor LIMIT 1"
     advice = "Make it select one series of numbers, and limit its time, as with WHERE time > now() - 1m."
 
     @staticmethod

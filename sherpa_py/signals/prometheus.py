@@ -6,7 +6,6 @@ A target that it fails to scrape gets no such mark, so a careful reading looks f
 """
 
 import math
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,13 +16,13 @@ from sherpa_py.compat.nomad_autoscaler.config import Plugin
 from sherpa_py.model.readings import Answer, AtLeast, Qualified, Series, Unknown
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.settings.model import PrometheusOptions
+from sherpa_py.signals.http_access import add_header
 from sherpa_py.signals.query_cache import Reply, Terms
-from sherpa_py.signals.remote import Exchange, HttpService, Request, located, reading
+from sherpa_py.signals.remote import Exchange, Request, TimeSeriesService, located, reading
 from sherpa_py.signals.scrapes import QueryError, ScrapeTarget, find_outage
 from sherpa_py.support.endpoint import (
     Endpoint,
     Headers,
-    SettingError,
     basic_auth,
     client_tls,
     flag,
@@ -36,7 +35,6 @@ LONGEST_IN_A_URL = 1500  # characters of a query
 KEYS = ("address", "basic_auth_user", "basic_auth_password", "ca_cert", "skip_verify", "header_*")
 
 _AGGREGATE = "for instance with sum()"
-_OURS = ("content-length", "content-type", "transfer-encoding", "connection")
 
 
 class _QueryData(Struct):
@@ -58,8 +56,8 @@ class _QueryReply(Struct):
     isPartial: bool = False  # VictoriaMetrics
 
 
-class Prometheus(HttpService):
-    probe = "vector(1)"
+class Prometheus(TimeSeriesService):
+    any_query = "vector(1)"
     advice = "Make it return one number; `or vector(0)` stands in for series that are rightly absent."
     scrapes = True
 
@@ -168,7 +166,7 @@ def from_options(options: PrometheusOptions) -> Prometheus | None:
         headers = {"Authorization": token}
     for line in filter(str.strip, options.headers):
         name, _, value = line.partition(":")
-        _add(headers, name.strip(), value.strip(), '--metric-provider-prometheus-header "NAME: VALUE"')
+        add_header(headers, name.strip(), value.strip(), '--metric-provider-prometheus-header "NAME: VALUE"')
     endpoint = Endpoint(url, headers, client_tls(url, options.ca))
     return Prometheus(Terms("Prometheus", QUERY_TIMEOUT), endpoint, parameters)
 
@@ -181,25 +179,11 @@ def from_block(block: Plugin, name: str, environ: Mapping[str, str]) -> Promethe
     named: Headers = {}
     for key, value in block.config.items():
         if key.startswith("header_") and value.strip():
-            _add(named, key.removeprefix("header_"), value.strip(), f"{block.place}: header_NAME")
+            add_header(named, key.removeprefix("header_"), value.strip(), f"{block.place}: header_NAME")
     if "authorization" not in map(str.lower, named):
         named |= basic_auth(f"{user}:{password}") if user or password else headers
     tls = client_tls(url, block.setting("ca_cert"), verify=not flag(block.setting("skip_verify"), False))
     return Prometheus(Terms(name), Endpoint(url, named, tls), parameters)
-
-
-def _add(headers: Headers, name: str, value: str, setting: str) -> None:
-    """Adds a header that the user has set, or raises SettingError.
-
-    A malformed one is not repeated in the message: with its colon forgotten, the name holds the secret.
-    """
-    if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch(r"[ -~]+", value):
-        raise SettingError(f"{setting} needs a name without spaces and a value, in ASCII and on one line")
-    if name.lower() in _OURS:
-        raise SettingError(f"{setting} can't set {name}, which Sherpa sets itself; remove it")
-    if name.lower() in map(str.lower, headers):
-        raise SettingError(f"{setting} sets {name} a second time; give it once")
-    headers[name] = value
 
 
 SERVICE = Prometheus

@@ -51,7 +51,7 @@ class HttpService(Service):
     endpoint: Endpoint
     parameters: Parameters = field(default=(), repr=False)  # from its address, for every call
 
-    probe: ClassVar[str]  # a query that any such service answers, if only with nothing
+    if_too_large: ClassVar[str] = "ask for less"
 
     @property
     def shown(self) -> str:
@@ -59,6 +59,24 @@ class HttpService(Service):
 
     def open(self, interval: float, count: Count) -> "Remote":
         return Remote(self, interval, count)
+
+    @abstractmethod
+    async def ask(self, signal: Signal, exchange: Exchange) -> Reply:
+        """Answers a query with as many requests as that takes."""
+
+    @abstractmethod
+    async def probe(self, exchange: Exchange) -> Unknown | None:
+        """Says why the service can't be used, whatever data it holds."""
+
+    def refusal(self, status: int, text: str) -> Unknown:
+        return Unknown(f"{self.terms.name} answered {status}: {self.endpoint.scrub(text)}")
+
+
+class TimeSeriesService(HttpService):
+    """A database of time series, which answers a query in one request, for any moment or window."""
+
+    any_query: ClassVar[str]  # one that any such service answers, if only with nothing
+    if_too_large = "aggregate it to one series"
 
     @abstractmethod
     def request(self, signal: Signal, end: float) -> Request: ...
@@ -71,8 +89,16 @@ class HttpService(Service):
         """The value of a careful reading, or a lower bound if it turns out to lack something."""
         return value
 
-    def refusal(self, status: int, text: str) -> Unknown:
-        return Unknown(f"{self.terms.name} answered {status}: {self.endpoint.scrub(text)}")
+    async def ask(self, signal: Signal, exchange: Exchange) -> Reply:
+        request = self.request(signal, time.time() - signal.offset)
+        answer = await exchange(request, partial(self.answer, signal))
+        if signal.careful and isinstance(answer, float | Series):
+            return await self.checked(signal, answer, exchange)
+        return answer
+
+    async def probe(self, exchange: Exchange) -> Unknown | None:
+        answer = await self.ask(Signal("", self.any_query), exchange)
+        return answer if isinstance(answer, Unknown) and answer != EMPTY else None
 
 
 class Remote(Source[HttpService]):
@@ -89,16 +115,10 @@ class Remote(Source[HttpService]):
         await self._session.close()
 
     async def probe(self) -> Unknown | None:
-        answer = await self.ask(Signal("", self.service.probe))
-        return answer if isinstance(answer, Unknown) and answer != EMPTY else None
+        return await self.service.probe(self._exchange)
 
     async def ask(self, signal: Signal) -> Reply:
-        service = self.service
-        request = service.request(signal, time.time() - signal.offset)
-        answer = await self._exchange(request, partial(service.answer, signal))
-        if signal.careful and isinstance(answer, float | Series):
-            return await service.checked(signal, answer, self._exchange)
-        return answer
+        return await self.service.ask(signal, self._exchange)
 
     async def _exchange(self, request: Request, read: Callable[[int, bytes], T]) -> T | Unknown:
         service = self.service
@@ -111,7 +131,7 @@ class Remote(Source[HttpService]):
         except (aiohttp.ClientError, OSError) as error:
             return Unknown(f"{name}: {service.endpoint.unreachable(error)}")
         if body is None:
-            return Unknown("the query's result is over 1 MiB; aggregate it to one series")
+            return Unknown(f"the query's result is over 1 MiB; {service.if_too_large}")
         try:
             return read(status, body)
         except (ValueError, LookupError, TypeError, RecursionError):
