@@ -7,7 +7,6 @@ have been done.
 
 import asyncio
 import itertools
-import os
 import threading
 from collections.abc import Sequence
 from functools import partial
@@ -20,6 +19,7 @@ from sherpa_py.compat.nomad_autoscaler.config import Plugin
 from sherpa_py.kinds.providers import Config, Provider, ProviderError
 from sherpa_py.model.nodes import Machines
 from sherpa_py.support import values
+from sherpa_py.support.aws import Patience, aws_client
 from sherpa_py.support.children import without_secrets
 from sherpa_py.support.tasks import backoff, in_thread, monotonic
 from sherpa_py.support.text import quoted
@@ -33,7 +33,6 @@ THROTTLED_FOR = 40  # seconds that one change goes on trying, which a new leader
 LONGEST_PAUSE = 8
 ACTIVITIES = 20  # how many of a group's latest are read
 _THROTTLED = ("Throttling", "ThrottlingException", "RequestLimitExceeded")
-_CREDENTIALS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
 # How the states in the desired capacity begin
 _COUNTED = ("Pending", "InService", "Quarantined", "ReplacingRootVolume", "RootVolumeReplaced")
 _REFRESHING = ("Pending", "InProgress", "Baking", "Cancelling", "RollbackInProgress")
@@ -209,21 +208,10 @@ class AwsProvider(Provider):
 
     def _client(self, attempts: int) -> Any:
         """Returns boto3's client. It blocks: the import is slow, and finding credentials may take a call."""
-        import boto3
-        import botocore.config
-
         with self._making:
             if attempts not in self._clients:
-                session = boto3.Session(**{key: self._block.setting(key).value for key in _CREDENTIALS})
-                self._clients[attempts] = session.client(
-                    "autoscaling",
-                    self._block.setting("aws_region").value or _region_of(session),
-                    config=botocore.config.Config(
-                        connect_timeout=CONNECT_TIMEOUT,
-                        read_timeout=READ_TIMEOUT,
-                        retries={"mode": "standard", "total_max_attempts": attempts},
-                    ),
-                )
+                patience = Patience(CONNECT_TIMEOUT, READ_TIMEOUT, attempts)
+                self._clients[attempts] = aws_client("autoscaling", self._block.config, patience)
             return self._clients[attempts]
 
 
@@ -273,11 +261,6 @@ def _last_change(activities: list[Any]) -> tuple[float, bool]:
         if activity.get("StatusCode") == "Successful" and activity.get("EndTime")
     ]
     return max(changes, default=(-inf, False))
-
-
-def _region_of(session: Any) -> str:
-    """Go's SDK reads AWS_REGION, and boto3 does not."""
-    return os.environ.get("AWS_REGION") or session.region_name or "us-east-1"
 
 
 def _name(config: Config) -> str:
