@@ -5,7 +5,8 @@
     DELETE /drain                     take jobs again
 
 The queue is a folder, QUEUE_DIR. A job is a file there that holds a number of seconds to sleep, and moves
-from new/ to working/ to done/. Put your own queue in `claim`, and your own work in `perform`.
+from new/ to working/ to done/. For your own queue and work, give `serve` another `claim` and `perform`,
+as redis-worker.py does.
 """
 
 import json
@@ -14,10 +15,12 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import Any
 
-QUEUE = Path(os.environ["QUEUE_DIR"])
+QUEUE = Path(os.environ.get("QUEUE_DIR", "queue"))
 
 
 def claim() -> Path | None:
@@ -40,7 +43,7 @@ class Worker:
         # One lock covers claiming a job and answering a drain. Without it, the worker could say "idle"
         # and then start the job that it was just claiming.
         self.lock = threading.Lock()
-        self.job: Path | None = None
+        self.job: Any = None
         # A deadline, not a flag: if Sherpa dies, the lease runs out and the work goes on.
         self.drained_until = -math.inf
         self.stopping = False
@@ -51,11 +54,11 @@ class Worker:
             self.drained_until = time.monotonic() + seconds
             return self.job is None
 
-    def run(self) -> None:
+    def run(self, claim: Callable[[], Any], perform: Callable[[Any], None]) -> None:
         while not self.stopping:
             with self.lock:
                 self.job = claim() if time.monotonic() >= self.drained_until else None
-            if self.job:
+            if self.job is not None:
                 perform(self.job)
             else:
                 time.sleep(0.2)
@@ -96,13 +99,18 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
 
-if __name__ == "__main__":
-    for folder in ("new", "working", "done"):
-        (QUEUE / folder).mkdir(parents=True, exist_ok=True)
+def serve(claim: Callable[[], Any], perform: Callable[[Any], None]) -> None:
+    """Perform each job that `claim` returns, and answer Sherpa, until Nomad stops the task."""
     # Nomad sets these two for the port labelled "drain".
     host, port = os.environ["NOMAD_IP_drain"], os.environ["NOMAD_PORT_drain"]  # noqa: SIM112
     server = ThreadingHTTPServer((host, int(port)), Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     signal.signal(signal.SIGINT, worker.stop)
     signal.signal(signal.SIGTERM, worker.stop)
-    worker.run()
+    worker.run(claim, perform)
+
+
+if __name__ == "__main__":
+    for folder in ("new", "working", "done"):
+        (QUEUE / folder).mkdir(parents=True, exist_ok=True)
+    serve(claim, perform)

@@ -7,7 +7,6 @@ import pytest
 from devcluster.postgres import PASSWORD, USER, Postgres
 from devcluster.process import wait_until
 from devcluster.tls import Certificates
-from sherpa_py.model.readings import Series
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.signals.postgres_reader import MOST_CONNECTIONS
 from tests.queues.reading import answer, answer_of, opened
@@ -61,7 +60,7 @@ async def source(postgres):
 )
 async def test_a_select_gives_its_number(source, query, number):
     assert await answer(source, query) == number
-    assert await answer(source, query, window=60) == Series((number,))
+    assert (await answer(source, query, window=60)).values == (number,)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from devcluster.process import free_port, wait_until
 from devcluster.proxy import Reply, Server
 from devcluster.redis import PASSWORD, Redis
 from devcluster.tls import Certificates
-from sherpa_py.model.readings import AtLeast, Series, Unknown
+from sherpa_py.model.readings import AtLeast, Unknown
 from sherpa_py.signals.redis_reader import MOST_CONNECTIONS, MOST_ENTRIES
 from tests.queues.reading import answer, answer_of, opened
 
@@ -52,7 +52,7 @@ async def test_lists_and_sorted_sets_are_summed(redis, source, name):
     assert await answer(source, name) == 2
     assert await answer(source, f"{name} + {name}:later + {name}:working") == 5
     assert await answer(source, f'{name}, "{name} + odd*"') == 3
-    assert await answer(source, name, window=60) == Series((2,))
+    assert (await answer(source, name, window=60)).values == (2,)
     assert "query_window_offset" in (await answer(source, name, offset=60)).cause
 
 
