@@ -4,7 +4,7 @@ BIN := .venv/bin
 WORKERS ?= 4
 HISTORIES := tests/slow/test_pool_histories.py
 
-.PHONY: setup lint test test-unit test-slow test-debian test-ui demo lock
+.PHONY: setup lint test test-unit test-slow test-debian test-queues test-ui demo lock
 
 .venv/installed: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
@@ -34,12 +34,18 @@ test-slow: setup
 	$(BIN)/pytest --numprocesses auto --dist worksteal $(HISTORIES)
 	$(BIN)/pytest tests/e2e tests/slow -m alone
 
-# Needs the Debian packages that .ci/run lists. Datadog's client and moto have thousands of modules, so
-# `make test` does without them.
-test-debian: setup
-	$(BIN)/pip install --quiet --no-compile --constraint requirements-dev.txt datadog-api-client==2.62.0 \
-		moto==5.2.7 flask flask-cors grpclib==0.4.9 protobuf==7.37.1
+# Datadog's client and moto have thousands of modules, so `make test` does without them.
+.venv/installed-heavy: .venv/installed
+	$(BIN)/pip install --quiet --no-compile --constraint requirements.txt --constraint requirements-dev.txt \
+		datadog-api-client==2.62.0 moto==5.2.7 flask flask-cors grpclib protobuf
+	touch $@
+
+# These two need the Debian packages that .ci/run lists.
+test-debian: setup .venv/installed-heavy
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile tests/debian
+
+test-queues: setup .venv/installed-heavy
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal tests/queues
 
 test-ui: setup
 	$(BIN)/pytest tests/ui
@@ -49,5 +55,5 @@ demo: .venv/installed
 
 # Needs uv.
 lock:
-	uv pip compile --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.txt
+	uv pip compile --universal --python-version 3.11 --no-header --no-annotate --extra all pyproject.toml -o requirements.txt
 	uv pip compile --universal --python-version 3.11 --no-header --no-annotate --extra dev -c requirements.txt pyproject.toml -o requirements-dev.txt

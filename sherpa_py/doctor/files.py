@@ -52,10 +52,8 @@ class Found:
 
     def check_queries(self, config: AgentConfig) -> None:
         """Holds the policies' queries against the config's sources."""
-        # A job file that names no namespace may be run in any.
-        namespace = None if self.namespace == "default" else self.namespace
         self.policies = {
-            name: with_queries_checked(one, config, namespace) for name, one in self.policies.items()
+            name: with_queries_checked(one, config, self.namespace) for name, one in self.policies.items()
         }
 
     def confine(self) -> None:
