@@ -53,7 +53,7 @@ def test_a_kill_raises_memory_once_where_the_policy_allows_it(nomad, namespace, 
     shop = nomad.run(greedy_shop(32, {"sherpa_resize": "up"}), namespace)
     wait_until(lambda: memory_of(shop) > 32, "the raise")
     sherpa.wait_for_reason("shop", "steady", "@sizes")
-    assert (memory_of(shop), shop.get()["Version"], shop.count()) == (135, 1, 1)
+    assert (memory_of(shop), shop.get()["Version"], shop.count()) == (4 * 32, 1, 1)
 
 
 def test_a_cut_that_is_followed_by_a_kill_is_taken_back(nomad, namespace, serve):
