@@ -32,6 +32,14 @@ from sherpa_py.support.text import quoted, scrubbed
 MOST_CONNECTIONS = SLOW_CONNECTIONS + 4  # so that slow queries can't take them all
 TIME_LIMIT = 5  # seconds
 
+# By the system's own timers, a connection to a host that has vanished would keep its place for hours.
+_DEFAULT_PARAMETERS = {
+    "fallback_application_name": "sherpa",
+    "keepalives_idle": "15",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "30000",
+}
 # They are VOLATILE only because their result varies.
 _HARMLESS = {
     "clock_timestamp",
@@ -150,7 +158,7 @@ class PostgresReader:
 
     async def _connect(self) -> Any:
         login = self._service.login
-        parameters = {"fallback_application_name": "sherpa", **self._service.parameters}
+        parameters = {**_DEFAULT_PARAMETERS, **self._service.parameters}
         parameters["client_encoding"] = "UTF8"
         if login.user:
             parameters["user"] = login.user

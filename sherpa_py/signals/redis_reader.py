@@ -73,6 +73,9 @@ class _Credentials(CredentialProvider):  # type: ignore[misc]
         self._password = password
 
     async def get_credentials_async(self) -> tuple[str, ...]:
+        return self.get_credentials()
+
+    def get_credentials(self) -> tuple[str, ...]:
         if self._user:
             return (self._user, self._password.value)
         return (self._password.value,)
