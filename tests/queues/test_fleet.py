@@ -56,7 +56,16 @@ def test_a_thousand_groups_share_a_few_connections_and_their_hung_source_delays_
     wait_until(lambda: blind() > GROUPS / 2, "the hang to show", every=1)
     redis.call("RPUSH", name, "a")
     other.wait_for_count(1)
-    assert sherpa.status("other")["Reason"] != "no_data"
+    evaluations = {("other", "web"): set(), ("many0", "g0"): set()}
+
+    def other_has_had_six():
+        for (job_id, group_name), times in evaluations.items():
+            times.add(sherpa.status(job_id, group_name)["EvaluatedAt"])
+        return len(evaluations["other", "web"]) >= 6
+
+    wait_until(other_has_had_six, "the other group's evaluations", every=0.5)
+    # Had it waited for the hung source, it would have had no more evaluations than a group on that.
+    assert len(evaluations["many0", "g0"]) < 6
 
     crowded.send(signal.SIGCONT)
     wait_until(all_are_read, "every group to recover", every=1)

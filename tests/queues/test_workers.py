@@ -131,7 +131,7 @@ def test_a_scaling_blocks_check_and_an_external_check_read_the_queue(queue, name
     by_check = deploy(job("check", group("web", 0, meta, Update=NO_DEPLOYMENTS)))
     queue.put(name, messages(3))
 
-    serve_with(queue.block(), **queue.environment())
+    serve_with(queue.block(), "--policy-engine-nomad-scaling-enabled", **queue.environment())
 
     by_block.wait_for_count(3)
     by_check.wait_for_count(1)
