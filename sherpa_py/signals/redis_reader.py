@@ -65,23 +65,23 @@ class _Tally(NamedTuple):
     is_whole: bool = True
 
 
-class _Credentials(CredentialProvider):  # type: ignore[misc]
+class _Credentials(CredentialProvider):
     """Gives each new connection the password of the moment."""
 
     def __init__(self, user: str, password: Secret) -> None:
         self._user = user
         self._password = password
 
-    async def get_credentials_async(self) -> tuple[str, ...]:
+    async def get_credentials_async(self) -> tuple[str] | tuple[str, str]:
         return self.get_credentials()
 
-    def get_credentials(self) -> tuple[str, ...]:
+    def get_credentials(self) -> tuple[str] | tuple[str, str]:
         if self._user:
             return (self._user, self._password.value)
         return (self._password.value,)
 
 
-class _TlsConnection(Connection):  # type: ignore[misc]
+class _TlsConnection(Connection):
     """The library's own takes no context, and would neither follow our files nor load them only once."""
 
     def __init__(self, *, tls: ssl.SSLContext, **options: Any) -> None:
@@ -235,7 +235,8 @@ class RedisReader:
         while count < MOST_ENTRIES and size < MOST_BYTES:
             # Only Redis 6.2 and later can leave out the start of a range.
             time, sequence = last_id.decode().split("-")
-            entries = await self._client.xrange(stream, f"{time}-{int(sequence) + 1}", "+", ENTRIES_AT_ONCE)
+            start = f"{time}-{int(sequence) + 1}"
+            entries: Any = await self._client.xrange(stream, start, "+", ENTRIES_AT_ONCE)
             count += len(entries)
             if len(entries) < ENTRIES_AT_ONCE:
                 return _Tally(count)
