@@ -70,7 +70,7 @@ async def test_the_backlog_is_what_waits_and_what_is_not_acknowledged(with_two_m
             assert await ask(query) == 2
         await taken.ack_sync()
         await ask.until(QUERY, 1)
-        assert await ask(QUERY, window=60) == Series((1,))
+        assert await ask(QUERY, window=60) == Series((1,), only_present=True)
         assert "only the present" in await ask(QUERY, offset=60)
         assert await ask("jobs/others") == 'NATS has no consumer "others" of the stream "jobs"'
         assert await ask.source.probe() is None

@@ -28,7 +28,7 @@ async def test_a_classic_queue_is_counted_at_once_with_its_unacknowledged_messag
             connection.channel().basic_get(name)
             for query in (name, f"/{name}", f"//{name}", f"%2F/{name}", f' "{name}";\n'):
                 assert await ask(query) == 3
-        assert await ask(name, window=60) == Series((3,))
+        assert await ask(name, window=60) == Series((3,), only_present=True)
         assert "only the present" in await ask(name, offset=60)
         assert await ask.source.probe() is None
 

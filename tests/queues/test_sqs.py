@@ -42,7 +42,7 @@ async def test_messages_in_flight_count_and_delayed_ones_do_not(queue, name):
     async with asking("aws-sqs", queue.config()) as ask:
         for query in (f' "{name}"\n', queue.url(name), f"arn:aws:sqs:{REGION}:{ACCOUNT}:{name}"):
             assert await ask(query) == 3
-        assert await ask(name, window=60) == Series((3,))
+        assert await ask(name, window=60) == Series((3,), only_present=True)
         assert "only the present" in await ask(name, offset=60)
         assert await ask.source.probe() is None
         queue.change_password()

@@ -49,7 +49,7 @@ async def test_a_query_gets_a_path_under_the_address_and_takes_a_number(server, 
 async def test_a_reply_that_is_a_number_needs_no_expression_and_has_no_past():
     with Server(lambda request: Reply(200, b"\xef\xbb\xbf5\r\n")) as server:
         async with asking("http", {"address": server.url}) as ask:
-            assert await ask("/depth", window=60) == Series((5,))
+            assert await ask("/depth", window=60) == Series((5,), only_present=True)
             assert "only the present" in await ask("/depth", offset=60)
 
 
