@@ -30,6 +30,8 @@ from sherpa_py.support.text import quoted
 _BASIC_KEYS = ("basic_auth_user", "basic_auth_password", "basic_auth_password_file")
 KEYS = ("address", *_BASIC_KEYS, *TOKEN_KEYS, "header_*", *TLS_KEYS)
 LONGEST_QUERY = 1000
+SMALL_REPLY = 2**15
+FEW_STEPS = 2000
 
 _FORM = "write a path and an expression, as in `/stats queues.mail.size`"
 _PATH_STARTS = ("/", "?")
@@ -81,7 +83,6 @@ def _stays_below(path: str) -> bool:
 
 @dataclass(frozen=True)
 class JsonApi(HttpService):
-    # One expression is evaluated at a time, so that many costly ones can't crowd out the event loop.
     _evaluating: asyncio.Lock = field(default_factory=asyncio.Lock, compare=False, repr=False)
 
     advice = f"Make it give one number; {_FORM}."
@@ -102,8 +103,7 @@ class JsonApi(HttpService):
         body = await exchange(Request(query.path, query.parameters), self._body)
         if isinstance(body, Unknown):
             return body
-        async with self._evaluating:
-            number = await in_thread(partial(json_number.number_in, body, query.expression))
+        number = await self._evaluate(body, query.expression)
         return number if isinstance(number, Unknown) else present(signal, number)
 
     async def probe(self, exchange: Exchange) -> Unknown | None:
@@ -113,6 +113,15 @@ class JsonApi(HttpService):
             return self._failure(status) if status == 401 or status >= 500 else None
 
         return await exchange(Request("", {}), read)
+
+    async def _evaluate(self, body: bytes, expression: Any) -> float | Unknown:
+        """Costly expressions take turns in a thread, so they hold up neither the loop nor a cheap one."""
+        if len(body) <= SMALL_REPLY:
+            number = json_number.number_in(body, expression, FEW_STEPS)
+            if number != json_number.TOO_COSTLY:
+                return number
+        async with self._evaluating:
+            return await in_thread(partial(json_number.number_in, body, expression))
 
     def _refusal_of_parameters(self, query: _JsonQuery) -> Unknown | None:
         """A parameter in the address, such as a tenant, is the operator's to choose."""

@@ -21,6 +21,7 @@ from sherpa_py.support.text import did_you_mean, quoted
 
 MOST_STEPS = 200_000
 CHARACTERS_IN_A_STEP = 50
+TOO_COSTLY = Unknown(f"the expression takes over {MOST_STEPS:,} steps; simplify it, or ask for less")
 
 _REPEATING = ("multi_select_list", "multi_select_dict", "literal")
 # What join() makes is as long as its two arguments multiplied.
@@ -39,9 +40,9 @@ class _TooCostlyError(Exception):
 
 
 class _BudgetedInterpreter(TreeInterpreter):
-    def __init__(self) -> None:
+    def __init__(self, steps: int) -> None:
         super().__init__()
-        self._steps_left = MOST_STEPS
+        self._steps_left = steps
 
     def visit(self, node: Any, *args: Any, **kwargs: Any) -> Any:
         result = super().visit(node, *args, **kwargs)
@@ -90,16 +91,16 @@ def parse(expression: str) -> Any:
     return tree
 
 
-def number_in(body: bytes, tree: Any) -> float | Unknown:
-    """Evaluates a parsed expression on a reply. It may take a tenth of a second or so."""
+def number_in(body: bytes, tree: Any, steps: int = MOST_STEPS) -> float | Unknown:
+    """Evaluates a parsed expression on a reply. With the whole budget that can take most of a second."""
     try:
         document = json.loads(body)
     except (ValueError, RecursionError):
         return Unknown("the reply is not JSON")
     try:
-        return _as_number(_BudgetedInterpreter().visit(tree, document))
+        return _as_number(_BudgetedInterpreter(steps).visit(tree, document))
     except _TooCostlyError:
-        return Unknown(f"the expression takes over {MOST_STEPS:,} steps; simplify it, or ask for less")
+        return TOO_COSTLY
     except JMESPathTypeError as error:
         expected = " or ".join(error.expected_types)
         return Unknown(f"{error.function_name}() takes the type {expected}, and the reply has another there")

@@ -1,5 +1,6 @@
 """The http driver, on a small server of the test's own."""
 
+import asyncio
 import json
 import ssl
 
@@ -90,6 +91,15 @@ def test_what_is_not_a_number_is_unknown_and_is_not_repeated(expression, cause):
 )
 def test_an_expression_that_doubles_its_work_is_stopped(expression):
     assert "steps" in number_in(BODY, parse(expression)).cause
+
+
+async def test_a_cheap_expression_does_not_wait_for_costly_ones(server):
+    async with asking("http", {"address": server.url}) as ask:
+        async with ask.source.service._evaluating:  # as while a costly one runs
+            costly = asyncio.create_task(ask("[@,@]|" * 60 + "length(@)"))
+            assert await ask("length(queues)") == 2
+            assert not costly.done()
+        assert "steps" in await costly
 
 
 def test_the_budget_allows_a_filter_over_thousands_of_rows_but_not_endless_sorting():
