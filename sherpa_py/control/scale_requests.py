@@ -25,7 +25,7 @@ from sherpa_py.kinds.group.live.groups import Groups
 from sherpa_py.kinds.group.live.target import GroupTarget
 from sherpa_py.model.decision import Step
 from sherpa_py.model.keys import TargetKey
-from sherpa_py.model.limits import Bounds, bounds_of
+from sherpa_py.model.limits import Bounds, Limit, Rank, bounds_of
 from sherpa_py.model.reasons import Reason
 from sherpa_py.scaling import ceiling
 from sherpa_py.scaling.choice import Constraints, Observation
@@ -171,8 +171,7 @@ class _Request:
 
         count = seen.count + by if is_out else seen.count - by
         if self.strict:
-            last_ceiling = self.target.first_state().stored.ceiling
-            limits = [*constraints.limits(spec, seen), *ceiling.limits(spec, last_ceiling, seen.count)]
+            limits = [*constraints.limits(spec, seen), *self._limits_of_a_query(spec, seen.count)]
         else:
             limits = Constraints().limits(_NO_POLICY, seen)
         _check_bounds(count, is_out, bounds_of(*limits))
@@ -182,6 +181,12 @@ class _Request:
             raise RefusedError(409, "job has a failed release, whose rollout scaling would restart")
         return count
 
+    def _limits_of_a_query(self, spec: GroupSpec, count: int) -> list[Limit]:
+        """Only the autoscaler reads a query for a ceiling."""
+        if not self.term.settings.autoscale:
+            return []
+        return ceiling.limits(spec, self.target.first_state().stored.ceiling, count)
+
     def _job_exists(self) -> bool:
         groups = self.term.keys(self.target.key.job_key)
         return any(isinstance(self.term.target(key).revision(), Revision) for key in groups)
@@ -190,6 +195,8 @@ class _Request:
 def _check_bounds(count: int, is_out: bool, bounds: Bounds) -> None:
     if is_out and count > bounds.ceiling:
         broken = JOB_MAX_COUNT if bounds.ceiling_by == JOB_MAX_COUNT else "job group maximum threshold"
+        if bounds.ceiling_rank is Rank.QUERY:
+            broken += f" of {bounds.ceiling}, set by {bounds.ceiling_by}"
         raise RefusedError(409, f"scaling action will break {broken}")
     if not is_out and count < bounds.floor:
         raise RefusedError(409, "scaling action will break job group minimum threshold")

@@ -195,7 +195,8 @@ class Pace:
         if stretched and not self._warned:
             log.warning(
                 "evaluations can't keep their interval and are stretched; "
-                "raise --nomad-max-connections or the interval, or split the fleet",
+                "unless a metric source hangs, raise --nomad-max-connections or the interval, "
+                "or split the fleet",
                 interval=self.interval,
                 period=round(self.period, 1),
             )

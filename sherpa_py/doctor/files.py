@@ -52,8 +52,12 @@ class Found:
 
     def check_queries(self, config: AgentConfig) -> None:
         """Holds the policies' queries against the config's sources."""
+        namespaces: dict[str, str | None] = dict.fromkeys(self.policies, self.namespace)
+        for one in self.placed:
+            name = one.where if one.where in self.policies else one.name
+            namespaces[name] = one.key.namespace if one.key else None
         self.policies = {
-            name: with_queries_checked(one, config, self.namespace) for name, one in self.policies.items()
+            name: with_queries_checked(one, config, namespaces[name]) for name, one in self.policies.items()
         }
 
     def confine(self) -> None:

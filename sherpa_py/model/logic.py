@@ -47,6 +47,7 @@ class Logic(ABC, Generic[SpecT, InputsT, StateT]):
     name: ClassVar[str]  # of the kind, in `/v1/status` and in sentences
     title: ClassVar[str]  # of the kind, on a page
     unit: ClassVar[str] = ""  # what its count counts
+    announces_actions: ClassVar[bool] = True  # to the webhook; False where they are routine
     heavy: ClassVar[bool] = False  # deciding takes long enough to need a thread
     # What to do, by reason or by a finding's kind. Words in braces come from `remedy_words`.
     remedies: ClassVar[Mapping[str, str]] = {}

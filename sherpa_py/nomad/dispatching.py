@@ -41,7 +41,6 @@ class Dispatched(NamedTuple):
 class _Counts(Struct, gc=False):
     Queued: int = 0
     Complete: int = 0
-    Failed: int = 0
 
 
 class _ChildSummary(Struct, gc=False):
@@ -58,14 +57,15 @@ class _ChildStub(Struct):
     SubmitTime: int = 0
     JobSummary: _ChildSummary | None = None
 
-    def ours(self) -> Child:
+    def ours(self, places: int) -> Child:
         named = _OURS.match(self.ID.removeprefix(_prefix(self.ParentID)))
         number = int(named["number"]) if named else 0
         batch = named["batch"] if named else ""
         submitted_at = self.SubmitTime / 1e9
-        return Child(self.ID, self._state(), submitted_at, self.CreateIndex, self.ModifyIndex, number, batch)
+        state = self._state(places)
+        return Child(self.ID, state, submitted_at, self.CreateIndex, self.ModifyIndex, number, batch)
 
-    def _state(self) -> ChildState:
+    def _state(self, places: int) -> ChildState:
         summary = self.JobSummary or _ChildSummary()
         groups = (summary.Summary or {}).values()
         if self.Status != "dead":
@@ -74,10 +74,9 @@ class _ChildStub(Struct):
             return ChildState.RUNNING if self.Status == "running" else ChildState.PENDING
         if self.Stop:
             return ChildState.STOPPED
-        # A group that failed and was then rescheduled with success has one of each.
-        if any(group.Failed and not group.Complete for group in groups):
-            return ChildState.FAILED
-        return ChildState.SUCCEEDED
+        # Failures don't tell, since a place may have been rescheduled with success.
+        completed = sum(group.Complete for group in groups)
+        return ChildState.SUCCEEDED if completed >= places else ChildState.FAILED
 
 
 class _DispatchReply(Struct):
@@ -92,10 +91,13 @@ class DispatchCalls:
         self._call = call
         self._pages = pages
 
-    async def children(self, job: JobKey, ended: Collection[int] | None = None) -> list[Child]:
+    async def children(
+        self, job: JobKey, ended: Collection[int] | None = None, places: int = 1
+    ) -> list[Child]:
         """All that Nomad still has. With `ended`, only the active ones and those that have these numbers.
 
-        Nomad keeps a child for hours after it has ended, so a busy job has thousands.
+        Nomad keeps a child for hours after it has ended, so a busy job has thousands. One has succeeded
+        if it has completed `places` allocations.
         """
         query = {"namespace": job.namespace, "prefix": _prefix(job.job), "per_page": "500"}
         if ended is not None:
@@ -104,7 +106,7 @@ class DispatchCalls:
             numbers = "|".join(map(str, sorted(ended)))
             query["filter"] += f' or ID matches "/dispatch-sherpa-({numbers})-"'
         stubs: list[_ChildStub] = await self._pages("jobs", list[_ChildStub], lambda stub: stub, query)
-        return [stub.ours() for stub in stubs if stub.ParentID == job.job]
+        return [stub.ours(places) for stub in stubs if stub.ParentID == job.job]
 
     async def dispatch(self, job: JobKey, number: int, batch: str, guard: Callable[[], None]) -> Dispatched:
         """Makes the child of this number, unless there is one. `guard` runs last thing before the call."""

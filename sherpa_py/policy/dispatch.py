@@ -10,6 +10,7 @@ from sherpa_py.model.policy import Fault, Parsed, Resolved
 from sherpa_py.policy.jobs import Job, Parameters
 from sherpa_py.scaling.spec import CountSpec, Rule
 from sherpa_py.scaling.strategies.tracking import Tracking
+from sherpa_py.support import values
 from sherpa_py.support.text import quoted
 
 # The fields of a `GroupSpec` that are unset by default, and that dispatching has no use for.
@@ -38,7 +39,7 @@ def policy_of_job(job: Job, by_group: Mapping[str, Resolved]) -> Resolved:
     name = (switched_on or present)[0]
     policy = by_group[name]
     parsed = for_dispatch(policy.parsed)
-    faults = [*_of_several(switched_on), *_of_parameters(job.parameters)]
+    faults = [*_of_several(switched_on), *_of_parameters(job.parameters), *_of_counts(job)]
     if faults and switched_on:
         parsed = parsed.made_invalid([*parsed.faults, *faults])
     return Resolved(
@@ -51,6 +52,14 @@ def policy_of_job(job: Job, by_group: Mapping[str, Resolved]) -> Resolved:
     )
 
 
+def without_a_min(document: object) -> object:
+    """Dispatching has no min, so a JSON policy that leaves it out gets 0 in place of the usual default."""
+    if not isinstance(document, dict) or not document:
+        return document
+    has_a_min = values.folded(document).keys() & {"mincount", "scaletozero"}
+    return document if has_a_min else {**document, "MinCount": 0}
+
+
 def _may_be_on(parsed: Parsed) -> bool:
     return not parsed.spec or parsed.spec.enabled
 
@@ -60,7 +69,7 @@ def for_dispatch(parsed: Parsed) -> Parsed:
     spec = parsed.spec_as(GroupSpec)
     if not spec:
         return parsed
-    rules = tuple(filter(None, map(_for_a_backlog, spec.rules)))
+    rules = tuple(filter(None, (_for_a_backlog(spec, rule) for rule in spec.rules)))
     has_a_backlog_alone = len(rules) == len(spec.rules) == 1
     if spec.enabled and not has_a_backlog_alone:
         return parsed.made_invalid([_lacks_a_backlog(spec)])
@@ -70,12 +79,13 @@ def for_dispatch(parsed: Parsed) -> Parsed:
     return replace(parsed, spec=dispatching, warnings=warnings, resize=None)
 
 
-def _for_a_backlog(rule: Rule) -> Rule | None:
+def _for_a_backlog(spec: GroupSpec, rule: Rule) -> Rule | None:
     """The rule for dispatching that a target query stands for. Any other rule gives None."""
     strategy = rule.strategy
     if not isinstance(strategy, Tracking) or rule.signal.own:
         return None
-    return replace(rule, title="the backlog", strategy=OneForEach(strategy.limit, strategy.wake_above))
+    one_for_each = OneForEach(strategy.limit, strategy.wake_above)
+    return replace(rule, title="the backlog", strategy=one_for_each, key=spec.key_for("backlog_query"))
 
 
 def _lacks_a_backlog(spec: GroupSpec) -> Fault:
@@ -101,6 +111,12 @@ def _of_several(groups: list[str]) -> Iterator[Fault]:
     if len(groups) > 1:
         names = " and ".join(map(quoted, groups[:2]))
         yield Fault("policy", f"a job is dispatched as a whole, and {names} both have a policy; keep one")
+
+
+def _of_counts(job: Job) -> Iterator[Fault]:
+    """Beside a `scaling` block, a count that is left out is that block's min."""
+    if not any(group.count for group in job.groups.values()):
+        yield Fault("count", "the job's count is 0, so a child would run nothing; set count = 1")
 
 
 def _of_parameters(parameters: Parameters | None) -> Iterator[Fault]:

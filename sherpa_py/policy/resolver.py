@@ -167,7 +167,7 @@ class Resolver:
         for job in jobs:
             for name, group in job.groups.items():
                 has_live_block = group.block and group.block.enabled and not job.stopped
-                if has_live_block and not self.resolve(job.key.group(name), job).origin:
+                if has_live_block and not self._as_written(job.key.group(name), job).origin:
                     idle.append(job.key.group(name))
         return [passed_over(idle)] if idle else []
 

@@ -111,7 +111,8 @@ class Reporter:
         elif not is_automatic:  # The autoscaler's own has been logged as a decision.
             log.info(text, **key._asdict(), id=event.ID)
         is_repeated_failure = not is_done and before is not None and before.Status != COMPLETED
-        if not is_repeated_failure:
+        is_routine = is_done and report is not None and not report.logic.announces_actions
+        if not is_repeated_failure and not is_routine:
             self._notifier.send("scaling" if is_done else "failure", text, key, why)
 
     def _follow_episodes(self, report: Report) -> None:

@@ -6,6 +6,7 @@ While the query is unknown, its last known value holds. Until it has had one, th
 
 import zlib
 from collections.abc import Iterator, Mapping
+from math import isnan
 
 from msgspec import Struct
 
@@ -44,9 +45,9 @@ def limits(spec: CountSpec, known: KnownCeiling | None, count: int) -> list[Limi
         return []
     key = spec.key_for("ceiling_query")
     if not known:
-        return [Limit(Rank.QUERY, f"{key}, which has had no value yet", ceiling=count)]
+        return [Limit(Rank.QUERY, f"{key} (no value yet)", ceiling=count)]
     if known.count < count:
-        return [Limit(Rank.QUERY, f"{key}, which is {known.count} but only stops growth", ceiling=count)]
+        return [Limit(Rank.QUERY, f"{key} (at {known.count}, but it only stops growth)", ceiling=count)]
     return [Limit(Rank.QUERY, key, ceiling=known.count)]
 
 
@@ -74,6 +75,8 @@ def _value(signal: Signal, answers: Answers) -> float | Unknown:
     answer = answers.get(signal, NOT_QUERIED)
     if isinstance(answer, AtLeast):  # What it lacks may be taken from the ceiling as well as added to it.
         return Unknown(f"its answer is partial: {answer.cause}")
-    if isinstance(answer, int | float | Unknown):
+    if isinstance(answer, Unknown):
+        return answer
+    if isinstance(answer, int | float) and not isnan(answer):
         return answer
     return Unknown("its answer is not one number")

@@ -51,7 +51,7 @@ def _raise_ceiling(report: Report, choice: Choice, bounds: Bounds, max_key: str)
     if bounds.ceiling_rank is Rank.PIN and report.pin:
         return f"Raise the pin with {pin}, or end it with `sherpa unpin {_target(report.key)}`."
     if bounds.ceiling_rank is Rank.QUERY:
-        return f"Free more of what the query for the ceiling measures. To pass it for now, run {pin}."
+        return f"The count grows once the query for the ceiling allows more. To pass it for now, run {pin}."
     what = max_key if bounds.ceiling_rank is Rank.POLICY else f"the max of {bounds.ceiling_by}"
     origin = report.policy.origin or FROM_META
     return f"Raise {what} and {origin.to_change}, or for now, run {pin}."

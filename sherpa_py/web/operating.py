@@ -223,6 +223,7 @@ async def pin(request: web.Request) -> web.Response:
     if override.min is None and override.max is None:
         raise ReplyError(400, "a pin needs Min, Max or both")
     key = _group_to_pin(request, term)
+    await rights.require(request, rights.to_act_on(key), ", which this pin uses")
     await commands.set_override(term, key, override, actor(request))
     cache = request.app[ENGINE].cache
     view = cache.jobs.get(key.job_key)

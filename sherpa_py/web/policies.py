@@ -8,6 +8,7 @@ from sherpa_py.compat.sherpa_0_4 import zeros
 from sherpa_py.control import commands
 from sherpa_py.core.term import Term
 from sherpa_py.policy import parse
+from sherpa_py.policy.dispatch import without_a_min
 from sherpa_py.support.text import quoted
 from sherpa_py.web import context, rights
 from sherpa_py.web.access import actor
@@ -72,6 +73,9 @@ async def write_policy(request: web.Request) -> web.Response:
     for name, one in by_group.items():
         context.check_size(one, f"the policy of {quoted(name)}")
     document = zeros.from_client(document, group, request.headers.get("User-Agent", ""))
+    known = request.app[context.ENGINE].cache.job(job)
+    if known and known.can_be_dispatched:
+        document = _for_dispatching(document, group)
     try:
         policies = parse.from_request(document, group)
     except ValueError as error:
@@ -82,6 +86,12 @@ async def write_policy(request: web.Request) -> web.Response:
         await rights.require(request, borrowed, ", which this policy uses")
     await commands.write_policies(term, job, policies, actor(request))
     return web.Response(status=201)
+
+
+def _for_dispatching(document: Any, group: str | None) -> Any:
+    if group or not isinstance(document, dict):
+        return without_a_min(document)
+    return {name: without_a_min(policy) for name, policy in document.items()}
 
 
 @routes.delete(JOB)

@@ -129,6 +129,12 @@ def _namespaces(request: web.Request) -> set[str]:
     return found - {""}
 
 
+def to_act_on(key: TargetKey) -> Iterator[Right]:
+    """The rights that acting on this kind of target takes, beyond scaling."""
+    if key.group == DISPATCH:
+        yield Right(Capability.DISPATCH_JOB, key.namespace)
+
+
 def borrowed(key: TargetKey, parsed: Parsed) -> Iterator[Right]:
     """The rights of Sherpa's token that a policy would use, beyond scaling in its own namespace.
 
@@ -136,8 +142,7 @@ def borrowed(key: TargetKey, parsed: Parsed) -> Iterator[Right]:
     """
     if parsed.resize:
         yield Right(Capability.SUBMIT_JOB, key.namespace)
-    if key.group == DISPATCH:
-        yield Right(Capability.DISPATCH_JOB, key.namespace)
+    yield from to_act_on(key)
     spec = parsed.spec_as(GroupSpec)
     if not spec:
         return

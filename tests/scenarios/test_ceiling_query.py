@@ -34,11 +34,18 @@ async def test_explain_names_it_and_a_pin_passes_it(world):
     explained = str(world.explain())
     assert "The ceiling is 6, set by sherpa_max_count_query." in explained
     assert 'The query for the ceiling, "room", is 6.' in explained
-    with pytest.raises(RefusedError, match="maximum"):
+    with pytest.raises(RefusedError, match="of 6, set by sherpa_max_count_query"):
         await scale_requests.scale(world.term, WEB, "out", 1, {})
     await commands.set_override(world.term, WEB, Override(world.now(), max=8))
     await world.run_for(60)
     assert world.nomad.count() == 8
+
+
+async def test_it_holds_no_request_while_the_autoscaler_is_off_and_so_never_reads_it(world):
+    run(world, 2, 2, 9.0)
+    await world.run_for(30, autoscale=False)
+    await scale_requests.scale(world.term, WEB, "out", 1, {})
+    assert world.nomad.count() == 3
 
 
 async def test_it_never_forces_a_scale_in_nor_holds_one_up(world):

@@ -84,7 +84,7 @@ async def test_a_backlog_that_is_unknown_dispatches_nothing_and_is_trouble(world
     run(world, answer)
     await world.run_for(900)
     assert (made(world), world.reason(KEY)) == (0, Reason.NO_DATA)
-    assert "sherpa_target_query_value" in world.explain(KEY)["Remedies"][0]
+    assert "query of sherpa_target_query," in world.explain(KEY)["Remedies"][0]
 
 
 async def test_a_min_dispatches_nothing_and_a_max_of_one_needs_none(world):
@@ -104,7 +104,7 @@ async def test_steps_cooldowns_and_a_ceiling_from_a_query_apply(world):
     assert (made(world), world.reason(KEY)) == (2, Reason.COOLDOWN)
     await world.run_for(300)
     assert events(world) == [("Completed", 0, 2), ("Completed", 2, 4), ("Completed", 4, 5)]
-    assert "sherpa_max_count_query allows 5" in world.sentence(KEY)
+    assert "the ceiling is 5, set by sherpa_max_count_query" in world.sentence(KEY)
 
     await world.stop()
     del world.queries["licences"]
@@ -196,6 +196,24 @@ async def test_children_with_no_room_are_reported_and_count(world):
     await world.run_for(300)
     assert (made(world), world.reason(KEY)) == (3, Reason.UNPLACED)
     assert "no room for 3 children" in world.findings(KEY)["unplaced"]
+    run(world, 30)
+    await world.run_for(20)
+    assert "a copy of an earlier version" in world.findings(KEY)["unplaced"]
+    oldest = world.nomad.dispatching.of[JOB][0].id
+    assert f"`nomad job stop -namespace default {oldest}`" in world.explain(KEY)["Remedies"][0]
+
+
+@pytest.mark.parametrize(("backlogs", "is_reported"), [([1], True), ([1, 2], False)])
+async def test_children_that_succeed_and_leave_the_backlog_as_it_was_are_reported(
+    world, backlogs, is_reported
+):
+    run(world, 1)
+    for backlog in backlogs * 10:
+        world.queries["backlog"] = backlog
+        await world.run_for(20)
+        world.nomad.dispatching.end(JOB)
+    assert ("backlog_not_falling" in world.findings(KEY)) is is_reported
+    assert [kind for kind, _, _ in world.notes.sent] == ["stuck"] * is_reported
 
 
 @pytest.mark.parametrize("lost", ["before_dispatch", "after_dispatch"])
@@ -282,6 +300,7 @@ TWO_GROUPS = [group(name, 1, policy(**BACKLOG)) for name in ("a", "b")]
         ({"ParameterizedJob": {"Payload": "required"}}, {}, 'set payload = "optional"'),
         ({"ParameterizedJob": {"MetaRequired": ["file"]}}, {}, 'requires the meta key "file"'),
         ({"TaskGroups": TWO_GROUPS}, {}, '"a" and "b" both have a policy'),
+        ({"TaskGroups": [group("work", 0, policy(**BACKLOG))]}, {}, "set count = 1"),
         ({}, {"target_cpu_percentage": 50}, "and no other target, threshold or check"),
         ({}, {"target_query": "", "target_query_value": ""}, "it needs sherpa_target_query and"),
     ],

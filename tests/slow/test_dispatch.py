@@ -81,6 +81,8 @@ async def test_a_child_is_read_in_each_of_its_states(nomad, namespace, calls):
             while (child := (await calls.children(job))[0]).state is not state:
                 await asyncio.sleep(0.2)
         assert await calls.children(job, [1]) == [child]
+        if state is ChildState.SUCCEEDED:
+            assert (await calls.children(job, places=2))[0].state is ChildState.FAILED
         assert await calls.children(job, [11, 2]) == ([child] if child.is_active else [])
 
 
@@ -136,7 +138,7 @@ def test_children_that_fail_are_reported_until_the_job_is_mended(nomad, namespac
     nomad.run(parameterized("render", policy(**BACKLOG), [task("/bin/sh", "-c", "exit 3")]), namespace)
     sherpa = serve(**gauges.env)
     row = sherpa.wait_for_reason("render", "failing", "@dispatch")
-    assert "one at a time" in row["Findings"][0]
+    assert "only one is dispatched every" in row["Findings"][0]
     assert "render/dispatch-sherpa-" in row["Remedies"][0]
 
     nomad.run(parameterized("render", policy(**BACKLOG)), namespace)
@@ -148,11 +150,7 @@ def test_it_needs_the_right_to_dispatch_and_so_does_whoever_writes_its_policy(st
     nomad = stack.enter_context(Nomad(folders("acl"), acl=True))
     ordinary = (CONFIG / "nomad-acl.hcl").read_text()
     may_scale = nomad.create_token(ordinary)
-    may_dispatch = nomad.create_token(
-        (CONFIG / "nomad-acl-dispatch.hcl")
-        .read_text()
-        .replace('"dispatch-job"', '"dispatch-job", "scale-job"')
-    )
+    may_dispatch = nomad.create_token((CONFIG / "nomad-acl-dispatch.hcl").read_text())
     gauges.levels["backlog"] = 20
     nomad.run(parameterized("render", policy(**BACKLOG)))
     env = nomad.client_env | gauges.env
@@ -167,15 +165,17 @@ def test_it_needs_the_right_to_dispatch_and_so_does_whoever_writes_its_policy(st
     refused.stop()
 
     sherpa = launch(env | {"NOMAD_TOKEN": may_dispatch}, "--api-auth=nomad", "--policy-engine-api-enabled")
-    document = {"Enabled": True, "MinCount": 0, "TargetQuery": "backlog", "TargetQueryValue": 10}
+    document = {"Enabled": True, "MaxCount": 1, "TargetQuery": "backlog", "TargetQueryValue": 10}
 
     def write(token):
         headers = {"X-Nomad-Token": token}
         return sherpa.request("POST", "/v1/policy/render/work", json=document, headers=headers)
 
-    wait_until(lambda: write(may_dispatch).status_code == 201, "the policy to be taken")
     wait_until(lambda: len(children(nomad)) == 2, "two children")
+    assert write(may_dispatch).status_code == 201
     assert "lacks dispatch-job" in write(may_scale).text
+    pinned = sherpa.request("POST", "/v1/pin/render", json={"Min": 6}, headers={"X-Nomad-Token": may_scale})
+    assert "lacks dispatch-job" in pinned.text
 
 
 def test_a_pool_orders_nodes_for_the_children_and_keeps_them_until_those_end(

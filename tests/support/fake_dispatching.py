@@ -31,7 +31,7 @@ class FakeDispatching:
             ended = replace(child, state=state, modify_index=next(self._nomad._indexes))
             self.of[job][self.of[job].index(child)] = ended
 
-    async def children(self, job, ended=None):
+    async def children(self, job, ended=None, places=1):
         await self._nomad._call("children")
         found = [one for one in self.of[job] if ended is None or one.is_active or one.number in ended]
         self.listed += len(found)

@@ -20,6 +20,24 @@ from sherpa_py.support.endpoint import Endpoint, SettingError
 from tests.support.sources import NO_FLAGS, apm, config_of
 
 REDIS = apm("redis", address="redis://127.0.0.1:1")
+POLICY_FILE = """
+scaling "mail" {
+  enabled = true
+  max     = 5
+  policy {
+    sherpa {
+      target_query        = "jobs"
+      target_query_source = "redis"
+      target_query_value  = 10
+    }
+    target "nomad-target" {
+      Namespace = "%s"
+      Job       = "mail"
+      Group     = "work"
+    }
+  }
+}
+"""
 SEVEN = json.dumps({"status": "success", "data": {"resultType": "scalar", "result": [0, "7"]}}).encode()
 
 
@@ -133,3 +151,11 @@ def test_validate_holds_each_query_against_the_config(
     checked = check_file(str(file), config=config_of(limited(REDIS, '["shop"]')))
     for wanted, found in ((faults, checked.faults), (warnings, checked.warnings)):
         assert all(part in text and 'group "work"' in text for part, text in zip(wanted, found, strict=True))
+
+
+@pytest.mark.parametrize(("namespace", "faults"), [("shop", 0), ("other", 1)])
+def test_validate_holds_a_policy_file_to_the_namespace_of_its_target(tmp_path, namespace, faults):
+    file = tmp_path / "mail.hcl"
+    file.write_text(POLICY_FILE % namespace)
+    checked = check_file(str(file), config=config_of(limited(REDIS, '["shop"]')))
+    assert ["not open to the namespace" in fault for fault in checked.faults] == [True] * faults

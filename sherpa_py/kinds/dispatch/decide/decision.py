@@ -27,6 +27,7 @@ from sherpa_py.scaling.choice import Choice, Proposal
 from sherpa_py.scaling.estimates import check_the_data, next_due
 from sherpa_py.scaling.spec import Situation, Vote
 from sherpa_py.scaling.votes import cast_votes
+from sherpa_py.scaling.window import TimedValue
 
 MOST_AT_ONCE = 100  # children in one action, each of which is a call to Nomad
 FAILURES_FADE_AFTER = 3600  # seconds after the last dispatch, if there is no backlog
@@ -51,13 +52,22 @@ def decide(
     stored = DispatchCheckpoint(seen.job_created, ceiling.latest_known(spec, inputs.answers, last_ceiling))
     choice = _choose(spec, inputs, _bounds(spec, inputs, stored), now)
 
+    level = _level(before.level, choice.votes, inputs.constraints.time_of_day)
+
     checked = check_the_data(choice, lambda: choice, inputs, before.estimating, now)
-    state = DispatchState(stored=stored, estimating=checked.estimating)
+    state = DispatchState(stored=stored, estimating=checked.estimating, level=level)
     if checked.need:
         return Decision(Reason.READING, state, checked.choice, due=now, need=checked.need)
     final = checked.choice
     action = Dispatch(final.count - final.previous) if final.acts else None
     return Decision(final.reason, state, final, next_due(spec, final, inputs, now), action)
+
+
+def _level(before: TimedValue | None, votes: Sequence[Vote], time_of_day: float) -> TimedValue | None:
+    for vote in votes:
+        if vote.wants and not vote.partial and not isinstance(vote.value, Unknown):
+            return before if before and before.value == vote.value else TimedValue(time_of_day, vote.value)
+    return None
 
 
 def _bounds(spec: DispatchSpec, inputs: DispatchInputs, stored: DispatchCheckpoint) -> Bounds:

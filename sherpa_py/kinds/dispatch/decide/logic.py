@@ -18,19 +18,26 @@ from sherpa_py.scaling.remedies import COUNT_REMEDIES
 from sherpa_py.scaling.spec import CountSpec
 
 _FAILING = "Find the cause with {child_status}. A new version of the job ends the wait at once."
-_UNPLACED = "Add nodes, or reserve less in the job."
+_UNPLACED = (
+    "Add nodes. A change to the job reaches only new children, so stop those that wait, as with {stop}."
+)
 
 
 class DispatchLogic(CountLogic[DispatchSpec, DispatchInputs, DispatchState]):
     name = "dispatch"
     title = "dispatching"
     unit = "dispatched job"
+    announces_actions = False
     own_signal_remedy = ""
     remedies: ClassVar[Mapping[str, str]] = {
         **COUNT_REMEDIES,
         Reason.NOT_SCALABLE: "Run the job. To drop the policy, {to_remove}.",
         Reason.FAILING: _FAILING,  # A finding of that kind has the same name.
         Reason.UNPLACED: _UNPLACED,
+        "backlog_not_falling": (
+            "See that the children read the queue that is measured, and put back any message that a dead one "
+            "has left among the work in progress."
+        ),
     }
 
     def decide(
@@ -49,7 +56,8 @@ class DispatchLogic(CountLogic[DispatchSpec, DispatchInputs, DispatchState]):
         self, evaluation: Evaluation, choice: Choice, unreadable: Collection[str]
     ) -> Iterable[Finding]:
         assert evaluation.basis and evaluation.decision
-        return wording.findings(evaluation.basis.inputs.seen, evaluation.decision.why.failures)
+        failures = evaluation.decision.why.failures
+        return wording.findings(evaluation.basis.inputs.seen, failures, evaluation.state.level)
 
     def details(self, report: Report) -> dict[str, list[str]]:
         assert report.evaluation.basis
@@ -58,6 +66,12 @@ class DispatchLogic(CountLogic[DispatchSpec, DispatchInputs, DispatchState]):
     def remedy_words(self, report: Report) -> Mapping[str, str]:
         decision = report.evaluation.decision
         failures = decision.why.failures if decision else None
-        job = failures.latest if failures else report.key.job
-        child_status = f"`nomad job status -namespace {quote(report.key.namespace)} {quote(job)}`"
-        return {**super().remedy_words(report), "child_status": child_status}
+        basis = report.evaluation.basis
+        waiting = basis.inputs.seen.waiting if basis else None
+        namespace = f"-namespace {quote(report.key.namespace)}"
+        words = dict(super().remedy_words(report))
+        if failures:
+            words["child_status"] = f"`nomad job status {namespace} {quote(failures.latest)}`"
+        if waiting:
+            words["stop"] = f"`nomad job stop {namespace} {quote(waiting.id)}`"
+        return words

@@ -6,6 +6,15 @@ from sherpa_py.model.children import Child
 from sherpa_py.scaling.ceiling import KnownCeiling
 from sherpa_py.scaling.choice import Observation
 from sherpa_py.scaling.inputs import CountInputs, CountState
+from sherpa_py.scaling.window import TimedValue
+
+
+class WaitingChild(Struct, frozen=True):
+    """The child that has waited longest for room."""
+
+    id: str
+    why: str
+    is_outdated: bool  # it is a copy of an older version of the job
 
 
 class DispatchObservation(Observation, frozen=True, kw_only=True):
@@ -13,7 +22,7 @@ class DispatchObservation(Observation, frozen=True, kw_only=True):
 
     running: int = 0
     unplaced: int = 0  # of those that have waited for room for some time
-    why_unplaced: str = ""
+    waiting: WaitingChild | None = None
     ended: tuple[Child, ...] = ()  # Sherpa's latest, of the job's present version; the last to end is last
     job_created: int = 0
 
@@ -31,3 +40,4 @@ class DispatchCheckpoint(Struct, frozen=True, rename="pascal", omit_defaults=Tru
 
 class DispatchState(CountState, frozen=True, kw_only=True):
     stored: DispatchCheckpoint = DispatchCheckpoint()
+    level: TimedValue | None = None  # the backlog, and the time of day since which it has not changed

@@ -42,4 +42,6 @@ class OneForEach(Struct, frozen=True):
         return Vote(rule, reading, wants=needed, least=needed), None
 
     def explain(self, vote: Vote) -> str:
+        if not vote.wants and self.wake_above:
+            return f", and only one above {self.wake_above:g} needs a child"
         return f", which at {self.limit:g} for each child needs {vote.wants}"

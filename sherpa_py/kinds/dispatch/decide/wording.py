@@ -9,8 +9,11 @@ from sherpa_py.model.decision import Finding
 from sherpa_py.model.limits import Bounds
 from sherpa_py.model.reasons import Reason
 from sherpa_py.scaling.choice import Choice
+from sherpa_py.scaling.window import TimedValue
 from sherpa_py.scaling.wording import reading
 from sherpa_py.support.text import duration, moment, quoted
+
+IN_VAIN = 4  # dispatches that left the backlog exactly as it was
 
 _SENTENCES = {
     Reason.DISPATCH: "Dispatching {more}: {backlog}; {active}{limited}.",
@@ -19,7 +22,7 @@ _SENTENCES = {
     Reason.COOLDOWN: "Waiting to dispatch {more}: the job is in cooldown until {until}.",
     Reason.PAUSED: "Not dispatching: it is paused {detail}.",
     Reason.DRY_RUN: "Dry run: it would dispatch {more}, because {backlog}; {active}.",
-    Reason.AT_MAX: "Waiting for children to end: {backlog}; {active}, and {ceiling_by} allows {ceiling}.",
+    Reason.AT_MAX: "Not dispatching: {backlog}; {active}{limited}.",
     Reason.UNPLACED: "Waiting for Nomad to place children: {backlog}; {active}.",
     Reason.NO_DATA: "Not dispatching, for lack of data: {backlog}.",
     Reason.FAILING: "Waiting to dispatch, because children keep failing; the next try is at {until}.",
@@ -47,8 +50,6 @@ def summary(choice: Choice) -> str:
         backlog=backlog,
         active=_active(choice.previous),
         limited=_limited(choice, bounds),
-        ceiling=bounds.ceiling,
-        ceiling_by=bounds.ceiling_by,
         until=moment(choice.until) if choice.until else "",
         detail=choice.detail.rstrip("."),
         aside=f" ({choice.detail})" if choice.detail else "",
@@ -66,22 +67,37 @@ def _limited(choice: Choice, bounds: Bounds) -> str:
     """What keeps a dispatch from covering the whole backlog, if anything does."""
     if all(choice.count >= (vote.wants or 0) for vote in choice.votes):
         return ""
-    if choice.count == bounds.ceiling:
-        return f", and {bounds.ceiling_by} allows {bounds.ceiling}"
+    if choice.count >= bounds.ceiling:
+        return f", and the ceiling is {bounds.ceiling}, set by {bounds.ceiling_by}"
     return ", and the rest follow in further steps"
 
 
-def findings(seen: DispatchObservation, failures: Failures | None) -> Iterator[Finding]:
+def findings(
+    seen: DispatchObservation, failures: Failures | None, level: TimedValue | None
+) -> Iterator[Finding]:
     if failures:
         latest = quoted(failures.latest, 300)
         yield Finding(
             "failing",
             f"The last {children(failures.in_a_row)} to end all failed, such as {latest}. "
-            f"Until one succeeds, they are dispatched one at a time, {duration(failures.wait)} apart.",
+            f"Until one succeeds, only one is dispatched every {duration(failures.wait)}.",
         )
-    if seen.unplaced:
-        why = f" ({seen.why_unplaced})" if seen.why_unplaced else ""
-        yield Finding("unplaced", f"Nomad has no room for {children(seen.unplaced)}{why}.")
+    if seen.waiting:
+        why = f" ({seen.waiting.why})" if seen.waiting.why else ""
+        outdated = (
+            " The oldest is a copy of an earlier version of the job." if seen.waiting.is_outdated else ""
+        )
+        yield Finding("unplaced", f"Nomad has no room for {children(seen.unplaced)}{why}.{outdated}")
+    if level and _dispatches_that_succeeded(seen, since=level.time) >= IN_VAIN:
+        yield Finding(
+            "backlog_not_falling",
+            f"Children succeed, but the backlog has stayed at {level.value:g} since {moment(level.time)}.",
+        )
+
+
+def _dispatches_that_succeeded(seen: DispatchObservation, since: float) -> int:
+    succeeded = (child for child in seen.ended if child.state is ChildState.SUCCEEDED)
+    return len({child.batch for child in succeeded if child.submitted_at > since})
 
 
 def of_children(seen: DispatchObservation) -> list[str]:

@@ -8,7 +8,7 @@ from sherpa_py.model.children import Child
 from sherpa_py.model.keys import JobKey
 from sherpa_py.nomad.dispatching import DispatchCalls
 
-ENDED_KEPT = 20
+ENDED_KEPT = 50
 MOST_AWAITED = 200  # Their numbers go into a URL.
 
 
@@ -24,10 +24,10 @@ class Children:
         self._job = job
         self._awaited: set[int] | None = None  # the numbers of those whose end has not been seen
 
-    async def read(self) -> None:
-        """Raises NomadError."""
+    async def read(self, places: int) -> None:
+        """`places` is how many allocations a child has to complete. Raises NomadError."""
         awaited = None if self._awaited is None else nlargest(MOST_AWAITED, self._awaited)
-        listed = await self._calls.children(self._job, awaited)
+        listed = await self._calls.children(self._job, awaited, places)
         ours = [child for child in listed if child.number]
         ended = {child.id: child for child in (*self.ended, *ours) if not child.is_active}
         self.active = [child for child in listed if child.is_active]

@@ -5,6 +5,8 @@ it, one by one, and Nomad makes each number's child once (nomad/dispatching.py).
 index, two actions that were decided on one revision never add up.
 """
 
+from operator import attrgetter
+
 from msgspec import json
 from msgspec.structs import replace
 
@@ -23,6 +25,7 @@ from sherpa_py.kinds.dispatch.decide.observation import (
     DispatchInputs,
     DispatchObservation,
     DispatchState,
+    WaitingChild,
 )
 from sherpa_py.kinds.dispatch.decide.spec import DispatchSpec
 from sherpa_py.kinds.dispatch.live.children import Children
@@ -81,8 +84,10 @@ class DispatchTarget(CountTarget[DispatchSpec, DispatchInputs, DispatchState]):
             self._children.active = None
 
     async def _read_children(self) -> None:
+        job = self._cache.job(self._job)
+        places = sum(group.count for group in job.groups.values()) if job else 1
         try:
-            await self._children.read()
+            await self._children.read(places)
         except NomadError as error:
             self._children.active = None
             self._failure = error
@@ -120,7 +125,11 @@ class DispatchTarget(CountTarget[DispatchSpec, DispatchInputs, DispatchState]):
             job_created=job.create_index,
         )
         if unplaced:
-            seen = replace(seen, why_unplaced=await self._why_unplaced(unplaced[0]))
+            oldest = min(unplaced, key=attrgetter("create_index"))
+            is_outdated = oldest.create_index < job.modify_index
+            seen = replace(
+                seen, waiting=WaitingChild(oldest.id, await self._why_unplaced(oldest), is_outdated)
+            )
         return self._inputs(DispatchInputs, spec, seen, barred)
 
     def _has_waited_for_room(self, child: Child) -> bool:

@@ -78,11 +78,12 @@ class ForecastKeeper:
 
     async def _seed(self, forecast: Forecast, spec: GroupSpec, now: float) -> None:
         """Reads the past from Prometheus. It runs beside the evaluations, as a range query can be slow."""
-        source = open_to(self._key.namespace, self._sources).get(PROMETHEUS)
-        if not (isinstance(source, Remote) and isinstance(source.service, Prometheus)):
-            return
+        sources = open_to(self._key.namespace, self._sources)
         for learner in forecast.learners:
             rule = learner.rule
+            source = sources.get(PROMETHEUS if rule.signal.own else rule.signal.source)
+            if not (isinstance(source, Remote) and isinstance(source.service, Prometheus)):
+                continue
             # A query over all regions says nothing of this region's share.
             if not learner.lacks_history or rule.signal.of_all_regions:
                 continue
