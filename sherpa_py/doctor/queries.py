@@ -44,6 +44,6 @@ def _doubts(signal: Signal, config: AgentConfig) -> Iterator[str]:
     others = [label for label, block in config.apms.items() if block.driver != NOMAD_APM]
     if signal.source == PROMETHEUS and others and PROMETHEUS not in others:
         yield (
-            f"{quoted(signal.query, 200)} goes to Prometheus, which the config does not set up; "
+            f"{quoted(signal.query, 200)} names no source, so it goes to any Prometheus that a flag sets up; "
             f"if it is meant for {quoted(others[0])}, name that as its source"
         )

@@ -20,6 +20,8 @@ from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.policy.autoscaler.model import NOMAD_APM
+from sherpa_py.policy.compile import PROMETHEUS
+from sherpa_py.scaling.remedies import COUNT_REMEDIES
 from sherpa_py.scaling.spec import CountSpec, Signal
 from sherpa_py.scaling.strategies.tracking import Tracking
 from sherpa_py.signals.plugins import advised
@@ -31,6 +33,7 @@ from sherpa_py.signals.sources import (
     MetricSource,
     Sources,
     Unusable,
+    only_queue,
     open_source,
     open_to,
     read_qualified,
@@ -79,11 +82,16 @@ def _of_policy(
     totals = {rule.signal for rule in spec.rules if isinstance(rule.strategy, Tracking | OneForEach)}
     for signal, reply in replies.items():
         if reply.answer is not NOT_CONFIGURED:
-            service = services.get(signal.source)
+            service = _asked_for(signal, services)
             yield from _of_query(key, signal, service, reply.answer, signal in totals)
         if reply.caution:
-            yield Result(WARNING, key.label, reply.caution, "If it should exist by now, check its name.")
+            yield Result(WARNING, key.label, reply.caution.sentence, COUNT_REMEDIES[reply.caution.kind])
     yield from _of_work_in_progress(key, spec, services)
+
+
+def _asked_for(signal: Signal, services: MetricServices) -> Service | Unusable | None:
+    in_its_place = only_queue(services) if signal.source == PROMETHEUS else None
+    return services.get(in_its_place or signal.source)
 
 
 def _of_work_in_progress(key: TargetKey, spec: CountSpec, services: MetricServices) -> Iterator[Result]:
@@ -91,7 +99,7 @@ def _of_work_in_progress(key: TargetKey, spec: CountSpec, services: MetricServic
     if not isinstance(spec, GroupSpec) or spec.graceful or not spec.can_scale_in:
         return
     for signal in dict.fromkeys(rule.signal for rule in spec.rules):
-        service = services.get(signal.source)
+        service = _asked_for(signal, services)
         how_to_add = service.misses_work_in_progress(signal.query) if isinstance(service, Service) else None
         if how_to_add:
             finding = (

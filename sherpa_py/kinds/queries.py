@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from sherpa_py.model.decision import Finding
 from sherpa_py.model.readings import Answer, Qualified, Unknown
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.signals.plugins import advised
@@ -31,7 +32,7 @@ class QueryReadings:
         return tuple(dict.fromkeys(reply.left_out for reply in self._replies.values() if reply.left_out))
 
     @property
-    def cautions(self) -> tuple[str, ...]:
+    def cautions(self) -> tuple[Finding, ...]:
         """Why some answers may not mean what they seem to."""
         return tuple(dict.fromkeys(reply.caution for reply in self._replies.values() if reply.caution))
 

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from sherpa_py.model.decision import Finding
+
 
 class Unknown(Struct, frozen=True):
     cause: str
@@ -47,10 +49,13 @@ class Usage(Struct, frozen=True, gc=False):
 Answer = float | Series | AtLeast | Advice | Unknown
 
 
+NEVER_SEEN = "never_seen"  # the kind of a caution about a 0 for a queue that may not exist
+
+
 class Qualified(Struct, frozen=True):
     """An answer, with what its source has to say of it."""
 
     answer: Answer
     estimated: bool = False  # it is from a part of a group, so nothing may be done on it
     left_out: str = ""  # what it lacks, and is no longer waited for
-    caution: str = ""  # why the answer may not mean what it seems to, although it is used
+    caution: Finding | None = None  # why the answer may not mean what it seems to, although it is used

@@ -5,7 +5,7 @@ from math import inf
 
 from msgspec import Struct
 
-from sherpa_py.model.decision import Hold
+from sherpa_py.model.decision import Finding, Hold
 from sherpa_py.model.readings import Answer
 from sherpa_py.scaling.choice import Constraints, Observation
 from sherpa_py.scaling.spec import Signal
@@ -33,7 +33,7 @@ class Fetched(Struct, frozen=True, gc=False, kw_only=True):
     has_unchecked_targets: bool = False
     queries_estimated: bool = False  # a query read only a part of another group
     targets_left_out: tuple[str, ...] = ()  # why a source no longer waits for some of its targets
-    cautions: tuple[str, ...] = ()  # why an answer may not mean what it seems to
+    cautions: tuple[Finding, ...] = ()  # why an answer may not mean what it seems to
     turn_refused: bool = False  # a full reading was needed, and the budget did not allow it in time
     turn_began: float | None = None  # when the budget allowed one
     read_twice: bool = False

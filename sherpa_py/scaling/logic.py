@@ -92,7 +92,7 @@ class CountLogic(Logic[CountSpecT, CountInputsT, CountStateT]):
         for cause in inputs.fetched.targets_left_out:
             findings.append(Finding("target_down", sentence(cause)))
         for caution in inputs.fetched.cautions:
-            findings.append(Finding("never_seen", sentence(caution)))
+            findings.append(Finding(caution.kind, sentence(caution.sentence)))
         findings += ceiling.findings(basis.spec, inputs.answers, self.last_ceiling(evaluation))
         if overdue := estimates.overdue(inputs, evaluation.state.estimating, evaluation.time):
             findings.append(overdue)

@@ -20,6 +20,7 @@ COUNT_REMEDIES: dict[str, str] = {
     Reason.NO_DATA: f"{DOCTOR}. {{blind}}",
     "reading_overdue": "If `sherpa status` says that groups are read in rotation, raise --nomad-stats-rate.",
     "never_seen": "If the queue should exist by now, check its name and its source's database.",
+    "no_acknowledgements": "Have the consumer acknowledge its messages, or give the group a drain.",
     "ceiling_unknown": f"{DOCTOR}. Check {{ceiling_query}}, and its source.",
     "target_down": "Mend that target, or take it out of Prometheus's service discovery.",
 }

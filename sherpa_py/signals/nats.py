@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct, field
 
 from sherpa_py.compat.nomad_autoscaler.config import Plugin
+from sherpa_py.model.decision import Finding
 from sherpa_py.model.readings import Qualified, Unknown
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.signals.nats_access import ACCESS_KEYS, NatsAccess, access_of
@@ -118,7 +119,7 @@ class NatsSource(Source[Nats]):
         if self._is_without_leader(info, backlog):
             return Unknown(f"{name} has no leader for the consumer yet, so its figures are not known")
         if info.config.ack_policy == "none":
-            return Qualified(present(signal, backlog), caution=_NO_ACKS)
+            return Qualified(present(signal, backlog), caution=Finding("no_acknowledgements", _NO_ACKS))
         return present(signal, backlog)
 
     def _shared_connection(self) -> "NatsConnection":

@@ -16,7 +16,8 @@ from redis import exceptions
 from redis.asyncio import BlockingConnectionPool, Connection, Redis, UnixDomainSocketConnection
 from redis.credentials import CredentialProvider
 
-from sherpa_py.model.readings import AtLeast, Qualified, Unknown
+from sherpa_py.model.decision import Finding
+from sherpa_py.model.readings import NEVER_SEEN, AtLeast, Qualified, Unknown
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.signals.access import values_of
 from sherpa_py.signals.present import present
@@ -146,7 +147,7 @@ class RedisReader:
         if not all(tally.is_whole for tally in tallies):
             return AtLeast(total, f"{self._name} doesn't know the group's lag, which is too long to count")
         if not any(queue.key in self._last_types for queue in queues):
-            return Qualified(total, caution=self._never_seen(queues))
+            return Qualified(total, caution=Finding(NEVER_SEEN, self._never_seen(queues)))
         return total
 
     def _never_seen(self, queues: Sequence[RedisQueue]) -> str:

@@ -9,8 +9,10 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Protocol
 
+from msgspec import structs
+
 from sherpa_py.compat.nomad_autoscaler.config import AgentConfig, Plugin
-from sherpa_py.model.readings import Answer, Qualified, Unknown
+from sherpa_py.model.readings import NEVER_SEEN, Answer, Qualified, Unknown
 from sherpa_py.policy.autoscaler.model import NOMAD_APM
 from sherpa_py.policy.compile import PROMETHEUS
 from sherpa_py.scaling.spec import Signal
@@ -18,6 +20,7 @@ from sherpa_py.settings.model import PrometheusOptions
 from sherpa_py.signals import prometheus
 from sherpa_py.signals.drivers import DRIVERS, Driver, driver_of
 from sherpa_py.signals.query_cache import QueryCache
+from sherpa_py.signals.remote import TimeSeriesService
 from sherpa_py.signals.service import Count, NoHostError, Service, Source
 from sherpa_py.support.endpoint import SettingError
 from sherpa_py.support.text import did_you_mean, quoted
@@ -148,9 +151,30 @@ async def read_qualified(sources: Sources, signal: Signal) -> Qualified:
     if signal.source in sources:
         reply = await sources[signal.source].read(signal)
         return reply if isinstance(reply, Qualified) else Qualified(reply)
-    if signal.source == PROMETHEUS:
+    if signal.source != PROMETHEUS:
+        return Qualified(Unknown(no_such_source(signal.source, sources)))
+    label = only_queue({label: one.service for label, one in sources.items() if isinstance(one, Source)})
+    if not label:
         return Qualified(NOT_CONFIGURED)
-    return Qualified(Unknown(no_such_source(signal.source, sources)))
+    reply = await read_qualified(sources, structs.replace(signal, source=label))
+    # It may be PromQL, for a Prometheus that has dropped out of the settings.
+    if reply.caution and reply.caution.kind == NEVER_SEEN:
+        fix = f"to have that count as 0, name {quoted(label)} as the query's source"
+        return Qualified(Unknown(f"{quoted(label)} has not been seen to hold this queue; {fix}"))
+    return reply
+
+
+def only_queue(described: MetricServices) -> str | None:
+    """The label of the source that answers in place of Prometheus, if that is not set up.
+
+    It is the one source of present figures, such as queues, unless there are several.
+    """
+    labels = [
+        label
+        for label, service in described.items()
+        if isinstance(service, Service) and not isinstance(service, TimeSeriesService)
+    ]
+    return labels[0] if len(labels) == 1 and PROMETHEUS not in described else None
 
 
 def no_such_source(label: str, known: Iterable[str]) -> str:

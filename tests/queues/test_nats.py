@@ -75,7 +75,7 @@ async def test_the_backlog_is_what_waits_and_what_is_not_acknowledged(with_two_m
         assert await ask("jobs/others") == 'NATS has no consumer "others" of the stream "jobs"'
         assert await ask.source.probe() is None
         await make_consumer(js, "careless", ack_policy=AckPolicy.NONE, deliver_subject="out")
-        assert "work in progress is not counted" in (await ask("careless/workers")).caution
+        assert "work in progress is not counted" in (await ask("careless/workers")).caution.sentence
 
 
 async def test_many_queries_share_one_connection_which_ends_with_the_source(with_two_messages):

@@ -12,8 +12,10 @@ from devcluster.proxy import Reply, Server
 from devcluster.redis import PASSWORD, Redis
 from devcluster.tls import Certificates
 from sherpa_py.model.readings import AtLeast, Unknown
+from sherpa_py.scaling.spec import Signal
 from sherpa_py.signals.redis_reader import MOST_CONNECTIONS, MOST_ENTRIES
 from tests.queues.reading import answer, answer_of, opened
+from tests.support.sources import apm, read
 
 WITHOUT_LAG = "6.2.6"
 
@@ -87,7 +89,7 @@ async def test_a_key_is_zero_with_a_caution_until_it_has_been_seen(redis, source
     query = f"{name} + {name}:working"
     unseen = await answer(source, query)
     assert unseen.answer == 0
-    assert name in unseen.caution and "database 0" in unseen.caution
+    assert name in unseen.caution.sentence and "database 0" in unseen.caution.sentence
 
     redis.call("RPUSH", name, "a")
     assert await answer(source, query) == 1
@@ -102,7 +104,7 @@ async def test_the_address_or_a_key_picks_the_database(redis, name):
     assert await answer_of("redis", name, address=f"{url}/3") == 1
     assert await answer_of("redis", name, address=url, database=3) == 1
     assert await answer_of("redis", name, {"REDIS_URL": f"{url}?db=3"}) == 1
-    assert "database 2" in (await answer_of("redis", name, address=f"{url}/2")).caution
+    assert "database 2" in (await answer_of("redis", name, address=f"{url}/2")).caution.sentence
     assert "out of range" in (await answer_of("redis", name, address=f"{url}/99")).cause
 
 
@@ -282,3 +284,14 @@ async def test_cancelled_calls_leave_no_connection_taken_and_no_reply_for_anothe
         server.send(signal.SIGCONT)
 
         assert set(await asyncio.gather(*(answer(source, "two") for _ in range(20)))) == {2}
+
+
+async def test_with_no_prometheus_the_only_queue_answers_but_a_key_that_it_never_had_is_unknown(redis, name):
+    block = apm("redis", address=redis.address, password=redis.password)
+    redis.call("RPUSH", name, "a", "b")
+    signals = Signal("prometheus", name), Signal("prometheus", "job:requests:rate5m")
+    length, promql = await read(block, *signals)
+    assert length == 2
+    assert 'name "redis" as the query\'s source' in promql.cause
+    (of_two,) = await read(block + block.replace('apm "redis"', 'apm "other"'), signals[0])
+    assert "no Prometheus is configured" in of_two.cause

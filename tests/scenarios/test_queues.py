@@ -3,9 +3,10 @@
 import pytest
 
 from devcluster.jobs import group, job, policy
+from sherpa_py.model.decision import Finding
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.namespaces import Namespaces
-from sherpa_py.model.readings import Qualified, Series
+from sherpa_py.model.readings import NEVER_SEEN, Qualified, Series
 from sherpa_py.model.reasons import Reason
 from sherpa_py.signals.query_cache import QueryCache, Terms
 from tests.support.blocks import check, scaling, shop
@@ -16,7 +17,7 @@ WORKERS = policy(min_count=0, target_query="jobs", target_query_value=10)
 
 
 async def test_a_key_that_was_never_seen_is_0_with_a_finding_and_wakes_nobody_at_night(world):
-    world.queries["jobs"] = Qualified(0.0, caution='the key "jobs" has never been seen')
+    world.queries["jobs"] = Qualified(0.0, caution=Finding(NEVER_SEEN, 'the key "jobs" has never been seen'))
     world.shop(2, WORKERS)
     await world.run_for(900)
     assert world.nomad.count() == 0
