@@ -5,8 +5,8 @@ application's advisory locks, change settings and write to the WAL, and a superu
 So there are these guards too:
 
 - A role with power over the server is refused.
-- A query that may call a VOLATILE function is refused. PostgreSQL has every function with a side effect
-  declared as that.
+- A query that may call a VOLATILE function is refused. PostgreSQL has its functions with side effects
+  declared as that, apart from a few that are refused by name.
 - The query runs in a cursor inside one DO block. A cursor takes only one statement, the block has one time
   limit, and neither a row nor the text of an error, which could quote a row, leaves the server whole.
 - The transaction is always rolled back, and the session is reset before the next query gets it.
@@ -32,9 +32,11 @@ from sherpa_py.support.text import quoted, scrubbed
 MOST_CONNECTIONS = SLOW_CONNECTIONS + 4  # so that slow queries can't take them all
 TIME_LIMIT = 5  # seconds
 
-# By the system's own timers, a connection to a host that has vanished would keep its place for hours.
 _DEFAULT_PARAMETERS = {
     "fallback_application_name": "sherpa",
+    # It is for each host. A first one that hangs would otherwise use up the whole time of every call.
+    "connect_timeout": "4",
+    # By the system's own timers, a connection to a host that has vanished would keep its place for hours.
     "keepalives_idle": "15",
     "keepalives_interval": "5",
     "keepalives_count": "3",
@@ -48,8 +50,19 @@ _HARMLESS = {
     "pg_table_size",
     "pg_total_relation_size",
 }
-# These, of PostgreSQL's own extensions, run SQL that they are given as text, and yet are not VOLATILE.
-_RUNNING_SQL = ["crosstab", "crosstab2", "crosstab3", "crosstab4", "connectby", "xpath_table"]
+# These may have side effects, and yet are not VOLATILE.
+_HARMFUL = [
+    # They use up a transaction ID, which is written to the WAL.
+    "pg_current_xact_id",
+    "txid_current",
+    # They are of PostgreSQL's own extensions, and run SQL that they are given as text.
+    "connectby",
+    "crosstab",
+    "crosstab2",
+    "crosstab3",
+    "crosstab4",
+    "xpath_table",
+]
 _POWERFUL_ROLES = [
     "pg_read_server_files",
     "pg_write_server_files",
@@ -75,7 +88,7 @@ _PREPARE = """
         (
             SELECT min(proname::text) FROM pg_catalog.pg_proc
             WHERE proname = ANY(%(calls)s::name[])
-                AND (provolatile = 'v' OR proname = ANY(%(running_sql)s::name[]))
+                AND (provolatile = 'v' OR proname = ANY(%(harmful)s::name[]))
                 AND prorettype NOT IN ('trigger'::regtype, 'tsm_handler'::regtype)
         ),
         set_config('sherpa.query', %(query)s, true) IS NULL
@@ -118,6 +131,7 @@ class PostgresReader:
     def __init__(self, service: PostgresService) -> None:
         self._service = service
         self._name = service.terms.name
+        self._parameters = {**_DEFAULT_PARAMETERS, **service.parameters, "client_encoding": "UTF8"}
         self._places = asyncio.Semaphore(MOST_CONNECTIONS)
         self._idle: list[Any] = []
         self._is_closed = False
@@ -158,8 +172,7 @@ class PostgresReader:
 
     async def _connect(self) -> Any:
         login = self._service.login
-        parameters = {**_DEFAULT_PARAMETERS, **self._service.parameters}
-        parameters["client_encoding"] = "UTF8"
+        parameters = dict(self._parameters)
         if login.user:
             parameters["user"] = login.user
         if login.password:
@@ -196,7 +209,7 @@ class PostgresReader:
     async def _prepare(self, connection: Any, query: str) -> Unknown | None:
         """Hands the query to the server as a value. Says why it must not be run, if so."""
         calls = list(possible_calls(query) - _HARMLESS)
-        values = {"query": query, "calls": calls, "running_sql": _RUNNING_SQL, "roles": _POWERFUL_ROLES}
+        values = {"query": query, "calls": calls, "harmful": _HARMFUL, "roles": _POWERFUL_ROLES}
         cursor = await connection.execute(_PREPARE, values)
         is_powerful, has_lost_its_primary, volatile_function, _ = await cursor.fetchone()
         if is_powerful:
@@ -214,6 +227,8 @@ class PostgresReader:
         return None
 
     def _unreachable(self, error: Exception) -> Unknown:
+        if isinstance(error, psycopg.errors.ConnectionTimeout):
+            return Unknown(f"{self._name} gave no answer within {self._parameters['connect_timeout']} s")
         service = self._service
         secrets = values_of(service.login.password)
         first_line = str(error).partition("\n")[0]

@@ -1,6 +1,9 @@
 """Reading a real PostgreSQL, and what a job's query can't do there."""
 
 import asyncio
+import os
+import signal
+import socket
 
 import pytest
 
@@ -10,6 +13,7 @@ from devcluster.tls import Certificates
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.signals.postgres_reader import MOST_CONNECTIONS
 from tests.queues.reading import answer, answer_of, opened
+from tests.support.one_source import ask_once
 
 PRIVATE = "alice@example.com"
 SESSIONS = f"SELECT count(*) FROM pg_stat_activity WHERE usename = '{USER}'"
@@ -128,6 +132,8 @@ async def test_the_server_itself_refuses_a_write_and_a_second_statement(postgres
         ("SELECT length(dblink_exec('SELECT 1'))", "dblink_exec"),
         ("SELECT nextval('numbers')", "nextval"),
         ('SELECT "odd name"()', "odd name"),
+        ("SELECT txid_current()", "txid_current"),
+        ("SELECT pg_current_xact_id()::text::bigint", "pg_current_xact_id"),
     ],
 )
 async def test_a_function_that_may_have_side_effects_is_refused(source, query, function):
@@ -233,3 +239,24 @@ async def test_a_standby_without_its_primary_is_unknown(stack, folders):
     server.start()
     reply = await answer_of("postgres", "SELECT 1", address=server.address, password=PASSWORD)
     assert "lost its primary" in reply.cause
+
+
+async def test_a_host_that_hangs_is_passed_over_for_the_next(postgres):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        _, port = silent.getsockname()
+        address = postgres.address.replace("@", f"@127.0.0.1:{port},")
+        assert await ask_once("postgres", {"address": address, "password": PASSWORD}, "SELECT 1") == 1
+
+
+async def test_a_call_whose_session_hangs_ends_when_it_is_cancelled(source):
+    session = int(await answer(source, "SELECT pg_backend_pid()"))
+    os.kill(session, signal.SIGSTOP)
+    try:
+        hung = asyncio.create_task(answer(source, "SELECT 1"))
+        await asyncio.wait([hung], timeout=0.5)
+        hung.cancel()
+        await asyncio.wait([hung], timeout=30)
+        assert hung.cancelled()
+        assert await answer(source, "SELECT 1") == 1
+    finally:
+        os.kill(session, signal.SIGCONT)
