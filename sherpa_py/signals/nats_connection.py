@@ -8,6 +8,7 @@ has lost its connection is replaced at the next request.
 import asyncio
 import contextlib
 from collections import deque
+from collections.abc import Mapping
 from math import inf
 from typing import Any
 
@@ -39,8 +40,9 @@ class NatsConnection:
         self._inbox_is_denied = False
 
     @property
-    def is_to_a_cluster(self) -> bool:
-        return bool(self._client and self._client._server_info.get("cluster"))
+    def greeting(self) -> Mapping[str, Any]:
+        """What the server has said of itself. It is empty while there is no connection."""
+        return self._client._server_info if self._client else {}
 
     async def close(self) -> None:
         if self._connecting:

@@ -60,12 +60,17 @@ class QueryCache:
         self._slow: set[Signal] = set()
         self._quick_lane = asyncio.Semaphore(CONNECTIONS - SLOW_CONNECTIONS)
         self._slow_lane = asyncio.Semaphore(SLOW_CONNECTIONS)
+        self._is_closed = False
 
     async def close(self) -> None:
+        self._is_closed = True
         for answer in self._answers.values():
             answer.cancel()
 
     async def read(self, signal: Signal) -> Reply:
+        if self._is_closed:
+            # An evaluation that began before a reload still holds it. A new connection would never be closed.
+            return _REPLACED
         if signal not in self._answers:
             self._answers[signal] = asyncio.create_task(self._once(signal), name="query")
         answer = self._answers[signal]

@@ -245,3 +245,41 @@ async def test_of_a_cluster_only_the_operators_addresses_are_used(folders, stack
             assert 0 not in await ask_two.until(QUERY, 1)
             await ask_one.until(QUERY, f"can't connect to {first.url}")
             assert (len(connections_to(second)), len(connections_to(third))) == (1, 0)
+
+
+async def test_a_source_that_was_closed_does_not_connect_again(with_two_messages):
+    server = await with_two_messages()
+    async with asking("nats", {"address": server.url, **LOGIN}) as ask:
+        assert await ask(QUERY) == 2
+        await ask.source.close()
+        assert await ask(QUERY) == "its source was being replaced"
+        assert connections_to(server) == []
+
+
+async def test_a_new_consumer_of_a_lone_server_is_0(with_two_messages):
+    server = await with_two_messages(f"{BY_PASSWORD}\njetstream {{ domain: hub, store_dir: data }}")
+    async with jetstream(server.url) as js:
+        await make_consumer(js, "new")
+    for domain in ("", "hub"):
+        assert await ask_once("nats", {"address": server.url, "domain": domain, **LOGIN}, "new/workers") == 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "domain"),
+    [("jetstream: false", ""), ("jetstream { domain: edge, store_dir: data }", "hub")],
+    ids=["without_jetstream", "of_another_domain"],
+)
+async def test_zeros_that_a_lone_server_only_passes_on_are_unknown(folders, stack, settings, domain):
+    """So does a leaf node. The reply is that of a cluster's member that has yet to start the consumer."""
+    server = stack.enter_context(Nats(folders("nats"), f"{BY_PASSWORD}\n{settings}"))
+    blank = {"delivered": {"stream_seq": 0}, "num_pending": 0, "num_ack_pending": 0}
+
+    async def answer(message):
+        await message.respond(json.dumps(blank).encode())
+
+    api = f"$JS.{domain}.API" if domain else "$JS.API"
+    async with await nats.connect(server.url, user=USER, password=PASSWORD) as member:
+        await member.subscribe(f"{api}.CONSUMER.INFO.>", cb=answer)
+        await member.flush()
+        reply = await ask_once("nats", {"address": server.url, "domain": domain, **LOGIN}, QUERY)
+    assert "figures are not known" in str(reply)
