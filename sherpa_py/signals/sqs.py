@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from math import inf
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
@@ -35,6 +36,8 @@ KEYS = (*AWS_KEYS, "address", *TLS_KEYS)
 CONNECTIONS = 10  # as many as boto3 keeps open
 PATIENCE = Patience(connect_timeout=2, read_timeout=4, attempts=2)
 RENEW_AFTER = 2  # seconds before a client that fails is made again
+# A denial is mostly of one job's queue, and a new client costs every other queue a call.
+RENEW_AFTER_A_DENIAL = 300
 
 _NAME = r"(?P<name>[\w-]{1,80}(\.fifo)?)"
 _FORMS = (
@@ -103,7 +106,7 @@ class SqsSource(Source[Sqs]):
         self._making = threading.Lock()
         self._client: Any = None
         self._client_made_at = 0.0
-        self._client_has_failed = False
+        self._client_lifetime = inf  # in seconds; a failure shortens it
         self._urls: dict[_SqsQueue, str] = {}
 
     async def close(self) -> None:
@@ -138,14 +141,15 @@ class SqsSource(Source[Sqs]):
         try:
             return work(self._current_client())
         except Exception as error:  # botocore's errors, its parser's and its transport's share no base
-            self._client_has_failed = True
+            lifetime = RENEW_AFTER_A_DENIAL if _code_of(error) in _DENIED else RENEW_AFTER
+            self._client_lifetime = min(self._client_lifetime, lifetime)
             return Unknown(self._cause_of(error))
 
     def _current_client(self) -> Any:
         """boto3 reads its files once, so only a new client finds credentials that were renewed there."""
         service = self.service
         with self._making:
-            is_due = self._client_has_failed and time.monotonic() > self._client_made_at + RENEW_AFTER
+            is_due = time.monotonic() > self._client_made_at + self._client_lifetime
             if self._client and not is_due:
                 return self._client
             if self._client:
@@ -153,7 +157,7 @@ class SqsSource(Source[Sqs]):
             options = {"endpoint_url": service.address, "verify": service.verify}
             self._client = aws_client("sqs", service.config, PATIENCE, service.identity, **options)
             self._client_made_at = time.monotonic()
-            self._client_has_failed = False
+            self._client_lifetime = inf
             self._urls = {}  # Other credentials may be of another account.
             return self._client
 
@@ -201,8 +205,10 @@ class SqsSource(Source[Sqs]):
         return f"{name} can't be asked: boto3 raised {type(error).__name__}"
 
 
-def _code_of(error: Any) -> str:
-    return str(error.response.get("Error", {}).get("Code", ""))
+def _code_of(error: Exception) -> str:
+    """The code that AWS answered with, or nothing if it gave no answer."""
+    response = getattr(error, "response", None) or {}
+    return str(response.get("Error", {}).get("Code", ""))
 
 
 def _log_in(client: Any) -> None:

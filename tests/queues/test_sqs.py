@@ -9,6 +9,7 @@ import pytest
 
 from devcluster.proxy import Proxy, Reply, Server
 from sherpa_py.model.readings import Series
+from sherpa_py.signals import sqs
 from sherpa_py.signals.sqs import CONNECTIONS
 from tests.queues.kinds.sqs_queue import KEYS, REGION, SEALED, SqsQueue
 from tests.support.one_source import ask_once, asking
@@ -110,3 +111,20 @@ async def test_calls_that_were_given_up_still_count_among_the_connections():
             assert not any(b"later" in request.body for request in server.requests)
             released.set()
             assert "without the queue's figures" in await later
+
+
+async def test_a_queue_that_is_denied_costs_the_others_no_further_call(monkeypatch):
+    monkeypatch.setattr(sqs, "RENEW_AFTER", 0)
+    figures = {"ApproximateNumberOfMessages": "1", "ApproximateNumberOfMessagesNotVisible": "0"}
+
+    def reply(request):
+        if b"private" in request.body:
+            return Reply(403, b'{"__type": "AccessDenied"}')
+        return Reply(200, json.dumps({"QueueUrl": "u", "Attributes": figures}).encode())
+
+    with Server(reply) as server:
+        async with asking("aws-sqs", config_at(server)) as ask:
+            for _ in range(3):
+                assert await ask("jobs") == 1
+                assert "AccessDenied" in await ask("private")
+    assert sum(b"jobs" in request.body for request in server.requests) == 1
