@@ -2,6 +2,7 @@
 
 import base64
 import re
+from urllib.parse import unquote
 
 from sherpa_py.compat.nomad_autoscaler.config import Plugin
 from sherpa_py.signals.access import refuse_unused_tls, text_in, tls_of
@@ -12,6 +13,7 @@ from sherpa_py.support.renewal import Secret
 TOKEN_KEYS = ("token", "token_file")
 
 _PASSWORD_WITH_A_DELIMITER = re.compile(r"[^/?#@\[:]*:(?!\d+[/?])[^/?#@]*[/?#].*@")
+_LOGIN_IN_AN_ADDRESS = re.compile(r"(?:\w+://)?(?P<user>[^/?#:]*):?(?P<password>[^/?#]*)@")
 _OURS = ("content-length", "content-type", "transfer-encoding", "connection")
 
 
@@ -31,7 +33,10 @@ def endpoint_of(block: Plugin, headers: Headers) -> tuple[Endpoint, Parameters]:
 
 
 def authorization(block: Plugin, user: Setting, password: Setting, password_file: Setting) -> Headers:
-    """The header for a block's bearer token or for this user, if it has either. It follows their files."""
+    """The header for a block's bearer token or for this user, if it has either. It follows their files.
+
+    If only the user or only the password is given, the other is the address's.
+    """
     token = secret(block.setting("token"), block.setting("token_file"), "Bearer ")
     has_password = bool(password.value or password_file.value)
     if token and (user.value or has_password):
@@ -40,6 +45,11 @@ def authorization(block: Plugin, user: Setting, password: Setting, password_file
         return {"Authorization": token}
     if not user.value and not has_password:
         return {}
+    in_address = _LOGIN_IN_AN_ADDRESS.match(block.setting("address").value or "")
+    if in_address and not user.value:
+        user = user._replace(value=unquote(in_address["user"]))
+    if in_address and not has_password:
+        password = password._replace(value=unquote(in_address["password"]))
     if not user.value:
         raise SettingError(f"{user.name} is missing; a password needs it")
     return {"Authorization": _basic(user.value, password, password_file)}

@@ -7,7 +7,8 @@ import asyncio
 import re
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -23,12 +24,13 @@ from sherpa_py.signals.http_access import TOKEN_KEYS, add_header, authorization,
 from sherpa_py.signals.present import bare, present, refusal_of_offset
 from sherpa_py.signals.query_cache import Reply, Terms
 from sherpa_py.signals.remote import Exchange, HttpService, Request
-from sherpa_py.support.endpoint import Headers, Setting, secret
+from sherpa_py.support.endpoint import Headers, Setting, SettingError, secret, variable
 from sherpa_py.support.tasks import in_thread
 from sherpa_py.support.text import quoted
 
 _BASIC_KEYS = ("basic_auth_user", "basic_auth_password", "basic_auth_password_file")
-KEYS = ("address", *_BASIC_KEYS, *TOKEN_KEYS, "header_*", *TLS_KEYS)
+_VARIABLE_KEYS = ("basic_auth_user_env", "basic_auth_password_env", "token_env", "header_*_env")
+KEYS = ("address", *_BASIC_KEYS, *TOKEN_KEYS, "header_*", *_VARIABLE_KEYS, *TLS_KEYS)
 LONGEST_QUERY = 1000
 SMALL_REPLY = 2**15
 FEW_STEPS = 2000
@@ -147,6 +149,7 @@ class JsonApi(HttpService):
 
 def from_block(block: Plugin, name: str, environ: Mapping[str, str]) -> JsonApi:
     """Makes the source that an `apm` block describes. Raises SettingError."""
+    block = _with_variables_read(block, environ)
     user, password, password_file = map(block.setting, _BASIC_KEYS)
     headers = authorization(block, user, password, password_file)
     for key in block.config:
@@ -156,6 +159,26 @@ def from_block(block: Plugin, name: str, environ: Mapping[str, str]) -> JsonApi:
         headers["Accept"] = "application/json"
     endpoint, parameters = endpoint_of(block, headers)
     return JsonApi(Terms(name), endpoint, parameters)
+
+
+def _with_variables_read(block: Plugin, environ: Mapping[str, str]) -> Plugin:
+    """The block with each `KEY_env` replaced by `KEY`, which holds the value of the variable that it named.
+
+    No variable is read unless a block names it, since a token is for one API and not for all of them.
+    """
+    config = dict(block.config)
+    for key in block.config:
+        if not any(fnmatchcase(key, pattern) for pattern in _VARIABLE_KEYS):
+            continue
+        plain_key = key.removesuffix("_env")
+        if plain_key in block.config:
+            raise SettingError(f"{block.place}: {plain_key} and {key} exclude each other; keep one")
+        value = variable(environ, config.pop(key).strip()).value
+        if not value:
+            # The name is not shown, since it may be the secret itself.
+            raise SettingError(f"{block.place}: {key} must name a variable that is set, as in SHOP_TOKEN")
+        config[plain_key] = value
+    return replace(block, config=config)
 
 
 def _add_header_of(block: Plugin, key: str, headers: Headers) -> None:

@@ -72,8 +72,12 @@ def from_block(block: Plugin, name: str, environ: Mapping[str, str]) -> RedisSer
     if not secure:
         refuse_unused_tls(block, "rediss")
     login = login_of(block, url.user, url.password or environ.get("REDISCLI_AUTH", ""))
-    if url.user and not login.password:
-        raise SettingError(f"{address.name} has a user and no password; write redis://:PASSWORD@HOST")
+    # With no password there would be no login, and jobs would get the rights of the default user.
+    if login.user and not login.password:
+        raise SettingError(
+            f"{block.place}: it has a user and no password; set password or password_file, "
+            "or write redis://:PASSWORD@HOST"
+        )
     return RedisService(Terms(name), host, _database(block, url), login, tls_of(block, secure))
 
 

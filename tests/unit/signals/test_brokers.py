@@ -1,5 +1,6 @@
 """What the drivers for RabbitMQ, NATS and SQS make of blocks and queries. tests/queues has the servers."""
 
+import base64
 import json
 import subprocess
 import sys
@@ -116,3 +117,27 @@ def test_checking_a_query_imports_no_extra():
         "sys.exit(bool({'nats', 'boto3', 'botocore'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("in_address", "keys", "sent"),
+    [
+        ("me%40shop", {"password": "key"}, "me@shop:key"),
+        ("me:old", {"password": "key"}, "me:key"),
+        ("old:p%40ss", {"username": "me"}, "me:p@ss"),
+    ],
+)
+def test_what_the_keys_leave_out_of_a_login_comes_from_the_address(in_address, keys, sent):
+    service = described("rabbitmq", {"address": f"http://{in_address}@localhost:15672", **keys})
+    assert service.endpoint.headers_now() == {
+        "Authorization": f"Basic {base64.b64encode(sent.encode()).decode()}"
+    }
+
+
+async def test_a_library_for_nats_that_will_not_load_is_the_cause(monkeypatch):
+    for module in ("nats_connection", "nats_reader"):
+        monkeypatch.delitem(sys.modules, f"sherpa_py.signals.{module}", raising=False)
+    monkeypatch.setitem(sys.modules, "nats.aio.client", None)
+    with Server(lambda request: Reply()) as server:
+        address = server.url.replace("http", "nats")
+        assert "won't load" in await ask_once("nats", {"address": address}, "jobs/workers")

@@ -11,8 +11,10 @@ from devcluster.tls import Certificates
 from sherpa_py.model.readings import Series, Unknown
 from sherpa_py.signals.http_json import JsonApi
 from sherpa_py.signals.json_number import number_in, parse
+from sherpa_py.signals.sources import unread_keys
 from sherpa_py.support.endpoint import SettingError
 from tests.support.one_source import ask_once, asking, follow_files, service_of
+from tests.support.sources import apm, config_of
 
 DOCUMENT = {
     "queues": [{"name": "mail", "size": 3}, {"name": "sms", "size": 4.5}],
@@ -208,7 +210,22 @@ async def test_a_credential_follows_its_file(server, tmp_path, key, more, header
     assert server.requests[0].headers["X-Team"] == "a b"
 
 
-async def test_tls_takes_a_ca_and_a_client_certificate(tmp_path):
+@pytest.mark.parametrize(
+    ("key", "more", "header", "value"),
+    [
+        ("token_env", {}, "Authorization", "Bearer one"),
+        ("header_X-Api-Key_env", {}, "X-Api-Key", "one"),
+        ("basic_auth_password_env", {"basic_auth_user": "u"}, "Authorization", "Basic dTpvbmU="),
+    ],
+)
+async def test_a_credential_comes_from_the_variable_that_the_block_names(server, key, more, header, value):
+    config = {"address": server.url, key: "SHOP_SECRET", **more}
+    await ask_once("http", config, "length(@)", {"SHOP_SECRET": "one\n"})
+    assert server.requests[0].headers.get(header) == value
+    assert list(unread_keys(config_of(apm("http", **config)))) == []
+
+
+async def test_tls_takes_a_ca_and_a_client_certificate(tmp_path, monkeypatch):
     certificates = Certificates(tmp_path)
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=certificates.ca)
     context.load_cert_chain(*certificates.server)
@@ -220,6 +237,8 @@ async def test_tls_takes_a_ca_and_a_client_certificate(tmp_path):
     with server:
         assert "certificate verify failed" in await ask_once("http", config, "/")
         assert await ask_once("http", config | {"ca_cert": certificates.ca}, "/") == 1
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificates.ca))
+        assert await ask_once("http", config, "/") == 1
 
 
 @pytest.mark.parametrize(
@@ -228,6 +247,8 @@ async def test_tls_takes_a_ca_and_a_client_certificate(tmp_path):
         ({"token": "hunter2", "basic_auth_user": "u"}, "exclude each other"),
         ({"basic_auth_password": "hunter2"}, "basic_auth_user is missing"),
         ({"token": "hunter2", "header_authorization": "hunter2"}, "a second time"),
+        ({"token_env": "hunter2"}, "token_env must name a variable that is set"),
+        ({"token": "hunter2", "token_env": "SHOP_SECRET"}, "exclude each other"),
         ({"skip_verify": "true"}, "must begin with https://"),
         ({"address": "http://u:hunter2/x@127.0.0.1"}, "%2F"),
         ({"address": "http://u:hunter2?x=@127.0.0.1"}, "%3F"),

@@ -95,6 +95,7 @@ def test_an_address_is_shown_without_its_credentials(address, shown, user, passw
         ({"address": "redis://cache?password=s3cret"}, "no parameter but db"),
         ({"address": "redis://cache", "skip_verify": "true"}, "must begin with rediss://"),
         ({"address": "unix://run/redis.sock"}, "whole path"),
+        ({"address": "redis://cache", "username": "sherpa", "password": ""}, "a user and no password"),
     ],
 )
 def test_a_wrong_block_is_refused_without_showing_its_password(config, cause):
