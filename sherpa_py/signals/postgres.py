@@ -11,11 +11,12 @@ from sherpa_py.signals.access import LOGIN_KEYS, TLS_KEYS, Login, asks_for_tls, 
 from sherpa_py.signals.database_url import DatabaseUrl, database_url, no_host
 from sherpa_py.signals.lazy_source import LazySource
 from sherpa_py.signals.postgres_query import objection_to
-from sherpa_py.signals.query_cache import Terms
+from sherpa_py.signals.query_cache import SLOW_CONNECTIONS, Terms
 from sherpa_py.signals.service import Count, Service
 from sherpa_py.support.endpoint import SettingError, flag
 
 KEYS = ("address", "database", *LOGIN_KEYS, *TLS_KEYS)
+MOST_CONNECTIONS = 2 * SLOW_CONNECTIONS
 
 _EXAMPLE = "postgres://sherpa@127.0.0.1:5432/shop"
 _PARAMETER_OF_KEY = {
@@ -69,7 +70,9 @@ def from_block(block: Plugin, name: str, environ: Mapping[str, str]) -> Postgres
     user = parameters.pop("user", url.user)
     password = parameters.pop("password", url.password)
     place = f"{hosts}/{database}"
-    return PostgresService(Terms(name), place, parameters, login_of(block, user, password))
+    # If more calls were let through, one that only waited for a connection would be taken for a slow query.
+    terms = Terms(name, connections=MOST_CONNECTIONS)
+    return PostgresService(terms, place, parameters, login_of(block, user, password))
 
 
 def _shown_hosts(block: Plugin, url: DatabaseUrl, environ: Mapping[str, str]) -> str:

@@ -23,13 +23,12 @@ import psycopg
 from sherpa_py.model.readings import Unknown
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.signals.access import values_of
-from sherpa_py.signals.postgres import PostgresService
+from sherpa_py.signals.postgres import MOST_CONNECTIONS, PostgresService
 from sherpa_py.signals.postgres_query import possible_calls
 from sherpa_py.signals.present import present
-from sherpa_py.signals.query_cache import SLOW_CONNECTIONS, Reply
+from sherpa_py.signals.query_cache import Reply
 from sherpa_py.support.text import quoted, scrubbed
 
-MOST_CONNECTIONS = SLOW_CONNECTIONS + 4  # so that slow queries can't take them all
 TIME_LIMIT = 5  # seconds
 
 _DEFAULT_PARAMETERS = {

@@ -35,6 +35,7 @@ class Terms(NamedTuple):
     timeout: float = 10
     per_second: float = inf
     namespaces: Namespaces = EVERY_NAMESPACE  # whose jobs may query it
+    connections: int = CONNECTIONS  # more than the slow queries' share
 
     @property
     def too_slow(self) -> Unknown:
@@ -58,7 +59,7 @@ class QueryCache:
         self._answers: dict[Signal, asyncio.Task[Reply]] = {}  # those under way, and those still fresh
         self._next_call = -inf  # the earliest time at which the source's pace allows one
         self._slow: set[Signal] = set()
-        self._quick_lane = asyncio.Semaphore(CONNECTIONS - SLOW_CONNECTIONS)
+        self._quick_lane = asyncio.Semaphore(terms.connections - SLOW_CONNECTIONS)
         self._slow_lane = asyncio.Semaphore(SLOW_CONNECTIONS)
         self._is_closed = False
 

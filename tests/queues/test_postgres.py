@@ -11,9 +11,9 @@ from devcluster.postgres import PASSWORD, USER, Postgres
 from devcluster.process import wait_until
 from devcluster.tls import Certificates
 from sherpa_py.scaling.spec import Signal
-from sherpa_py.signals.postgres_reader import MOST_CONNECTIONS
+from sherpa_py.signals.postgres import MOST_CONNECTIONS
 from tests.queues.reading import answer, answer_of, opened
-from tests.support.one_source import ask_once
+from tests.support.one_source import ask_once, asking
 
 PRIVATE = "alice@example.com"
 SESSIONS = f"SELECT count(*) FROM pg_stat_activity WHERE usename = '{USER}'"
@@ -260,3 +260,11 @@ async def test_a_call_whose_session_hangs_ends_when_it_is_cancelled(source):
         assert await answer(source, "SELECT 1") == 1
     finally:
         os.kill(session, signal.SIGCONT)
+
+
+async def test_a_query_that_waits_behind_slow_ones_is_not_taken_for_slow(postgres):
+    async with asking("postgres", {"address": postgres.address, "password": PASSWORD}) as ask:
+        assert await ask("SELECT 2") == 2
+        slow = [ask(f"SELECT length(text) + {number} FROM unlimited") for number in range(MOST_CONNECTIONS)]
+        *_, quick = await asyncio.gather(*slow, ask("SELECT 1"))
+    assert quick == 1
