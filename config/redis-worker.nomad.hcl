@@ -2,7 +2,7 @@
 
 variable "redis_url" {
   description = "The address of Redis, as the workers reach it"
-  type        = string
+  default     = "redis://127.0.0.1:6379"
 }
 
 variable "python" {

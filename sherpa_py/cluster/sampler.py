@@ -2,7 +2,7 @@
 
 One node may hold only a few of the connections, so that a node that hangs does not hold up the others. Once
 an allocation's call has hung, or two on its node have, its calls are probes. All probes share a few
-connections, and wait only briefly for one.
+connections, and wait only briefly for one. Silent nodes take turns at them.
 
 A sample is stale once its timestamp has stood still for longer than its client's cadence, which Nomad doesn't
 tell us. A stall also makes a long gap between two timestamps, so a cadence is believed only after two like
@@ -55,7 +55,17 @@ _FROZEN = Unknown("its sample's timestamp has not advanced")
 class _Node:
     """What the sampler remembers of one Nomad client."""
 
-    __slots__ = ("__weakref__", "cadence", "latency", "name", "routine_slots", "slots", "strikes")
+    __slots__ = (
+        "__weakref__",
+        "cadence",
+        "is_probed",
+        "latency",
+        "name",
+        "probed_at",
+        "routine_slots",
+        "slots",
+        "strikes",
+    )
 
     def __init__(self, name: str, connections: int) -> None:
         self.name = name
@@ -63,6 +73,8 @@ class _Node:
         # Routine calls have slots of their own, since they hold one while they give way.
         self.routine_slots = PrioritySemaphore(connections)
         self.strikes = 0  # allocations that have newly hung since its last answer
+        self.is_probed = False  # just now
+        self.probed_at = -inf
         self.latency = 0.0
         self.cadence = 0.0
 
@@ -145,6 +157,7 @@ class Sampler:
         self._nodes: WeakValueDictionary[str, _Node] = WeakValueDictionary()
         self._deadlines = Deadlines()
         self._answered_at = -inf
+        self._turned_away_at = -inf  # when a probe last found no connection
         self._throttles = 0
         self._throttled_until = -inf
         self._listener: Listener | None = None
@@ -197,6 +210,8 @@ class Sampler:
     async def _sample(self, allocation_id: str, track: Track, rank: float, routine: bool) -> Sample | Unknown:
         if track.failures and self._clock() < track.rest_until:
             return track.cause
+        if track.hung and track.node.is_silent:
+            return await self._probe_in_turn(allocation_id, track, rank)
         if track.hung:
             return await self._probe(allocation_id, track, rank)
         node = track.node
@@ -210,13 +225,28 @@ class Sampler:
             slots.release()
         return await self._probe(allocation_id, track, rank)
 
+    async def _probe_in_turn(self, allocation_id: str, track: Track, rank: float) -> Sample | Unknown:
+        """Without turns, the nodes that are asked first in each interval could take every probe."""
+        node = track.node
+        had_its_turn = self._clock() - node.probed_at < LONGEST_REST
+        others_wait = self._turned_away_at >= node.probed_at
+        if node.is_probed or (had_its_turn and others_wait):
+            return _HUNG
+        node.is_probed = True
+        try:
+            return await self._probe(allocation_id, track, rank)
+        finally:
+            node.is_probed = False
+
     async def _probe(self, allocation_id: str, track: Track, rank: float) -> Sample | Unknown:
         lane = self._probes_of_silent_nodes if track.node.strikes else self._other_probes
         try:
             async with asyncio.timeout(PATIENCE):
                 await lane.acquire()
         except TimeoutError:
+            self._turned_away_at = self._clock()
             return _HUNG
+        track.node.probed_at = self._clock()
         try:
             # Jitter keeps the same few allocations from getting every probe.
             return await self._call(allocation_id, track, rank, PROBE_PATIENCE * random.uniform(0.8, 1))

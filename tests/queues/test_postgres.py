@@ -19,7 +19,7 @@ PRIVATE = "alice@example.com"
 SESSIONS = f"SELECT count(*) FROM pg_stat_activity WHERE usename = '{USER}'"
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(scope="session", autouse=True)
 def tables(postgres):
     postgres.execute(f"""
         CREATE TABLE jobs (id int, owner text, state text);

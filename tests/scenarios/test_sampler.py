@@ -268,14 +268,15 @@ async def test_hung_nodes_hold_up_only_their_own_groups(world, nomad):
         assert nomad.hung <= 2 * nomad.connections // 8
 
 
-async def test_a_node_that_answers_again_is_read_again_while_others_still_hang(world, nomad):
+@pytest.mark.parametrize("node", ["node-0", "node-4", "node-6"])
+async def test_a_node_that_answers_again_is_read_again_while_others_still_hang(world, nomad, node):
     nomad.spread(50)
     nomad.hanging = {"node-0", "node-2", "node-4", "node-6"}
     await world.run_for(120)
-    nomad.hanging.remove("node-4")
+    nomad.hanging.remove(node)
     await world.run_for(60)
 
-    assert {answering(world, name) for name in nomad.jobs_on("node-4")} == {2}
+    assert {answering(world, name) for name in nomad.jobs_on(node)} == {2}
 
 
 async def test_hung_allocations_do_not_hide_the_others_on_their_node(world, nomad):

@@ -104,10 +104,10 @@ SENTENCES = {
 }
 
 
-OF_SIZES = (Reason.RESIZE, Reason.TAKE_BACK, Reason.OUTSIDE_WINDOW)
+OF_OTHER_KINDS = (Reason.DISPATCH, Reason.RESIZE, Reason.TAKE_BACK, Reason.OUTSIDE_WINDOW)
 
 
-@pytest.mark.parametrize("reason", [reason for reason in Reason if reason not in OF_SIZES])
+@pytest.mark.parametrize("reason", [reason for reason in Reason if reason not in OF_OTHER_KINDS])
 def test_every_reason_has_its_sentence(reason):
     count, wanted, fields, expected = SENTENCES[reason]
     decision = Choice(count, reason, 3, wanted, Bounds(5, 2, floor_by="a pin"), until=600, **fields)
