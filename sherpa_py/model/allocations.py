@@ -39,6 +39,7 @@ class Allocation(Struct, frozen=True, gc=False):
     tasks: tuple[Task, ...]
     ports: tuple[tuple[str, str, int], ...] = ()  # label, host, port
     job_version: int | None = None  # events don't carry it
+    canary: bool = False  # that has not been promoted
 
 
 class Processes(IntEnum):

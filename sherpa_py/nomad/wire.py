@@ -316,6 +316,10 @@ class _Transition(Struct, gc=False):
     Migrate: bool | None = None
 
 
+class _DeploymentStatus(Struct, gc=False):
+    Canary: bool = False
+
+
 class _AllocsJob(Struct, gc=False):
     Type: str = ""
     Version: int | None = None
@@ -346,6 +350,7 @@ class Alloc(Struct, gc=False):
     JobVersion: int | None = None  # likewise
     Job: _AllocsJob | None = None  # neither in a stub nor in an event
     DesiredTransition: _Transition | None = None
+    DeploymentStatus: _DeploymentStatus | None = None
     AllocatedResources: _Resources | None = None
     TaskStates: dict[str, _TaskState] | None = None
 
@@ -420,6 +425,7 @@ class Alloc(Struct, gc=False):
             tuple(self._task(name, reserved, resources) for name, reserved in tasks.items()),
             tuple((intern(port.Label), intern(port.HostIP), port.Value) for port in ports or ()),
             self.job_version,
+            canary=bool(self.DeploymentStatus and self.DeploymentStatus.Canary),
         )
 
     def _on_its_node(self) -> NodeAllocation:

@@ -1,0 +1,113 @@
+"""What a gateway and the leader tell each other.
+
+A gateway posts a `GatewayReport` to `/v1/gateways/{id}` every second, one at a time, and gets a
+`GatewayReply`. It posts sooner when it begins to hold a route's requests, and when an allocation has drained.
+
+Each process is a gateway of its own, with an ID that it makes up at its start. The leader stores that ID
+before it sends any route, so every leader knows of every gateway that may be passing requests on.
+"""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from sherpa_py.model.allocations import Allocation, Phase
+
+# All of these are in seconds.
+REPORT_EVERY = 1
+SILENT_AFTER = 5  # without a report, after which a gateway's requests are unknown
+GONE_AFTER = 60  # likewise, after which it is no longer waited for
+DRAIN_LASTS = 30  # without a reply, after which a gateway uses draining allocations again
+BURST_SPAN = 2
+MEAN_SPAN = 10
+
+GATEWAY_ID = r"^[0-9a-f]{8,32}$"
+
+_Amount = Annotated[float, Meta(ge=0, le=1e9)]
+_Count = Annotated[int, Meta(ge=0, le=10**9)]
+_Text = Annotated[str, Meta(max_length=500)]
+
+
+class HttpSettings(Struct, frozen=True, rename="pascal"):
+    """What a group's policy says of its requests."""
+
+    hosts: tuple[str, ...]  # in lower-case ASCII, with no port or last dot; the first names the route
+    port: str  # a label
+    ready_path: str = ""
+    wait: float = 60  # the longest that a request is held
+    # A request is quiet if its path starts with one of these, or its User-Agent has one in any letter case.
+    # It is passed on if an allocation is ready, but is never held, and is no part of the route's `Load`.
+    quiet_paths: tuple[str, ...] = ()
+    quiet_agents: tuple[str, ...] = ()
+
+
+class Backend(Struct, frozen=True, rename="pascal"):
+    """Where one running allocation listens."""
+
+    allocation: str
+    address: str
+    port: int
+
+
+class Route(Struct, frozen=True, rename="pascal"):
+    namespace: str
+    job: str
+    group: str
+    settings: HttpSettings
+    backends: tuple[Backend, ...]  # as the leader has them, for a gateway that can't follow Nomad itself
+    # By allocation, since when. They get no new requests. One that has left this goes on draining unless it
+    # is among the `backends`, since it may have been stopped a moment before the gateway learns that.
+    draining: dict[str, float] = {}
+
+    @property
+    def name(self) -> str:
+        return self.settings.hosts[0]
+
+
+class Load(Struct, frozen=True, rename="pascal"):
+    """One route's requests at one gateway, without the quiet ones."""
+
+    held: _Count = 0  # now
+    # The mean number in flight at allocations, over the last BURST_SPAN and MEAN_SPAN.
+    burst: _Amount = 0
+    mean: _Amount = 0
+    idle_for: _Amount = 0  # since the last one ended; 0 while one is held or in flight
+
+
+class GatewayReport(Struct, frozen=True, rename="pascal"):
+    name: _Text  # for people: its host and its port
+    sequence: _Count  # counts up, so that a report which was held up is passed over
+    table: _Text = ""  # the version of the routes that it has
+    # By the route's name. One is left out once its mean is 0 and the leader has heard of its last request.
+    loads: dict[str, Load] = {}
+    drained: dict[str, float] = {}  # those of the routes' `draining` that have no request in flight
+    nomad_problem: _Text = ""  # why it can't follow the allocations by itself
+    leaving: bool = False  # its last report: it takes no more requests, and has none in flight
+
+
+class Obstacle(Struct, frozen=True, rename="pascal"):
+    """Why a group has no allocation to take requests."""
+
+    cause: str  # a clause that anybody may be shown, such as "the cluster has no room for it"
+    lasts: bool = False  # until an operator acts, so no request should be held
+
+
+class GatewayReply(Struct, frozen=True, rename="pascal"):
+    table: str
+    routes: tuple[Route, ...] | None = None  # None if the gateway has this version, or must keep its own
+    obstacles: dict[str, Obstacle] = {}  # by the route's name, for those that the report says hold requests
+
+
+def backends_of(allocations: Iterable[Allocation], port_label: str) -> tuple[Backend, ...]:
+    """Those that run and have that port. A canary gets no requests until it has been promoted."""
+    backends = []
+    for allocation in allocations:
+        is_running = allocation.phase in (Phase.RUNNING, Phase.MIGRATING)
+        if not is_running or allocation.canary:
+            continue
+        for label, address, port in allocation.ports:
+            if label == port_label and address:
+                backends.append(Backend(allocation.id, address, port))
+                break
+    return tuple(backends)
