@@ -76,6 +76,7 @@ def assemble(
             gate=gate,
             actuator=actuator,
             cache=cache,
+            inbox=inbox,
             cluster=whole_cluster,
             sampler=sampler,
             sources=sources,

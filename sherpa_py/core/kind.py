@@ -48,6 +48,10 @@ class Kind(ABC):
         """Faults that no one target's report shows."""
         return []
 
+    def notes(self) -> list[str]:
+        """What an operator should know of it, though nothing is wrong."""
+        return []
+
     def figures(self) -> Mapping[str, float]:
         """Its metrics that belong to no one target. It is called from any thread."""
         return {}

@@ -263,7 +263,7 @@ class Term:
             all_paused=self.gate.pause(EVERYTHING),
             loaded=self._loaded,
             period=self.pace.period,
-            notes=self._notes(),
+            notes=(*self._notes(), *(note for kind in self.kinds for note in kind.notes())),
         )
 
     def _problems(self) -> Iterator[str]:

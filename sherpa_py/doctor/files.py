@@ -112,7 +112,7 @@ def _has_bounds_alone(parsed: Parsed) -> bool:
     spec = parsed.spec_as(CountSpec)
     if not spec or not spec.enabled:
         return False
-    return not spec.rules and not spec.schedules
+    return not spec.rules and not spec.schedules and not spec.can_scale_in
 
 
 def check_file(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import aiohttp
 
 from sherpa_py.cluster.cache import ClusterCache
+from sherpa_py.cluster.inbox import Inbox
 from sherpa_py.cluster.reader import ClusterSource
 from sherpa_py.cluster.sampler import Sampler
 from sherpa_py.core.actuator import Actuator
@@ -33,6 +34,7 @@ class Services:
     gate: Gate
     actuator: Actuator
     cache: ClusterCache
+    inbox: Inbox  # for a job whose targets are to be evaluated at once
     cluster: ClusterSource  # every node and all work, out of the cache
     sampler: Sampler
     sources: Sources  # of metrics

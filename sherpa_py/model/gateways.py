@@ -96,7 +96,7 @@ class Obstacle(Struct, frozen=True, rename="pascal"):
 class GatewayReply(Struct, frozen=True, rename="pascal"):
     table: str
     routes: tuple[Route, ...] | None = None  # None if the gateway has this version, or must keep its own
-    obstacles: dict[str, Obstacle] = {}  # by the route's name, for those that the report says hold requests
+    obstacles: dict[str, Obstacle] = {}  # by the route's name, for those that the report has a `Load` of
 
 
 def backends_of(allocations: Iterable[Allocation], port_label: str) -> tuple[Backend, ...]:

@@ -16,6 +16,7 @@ class Reason(StrEnum):
     # Nothing to do.
     STEADY = auto()
     AT_MIN = auto()
+    ASLEEP = auto()
     DISABLED = auto()
     PENDING = auto()
     # A wait.

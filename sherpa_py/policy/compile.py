@@ -5,11 +5,13 @@ from functools import cache
 
 from sherpa_py.kinds.group.decide.federation import Regions
 from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.model.gateways import HttpSettings
 from sherpa_py.model.sizes import ResizePolicy
+from sherpa_py.policy.hosts import items_of
 from sherpa_py.policy.keys import BY_NAME, Key, Policy
 from sherpa_py.policy.regions import weights_of
 from sherpa_py.policy.schedule import read_window
-from sherpa_py.scaling.spec import CPU, MEMORY, Role, Rule, Signal
+from sherpa_py.scaling.spec import CPU, IN_FLIGHT, MEMORY, Role, Rule, Signal
 from sherpa_py.scaling.strategies.threshold import QueryThreshold, UsageThreshold
 from sherpa_py.scaling.strategies.tracking import BAND_IN, Tracking
 from sherpa_py.support.text import quoted
@@ -24,6 +26,8 @@ _NAMED_IN_MESSAGES = {
     "max_step_in": "max_scale_in_step",
     "busy_above": "busy_cpu_percentage",
     "ceiling_query": "max_count_query",
+    "http": "http_host",
+    "http_port": "http_port",
     "backlog_query": "target_query",
     "backlog_value": "target_query_value",
 }
@@ -62,6 +66,8 @@ def compile_policy(policy: Policy, spell: Callable[[Key], str]) -> GroupSpec:
         drain_timeout=policy.drain_timeout,
         forecast=_rules_to_forecast(rules) if policy.forecast else (),
         supersedes=policy.supersede,
+        http=_http(policy),
+        idle_after=policy.idle_after,
         spelling=spelling(spell),
     )
 
@@ -91,6 +97,19 @@ def _ceiling_query(policy: Policy) -> Signal | None:
     if not policy.max_count_query:
         return None
     return Signal(policy.max_count_query_source or PROMETHEUS, policy.max_count_query)
+
+
+def _http(policy: Policy) -> HttpSettings | None:
+    if not policy.http_host or not policy.http_port:
+        return None
+    return HttpSettings(
+        hosts=items_of(policy.http_host),
+        port=policy.http_port,
+        ready_path=policy.http_ready_path or "",
+        wait=policy.http_wait,
+        quiet_paths=items_of(policy.http_quiet_paths),
+        quiet_agents=items_of(policy.http_quiet_agents),
+    )
 
 
 def _regions(policy: Policy) -> Regions | None:
@@ -125,8 +144,12 @@ def _targets(policy: Policy, spell: Callable[[Key], str]) -> Iterator[Rule]:
         name = f"target_{signal.query}_percentage"
         target = getattr(policy, name)
         if target:
-            alone = not (policy.target_cpu_percentage or policy.target_query)
+            alone = not (policy.target_cpu_percentage or policy.target_query or policy.target_concurrency)
             yield Rule(f"nomad-{signal.query}", title, signal, Tracking(target, alone), spell(BY_NAME[name]))
+    if policy.target_concurrency:
+        key = spell(BY_NAME["target_concurrency"])
+        title = "the number of requests in flight"
+        yield Rule("concurrency", title, IN_FLIGHT, Tracking(policy.target_concurrency), key)
     if policy.target_query and policy.target_query_value:
         source = policy.target_query_source or PROMETHEUS
         signal = Signal(source, policy.target_query, of_all_regions=policy.region_share_query)

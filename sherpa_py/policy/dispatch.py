@@ -8,7 +8,7 @@ from sherpa_py.kinds.dispatch.decide.spec import DispatchSpec, OneForEach
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.policy import Fault, Parsed, Resolved
 from sherpa_py.policy.jobs import Job, Parameters
-from sherpa_py.scaling.spec import CountSpec, Rule
+from sherpa_py.scaling.spec import ALLOCATIONS, GATEWAYS, CountSpec, Rule
 from sherpa_py.scaling.strategies.tracking import Tracking
 from sherpa_py.support import values
 from sherpa_py.support.text import quoted
@@ -25,6 +25,7 @@ _FOR_SERVICES = (
     "drain_at",
     "forecast",
     "supersedes",
+    "http",
 )
 
 
@@ -82,7 +83,7 @@ def for_dispatch(parsed: Parsed) -> Parsed:
 def _for_a_backlog(spec: GroupSpec, rule: Rule) -> Rule | None:
     """The rule for dispatching that a target query stands for. Any other rule gives None."""
     strategy = rule.strategy
-    if not isinstance(strategy, Tracking) or rule.signal.own:
+    if not isinstance(strategy, Tracking) or rule.signal.source in (ALLOCATIONS, GATEWAYS):
         return None
     one_for_each = OneForEach(strategy.limit, strategy.wake_above)
     return replace(rule, title="the backlog", strategy=one_for_each, key=spec.key_for("backlog_query"))

@@ -133,6 +133,8 @@ def fitted(parsed: Parsed, group: Group) -> Parsed:
     port = spec.drain_at[0] if spec.drain_at else None
     if port and port not in group.ports:
         faults.append(_not_in_group(spec.key_for("drain_at"), port, "port label", group.ports))
+    if spec.http and spec.http.port not in group.ports:
+        faults.append(_not_in_group(spec.key_for("http_port"), spec.http.port, "port label", group.ports))
     return parsed.made_invalid(faults) if faults else parsed
 
 

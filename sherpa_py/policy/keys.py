@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar, get_args
 
 from sherpa_py.model.limits import Schedule
 from sherpa_py.policy.checks import ExternalCheck, one_of, read_checks, source_label
+from sherpa_py.policy.hosts import read_agents, read_hosts, read_paths
 from sherpa_py.policy.regions import read_regions
 from sherpa_py.policy.resizing import read_cpu, read_memory, read_mode, read_window_text
 from sherpa_py.support import values
@@ -72,6 +73,7 @@ _amount = values.only(values.number, lambda number: number >= 0, "write a number
 _percentage = _or_off(values.percentage)
 _positive = partial(values.count, least=1)
 _seconds = values.seconds
+_lasting = values.only(values.seconds, lambda seconds: seconds >= 1, "write at least 1s")
 _any_or_all = partial(one_of, ("any", "all"))
 
 
@@ -203,6 +205,31 @@ class Policy:
     drain_path: str = _readings_key("/drain", _path, "The path at which to ask.")
     drain_timeout: float = _group_key(600, _seconds, "The longest wait for a drain or for busy CPU.")
 
+    http_host: str | None = _readings_key(
+        None,
+        read_hosts,
+        "The host, or several with commas, whose requests [a gateway](gateway.md) passes on.",
+    )
+    http_port: str | None = _readings_key(None, _name, "The label of the port that they go to.")
+    http_ready_path: str | None = _readings_key(
+        None, _path, "A path that must answer with a 2xx or 3xx before an allocation gets requests."
+    )
+    http_wait: float = _readings_key(60, _lasting, "The longest that a request is held.")
+    http_quiet_paths: str | None = _readings_key(
+        None,
+        read_paths,
+        "Requests whose path starts with one of these neither wake the group nor keep it awake.",
+    )
+    http_quiet_agents: str | None = _readings_key(
+        None, read_agents, "Nor do those whose User-Agent has one of these in it."
+    )
+    idle_after: float = _group_key(
+        900, _lasting, "How long no request must have come before the group sleeps."
+    )
+    target_concurrency: float | None = _group_key(
+        None, _or_off(_amount), "How many requests one allocation should have in flight."
+    )
+
     resize: str | None = _sizes_key(
         None, read_mode, "Apply the advised sizes: `up` only raises them, and `both` lowers them too."
     )
@@ -231,7 +258,8 @@ class Policy:
 
     @cached_property
     def has_targets(self) -> bool:
-        return bool(self.target_cpu_percentage or self.target_memory_percentage or self.target_query)
+        on_its_use = self.target_cpu_percentage or self.target_memory_percentage
+        return bool(on_its_use or self.target_query or self.target_concurrency)
 
 
 class Key(NamedTuple):

@@ -27,6 +27,14 @@ _SCHEDULE = "sherpa_schedule_"
 _IN_JSON = {key.in_json.lower(): key for key in KEYS}
 _JSON_FIELDS = (*(key.in_json for key in KEYS), "ScaleToZero", "Schedules")
 _ALWAYS_WRITTEN = ("enabled", "cooldown", "min_count", "max_count", "scale_out_count", "scale_in_count")
+_NEEDING_A_HOST = (
+    "http_ready_path",
+    "http_wait",
+    "http_quiet_paths",
+    "http_quiet_agents",
+    "idle_after",
+    "target_concurrency",
+)
 _OF_SIZES = {key.name for key in KEYS if key.scope is Scope.TASK_SIZES}
 
 _IN_META_AS = attrgetter("in_meta")
@@ -97,6 +105,9 @@ class _Reader:
         if not spec.can_scale_in and any(schedule.max_count is None for schedule in spec.schedules):
             self.warnings.append("no check or target scales in, so the count stays up when a schedule ends")
         warnings = (*self.warnings, *self._doubts(policy), *self._idle_resize_keys())
+        if "idle_after" in self.given and not spec.may_stop:
+            min_key = self.spell(BY_NAME["min_count"])
+            warnings += (f"the group never sleeps while its min is {policy.min_count}; set {min_key} to 0",)
         if compile_resize(policy) and "enabled" not in self.given:
             enabled = self.spell(BY_NAME["enabled"])
             warnings += (f"nothing is resized while the policy is off; set {enabled} to true",)
@@ -184,7 +195,8 @@ class _Reader:
 def _default_cooldown(policy: Policy) -> int:
     has_thresholds = any(getattr(policy, name) for name in BY_NAME if "_threshold" in name)
     takes_fixed_steps = policy.enabled_checks or has_thresholds
-    return 0 if policy.has_targets and not takes_fixed_steps else DEFAULT_COOLDOWN
+    needs_none = policy.has_targets or policy.http_host
+    return 0 if needs_none and not takes_fixed_steps else DEFAULT_COOLDOWN
 
 
 def _conflicts(policy: Policy) -> Iterator[tuple[tuple[str, str], str]]:
@@ -208,7 +220,12 @@ def _conflicts(policy: Policy) -> Iterator[tuple[tuple[str, str], str]]:
         yield ("max_count_query_source", "max_count_query"), "set the query too, or remove its source"
     if policy.wake_above and not policy.target_query:
         yield ("wake_above", "target_query"), "it applies to a target query; set one, or remove it"
-    has_load_target = policy.target_cpu_percentage or policy.target_query
+    if bool(policy.http_host) != bool(policy.http_port):
+        yield ("http_host", "http_port"), "set both or neither"
+    for name in _NEEDING_A_HOST:
+        if not policy.http_host and getattr(policy, name) != BY_NAME[name].default:
+            yield (name, "http_host"), "it applies to the requests at a gateway; set a host, or remove it"
+    has_load_target = policy.target_cpu_percentage or policy.target_query or policy.target_concurrency
     if policy.forecast and not has_load_target:
         yield ("forecast", "target_cpu_percentage"), "a forecast needs a CPU target or a target query"
     if policy.overflow_job and not policy.overflow_group:

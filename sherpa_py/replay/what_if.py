@@ -24,7 +24,7 @@ from sherpa_py.replay.again import decided, report_of
 from sherpa_py.replay.reading import Record
 from sherpa_py.reporting.status import Section, decision_sections
 from sherpa_py.scaling.inputs import CheckTargets, CountInputs
-from sherpa_py.scaling.spec import NOTHING, POOL, CountSpec, Rule
+from sherpa_py.scaling.spec import IN_FLIGHT, NOTHING, POOL, CountSpec, Rule
 
 AnyBasis = Basis[Any, Any, Any]
 
@@ -118,6 +118,8 @@ def _was_read(rule: Rule, spec: CountSpec) -> bool:
     signal = rule.signal
     if signal == NOTHING or signal.source == POOL:
         return True
+    if signal == IN_FLIGHT:
+        return isinstance(spec, GroupSpec) and spec.http is not None
     if signal.own and not signal.figure:  # One sample has both CPU and memory.
         return isinstance(spec, GroupSpec) and spec.needs_stats
     return any(signal == earlier.signal for earlier in spec.rules)

@@ -43,6 +43,8 @@ _OF_SERVER = {
     "sizes_groups_unsampled": "Groups that gave the recommender of sizes no sample.",
     "sizes_saving_cpu_mhz": "The CPU that the advised sizes would free.",
     "sizes_saving_memory_mib": "The memory that they would free.",
+    "gateways": "Gateways that report, or are still waited for.",
+    "gateways_silent": "Those of them that have stopped reporting.",
     "open_intents": "Scale calls whose outcome is not known.",
     "unreadable_values": "Stored values that can't be read.",
 }

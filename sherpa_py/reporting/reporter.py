@@ -26,8 +26,9 @@ log = structlog.get_logger()
 EPISODE_BEGINS = 3
 EPISODE_ENDS = 30
 EPISODE_FADES = 1.5  # one evaluation without it does not start the count again
-# A lost region has a notification of its own, and an idle queue has never been seen by a new leader.
-_NO_EPISODE = ("silent", "region_lost", "never_seen")
+# A lost region has a notification of its own, an idle queue has never been seen by a new leader, and a
+# silent gateway would be told of for every one of its groups.
+_NO_EPISODE = ("silent", "region_lost", "never_seen", "gateway_silent")
 _VARYING = re.compile(r"[0-9a-f]{8}\S*|\d+")
 
 

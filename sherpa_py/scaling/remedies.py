@@ -11,7 +11,7 @@ from sherpa_py.model.reasons import Reason
 from sherpa_py.model.remedies import DOCTOR
 from sherpa_py.model.report import Report
 from sherpa_py.scaling.choice import Choice
-from sherpa_py.scaling.spec import CountSpec
+from sherpa_py.scaling.spec import ALLOCATIONS, GATEWAYS, CountSpec
 from sherpa_py.support.text import duration
 
 COUNT_REMEDIES: dict[str, str] = {
@@ -81,5 +81,5 @@ def _pin_command(report: Report, ceiling: int) -> str:
 
 def _check_queries(choice: Choice) -> str:
     unknown = [vote.rule for vote in choice.votes if isinstance(vote.value, Unknown)]
-    keys = dict.fromkeys(rule.key for rule in unknown if not rule.signal.own)
+    keys = dict.fromkeys(rule.key for rule in unknown if rule.signal.source not in (ALLOCATIONS, GATEWAYS))
     return f"Check the query of {' and '.join(keys)}, and its source." if keys else ""

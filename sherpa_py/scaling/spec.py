@@ -19,6 +19,7 @@ from sherpa_py.support.values import MAX_COUNT
 
 ALLOCATIONS = "allocations"  # the source of a group's own use, which is read with the group itself
 POOL = "pool"  # likewise for a node pool
+GATEWAYS = "@gateways"  # likewise for a group's requests
 
 
 class Question(Struct, frozen=True):
@@ -49,6 +50,7 @@ class Signal(Struct, frozen=True, cache_hash=True):
 
 
 CPU, MEMORY = Signal(ALLOCATIONS, "cpu"), Signal(ALLOCATIONS, "memory", follows_load=False)
+IN_FLIGHT = Signal(GATEWAYS, "requests in flight")
 NOTHING = Signal("", "")  # for a strategy that needs no reading
 _RESTING = Limit(Rank.POLICY, "nothing, outside the policy's schedule", 0, MAX_COUNT)
 
@@ -199,7 +201,7 @@ class CountSpec(Spec, frozen=True, kw_only=True):
         signals = dict.fromkeys(rule.signal for rule in self.rules)
         if self.ceiling_query:
             signals[self.ceiling_query] = None
-        return tuple(s for s in signals if s.source not in (ALLOCATIONS, POOL) and s != NOTHING)
+        return tuple(s for s in signals if s.source not in (ALLOCATIONS, POOL, GATEWAYS) and s != NOTHING)
 
     @cached_property
     def waking(self) -> frozenset[Signal]:

@@ -17,6 +17,7 @@ _SENTENCES = {
     ),
     Reason.RETRY_PLACEMENT: "Asking again for {count} after the scale-out's deployment failed: {detail}.",
     Reason.AT_MIN: "Staying at {count}: load is low, but that is the floor set by {floor_by}.",
+    Reason.ASLEEP: "Asleep, until {detail}.",
     Reason.DISABLED: "Not scaling: {detail}.",
     Reason.PENDING: "Not evaluated yet.",
     Reason.COOLDOWN: "Waiting to go from {previous} to {wanted}: the {noun} is in cooldown until {until}.",
@@ -93,6 +94,8 @@ def _why(choice: Choice) -> str:
 
 
 def _steady(choice: Choice, spec: CountSpec | None) -> str:
+    if choice.detail:
+        return choice.detail
     if spec and not spec.rules:
         return _BOUNDS_ALONE
     if not choice.votes:

@@ -2,7 +2,7 @@
 
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.readings import Answer, Series
-from sherpa_py.scaling.spec import CPU, NOTHING, Role, Rule, Signal
+from sherpa_py.scaling.spec import CPU, IN_FLIGHT, NOTHING, Role, Rule, Signal
 from sherpa_py.scaling.strategies.pass_through import PassThrough
 from sherpa_py.simulate.plant import Plant
 
@@ -33,7 +33,7 @@ def is_a_level(rule: Rule) -> bool:
 
 def readings(spec: GroupSpec, plant: Plant) -> dict[Signal, Answer]:
     """Returns what each of the policy's queries would read now."""
-    found: dict[Signal, Answer] = dict.fromkeys(spec.queries, plant.demand)
+    found: dict[Signal, Answer] = dict.fromkeys((*spec.queries, IN_FLIGHT), plant.demand)
     for rule in filter(is_check, spec.rules):
         # Prometheus gives one for each second.
         points = int(min(rule.signal.window, _MOST_POINTS)) + 1

@@ -61,6 +61,8 @@ def _caveats(spec: GroupSpec, trace: Trace) -> list[str]:
         notes.append("no simulated signal scales in, so only a lower max can bring the count down")
     if spec.graceful:
         notes.append("simulated allocations stop at once, with no wait for a drain or for busy CPU")
+    if spec.http:
+        notes.append("no gateway is simulated, so no request wakes the group or keeps it awake")
     if spec.forecast and trace.seconds < 8 * DAY:
         notes.append("the forecast starts with no history, and is at its best only after the first week")
     needs_dates = spec.schedules or spec.hours or any(rule.hours for rule in spec.rules)

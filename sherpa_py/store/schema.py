@@ -37,6 +37,8 @@ CURRENT = (
             "requests",
             "audit",
             "forecasts",
+            "routes",
+            "gateways",
         )
     ),
 )

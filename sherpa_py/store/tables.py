@@ -7,7 +7,7 @@ import msgspec
 
 from sherpa_py.compat.sherpa_0_4 import zeros
 from sherpa_py.kinds.group.decide.forecast import Learned
-from sherpa_py.kinds.group.decide.stored import ScaleInRequest
+from sherpa_py.kinds.group.decide.stored import ScaleInRequest, StoredGateway, StoredRoute
 from sherpa_py.model.limits import Override
 from sherpa_py.model.policy import Parsed, refused
 from sherpa_py.policy import parse
@@ -92,6 +92,8 @@ class Tables:
         self.requests = Table("requests", _of(ScaleInRequest))
         self.audit = Table("audit", _of(AuditEntry), parts=4)
         self.forecasts = Table("forecasts", _of(Learned))
+        self.routes = Table("routes", _of(StoredRoute))
+        self.gateways = Table("gateways", _of(StoredGateway))
         self.sizes: Table[bytes] = Table("sizes", _json_object, bytes)
         self.unreadable: dict[str, str] = {}  # by key, why
         self.layout = Layout(home)

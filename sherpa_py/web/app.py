@@ -12,7 +12,7 @@ from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.rights import NomadRights
 from sherpa_py.nomad.strangers import strangers_rights
 from sherpa_py.store.backend import StoreError
-from sherpa_py.web import openapi, operating, policies, records, refusals, scaling, sizes, system
+from sherpa_py.web import gateways, openapi, operating, policies, records, refusals, scaling, sizes, system
 from sherpa_py.web.access import CALLERS, STRANGER, admit
 from sherpa_py.web.callers import Answers, Callers, stranger
 from sherpa_py.web.context import CALLER, ENGINE, LARGEST_BODY, NOT_FOUND, SETTINGS, ReplyError, WebSettings
@@ -27,7 +27,7 @@ def build_app(engine: Engine, settings: WebSettings) -> web.Application:
     app[SETTINGS] = settings
     app[operating.SCALINGS] = Answers(operating.SCALINGS_LAST)
     app.cleanup_ctx.append(_asking_about_tokens if settings.nomad_acls else _asking_about_strangers)
-    for module in (system, policies, scaling, operating, records, sizes, openapi):
+    for module in (system, policies, scaling, operating, records, sizes, gateways, openapi):
         app.add_routes(module.routes)
     if settings.ui:
         app.add_routes(pages.routes)

@@ -10,9 +10,11 @@ from msgspec import UNSET, Meta, defstruct
 
 from sherpa_py import __version__
 from sherpa_py.kinds.size.decide.documents import Resized, ResizePlan, SizeList, TaskChange
+from sherpa_py.model.gateways import GatewayReply, GatewayReport
 from sherpa_py.policy.keys import KEYS
 from sherpa_py.store.schema import Event
 from sherpa_py.web.context import json_reply
+from sherpa_py.web.gateways import GatewayList
 from sherpa_py.web.operating import Audit, Explanations, FleetStatus, Paused, Pinned, Resumed
 from sherpa_py.web.records import RecordList
 from sherpa_py.web.scaling import Scaled
@@ -132,6 +134,14 @@ def _operations() -> dict[str, _Operation]:
         "get /v1/sizes/{job}": ("A job's advised sizes, with its use", 200, SizeList, None, priced),
         "post /v1/sizes/{job}/plan": ("What applying them would do", 200, ResizePlan, planning, ns),
         "post /v1/sizes/{job}/apply": ("Apply them", 201, Resized, applying, ns),
+        "get /v1/gateways": ("The gateways", 200, GatewayList, None, {}),
+        "post /v1/gateways/{id}": (
+            "A gateway's report, for its routes",
+            200,
+            GatewayReply,
+            GatewayReport,
+            {},
+        ),
         "get /v1/audit": ("Who changed what, newest first", 200, Audit, None, {"job": str, **ns}),
     }
     return {route: _Operation(*row) for route, row in table.items()}

@@ -146,6 +146,8 @@ def borrowed(key: TargetKey, parsed: Parsed) -> Iterator[Right]:
     spec = parsed.spec_as(GroupSpec)
     if not spec:
         return
+    if spec.http:  # It opens a port of the job to whoever can reach a gateway.
+        yield Right(Capability.SUBMIT_JOB, key.namespace)
     if spec.supersedes:
         yield Right(Capability.FAIL_DEPLOYMENT, key.namespace)
     for region in spec.regions.weights if spec.regions else ():

@@ -26,7 +26,7 @@ from sherpa_py.policy.autoscaler.written import WrittenBlock
 from sherpa_py.policy.keys import BY_NAME
 from sherpa_py.policy.pools import pool_target
 from sherpa_py.policy.written import bare_name
-from sherpa_py.scaling.spec import POOL, CountSpec, OnError, Role, Rule, Signal
+from sherpa_py.scaling.spec import IN_FLIGHT, POOL, CountSpec, OnError, Role, Rule, Signal
 from sherpa_py.support import text, values
 from sherpa_py.support.hcl import Block
 from sherpa_py.support.text import quoted
@@ -216,6 +216,8 @@ def _reads(signal: Signal) -> str:
         return "packs the pool's work"
     if signal.source == POOL:
         return f"reads the pool's reserved {signal.query}"
+    if signal == IN_FLIGHT:
+        return "is what the gateways report"
     if signal.own:
         return f"reads the group's own {signal.figure or 'avg_cpu-allocated'}"
     return f"reads {quoted(signal.query, 200)} from {quoted(signal.source)}"

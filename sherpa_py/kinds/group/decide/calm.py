@@ -79,7 +79,7 @@ def _reads_only_its_own_use(spec: GroupSpec, interval: float) -> bool:
         return False  # It has no ticks at which to be sampled.
     if spec.schedules or spec.hours or spec.forecast or spec.ceiling_query:
         return False
-    if spec.regions or spec.overflow_to:
+    if spec.regions or spec.overflow_to or spec.http:
         return False
     return bool(spec.rules) and all(map(_has_a_band, spec.rules))
 

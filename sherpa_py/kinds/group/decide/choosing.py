@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
+from sherpa_py.kinds.group.decide import traffic
 from sherpa_py.kinds.group.decide.direction import GroupCase, GroupChoice, upward, why_still
 from sherpa_py.kinds.group.decide.federation import Counts
 from sherpa_py.kinds.group.decide.forecast import having_seen, looking_ahead
@@ -26,9 +27,9 @@ from sherpa_py.model.readings import Answer, Unknown
 from sherpa_py.model.reasons import ACTIONS, Reason
 from sherpa_py.scaling import ceiling
 from sherpa_py.scaling.choice import Constraints, Proposal, downward
-from sherpa_py.scaling.spec import CPU, Signal, Vote
+from sherpa_py.scaling.spec import CPU, IN_FLIGHT, Signal, Vote
 from sherpa_py.scaling.votes import asks_for_more, blindness, cast_votes, lowest_count
-from sherpa_py.support.text import plural
+from sherpa_py.support.text import duration, plural, quoted
 
 REQUEST_OUTLASTS_DRAIN_BY = 600  # seconds, for a deployment or a change of leader to pass
 
@@ -45,6 +46,8 @@ def choose(
     at, state = take_stock(spec, seen, constraints, before, now)
     if seen.federation or state.stored.regions:
         readings, state = _among_regions(spec, seen, readings, state, now)
+    if seen.traffic:
+        readings = {**readings, IN_FLIGHT: seen.traffic.in_flight}
     votes, rules = cast_votes(spec, {**readings, **seen.readings}, at, state.rules)
     if heap := state.stored.fixed_heap:
         votes = tuple(discounted(vote, heap, seen.count) for vote in votes)
@@ -54,6 +57,9 @@ def choose(
         forecast = looking_ahead(spec, state.forecast, seen.past, now)
         limits.append(forecast.outlook.limit)
         state = replace(state, forecast=having_seen(forecast, votes, seen.census.startup))
+
+    if seen.traffic:
+        limits += traffic.floor_of(spec, seen.traffic, seen.count, seen.started_ago(now))
 
     blind = blindness(seen.count, votes)
     unknown_since = since(state.unknown_since, blind, now)
@@ -172,6 +178,8 @@ def _propose(case: GroupCase) -> Proposal:
         return _up_to_the_floor(case)
     if count > bounds.ceiling and bounds.forced:
         return Proposal(Reason.ABOVE_CEILING, bounds.ceiling)
+    if _goes_to_sleep(case):
+        return Proposal(Reason.SCALE_IN, 0)
     proposal = upward(case) or _downward(case)
     if proposal and proposal.reason is Reason.SCALE_OUT:
         return Proposal(Reason.SCALE_OUT, max(proposal.wanted, bounds.floor))
@@ -179,7 +187,18 @@ def _propose(case: GroupCase) -> Proposal:
         return proposal
     if case.seen.shortage or case.state.retry_at is not None:
         return _while_short(case)
-    return proposal or Proposal(why_still(case), count)
+    proposal = proposal or Proposal(why_still(case), count)
+    waits_for_a_request = case.seen.traffic and not count and bounds.ceiling
+    if waits_for_a_request and proposal.reason in (Reason.STEADY, Reason.AT_MIN):
+        return Proposal(Reason.ASLEEP, 0)
+    return proposal
+
+
+def _goes_to_sleep(case: GroupCase) -> bool:
+    """Without requests, its own use doesn't matter. A query may measure other work, so that has its vote."""
+    has_no_floor = case.seen.traffic is not None and case.bounds.floor == 0
+    has_a_query = any(rule.signal in case.spec.queries for rule in case.spec.rules)
+    return has_no_floor and case.seen.count > 0 and not has_a_query
 
 
 def _downward(case: GroupCase) -> Proposal | None:
@@ -295,7 +314,28 @@ def _detail(case: GroupCase, reason: Reason) -> str:
     if reason is Reason.NO_DATA and not any(isinstance(vote.value, Unknown) for vote in case.votes):
         silent = case.seen.several("silent") or "one is"
         return f"a scale-in must assume that a silent allocation is full, and {silent}"
-    return ""
+    return _of_sleep(case, reason) if case.spec.sleeps else ""
+
+
+def _of_sleep(case: GroupCase, reason: Reason) -> str:
+    """Says when the group wakes, why it goes to sleep, or when it will."""
+    spec = case.spec
+    seen = case.seen
+    if not spec.http or not seen.traffic:
+        return ""
+    if reason is Reason.ASLEEP:
+        return f"a request comes for {quoted(spec.http.hosts[0])}"
+    quiet_for = traffic.quiet_for(seen.traffic, seen.started_ago(case.at.now))
+    if reason is Reason.SCALE_IN and _goes_to_sleep(case):
+        return f"no request has come for {duration(quiet_for)}"
+    is_only_awake = reason is Reason.STEADY and not case.votes and seen.count > 0
+    if not is_only_awake:
+        return ""
+    if not seen.traffic.is_complete:
+        return "it stays awake while its requests are unknown"
+    if quiet_for >= spec.idle_after:
+        return f"it is kept awake by {case.bounds.floor_by}"
+    return f"it goes to sleep in {duration(spec.idle_after - quiet_for)}, unless a request comes"
 
 
 def _noted(case: GroupCase, state: GroupState) -> GroupState:

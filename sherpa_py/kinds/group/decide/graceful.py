@@ -30,7 +30,8 @@ def gracefully(
     if choice.count >= seen.count:
         return choice, _still_waiting(seen, choice, waiting)
     allocations = seen.census.allocations
-    wanted = drainable(allocations, seen.count, choice.count) if spec.drain_at else choice.count
+    takes_them_out_of_work = spec.drain_at or spec.http
+    wanted = drainable(allocations, seen.count, choice.count) if takes_them_out_of_work else choice.count
     waiting = {each.id: waiting.get(each.id, now) for each in would_stop(allocations, wanted)}
     if wanted == seen.count:
         return replace(choice, count=wanted, reason=Reason.FAILING, detail=_UNFORESEEABLE), waiting
@@ -111,5 +112,8 @@ def _busy(spec: GroupSpec, seen: GroupObservation, allocation: Allocation) -> bo
     )  # Without a figure it is not known to be idle.
     if spec.busy_above and cpu > spec.busy_above:
         return True
-    is_asked_to_drain = bool(spec.drain_at) and not spec.dry_run
-    return is_asked_to_drain and allocation.id not in seen.drained
+    if not spec.drains:
+        return False
+    has_work = spec.drain_at is not None and allocation.id not in seen.drained
+    has_requests = seen.traffic is not None and allocation.id not in seen.traffic.drained
+    return has_work or has_requests

@@ -11,6 +11,7 @@ from sherpa_py.kinds.group.decide.federation import Federation
 from sherpa_py.kinds.group.decide.forecast import Past
 from sherpa_py.kinds.group.decide.kills import Killed
 from sherpa_py.kinds.group.decide.stored import ScaleInRequest
+from sherpa_py.kinds.group.decide.traffic import Traffic
 from sherpa_py.model.allocations import Scaling, Shortage
 from sherpa_py.model.readings import AtLeast, Unknown, Usage
 from sherpa_py.scaling.choice import Observation
@@ -52,6 +53,12 @@ class GroupObservation(Observation, frozen=True, kw_only=True):
     request: ScaleInRequest | None = None
     past: Past | None = None  # what Prometheus has just told of the forecast's signals
     killed: Killed | None = None  # set while kills for memory matter
+    traffic: Traffic | None = None  # set when the policy names a host
+
+    def started_ago(self, now: float) -> float:
+        """The age of its newest allocation or, while it has none, of the job's version."""
+        created = (allocation.created_at for allocation in self.census.allocations)
+        return now - max(created, default=self.submitted_at)
 
     @property
     def estimated(self) -> bool:

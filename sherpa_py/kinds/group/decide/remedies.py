@@ -30,5 +30,7 @@ GROUP_REMEDIES: dict[str, str] = {
     "region_lost": "Bring that region back, and see that this one has room for its share meanwhile.",
     "region_unusable": "Correct {regions}, run the job in that region, or give Sherpa a global token.",
     "supersede": "Give Sherpa's token fail-deployment, or remove {supersedes}.",
+    "no_gateway": "Run `sherpa gateway` with SHERPA_ADDR set to this server, or remove {http}.",
+    "gateway_silent": "Look at that gateway's log. Stop a gateway with SIGTERM, so that it can say goodbye.",
     "slow_boot": "Set {warmup} to cover the boot.",
 }

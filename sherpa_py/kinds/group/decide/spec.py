@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from sherpa_py.kinds.group.decide.federation import Regions
+from sherpa_py.model.gateways import HttpSettings
 from sherpa_py.scaling.spec import CountSpec, Rule, Signal
 
 
@@ -22,6 +23,9 @@ class GroupSpec(CountSpec, frozen=True, kw_only=True):
     forecast: tuple[Rule, ...] = ()  # the rules whose demand is predicted
     supersedes: bool = False  # a scale-out may end the deployment of our own last step
 
+    http: HttpSettings | None = None  # set if gateways pass requests to it
+    idle_after: float = 0
+
     requests_only: bool = False  # the autoscaler is off, so the policy only drains for a request
 
     @property
@@ -36,7 +40,25 @@ class GroupSpec(CountSpec, frozen=True, kw_only=True):
 
     @cached_property
     def graceful(self) -> bool:
-        return bool(self.busy_above or (self.drain_at and not self.dry_run))
+        return bool(self.busy_above) or self.drains
+
+    @cached_property
+    def drains(self) -> bool:
+        """Whether the allocations that will go are first made to stop taking work."""
+        return bool(self.drain_at or self.http) and not self.dry_run
+
+    @property
+    def sleeps(self) -> bool:
+        """Whether a lack of requests takes it to 0."""
+        return self.http is not None and self.may_stop
+
+    @cached_property
+    def can_wake(self) -> bool:
+        return self.http is not None or super().can_wake
+
+    @cached_property
+    def can_scale_in(self) -> bool:
+        return self.sleeps or super().can_scale_in
 
     @cached_property
     def needs_stats(self) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from sherpa_py.kinds.group.decide.federation import Ledger
+from sherpa_py.model.gateways import HttpSettings
 from sherpa_py.scaling.ceiling import KnownCeiling
 
 
@@ -60,3 +61,17 @@ class GroupCheckpoint(Struct, frozen=True, rename="pascal", omit_defaults=True):
     policy: dict[str, Any] | None = None  # the meta policy in force
     kept: StoredGroup = StoredGroup()
     drain_at: tuple[str, str] | None = None  # the port label and path of drains under way
+    drains_at_gateways: bool = False  # the gateways send no request to the allocations that wait
+
+
+class StoredRoute(Struct, frozen=True, rename="pascal"):
+    """A group's claim on its hosts. It outlasts a fault in the policy, and a stop of the job."""
+
+    settings: HttpSettings
+    since: float
+
+
+class StoredGateway(Struct, frozen=True, rename="pascal"):
+    """A gateway that may be passing requests on."""
+
+    name: str

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from math import ceil, inf
 
+from sherpa_py.kinds.group.decide import traffic
 from sherpa_py.kinds.group.decide.calm import Calm
 from sherpa_py.kinds.group.decide.forecast import Forecast, Outlook
 from sherpa_py.kinds.group.decide.observation import GroupObservation
@@ -52,6 +53,8 @@ def findings(spec: GroupSpec, seen: GroupObservation, state: GroupState, choice:
         yield Finding("overflow", sentence(seen.overflow_problem))
     if seen.federation:
         yield from peer_findings(state.peers)
+    if seen.traffic:
+        yield from traffic.findings(seen.traffic)
     if seen.supersede_problem:
         yield Finding("supersede", sentence(seen.supersede_problem))
     if seen.census.boots.measured > spec.warmup:
@@ -73,6 +76,8 @@ def _of_left_out(seen: GroupObservation, choice: Choice) -> Iterator[Finding]:
 
 def details(spec: GroupSpec, seen: GroupObservation, state: GroupState) -> dict[str, list[str]]:
     sections = {"Allocations": list(_allocations(seen, state))}
+    if seen.traffic:
+        sections["Requests"] = list(traffic.details(spec, seen.traffic))
     if seen.federation:
         sections["Regions"] = list(peer_details(spec, seen.federation, state))
     if outlook := outlook_of(spec, state):

@@ -13,7 +13,7 @@ def checkpoint_of(stored: StoredGroup, policy: Resolved) -> GroupCheckpoint:
     document = policy.parsed.document if policy.origin is FROM_META else None
     spec = policy.parsed.spec_as(GroupSpec)
     if stored.waiting and spec and not spec.dry_run:
-        return GroupCheckpoint(document, stored, spec.drain_at)
+        return GroupCheckpoint(document, stored, spec.drain_at, drains_at_gateways=spec.http is not None)
     return GroupCheckpoint(document, stored)
 
 

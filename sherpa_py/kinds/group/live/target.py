@@ -30,12 +30,14 @@ from sherpa_py.kinds.group.live import scale_call
 from sherpa_py.kinds.group.live.checkpoint import LatestCheckpoint, checkpoint_of, not_after, without_policy
 from sherpa_py.kinds.group.live.drain import Drainer, Drains
 from sherpa_py.kinds.group.live.forecasts import ForecastKeeper
+from sherpa_py.kinds.group.live.gateways import Gateways
 from sherpa_py.kinds.group.live.kills import KillWatch
 from sherpa_py.kinds.group.live.lookout import Lookout
 from sherpa_py.kinds.group.live.overflow import Overflow
 from sherpa_py.kinds.group.live.peers import Peers
 from sherpa_py.kinds.group.live.rivals import Rivals
 from sherpa_py.kinds.group.live.rotation import Rotation
+from sherpa_py.kinds.group.live.routes import Routes
 from sherpa_py.kinds.group.live.supersede import Superseder
 from sherpa_py.kinds.services import Services, asking_nomad
 from sherpa_py.model.allocations import Allocation, Shortage
@@ -44,6 +46,7 @@ from sherpa_py.model.keys import EVERYTHING, TargetKey
 from sherpa_py.model.policy import Resolved
 from sherpa_py.model.readings import Unknown
 from sherpa_py.model.reasons import Reason
+from sherpa_py.policy.hosts import unless_taken
 from sherpa_py.policy.resolver import LatestPolicy, Resolver
 from sherpa_py.scaling.inputs import Estimating
 from sherpa_py.scaling.window import Window
@@ -65,6 +68,8 @@ class GroupServices:
     drainer: Drainer
     overflow: Overflow
     peers: Peers
+    routes: Routes
+    gateways: Gateways
 
 
 class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
@@ -113,7 +118,9 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         self._has_glanced = False  # and so has this tick's samples already
 
     def policy(self) -> Resolved:
-        return self._policy.of(self._cache.job(self._job))
+        policy = self._policy.of(self._cache.job(self._job))
+        holders = self._groups.routes.holders
+        return unless_taken(policy, self.key, holders) if holders else policy
 
     def spec_without_autoscaler(self) -> GroupSpec | None:
         spec = self.policy().running_as(GroupSpec)
@@ -268,6 +275,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
             request=self._services.store.requests.get(key),
             past=self._forecast.past if self._forecast else None,
             killed=killed,
+            traffic=self._groups.gateways.traffic(key) if spec.http else None,
         )
 
     def _killed(self, watch: KillWatch, spec: GroupSpec, view: JobView, census: Census) -> Killed | None:
@@ -342,11 +350,13 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
 
     async def _follow(self, checkpoint: GroupCheckpoint) -> None:
         self._stored_waits = tuple(checkpoint.kept.waiting)
+        self._groups.routes.drain(self.key, checkpoint)
         await self._drains.follow(checkpoint, self._cache.allocations(self.key))
 
     async def conclude(self, evaluation: Evaluation) -> None:
         await super().conclude(evaluation)
         self._lookout = _lookout_after(evaluation)
+        self._groups.gateways.note_evaluation(self.key, evaluation)
         if self._request:
             await self._end_if_overtaken(self._request, evaluation)
         if evaluation.basis and evaluation.basis.spec.forecast:
@@ -367,6 +377,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
     def close(self) -> None:
         self._rotation.close()
         self._groups.overflow.update(self.key, None)
+        self._groups.gateways.forget(self.key)
         if self._forecast:
             self._forecast.close()
 
