@@ -100,6 +100,14 @@ def group(
     }
 
 
+def web_service(job_id: str, count: int, meta: dict[str, str] | None, *args: str, **more: Any) -> Spec:
+    """A job that runs web_app.py with these arguments, on the port "http"."""
+    app = task(PYTHON, "-IS", Path(__file__).with_name("web_app.py"), *args) | {"KillTimeout": 10 * SECOND}
+    return job(
+        job_id, group("web", count, meta, [app], Networks=[{"DynamicPorts": [{"Label": "http"}]}], **more)
+    )
+
+
 def parameterized(
     job_id: str, meta: dict[str, str] | None, tasks: list[Spec] | None = None, **more: Any
 ) -> Spec:

@@ -41,11 +41,12 @@ def validate(
     It needs no Sherpa server. Job files in HCL are parsed by the Nomad at NOMAD_ADDR.
     """
     from sherpa_py.compat.nomad_autoscaler.config_files import load_config
-    from sherpa_py.doctor.files import check_file, refuse_clashes
+    from sherpa_py.doctor.files import check_file, refuse_clashes, refuse_shared_hosts
 
     loaded = load_config(config) if config else None
     results = [check_file(file, strict, loaded, policy_allow_cross_namespace) for file in files]
     refuse_clashes(results)
+    refuse_shared_hosts(results)
     if form == "json":
         print_json([{"File": one.file, "Faults": one.faults, "Warnings": one.warnings} for one in results])
     else:

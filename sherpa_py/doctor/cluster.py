@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from sherpa_py.doctor.clients import check_clients
 from sherpa_py.doctor.dispatching import check_dispatching
+from sherpa_py.doctor.gateways import check_gateways
 from sherpa_py.doctor.policies import check_policies, check_stats_budget
 from sherpa_py.doctor.regions import check_regions
 from sherpa_py.doctor.resizing import check_resize_keys, check_resize_rights
@@ -22,6 +23,7 @@ from sherpa_py.nomad.survey import NomadSurvey
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.resolver import Resolver
 from sherpa_py.scaling.spec import CountSpec
+from sherpa_py.store.tables import Tables
 from sherpa_py.support.text import quoted
 
 CONNECTIONS = 8
@@ -32,7 +34,11 @@ _RIGHTS = (
 
 
 async def check_nomad(
-    settings: NomadSettings, resolver: Resolver, interval: float, stats_rate: float
+    settings: NomadSettings,
+    resolver: Resolver,
+    interval: float,
+    stats_rate: float,
+    stored: Tables | None = None,
 ) -> tuple[list[Result], dict[TargetKey, CountSpec]]:
     """Returns the results, and the policies that would run. A failure of Nomad ends the checks early."""
     nomad = NomadSurvey(settings, CONNECTIONS)
@@ -67,6 +73,7 @@ async def check_nomad(
         resizes = any(resizing.policy for resizing in resizings.values())
         results += check_policies(policies, running, has_other_work=has_pools or resizes or bool(dispatched))
         results += await check_dispatching(nomad.dispatching, dispatched)
+        results += check_gateways(policies, jobs, stored or Tables(settings.home))
         results += check_resize_keys(resizings, policies)
         if not settings.by_policies:  # The agent advises no sizes.
             results += await check_resize_rights(nomad.resizing, namespaces, resizings)

@@ -41,7 +41,7 @@ async def examine(settings: Settings) -> list[Result]:
     of_folder, block_sources = await check_policy_dir(settings)
     resolver = Resolver([*own_sources, *block_sources], cross_namespace=settings.policies.cross_namespace)
     scaling = settings.scaling
-    of_nomad, policies = await check_nomad(nomad, resolver, scaling.interval, scaling.stats_rate)
+    of_nomad, policies = await check_nomad(nomad, resolver, scaling.interval, scaling.stats_rate, stored)
 
     async with AsyncExitStack() as stack:
         providers = open_providers(config, nomad.endpoint, stack)

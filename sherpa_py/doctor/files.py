@@ -74,6 +74,7 @@ class CheckedFile:
     faults: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     placed: Sequence[Placed] = ()
+    claims: list[tuple[str, str]] = field(default_factory=list)  # each host, with the group that claims it
 
     def add(self, found: Found, strict: bool = False) -> None:
         """Takes over the faults and warnings of the file's policies."""
@@ -84,6 +85,9 @@ class CheckedFile:
                 self.refuse(where + fault.message)
             for warning in (*parsed.warnings, *never_resized(parsed)):
                 self.warn(where + warning)
+            spec = parsed.spec_as(GroupSpec)
+            if spec and spec.http:
+                self.claims += ((host, name) for host in spec.http.hosts)
             if strict and _has_bounds_alone(parsed):
                 self.warn(where + _BOUNDS_ALONE)
         has_a_policy = any(parsed.present or parsed.resize_is_set for parsed in found.policies.values())
@@ -154,6 +158,17 @@ def refuse_clashes(files: Sequence[CheckedFile]) -> None:
                 continue
             if _is_enabled(policy.parsed) and held[policy.key].faults:
                 checked.refuse(held[policy.key].problem)
+
+
+def refuse_shared_hosts(files: Sequence[CheckedFile]) -> None:
+    """Adds a fault where a host is claimed a second time, in these files."""
+    first: dict[str, tuple[Path, str]] = {}
+    for checked in files:
+        for host, group in checked.claims:
+            claimant = (Path(checked.file).absolute(), group)
+            file, other = first.setdefault(host, claimant)
+            if (file, other) != claimant:
+                checked.refuse(f"{quoted(host)} is claimed by {quoted(other)} in {file.name} too; keep one")
 
 
 def policies_in(data: bytes, file: str, dialect: Dialect = NO_CONFIG) -> Found:

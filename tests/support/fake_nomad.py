@@ -201,7 +201,8 @@ class FakeNomad:
             size = group.sizes[name] if self.sized else Size(RESERVED, RESERVED)
             memory = {"MemoryMB": size.memory, "MemoryMaxMB": size.memory_max if self.oversubscribes else 0}
             tasks[name] = {"Cpu": {"CpuShares": size.cpu}, "Memory": memory}
-        return {"Tasks": tasks}
+        ports = [{"Label": label, "HostIP": "127.0.0.1", "Value": 20000} for label in group.ports]
+        return {"Tasks": tasks, "Shared": {"Ports": ports}}
 
     def _publish(self, change):
         for listener in self._listeners if self.stream == "open" else ():

@@ -34,8 +34,8 @@ class GroupSpec(CountSpec, frozen=True, kw_only=True):
 
     def smallest_step_in(self, count: int) -> int:
         """The fewest allocations that a scale-in from this count removes."""
-        if self.graceful:
-            return 1  # Drains go one by one.
+        if self.busy_above or (self.drain_at and not self.dry_run):
+            return 1  # Long work is waited for one allocation at a time.
         return max(round(count * self.dead_band), 1)
 
     @cached_property
