@@ -52,8 +52,8 @@ def route(*parts: str | None) -> str:
 
 def call(method: str, path: str, body: object = None, **query: object) -> Any:
     """Calls the server that the global options name, and returns the JSON of its reply."""
-    scheme = "https" if _global_option("client-ca-path").value else "http"
-    server, credentials = endpoint.address(_global_option("addr"), "http://127.0.0.1:8000", scheme)
+    scheme = "https" if global_option("client-ca-path").value else "http"
+    server, credentials = endpoint.address(global_option("addr"), "http://127.0.0.1:8000", scheme)
     headers = _api_token_header() or endpoint.Endpoint(server, credentials).headers_now()
     given = {name: value for name, value in query.items() if value is not None}
     url = server + path
@@ -68,7 +68,7 @@ def call(method: str, path: str, body: object = None, **query: object) -> Any:
         raise Failure(f"the reply from {server} is not a Sherpa server's") from None
 
 
-def _global_option(name: str) -> Setting:
+def global_option(name: str) -> Setting:
     from_flag = click.get_current_context().meta.get(name)
     return endpoint.flag_named(name, from_flag or os.environ.get(endpoint.variable_of(name)))
 
@@ -127,8 +127,8 @@ def _send_with_tokens(method: str, url: str, headers: dict[str, str], body: obje
 
 def _send(method: str, url: str, headers: dict[str, str], body: object) -> _ServerReply:
     parts = urlsplit(url)
-    identity = (_global_option("client-cert-path"), _global_option("client-cert-key-path"))
-    tls = endpoint.client_tls(url, _global_option("client-ca-path"), identity=identity)
+    identity = (global_option("client-cert-path"), global_option("client-cert-key-path"))
+    tls = endpoint.client_tls(url, global_option("client-ca-path"), identity=identity)
     try:
         connection = (
             http.client.HTTPSConnection(parts.netloc, timeout=CONNECT_TIMEOUT, context=tls)

@@ -25,7 +25,7 @@ def _repeated(name: str, meaning: str) -> click.Option:
     )
 
 
-def _seconds(least: float) -> Typed:
+def at_least_seconds(least: float) -> Typed:
     def read(raw: object) -> float:
         seconds = values.seconds(raw)
         if seconds < least:
@@ -43,7 +43,7 @@ def _rate(raw: object) -> float:
     return rate
 
 
-def _port(raw: object) -> int:
+def read_port(raw: object) -> int:
     port = values.count(raw) if str(raw).strip().isdecimal() else 0
     if not 0 < port < 65536:
         raise ValueError("write a port from 1 to 65535")
@@ -92,7 +92,12 @@ CROSS_NAMESPACE_FLAG = _flag(
 # What `doctor` needs in order to see the same services and policies as the server.
 SERVICE_FLAGS = [
     _repeated("config", "A config file of nomad-autoscaler's, or a folder, for its sources and targets."),
-    _flag("autoscaler-evaluation-interval", "10", "Seconds between a group's evaluations.", _seconds(0.1)),
+    _flag(
+        "autoscaler-evaluation-interval",
+        "10",
+        "Seconds between a group's evaluations.",
+        at_least_seconds(0.1),
+    ),
     _flag(
         "nomad-stats-rate",
         "1200",
@@ -136,7 +141,7 @@ SERVER_FLAGS = [
     _flag("sizes-cpu-price", None, "What 1,000 MHz cost a month.", PRICE),
     _flag("sizes-memory-price", None, "What 1 GiB of memory costs a month.", PRICE),
     _flag("bind-addr", "127.0.0.1", "The address to listen on."),
-    _flag("bind-port", 8000, "The port to listen on.", Typed("port", _port)),
+    _flag("bind-port", 8000, "The port to listen on.", Typed("port", read_port)),
     _flag("tls-cert-path", None, "A certificate, to serve HTTPS."),
     _flag("tls-cert-key-path", None, "Its key."),
     _flag(
@@ -158,7 +163,7 @@ SERVER_FLAGS = [
     _flag("cluster-advertise-addr", None, "The URL at which standbys' clients reach this server."),
     _flag("cluster-name", None, "Refuse to start on a store that has another name."),
     *SERVICE_FLAGS,
-    _flag("storage-event-retention", "24h", "How long scaling events are kept.", _seconds(1)),
+    _flag("storage-event-retention", "24h", "How long scaling events are kept.", at_least_seconds(1)),
     _flag("notify-webhook-url", None, "Post notifications here."),
     _flag("telemetry-prometheus", False, "No effect: Prometheus metrics are always served."),
     _flag("telemetry-statsd-address", None, "Send metrics to this host:port over UDP."),

@@ -18,6 +18,7 @@ _COMMANDS = [
     "completion",
     "doctor",
     "explain",
+    "gateway",
     "policy",
     "replay",
     "scale",

@@ -9,6 +9,7 @@ import click
 
 from sherpa_py.cli.base import EXIT_NOT_YET, GLOBAL_OPTIONS, Command, Failure
 from sherpa_py.cli.flags import SERVER_FLAGS
+from sherpa_py.cli.gateway_flags import GATEWAY_FLAGS
 from sherpa_py.support.endpoint import NotYetError, variable_of
 from sherpa_py.support.text import did_you_mean
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from sherpa_py.settings.model import Settings
 
 _KNOWN_VARIABLES = {
-    *(str(option.envvar) for option in SERVER_FLAGS),
+    *(str(option.envvar) for option in (*SERVER_FLAGS, *GATEWAY_FLAGS)),
     *map(variable_of, (*GLOBAL_OPTIONS, "api-token", "metric-provider-prometheus-token")),
 }
 
@@ -39,7 +40,7 @@ def server(**flags: Any) -> None:
     """
     from sherpa_py.cli.settings import read_settings
 
-    with _exit_to_try_again():
+    with exit_to_try_again():
         settings = read_settings(flags, os.environ)
     serve(settings)
 
@@ -54,7 +55,7 @@ def serve(settings: "Settings", warnings: Sequence[str] = ()) -> None:
     from sherpa_py.server.settings import server_settings
 
     stderr = configure_logs(settings.logs)
-    with _exit_to_try_again():
+    with exit_to_try_again():
         checked = server_settings(settings)
         for warning in (*warnings, *_unknown_variables(settings.environ)):
             structlog.get_logger().warning(warning)
@@ -62,7 +63,7 @@ def serve(settings: "Settings", warnings: Sequence[str] = ()) -> None:
 
 
 @contextmanager
-def _exit_to_try_again() -> Iterator[None]:
+def exit_to_try_again() -> Iterator[None]:
     """Gives a file or port that is not ready the exit code on which a supervisor starts Sherpa again."""
     try:
         yield

@@ -148,8 +148,8 @@ class FastClient(_Client):
 class AsyncClient(_Client):
     """aiohttp: for streams, blocking queries, and calls that must be given up at once when time is short."""
 
-    def __init__(self, settings: NomadSettings, connections: int) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: NomadSettings, connections: int, advice: str | None = None) -> None:
+        super().__init__(settings, advice)
         self._session = async_session(settings.endpoint, connections)
 
     async def close(self) -> None:

@@ -39,13 +39,19 @@ _FRAME = msgspec.json.Decoder(wire.Frame)
 
 class NomadFeeds(JobReads):
     def __init__(
-        self, settings: NomadSettings, connections: int = 2, observe: Observer = lambda *_: None
+        self,
+        settings: NomadSettings,
+        connections: int = 2,
+        observe: Observer = lambda *_: None,
+        streams: int = 0,
+        advice: str | None = None,
     ) -> None:
+        """By default there is one stream for each watched namespace. `advice` is for a refused token."""
         self.connections = connections  # each namespace's stream has one more
         self.settings = settings
         self._observe = observe
-        self._streams = AsyncClient(settings, len(settings.listed))
-        self._reads = FastClient(settings)
+        self._streams = AsyncClient(settings, streams or len(settings.listed), advice)
+        self._reads = FastClient(settings, advice)
 
     async def close(self) -> None:
         self._reads.close()

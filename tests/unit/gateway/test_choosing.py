@@ -1,0 +1,135 @@
+"""Which allocation gets a request, when another is tried, and drains."""
+
+import signal
+import socket
+from collections import Counter
+
+from devcluster.proxy import Reply
+from tests.support.gateway_rig import OK, saying, soon
+
+
+def test_allocations_that_tie_take_turns(rig):
+    host = rig.route(*(rig.app(saying(word)) for word in "abc"))
+    assert Counter(rig.get(host)[2] for _ in range(9)) == {b"a/": 3, b"b/": 3, b"c/": 3}
+
+
+def test_the_allocation_with_the_fewest_requests_in_flight_is_chosen(rig):
+    busy = rig.app()
+    host = rig.route(busy)
+    rig.client().ask(host)
+    busy.next_line()
+    rig.leader.change(host, backends=(busy.backend, rig.app(saying("free")).backend))
+    rig.wait_for_usable(host, 2)
+    assert {rig.get(host)[2] for _ in range(6)} == {b"free/"}
+
+
+def test_an_allocation_that_refuses_connections_is_passed_over_until_it_is_back(rig):
+    gone = rig.app(saying("back"))
+    host = rig.route(gone, rig.app(saying("other")))
+    gone.close()
+    assert {rig.get(host)[2] for _ in range(4)} == {b"other/"}
+    rig.wait_for_usable(host, 1)
+    gone.listen()
+    soon(lambda: rig.get(host)[2] == b"back/", "the allocation to be used again")
+
+
+def test_a_request_that_was_sent_is_never_sent_again(rig):
+    got = []
+    host = rig.route(*(rig.app(lambda line: got.append(line.head())) for _ in range(2)))
+    assert rig.get(host)[0] == 502
+    assert len(got) == 1
+
+
+def test_a_request_that_crosses_the_close_of_a_kept_connection_is_sent_again(rig):
+    app = rig.app()
+    host = rig.route(app)
+    client = rig.client()
+
+    def cross():
+        client.ask(host)
+        kept = app.next_line()
+        kept.head()
+        kept.send(OK)
+        client.response()
+        # Frozen, the gateway finds the request and then the close, both at once.
+        rig.gateway.send(signal.SIGSTOP)
+        client.send(f"POST /again HTTP/1.1\r\nHost: {host}\r\nContent-Length: 2\r\n\r\nhi")
+        kept.close()
+        rig.gateway.send(signal.SIGCONT)
+        served = app.next_line()
+        assert served.head().startswith(b"POST /again ")
+        assert served.read(2) == b"hi"
+        served.send(b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
+        assert client.status() == 200
+
+    for _ in range(5):
+        cross()
+
+
+def test_a_port_that_accepts_and_closes_at_once_is_not_ready(rig):
+    """Docker's port forwarder does that until the application listens."""
+    app = rig.app(saying("ready"), listening=False)
+    with socket.create_server(("127.0.0.1", app.backend.port)) as forwarder:
+        host = rig.leader.add(app)
+        forwarder.settimeout(30)
+        for _ in range(3):
+            forwarder.accept()[0].close()
+    client = rig.client().ask(host)
+    rig.leader.wait_for_held(host, 1)
+    app.listen()
+    assert client.response()[2] == b"ready/"
+
+
+def test_a_draining_allocation_gets_no_requests_and_is_reported_once_its_own_have_ended(rig):
+    going = rig.app()
+    name = going.backend.allocation
+    host = rig.route(going, quiet_paths=("/quiet",))
+    client = rig.client().ask(host, "/quiet")
+    served = going.next_line()
+    backends = (going.backend, rig.app(saying("stays")).backend)
+    rig.leader.change(host, backends=backends, draining={name: 7.0})
+    rig.leader.wait_until_obeyed()
+    assert {rig.get(host)[2] for _ in range(4)} == {b"stays/"}
+    assert not any(name in report.drained for report in rig.leader.reports)
+
+    served.send(OK)
+    assert client.status() == 200
+    rig.leader.wait_for(lambda report: report.drained == {name: 7.0}, "the drain to end")
+
+
+def test_a_drain_that_is_called_off_releases_what_it_held(rig):
+    app = rig.app(saying(""))
+    host = rig.route(app)
+    rig.leader.change(host, draining={app.backend.allocation: 7.0})
+    rig.wait_for_usable(host, 0)
+    client = rig.client().ask(host)
+    rig.leader.wait_for_held(host, 1)
+    rig.leader.change(host, draining={})
+    assert client.status() == 200
+
+
+def test_a_drain_lapses_while_no_leader_replies_and_holds_again_afterwards(rig, monkeypatch):
+    app = rig.app(saying(""))
+    host = rig.route(app)
+    rig.leader.change(host, draining={app.backend.allocation: 7.0})
+    rig.wait_for_usable(host, 0)
+    with monkeypatch.context() as outage:
+        outage.setattr(rig.leader, "answer", lambda request: Reply(503))
+        assert rig.get(host)[0] == 200
+        heard = len(rig.leader.reports)
+    rig.wait_for_usable(host, 0)
+    assert rig.leader.reports[heard].drained == {}
+
+
+def test_a_long_request_keeps_its_route_from_being_idle(rig):
+    app = rig.app()
+    host = rig.route(app)
+    client = rig.client().ask(host)
+    served = app.next_line()
+    report = rig.leader.wait_for(
+        lambda report: host in report.loads and report.loads[host].burst > 0.1, "load"
+    )
+    assert (report.loads[host].idle_for, report.loads[host].held) == (0, 0)
+    served.send(OK)
+    client.response()
+    rig.leader.wait_for(lambda report: report.loads[host].idle_for > 0, "the route to be idle")
