@@ -14,6 +14,8 @@ VERSIONS = {
     "redis-server": "8.8.0",
     "postgresql": "18.6",
     "rabbitmq-server": "4.2.5",
+    "nginx": "1.31.1",
+    "traefik": "3.7.1",
 }
 INSTALLED_AT_SETUP = ("nomad", "consul", "prometheus")  # The others are installed on first use.
 # Resolved, since packages write their folder into their scripts.

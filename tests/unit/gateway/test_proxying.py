@@ -175,7 +175,8 @@ def test_an_upgrade_becomes_a_tunnel_that_can_close_one_way(rig, app, host):
     )
     served = app.next_line()
     assert b"\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n" in served.head()
-    switch = b"HTTP/1.1 101 Switching\r\nSec-WebSocket-Accept: a\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
+    switch = b"HTTP/1.1 101 Switching\r\nSec-WebSocket-Accept: a\r\n"
+    switch += b"Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
     served.send(switch + b"\x00first")
     assert client.read(len(switch) + 6) == switch + b"\x00first"
     assert rig.gateway.metric("requests_in_flight", route=host) == 1
