@@ -51,9 +51,9 @@ class Dialer:
             if not _is_connected(connection):
                 return None
             self._round_trip = min(self._round_trip, monotonic() - began)
-            _, wire = await asyncio.get_running_loop().create_connection(Wire, sock=connection)
             unless_connected.pop_all()
-            return wire
+        _, wire = await asyncio.get_running_loop().create_connection(Wire, sock=connection)
+        return wire
 
 
 def _is_connected(connection: socket.socket) -> bool:

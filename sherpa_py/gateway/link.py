@@ -19,7 +19,7 @@ log = structlog.get_logger()
 
 # All of these are in seconds.
 REPLY_TIMEOUT = 2
-FIRST_REPLY_TIMEOUT = 10  # The leader stores the gateway's ID first, and sends all routes.
+FIRST_REPLY_TIMEOUT = 5  # The leader stores the gateway's ID first, and sends all routes.
 SHORTEST_GAP = 0.02  # between reports
 RETRY_AFTER = 0.25  # once every server has been tried
 WARN_EVERY = 60

@@ -30,7 +30,7 @@ from sherpa_py.gateway.wire import PIECE, Wire, WireEndedError
 
 log = structlog.get_logger()
 
-MOST_KEPT = 4 * PIECE  # of a request's bytes, for sending them again
+MOST_KEPT = PIECE  # of a request's bytes, for sending them again
 WARN_EVERY = 10  # seconds, for each route
 _ONLY_FOR_CHUNKS = frozenset((b"transfer-encoding", b"trailer"))
 
@@ -166,13 +166,19 @@ class Relay:
         self.site.totals.responses[response.status] += 1
         self._client.write(_head(response, lines) + first_piece)
         if self._client.is_blocked or not body.is_complete:
-            try:
-                await body.pass_on(app, self._client)
-            except MalformedError as error:
-                self._warn(upstream, f"its response is malformed: {error}")
-                raise WireEndedError from None
+            await self._download_the_rest(body, app, upstream)
         is_clean = was_read_whole and not app.is_blocked
         return is_clean and response.keeps_alive
+
+    async def _download_the_rest(self, body: Body, app: Wire, upstream: Upstream) -> None:
+        try:
+            await body.pass_on(app, self._client)
+        except MalformedError as error:
+            self._warn(upstream, f"its response is malformed: {error}")
+            raise WireEndedError from None
+        finally:
+            if self._request.is_old and not body.is_complete:
+                self._client.reset()
 
     def _framing(self, response: ResponseHead) -> tuple[Body, list[bytes]]:
         """How to pass the response's body on, and the header lines that go with that."""
@@ -191,6 +197,7 @@ class Relay:
     async def _tunnel(self, app: Wire, response: ResponseHead) -> None:
         """Passes bytes both ways, until the application closes."""
         self.keeps_alive = False
+        self.site.totals.responses[response.status] += 1
         protocol = response.fields.get(b"upgrade", self._request.upgrade)
         lines = [*response.lines_to_pass_on(), b"Connection: Upgrade", b"Upgrade: " + protocol]
         self.site.totals.responses[response.status] += 1

@@ -18,12 +18,15 @@ from sherpa_py.support.tasks import wait_for
 
 log = structlog.get_logger()
 
+# All of these are in seconds.
 # We must be the one to close a kept connection, or a request may cross the application's close. The least
 # patient of the common servers, gunicorn, closes after 2 s.
 KEPT_FOR = 1
 PROBE_TIMEOUT = 5
 QUICKEST_PROBES = 0.025
 SLOWEST_PROBES = 1
+WARN_AFTER = 20
+WARN_EVERY = 600
 # A port forwarder, such as Docker's, accepts a connection and closes it if nothing listens behind it.
 STAYS_OPEN_FOR = 0.02
 _OUR_OWN_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
@@ -112,23 +115,30 @@ class Upstream:
 
     async def _probe_until_ready(self) -> None:
         began = monotonic()
+        warn_at = began + WARN_AFTER
         while problem := await self._problem():
             self._note_probe(problem)
+            if monotonic() > warn_at:
+                warn_at = monotonic() + WARN_EVERY
+                log.warning("an allocation runs, but is not ready", **self._names, error=problem)
             await asyncio.sleep(QUICKEST_PROBES)
             # With nobody waiting, the probes slow down as the wait grows.
             await wait_for(self._is_wanted, min((monotonic() - began) / 10, SLOWEST_PROBES))
         self._probing = None
         self._note_probe("")
 
+    @property
+    def _names(self) -> dict[str, str]:
+        return {"route": self.settings.hosts[0], "allocation": self.backend.allocation}
+
     def _note_probe(self, problem: str) -> None:
         if self.is_ready == (not problem):
             return
         self.is_ready = not problem
-        names = {"route": self.settings.hosts[0], "allocation": self.backend.allocation}
         if problem:
-            log.info("an allocation is no longer ready", **names, error=problem)
+            log.info("an allocation is no longer ready", **self._names, error=problem)
         else:
-            log.debug("an allocation is ready", **names)
+            log.debug("an allocation is ready", **self._names)
         self._on_change()
 
     async def _problem(self) -> str:

@@ -40,7 +40,7 @@ class Visitor:
         seating: Seating,
         own_routes: OwnRoutes,
     ) -> None:
-        self._connection = connection
+        self._connection: socket.socket | None = connection  # until the event loop owns it
         self._settings = settings
         self._sites = sites
         self._seating = seating
@@ -49,6 +49,7 @@ class Visitor:
         self._relay: Relay | None = None
         self._is_last_request = False
         self._is_between_requests = False
+        self._may_send_more = False  # its last request has not been read to its end
         self._looked_at = monotonic()
         self._deadline = self._looked_at + settings.limits.header_timeout  # unless it has a relay
         self._active_at = self._looked_at  # while it has one
@@ -96,22 +97,25 @@ class Visitor:
 
     async def _attend(self) -> None:
         loop = asyncio.get_running_loop()
+        connection = self._connection
+        assert connection
+        self._connection = None
         with contextlib.suppress(OSError, WireEndedError):  # The first is from a TLS handshake.
-            await loop.connect_accepted_socket(lambda: self._wire, self._connection, ssl=self._settings.tls)
-            is_all_read = await self._serve_requests()
-            await self._close(is_all_read)
+            await loop.connect_accepted_socket(lambda: self._wire, connection, ssl=self._settings.tls)
+            await self._serve_requests()
+            await self._close()
 
     def _clean_up(self, task: asyncio.Task[None]) -> None:
         self._seating.leave(self)
-        if hasattr(self._wire, "transport"):
-            self._wire.transport.abort()
-        else:
+        if self._connection:
             self._connection.close()
+        if self._wire.is_made:
+            self._wire.transport.abort()
         if not task.cancelled() and task.exception():
             log.error("a client's connection failed", exc_info=task.exception())
 
-    async def _serve_requests(self) -> bool:
-        """Returns when the connection is to be closed, and says whether the client has sent all."""
+    async def _serve_requests(self) -> None:
+        """Returns when the connection is to be closed."""
         wire = self._wire
         while True:
             request = None
@@ -122,14 +126,16 @@ class Visitor:
                     await wire.more()
                 self._is_between_requests = False
                 request = RequestHead(take_head(wire) or await self._read_slow_head())
+                self._may_send_more = request.body_length != 0
                 keeps_alive = await self._serve(request)
             except MalformedError as error:
                 refusal = NotServedError(error.status, "malformed", f"This request is refused: {error}.")
                 self._sites.unrouted.note(refusal)
-                await self._answer(refusal.response(request), request, keeps_alive=False)
-                return False
+                self._may_send_more = True
+                await self._answer(refusal.response(request), request)
+                return
             if not keeps_alive:
-                return not request.body_length and not wire.buffer
+                return
             self._is_between_requests = True
             self._deadline = monotonic() + (AFTER_ITS_CLOSE if self._is_last_request else LONGEST_IDLE)
 
@@ -139,9 +145,8 @@ class Visitor:
 
     async def _serve(self, request: RequestHead) -> bool:
         """Returns whether the connection may take another request."""
-        may_go_on = request.keeps_alive and not request.body_length
         if request.target.startswith(PREFIX) and (own := self._own_routes.respond(request, self._peer)):
-            return await self._answer(own, request, may_go_on)
+            return await self._answer(own, request)
         site = None
         try:
             site = self._sites.by_host.get(request.host) or await self._wait_for_site(request)
@@ -149,7 +154,7 @@ class Visitor:
         except NotServedError as refusal:
             totals = site.totals if site else self._sites.unrouted
             totals.note(refusal)
-            return await self._answer(refusal.response(request), request, may_go_on)
+            return await self._answer(refusal.response(request), request)
 
     async def _wait_for_site(self, request: RequestHead) -> Site:
         self._deadline += ROUTES_WAIT
@@ -171,22 +176,25 @@ class Visitor:
             await relay.run()
         finally:
             self._relay = None
+            self._may_send_more = not relay.body.is_complete or relay.is_tunnel
             self._seating.end_request(self, site)
         return relay.keeps_alive
 
-    async def _answer(self, response: OwnResponse, request: RequestHead | None, keeps_alive: bool) -> bool:
-        keeps_alive = keeps_alive and not self._is_last_request
+    async def _answer(self, response: OwnResponse, request: RequestHead | None) -> bool:
+        """Returns whether the connection may take another request."""
+        must_close = self._may_send_more or self._is_last_request
+        keeps_alive = request is not None and request.keeps_alive and not must_close
         self._deadline = monotonic() + self._settings.limits.client_timeout
         self._wire.write(response.as_bytes(request, keeps_alive))
         await self._wire.drain()
         return keeps_alive
 
-    async def _close(self, is_all_read: bool) -> None:
+    async def _close(self) -> None:
         """Closing while the client still sends would reset the connection, and might lose the response."""
         wire = self._wire
         self._is_between_requests = True
         self._deadline = monotonic() + LINGER
-        if not is_all_read:
+        if self._may_send_more or wire.buffer:
             wire.end_writing()
             while not wire.has_ended:
                 wire.take(len(wire.buffer))

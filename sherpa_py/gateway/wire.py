@@ -10,6 +10,7 @@ import fcntl
 import os
 import select
 import socket
+import struct
 import sys
 import termios
 from collections.abc import Callable
@@ -35,9 +36,9 @@ class Wire(asyncio.BufferedProtocol):
         self.buffer = b""  # what has come, and has not been taken
         self.received = 0
         self.written = 0
+        self.is_made = False
         self.has_ended = False  # nothing more will come
         self.was_reset = False  # it ended without the peer's orderly close
-        self.is_lost = False  # nothing can be written either
         self.is_blocked = False  # the peer has not made room for what was written
         self._on_lost = on_lost
         self._loop = asyncio.get_running_loop()
@@ -86,6 +87,15 @@ class Wire(asyncio.BufferedProtocol):
         if self.transport.can_write_eof() and not self.transport.is_closing():
             self.transport.write_eof()
 
+    def reset(self) -> None:
+        """Closes so that the peer sees an error, where an orderly close would pass for the end of a body."""
+        if not self.transport.is_closing():
+            no_lingering = struct.pack("ii", 1, 0)
+            self.transport.get_extra_info("socket").setsockopt(
+                socket.SOL_SOCKET, socket.SO_LINGER, no_lingering
+            )
+            self.transport.abort()
+
     def peer_has_closed(self) -> bool:
         """Unlike `has_ended`, this also sees a close that lies behind unread bytes in the socket."""
         if self.has_ended or self.transport.is_closing():
@@ -114,6 +124,7 @@ class Wire(asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self.transport = transport
+        self.is_made = True
         transport.set_write_buffer_limits(high=1, low=0)
 
     def get_buffer(self, sizehint: int) -> memoryview:
@@ -135,7 +146,6 @@ class Wire(asyncio.BufferedProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.was_reset = not self.has_ended
         self.has_ended = True
-        self.is_lost = True
         self.is_blocked = False
         if self._on_lost:
             self._on_lost()

@@ -179,8 +179,11 @@ class Rig:
         self._folder = folder
         self.leader = stack.enter_context(StandInLeader())
 
-    def start(self, *flags, **env):
-        self.gateway = Gateway(self._folder, {"SHERPA_ADDR": self.leader.url, **env}, *flags, **self._options)
+    def start(self, *flags, ca=None, **env):
+        """With `ca`, the flags make it serve HTTPS."""
+        env = {"SHERPA_ADDR": self.leader.url, **env}
+        self.gateway = Gateway(self._folder, env, *flags, scheme="https" if ca else "http", **self._options)
+        self.gateway.http.verify = ca or True
         self._stack.callback(self._check_the_log)
         self._stack.enter_context(self.gateway)
         return self

@@ -4,6 +4,8 @@ import signal
 import socket
 from collections import Counter
 
+import psutil
+
 from devcluster.proxy import Reply
 from tests.support.gateway_rig import OK, saying, soon
 
@@ -53,6 +55,7 @@ def test_a_request_that_crosses_the_close_of_a_kept_connection_is_sent_again(rig
         client.response()
         # Frozen, the gateway finds the request and then the close, both at once.
         rig.gateway.send(signal.SIGSTOP)
+        soon(lambda: psutil.Process(rig.gateway.pid).status() == psutil.STATUS_STOPPED, "it to freeze")
         client.send(f"POST /again HTTP/1.1\r\nHost: {host}\r\nContent-Length: 2\r\n\r\nhi")
         kept.close()
         rig.gateway.send(signal.SIGCONT)
@@ -64,6 +67,7 @@ def test_a_request_that_crosses_the_close_of_a_kept_connection_is_sent_again(rig
 
     for _ in range(5):
         cross()
+    assert rig.gateway.metric("retries_total", route=host) > 0
 
 
 def test_a_port_that_accepts_and_closes_at_once_is_not_ready(rig):

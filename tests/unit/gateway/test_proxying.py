@@ -276,6 +276,15 @@ def test_a_response_that_breaks_off_does_not_look_whole(rig, app, host, start):
     assert client.is_cut()
 
 
+def test_a_client_of_http_1_0_can_tell_that_a_response_broke_off(rig, app, host):
+    client = rig.client().send(f"GET / HTTP/1.0\r\nHost: {host}\r\n\r\n")
+    served = app.next_line().send(CHUNKED + b"2\r\nab\r\n")
+    client.head()
+    served.close()
+    with pytest.raises(ConnectionResetError):
+        client.read()
+
+
 def test_bytes_after_a_response_never_reach_the_next_client(rig, app, host):
     first = rig.client().ask(host)
     app.next_line().send(OK + OK.replace(b"200", b"500"))
