@@ -27,14 +27,11 @@ from sherpa_py.support.tasks import first_of
 
 log = structlog.get_logger()
 
-NEW_OBJECTS = 20_000  # that set off a collection
-
 
 def run(settings: GatewaySettings, environ: Mapping[str, str]) -> None:
     """Returns after SIGTERM or SIGINT. Raises SettingError."""
     # What the imports made lives for good, so the collector need not look at it again and again.
     gc.freeze()
-    gc.set_threshold(NEW_OBJECTS)
     systemd = Systemd(environ)
     inherited = Inheritance.of(environ)
     if inherited:

@@ -54,12 +54,13 @@ class Visitor:
         self._deadline = self._looked_at + settings.limits.header_timeout  # unless it has a relay
         self._active_at = self._looked_at  # while it has one
         self._bytes_moved = 0  # at the last look
-        self._task = asyncio.create_task(self._attend(), name="client")
+        self._wire = Wire()
+        self._task: asyncio.Task[None] | None = asyncio.create_task(self._attend(), name="client")
         self._task.add_done_callback(self._clean_up)
-        self._wire = Wire(on_lost=self._task.cancel)
 
     def drop(self) -> None:
-        self._task.cancel()
+        if self._task:
+            self._task.cancel()
 
     def take_no_more(self) -> None:
         """Makes its present request, or else its next one, the last."""
@@ -102,11 +103,15 @@ class Visitor:
         self._connection = None
         with contextlib.suppress(OSError, WireEndedError):  # The first is from a TLS handshake.
             await loop.connect_accepted_socket(lambda: self._wire, connection, ssl=self._settings.tls)
+            self._wire.on_lost = self.drop
             await self._serve_requests()
             await self._close()
 
     def _clean_up(self, task: asyncio.Task[None]) -> None:
         self._seating.leave(self)
+        # Its error's traceback leads back to us. In that cycle, the buffers would wait for the collector.
+        self._task = None
+        self._wire.on_lost = None
         if self._connection:
             self._connection.close()
         if self._wire.is_made:
@@ -201,4 +206,4 @@ class Visitor:
                 await wire.more()
         self._deadline = monotonic() + self._settings.limits.client_timeout
         wire.transport.close()
-        await asyncio.Event().wait()  # The loss of the connection ends this task.
+        await wire.until_lost()

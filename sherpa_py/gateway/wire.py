@@ -32,7 +32,8 @@ class Wire(asyncio.BufferedProtocol):
 
     transport: asyncio.Transport
 
-    def __init__(self, on_lost: Callable[[], object] | None = None) -> None:
+    def __init__(self) -> None:
+        self.on_lost: Callable[[], None] | None = None
         self.buffer = b""  # what has come, and has not been taken
         self.received = 0
         self.written = 0
@@ -40,8 +41,9 @@ class Wire(asyncio.BufferedProtocol):
         self.has_ended = False  # nothing more will come
         self.was_reset = False  # it ended without the peer's orderly close
         self.is_blocked = False  # the peer has not made room for what was written
-        self._on_lost = on_lost
+        self._is_lost = False
         self._loop = asyncio.get_running_loop()
+        self._is_tls = False
         self._is_paused = False
         self._reader: asyncio.Future[None] | None = None
         self._writer: asyncio.Future[None] | None = None
@@ -82,9 +84,14 @@ class Wire(asyncio.BufferedProtocol):
         if self.transport.is_closing():
             raise WireEndedError
 
+    async def until_lost(self) -> None:
+        while not self._is_lost:
+            self._writer = self._loop.create_future()
+            await self._writer
+
     def end_writing(self) -> None:
         """Tells the peer that nothing more will come, unless this is TLS, which can't close one way."""
-        if self.transport.can_write_eof() and not self.transport.is_closing():
+        if not self._is_tls and not self.transport.is_closing():
             self.transport.write_eof()
 
     def reset(self) -> None:
@@ -125,6 +132,7 @@ class Wire(asyncio.BufferedProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self.transport = transport
         self.is_made = True
+        self._is_tls = not transport.can_write_eof()
         transport.set_write_buffer_limits(high=1, low=0)
 
     def get_buffer(self, sizehint: int) -> memoryview:
@@ -141,16 +149,16 @@ class Wire(asyncio.BufferedProtocol):
     def eof_received(self) -> bool:
         self.has_ended = True
         _wake(self._reader)
-        return self.transport.can_write_eof()  # which keeps the other direction open
+        return not self._is_tls  # which keeps the other direction open
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.was_reset = not self.has_ended
         self.has_ended = True
         self.is_blocked = False
-        if self._on_lost:
-            self._on_lost()
-            self._on_lost = None
-        elif exc:
+        self._is_lost = True
+        if self.on_lost:
+            self.on_lost()
+        if exc and not self._is_tls:
             self._read_last_words()
         _wake(self._reader)
         _wake(self._writer)

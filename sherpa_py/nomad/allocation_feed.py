@@ -3,10 +3,7 @@
 from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 
-import msgspec
-
-from sherpa_py.nomad import wire
-from sherpa_py.nomad.feeds import STREAM_SILENCE, NomadFeeds, changes_in
+from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import Placement
 from sherpa_py.nomad.settings import NomadSettings
 
@@ -23,12 +20,7 @@ class AllocationFeed(NomadFeeds):
         """One list for each frame, which may tell of other jobs too. It only ends by raising NomadError."""
         can_be_named = len(jobs) <= MOST_TOPICS and not any(":" in job for job in jobs)
         keys = sorted(jobs) if can_be_named else ["*"]
-        query = [("namespace", namespace), *(("topic", f"Allocation:{key}") for key in keys)]
-        async with aclosing(self._streams.lines("event/stream", query, STREAM_SILENCE)) as lines:
-            async for line in lines:
-                try:
-                    frame = msgspec.json.decode(line, type=wire.Frame)
-                    changes = list(changes_in(frame, whole=False, on_nodes=False))
-                except (ValueError, RecursionError) as error:
-                    raise self._streams.no_answer(error) from None
+        topics = [f"Allocation:{key}" for key in keys]
+        async with aclosing(self._events(namespace, topics, whole=False, on_nodes=False)) as frames:
+            async for changes in frames:
                 yield [change for change in changes if isinstance(change, Placement)]

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from urllib.parse import quote
 
@@ -130,8 +130,11 @@ class NomadFeeds(JobReads):
         streams = [self._changes_in(namespace, whole, on_nodes) for namespace in namespaces]
         return streams[0] if len(streams) == 1 else _merged(streams)
 
-    async def _changes_in(self, namespace: str, whole: bool, on_nodes: bool) -> Stream:
+    def _changes_in(self, namespace: str, whole: bool, on_nodes: bool) -> Stream:
         topics = _TOPICS_OF_THE_WHOLE if whole else _TOPICS
+        return self._events(namespace, topics, whole, on_nodes)
+
+    async def _events(self, namespace: str, topics: Sequence[str], whole: bool, on_nodes: bool) -> Stream:
         query = [("namespace", namespace), *(("topic", topic) for topic in topics)]
         async with aclosing(self._streams.lines("event/stream", query, STREAM_SILENCE)) as lines:
             async for line in lines:
