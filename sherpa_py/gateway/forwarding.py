@@ -14,7 +14,7 @@ def _is_a_proxys_claim(name: bytes) -> bool:
     return name.startswith(b"x-forwarded-") or name in (b"forwarded", b"x-real-ip")
 
 
-class Peer:
+class RemoteEnd:
     """Whoever is at the other end of a client's connection."""
 
     def __init__(self, address: str, is_tls: bool, trusted_proxies: Networks) -> None:

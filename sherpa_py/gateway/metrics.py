@@ -33,7 +33,7 @@ _MEANINGS = {
 _SAME_IN_EVERY_PROCESS = ("allocations_usable", "routes")
 
 
-class Figure(NamedTuple):
+class SeriesValue(NamedTuple):
     name: str
     value: float
     labels: tuple[tuple[str, str], ...] = ()
@@ -43,44 +43,44 @@ class Figure(NamedTuple):
         return self.name.endswith("_total")
 
 
-def figures_of(sites: Sites, seating: Seating, follows_nomad: bool) -> Iterator[Figure]:
-    yield Figure("processes", 1)
-    yield Figure("processes_with_routes", int(sites.have_come.is_set()))
-    yield Figure("processes_linked", int(sites.commons.is_linked))
-    yield Figure("processes_following_nomad", int(follows_nomad))
-    yield Figure("routes", len(sites))
-    yield Figure("connections", len(seating.everyone))
+def figures_of(sites: Sites, seating: Seating, follows_nomad: bool) -> Iterator[SeriesValue]:
+    yield SeriesValue("processes", 1)
+    yield SeriesValue("processes_with_routes", int(sites.have_come.is_set()))
+    yield SeriesValue("processes_linked", int(sites.commons.is_linked))
+    yield SeriesValue("processes_following_nomad", int(follows_nomad))
+    yield SeriesValue("routes", len(sites))
+    yield SeriesValue("connections", len(seating.everyone))
     for reason, number in seating.dropped.items():
-        yield Figure("connections_dropped_total", number, (("reason", reason),))
+        yield SeriesValue("connections_dropped_total", number, (("reason", reason),))
     yield from _responses("", sites.unrouted)
     for site in sites:
         route = (("route", site.route.name),)
         yield from _responses(site.route.name, site.totals)
-        yield Figure("retries_total", site.totals.retries, route)
-        yield Figure("holds_total", site.totals.holds, route)
-        yield Figure("held_seconds_total", site.totals.seconds_held, route)
-        yield Figure("requests_held", len(site.held), route)
-        yield Figure("requests_in_flight", site.meter.in_flight, route)
-        yield Figure("allocations_usable", len(site.usable), route)
+        yield SeriesValue("retries_total", site.totals.retries, route)
+        yield SeriesValue("holds_total", site.totals.holds, route)
+        yield SeriesValue("held_seconds_total", site.totals.seconds_held, route)
+        yield SeriesValue("requests_held", len(site.held), route)
+        yield SeriesValue("requests_in_flight", site.meter.in_flight, route)
+        yield SeriesValue("allocations_usable", len(site.usable), route)
 
 
-def _responses(route: str, totals: SiteTotals) -> Iterator[Figure]:
+def _responses(route: str, totals: SiteTotals) -> Iterator[SeriesValue]:
     for status, number in totals.responses.items():
-        yield Figure("responses_total", number, (("route", route), ("code", str(status))))
+        yield SeriesValue("responses_total", number, (("route", route), ("code", str(status))))
     for reason, number in totals.not_served.items():
-        yield Figure("not_served_total", number, (("route", route), ("reason", reason)))
+        yield SeriesValue("not_served_total", number, (("route", route), ("reason", reason)))
 
 
-def added_up(figures: Iterable[Figure]) -> list[Figure]:
+def added_up(figures: Iterable[SeriesValue]) -> list[SeriesValue]:
     sums: dict[tuple[str, tuple[tuple[str, str], ...]], float] = {}
     for name, value, labels in figures:
         so_far = sums.get((name, labels), 0)
         sums[name, labels] = max(so_far, value) if name in _SAME_IN_EVERY_PROCESS else so_far + value
-    return [Figure(name, value, labels) for (name, labels), value in sums.items()]
+    return [SeriesValue(name, value, labels) for (name, labels), value in sums.items()]
 
 
 class _FigureCollector(Collector):
-    def __init__(self, figures: Iterable[Figure]) -> None:
+    def __init__(self, figures: Iterable[SeriesValue]) -> None:
         self._figures = figures
 
     def collect(self) -> Iterable[Metric]:
@@ -94,5 +94,5 @@ class _FigureCollector(Collector):
         return families.values()
 
 
-def as_text(figures: Iterable[Figure]) -> str:
+def as_text(figures: Iterable[SeriesValue]) -> str:
     return generate_latest(_FigureCollector(figures)).decode()

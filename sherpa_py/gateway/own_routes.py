@@ -4,7 +4,7 @@ import hmac
 from collections.abc import Callable
 
 from sherpa_py.gateway.answers import OwnResponse
-from sherpa_py.gateway.forwarding import Peer
+from sherpa_py.gateway.forwarding import RemoteEnd
 from sherpa_py.gateway.heads import RequestHead
 from sherpa_py.gateway.sites import Sites
 from sherpa_py.support.renewal import Secret
@@ -21,7 +21,7 @@ class OwnRoutes:
         self._token = token
         self._metrics = metrics
 
-    def respond(self, request: RequestHead, peer: Peer) -> OwnResponse | None:
+    def respond(self, request: RequestHead, peer: RemoteEnd) -> OwnResponse | None:
         """Returns None for any other path."""
         if request.path not in (_HEALTH, _METRICS):
             return None

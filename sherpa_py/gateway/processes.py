@@ -17,7 +17,7 @@ from typing import NamedTuple
 import msgspec
 import structlog
 
-from sherpa_py.gateway.metrics import Figure, added_up
+from sherpa_py.gateway.metrics import SeriesValue, added_up
 from sherpa_py.server.systemd import Systemd
 from sherpa_py.support.tasks import backoff, first_of, wait_for
 
@@ -45,7 +45,7 @@ class Inheritance(NamedTuple):
 
 
 async def exchange_figures(
-    parent: socket.socket, own: Callable[[], list[Figure]], on_all: Callable[[list[Figure]], None]
+    parent: socket.socket, own: Callable[[], list[SeriesValue]], on_all: Callable[[list[SeriesValue]], None]
 ) -> None:
     """Returns as soon as the supervisor is gone."""
     reader, writer = await asyncio.open_connection(sock=parent, limit=_LONGEST_LINE)
@@ -63,13 +63,13 @@ async def exchange_figures(
         await first_of(send=send(), receive=receive())
 
 
-async def _send(writer: asyncio.StreamWriter, figures: list[Figure]) -> None:
+async def _send(writer: asyncio.StreamWriter, figures: list[SeriesValue]) -> None:
     writer.write(msgspec.json.encode(figures) + b"\n")
     await writer.drain()
 
 
-async def _receive(reader: asyncio.StreamReader) -> list[Figure]:
-    return msgspec.json.decode(await reader.readuntil(), type=list[Figure])
+async def _receive(reader: asyncio.StreamReader) -> list[SeriesValue]:
+    return msgspec.json.decode(await reader.readuntil(), type=list[SeriesValue])
 
 
 class Supervisor:
@@ -78,8 +78,8 @@ class Supervisor:
         self._ports = ports
         self._environ = {name: value for name, value in environ.items() if name != "NOTIFY_SOCKET"}
         self._stopping = asyncio.Event()
-        self._figures: dict[asyncio.subprocess.Process, list[Figure]] = {}  # of each one that runs
-        self._counted_by_the_dead: list[Figure] = []  # so that no counter falls
+        self._figures: dict[asyncio.subprocess.Process, list[SeriesValue]] = {}  # of each one that runs
+        self._counted_by_the_dead: list[SeriesValue] = []  # so that no counter falls
 
     async def run(self, systemd: Systemd) -> None:
         loop = asyncio.get_running_loop()
@@ -148,7 +148,7 @@ class Supervisor:
                 log.error("a process of the gateway is stuck; killing it", pid=child.pid)
                 _signal(child, signal.SIGKILL)
 
-    def _figures_of_all(self) -> list[Figure]:
+    def _figures_of_all(self) -> list[SeriesValue]:
         of_the_living = [figure for figures in self._figures.values() for figure in figures]
         return added_up([*of_the_living, *self._counted_by_the_dead])
 

@@ -14,7 +14,7 @@ from sherpa_py import __version__
 from sherpa_py.gateway.door import Door, affordable_connections, open_ports
 from sherpa_py.gateway.following import MOST_STREAMS, Follower
 from sherpa_py.gateway.link import Link
-from sherpa_py.gateway.metrics import Figure, as_text, figures_of
+from sherpa_py.gateway.metrics import SeriesValue, as_text, figures_of
 from sherpa_py.gateway.own_routes import OwnRoutes
 from sherpa_py.gateway.processes import Inheritance, Supervisor, exchange_figures
 from sherpa_py.gateway.seats import Seating
@@ -84,7 +84,7 @@ class GatewayProcess:
         self._link = Link(settings, self._sites, self._follower)
         self._own_routes = OwnRoutes(self._sites, settings.token, self._metrics)
         self._door = Door(ports, settings, self._sites, self._seating, self._own_routes)
-        self._figures_of_all: list[Figure] = []  # as the supervisor has added them up
+        self._figures_of_all: list[SeriesValue] = []  # as the supervisor has added them up
 
     async def run(self) -> None:
         stopping = asyncio.Event()
@@ -130,13 +130,13 @@ class GatewayProcess:
         self._door.set_open(True)
         await asyncio.Event().wait()
 
-    def _note_figures_of_all(self, figures: list[Figure]) -> None:
+    def _note_figures_of_all(self, figures: list[SeriesValue]) -> None:
         """A process without routes leaves the clients to those that have some, if there are any."""
         self._figures_of_all = figures
         if not self._sites.have_come.is_set():
-            self._door.set_open(Figure("processes_with_routes", 0) in figures)
+            self._door.set_open(SeriesValue("processes_with_routes", 0) in figures)
 
-    def _own_figures(self) -> list[Figure]:
+    def _own_figures(self) -> list[SeriesValue]:
         return list(figures_of(self._sites, self._seating, follows_nomad=not self._follower.problem))
 
     def _metrics(self) -> str:

@@ -8,7 +8,7 @@ from time import monotonic
 import structlog
 
 from sherpa_py.gateway.answers import NotServedError, OwnResponse, unavailable
-from sherpa_py.gateway.forwarding import Peer
+from sherpa_py.gateway.forwarding import RemoteEnd
 from sherpa_py.gateway.heads import MalformedError, RequestHead, read_head, take_head
 from sherpa_py.gateway.own_routes import PREFIX, OwnRoutes
 from sherpa_py.gateway.relay import Relay
@@ -45,7 +45,7 @@ class Visitor:
         self._sites = sites
         self._seating = seating
         self._own_routes = own_routes
-        self._peer = Peer(address, settings.tls is not None, settings.trusted_proxies)
+        self._peer = RemoteEnd(address, settings.tls is not None, settings.trusted_proxies)
         self._relay: Relay | None = None
         self._is_last_request = False
         self._is_between_requests = False

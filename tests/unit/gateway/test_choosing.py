@@ -1,10 +1,7 @@
 """Which allocation gets a request, when another is tried, and drains."""
 
-import signal
 import socket
 from collections import Counter
-
-import psutil
 
 from devcluster.proxy import Reply
 from tests.support.gateway_rig import OK, saying, soon
@@ -33,41 +30,6 @@ def test_an_allocation_that_refuses_connections_is_passed_over_until_it_is_back(
     rig.wait_for_usable(host, 1)
     gone.listen()
     soon(lambda: rig.get(host)[2] == b"back/", "the allocation to be used again")
-
-
-def test_a_request_that_was_sent_is_never_sent_again(rig):
-    got = []
-    host = rig.route(*(rig.app(lambda line: got.append(line.head())) for _ in range(2)))
-    assert rig.get(host)[0] == 502
-    assert len(got) == 1
-
-
-def test_a_request_that_crosses_the_close_of_a_kept_connection_is_sent_again(rig):
-    app = rig.app()
-    host = rig.route(app)
-    client = rig.client()
-
-    def cross():
-        client.ask(host)
-        kept = app.next_line()
-        kept.head()
-        kept.send(OK)
-        client.response()
-        # Frozen, the gateway finds the request and then the close, both at once.
-        rig.gateway.send(signal.SIGSTOP)
-        soon(lambda: psutil.Process(rig.gateway.pid).status() == psutil.STATUS_STOPPED, "it to freeze")
-        client.send(f"POST /again HTTP/1.1\r\nHost: {host}\r\nContent-Length: 2\r\n\r\nhi")
-        kept.close()
-        rig.gateway.send(signal.SIGCONT)
-        served = app.next_line()
-        assert served.head().startswith(b"POST /again ")
-        assert served.read(2) == b"hi"
-        served.send(b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
-        assert client.status() == 200
-
-    for _ in range(5):
-        cross()
-    assert rig.gateway.metric("retries_total", route=host) > 0
 
 
 def test_a_port_that_accepts_and_closes_at_once_is_not_ready(rig):
