@@ -1,6 +1,7 @@
 """`make demo`: a job follows a real load on a real Nomad, and a pool follows the job, until Ctrl-C.
 
-A second job has no policy and reserves far more than it uses, for `sherpa sizes` to find.
+A second job has no policy and reserves far more than it uses, for `sherpa sizes` to find. A third
+sleeps until a request comes.
 """
 
 import itertools
@@ -12,7 +13,8 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from devcluster.jobs import WARMUP, Load, group, job, oversized_task, policy
+from devcluster.gateway import Gateway
+from devcluster.jobs import WARMUP, Load, group, job, oversized_task, policy, web_service
 from devcluster.nomad import Nomad
 from devcluster.pool import LoopbackPool
 from devcluster.process import free_port
@@ -55,12 +57,16 @@ def _show(stack: ExitStack) -> None:
     meta = policy(min_count=1, max_count=6, target_cpu_percentage=70, warmup=WARMUP, scale_in_delay="10s")
     nomad.run(job("shop", group("web", 1, meta, [load.task()]), NodePool=pool.name))
     nomad.run(job("mail", group("worker", 2, None, [oversized_task(folder / "mail")])))
+    sleepy = policy(min_count=0, http_host="localhost", http_port="http", idle_after="20s")
+    nomad.run(web_service("wiki", 0, sleepy))
     settings = {"SHERPA_BIND_PORT": str(_port()), "SHERPA_AUTOSCALER_EVALUATION_INTERVAL": "2"}
     flags = ("--ui", "--policy-dir", str(pool.policies))
     sherpa = stack.enter_context(Sherpa(folder / "sherpa", nomad.client_env | settings, *flags))
+    gateway = stack.enter_context(Gateway(folder / "gateway", nomad.client_env | {"SHERPA_ADDR": sherpa.url}))
     _say(f"Web UI: {sherpa.url}/ui")
     _say(f"In another terminal: .venv/bin/sherpa explain shop --addr {sherpa.url}")
     _say(f"In a minute, for the oversized job mail: .venv/bin/sherpa sizes --addr {sherpa.url}")
+    _say(f"The job wiki is asleep. This wakes it: {gateway.url.replace('127.0.0.1', 'localhost')}/")
     _say(f"Nomad is at {nomad.url}. Ctrl-C stops everything.")
 
     shown = 0

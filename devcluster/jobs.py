@@ -100,12 +100,11 @@ def group(
     }
 
 
-def web_service(job_id: str, count: int, meta: dict[str, str] | None, *args: str, **more: Any) -> Spec:
-    """A job that runs web_app.py with these arguments, on the port "http"."""
-    app = task(PYTHON, "-IS", Path(__file__).with_name("web_app.py"), *args) | {"KillTimeout": 10 * SECOND}
-    return job(
-        job_id, group("web", count, meta, [app], Networks=[{"DynamicPorts": [{"Label": "http"}]}], **more)
-    )
+def web_service(job_id: str, count: int, meta: dict[str, str] | None, **of_its_task: Any) -> Spec:
+    """A job that runs web_app.py on the port "http"."""
+    app = task(PYTHON, "-IS", Path(__file__).with_name("web_app.py")) | of_its_task
+    networks = [{"DynamicPorts": [{"Label": "http"}]}]
+    return job(job_id, group("web", count, meta, [app], Networks=networks))
 
 
 def parameterized(
