@@ -15,9 +15,9 @@ from pathlib import Path
 from statistics import median
 
 import aiohttp
-from devcluster.gateway import Gateway
 
 from devcluster.binaries import binary
+from devcluster.gateway import Gateway
 from devcluster.jobs import policy, web_service
 from devcluster.nomad import Nomad, RunningJob
 from devcluster.process import wait_until
