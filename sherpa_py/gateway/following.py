@@ -63,7 +63,8 @@ class _RoutedJob:
                 allocation.id: max((task.started_at for task in allocation.tasks if task.lasting), default=0)
                 for allocation in allocations
             }
-            site.follow(Followed(backends_of(allocations, site.route.settings.port), started_at))
+            backends = backends_of(allocations, site.route.settings.port, site.route.port_is_dynamic)
+            site.follow(Followed(backends, started_at))
 
 
 @dataclass

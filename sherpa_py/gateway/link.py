@@ -87,6 +87,7 @@ class Link:
             self._table,
             sites.loads(),
             sites.drained(),
+            sites.unready(),
             self._follower.problem[:500],
             leaving,
         )

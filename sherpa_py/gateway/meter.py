@@ -9,7 +9,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from time import monotonic
 
-from sherpa_py.model.gateways import BURST_SPAN, MEAN_SPAN, Load
+from sherpa_py.model.gateways import BURST_SPAN, MEAN_SPAN, RouteLoad
 
 _MARK_EVERY = 0.1
 
@@ -37,10 +37,10 @@ class LoadMeter:
         self.in_flight += number
         self.changes += 1
 
-    def load(self, held: int) -> Load:
+    def load(self, held: int) -> RouteLoad:
         now = self._clock()
         idle_for = 0 if held or self.in_flight else now - self._changed_at
-        return Load(held, self._mean(now, BURST_SPAN), self._mean(now, MEAN_SPAN), idle_for)
+        return RouteLoad(held, self._mean(now, BURST_SPAN), self._mean(now, MEAN_SPAN), idle_for)
 
     def _mean(self, now: float, span: float) -> float:
         start = now - span

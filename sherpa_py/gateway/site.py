@@ -124,6 +124,10 @@ class Site:
         busy = {upstream.backend.allocation for upstream in upstreams if upstream.in_flight}
         return {name: since for name, since in self.route.draining.items() if name not in busy}
 
+    def unready(self) -> dict[str, str]:
+        upstreams = self._upstreams.values()
+        return {one.backend.allocation: one.lasting_problem[:500] for one in upstreams if one.lasting_problem}
+
     def is_quiet(self, request: RequestHead) -> bool:
         if self._quiet_paths and request.path.startswith(self._quiet_paths):
             return True

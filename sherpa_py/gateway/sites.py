@@ -2,11 +2,14 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from sherpa_py.gateway.settings import GatewayLimits
 from sherpa_py.gateway.site import Commons, Site, SiteTotals
-from sherpa_py.model.gateways import Load, Route
+from sherpa_py.model.gateways import Route, RouteLoad
 from sherpa_py.model.keys import TargetKey
+
+MOST_UNREADY = 500  # in a report, whose size is limited
 
 
 class Sites:
@@ -47,7 +50,7 @@ class Sites:
             for site in self:
                 site.refresh()
 
-    def loads(self) -> dict[str, Load]:
+    def loads(self) -> dict[str, RouteLoad]:
         loads = {}
         for site in self:
             load = site.meter.load(len(site.held))
@@ -62,6 +65,10 @@ class Sites:
 
     def note_heard(self, changes: dict[Site, int]) -> None:
         self._heard = changes
+
+    def unready(self) -> dict[str, str]:
+        problems = (each for site in self for each in site.unready().items())
+        return dict(islice(problems, MOST_UNREADY))
 
     def drained(self) -> dict[str, float]:
         drained: dict[str, float] = {}

@@ -45,6 +45,7 @@ class Upstream:
         self.settings = settings
         self.in_flight = 0  # with the quiet requests
         self.is_ready = False
+        self.lasting_problem = ""  # why it has not been ready for a long time
         self.is_usable = False  # its site gives it new requests
         self.started_at = 0.0  # of its latest task, or 0 if that is not known
         self.last_turn = 0
@@ -118,13 +119,16 @@ class Upstream:
         warn_at = began + WARN_AFTER
         while problem := await self._problem():
             self._note_probe(problem)
+            if monotonic() > began + WARN_AFTER:
+                self.lasting_problem = problem
             if monotonic() > warn_at:
                 warn_at = monotonic() + WARN_EVERY
-                log.warning("an allocation runs, but is not ready", **self._names, error=problem)
+                log.warning("an allocation is not ready", **self._names, error=problem)
             await asyncio.sleep(QUICKEST_PROBES)
             # With nobody waiting, the probes slow down as the wait grows.
             await wait_for(self._is_wanted, min((monotonic() - began) / 10, SLOWEST_PROBES))
         self._probing = None
+        self.lasting_problem = ""
         self._note_probe("")
 
     @property

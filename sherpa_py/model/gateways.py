@@ -37,13 +37,13 @@ class HttpSettings(Struct, frozen=True, rename="pascal"):
     ready_path: str = ""
     wait: float = 60  # the longest that a request is held
     # A request is quiet if its path starts with one of these, or its User-Agent has one in any letter case.
-    # It is passed on if an allocation is ready, but is never held, and is no part of the route's `Load`.
+    # It is passed on if an allocation is ready, but is never held, and is no part of the route's `RouteLoad`.
     quiet_paths: tuple[str, ...] = ()
     quiet_agents: tuple[str, ...] = ()
 
 
 class Backend(Struct, frozen=True, rename="pascal"):
-    """Where one running allocation listens."""
+    """Where one allocation listens."""
 
     allocation: str
     address: str
@@ -59,13 +59,14 @@ class Route(Struct, frozen=True, rename="pascal"):
     # By allocation, since when. They get no new requests. One that has left this goes on draining unless it
     # is among the `backends`, since it may have been stopped a moment before the gateway learns that.
     draining: dict[str, float] = {}
+    port_is_dynamic: bool = False
 
     @property
     def name(self) -> str:
         return self.settings.hosts[0]
 
 
-class Load(Struct, frozen=True, rename="pascal"):
+class RouteLoad(Struct, frozen=True, rename="pascal"):
     """One route's requests at one gateway, without the quiet ones."""
 
     held: _Count = 0  # now
@@ -80,8 +81,9 @@ class GatewayReport(Struct, frozen=True, rename="pascal"):
     sequence: _Count  # counts up, so that a report which was held up is passed over
     table: _Text = ""  # the version of the routes that it has
     # By the route's name. One is left out once its mean is 0 and the leader has heard of its last request.
-    loads: dict[str, Load] = {}
+    loads: dict[str, RouteLoad] = {}
     drained: dict[str, float] = {}  # those of the routes' `draining` that have no request in flight
+    unready: dict[str, _Text] = {}  # by allocation, why it has not been ready for a long time
     nomad_problem: _Text = ""  # why it can't follow the allocations by itself
     leaving: bool = False  # its last report: it takes no more requests, and has none in flight
 
@@ -96,15 +98,22 @@ class Obstacle(Struct, frozen=True, rename="pascal"):
 class GatewayReply(Struct, frozen=True, rename="pascal"):
     table: str
     routes: tuple[Route, ...] | None = None  # None if the gateway has this version, or must keep its own
-    obstacles: dict[str, Obstacle] = {}  # by the route's name, for those that the report has a `Load` of
+    obstacles: dict[str, Obstacle] = {}  # by the route's name, for those that the report has a `RouteLoad` of
 
 
-def backends_of(allocations: Iterable[Allocation], port_label: str) -> tuple[Backend, ...]:
-    """Those that run and have that port. A canary gets no requests until it has been promoted."""
+def backends_of(
+    allocations: Iterable[Allocation], port_label: str, port_is_dynamic: bool
+) -> tuple[Backend, ...]:
+    """Those that may be listening on that port. A canary gets no requests until it has been promoted.
+
+    A client takes up to a second to tell Nomad that an allocation runs, so a pending one is tried too. But
+    on a static port, whoever listens then may still be the allocation that it replaces.
+    """
     backends = []
     for allocation in allocations:
         is_running = allocation.phase in (Phase.RUNNING, Phase.MIGRATING)
-        if not is_running or allocation.canary:
+        may_listen = is_running or (port_is_dynamic and allocation.phase is Phase.PENDING)
+        if not may_listen or allocation.canary:
             continue
         for label, address, port in allocation.ports:
             if label == port_label and address:

@@ -220,7 +220,9 @@ def _group(group: JobGroup, strays: tuple[str, ...]) -> jobs.Group:
     for task in tasks:
         strays += misplaced(task.Meta, f"the meta of task {quoted(task.Name)}")
     ports: list[_Port] = []
+    dynamic: list[_Port] = []
     for network in group.Networks or ():
+        dynamic += network.DynamicPorts or ()
         ports += network.DynamicPorts or ()
         ports += network.ReservedPorts or ()
     bounds = None
@@ -240,6 +242,7 @@ def _group(group: JobGroup, strays: tuple[str, ...]) -> jobs.Group:
         block,
         _sizes_by_task(tuple((task.Name, task.Resources.size()) for task in tasks if task.Resources)),
         promoted_by_hand=bool(update.MaxParallel and update.Canary and not update.AutoPromote),
+        dynamic_ports=tuple(intern(port.Label) for port in dynamic),
     )
 
 

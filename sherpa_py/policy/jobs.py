@@ -28,6 +28,7 @@ class Group(Struct, frozen=True):
     block: ScalingBlock | None = None
     sizes: Mapping[str, Size] = {}  # by task; groups that are alike share it
     promoted_by_hand: bool = False  # its deployments have canaries, and no auto_promote
+    dynamic_ports: tuple[str, ...] = ()  # those of its ports whose numbers Nomad picks
 
 
 class Parameters(Struct, frozen=True):

@@ -34,6 +34,7 @@ def count_words(report: Report, choice: Choice, own_signal_remedy: str) -> dict[
         return {}
     return {
         **{field: spec.key_for(field) for field in spec.__struct_fields__},
+        **spec.spelling,
         "force_down": _pin_command(report, bounds.ceiling),
         "raise_ceiling": _raise_ceiling(report, choice, bounds, spec.key_for("max_count")),
         "memory": " and ".join(rule.key for rule in spec.rules if not rule.signal.follows_load),

@@ -227,6 +227,29 @@ async def test_a_request_that_comes_as_it_falls_asleep_gets_the_allocation_back(
     assert (gateway.routes[HOST].draining, world.nomad.counts()) == ({}, [])
 
 
+async def test_an_allocation_that_runs_and_is_never_ready_is_reported(world, gateways):
+    gateway = gateways()
+    run(world, 1)
+    gateway.unready = {ids(world)[0]: "its ready path answered 500"}
+    await world.run_for(30)
+    assert "answered 500" in world.findings()["not_ready"]
+    assert "listens on sherpa_http_port" in world.explain()["Remedies"][0]
+
+
+@pytest.mark.parametrize(("ports", "is_tried"), [("DynamicPorts", True), ("ReservedPorts", False)])
+async def test_a_pending_allocation_is_tried_only_on_a_dynamic_port_and_a_canary_never(
+    world, gateways, ports, is_tried
+):
+    gateway = gateways()
+    meta = policy(http_host=HOST, http_port="http")
+    world.nomad.run(job("shop", group("web", 2, meta, Networks=[{ports: [{"Label": "http"}]}])))
+    pending, canary = world.nomad.of(WEB.job_key)
+    world.nomad.update(pending, ClientStatus="pending")
+    world.nomad.update(canary, DeploymentStatus={"Canary": True})
+    await world.run_for(5)
+    assert [backend.allocation for backend in gateway.routes[HOST].backends] == [pending["ID"]] * is_tried
+
+
 async def test_a_dry_run_drains_nothing(world, gateways):
     gateway = gateways()
     run(world, 1, dry_run="true")

@@ -11,7 +11,7 @@ import pytest
 import requests
 
 from devcluster.gateway import Gateway
-from devcluster.jobs import SECOND, policy, web_service
+from devcluster.jobs import SECOND, policy, task, web_service
 from devcluster.process import wait_until
 from tests.support.front import HOST, ask, wait_for_route
 
@@ -87,6 +87,14 @@ def test_a_request_for_a_paused_group_is_told_why_at_once(nomad, namespace, serv
     assert "paused" in reply.text and "secret" not in reply.text
     sherpa.cli("resume", "shop")
     wait_until(lambda: ask(gateway.url, "/").ok, "an answer")
+
+
+def test_a_service_that_never_listens_is_reported(nomad, namespace, serve, start_gateway):
+    nomad.run(shop(1, task()), namespace)
+    sherpa = serve()
+    start_gateway(sherpa)
+    wait_for_route(sherpa)
+    wait_until(lambda: "finds it not ready" in str(sherpa.status("shop")["Findings"]), "the finding")
 
 
 @contextmanager

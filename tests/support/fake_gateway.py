@@ -6,7 +6,7 @@ import uuid
 from collections import Counter
 from itertools import count
 
-from sherpa_py.model.gateways import REPORT_EVERY, GatewayReport, Load
+from sherpa_py.model.gateways import REPORT_EVERY, GatewayReport, RouteLoad
 from sherpa_py.store.backend import StoreError
 from sherpa_py.web.gateways import gateways_of
 
@@ -19,6 +19,7 @@ class FakeGateway:
         self.in_flight = Counter()  # by host
         self.held = Counter()
         self.busy = set()  # the allocations with a request in flight
+        self.unready = {}
         self.is_silent = False
         self._world = world
         self._id = uuid.uuid4().hex
@@ -42,12 +43,14 @@ class FakeGateway:
         world = self._world
         if not world.engine or not world.term:
             return
-        loads = {host: Load(idle_for=world.now() - at) for host, at in self._ended_at.items()}
+        loads = {host: RouteLoad(idle_for=world.now() - at) for host, at in self._ended_at.items()}
         for host in self.in_flight + self.held:
-            loads[host] = Load(self.held[host], self.in_flight[host], self.in_flight[host])
+            loads[host] = RouteLoad(self.held[host], self.in_flight[host], self.in_flight[host])
         draining = {one: since for route in self.routes.values() for one, since in route.draining.items()}
         drained = {one: since for one, since in draining.items() if one not in self.busy}
-        report = GatewayReport(self.name, next(self._sequence), self._table, loads, drained, leaving=leaving)
+        report = GatewayReport(
+            self.name, next(self._sequence), self._table, loads, drained, self.unready, leaving=leaving
+        )
         with contextlib.suppress(StoreError):
             reply = await gateways_of(world.term).answer(self._id, report)
             self._ended_at.clear()

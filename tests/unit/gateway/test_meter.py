@@ -1,7 +1,7 @@
 import pytest
 
 from sherpa_py.gateway.meter import LoadMeter
-from sherpa_py.model.gateways import Load
+from sherpa_py.model.gateways import RouteLoad
 
 
 class Timeline:
@@ -28,19 +28,19 @@ def test_a_burst_shows_at_once_and_leaves_each_span_on_time():
     time = Timeline()
     time.now += 500
     time.serve(400, 0.05)
-    assert time.meter.load(0) == Load(0, pytest.approx(10), pytest.approx(2), 0)
+    assert time.meter.load(0) == RouteLoad(0, pytest.approx(10), pytest.approx(2), 0)
     time.now += 3
     time.meter.add(0)
-    assert time.meter.load(0) == Load(0, 0, pytest.approx(2), 0)
+    assert time.meter.load(0) == RouteLoad(0, 0, pytest.approx(2), 0)
     time.now += 7.5
-    assert time.meter.load(0) == Load(0, 0, 0, pytest.approx(7.5))
+    assert time.meter.load(0) == RouteLoad(0, 0, 0, pytest.approx(7.5))
 
 
 def test_a_route_is_not_idle_while_a_request_is_in_flight_or_held():
     time = Timeline()
     time.meter.add(1)
     time.now += 3600
-    assert time.meter.load(0) == Load(0, 1, 1, 0)
+    assert time.meter.load(0) == RouteLoad(0, 1, 1, 0)
     time.meter.add(-1)
     time.now += 60
-    assert time.meter.load(2) == Load(2, 0, 0, 0)
+    assert time.meter.load(2) == RouteLoad(2, 0, 0, 0)

@@ -100,6 +100,7 @@ SENTENCES = {
     "nomad_failed": (3, 4, {"detail": "x"}, "Staying at 3, because a call to Nomad failed: x."),
     "provider_failed": (3, 4, {"detail": "x"}, "Staying at 3, because the pool's provider failed: x."),
     "store_failed": (3, 4, {"detail": "x"}, "Not going from 3 to 4: the intent can't be stored (x)."),
+    "asleep": (0, 0, {"detail": "a request comes"}, "Asleep, until a request comes."),
     "error": (3, 3, {"detail": "KeyError"}, "The evaluation failed: KeyError."),
 }
 

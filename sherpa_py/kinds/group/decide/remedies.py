@@ -32,5 +32,6 @@ GROUP_REMEDIES: dict[str, str] = {
     "supersede": "Give Sherpa's token fail-deployment, or remove {supersedes}.",
     "no_gateway": "Run `sherpa gateway` with SHERPA_ADDR set to this server, or remove {http}.",
     "gateway_silent": "Look at that gateway's log. Stop a gateway with SIGTERM, so that it can say goodbye.",
+    "not_ready": "See that it listens on {http_port}, at an address that the gateways can reach.",
     "slow_boot": "Set {warmup} to cover the boot.",
 }

@@ -4,7 +4,8 @@ Requests keep a group awake with a floor of 1, so waking is a step up to a floor
 floor goes once no request has come for `idle_after`. It stays while any gateway's requests are unknown.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import islice
 from math import inf
 
 from msgspec import Struct
@@ -31,6 +32,7 @@ class Traffic(Struct, frozen=True, kw_only=True):
     mean: float = 0
     last_request_ago: float = inf
     watched_for: float = 0  # within which any request would have been reported
+    unready: Mapping[str, str] = {}  # by running allocation, why a gateway has long found it not ready
     drained: frozenset[str] = frozenset()  # allocations to which no gateway sends, or has a request in flight
 
     @property
@@ -65,6 +67,11 @@ def floor_of(spec: GroupSpec, traffic: Traffic, count: int, started_ago: float) 
 def findings(traffic: Traffic) -> Iterator[Finding]:
     if not traffic.reporting and not traffic.unheard:
         yield Finding("no_gateway", "No gateway reports, so the group is neither woken nor put to sleep.")
+    for allocation, problem in islice(traffic.unready.items(), 1):
+        why = quoted(problem, 200)
+        yield Finding(
+            "not_ready", f"Allocation {allocation[:8]} runs, but a gateway finds it not ready: {why}."
+        )
     if traffic.silent:
         yield Finding(
             "gateway_silent",

@@ -15,6 +15,7 @@ from sherpa_py.kinds.group.decide.traffic import Traffic
 from sherpa_py.kinds.group.decide.urgency import STOPPED, calls_for_a_decision, obstacle_in
 from sherpa_py.kinds.group.live.routes import Routes
 from sherpa_py.kinds.services import Services
+from sherpa_py.model.allocations import Phase
 from sherpa_py.model.decision import Evaluation
 from sherpa_py.model.gateways import GONE_AFTER, SILENT_AFTER, GatewayReply, GatewayReport, Obstacle
 from sherpa_py.model.keys import TargetKey
@@ -131,6 +132,8 @@ class Gateways:
             for allocation, since in self._routes.draining(key).items()
             if all(report.drained.get(allocation) == since for report in reports)
         ]
+        running = (one.id for one in self._services.cache.allocations(key) if one.phase is Phase.RUNNING)
+        unready = {one: report.unready[one] for one in running for report in reports if one in report.unready}
         unheard = len(gateways) - len(reports)
         return Traffic(
             reporting=len(reports),
@@ -141,6 +144,7 @@ class Gateways:
             mean=sum(load.mean for load in loads),
             last_request_ago=now - self._last_request_at.get(key, -inf),
             watched_for=now - max(self._watched_since, min(route.since, now)) if route else 0,
+            unready=unready,
             drained=frozenset(() if unheard else drained),
         )
 

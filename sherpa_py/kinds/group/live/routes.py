@@ -126,10 +126,13 @@ class Routes:
         """It is asked for in every second, so it is made anew only if something has changed."""
         allocations = self._cache.allocations(key)
         draining = self.draining(key)
+        job = self._cache.job(key.job_key)
+        group = job.groups.get(key.group) if job else None
+        is_dynamic = group is not None and stored.settings.port in group.dynamic_ports
         if key in self._made:
             made_of, route = self._made[key]
             is_the_same = route.settings is stored.settings and route.draining is draining
-            if is_the_same and made_of is allocations:
+            if is_the_same and made_of is allocations and route.port_is_dynamic == is_dynamic:
                 return made_of, route
-        backends = backends_of(allocations, stored.settings.port)
-        return allocations, Route(*key, stored.settings, backends, draining)
+        backends = backends_of(allocations, stored.settings.port, is_dynamic)
+        return allocations, Route(*key, stored.settings, backends, draining, is_dynamic)
