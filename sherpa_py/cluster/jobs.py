@@ -51,7 +51,9 @@ class JobView:
     def deploying(self, deployment: Deployment | None) -> bool:
         if deployment and (deployment.active or deployment.job_version >= self.job.version):
             return deployment.active
-        return self.job.uses_deployments and self._just_made
+        # Nomad makes none for a version that runs nothing.
+        has_work = any(group.count for group in self.job.groups.values())
+        return self.job.uses_deployments and has_work and self._just_made
 
     def failed(self, deployment: Deployment | None) -> bool:
         """Whether this version's deployment failed. Nomad then places nothing until the next version."""

@@ -42,5 +42,5 @@ def check_gateways(
             OK, _SUBJECT, f"{groups}; the leader last knew of {plural(len(names), 'gateway')}: {known}"
         )
     else:
-        fix = "Run `sherpa gateway`, with SHERPA_ADDR set to the servers."
+        fix = "Run `sherpa gateway`. If one runs, give this command the servers' own storage settings."
         yield Result(WARNING, _SUBJECT, f"{groups}, and the store knows of no gateway", fix)

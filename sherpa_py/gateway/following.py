@@ -63,7 +63,7 @@ class _RoutedJob:
                 allocation.id: max((task.started_at for task in allocation.tasks if task.lasting), default=0)
                 for allocation in allocations
             }
-            backends = backends_of(allocations, site.route.settings.port, site.route.port_is_dynamic)
+            backends = backends_of(allocations, site.route)
             site.follow(Followed(backends, started_at))
 
 

@@ -80,6 +80,7 @@ class Relay:
             response = await self._send(app, upstream)
             if not response:
                 return False
+            upstream.failures = 0
             if response.status == 101:
                 await self._tunnel(app, response)
             else:
@@ -155,6 +156,8 @@ class Relay:
         was_read_whole = self.body.is_complete
         if not was_read_whole:
             self.keeps_alive = False
+        if response.status == 426 and b"upgrade" in response.fields:
+            lines += (b"Connection: Upgrade", b"Upgrade: " + response.fields[b"upgrade"])
         if not self.keeps_alive:
             lines.append(b"Connection: close")
         elif self._request.is_old:
@@ -200,7 +203,6 @@ class Relay:
         self.site.totals.responses[response.status] += 1
         protocol = response.fields.get(b"upgrade", self._request.upgrade)
         lines = [*response.lines_to_pass_on(), b"Connection: Upgrade", b"Upgrade: " + protocol]
-        self.site.totals.responses[response.status] += 1
         self._client.write(_head(response, lines))
         if self._upload:
             await self._upload
@@ -215,7 +217,7 @@ class Relay:
 
     def _bad_gateway(self, upstream: Upstream, problem: str) -> NotServedError:
         self._warn(upstream, problem)
-        upstream.probe()
+        upstream.note_failure()
         return NotServedError(502, "failed", "This service gave no proper response.")
 
     def _warn(self, upstream: Upstream, problem: str) -> None:

@@ -19,7 +19,7 @@ from sherpa_py.support.text import duration
 
 BROWSERS_WAIT = 3  # seconds, after which a browser gets a page that reloads
 
-_IN_FLIGHT_AND_TURN = attrgetter("in_flight", "last_turn")
+_BEST_FIRST = attrgetter("is_set_aside", "in_flight", "last_turn")
 
 
 class Followed(NamedTuple):
@@ -77,7 +77,8 @@ class Site:
 
     def set_route(self, route: Route) -> None:
         self.route = route
-        self._quiet_paths = tuple(path.encode() for path in route.settings.quiet_paths)
+        self._quiet_paths = {path.encode() for path in route.settings.quiet_paths}
+        self._quiet_folders = tuple(path.rstrip(b"/") + b"/" for path in self._quiet_paths if path != b"/")
         self._quiet_agents = tuple(agent.encode().lower() for agent in route.settings.quiet_agents)
         self._draining -= {backend.allocation for backend in route.backends}
         self._draining |= route.draining.keys()
@@ -103,7 +104,9 @@ class Site:
 
     def refresh(self) -> None:
         """Works out which allocations get new requests."""
-        draining = self._draining if self._commons.heeds_drains else ()
+        draining = self._draining if self._commons.heeds_drains else set()
+        if self._needs_the_draining():
+            draining = draining - self.route.draining.keys()
         for backend, upstream in self._upstreams.items():
             upstream.is_usable = upstream.is_ready and backend.allocation not in draining
             if not upstream.is_usable:
@@ -113,12 +116,26 @@ class Site:
             self._obstacle = None
             self._release()
 
+    def _staying(self) -> list[Upstream]:
+        return [one for backend, one in self._upstreams.items() if backend.allocation not in self._draining]
+
+    def _needs_the_draining(self) -> bool:
+        """Whether none of the allocations that are to stay is ready."""
+        if not self.route.some_stay:
+            return False
+        return not any(upstream.is_ready for upstream in self._staying())
+
+    def queued(self) -> int:
+        """The held requests are load if they wait for an allocation that is too busy to accept them."""
+        return len(self.held) if any(upstream.was_ready for upstream in self._staying()) else 0
+
     def tidy(self) -> None:
         for upstream in self.usable:
             upstream.close_kept(older_than=KEPT_FOR)
 
     def drained(self) -> dict[str, float]:
-        if not (self.route.draining and self._commons.heeds_drains):
+        is_draining = self.route.draining and self._commons.heeds_drains
+        if not is_draining or self._needs_the_draining():
             return {}
         upstreams = (*self._upstreams.values(), *self._departed)
         busy = {upstream.backend.allocation for upstream in upstreams if upstream.in_flight}
@@ -129,8 +146,10 @@ class Site:
         return {one.backend.allocation: one.lasting_problem[:500] for one in upstreams if one.lasting_problem}
 
     def is_quiet(self, request: RequestHead) -> bool:
-        if self._quiet_paths and request.path.startswith(self._quiet_paths):
-            return True
+        if self._quiet_paths:
+            path = request.path.partition(b"?")[0]
+            if path in self._quiet_paths or path.startswith(self._quiet_folders):
+                return True
         if not self._quiet_agents:
             return False
         agent = request.fields.get(b"user-agent", b"").lower()
@@ -140,7 +159,7 @@ class Site:
         """The usable allocation with the fewest requests in flight. Those that tie take turns."""
         if len(self.usable) < 2:
             return self.usable[0] if self.usable else None
-        upstream = min(self.usable, key=_IN_FLIGHT_AND_TURN)
+        upstream = min(self.usable, key=_BEST_FIRST)
         self._turn += 1
         upstream.last_turn = self._turn
         return upstream

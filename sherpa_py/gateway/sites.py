@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from msgspec.structs import replace
+
 from sherpa_py.gateway.settings import GatewayLimits
 from sherpa_py.gateway.site import Commons, Site, SiteTotals
 from sherpa_py.model.gateways import Route, RouteLoad
@@ -56,7 +58,7 @@ class Sites:
             load = site.meter.load(len(site.held))
             is_busy = load.held or load.mean
             if is_busy or site.meter.changes != self._heard.get(site, 0):
-                loads[site.route.name] = load
+                loads[site.route.name] = replace(load, queued=site.queued())
         return loads
 
     def changes(self) -> dict[Site, int]:

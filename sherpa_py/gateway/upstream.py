@@ -25,10 +25,13 @@ KEPT_FOR = 1
 PROBE_TIMEOUT = 5
 QUICKEST_PROBES = 0.025
 SLOWEST_PROBES = 1
+SET_ASIDE_FOR = 5
 WARN_AFTER = 20
 WARN_EVERY = 600
 # A port forwarder, such as Docker's, accepts a connection and closes it if nothing listens behind it.
 STAYS_OPEN_FOR = 0.02
+
+MOST_FAILURES = 3
 _OUR_OWN_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
@@ -49,6 +52,9 @@ class Upstream:
         self.is_usable = False  # its site gives it new requests
         self.started_at = 0.0  # of its latest task, or 0 if that is not known
         self.last_turn = 0
+        self.was_ready = False  # at some time
+        self.failures = 0  # of requests, in a row
+        self.is_set_aside = False  # it gets a request only if every other is set aside too
         self._is_retired = False
         self._is_wanted = is_wanted
         self._on_change = on_change
@@ -96,6 +102,14 @@ class Upstream:
             _, wire = self._kept.popleft()
             wire.transport.abort()
 
+    def note_failure(self) -> None:
+        """One that fails at once always has the fewest requests in flight, and would get nearly all."""
+        self.probe()
+        self.failures += 1
+        if self.failures >= MOST_FAILURES and not self.is_set_aside:
+            self.is_set_aside = True
+            asyncio.get_running_loop().call_later(SET_ASIDE_FOR, setattr, self, "is_set_aside", False)
+
     def distrust(self, cause: str) -> None:
         """Takes it for not ready, until a probe passes."""
         self._note_probe(cause)
@@ -139,6 +153,7 @@ class Upstream:
         if self.is_ready == (not problem):
             return
         self.is_ready = not problem
+        self.was_ready |= self.is_ready
         if problem:
             log.info("an allocation is no longer ready", **self._names, error=problem)
         else:

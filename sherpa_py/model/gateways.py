@@ -36,7 +36,7 @@ class HttpSettings(Struct, frozen=True, rename="pascal"):
     port: str  # a label
     ready_path: str = ""
     wait: float = 60  # the longest that a request is held
-    # A request is quiet if its path starts with one of these, or its User-Agent has one in any letter case.
+    # A request is quiet if its path is or lies under one of these, or its User-Agent has one in any case.
     # It is passed on if an allocation is ready, but is never held, and is no part of the route's `RouteLoad`.
     quiet_paths: tuple[str, ...] = ()
     quiet_agents: tuple[str, ...] = ()
@@ -59,7 +59,10 @@ class Route(Struct, frozen=True, rename="pascal"):
     # By allocation, since when. They get no new requests. One that has left this goes on draining unless it
     # is among the `backends`, since it may have been stopped a moment before the gateway learns that.
     draining: dict[str, float] = {}
+    # The scale-in is not to 0. So while no other allocation is ready, the draining ones go on serving.
+    some_stay: bool = False
     port_is_dynamic: bool = False
+    former_port: str = ""  # the label from before a release, for the allocations that lack the new one
 
     @property
     def name(self) -> str:
@@ -74,6 +77,7 @@ class RouteLoad(Struct, frozen=True, rename="pascal"):
     burst: _Amount = 0
     mean: _Amount = 0
     idle_for: _Amount = 0  # since the last one ended; 0 while one is held or in flight
+    queued: _Count = 0  # of the held ones, those that wait for an allocation which has been ready before
 
 
 class GatewayReport(Struct, frozen=True, rename="pascal"):
@@ -101,10 +105,8 @@ class GatewayReply(Struct, frozen=True, rename="pascal"):
     obstacles: dict[str, Obstacle] = {}  # by the route's name, for those that the report has a `RouteLoad` of
 
 
-def backends_of(
-    allocations: Iterable[Allocation], port_label: str, port_is_dynamic: bool
-) -> tuple[Backend, ...]:
-    """Those that may be listening on that port. A canary gets no requests until it has been promoted.
+def backends_of(allocations: Iterable[Allocation], route: Route) -> tuple[Backend, ...]:
+    """Those that may be listening on the route's port. A canary gets no requests until it has been promoted.
 
     A client takes up to a second to tell Nomad that an allocation runs, so a pending one is tried too. But
     on a static port, whoever listens then may still be the allocation that it replaces.
@@ -112,11 +114,11 @@ def backends_of(
     backends = []
     for allocation in allocations:
         is_running = allocation.phase in (Phase.RUNNING, Phase.MIGRATING)
-        may_listen = is_running or (port_is_dynamic and allocation.phase is Phase.PENDING)
+        may_listen = is_running or (route.port_is_dynamic and allocation.phase is Phase.PENDING)
         if not may_listen or allocation.canary:
             continue
-        for label, address, port in allocation.ports:
-            if label == port_label and address:
-                backends.append(Backend(allocation.id, address, port))
-                break
+        places = {label: (address, port) for label, address, port in allocation.ports if address}
+        place = places.get(route.settings.port) or places.get(route.former_port)
+        if place:
+            backends.append(Backend(allocation.id, *place))
     return tuple(backends)

@@ -50,7 +50,7 @@ def _host(typed: str) -> str:
 def read_paths(raw: object) -> str | None:
     paths = _items(raw)
     if not all(re.fullmatch(r"/[!-~]*", path) and "*" not in path for path in paths):
-        raise ValueError("write how the paths start, with commas between them, such as /healthz, /robots.txt")
+        raise ValueError("write paths, with commas between them, such as /healthz, /robots.txt")
     return ", ".join(paths) or None
 
 
@@ -82,17 +82,30 @@ def granted(
     held: Mapping[TargetKey, HttpSettings], wishes: Mapping[TargetKey, Wish]
 ) -> dict[TargetKey, HttpSettings]:
     """The routes that follow from those that are `held`. A group that wishes for none loses its own."""
-    routes = {key: settings for key, settings in held.items() if key in wishes}
+    kept = {key: _still_wanted(settings, wishes[key]) for key, settings in held.items() if key in wishes}
+    routes = {key: settings for key, settings in kept.items() if settings.hosts}
     holders = holders_of(routes)
-    for key in sorted(wishes, key=lambda key: (key not in held, wishes[key].job_created, key)):
+    held_by = holders_of(held)
+
+    def place_in_line(key: TargetKey) -> tuple[object, ...]:
+        """A host that a group gives up goes first to another group of its job, as after a renaming."""
+        settings = wishes[key].settings
+        former_holders = (held_by[host] for host in settings.hosts if host in held_by) if settings else ()
+        is_of_the_same_job = any(holder.job_key == key.job_key and holder != key for holder in former_holders)
+        return not is_of_the_same_job, wishes[key].job_created, key
+
+    for key in sorted(wishes, key=place_in_line):
         wanted = wishes[key].settings
-        if not wanted or any(holders.get(host, key) != key for host in wanted.hosts):
-            continue
-        for host in routes[key].hosts if key in routes else ():
-            holders.pop(host, None)
-        routes[key] = wanted
-        holders |= dict.fromkeys(wanted.hosts, key)
+        if wanted and all(holders.get(host, key) == key for host in wanted.hosts):
+            routes[key] = wanted
+            holders |= dict.fromkeys(wanted.hosts, key)
     return routes
+
+
+def _still_wanted(held: HttpSettings, wish: Wish) -> HttpSettings:
+    if not wish.settings:
+        return held
+    return replace(held, hosts=tuple(host for host in held.hosts if host in wish.settings.hosts))
 
 
 def holders_of(routes: Mapping[TargetKey, HttpSettings]) -> dict[str, TargetKey]:

@@ -139,6 +139,14 @@ def fitted(parsed: Parsed, group: Group) -> Parsed:
     return parsed.made_invalid(faults) if faults else parsed
 
 
+def slow_to_wake(parsed: Parsed, job: Job | None) -> Iterator[str]:
+    """Warns of a group that sleeps in a job whose other groups can keep it from being woken."""
+    spec = parsed.spec_as(GroupSpec)
+    shares_deployments = job is not None and job.uses_deployments and len(job.groups) > 1
+    if spec and spec.sleeps and shares_deployments:
+        yield "Nomad lets no group wake during a deployment of its job; give this one a job of its own"
+
+
 def _not_in_group(key: str, name: str, kind: str, known: tuple[str, ...]) -> Fault:
     return Fault(key, f"{key} = {quoted(name)}: the group has no such {kind}{did_you_mean(name, known, 0)}")
 

@@ -218,7 +218,7 @@ class Policy:
     http_quiet_paths: str | None = _readings_key(
         None,
         read_paths,
-        "Requests whose path starts with one of these neither wake the group nor keep it awake.",
+        "Requests for these paths, or under them, neither wake the group nor keep it awake.",
     )
     http_quiet_agents: str | None = _readings_key(
         None, read_agents, "Nor do those whose User-Agent has one of these in it."

@@ -13,7 +13,7 @@ from sherpa_py.model.policy import FROM_META, Fault, Origin, Parsed, Resolved
 from sherpa_py.policy.autoscaler.sources import Blocks, FileClaim, Files, passed_over
 from sherpa_py.policy.confinement import confined
 from sherpa_py.policy.dispatch import policy_of_job
-from sherpa_py.policy.jobs import Job, fitted, unscalable
+from sherpa_py.policy.jobs import Job, fitted, slow_to_wake, unscalable
 from sherpa_py.policy.resizing import Resizing
 
 
@@ -114,7 +114,8 @@ class Resolver:
         if origin in (MetaPolicies.origin, Blocks.origin) and not self._cross_namespace:
             parsed = confined(parsed, key.namespace)
         why_not = unscalable(job, key, in_block=origin in (Blocks.origin, Files.origin))
-        return Resolved(parsed, origin, tuple(origins[1:]), parsed.warnings + strays, why_not)
+        warnings = (*parsed.warnings, *strays, *slow_to_wake(parsed, job))
+        return Resolved(parsed, origin, tuple(origins[1:]), warnings, why_not)
 
     def resizing(self, key: TargetKey, job: Job | None) -> Resizing:
         """How far a group may be resized: by the winning policy's keys, or else by a meta with no policy.

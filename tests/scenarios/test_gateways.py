@@ -96,12 +96,36 @@ async def test_its_own_use_does_not_keep_it_awake_but_a_queue_does(world, gatewa
     await world.run_for(400)
     assert world.nomad.counts() == [0]
     world.queries["jobs"] = 3.0
-    run(world, 1, target_query="jobs", target_query_value=10)
+    run(world, 1, target_cpu_percentage=70, target_query="jobs", target_query_value=10)
     await world.run_for(900)
     assert world.nomad.count() == 1
     world.queries["jobs"] = 0.0
     await world.run_for(200)
     assert world.nomad.count() == 0
+
+
+async def test_it_wakes_as_quickly_just_after_it_has_fallen_asleep(world, gateways):
+    gateway = gateways()
+    run(world, 1, idle_after="20s")
+    while not world.nomad.counts():
+        await world.run_for(0.1)
+    await world.run_for(0.1)
+    await gateway.request(HOST)
+    await world.run_for(0.3)
+    assert world.nomad.counts() == [0, 1]
+
+
+async def test_the_loss_of_every_gateway_wakes_nothing(world):
+    run(world, 0, target_concurrency=10)
+    await world.run_for(900)
+    assert (world.nomad.counts(), list(world.findings())) == ([], ["no_gateway"])
+
+
+async def test_a_group_that_sleeps_beside_others_is_warned_of(world):
+    meta = policy(min_count=0, http_host=HOST, http_port="http")
+    world.nomad.run(job("shop", group("web", 0, meta, Networks=PORTS), group("db", 1)))
+    await world.run_for(20)
+    assert "a job of its own" in world.explain()["Warnings"][0]
 
 
 async def test_with_no_gateway_it_stays_awake_and_the_first_one_watches_in_full(world, gateways):
@@ -179,6 +203,7 @@ async def draining(world, gateways, **keys):
     await world.run_for(60)
     assert (world.nomad.counts(), world.reason()) == ([], Reason.DRAINING)
     assert [set(each.routes[HOST].draining) for each in both] == [set(ids(world)[1:])] * 2
+    assert both[0].routes[HOST].some_stay
     return both
 
 
@@ -203,6 +228,19 @@ async def test_a_drain_ends_at_its_time_limit(world, gateways):
     assert world.nomad.counts() == [1]
 
 
+async def test_a_drain_does_not_time_out_while_a_gateway_is_silent(world, gateways):
+    run(world, 4, min_count=1, drain_timeout="15s", max_count=4)
+    gateways()
+    other = gateways()
+    await world.run_for(10)
+    other.is_silent = True
+    await commands.set_override(world.term, WEB, Override(world.now(), max=1))
+    await world.run_for(50)
+    assert world.nomad.counts() == []
+    await world.run_for(30)
+    assert world.nomad.counts() == [1]
+
+
 @pytest.mark.parametrize("cause", ["load", "pause", "fault"])
 async def test_a_drain_is_called_off(world, gateways, cause):
     one, _ = await draining(world, gateways)
@@ -221,7 +259,7 @@ async def test_a_request_that_comes_as_it_falls_asleep_gets_the_allocation_back(
     run(world, 1, idle_after="20s")
     gateway.busy = set(ids(world))  # with a quiet request
     await world.run_for(45)
-    assert list(gateway.routes[HOST].draining) == ids(world)
+    assert (list(gateway.routes[HOST].draining), gateway.routes[HOST].some_stay) == (ids(world), False)
     gateway.held[HOST] = 1
     await world.run_for(2.2)
     assert (gateway.routes[HOST].draining, world.nomad.counts()) == ({}, [])
@@ -325,6 +363,37 @@ async def test_of_two_that_claim_at_once_the_older_job_wins_and_is_not_named_to_
     assert gateway.routes[HOST].job == "zebra"
     assert "a group in another namespace claimed" in world.sentence()
     assert "zebra" not in str(world.explain())
+
+
+async def test_a_host_stays_in_its_job_when_the_group_is_renamed(world, gateways):
+    gateway = gateways()
+    run(world, 1, "thief", "other", http_host="thief.example.com")
+    run(world, 1)
+    await world.run_for(20)
+    run(world, 1, "thief", "other", http_host=f"thief.example.com, {HOST}")
+    await world.run_for(20)
+    world.nomad.run(job("shop", group("app", 1, policy(http_host=HOST, http_port="http"), Networks=PORTS)))
+    await world.run_for(20)
+    assert (gateway.routes[HOST].job, gateway.routes[HOST].group) == ("shop", "app")
+
+
+async def test_two_groups_can_swap_their_hosts(world, gateways):
+    gateway = gateways()
+    for blue, green in ((HOST, "next.example.com"), ("next.example.com", HOST)):
+        for name, host in (("blue", blue), ("green", green)):
+            run(world, 1, name, http_host=host)
+            await world.run_for(20)
+        assert {name: route.job for name, route in gateway.routes.items()} == {blue: "blue", green: "green"}
+
+
+async def test_allocations_from_before_a_port_was_renamed_keep_their_requests(world, gateways):
+    gateway = gateways()
+    run(world, 1)
+    await world.run_for(20)
+    renamed = [{"DynamicPorts": [{"Label": "web"}]}]
+    world.nomad.run(job("shop", group("web", 2, policy(http_host=HOST, http_port="web"), Networks=renamed)))
+    await world.run_for(20)
+    assert {backend.allocation for backend in gateway.routes[HOST].backends} == set(ids(world))
 
 
 async def test_a_new_leader_takes_no_route_away_while_nomad_is_down(world, gateways):

@@ -1,4 +1,4 @@
-"""A gateway in virtual time, which reports what a test says. tests/slow/test_gateway.py has the real one."""
+"""A gateway in virtual time, which reports what a test says. tests/slow has the real one's tests."""
 
 import asyncio
 import contextlib

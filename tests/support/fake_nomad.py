@@ -161,7 +161,7 @@ class FakeNomad:
                 self.update(allocation, **({"JobVersion": job.version} if stays else gone))
             for place in set(range(group.count)) - {a["index"] for a in self.of(job.key, name)}:
                 self.place(job, name, place, age)
-        if job.uses_deployments:
+        if job.uses_deployments and any(group.count for group in job.groups.values()):
             status = "successful" if age else "running"
             self.deploys[job.key] = made = Deployment(
                 job.key, job.create_index, job.version, status, (index, index)

@@ -99,3 +99,44 @@ def test_a_long_request_keeps_its_route_from_being_idle(rig):
     served.send(OK)
     client.response()
     rig.leader.wait_for(lambda report: report.loads[host].idle_for > 0, "the route to be idle")
+
+
+def test_a_draining_allocation_goes_on_serving_while_none_that_stays_is_ready(rig):
+    going = rig.app(saying("going"))
+    staying = rig.app(saying("staying"))
+    host = rig.route(going, staying)
+    draining = {going.backend.allocation: 7.0}
+    rig.leader.change(host, draining=draining, some_stay=True)
+    rig.leader.wait_for(lambda report: report.drained == draining, "the drain")
+    staying.close()
+    assert rig.get(host)[2] == b"going/"
+    rig.leader.wait_for(lambda report: not report.drained, "the drain to be taken back")
+    staying.listen()
+    rig.leader.wait_for(lambda report: report.drained == draining, "the drain to go on")
+    assert rig.get(host)[2] == b"staying/"
+
+
+def test_an_allocation_that_keeps_failing_requests_is_set_aside(rig):
+    host = rig.route(rig.app(lambda request: None), rig.app(saying("sound")))
+    statuses = [rig.get(host)[0] for _ in range(20)]
+    assert 3 <= statuses.count(502) <= 5
+
+
+def test_held_requests_are_queued_only_behind_an_allocation_that_has_been_ready(rig):
+    app = rig.app(saying(""), listening=False)
+    host = rig.leader.add(app)
+    rig.leader.wait_until_obeyed()
+    first = rig.client().ask(host)
+    rig.leader.wait_for(lambda report: host in report.loads and report.loads[host].held, "a held request")
+    assert rig.leader.reports[-1].loads[host].queued == 0
+    app.listen()
+    assert first.status() == 200
+    app.close()
+    rig.client().ask(host)
+    rig.leader.wait_for(lambda report: report.loads[host].queued == 1, "a queued request")
+
+
+def test_a_quiet_path_is_matched_in_whole_segments(rig):
+    host = rig.route(quiet_paths=("/", "/health"))
+    rig.client().ask(host, "/healthcare")
+    rig.leader.wait_for_held(host, 1)

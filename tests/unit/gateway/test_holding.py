@@ -93,8 +93,8 @@ def test_a_browser_gets_a_page_that_reloads_while_a_program_waits_on(rig):
 
 def test_quiet_requests_wake_nothing_and_are_no_load(rig):
     host = rig.route(quiet_paths=("/health",), quiet_agents=("GoogleBot",))
-    quiet = [("/healthz?a",), ("/", "User-Agent: Mozilla (googlebot/2.1)")]
-    assert [rig.get(host, *request)[1]["Sherpa-Reason"] for request in quiet] == ["asleep", "asleep"]
+    quiet = [("/health?a",), ("/health/live",), ("/", "User-Agent: Mozilla (googlebot/2.1)")]
+    assert [rig.get(host, *request)[1]["Sherpa-Reason"] for request in quiet] == ["asleep"] * 3
 
     rig.leader.change(host, backends=(rig.app(saying("")).backend,))
     rig.wait_for_usable(host, 1)

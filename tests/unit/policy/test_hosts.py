@@ -51,7 +51,7 @@ def test_a_host_is_read_as_a_browser_sends_it_and_survives_the_store(typed, host
         ({"http_host": ",".join(f"h{number}" for number in range(21))}, "the limit is 20"),
         ({"http_port": ""}, "set both or neither"),
         ({"http_host": "", "http_port": "", "target_concurrency": 5}, "set a host"),
-        ({"http_quiet_paths": "healthz"}, "how the paths start"),
+        ({"http_quiet_paths": "healthz"}, "write paths"),
         ({"idle_after": 0}, "at least 1s"),
     ],
 )

@@ -4,7 +4,7 @@ It goes in one direction: take stock of what is on the way or failing, let each 
 bounds, propose a count, and then let pauses, cooldowns, deployments and drains hold it.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -22,12 +22,13 @@ from sherpa_py.kinds.group.decide.regions import own_parts, region_floor, take_n
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.decide.state import GroupState, MemoryStep
 from sherpa_py.kinds.group.decide.stored import MadeUp, StoredGroup
-from sherpa_py.model.limits import Limit, Rank, bounds_of, lasting
+from sherpa_py.model.gateways import REPORT_EVERY
+from sherpa_py.model.limits import Bounds, Limit, Rank, bounds_of, lasting
 from sherpa_py.model.readings import Answer, Unknown
 from sherpa_py.model.reasons import ACTIONS, Reason
 from sherpa_py.scaling import ceiling
 from sherpa_py.scaling.choice import Constraints, Proposal, downward
-from sherpa_py.scaling.spec import CPU, IN_FLIGHT, Signal, Vote
+from sherpa_py.scaling.spec import CPU, IN_FLIGHT, Role, Signal, Vote
 from sherpa_py.scaling.votes import asks_for_more, blindness, cast_votes, lowest_count
 from sherpa_py.support.text import duration, plural, quoted
 
@@ -61,7 +62,8 @@ def choose(
     if seen.traffic:
         limits += traffic.floor_of(spec, seen.traffic, seen.count, seen.started_ago(now))
 
-    blind = blindness(seen.count, votes)
+    # Without a gateway, no request would reach a group that was woken for lack of one.
+    blind = blindness(seen.count, votes if seen.count else _without_requests(votes))
     unknown_since = since(state.unknown_since, blind, now)
     if unknown_since is None or now - unknown_since < spec.fallback_after:
         blind = None
@@ -76,7 +78,7 @@ def choose(
     is_at_a_set_ceiling = seen.count >= bounds.ceiling and bounds.ceiling_rank is not Rank.QUERY
     if is_at_a_set_ceiling and not seen.count:
         stored = replace(stored, parked=True)
-    lowest = state.lowest.add(lowest_count(spec, seen.count, votes, bounds), now, spec.scale_in_delay)
+    lowest = state.lowest.add(_lowest_count(spec, seen, votes, bounds), now, spec.scale_in_delay)
     state = replace(state, stored=stored, lowest=lowest, rules=rules, unknown_since=unknown_since)
 
     case = GroupCase(spec, seen, constraints, at, votes, bounds, state)
@@ -92,6 +94,23 @@ def choose(
     if choice.reason is Reason.SCALE_OUT:
         state = _noted(case, state)
     return choice, state
+
+
+def _without_requests(votes: Sequence[Vote]) -> list[Vote]:
+    return [vote for vote in votes if vote.rule.signal != IN_FLIGHT]
+
+
+def _lowest_count(spec: GroupSpec, seen: GroupObservation, votes: Sequence[Vote], bounds: Bounds) -> float:
+    """The lowest count that the votes allow. Only a query can keep awake a group that has no requests."""
+    if seen.traffic and not bounds.floor:
+        on_queries = _on_queries(spec, votes)
+        if lowest_count(spec, seen.count, on_queries, bounds) == 0:
+            return 0
+    return lowest_count(spec, seen.count, votes, bounds)
+
+
+def _on_queries(spec: GroupSpec, votes: Sequence[Vote]) -> list[Vote]:
+    return [vote for vote in votes if vote.rule.signal in spec.queries]
 
 
 def _choice(case: GroupCase, votes: tuple[Vote, ...]) -> GroupChoice:
@@ -195,10 +214,16 @@ def _propose(case: GroupCase) -> Proposal:
 
 
 def _goes_to_sleep(case: GroupCase) -> bool:
-    """Without requests, its own use doesn't matter. A query may measure other work, so that has its vote."""
+    """Whether it goes to 0 at once. A query that can scale it in measures other work, and takes its time."""
     has_no_floor = case.seen.traffic is not None and case.bounds.floor == 0
-    has_a_query = any(rule.signal in case.spec.queries for rule in case.spec.rules)
-    return has_no_floor and case.seen.count > 0 and not has_a_query
+    if not has_no_floor or not case.seen.count:
+        return False
+    return all(_is_a_quiet_alarm(vote) for vote in _on_queries(case.spec, case.votes))
+
+
+def _is_a_quiet_alarm(vote: Vote) -> bool:
+    """Whether it is of a check that can only scale out, and is known not to."""
+    return vote.role is Role.OUT and not vote.crossed and not isinstance(vote.value, Unknown)
 
 
 def _downward(case: GroupCase) -> Proposal | None:
@@ -284,7 +309,8 @@ def _unless_waiting(case: GroupCase, proposal: Proposal) -> Proposal:
     cooldown_ends = constraints.cooldown_ends(case.spec, wanted >= seen.count, case.at.now)
     if cooldown_ends and not is_urgent:
         return Proposal(Reason.COOLDOWN, wanted, cooldown_ends)
-    supersedes = seen.supersedable and reason is Reason.SCALE_OUT
+    wakes = seen.traffic is not None and not seen.count
+    supersedes = seen.supersedable and (reason is Reason.SCALE_OUT or wakes)
     if seen.deploying and not supersedes:
         return Proposal(Reason.UNPLACED if seen.shortage else Reason.DEPLOYING, wanted)
     follows_the_load_in = wanted < seen.count and not is_urgent
@@ -333,6 +359,8 @@ def _of_sleep(case: GroupCase, reason: Reason) -> str:
         return ""
     if not seen.traffic.is_complete:
         return "it stays awake while its requests are unknown"
+    if seen.traffic.last_request_ago <= 2 * REPORT_EVERY:
+        return "it has requests"
     if quiet_for >= spec.idle_after:
         return f"it is kept awake by {case.bounds.floor_by}"
     return f"it goes to sleep in {duration(spec.idle_after - quiet_for)}, unless a request comes"

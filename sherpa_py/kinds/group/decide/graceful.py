@@ -38,9 +38,10 @@ def gracefully(
 
     # Go from the top down towards `wanted`, and stop at the first allocation that is still busy.
     choice = replace(choice, count=seen.count)
+    lacks_a_gateway = spec.drains and seen.traffic is not None and seen.traffic.unheard > 0
     while choice.count > wanted:
         busy = [each for each in would_stop(allocations, choice.count - 1) if _busy(spec, seen, each)]
-        awaited = [each for each in busy if now - waiting[each.id] < spec.drain_timeout]
+        awaited = [each for each in busy if lacks_a_gateway or now - waiting[each.id] < spec.drain_timeout]
         if awaited:
             return _held_up_by(awaited[0], waiting[awaited[0].id], spec, choice), waiting
         choice = replace(choice, count=choice.count - 1, timed_out=bool(busy))

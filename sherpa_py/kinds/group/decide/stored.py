@@ -69,6 +69,7 @@ class StoredRoute(Struct, frozen=True, rename="pascal"):
 
     settings: HttpSettings
     since: float
+    former_port: str = ""  # the label that it had before
 
 
 class StoredGateway(Struct, frozen=True, rename="pascal"):

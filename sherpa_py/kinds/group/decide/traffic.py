@@ -41,7 +41,7 @@ class Traffic(Struct, frozen=True, kw_only=True):
 
     @property
     def in_flight(self) -> float | AtLeast | Unknown:
-        """It rises with a burst at once, and falls with the mean. Requests that are held are no load yet."""
+        """It rises with a burst at once, and falls with the mean. Those held for a start are no load."""
         if not self.reporting:
             return Unknown(_INCOMPLETE) if self.unheard else NO_GATEWAY
         figure = round(max(self.burst, self.mean), 3)

@@ -79,7 +79,7 @@ class Gateways:
             await self._store.write(self._store.gateways.put(name, StoredGateway(report.name)))
             log.info("a gateway has joined", gateway=report.name)
         self._note(gateway_id, report)
-        if not self._services.cache.loaded:
+        if not self._routes.is_settled:
             return GatewayReply(report.table)
         version, routes = self._routes.table()
         return GatewayReply(
@@ -140,7 +140,7 @@ class Gateways:
             unheard=unheard,
             silent=tuple(sorted(each.name for each in gateways if self.is_silent(each))),
             held=sum(load.held for load in loads),
-            burst=sum(load.burst for load in loads),
+            burst=sum(load.burst + load.queued for load in loads),
             mean=sum(load.mean for load in loads),
             last_request_ago=now - self._last_request_at.get(key, -inf),
             watched_for=now - max(self._watched_since, min(route.since, now)) if route else 0,

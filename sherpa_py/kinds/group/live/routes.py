@@ -4,14 +4,16 @@ A claim counts once it is stored, so the first stays the first under every leade
 """
 
 import asyncio
+import operator
 import uuid
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import structlog
+from msgspec.structs import replace
 
 from sherpa_py.kinds.group.decide.stored import GroupCheckpoint, StoredRoute
 from sherpa_py.kinds.services import Services
-from sherpa_py.model.allocations import Allocation
 from sherpa_py.model.gateways import HttpSettings, Route, backends_of
 from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.policy import Resolved
@@ -23,6 +25,11 @@ from sherpa_py.store.schema import key_of
 log = structlog.get_logger()
 
 
+class _Made(NamedTuple):
+    route: Route
+    of: tuple[object, ...]  # all that it was made of
+
+
 class Routes:
     def __init__(self, services: Services) -> None:
         self._services = services
@@ -30,10 +37,11 @@ class Routes:
         self._cache = services.cache
         self.holders = holders_of(self._held())  # by host
         self._wishes: dict[JobKey, dict[TargetKey, Wish]] = {}
+        self.is_settled = False  # the store has had every wish, so the table lacks no route
         self._knows_every_wish = False
         self._has_changed = asyncio.Event()
         self._draining: dict[TargetKey, dict[str, float]] = {}
-        self._made: dict[TargetKey, tuple[tuple[Allocation, ...], Route]] = {}  # each with its allocations
+        self._made: dict[TargetKey, _Made] = {}
         self._table: tuple[Route, ...] = ()
         self._version = uuid.uuid4().hex
 
@@ -67,6 +75,7 @@ class Routes:
             try:
                 if self._knows_every_wish:
                     await self._store_claims()
+                    self.is_settled = True
             except StoreError as error:
                 log.debug("the routes can't be stored yet", error=str(error))
                 await asyncio.sleep(1)
@@ -87,15 +96,22 @@ class Routes:
             return
         try:
             await self._store.write(*map(table.drop, ended))  # first, or a host could have two holders
-            await self._store.write(
-                *(table.put(key, StoredRoute(routes[key], self._services.now())) for key in changed)
-            )
+            await self._store.write(*(table.put(key, self._to_store(key, routes[key])) for key in changed))
         finally:
             self.holders = holders_of(self._held())
         self._has_changed.set()  # A host that has been freed may be wanted by a group that came earlier.
         for job in self._wishes:
             if any(key in changed or key not in routes for key in self._wishes[job]):
                 self._services.inbox.put(job)
+
+    def _to_store(self, key: TargetKey, settings: HttpSettings) -> StoredRoute:
+        before = self._store.routes.get(key)
+        former_port = ""
+        if before:
+            former_port = (
+                before.former_port if before.settings.port == settings.port else before.settings.port
+            )
+        return StoredRoute(settings, self._services.now(), former_port)
 
     # The table
 
@@ -116,23 +132,27 @@ class Routes:
             key_of(name): self._route(key_of(name), stored) for name, stored in self._store.routes.items()
         }
         self._draining = {key: self._draining[key] for key in self._made}
-        table = tuple(route for _, route in self._made.values())
+        table = tuple(made.route for made in self._made.values())
         if table != self._table:
             self._table = table
             self._version = uuid.uuid4().hex
         return self._version, self._table
 
-    def _route(self, key: TargetKey, stored: StoredRoute) -> tuple[tuple[Allocation, ...], Route]:
+    def _route(self, key: TargetKey, stored: StoredRoute) -> _Made:
         """It is asked for in every second, so it is made anew only if something has changed."""
-        allocations = self._cache.allocations(key)
-        draining = self.draining(key)
         job = self._cache.job(key.job_key)
         group = job.groups.get(key.group) if job else None
-        is_dynamic = group is not None and stored.settings.port in group.dynamic_ports
-        if key in self._made:
-            made_of, route = self._made[key]
-            is_the_same = route.settings is stored.settings and route.draining is draining
-            if is_the_same and made_of is allocations and route.port_is_dynamic == is_dynamic:
-                return made_of, route
-        backends = backends_of(allocations, stored.settings.port, is_dynamic)
-        return allocations, Route(*key, stored.settings, backends, draining, is_dynamic)
+        made_of = (stored, group, self._cache.allocations(key), self.draining(key))
+        if key in self._made and all(map(operator.is_, made_of, self._made[key].of)):
+            return self._made[key]
+        draining = self.draining(key)
+        route = Route(
+            *key,
+            stored.settings,
+            backends=(),
+            draining=draining,
+            some_stay=group is not None and 0 < len(draining) < group.count,
+            port_is_dynamic=group is not None and stored.settings.port in group.dynamic_ports,
+            former_port=stored.former_port,
+        )
+        return _Made(replace(route, backends=backends_of(self._cache.allocations(key), route)), made_of)
