@@ -98,7 +98,7 @@ def test_quiet_requests_wake_nothing_and_are_no_load(rig):
 
     rig.leader.change(host, backends=(rig.app(saying("")).backend,))
     rig.wait_for_usable(host, 1)
-    assert [rig.get(host, *request)[0] for request in quiet] == [200, 200]
+    assert [rig.get(host, *request)[0] for request in quiet] == [200] * 3
     rig.leader.wait_until_obeyed()
     rig.leader.wait_until_obeyed()
     assert not any(host in report.loads for report in rig.leader.reports)
