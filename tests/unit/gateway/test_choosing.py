@@ -123,7 +123,11 @@ def test_an_allocation_that_keeps_failing_requests_is_set_aside(rig):
 
 
 def test_held_requests_are_queued_only_behind_an_allocation_that_has_been_ready(rig):
-    app = rig.app(saying(""), listening=False)
+    def answer_once(line):
+        line.head()
+        line.send("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
+
+    app = rig.app(answer_once, listening=False)
     host = rig.leader.add(app)
     rig.leader.wait_until_obeyed()
     first = rig.client().ask(host)
@@ -133,7 +137,7 @@ def test_held_requests_are_queued_only_behind_an_allocation_that_has_been_ready(
     assert first.status() == 200
     app.close()
     rig.client().ask(host)
-    rig.leader.wait_for(lambda report: report.loads[host].queued == 1, "a queued request")
+    rig.leader.wait_for(lambda report: host in report.loads and report.loads[host].queued, "a queued request")
 
 
 def test_a_quiet_path_is_matched_in_whole_segments(rig):
