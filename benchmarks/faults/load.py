@@ -19,6 +19,7 @@ _DEADLINES = {"HealthyDeadline": 40 * SECOND, "ProgressDeadline": 45 * SECOND}
 
 BREAKAGES = ("down", "hanging", "partial", "negative", "garbage")
 TOTAL = "total"  # the job that follows a target query
+_NO_HISTORY = b'{"status": "success", "data": {"resultType": "matrix", "result": []}}'
 
 
 def _scalar(value: object, **more: object) -> bytes:
@@ -48,6 +49,8 @@ class Gauges(Server):
         self._garbage = cycle(_GARBAGE)
 
     def _answer(self, request: Request) -> Reply | None:
+        if request.path.endswith("/query_range"):
+            return Reply(body=_NO_HISTORY)
         query = parse_qs(urlsplit(request.target).query)["query"][0]
         match self.broken:
             case "down":
