@@ -79,9 +79,9 @@ def needing(spec: Spec, dependency: Path) -> Spec:
         each["Tasks"] = [task("/bin/sh", "-c", 'test -e "$0" && exec sleep 86400', dependency)]
         each["RestartPolicy"] = {"Attempts": 0, "Mode": "fail"}
         each["Update"] |= {
-            "MinHealthyTime": SECOND,
-            "HealthyDeadline": 8 * SECOND,
-            "ProgressDeadline": 10 * SECOND,
+            "MinHealthyTime": 4 * SECOND,  # A starved client takes seconds to notice that a task has ended.
+            "HealthyDeadline": 11 * SECOND,
+            "ProgressDeadline": 13 * SECOND,
         }
     return spec
 

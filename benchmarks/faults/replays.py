@@ -17,7 +17,7 @@ from sherpa_py.replay.again import replay
 from sherpa_py.replay.reading import read_record
 from sherpa_py.reporting import recorder
 from sherpa_py.reporting.drafts import Draft, write_record
-from sherpa_py.store.schema import FROM_AUTOSCALER
+from sherpa_py.store.schema import FROM_AUTOSCALER, NEVER_LANDED
 
 FOLDER = "records"
 
@@ -60,6 +60,9 @@ def check_replays(
     for event in events:
         if event["Source"] != FROM_AUTOSCALER:
             continue
+        was_never_sent = (event.get("Meta") or {}).get("error") == NEVER_LANDED
+        if was_never_sent and event["ID"] not in counts:
+            continue  # The store took the intent, but its server never heard so, and made no call.
         if event["ID"] not in counts:
             violations.append(Violation("unrecorded", f"the event {event['ID']} has no record"))
         elif event.get("To", counts[event["ID"]]) != counts[event["ID"]]:

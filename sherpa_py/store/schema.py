@@ -49,6 +49,7 @@ NO_CHECKPOINT = b"{}"
 # An event's status, and its source.
 COMPLETED = "Completed"
 FAILED = "Failed"
+NEVER_LANDED = "the call never reached Nomad"  # the error of such a failed event
 FROM_API = "API"
 FROM_AUTOSCALER = "InternalAutoscaler"
 

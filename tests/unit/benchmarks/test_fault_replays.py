@@ -31,11 +31,22 @@ EVENT = {"ID": "one", "Source": "InternalAutoscaler", "To": COUNT}
         (RECORD, EVENT, 1, []),
         (RECORD, EVENT | {"ID": "by hand", "Source": "API"}, 1, []),
         (RECORD, EVENT | {"ID": "other"}, 1, ["unrecorded"]),
+        (RECORD, EVENT | {"ID": "other", "Meta": {"error": "the call never reached Nomad"}}, 1, []),
+        (RECORD, EVENT | {"ID": "other", "Meta": {"error": "Nomad refused it"}}, 1, ["unrecorded"]),
         (RECORD, EVENT | {"To": 99}, 1, ["replay"]),
         (RECORD.replace(b'"deploying":false', b'"deploying":true'), EVENT, 0, ["replay", "replay"]),
         (RECORD[:-9], EVENT, 0, ["replay", "unrecorded"]),
     ],
-    ids=["sound", "a request", "no record", "another count", "another decision", "cut short"],
+    ids=[
+        "sound",
+        "a request",
+        "no record",
+        "no call",
+        "a failed call",
+        "another count",
+        "another decision",
+        "cut short",
+    ],
 )
 def test_each_action_needs_a_record_that_replays_to_it(tmp_path, record, event, replayed, kinds):
     (tmp_path / FOLDER).mkdir()

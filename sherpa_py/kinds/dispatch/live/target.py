@@ -40,7 +40,7 @@ from sherpa_py.nomad.dispatching import BATCH_LENGTH
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.policy.resolver import Resolver
 from sherpa_py.store.checkpoints import read_checkpoint
-from sherpa_py.store.schema import Intent, key_of
+from sherpa_py.store.schema import NEVER_LANDED, Intent, key_of
 
 PLACED_WITHIN = 30  # seconds, after which a child that waits for room is reported
 LANDS_WITHIN = 600  # seconds, after which a call that has left no child is taken never to have arrived
@@ -173,7 +173,7 @@ class DispatchTarget(CountTarget[DispatchSpec, DispatchInputs, DispatchState]):
             return Outcome(max(child.submitted_at for child in made), count=intent.previous + len(made))
         is_overtaken = any(child.number > intent.index for child in children)
         if is_overtaken or self._services.now() - intent.time > LANDS_WITHIN:
-            return Outcome(intent.time, error="the call never reached Nomad")
+            return Outcome(intent.time, error=NEVER_LANDED)
         return None
 
     # Keeping its state

@@ -11,7 +11,7 @@ from sherpa_py.kinds.services import asking_nomad
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.reasons import Reason
 from sherpa_py.nomad.model import NomadError
-from sherpa_py.store.schema import Intent
+from sherpa_py.store.schema import NEVER_LANDED, Intent
 
 
 def revision_of(view: JobView | None, key: TargetKey) -> Revision | None:
@@ -45,7 +45,7 @@ def _blocked(error: NomadError, is_outward: bool) -> BlockedError:
 
 async def outcome(cache: ClusterCache, key: TargetKey, event_id: str, intent: Intent) -> Outcome | None:
     """What became of a call that got no clear answer, or None while it could still land."""
-    never_landed = Outcome(intent.time, error="the call never reached Nomad")
+    never_landed = Outcome(intent.time, error=NEVER_LANDED)
     with asking_nomad():
         view = await cache.refresh(key.job_key)
         if not view:

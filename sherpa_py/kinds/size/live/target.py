@@ -25,7 +25,7 @@ from sherpa_py.model.readings import Unknown
 from sherpa_py.model.reasons import Reason
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.store.checkpoints import read_checkpoint
-from sherpa_py.store.schema import COMPLETED, FROM_AUTOSCALER, Intent
+from sherpa_py.store.schema import COMPLETED, FROM_AUTOSCALER, NEVER_LANDED, Intent
 
 
 class SizeTarget(Target[SizeSpec, SizeInputs, SizeState]):
@@ -147,7 +147,7 @@ class SizeTarget(Target[SizeSpec, SizeInputs, SizeState]):
 
     async def settle(self, event_id: str, intent: Intent) -> Outcome | None:
         """A registration leaves no mark of ours, so the version that it would have made tells."""
-        never_landed = Outcome(intent.time, error="the call never reached Nomad")
+        never_landed = Outcome(intent.time, error=NEVER_LANDED)
         order = order_in(intent.meta)
         with asking_nomad():
             view = await self._cache.refresh(self._job)
