@@ -70,6 +70,8 @@ TABLE = {
     "GET /v1/sizes": READ,
     "GET /v1/sizes/{job}": READ,
     **{f"POST /v1/sizes/{{job}}/{verb}": (MANAGERS, MANAGERS) for verb in ("plan", "apply")},
+    "GET /v1/gateways": (MANAGERS, MANAGERS),
+    "POST /v1/gateways/{id}": (MANAGERS, MANAGERS),
     "GET /debug/pprof{profile}": (MANAGERS, MANAGERS),
 }
 BODIES = {
@@ -150,6 +152,8 @@ def test_every_route_admits_just_those_whom_nomad_would(shared):
                 done = {404} if "{id}" in route else {200, 201, 204, 302}
                 if route.endswith("/apply"):
                     done = {409}  # Nothing is advised.
+                if route == "POST /v1/gateways/{id}":
+                    done = {400}  # It is no gateway's ID.
                 if reply.status_code not in (done if who in allowed else {403 if who in ANY_TOKEN else 401}):
                     wrong.append((route, namespace, who, reply.status_code, reply.text[:100]))
     assert wrong == []
