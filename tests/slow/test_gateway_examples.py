@@ -46,7 +46,7 @@ def test_requests_through_the_proxy_wake_a_service(nomad, namespace, serve, stac
 
     with ThreadPoolExecutor(10) as pool:
         replies = list(pool.map(lambda number: ask(proxy.url, f"/{number}"), range(10)))
-    (allocation,) = service.by_index()
+    (allocation,) = wait_until(service.by_index, "Nomad to call it running")
     assert [reply.text for reply in replies] == [f"{allocation} /{number}\n" for number in range(10)]
     gateway.stop()
 

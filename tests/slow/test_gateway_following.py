@@ -30,7 +30,7 @@ def answering(rig, host):
 def test_with_no_leader_and_only_read_job_it_follows_scaling_and_restarts(rig, stack, folders):
     nomad = stack.enter_context(Nomad(folders("acl"), acl=True))
     token = nomad.create_token('namespace "default" { capabilities = ["read-job"] }')
-    job = nomad.run(web_service("shop", 1, None, Update={"MaxParallel": 0})).wait_until_settled()
+    job = nomad.run(web_service("shop", 1, None)).wait_until_settled()
     host = route_to(rig, "default", "shop")
     rig.start(NOMAD_ADDR=nomad.url, NOMAD_TOKEN=token).wait_for_usable(host, 1)
     assert rig.leader.wait_for(lambda report: report.table, "a report").nomad_problem == ""
@@ -39,10 +39,11 @@ def test_with_no_leader_and_only_read_job_it_follows_scaling_and_restarts(rig, s
     for count in (3, 2, 0):
         job.scale(count)
         rig.wait_for_usable(host, count)
+        job.wait_until_settled()  # The gateway finds an allocation before Nomad calls it running.
     held = rig.client().ask(host)
     job.scale(1)
     allocation = held.response()[2].split()[0].decode()
-    assert job.by_index() == [allocation]
+    assert job.wait_until_settled().by_index() == [allocation]
 
     nomad.call("POST", f"/v1/client/allocation/{allocation}/restart", {})
     soon(lambda: job.running() and job.running()[0]["TaskStates"]["app"]["Restarts"], "the restart")
@@ -51,7 +52,7 @@ def test_with_no_leader_and_only_read_job_it_follows_scaling_and_restarts(rig, s
 
 
 def test_it_polls_without_events_and_goes_by_the_leader_without_lists(rig, stack, nomad, namespace, deploy):
-    job = deploy(web_service("shop", 1, None, Update={"MaxParallel": 0}))
+    job = deploy(web_service("shop", 1, None))
     proxy = stack.enter_context(Proxy(nomad.url))
 
     def without_events(request):
@@ -61,6 +62,7 @@ def test_it_polls_without_events_and_goes_by_the_leader_without_lists(rig, stack
     host = route_to(rig, namespace, "shop", rig.app(saying("leaders ")))
     rig.start(NOMAD_ADDR=proxy.url)
     job.scale(2)
+    job.wait_until_settled()
     rig.wait_for_usable(host, 2)
     assert answering(rig, host) == set(job.by_index())
 
@@ -95,7 +97,7 @@ def test_an_allocation_that_leaves_the_drain_and_the_backends_gets_no_more_reque
 
 
 def test_many_routes_in_many_namespaces_take_few_connections(rig, nomad, namespace, deploy):
-    job = deploy(web_service("shop:a/b", 1, None, Update={"MaxParallel": 0}))
+    job = deploy(web_service("shop:a/b", 1, None))
     for number in range(100):
         route_to(rig, f"elsewhere{number % 20}", f"job{number}")
     host = route_to(rig, namespace, "shop:a/b")

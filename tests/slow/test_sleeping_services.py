@@ -43,7 +43,7 @@ def test_200_requests_at_a_sleeping_group_get_their_own_answers_from_one_scale_c
 
     with ThreadPoolExecutor(200) as pool:
         replies = list(pool.map(lambda number: ask(gateway.url, f"/{number}"), range(200)))
-    (allocation,) = service.by_index()
+    (allocation,) = wait_until(service.by_index, "Nomad to call it running")
     assert [reply.text for reply in replies] == [f"{allocation} /{number}\n" for number in range(200)]
     assert service.counts_sent() == [1]
 
