@@ -9,6 +9,8 @@ from msgspec import Struct
 KEEP = "keep_node"  # the meta key, of a node or of work, that spares the node
 DISRUPTABLE = "allow_disruption"  # the meta key of work that may pause, or lose its spread, to free a node
 
+Devices = tuple[tuple[str, int], ...]  # names such as nvidia/gpu/T4, in order, each with how many
+
 
 class Machines(Struct, frozen=True):
     """What a provider says of a pool."""
@@ -23,6 +25,7 @@ class Machines(Struct, frozen=True):
     first_hand: bool = False  # it is the cloud's own answer, so a node that it omits is another group's
     zones: Mapping[str, str] = {}  # by instance, if the provider ends instances to even out its zones
     launch_error: str = ""  # why its last launch failed
+    sold_out: bool = False  # it can't launch an instance just now
     changed_at: float = -inf  # its last scaling, by anyone
     changed_outward: bool = True
 
@@ -109,6 +112,8 @@ class Node(Struct, frozen=True):
     reserved_ports: tuple[range, ...] = ()
     keep: bool = False
     max_allocations: int = 0  # 0 is no limit
+    devices: Devices = ()  # the healthy ones
+    registered: float = inf  # the earliest time at which Nomad is known to have had it
 
     @property
     def open(self) -> bool:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from sherpa_py.kinds.pool.decide.fit import RESERVED, Fit
+from sherpa_py.kinds.pool.decide.fit import RESERVED
 from sherpa_py.kinds.pool.decide.settings import DRAIN_DEADLINE, NodeSelectorStrategy, PoolSettings
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.support import values
@@ -19,15 +19,6 @@ _QUERY = re.compile(
     r"(?:node_)?percentage-allocated_(cpu|memory)(/.+/(?:class|node_class|datacenter|node_pool))?"
 )
 _span = values.only(values.seconds, bool, "write a duration above 0, such as 90s or 15m")
-_FIT: dict[str, Callable[[object], object]] = {
-    "node_cpu": partial(values.count, least=1),
-    "node_memory": partial(values.count, least=1),
-    "spare_nodes": values.count,
-    "unneeded_for": values.seconds,
-    "join_timeout": _span,
-    "allow_disruption": values.boolean,
-}
-FIT_KEYS = tuple(_FIT)
 _TARGET_KEYS = (
     *_SELECTORS,
     *("node_id_key", "node_selector_strategy", "node_purge", "node_drain_deadline"),
@@ -98,12 +89,6 @@ def _deadline(raw: object) -> float:
 
 def call_timeout(config: Mapping[str, str]) -> float:
     return _read(config, "timeout", _span) or 60
-
-
-def read_fit(config: Mapping[str, str]) -> Fit:
-    _only(config, FIT_KEYS, "the strategy fit")
-    settings: dict[str, Any] = {key: _read(config, key, _FIT[key]) for key in config}
-    return Fit(**settings)
 
 
 def pool_signal(query: str) -> Signal:

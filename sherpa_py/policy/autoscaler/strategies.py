@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from math import inf
 from typing import TypeVar, get_args
 
-from sherpa_py.policy.pools import FIT_KEYS, read_fit
+from sherpa_py.policy.fit import FIT_KEYS, read_fit
 from sherpa_py.scaling.spec import Strategy
 from sherpa_py.scaling.strategies.check import Steps
 from sherpa_py.scaling.strategies.fixed_value import FixedValue

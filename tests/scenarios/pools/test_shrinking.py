@@ -52,7 +52,7 @@ def constrained(*constraint):
 @pytest.mark.parametrize(
     ("load", "node", "cause"),
     [
-        (work("small", 2000, 100), {}, "half of it or more is reserved"),
+        (work("small", 2000, 100), {}, "50% of it or more is reserved"),
         (work("small", 100, 4000), {}, "has no room elsewhere"),
         (work("small", 100, 100, kind="batch"), {}, "it runs batch work"),
         (replace(BIG, shape=replace(SMALL.shape, apart_from=BIG.job), count=2), {}, "has no room elsewhere"),

@@ -5,6 +5,8 @@ from typing import ClassVar
 from msgspec import Struct
 
 from sherpa_py.kinds.pool.decide.spec import PoolSpec
+from sherpa_py.model.limits import Schedule
+from sherpa_py.model.nodes import Devices
 from sherpa_py.scaling.spec import POOL, Role, Rule, Signal, Situation, Vote
 
 NODES_NEEDED = Signal(POOL, "nodes")
@@ -16,10 +18,21 @@ class Fit(Struct, frozen=True):
 
     node_cpu: int | None = None
     node_memory: int | None = None
+    node_devices: Devices | None = None
+    node_price: float | None = None
+    priority: int = 0
     spare_nodes: int = 0
+    spare_percentage: float = 0
+    unneeded_under_percentage: float = 50
     unneeded_for: float = 600
     join_timeout: float = 900
     allow_disruption: bool = False
+    max_drains: int = 1
+    drain_window: Schedule | None = None
+    replace_nodes: bool = False
+    min_saving_percentage: float = 20
+    max_node_age: float | None = None
+    replace_down_after: float | None = None
 
     role: ClassVar[Role] = Role.TARGET
     limit: ClassVar[float] = 0

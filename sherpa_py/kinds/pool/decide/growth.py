@@ -254,14 +254,9 @@ class _NamedNodes:
 
 def _queue(cluster: Cluster, new_node: NewNode) -> list[Work]:
     """Returns the queued work, largest first. What the selector rules out is another pool's concern."""
-    free = new_node.expected.free
-
-    def share_of_a_node(work: Work) -> float:
-        return max(work.shape.size.cpu / (free.cpu or 1), work.shape.size.memory / (free.memory or 1))
-
     queued = [work for work in cluster.work.values() if work.queued]
     ours = [work for work in queued if judge(work.shape.demands, new_node.stated.traits).meets is not False]
-    return sorted(ours, key=share_of_a_node, reverse=True)
+    return sorted(ours, key=lambda work: new_node.expected.share_taken_by(work.shape), reverse=True)
 
 
 def _last_placed_by_group(cluster: Cluster) -> dict[str, int]:

@@ -4,8 +4,9 @@ from sherpa_py.kinds.pool.decide.explanation import ScopedText
 from sherpa_py.kinds.pool.decide.fit import Fit
 from sherpa_py.kinds.pool.decide.inventory import Inventory
 from sherpa_py.kinds.pool.decide.observation import PoolObservation
+from sherpa_py.kinds.pool.decide.room import share_reserved
 from sherpa_py.kinds.pool.decide.settings import NodeSelectorStrategy
-from sherpa_py.model.nodes import KEEP, Node, total
+from sherpa_py.model.nodes import KEEP, Node
 from sherpa_py.support.text import quoted
 
 
@@ -61,7 +62,6 @@ def why_not_picked(
         return None
     if any(allocation.type != "service" for allocation in load):
         return ScopedText("it runs batch work")
-    used = total([allocation.size for allocation in load])
-    if 2 * used.cpu >= node.size.cpu or 2 * used.memory >= node.size.memory:
-        return ScopedText("half of it or more is reserved")
+    if 100 * share_reserved(node, load) >= fit.unneeded_under_percentage:
+        return ScopedText(f"{fit.unneeded_under_percentage:g}% of it or more is reserved")
     return None

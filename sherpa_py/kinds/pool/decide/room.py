@@ -6,7 +6,7 @@ from functools import cached_property
 
 from sherpa_py.kinds.pool.decide.constraints import NodeTraits
 from sherpa_py.kinds.pool.decide.observation import PoolObservation
-from sherpa_py.model.nodes import Node, NodeAllocation, Resources, Shape, Work
+from sherpa_py.model.nodes import Node, NodeAllocation, Resources, Shape, Work, total
 
 UNLIMITED = 2**62
 
@@ -72,6 +72,12 @@ class Room:
         self.disk -= size.disk * number
         self.slots -= number
         self.packed += number
+
+
+def share_reserved(node: Node, allocations: Sequence[NodeAllocation]) -> float:
+    """Returns how much these allocations reserve of the resource that they take the most of, from 0 to 1."""
+    used = total([allocation.size for allocation in allocations])
+    return max(used.cpu / (node.size.cpu or 1), used.memory / (node.size.memory or 1))
 
 
 def less(size: Resources, used: Resources) -> Resources:

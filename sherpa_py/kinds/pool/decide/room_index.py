@@ -32,16 +32,22 @@ class RoomIndex:
 
     def fill(self, work: Work, number: int, among: Bitset | None = None) -> int:
         """Packs this many allocations, lowest position first, and returns how many found no room."""
+        return number - sum(self.spread(work, number, among).values())
+
+    def spread(self, work: Work, number: int, among: Bitset | None = None) -> dict[int, int]:
+        """Packs as `fill` does, and returns how many went to each position."""
+        packed: dict[int, int] = {}
         candidates = self._usable if among is None else self._usable & among
         if not number or not candidates:
-            return number
+            return packed
         for position in positions_in(self._with_room_for(work.shape, candidates)):
             taken = min(self.rooms[position].takes(work), number)
             self.pack(position, work, taken)
+            packed[position] = taken
             number -= taken
             if not number:
                 break
-        return number
+        return packed
 
     def pack(self, position: int, work: Work, number: int) -> None:
         self.rooms[position].pack(work, number)

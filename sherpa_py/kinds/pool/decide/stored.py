@@ -7,6 +7,8 @@ from enum import StrEnum, auto
 
 from msgspec import Struct
 
+from sherpa_py.model.nodes import Devices
+
 ANY_NAMESPACE = "*"
 
 
@@ -66,6 +68,7 @@ class StoredPool(Struct, frozen=True, rename="pascal", omit_defaults=True):
     tried: dict[str, NodeOffer] = {}  # by a digest of the work's shape
     node_size: tuple[int, int, int] | None = None  # learnt, for when the pool is empty
     node_max_allocs: int = 0  # likewise
+    node_devices: Devices = ()  # likewise
     undone: str = ""  # why the last drain of a busy node was called off
     undone_work: str = ANY_NAMESPACE  # the group that this text names, "" for none, or "*" if not known
     undone_at: float = 0

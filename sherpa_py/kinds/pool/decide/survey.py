@@ -66,7 +66,7 @@ def survey_pool(
     if examples:
         traits = common_traits(examples)
         stored = with_size_of(examples, stored)
-    new_node = expect_new_node(fit or Fit(), seen, traits, stored, examples)
+    new_node = expect_new_node(fit or Fit(), seen.pool.selector, seen.cluster, traits, stored, examples)
     growth = plan_growth(fit or Fit(), seen, inventory, new_node, stored.tried, before, now)
     stored = replace(stored, tried=growth.offers)
 

@@ -1,16 +1,15 @@
 """What a new node would be like, from the policy and from the nodes that the pool has or had."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from sherpa_py.kinds.pool.decide.constraints import NodeTraits, judge
 from sherpa_py.kinds.pool.decide.fit import Fit
-from sherpa_py.kinds.pool.decide.observation import PoolObservation
 from sherpa_py.kinds.pool.decide.room import UNLIMITED, Room, less
 from sherpa_py.kinds.pool.decide.stored import StoredPool
-from sherpa_py.model.nodes import Cluster, Node, Resources, Work, total
+from sherpa_py.model.nodes import Cluster, Node, Resources, Shape, Work, total
 
 _ANY_SIZE = Resources(UNLIMITED, UNLIMITED, UNLIMITED)
 _UNITS = ("MHz", "MiB", "MiB of disk")  # of the fields of `Resources`
@@ -35,6 +34,14 @@ class NodeTemplate:
         room = Room(self.free, self._slots, self.traits)
         room.held.update(self._held_ports)
         return room
+
+    @property
+    def is_sized(self) -> bool:
+        return max(self.size.cpu, self.size.memory) < UNLIMITED
+
+    def share_taken_by(self, shape: Shape) -> float:
+        """Returns how much one allocation takes of the resource that it takes the most of."""
+        return max(shape.size.cpu / (self.free.cpu or 1), shape.size.memory / (self.free.memory or 1))
 
     def why_misfit(self, work: Work) -> str:
         """Returns why such a node could not take the work, or "" if it could."""
@@ -70,18 +77,23 @@ class NewNode(Struct, frozen=True):
 
 
 def expect_new_node(
-    fit: Fit, seen: PoolObservation, traits: NodeTraits | None, stored: StoredPool, examples: Sequence[Node]
+    fit: Fit,
+    selector: Mapping[str, str],
+    cluster: Cluster,
+    traits: NodeTraits | None,
+    stored: StoredPool,
+    examples: Sequence[Node],
 ) -> NewNode:
     """`examples` are the provider's ready nodes, and `traits` what they, or the last ones, had in common."""
-    selected = NodeTraits(seen.pool.selector, complete=False)
+    selected = NodeTraits(selector, complete=False)
     traits = traits or selected
     smallest = Resources(*stored.node_size) if stored.node_size else _ANY_SIZE
     sizes = [smallest, *(node.size for node in examples)]
     largest = Resources(
         max(size.cpu for size in sizes), max(size.memory for size in sizes), max(size.disk for size in sizes)
     )
-    system_jobs = [work for work in seen.cluster.work.values() if work.type == "system" and work.count]
-    system_jobs = [work for work in system_jobs if _runs_on_new_nodes(work, traits, examples, seen.cluster)]
+    system_jobs = [work for work in cluster.work.values() if work.type == "system" and work.count]
+    system_jobs = [work for work in system_jobs if _runs_on_new_nodes(work, traits, examples, cluster)]
     return NewNode(
         expected=NodeTemplate(traits, _with_stated(fit, smallest), system_jobs, stored.node_max_allocs),
         at_best=NodeTemplate(traits, _with_stated(fit, largest), system_jobs, stored.node_max_allocs),

@@ -14,7 +14,6 @@ from sherpa_py.kinds.pool.decide.explanation import (
 from sherpa_py.kinds.pool.decide.growth import GrowthPlan
 from sherpa_py.kinds.pool.decide.observation import PoolObservation
 from sherpa_py.kinds.pool.decide.removal import DRAIN_RESPITE
-from sherpa_py.kinds.pool.decide.room import UNLIMITED
 from sherpa_py.kinds.pool.decide.stored import Stage, StoredPool
 from sherpa_py.kinds.pool.decide.survey import PoolSurvey
 from sherpa_py.kinds.pool.decide.template import NodeTemplate
@@ -165,7 +164,7 @@ def _node_lines(seen: PoolObservation, survey: PoolSurvey) -> Iterator[str]:
 def _new_node_line(template: NodeTemplate) -> str:
     size = template.size
     free = template.free
-    if max(size.cpu, size.memory) >= UNLIMITED:
+    if not template.is_sized:
         return "The size of a new node is not known yet; node_cpu and node_memory would give it."
     line = f"A new node has {size.cpu} MHz and {size.memory} MiB; "
     line += f"system jobs leave {free.cpu} and {free.memory}."
