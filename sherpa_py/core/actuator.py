@@ -124,6 +124,7 @@ class Actuator:
         return self._locks.setdefault(key.job_key, asyncio.Lock())
 
     async def _act(self, target: AnyTarget, plan: Plan, rank: float) -> Event | None:
+        conflict = BlockedError(Reason.DEPLOYING, "the job keeps changing")
         try:
             async with self._lock(target.key), self._slots[type(target)].turn(rank):
                 for _ in range(ATTEMPTS):
@@ -135,11 +136,13 @@ class Actuator:
                         return None
                     # If the target has changed meanwhile, the plan is not about the revision that we hold.
                     if target.revision() == revision:
-                        with contextlib.suppress(ConflictError):
+                        try:
                             return await self._write(target, revision, step)
+                        except ConflictError as error:
+                            conflict = error
         except StoreError as error:
             raise BlockedError(Reason.STORE_FAILED, str(error)) from None
-        raise BlockedError(Reason.DEPLOYING, "the job keeps changing")
+        raise conflict
 
     async def _write(self, target: AnyTarget, revision: Revision, step: Step) -> Event:
         """Passes the gate, stores the intent, makes the call, and records the event."""
@@ -158,7 +161,8 @@ class Actuator:
             raise
         except BlockedError as error:
             # An earlier call with this intent may still land, so a repeat leaves it open.
-            if error.reason is Reason.DEPLOYING:  # It is a wait, and no failure.
+            is_only_a_wait = error.reason is Reason.DEPLOYING or isinstance(error, ConflictError)
+            if is_only_a_wait:
                 if not is_repeat:
                     self._reporter.recorder.forget_action(target.key, event_id)
                     await self._store.write(self._store.intents.drop(name))

@@ -103,7 +103,8 @@ class Target(ABC, Generic[SpecT, InputsT, StateT]):
         """Carries the action out, and returns the platform's ID for it. `guard` runs last thing before.
 
         What it raises says what becomes of the intent. CallUnderWayError, or the reason `UNSETTLED`, leaves
-        it open for `settle`. The reason `DEPLOYING` is a wait, and drops it. Any other is a failed event.
+        it open for `settle`. ConflictError, or the reason `DEPLOYING`, is a wait, and drops it. Any other
+        is a failed event.
         """
 
     @abstractmethod

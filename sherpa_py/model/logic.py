@@ -30,6 +30,7 @@ class Description(Struct, frozen=True):
     until: float | None = None  # the end of the wait that the summary names
     estimated: bool = False  # only a part of the target was read
     deploying: bool | None = None  # None if the target was not observed
+    cost: float | None = None  # an hour, at the price that its policy gives
     series: Mapping[str, tuple[Labels, ...]] | None = None  # by metric, the series that read 1
 
 

@@ -98,6 +98,10 @@ _OF_GROUPS: dict[str, tuple[str, Series]] = {
     "min_count": ("Its floor.", _floor),
     "max_count": ("Its ceiling.", _ceiling),
     "utilisation_percent": ("Its use of a resource. Absent while unknown.", _utilisation),
+    "cost_per_hour": (
+        "What a node pool's instances cost, at its node_price.",
+        lambda report: [((), report.description.cost)],
+    ),
     "reason": ("1 for the reason of its last decision.", _reason),
     "stuck": ("1 while it is in trouble.", lambda report: [((), report.stuck)]),
     "finding": ("1 for each thing reported beside the decision.", _findings),

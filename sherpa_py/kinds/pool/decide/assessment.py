@@ -5,15 +5,20 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from sherpa_py.kinds.pool.decide.fit import Fit
+from sherpa_py.kinds.pool.decide.keeping import Protections
 from sherpa_py.kinds.pool.decide.observation import PoolObservation
 from sherpa_py.kinds.pool.decide.spec import PoolSpec
 from sherpa_py.kinds.pool.decide.survey import PoolSurvey
+from sherpa_py.kinds.pool.decide.zones import keeping_zones_even
 from sherpa_py.model.limits import Bounds
+from sherpa_py.model.nodes import Node
 from sherpa_py.model.readings import Unknown
 from sherpa_py.scaling.choice import Constraints
 from sherpa_py.scaling.spec import Situation, Vote
 from sherpa_py.scaling.votes import asks_for_more
 from sherpa_py.scaling.window import Window
+
+MOST_DRAINS = 10  # nodes with a load whose removals begin together, without `fit`
 
 
 class Assessment(Struct, frozen=True):
@@ -46,6 +51,24 @@ class Assessment(Struct, frozen=True):
         return self.bounds.forced and self.above_ceiling
 
     @property
+    def most_drains(self) -> int:
+        """How many nodes may have their work moved at once."""
+        fit = self.survey.fit
+        return max(fit.max_drains, 1) if fit else MOST_DRAINS
+
+    @property
+    def why_no_drain(self) -> str:
+        """Why the policy lets no drain that moves work begin now, or "" if it does."""
+        fit = self.survey.fit
+        if not fit or self.forced_down:
+            return ""
+        if not fit.max_drains:
+            return "max_drains is 0"
+        if fit.drain_window and not fit.drain_window.ends(self.constraints.time_of_day):
+            return "the drain_window is closed"
+        return ""
+
+    @property
     def higher_count_asked(self) -> int | None:
         """The highest count that a check asks for, or None if none asks for more than there is."""
         asking = [vote for vote in self.votes if asks_for_more(vote, self.count)]
@@ -60,6 +83,16 @@ class Assessment(Struct, frozen=True):
         if not self.votes or self.has_unknown_signal:
             return False
         return all(isinstance(vote.rule.strategy, Fit) for vote in self.votes)
+
+    def protections(self) -> Protections:
+        return Protections(self.seen, self.survey.inventory, self.survey.stored)
+
+    def in_even_order(self, nodes: list[Node]) -> list[Node]:
+        """Returns those of the nodes that can go with the provider's zones left even."""
+        survey = self.survey
+        by_instance = {survey.inventory.instance_of[node.id]: node for node in nodes}
+        order = keeping_zones_even(by_instance, self.seen.machines, survey.stored.instances_going_or_gone())
+        return [by_instance[instance] for instance in order]
 
     @property
     def nodes_above_floor(self) -> int:

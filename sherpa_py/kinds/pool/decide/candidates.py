@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from sherpa_py.kinds.pool.decide.explanation import ScopedText
 from sherpa_py.kinds.pool.decide.fit import Fit
+from sherpa_py.kinds.pool.decide.growth import spares_wanted
 from sherpa_py.kinds.pool.decide.inventory import Inventory
 from sherpa_py.kinds.pool.decide.keeping import Protections, why_not_picked
 from sherpa_py.kinds.pool.decide.observation import PoolObservation
@@ -44,10 +45,11 @@ def find_candidates(
 ) -> RemovalCandidates:
     """Finds the nodes that nothing keeps, and whose load has room elsewhere."""
     if seen.provider_drains or seen.cluster.hidden:
-        return RemovalCandidates()
+        why_all_stay = ScopedText(seen.cluster.hidden or "the provider picks the nodes that go")
+        return RemovalCandidates(staying={node.id: why_all_stay for node in inventory.nodes})
     staying = {}
     nodes = []
-    protections = Protections(seen, inventory)
+    protections = Protections(seen, inventory, stored)
     for node in inventory.nodes:
         if node.id in stored.leaving:
             # One that is being put back would look as if someone else had closed it, and stay closed.
@@ -62,13 +64,13 @@ def find_candidates(
     spares = []
     if fit and not above_ceiling:
         open_nodes = [node for node in inventory.nodes if node.open and node.id not in under_way]
-        spares = _pick_spares(seen, open_nodes, fit.spare_nodes, staying, before)
+        spares = _pick_spares(seen, open_nodes, spares_wanted(fit, seen, inventory), staying, before)
     for node_id in spares:
         staying.setdefault(node_id, ScopedText("it is a spare"))
     if not nodes:
         return RemovalCandidates(staying=staying)
 
-    spare_capacity = SpareCapacity(seen, without=[*under_way, *spares], fit=fit)
+    spare_capacity = SpareCapacity.of_cluster(seen, fit, without={*under_way, *spares})
     for node in inventory.nodes:
         if node.draining or node.id in under_way:
             spare_capacity.reserve_for(node)

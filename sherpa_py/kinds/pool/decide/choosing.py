@@ -13,19 +13,27 @@ from msgspec.structs import replace
 from sherpa_py.kinds.pool.decide.assessment import Assessment
 from sherpa_py.kinds.pool.decide.clearing import propose_clearing
 from sherpa_py.kinds.pool.decide.explanation import name_some
-from sherpa_py.kinds.pool.decide.fit import NODES_NEEDED, RESERVED
+from sherpa_py.kinds.pool.decide.fit import NODES_NEEDED, RESERVED, fit_of
 from sherpa_py.kinds.pool.decide.inventory import Inventory
 from sherpa_py.kinds.pool.decide.objections import objections_to_removals
 from sherpa_py.kinds.pool.decide.observation import OpenCall, PoolObservation, percent_reserved
 from sherpa_py.kinds.pool.decide.proposal import PoolProposal
 from sherpa_py.kinds.pool.decide.removal import call_off, start_drains
+from sherpa_py.kinds.pool.decide.replaceable import find_old_nodes, find_saving
+from sherpa_py.kinds.pool.decide.replacement import (
+    begin_replacement,
+    propose_moving,
+    replacement_floors,
+    review_replacement,
+)
+from sherpa_py.kinds.pool.decide.replacement_wording import replacement_findings, replacement_lines
 from sherpa_py.kinds.pool.decide.scale_in import propose_ending_drained, propose_removals
 from sherpa_py.kinds.pool.decide.scale_out import propose_scale_out
 from sherpa_py.kinds.pool.decide.spec import PoolSpec
-from sherpa_py.kinds.pool.decide.stalls import find_stalls, surplus_since
+from sherpa_py.kinds.pool.decide.stalls import find_stalls, surplus_since, why_removable_nodes_stay
 from sherpa_py.kinds.pool.decide.state import PoolState
 from sherpa_py.kinds.pool.decide.stored import StoredPool
-from sherpa_py.kinds.pool.decide.survey import PoolSurvey, survey_pool
+from sherpa_py.kinds.pool.decide.survey import PoolSurvey, since_each, survey_pool
 from sherpa_py.kinds.pool.decide.waits import unless_waiting
 from sherpa_py.kinds.pool.decide.wording import explain_pool
 from sherpa_py.model.limits import Bounds, Limit, Rank, bounds_of
@@ -51,8 +59,11 @@ def choose(
 ) -> tuple[PoolChoice, PoolState]:
     """Returns the choice, and the state for the next decision. `answers` are to the policy's queries."""
     since_scaled = now - constraints.last_scaled
-    stated_bounds = _stated_bounds(spec, seen, constraints)
-    survey = survey_pool(spec, seen, before.stored, before.watch, since_scaled, now, stated_bounds)
+    inactive = _why_fit_has_no_say(spec, constraints)
+    is_active = not inactive and not spec.dry_run
+    stored = review_replacement(seen, before.stored, before.watch, fit_of(spec), is_active, now)
+    stated_bounds = _stated_bounds(spec, seen, constraints, stored)
+    survey = survey_pool(spec, seen, stored, before.watch, since_scaled, now, stated_bounds, inactive)
 
     situation = Situation(
         now,
@@ -77,9 +88,28 @@ def choose(
     if count > seen.count and not spec.dry_run:
         stored = replace(stored, tried=stored.tried | survey.growth.offers_if_ordered)
 
+    old_nodes = find_old_nodes(assessment)
+    saving = None if stored.replacement else find_saving(assessment)
+    is_undisturbed = not proposal.can_go_ahead and stored == survey.stored and not seen.call
+    if is_undisturbed and (replacement := begin_replacement(assessment, old_nodes, saving)):
+        stored = replace(stored, replacement=replacement)
+
     surplus = surplus_since(assessment, stored)
-    explanation = explain_pool(seen, survey, stored, now, find_stalls(assessment, proposal, surplus))
-    watch = replace(survey.watch, surplus_since=surplus, explanation=explanation)
+    troubles = [
+        *find_stalls(assessment, proposal, surplus),
+        *replacement_findings(assessment, stored, old_nodes),
+    ]
+    explanation = replace(
+        explain_pool(seen, survey, stored, now, troubles, why_removable_nodes_stay(assessment, proposal)),
+        replacement=tuple(replacement_lines(assessment, stored, old_nodes, saving)),
+    )
+    watch = replace(
+        survey.watch,
+        surplus_since=surplus,
+        unordered_since=_unordered_since(assessment, has_ordered=count > seen.count),
+        replaceable_since=since_each(saving.nodes if saving else (), before.watch.replaceable_since, now),
+        explanation=explanation,
+    )
     choice = PoolChoice(
         count=count,
         reason=proposal.reason,
@@ -109,8 +139,14 @@ def _choose_proposal(assessment: Assessment) -> tuple[PoolProposal, StoredPool]:
         called_off = unless_waiting(assessment, PoolProposal(Reason.NODES_NEEDED, seen.count, detail))
         return called_off, call_off(stored, objections, assessment.now)
 
-    stored = start_drains(stored, seen.cluster, assessment.now)
     proposal = _first_that_can_go_ahead(assessment)
+    if not proposal.can_go_ahead:
+        moving, stored_if_moving = propose_moving(assessment)
+        if moving:
+            proposal = unless_waiting(assessment, moving)
+        if not moving or proposal.can_go_ahead:
+            stored = stored_if_moving
+    stored = start_drains(stored, seen.cluster, assessment.most_drains, assessment.now)
     if proposal.begins:
         stored = replace(stored, leaving=stored.leaving | proposal.begins)
         return _draining(seen, stored, "has begun"), stored
@@ -168,9 +204,33 @@ def _own_readings(seen: PoolObservation, survey: PoolSurvey) -> dict[Signal, Ans
     return readings
 
 
-def _stated_bounds(spec: PoolSpec, seen: PoolObservation, constraints: Constraints) -> Bounds:
-    """Returns the bounds that the policy, the provider and a pin set, whatever state the nodes are in."""
-    limits = constraints.limits(spec, seen)
+def _why_fit_has_no_say(spec: PoolSpec, constraints: Constraints) -> str:
+    if constraints.pause:
+        return "it is paused"
+    time_of_day = constraints.time_of_day
+    hours = [rule.hours for rule in spec.rules if rule.signal == NODES_NEEDED]
+    if spec.resting(time_of_day) or all(each and not each.hold(time_of_day) for each in hours):
+        return "its policy does not apply at this time"
+    return ""
+
+
+def _unordered_since(assessment: Assessment, has_ordered: bool) -> float | None:
+    """Returns since when the pool has made no order, although the other pools leave queued work to it."""
+    survey = assessment.survey
+    standing = survey.watch.standing
+    is_relied_on = standing is not None and standing.can_order > 0 and not standing.hindrance
+    if has_ordered or not (is_relied_on and survey.growth.new_nodes and survey.growth.waiting):
+        return None
+    if assessment.spec.dry_run:
+        return None
+    return assessment.now if survey.watch.unordered_since is None else survey.watch.unordered_since
+
+
+def _stated_bounds(
+    spec: PoolSpec, seen: PoolObservation, constraints: Constraints, stored: StoredPool
+) -> Bounds:
+    """Returns the bounds that are set for the pool, whatever state its nodes are in."""
+    limits = [*constraints.limits(spec, seen), *replacement_floors(seen, stored)]
     reads_only_percentages = spec.rules and all(rule.signal in RESERVED.values() for rule in spec.rules)
     if reads_only_percentages and not spec.resting(constraints.time_of_day):
         limits.append(Limit(Rank.NEED, "a query that can't be read on an empty pool", 1))

@@ -4,13 +4,15 @@ Nothing here is drained first, so each proposal must be sure that no work runs o
 cleared away is still needed, the next decision orders it again.
 """
 
+from math import inf
+
 from sherpa_py.kinds.pool.decide.assessment import Assessment
 from sherpa_py.kinds.pool.decide.explanation import name_some
 from sherpa_py.kinds.pool.decide.proposal import MOST_AT_ONCE, PoolProposal
 from sherpa_py.kinds.pool.decide.trust import undercuts_order
 from sherpa_py.kinds.pool.decide.zones import keeping_zones_even
 from sherpa_py.model.reasons import Reason
-from sherpa_py.support.text import plural
+from sherpa_py.support.text import duration, plural
 
 SLOWEST_BOOT = 45 * 60  # seconds
 
@@ -24,7 +26,8 @@ def propose_clearing(assessment: Assessment) -> PoolProposal | None:
     for node_id in assessment.survey.stored.removals_under_way():
         if not seen.cluster.load(seen.cluster.nodes[node_id]):
             return None
-    return _end_unjoined(assessment) or _take_back_order(assessment) or _end_dead(assessment)
+    clearings = (_end_unjoined, _take_back_order, _withdraw_from_set_aside, _end_dead, _end_long_down)
+    return next(filter(None, (propose(assessment) for propose in clearings)), None)
 
 
 def _end_unjoined(assessment: Assessment) -> PoolProposal | None:
@@ -52,6 +55,40 @@ def _take_back_order(assessment: Assessment) -> PoolProposal | None:
         return None
     detail = f"the provider did not launch {plural(seen.count - count, 'instance')} in time"
     return PoolProposal(Reason.SCALE_IN, count, detail, prompt=True)
+
+
+def _withdraw_from_set_aside(assessment: Assessment) -> PoolProposal | None:
+    """Takes back an order whose work has gone to another pool, or the provider would fill it late."""
+    seen = assessment.seen
+    survey = assessment.survey
+    set_aside = survey.stored.set_aside
+    if not set_aside or not assessment.only_fit_voted:
+        return None
+    ours = survey.inventory.unfilled - survey.stored.others_order
+    count = max(seen.count - min(ours, survey.growth.surplus_on_the_way), assessment.bounds.floor)
+    # A status that shows the whole order, and says that it can't be filled, is not one that lags.
+    is_current = seen.machines.sold_out and seen.count >= seen.last_order.count
+    if count >= seen.count or (undercuts_order(seen, count, assessment.now) and not is_current):
+        return None
+    detail = f"the order for {plural(seen.count - count, 'instance')} is taken back, as {set_aside.why}"
+    return PoolProposal(Reason.SCALE_IN, count, detail, prompt=True)
+
+
+def _end_long_down(assessment: Assessment) -> PoolProposal | None:
+    """Ends instances whose node has been down for `replace_down_after`, with the care that `_end_dead` takes.
+
+    Their work, and the floor, have been made up for by then.
+    """
+    survey = assessment.survey
+    inventory = survey.inventory
+    limit = survey.fit.longest_down if survey.fit else inf
+    if not assessment.votes or inventory.coming or survey.stored.short_since is not None:
+        return None
+    down = [instance for instance, since in survey.stored.down.items() if assessment.now - since >= limit]
+    instances = _keeping_zones_even(assessment, _endable(assessment, down))
+    if not instances:
+        return None
+    return _end(assessment, instances[: max(inventory.ready, 1)], f"had no node for over {duration(limit)}")
 
 
 def _end_dead(assessment: Assessment) -> PoolProposal | None:

@@ -15,7 +15,6 @@ from sherpa_py.model.decision import Finding
 from sherpa_py.support.text import plural, quoted
 
 MOST_NAMES = 3  # in one sentence
-MOST_LINES_OF_NODES = 20
 MOST_LINES_OF_QUEUE = 40
 
 
@@ -54,6 +53,9 @@ class PoolExplanation(Struct, frozen=True):
     staying: tuple[StayingNode, ...] = ()
     queue: tuple[QueuedGroup, ...] = ()
     removal: tuple[str, ...] = ()
+    replacement: tuple[str, ...] = ()
+    pools: tuple[str, ...] = ()
+    cost: float | None = None  # an hour
 
     def namespaces(self) -> set[str]:
         """Returns the namespaces of the groups that it tells of."""
@@ -74,6 +76,8 @@ class PoolExplanation(Struct, frozen=True):
             "Nodes": [*self.nodes, *self._staying_lines(unreadable)],
             "Queued work": self._queue_lines(unreadable),
             "Removal": list(self.removal),
+            "Replacement": list(self.replacement),
+            "Pools": list(self.pools),
         }
 
     def _staying_lines(self, unreadable: Collection[str]) -> list[str]:
@@ -84,11 +88,10 @@ class PoolExplanation(Struct, frozen=True):
                 hidden_work_by_node[node.name] = node.why.work
             else:
                 nodes_by_cause[node.why.text].append(node.name)
-        shown = list(nodes_by_cause.items())[:MOST_LINES_OF_NODES]
-        lines = [f"{name_some(nodes)} must stay: {why}." for why, nodes in shown]
+        lines = [f"{name_all(nodes)} must stay: {why}." for why, nodes in nodes_by_cause.items()]
         if hidden_work_by_node:
             groups = unreadable_groups(len(set(hidden_work_by_node.values())))
-            lines.append(f"{name_some(list(hidden_work_by_node))} must stay, for {groups}.")
+            lines.append(f"{name_all(list(hidden_work_by_node))} must stay, for {groups}.")
         return lines
 
     def _queue_lines(self, unreadable: Collection[str]) -> list[str]:
@@ -105,9 +108,13 @@ def unreadable_groups(number: int) -> str:
     return f"{plural(number, 'group')} that your token may not read"
 
 
+def name_all(names: Sequence[str]) -> str:
+    return ", ".join([quoted(name, 200) for name in names])
+
+
 def name_some(names: Sequence[str]) -> str:
     """Quotes the first few names, and counts the rest."""
-    shown = ", ".join([quoted(name, 200) for name in names[:MOST_NAMES]])
+    shown = name_all(names[:MOST_NAMES])
     if len(names) > MOST_NAMES:
         return f"{shown} and {len(names) - MOST_NAMES} more"
     return shown

@@ -1,5 +1,6 @@
 """A pool's own signals, and the strategy that follows its packing."""
 
+from math import inf
 from typing import ClassVar
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from sherpa_py.scaling.spec import POOL, Role, Rule, Signal, Situation, Vote
 
 NODES_NEEDED = Signal(POOL, "nodes")
 RESERVED = {"cpu": Signal(POOL, "cpu"), "memory": Signal(POOL, "memory")}  # as percentages
+DEFAULT_LONGEST_DOWN = 3600  # seconds, with `replace_nodes`
 
 
 class Fit(Struct, frozen=True):
@@ -36,6 +38,13 @@ class Fit(Struct, frozen=True):
 
     role: ClassVar[Role] = Role.TARGET
     limit: ClassVar[float] = 0
+
+    @property
+    def longest_down(self) -> float:
+        """The seconds that a node may be down before its instance is ended."""
+        if self.replace_down_after:
+            return self.replace_down_after
+        return DEFAULT_LONGEST_DOWN if self.replace_nodes else inf
 
     def vote(self, rule: Rule, needed: float, at: Situation, state: None) -> tuple[Vote, None]:
         if needed == at.count:

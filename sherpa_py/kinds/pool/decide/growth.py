@@ -7,6 +7,7 @@ just refused a whole node for (offers.py).
 
 from collections import defaultdict
 from collections.abc import Mapping
+from math import ceil
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -37,11 +38,12 @@ class HopelessWork(NamedTuple):
 class GrowthPlan(Struct, frozen=True, kw_only=True):
     new_nodes: int  # to order
     lacks_spares: bool
+    surplus_on_the_way: int  # nodes that neither the work nor the spares need
     needed_nodes: set[str]  # IDs of those that queued work, or the number of spares, is worse off without
     usable_nodes: set[str]  # those, and any that queued work could go to
     waiting: list[Work] = []  # for room that this pool has or can get
     hopeless: list[HopelessWork] = []
-    waits: dict[str, QueueWait] = {}  # by group, for both of those
+    waits: Mapping[str, QueueWait] = {}  # by group, for all queued work
     offers: dict[str, NodeOffer] = {}  # to be stored
     offers_if_ordered: dict[str, NodeOffer] = {}  # to be stored too, if the order is made
     queued_since: dict[str, float] = {}
@@ -58,18 +60,25 @@ def plan_growth(
     new_node: NewNode,
     stored_offers: Mapping[str, NodeOffer],
     before: PoolWatch,
+    waits: Mapping[str, QueueWait],
+    share: list[Work] | None,
     now: float,
 ) -> GrowthPlan:
+    """`share` is what the plan gives this pool of the queue (plan.py), or None if the pool is alone."""
+    spares = spares_wanted(fit, seen, inventory)
     empty_nodes = [node for node in inventory.nodes if node.open and not seen.cluster.load(node)]
     queue = _queue(seen.cluster, new_node)
     if not queue:
-        missing_spares = max(fit.spare_nodes - len(empty_nodes) - inventory.coming, 0)
+        unused = len(empty_nodes) + inventory.coming
+        missing_spares = max(spares - unused, 0)
         needed = {node.id for node in inventory.nodes} if missing_spares else set()
         return GrowthPlan(
             new_nodes=missing_spares,
             lacks_spares=missing_spares > 0,
+            surplus_on_the_way=min(inventory.coming, max(unused - spares, 0)),
             needed_nodes=needed,
             usable_nodes=needed,
+            waits=waits,
         )
 
     last_placed = _last_placed_by_group(seen.cluster)
@@ -77,11 +86,24 @@ def plan_growth(
     last_placed_by_shape = _last_placed_by_shape(queue, last_placed, seen.cluster)
     offers = Offers(fit, last_placed_by_shape, stored_offers, before.queued_since, newest_node, now)
     planner = _QueuePlanner(seen, inventory, new_node, empty_nodes, queue, offers)
-    for work in queue:
+    for work in queue if share is None else _within_selector(share, new_node):
         planner.consider(work)
-    # The wait of work that is given up on goes on through the pause, so the whole queue has one.
-    waits = {work.name: _wait_of(work, last_placed, before, now) for work in queue}
-    return planner.finish(fit.spare_nodes, waits)
+    return planner.finish(spares, waits)
+
+
+def spares_wanted(fit: Fit, seen: PoolObservation, inventory: Inventory) -> int:
+    """Returns how many empty nodes the pool keeps."""
+    if not fit.spare_percentage:
+        return fit.spare_nodes
+    busy_nodes = sum(1 for node in inventory.nodes if node.open and seen.cluster.load(node))
+    return max(fit.spare_nodes, ceil(busy_nodes * fit.spare_percentage / 100))
+
+
+def queue_waits(cluster: Cluster, before: PoolWatch, now: float) -> dict[str, QueueWait]:
+    """Returns how long each queued group has waited. That goes on while the work is given up on."""
+    queue = [work for work in cluster.work.values() if work.queued]
+    last_placed = _last_placed_by_group(cluster) if queue else {}
+    return {work.name: _wait_of(work, last_placed, before, now) for work in queue}
 
 
 class _QueuePlanner:
@@ -194,7 +216,7 @@ class _QueuePlanner:
         """Work that has no room needs every node that it could run on, of those newer than `after`."""
         self._needed_after[after] |= self._node_index.meeting(work.shape.demands).possibly
 
-    def finish(self, spare_nodes: int, waits: dict[str, QueueWait]) -> GrowthPlan:
+    def finish(self, spare_nodes: int, waits: Mapping[str, QueueWait]) -> GrowthPlan:
         unused = self._existing.count_unused() + self._imagined.count_unused()
         missing_spares = max(spare_nodes - unused, 0)
         needed = self._existing.empty_nodes_used()
@@ -206,6 +228,7 @@ class _QueuePlanner:
         return GrowthPlan(
             new_nodes=self._imagined.count_to_order() + missing_spares,
             lacks_spares=missing_spares > 0,
+            surplus_on_the_way=min(self._imagined.count_unused(), max(unused - spare_nodes, 0)),
             needed_nodes=needed,
             usable_nodes=needed | self._node_ids(self._usable, after=0),
             waiting=self._waiting,
@@ -253,10 +276,14 @@ class _NamedNodes:
 
 
 def _queue(cluster: Cluster, new_node: NewNode) -> list[Work]:
-    """Returns the queued work, largest first. What the selector rules out is another pool's concern."""
-    queued = [work for work in cluster.work.values() if work.queued]
-    ours = [work for work in queued if judge(work.shape.demands, new_node.stated.traits).meets is not False]
+    """Returns the queued work, largest first."""
+    ours = _within_selector([work for work in cluster.work.values() if work.queued], new_node)
     return sorted(ours, key=lambda work: new_node.expected.share_taken_by(work.shape), reverse=True)
+
+
+def _within_selector(queue: list[Work], new_node: NewNode) -> list[Work]:
+    """What the selector rules out is another pool's concern."""
+    return [work for work in queue if judge(work.shape.demands, new_node.stated.traits).meets is not False]
 
 
 def _last_placed_by_group(cluster: Cluster) -> dict[str, int]:

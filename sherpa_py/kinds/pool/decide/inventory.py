@@ -25,7 +25,9 @@ class Inventory(Struct, frozen=True):
     overdue: list[str]
     doubted: list[str]  # those of the overdue that may be running a node that can't be matched
     disconnected: list[Node]  # for longer than `join_timeout`
-    unlisted: int
+    launched: int  # instances that exist
+    unfilled: int  # instances that are ordered, and not launched
+    unlisted: int  # those, once they are overdue
     booting: int
     coming: int  # those booting, and the ones that another order would be no better than
     written_off: int  # instances that give no node, and that others may be ordered for
@@ -74,6 +76,8 @@ def take_inventory(
         overdue=overdue,
         doubted=doubted,
         disconnected=disconnected,
+        launched=matching.launched,
+        unfilled=max(desired - matching.launched, 0),
         unlisted=unlisted,
         booting=max(yet_to_join - len(overdue) - unlisted - len(matching.astray), 0),
         coming=max(yet_to_join - not_coming, 0),

@@ -6,6 +6,7 @@ from sherpa_py.kinds.pool.decide.inventory import Inventory
 from sherpa_py.kinds.pool.decide.observation import PoolObservation
 from sherpa_py.kinds.pool.decide.room import share_reserved
 from sherpa_py.kinds.pool.decide.settings import NodeSelectorStrategy
+from sherpa_py.kinds.pool.decide.stored import StoredPool
 from sherpa_py.model.nodes import KEEP, Node
 from sherpa_py.support.text import quoted
 
@@ -13,10 +14,12 @@ from sherpa_py.support.text import quoted
 class Protections:
     """What keeps a node whatever the policy is."""
 
-    def __init__(self, seen: PoolObservation, inventory: Inventory) -> None:
+    def __init__(self, seen: PoolObservation, inventory: Inventory, stored: StoredPool) -> None:
         self._seen = seen
         self._instance_of = inventory.instance_of
         self._groups_that_keep = {name for name, work in seen.cluster.work.items() if work.keeps_node}
+        replacements = [stored.replacement, *(peer.stored.replacement for peer in seen.peers)]
+        self._promised = {node_id for each in replacements if each for node_id in each.onto}
 
     def why_protected(self, node: Node) -> ScopedText | None:
         """Returns why no policy may remove the node, if that is so."""
@@ -36,15 +39,18 @@ class Protections:
                 return ScopedText(f"the meta of {quoted(allocation.work, 200)} has {KEEP}", allocation.work)
         if node.status != "ready":
             return ScopedText(f"it is {node.status}")
+        if node.id in self._promised:
+            return ScopedText("it takes the work of a node that is being replaced")
         return None
 
 
 def why_not_picked(
-    seen: PoolObservation, node: Node, fit: Fit | None, above_ceiling: bool
+    seen: PoolObservation, node: Node, fit: Fit | None, above_ceiling: bool, to_replace: bool = False
 ) -> ScopedText | None:
     """Returns why this policy does not pick the node, if it doesn't.
 
     Above a ceiling, `fit` stops asking whether a node is worth keeping.
+    A node that is to be replaced may be full.
     """
     pool = seen.pool
     load = seen.cluster.load(node)
@@ -62,6 +68,6 @@ def why_not_picked(
         return None
     if any(allocation.type != "service" for allocation in load):
         return ScopedText("it runs batch work")
-    if 100 * share_reserved(node, load) >= fit.unneeded_under_percentage:
+    if not to_replace and 100 * share_reserved(node, load) >= fit.unneeded_under_percentage:
         return ScopedText(f"{fit.unneeded_under_percentage:g}% of it or more is reserved")
     return None

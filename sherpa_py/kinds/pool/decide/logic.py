@@ -13,6 +13,7 @@ from sherpa_py.kinds.pool.decide.remedies import POOL_REMEDIES
 from sherpa_py.kinds.pool.decide.spec import PoolSpec
 from sherpa_py.kinds.pool.decide.state import PoolState
 from sherpa_py.model.decision import Decision, Evaluation, Finding, Step
+from sherpa_py.model.logic import Description
 from sherpa_py.model.report import Report
 from sherpa_py.scaling.choice import Choice
 from sherpa_py.scaling.logic import CountLogic
@@ -43,6 +44,10 @@ class PoolLogic(CountLogic[PoolSpec, PoolInputs, PoolState]):
         self, evaluation: Evaluation, choice: Choice, unreadable: Collection[str]
     ) -> Iterable[Finding]:
         return _explanation(evaluation).findings(unreadable)
+
+    def describe(self, evaluation: Evaluation, unreadable: Collection[str] = ()) -> Description:
+        description = super().describe(evaluation, unreadable)
+        return replace(description, cost=_explanation(evaluation).cost) if evaluation.basis else description
 
     def details(self, report: Report) -> dict[str, list[str]]:
         return _explanation(report.evaluation).sections(report.unreadable)

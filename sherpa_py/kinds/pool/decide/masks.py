@@ -27,6 +27,7 @@ ValueT = TypeVar("ValueT", bound=str | None)
 _OPEN_PREFIXES = ("node_selector_", "node_drain_", "node_filter_")
 _OPEN_SETTINGS = (
     *("node_pool", "node_class", "datacenter", "node_id_key", "node_purge", "dry-run", "timeout"),
+    "sherpa_pool",
     *("aws_asg_name", "aws_region", "scale_in_protection", "ignore_asg_events", "vm_scale_set", "mig_name"),
     *("Namespace", "Job", "Group"),
 )
@@ -55,6 +56,8 @@ class _Facts:
         self._read.update(pool.selector)
 
     def note_observation(self, seen: PoolObservation) -> None:
+        for peer in seen.peers:
+            self._read.update(peer.selector)
         if seen.id_key:
             self._read.update((f"attr.{seen.id_key}", f"meta.{seen.id_key}"))
         for work in seen.cluster.work.values():
@@ -103,6 +106,8 @@ def namespaces_seen(evaluation: Evaluation) -> frozenset[str]:
     if evaluation.basis:
         cluster = evaluation.basis.inputs.seen.cluster
         names += cluster.work
+        for peer in evaluation.basis.inputs.seen.peers:
+            names += (work for removal in peer.stored.leaving.values() for work in removal.work)
         names += (allocation.work for on_node in cluster.allocations.values() for allocation in on_node)
     return _namespaces_of(names)
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from sherpa_py.kinds.pool.decide.assessment import Assessment
 from sherpa_py.kinds.pool.decide.explanation import ScopedText
 from sherpa_py.kinds.pool.decide.fit import Fit
-from sherpa_py.kinds.pool.decide.keeping import Protections, why_not_picked
+from sherpa_py.kinds.pool.decide.keeping import why_not_picked
 from sherpa_py.kinds.pool.decide.removal import DRAIN_GRACE, fully_drained
 from sherpa_py.kinds.pool.decide.scale_in import instances_to_end
 from sherpa_py.kinds.pool.decide.spare_capacity import SpareCapacity
@@ -30,7 +30,7 @@ def objections_to_removals(assessment: Assessment) -> dict[str, ScopedText]:
         return dict.fromkeys(under_way, ScopedText(why))
 
     objections = {}
-    protections = Protections(assessment.seen, assessment.survey.inventory)
+    protections = assessment.protections()
     for node_id, removal in under_way.items():
         node = cluster.nodes[node_id]
         if protection := protections.why_protected(node):
@@ -117,14 +117,17 @@ def _objections_to_draining(
         return {}
     seen = assessment.seen
     fit = assessment.survey.fit
-    spare = SpareCapacity(seen, without=under_way, fit=fit)
+    replacement = assessment.survey.stored.replacement
+    replaced = replacement.nodes if replacement else ()
+    spare = SpareCapacity.of_cluster(seen, fit, under_way, promised=replacement.onto if replacement else ())
     for node_id, removal in under_way.items():
         if removal.stage is Stage.DRAIN:
             spare.reserve_for(seen.cluster.nodes[node_id])
     objections = {}
     for node in closed:
         as_it_was = replace(node, eligible=True)
-        why = why_not_picked(seen, as_it_was, fit, assessment.above_ceiling) or spare.move_load_of(node)
+        why = why_not_picked(seen, as_it_was, fit, assessment.above_ceiling, to_replace=node.id in replaced)
+        why = why or spare.move_load_of(node)
         if why:
             objections[node.id] = _must_stay(node, why)
     return objections

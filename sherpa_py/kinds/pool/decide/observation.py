@@ -5,6 +5,7 @@ from math import inf
 
 from msgspec import Struct
 
+from sherpa_py.kinds.pool.decide.peers import Peer
 from sherpa_py.kinds.pool.decide.settings import PoolSettings
 from sherpa_py.model.limits import Limit, Rank
 from sherpa_py.model.nodes import Cluster, Machines, Node, Resources, total
@@ -45,6 +46,8 @@ class PoolObservation(Observation, frozen=True, kw_only=True):
     cluster: Cluster
     members: list[Node]  # the nodes that the pool's policy selects
     reserved: Mapping[str, Resources]  # by node ID, for every node; it is slow to add up, and often needed
+    name: str = ""  # of the pool
+    peers: tuple[Peer, ...] = ()  # the other pools with `fit`, if this one has it
     others: Mapping[str, str] = {}  # by node ID, another pool that selects it
     id_key: str | None = None  # the node attribute or meta key that holds an instance's ID
     provider_drains: bool = False  # the provider is a plugin, which picks and drains nodes by itself
@@ -61,6 +64,15 @@ class PoolObservation(Observation, frozen=True, kw_only=True):
         if not self.id_key:
             return node.name
         return node.facts.get(f"attr.{self.id_key}") or node.facts.get(f"meta.{self.id_key}", "")
+
+    def peer(self, name: str) -> Peer | None:
+        return next((peer for peer in self.peers if peer.name == name), None)
+
+    def nodes_of(self, pool: str) -> list[Node]:
+        """Returns the nodes of this pool or of another."""
+        if pool == self.name:
+            return self.members
+        return [self.cluster.nodes[node_id] for node_id, name in self.others.items() if name == pool]
 
     def setback(self, outward: bool) -> Setback | None:
         return next((setback for setback in self.setbacks if setback.outward == outward), None)

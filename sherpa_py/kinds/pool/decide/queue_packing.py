@@ -1,9 +1,9 @@
 """The rooms that queued work is packed into: busy nodes first, then empty ones, and then imagined ones."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from sherpa_py.kinds.pool.decide.bitsets import bitset_of
+from sherpa_py.kinds.pool.decide.bitsets import Bitset, bitset_of
 from sherpa_py.kinds.pool.decide.node_index import NodeIndex
 from sherpa_py.kinds.pool.decide.observation import PoolObservation
 from sherpa_py.kinds.pool.decide.room import Room
@@ -16,7 +16,8 @@ MOST_NEW = 1000  # nodes in one step; a count of a million must not be packed
 
 class Packed(NamedTuple):
     unplaced: int  # allocations that found no room
-    used_empty_node: bool
+    used_empty_node: bool = False
+    positions: Mapping[int, int] = {}  # how many went to each node
 
 
 class ExistingRooms:
@@ -46,18 +47,20 @@ class ExistingRooms:
                 empty_positions.append(position)
         self._empty = bitset_of(empty_positions)
 
-    def pack(self, work: Work, only_empty_nodes: bool) -> Packed:
+    def pack(self, work: Work, only_empty_nodes: bool, left_out: Bitset = 0) -> Packed:
         """An empty node gets the benefit of any doubt about the work's demands, as a new one would."""
         if work.shape in self._shapes_without_room:
-            return Packed(work.queued, used_empty_node=False)
+            return Packed(work.queued)
         meeting = self._node_index.meeting(work.shape.demands)
-        for_empty_nodes = work.queued
+        on_busy_nodes = {}
         if not only_empty_nodes:
-            for_empty_nodes = self._index.fill(work, work.queued, among=meeting.surely & ~self._empty)
-        unplaced = self._index.fill(work, for_empty_nodes, among=meeting.possibly & self._empty)
+            on_busy_nodes = self._index.spread(work, work.queued, meeting.surely & ~self._empty & ~left_out)
+        unplaced = work.queued - sum(on_busy_nodes.values())
+        on_empty_nodes = self._index.spread(work, unplaced, meeting.possibly & self._empty & ~left_out)
+        unplaced -= sum(on_empty_nodes.values())
         if unplaced:
             self._shapes_without_room.add(work.shape)
-        return Packed(unplaced, used_empty_node=unplaced < for_empty_nodes)
+        return Packed(unplaced, bool(on_empty_nodes), on_busy_nodes | on_empty_nodes)
 
     def empty_nodes_used(self) -> set[str]:
         return {node_id for node_id, room in self._empty_rooms.items() if room.packed}

@@ -58,15 +58,22 @@ def begin_removals(
     }
 
 
-def start_drains(stored: StoredPool, cluster: Cluster, now: float) -> StoredPool:
-    """Takes the nodes that have been closed to the stage DRAIN, and notes the services that must move."""
+def start_drains(stored: StoredPool, cluster: Cluster, most: int, now: float) -> StoredPool:
+    """Takes the nodes that have been closed to the stage DRAIN, and notes the services that must move.
+
+    No more than `most` drains move work at once. The other nodes wait, closed, so that no work moves twice.
+    """
     closed = stored.removals_at(Stage.CLOSE)
     if not closed:
         return stored
     running = _running_by_group(cluster)
     draining = {}
+    moving_work = sum(bool(removal.work) for removal in stored.removals_at(Stage.DRAIN).values())
     for node_id, removal in closed.items():
         load = cluster.load(cluster.nodes[node_id])
+        if load and moving_work >= most:
+            continue
+        moving_work += bool(load)
         services = [allocation.work for allocation in load if allocation.type == "service"]
         running_before = {service: running[service] for service in services}
         draining[node_id] = replace(removal, stage=Stage.DRAIN, since=now, work=running_before)

@@ -14,8 +14,6 @@ from sherpa_py.model.reasons import Reason
 from sherpa_py.scaling.choice import downward
 from sherpa_py.support.text import plural
 
-MOST_DRAINS = 10  # nodes with a load whose removals begin together, without `fit`
-
 
 def propose_removals(assessment: Assessment) -> PoolProposal:
     """Proposes to begin the removals that the votes allow, or says why there are none."""
@@ -137,20 +135,23 @@ def _leave_to_plugin(assessment: Assessment, goal: PoolProposal) -> PoolProposal
 def _pick_nodes(assessment: Assessment) -> list[Node]:
     """Returns the removable nodes whose removal may begin now, in the order in which they should go.
 
-    Empty nodes go at any time. Work is moved only while no other drain runs, and no instance boots.
+    Empty nodes go at any time. Work is moved only while no instance boots, and within the policy's budget.
     """
     cluster = assessment.seen.cluster
     survey = assessment.survey
     due = [node for node in survey.candidates.removable if _due_at(assessment, node) <= assessment.now]
     busy = [node for node in due if cluster.load(node)]
-    empty = _in_even_order(assessment, [node for node in due if not cluster.load(node)])
+    empty = assessment.in_even_order([node for node in due if not cluster.load(node)])
     waits_for_boot = survey.inventory.booting and not assessment.forced_down
-    if waits_for_boot or survey.stored.removals_under_way():
+    if waits_for_boot or assessment.why_no_drain:
         return empty
+    under_way = len(survey.stored.removals_under_way())
     if survey.fit:
-        return empty or _in_even_order(assessment, busy)[:1]
-    left_out = {node.id for node in busy[MOST_DRAINS:]}
-    return _in_even_order(assessment, [node for node in due if node.id not in left_out])
+        return empty or assessment.in_even_order(busy)[: max(assessment.most_drains - under_way, 0)]
+    if under_way:
+        return empty
+    left_out = {node.id for node in busy[assessment.most_drains :]}
+    return assessment.in_even_order([node for node in due if node.id not in left_out])
 
 
 def _due_at(assessment: Assessment, node: Node) -> float:
@@ -165,18 +166,13 @@ def _due_at(assessment: Assessment, node: Node) -> float:
     return due
 
 
-def _in_even_order(assessment: Assessment, nodes: list[Node]) -> list[Node]:
-    survey = assessment.survey
-    by_instance = {survey.inventory.instance_of[node.id]: node for node in nodes}
-    order = keeping_zones_even(by_instance, assessment.seen.machines, survey.stored.instances_going_or_gone())
-    return [by_instance[instance] for instance in order]
-
-
 def _why_no_node_goes(assessment: Assessment, wanted: int) -> PoolProposal:
     removable = assessment.survey.candidates.removable
     if not removable:
         why = "no node can be spared, and `sherpa explain` says why"
         return PoolProposal(Reason.NODES_NEEDED, wanted, why)
+    if assessment.why_no_drain and all(map(assessment.seen.cluster.load, removable)):
+        return PoolProposal(Reason.NODES_NEEDED, wanted, assessment.why_no_drain)
     due_times = [_due_at(assessment, node) for node in removable]
     later = [time for time in due_times if time > assessment.now]
     if later:

@@ -1,7 +1,7 @@
 """Whether a node's load could move to the nodes that stay, and without harm to its services."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from sherpa_py.kinds.pool.decide.constraints import NodeTraits, judge
@@ -17,30 +17,56 @@ _UNLESS = f"{DISRUPTABLE} in its meta or in `fit` would allow that"
 
 
 class SpareCapacity:
-    """The room on the nodes that stay: this pool's, and those that no policy could remove.
+    """The room on the nodes that stay. Work is moved onto it only in thought, within one decision."""
 
-    Work is moved onto it only in thought, within one decision.
-    """
-
-    def __init__(self, seen: PoolObservation, without: Iterable[str], fit: Fit | None) -> None:
-        """`without` are the IDs of nodes whose room must not be counted on."""
+    def __init__(self, seen: PoolObservation, fit: Fit | None, nodes: Iterable[Node]) -> None:
         self.effort = 0  # the looks at a node so far
         self._cluster = seen.cluster
+        self._drains_overlap = fit is not None and fit.max_drains > 1
         self._guards_services = fit is not None and not fit.allow_disruption
         self._stops_all_at_once = seen.pool.drain_deadline < 0
         self._spread_values: dict[tuple[str, str], set[str | None]] = {}  # by group and fact
-        excluded = {*without, *seen.others}
-        nodes = [node for node in seen.cluster.nodes.values() if node.open and node.id not in excluded]
+        self._emptied: set[str] = set()  # the IDs of the nodes whose load is leaving, or has been moved
+        self._gives_benefit_of_doubt = False
         rooms = {node.id: Room.on(node, seen) for node in nodes}
         # Fullest first, as Nomad packs them, which also leaves the emptiest free to go.
         fullest_first = sorted(rooms, key=lambda node_id: (rooms[node_id].memory, rooms[node_id].cpu))
         self._rooms = {node_id: rooms[node_id] for node_id in fullest_first}
+
+    @classmethod
+    def of_cluster(
+        cls,
+        seen: PoolObservation,
+        fit: Fit | None,
+        without: Collection[str],
+        promised: Collection[str] = (),
+    ) -> "SpareCapacity":
+        """The room of this pool, of the nodes that no policy could remove, and of other pools' busy nodes.
+
+        `without` are the IDs of nodes whose room must not be counted on, and `promised` those of nodes that
+        another pool keeps for this one. Room is set aside for the nodes that other pools are removing.
+        """
+        not_ours = seen.others.keys() - _usable_in_other_pools(seen, fit) - set(promised)
+        nodes = [node for node in seen.cluster.nodes.values() if node.open and node.id not in not_ours]
+        capacity = cls(seen, fit, [node for node in nodes if node.id not in without])
+        for peer in seen.peers:
+            for node_id in peer.stored.removals_under_way().keys() & seen.cluster.nodes.keys():
+                capacity.reserve_for(seen.cluster.nodes[node_id])
+        return capacity
+
+    def start_over_with(self, imagined: Room) -> None:
+        """Leaves only the room of a node that does not exist yet. What is unknown of it is taken to suit."""
+        self._rooms = {"": imagined}
+        self._gives_benefit_of_doubt = True
+        self._spread_values.clear()
+        self._emptied.clear()
 
     def was_given_work(self, node: Node) -> bool:
         return node.id in self._rooms and self._rooms[node.id].packed > 0
 
     def reserve_for(self, node: Node) -> None:
         """Sets room aside, where there is any, for the services on a node that is leaving already."""
+        self._emptied.add(node.id)
         for allocation in self._cluster.load(node):
             work = self._cluster.work.get(allocation.work)
             if not work or work.type != "service":
@@ -67,6 +93,7 @@ class SpareCapacity:
                 room.unpack(work)
             return why
         self._rooms.pop(node.id, None)
+        self._emptied.add(node.id)
         return None
 
     def _why_immovable(self, allocation: NodeAllocation) -> str:
@@ -109,9 +136,10 @@ class SpareCapacity:
                 continue
             self.effort += EFFORT_OF_JUDGING
             verdict = judge(work.shape.demands, room.traits, proven=runs_on)
-            if verdict.meets is None:
+            if verdict.meets is False:
+                continue
+            if verdict.meets is None and not self._gives_benefit_of_doubt:
                 why = f"only Nomad can judge {verdict.cause} of {name}"
-            if not verdict.meets:
                 continue
             fact = self._narrowed_spread(work, node, room)
             if not fact:
@@ -159,7 +187,8 @@ class SpareCapacity:
     def _would_pause(self, work: Work, node: Node) -> bool:
         """Nomad stops an allocation before it starts the replacement, so a drain can stop all that run."""
         running = [allocation for allocation in self._wanted_by_group[work.name] if allocation.running]
-        if not running or any(allocation.node != node.id for allocation in running):
+        drained = {node.id, *self._emptied} if self._drains_overlap else {node.id}
+        if not running or any(allocation.node not in drained for allocation in running):
             return False
         return self._stops_all_at_once or len(running) <= work.moves_at_once
 
@@ -172,3 +201,29 @@ class SpareCapacity:
                 if allocation.wanted:
                     by_group[allocation.work].append(allocation)
         return by_group
+
+
+def _usable_in_other_pools(seen: PoolObservation, fit: Fit | None) -> set[str]:
+    """Returns the IDs of the other pools' nodes that this pool's work may move to.
+
+    Those are the busy nodes of pools with at least its priority. Two nodes may each have room for the other's
+    work, and then the dearer pool's goes.
+    """
+    if not fit:
+        return set()
+    usable: set[str] = set()
+    for peer in seen.peers:
+        if peer.fit.priority < fit.priority or peer.standing.instances is None:
+            continue
+        spoken_for = set(peer.stored.leaving)
+        if peer.stored.replacement:
+            spoken_for.update(peer.stored.replacement.nodes)
+        if _order_of_going(peer.name, peer.fit) < _order_of_going(seen.name, fit):
+            spoken_for.update(peer.standing.removable)
+        nodes = [node for node in seen.nodes_of(peer.name) if node.id not in spoken_for]
+        usable.update(node.id for node in nodes if seen.cluster.load(node))
+    return usable
+
+
+def _order_of_going(pool: str, fit: Fit) -> tuple[int, float, str]:
+    return fit.priority, -(fit.node_price or 0), pool

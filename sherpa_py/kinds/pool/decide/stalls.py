@@ -32,6 +32,8 @@ def surplus_since(assessment: Assessment, stored: StoredPool) -> dict[str, float
     if assessment.nodes_above_floor <= 0:
         return {}
     surplus = {node_id for node_id, removal in stored.leaving.items() if removal.stage is not Stage.GONE}
+    if stored.replacement:
+        surplus -= stored.removals_at(Stage.CLOSE).keys()  # They wait for their turn to drain.
     if assessment.only_fit_voted or assessment.lowest.latest < assessment.count:
         candidates = assessment.survey.candidates
         unneeded = [*candidates.removable, *candidates.held_for_queue, *candidates.held_for_zones]
@@ -107,3 +109,16 @@ def _why_not_yet(chosen: PoolProposal) -> str:
     if chosen.reason in _WAITS:
         return _WAITS[chosen.reason]
     return chosen.detail.rstrip(".") or f"the pool is {chosen.reason}"
+
+
+def why_removable_nodes_stay(assessment: Assessment, chosen: PoolProposal) -> str:
+    """Returns what keeps the nodes that could go, or "" if their removal begins."""
+    if chosen.reason is Reason.DRAINING or chosen.can_go_ahead:
+        return ""
+    if assessment.nodes_above_floor <= 0:
+        return f"the pool is at the floor set by {assessment.bounds.floor_by}"
+    if chosen.reason is Reason.STEADY:
+        return "not every check asks for fewer nodes"
+    if chosen.reason is Reason.SCALE_IN_DELAY and chosen.until:
+        return f"that waits until {moment(chosen.until)}"
+    return _why_not_yet(chosen)

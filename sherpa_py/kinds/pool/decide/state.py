@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from sherpa_py.kinds.pool.decide.constraints import NodeTraits
 from sherpa_py.kinds.pool.decide.explanation import PoolExplanation
+from sherpa_py.kinds.pool.decide.peers import Standing
 from sherpa_py.kinds.pool.decide.stored import StoredPool
 from sherpa_py.scaling.inputs import CountState
 
@@ -28,6 +29,10 @@ class PoolWatch(Struct, frozen=True):
     unsteady_since: Mapping[str, float] = {}  # by node ID, for those that initialize or drain
     disconnected_since: Mapping[str, float] = {}  # by node ID
     newest_node: int | None = None  # Nomad's index of it, in any pool
+    newest_node_at: float = -inf  # when that last changed
+    unordered_since: float | None = None  # it has needed nodes, and has been free to order them
+    replaceable_since: Mapping[str, float] = {}  # by node ID, for those that a cheaper node could replace
+    standing: Standing | None = None  # for the other pools, if it has `fit`
     queued_since: Mapping[str, float] = {}  # by the work's shape and the nodes on offer
     waits: Mapping[str, QueueWait] = {}  # by group
     desired: int | None = None  # the provider's count

@@ -53,6 +53,31 @@ class NodeOffer(Struct, frozen=True, array_like=True):
     retry_at: float = 0  # when one more node is tried, if the offer was in vain
 
 
+class SetAside(Struct, frozen=True, rename="pascal"):
+    """Until this time, the pool gets only the work that no other pool can take."""
+
+    why: str
+    until: float
+
+
+class Replacement(Struct, frozen=True, rename="pascal", omit_defaults=True):
+    """Nodes of this pool that are to make way for new ones. replacement.py describes its steps."""
+
+    nodes: tuple[str, ...]  # IDs
+    supplier: str  # the pool that gives the new nodes, which may be this one
+    floor: int  # how many ready nodes the supplier must have
+    after: int  # the new nodes are those newer than this index of Nomad's
+    began: float
+    for_age: bool = False  # and not for a saving
+    onto: tuple[str, ...] = ()  # the IDs of the new nodes, once the removals have begun
+
+
+class FailedReplacement(Struct, frozen=True, rename="pascal"):
+    why: str
+    times: int  # in a row
+    retry_at: float
+
+
 class StoredPool(Struct, frozen=True, rename="pascal", omit_defaults=True):
     """The part of a pool's state that outlasts its leader."""
 
@@ -72,6 +97,9 @@ class StoredPool(Struct, frozen=True, rename="pascal", omit_defaults=True):
     undone: str = ""  # why the last drain of a busy node was called off
     undone_work: str = ANY_NAMESPACE  # the group that this text names, "" for none, or "*" if not known
     undone_at: float = 0
+    set_aside: SetAside | None = None
+    replacement: Replacement | None = None
+    failed_replacement: FailedReplacement | None = None
 
     def removals_under_way(self) -> dict[str, NodeRemoval]:
         """Returns the removals whose node is being closed or drained, by node ID."""

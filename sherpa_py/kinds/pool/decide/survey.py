@@ -8,13 +8,18 @@ from msgspec.structs import replace
 from sherpa_py.kinds.pool.decide.candidates import RemovalCandidates, find_candidates
 from sherpa_py.kinds.pool.decide.explanation import ScopedText
 from sherpa_py.kinds.pool.decide.fit import Fit, fit_of
-from sherpa_py.kinds.pool.decide.growth import GrowthPlan, plan_growth
+from sherpa_py.kinds.pool.decide.growth import GrowthPlan, plan_growth, queue_waits
 from sherpa_py.kinds.pool.decide.inventory import Inventory, take_inventory
 from sherpa_py.kinds.pool.decide.observation import PoolObservation
+from sherpa_py.kinds.pool.decide.offers import PATIENCE
+from sherpa_py.kinds.pool.decide.peers import Peer
+from sherpa_py.kinds.pool.decide.plan import Plan, make_plan
 from sherpa_py.kinds.pool.decide.removal import inherit_removals, review_removals
 from sherpa_py.kinds.pool.decide.spec import PoolSpec
-from sherpa_py.kinds.pool.decide.state import PoolWatch
+from sherpa_py.kinds.pool.decide.standing import review_set_aside, standing_of
+from sherpa_py.kinds.pool.decide.state import PoolWatch, QueueWait
 from sherpa_py.kinds.pool.decide.stored import StoredPool
+from sherpa_py.kinds.pool.decide.suppliers import Supplier
 from sherpa_py.kinds.pool.decide.template import NewNode, common_traits, expect_new_node, with_size_of
 from sherpa_py.kinds.pool.decide.zones import keeping_zones_even
 from sherpa_py.model.limits import Bounds
@@ -29,6 +34,8 @@ class PoolSurvey(Struct, frozen=True):
     fit: Fit | None  # the policy's strategy `fit`, if it has one
     inventory: Inventory
     new_node: NewNode
+    suppliers: list[Supplier]  # every pool with `fit`, this one first; none if this one lacks it
+    plan: Plan  # empty if the pool is alone
     growth: GrowthPlan
     candidates: RemovalCandidates
     stored: StoredPool  # brought up to date with what was seen
@@ -47,8 +54,12 @@ def survey_pool(
     since_scaled: float,
     now: float,
     bounds: Bounds = UNBOUNDED,
+    inactive: str = "",
 ) -> PoolSurvey:
-    """Works out which instance is which node, what the queued work needs, and which nodes could go."""
+    """Works out which instance is which node, what the queued work needs, and which nodes could go.
+
+    `inactive` is why `fit` has no say just now, if that is so.
+    """
     fit = fit_of(spec)
     listed = None if seen.machines.instances is None else frozenset(seen.machines.instances)
 
@@ -67,7 +78,25 @@ def survey_pool(
         traits = common_traits(examples)
         stored = with_size_of(examples, stored)
     new_node = expect_new_node(fit or Fit(), seen.pool.selector, seen.cluster, traits, stored, examples)
-    growth = plan_growth(fit or Fit(), seen, inventory, new_node, stored.tried, before, now)
+
+    suppliers = []
+    standing = None
+    stored = replace(stored, set_aside=review_set_aside(seen, inventory, stored, before, fit or Fit(), now))
+    if fit:
+        standing = standing_of(seen, inventory, stored, bounds.ceiling, inactive, now)
+        standing = replace(standing, traits=traits, examples=frozenset(node.id for node in examples))
+        own = Peer(name=seen.name, fit=fit, selector=seen.pool.selector, stored=stored, standing=standing)
+        suppliers = [Supplier(peer, seen, now) for peer in (own, *seen.peers)]
+
+    newest_node = seen.newest_node()
+    newest_node_at = before.newest_node_at if newest_node == before.newest_node else now
+    waits = queue_waits(seen.cluster, before, now)
+    plan = Plan()
+    share = None
+    if seen.peers and fit:
+        plan = make_plan(suppliers, seen, _refused_room(waits, newest_node_at, now))
+        share = plan.share_of(seen.name)
+    growth = plan_growth(fit or Fit(), seen, inventory, new_node, stored.tried, before, waits, share, now)
     stored = replace(stored, tried=growth.offers)
 
     above_ceiling = seen.count > bounds.ceiling
@@ -84,11 +113,15 @@ def survey_pool(
     watch = PoolWatch(
         seen_at=now,
         watched_since=now if had_long_gap else before.watched_since,
-        unneeded_since=_since(unneeded, before.unneeded_since, now),
+        unneeded_since=since_each(unneeded, before.unneeded_since, now),
         surplus_since=before.surplus_since,
-        unsteady_since=_since(unsteady, before.unsteady_since, now),
-        disconnected_since=_since(disconnected, before.disconnected_since, now),
-        newest_node=seen.newest_node(),
+        unsteady_since=since_each(unsteady, before.unsteady_since, now),
+        disconnected_since=since_each(disconnected, before.disconnected_since, now),
+        newest_node=newest_node,
+        newest_node_at=newest_node_at,
+        unordered_since=before.unordered_since,
+        replaceable_since=before.replaceable_since,
+        standing=standing and replace(standing, removable=frozenset(node.id for node in unneeded)),
         queued_since=growth.queued_since,
         waits=growth.waits,
         desired=seen.count,
@@ -97,10 +130,15 @@ def survey_pool(
         common_traits=traits,
         examined=candidates.examined,
     )
-    return PoolSurvey(fit, inventory, new_node, growth, candidates, stored, watch)
+    return PoolSurvey(fit, inventory, new_node, suppliers, plan, growth, candidates, stored, watch)
 
 
-def _since(nodes: Iterable[Node], before: Mapping[str, float], now: float) -> dict[str, float]:
+def _refused_room(waits: Mapping[str, QueueWait], newest_node_at: float, now: float) -> set[str]:
+    """Returns the groups that Nomad has had its time to place on the nodes that there are."""
+    return {group for group, wait in waits.items() if now - max(wait.since, newest_node_at) >= PATIENCE}
+
+
+def since_each(nodes: Iterable[Node], before: Mapping[str, float], now: float) -> dict[str, float]:
     """Returns since when each node has been in some state, given the same from the last decision."""
     return {node.id: before.get(node.id, now) for node in nodes}
 

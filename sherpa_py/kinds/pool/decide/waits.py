@@ -25,6 +25,10 @@ def unless_waiting(assessment: Assessment, proposal: PoolProposal) -> PoolPropos
         return PoolProposal(Reason.UNREADY, wanted, seen.machines.unready)
     if not proposal.can_go_ahead or proposal.prompt:
         return proposal
+    awaited = [peer.name for peer in seen.peers if peer.is_awaited]
+    if outward and awaited and assessment.survey.growth.waiting:
+        why = f"the pool {name_some(awaited)} may have nodes on the way, and has not been evaluated yet"
+        return PoolProposal(Reason.UNREADY, wanted, why)
     if why := _why_percentage_is_unsteady(assessment):
         return PoolProposal(Reason.UNREADY, wanted, why)
     if until := assessment.constraints.cooldown_ends(assessment.spec, outward, assessment.now):

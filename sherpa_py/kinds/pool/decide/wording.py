@@ -1,24 +1,30 @@
 """Puts a pool's survey into words: its findings, and its sections of `explain`."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
+from math import inf
+from operator import itemgetter
 
 from sherpa_py.kinds.pool.decide.explanation import (
+    MOST_LINES_OF_QUEUE,
     PoolExplanation,
     QueuedGroup,
     ScopedFinding,
     ScopedText,
     StayingNode,
+    name_all,
     name_some,
     unreadable_groups,
 )
 from sherpa_py.kinds.pool.decide.growth import GrowthPlan
 from sherpa_py.kinds.pool.decide.observation import PoolObservation
+from sherpa_py.kinds.pool.decide.plan_wording import cost_of, pool_lines, why_elsewhere, why_here
 from sherpa_py.kinds.pool.decide.removal import DRAIN_RESPITE
 from sherpa_py.kinds.pool.decide.stored import Stage, StoredPool
 from sherpa_py.kinds.pool.decide.survey import PoolSurvey
 from sherpa_py.kinds.pool.decide.template import NodeTemplate
 from sherpa_py.model.decision import Finding
-from sherpa_py.support.text import moment, plural, quoted
+from sherpa_py.support.text import duration, moment, plural, quoted
 
 _STAGES = {
     Stage.CLOSE: "Being made ineligible",
@@ -33,11 +39,13 @@ def explain_pool(
     survey: PoolSurvey,
     stored: StoredPool,
     now: float,
-    stalls: Iterable[ScopedFinding] = (),
+    more_troubles: Iterable[ScopedFinding] = (),
+    why_removable_stay: str = "",
 ) -> PoolExplanation:
     """`stored` is the state after the decision, which may have begun or called off removals."""
     for_anyone = [
         *_launch_findings(seen, survey),
+        *_set_aside_findings(stored),
         *_matching_findings(seen, survey),
         *_node_down_findings(survey),
         *_reach_findings(seen, survey),
@@ -46,15 +54,19 @@ def explain_pool(
         *_never_fits(survey.growth),
         *(ScopedFinding(finding.kind, ScopedText(finding.sentence)) for finding in for_anyone),
         *_drain_undone(stored, now),
-        *stalls,
+        *more_troubles,
     )
-    staying = survey.candidates.staying
+    staying = {
+        node_id: why for node_id, why in survey.candidates.staying.items() if node_id not in stored.leaving
+    }
     return PoolExplanation(
         troubles=troubles,
-        nodes=tuple(_node_lines(seen, survey)),
+        nodes=tuple(_node_lines(seen, survey, stored, why_removable_stay)),
         staying=tuple(StayingNode(seen.cluster.nodes[node_id].name, why) for node_id, why in staying.items()),
-        queue=tuple(_queued_groups(survey.growth)),
+        queue=tuple(_queued_groups(seen, survey)),
         removal=tuple(_removal_lines(stored)),
+        pools=tuple(pool_lines(survey.suppliers)),
+        cost=cost_of(survey.suppliers[0]) if survey.suppliers else None,
     )
 
 
@@ -85,6 +97,12 @@ def _launch_findings(seen: PoolObservation, survey: PoolSurvey) -> Iterator[Find
         yield Finding("not_joined", f"{plural(inventory.unlisted, 'instance')} ordered, and overdue.")
 
 
+def _set_aside_findings(stored: StoredPool) -> Iterator[Finding]:
+    if set_aside := stored.set_aside:
+        what = f"The pool is set aside until {moment(set_aside.until)}, as {set_aside.why}"
+        yield Finding("set_aside", f"{what}. It gets only the work that no other pool can take.")
+
+
 def _matching_findings(seen: PoolObservation, survey: PoolSurvey) -> Iterator[Finding]:
     inventory = survey.inventory
     if inventory.unmatched:
@@ -109,6 +127,8 @@ def _node_down_findings(survey: PoolSurvey) -> Iterator[Finding]:
         yield Finding("node_down", f"{what}. A disconnected node is never ended.")
     if inventory.lost:
         fate = "which stays until the ceiling leaves no other place"
+        if survey.fit and survey.fit.longest_down < inf:
+            fate = f"which is ended after {duration(survey.fit.longest_down)}, once it has been made up for"
         if set(inventory.lost) <= set(survey.stored.kept):
             fate = "which stays, as it is ineligible or has keep_node"
         yield Finding("node_down", f"Nomad has lost the node of {name_some(inventory.lost)}, {fate}.")
@@ -132,33 +152,44 @@ def _drain_undone(stored: StoredPool, now: float) -> Iterator[ScopedFinding]:
         yield ScopedFinding("drain_undone", sentence, f"{when}, for {unreadable_groups(1)}.")
 
 
-def _queued_groups(growth: GrowthPlan) -> Iterator[QueuedGroup]:
+def _queued_groups(seen: PoolObservation, survey: PoolSurvey) -> Iterator[QueuedGroup]:
+    """Only the groups that `explain` has lines for get the plan's reasons, which are slow to work out."""
+    growth = survey.growth
     for work, why in growth.hopeless:
         text = f"{name_some([work.name])} gets no node for {work.queued}: {why}."
         yield QueuedGroup(work.queued, ScopedText(text, work.name))
-    for work in growth.waiting:
+    for number, work in enumerate(growth.waiting):
         text = f"{name_some([work.name])} waits for room for {work.queued}."
+        if survey.plan.queue and number < MOST_LINES_OF_QUEUE:
+            text += why_here(work, survey.plan, survey.suppliers)
         yield QueuedGroup(work.queued, ScopedText(text, work.name))
+    elsewhere = ((work, why_elsewhere(work, survey.plan, survey.suppliers)) for work in survey.plan.queue)
+    for work, where in islice(filter(itemgetter(1), elsewhere), MOST_LINES_OF_QUEUE):
+        text = f"{name_some([work.name])} goes to another pool: {where}"
+        yield QueuedGroup(work.queued - survey.plan.pools_of(work)[seen.name], ScopedText(text, work.name))
 
 
 def _removal_lines(stored: StoredPool) -> Iterator[str]:
     for stage, text in _STAGES.items():
         names = [removal.name for removal in stored.removals_at(stage).values()]
         if names:
-            yield f"{text}: {name_some(names)}."
+            yield f"{text}: {name_all(names)}."
 
 
-def _node_lines(seen: PoolObservation, survey: PoolSurvey) -> Iterator[str]:
+def _node_lines(
+    seen: PoolObservation, survey: PoolSurvey, stored: StoredPool, why_removable_stay: str
+) -> Iterator[str]:
     nodes = plural(len(survey.inventory.nodes), "node")
     booting = survey.inventory.booting
     yield f"The provider is set to {seen.count}. The pool has {nodes}, and {booting} on the way."
     if survey.fit:
         yield _new_node_line(survey.new_node.expected)
-    removable = survey.candidates.removable
+    removable = [node for node in survey.candidates.removable if node.id not in stored.leaving]
     if removable:
         since = min(survey.watch.unneeded_since[node.id] for node in removable) if survey.fit else None
         first = f", the first since {moment(since)}" if since else ""
-        yield f"{name_some([node.name for node in removable])} could go{first}."
+        but = f", but {why_removable_stay}" if why_removable_stay else ""
+        yield f"{name_all([node.name for node in removable])} could go{first}{but}."
 
 
 def _new_node_line(template: NodeTemplate) -> str:

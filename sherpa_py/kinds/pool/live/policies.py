@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from sherpa_py.kinds.pool.decide.settings import PoolSettings
 from sherpa_py.kinds.pool.decide.spec import PoolSpec
 from sherpa_py.kinds.pool.live.names import NamedPools
 from sherpa_py.kinds.providers import Providers
@@ -32,10 +31,10 @@ class PoolPolicies:
         why = lacking(spec, self._providers) if spec else None
         return replace(policy, unscalable=why)
 
-    def others(self, key: TargetKey) -> dict[str, PoolSettings]:
-        """Returns the settings of every other pool with an enabled policy, by name."""
-        specs = {other.job: self.of(other).parsed.spec_as(PoolSpec) for other in self.named() if other != key}
-        return {name: spec.pool for name, spec in specs.items() if spec and spec.enabled}
+    def others(self, key: TargetKey) -> dict[TargetKey, PoolSpec]:
+        """Returns the policy of every other pool that has an enabled one."""
+        specs = {other: self.of(other).parsed.spec_as(PoolSpec) for other in self.named() if other != key}
+        return {other: spec for other, spec in specs.items() if spec and spec.enabled}
 
 
 def lacking(spec: Spec, providers: Providers) -> str | None:

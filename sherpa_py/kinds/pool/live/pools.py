@@ -6,6 +6,7 @@ from math import inf
 from sherpa_py.kinds.pool.decide.logic import PoolLogic
 from sherpa_py.kinds.pool.decide.stored import PoolCheckpoint
 from sherpa_py.kinds.pool.live.policies import PoolPolicies
+from sherpa_py.kinds.pool.live.standings import Standings
 from sherpa_py.kinds.pool.live.target import PoolServices, PoolTarget
 from sherpa_py.kinds.services import KindOfTarget, Services
 from sherpa_py.model.keys import JobKey, TargetKey
@@ -24,7 +25,7 @@ class Pools(KindOfTarget):
         self._policies = PoolPolicies(services)
         # A leader whose records this one lacks may have scaled a moment ago.
         scaled_at = services.now() if services.unbriefed else -inf
-        self._shared = PoolServices(self._policies, scaled_at)
+        self._shared = PoolServices(self._policies, Standings(services), scaled_at)
         self._targets: dict[TargetKey, PoolTarget] = {}
         # Asking this early saves a server that is starting from listing the cluster twice.
         if any(self._policies.of(key).running for key in self._policies.named()):

@@ -16,7 +16,7 @@ from msgspec import json
 from msgspec.structs import replace
 
 from sherpa_py.cluster.reader import Recheck
-from sherpa_py.core.target import BlockedError, Guard, Lapse, Outcome, Revision
+from sherpa_py.core.target import BlockedError, ConflictError, Guard, Lapse, Outcome, Revision
 from sherpa_py.kinds.counted import CountTarget
 from sherpa_py.kinds.pool.decide.decision import FreshListing
 from sherpa_py.kinds.pool.decide.explanation import ScopedText
@@ -32,6 +32,7 @@ from sherpa_py.kinds.pool.live.policies import PoolPolicies
 from sherpa_py.kinds.pool.live.provider_calls import ProviderCalls, instances_of
 from sherpa_py.kinds.pool.live.provider_status import ProviderStatus
 from sherpa_py.kinds.pool.live.stages import Stages
+from sherpa_py.kinds.pool.live.standings import Standings
 from sherpa_py.kinds.providers import Provider
 from sherpa_py.kinds.services import Services
 from sherpa_py.model.decision import Evaluation, Hold, Step
@@ -57,6 +58,7 @@ class PoolServices:
     """What all pools share, beside what every kind is given."""
 
     policies: PoolPolicies
+    standings: Standings
     scaled_at: float  # the latest time at which another leader may have scaled a pool unrecorded
 
 
@@ -76,6 +78,8 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
         self._readable_since = -inf
         self._needs_a_listing = False
         self._belief = Belief()
+        self._orders_seen = 0  # of all pools, when this one last looked at their standings
+        self._has_ordered = False  # in the evaluation under way
 
     @property
     def undo_failure(self) -> str | None:
@@ -144,10 +148,10 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
         )
 
     def _has_long_lacked_a_node(self, spec: PoolSpec | None) -> bool:
-        """Whether any instance has. None is ended before `join_timeout`, and half of that leaves a margin."""
+        """Whether any instance has. Half of the time before one may be ended leaves a margin."""
         fit = (fit_of(spec) if spec else None) or Fit()
         since = min([*self._stored.booting.values(), *self._stored.down.values()], default=inf)
-        return self._now() - since >= fit.join_timeout / 2
+        return self._now() - since >= min(fit.join_timeout, fit.longest_down) / 2
 
     async def _read(self, spec: PoolSpec | None, since: float, recheck: Recheck) -> None:
         """Reads the provider, and the cluster as it has been at some time after `since`."""
@@ -201,12 +205,16 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
             raise BlockedError(Reason.NOMAD_FAILED if cluster.cause else Reason.PENDING, cluster.cause)
         provider, pool = self._read_for
         machines = self._status.counted(self._calls.is_running)
-        others = self._pools.policies.others(self.key)
+        other_specs = self._pools.policies.others(self.key)
+        others = {key.job: other.pool for key, other in other_specs.items()}
         seen = await in_thread(
             partial(look_at, pool, others, machines, cluster, provider.id_key, provider.drains)
         )
+        self._orders_seen = self._pools.standings.orders
         return replace(
             seen,
+            name=self.key.job,
+            peers=self._pools.standings.peers_of(self.key, spec, other_specs),
             call=self._open_call(),
             removed=self._removed(),
             last_order=self._calls.last_order,
@@ -234,10 +242,35 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
     async def act(self, step: Step, event_id: str, intent: Intent, guard: Guard) -> str:
         assert self._read_for
         guard()
+        if step.evaluation and intent.count > intent.previous:
+            self._announce_order(step.evaluation, intent.count - intent.previous)
         self._belief = replace(self._belief, count=min(intent.previous, intent.count))
         provider, pool = self._read_for
         await self._calls.send(provider, pool, step.action, event_id, intent)
         return ""
+
+    def _announce_order(self, evaluation: Evaluation, nodes: int) -> None:
+        """Tells the other pools, before the call. Raises ConflictError if one of them has just done so."""
+        assert evaluation.basis
+        standings = self._pools.standings
+        standing = evaluation.state.watch.standing
+        if not standing or not evaluation.basis.inputs.seen.peers:
+            return
+        if standings.orders != self._orders_seen:
+            raise ConflictError(Reason.UNREADY, "another pool has just ordered nodes")
+        standings.post_order(self.key, standing, nodes)
+        self._has_ordered = True
+
+    async def conclude(self, evaluation: Evaluation) -> None:
+        await super().conclude(evaluation)
+        standing = evaluation.state.watch.standing
+        if self._has_ordered:
+            self._services.inbox.put(
+                self.key.job_key
+            )  # If the order has failed, the others should soon know.
+        elif evaluation.decision and standing:
+            self._pools.standings.post(self.key, standing)
+        self._has_ordered = False
 
     async def finish(self) -> None:
         await self._calls.finish()
