@@ -30,7 +30,11 @@ class Provider(Protocol):
     drains: bool = False
 
     async def status(self, config: Config) -> Machines:
-        """Tell the count that the pool is set to, and its instances."""
+        """Tell the count that the pool is set to, and its instances.
+
+        A provider that is `sold_out` says why in `launch_error`. Its own attempts to launch must not keep it
+        `unready`, or the order could never be taken back.
+        """
 
     async def resize(self, config: Config, count: int, previous: int) -> None:
         """Set `desired`. It need not wait for the instances.

@@ -3,6 +3,7 @@
 import os
 import sys
 import uuid
+from datetime import UTC, datetime
 from itertools import count
 
 import boto3
@@ -20,6 +21,7 @@ from tests.support.agents import nomad_block
 
 KEYS = {"aws_access_key_id": "dummy-id", "aws_secret_access_key": "dummy-secret"}
 REGION = "eu-west-1"
+NOW = 1_800_000_000
 TERMINATE = "TerminateInstanceInAutoScalingGroup"
 POLICY = """
 scaling "workers" {
@@ -118,7 +120,7 @@ def front(moto, stack, monkeypatch):
 
 @pytest.fixture
 async def provider(moto):
-    made = AwsProvider(Plugin("aws-asg", "aws-asg", config={"aws_region": REGION, **KEYS}))
+    made = AwsProvider(Plugin("aws-asg", "aws-asg", config={"aws_region": REGION, **KEYS}), now=lambda: NOW)
     yield made
     await made.close()
 
@@ -195,10 +197,10 @@ def error_reply(code):
 
 
 def answer_with_activities(front, *activities):
-    members = "".join(
-        f"<member><Progress>100</Progress>{''.join(f'<{k}>{v}</{k}>' for k, v in fields.items())}</member>"
-        for fields in activities
-    )
+    members = ""
+    for activity in activities:
+        fields = {"Progress": 100, **activity}
+        members += f"<member>{''.join(f'<{k}>{v}</{k}>' for k, v in fields.items())}</member>"
     action = "DescribeScalingActivities"
     result = f"<{action}Result><Activities>{members}</Activities></{action}Result>"
     front.replies[action] = Reply(body=f"<{action}Response>{result}</{action}Response>".encode())
@@ -251,6 +253,75 @@ async def test_a_failed_launch_is_told_and_only_a_real_change_starts_a_cooldown(
     assert (seen.changed_at, seen.changed_outward) == (1_800_000_000, True)
     answer_with_activities(front, launch | done, launch | failed)
     assert not (await provider.status(group.config)).launch_error
+
+
+NO_CAPACITY = "We currently do not have sufficient m5.large capacity in the Availability Zone you requested."
+NO_SPOT = "There is no Spot capacity available that matches your request. Launching EC2 instance failed."
+NO_QUOTA = "You have requested more instances (7) than your current instance limit of 6 allows."
+SPOT_REQUEST = {"Description": "Placing Spot instance request"}
+
+
+def ended(status, seconds_ago=10, message=NO_CAPACITY):
+    return {
+        "Description": "Launching a new EC2 instance",
+        "StatusCode": status,
+        "StatusMessage": message,
+        "EndTime": datetime.fromtimestamp(NOW - seconds_ago, UTC).isoformat(),
+    }
+
+
+def under_way(description="Launching a new EC2 instance", status="InProgress"):
+    return {"Description": description, "StatusCode": status, "Progress": 30}
+
+
+@pytest.mark.parametrize("ignore_asg_events", ["false", "true"])
+@pytest.mark.parametrize("message", [NO_CAPACITY, NO_SPOT, NO_QUOTA])
+async def test_a_launch_that_just_failed_means_sold_out(group, front, provider, message, ignore_asg_events):
+    answer_with_activities(front, ended("Failed", message=message))
+    seen = await provider.status({**group.config, "ignore_asg_events": ignore_asg_events})
+    assert (seen.sold_out, seen.launch_error, seen.unready) == (True, f'"{message}"', "")
+
+
+@pytest.mark.parametrize(
+    ("activities", "sold_out", "unready"),
+    [
+        pytest.param([ended("Failed", 299)], True, False, id="recent"),
+        pytest.param([ended("Failed", 301)], False, False, id="old"),
+        pytest.param([ended("Successful"), ended("Failed", 60)], False, False, id="recovered"),
+        pytest.param([ended("Cancelled") | {"Progress": 30}], True, False, id="cancelled halfway"),
+        pytest.param([ended("Failed") | {"Description": "Terminating"}], False, False, id="no launch"),
+        pytest.param([under_way(), ended("Failed")], True, False, id="retry"),
+        pytest.param([under_way(), ended("Failed", 600)], False, True, id="new order"),
+        pytest.param([under_way("Launching: i-0abc"), ended("Failed")], True, True, id="unlisted instance"),
+        pytest.param([under_way("Terminating"), ended("Failed")], True, True, id="termination"),
+        pytest.param([under_way(status="WaitingForSpotInstanceId")], False, False, id="open spot request"),
+        pytest.param([ended("Failed") | SPOT_REQUEST], True, False, id="failed spot request"),
+        pytest.param(
+            [ended("Cancelled", message="Group size decreased while waiting") | SPOT_REQUEST],
+            False,
+            False,
+            id="taken back",
+        ),
+    ],
+)
+async def test_the_activities_tell_whether_it_is_sold_out_and_whether_to_wait(
+    group, front, provider, activities, sold_out, unready
+):
+    answer_with_activities(front, *activities)
+    seen = await provider.status(group.config)
+    assert (seen.sold_out, bool(seen.unready)) == (sold_out, unready)
+
+
+async def test_an_instance_that_is_booting_does_not_hold_a_sold_out_group(group, front, provider):
+    booting = under_way(f"Launching a new EC2 instance: {group.instances()[0]}", "MidLifecycleAction")
+    answer_with_activities(front, booting, ended("Failed"))
+    seen = await provider.status(group.config)
+    assert seen.sold_out and not seen.unready
+
+
+async def test_ignored_activities_that_cannot_be_read_do_not_mean_sold_out(group, front, provider):
+    front.replies["DescribeScalingActivities"] = error_reply("AccessDenied")
+    assert not (await provider.status({**group.config, "ignore_asg_events": "true"})).sold_out
 
 
 async def test_zones_are_told_unless_aws_does_not_rebalance(group, provider):

@@ -3,11 +3,16 @@
 A desired capacity under the number of instances would let AWS choose what to end, so instances are only ever
 ended by name. A write is sent again only if AWS says that it was throttled: one whose answer was lost may
 have been done.
+
+AWS accepts an order that it can't fill. Each attempt to launch is then an activity that fails at once, and it
+tries again for as long as the order stands. So only the activities tell that a group is sold out.
 """
 
 import asyncio
 import itertools
+import re
 import threading
+import time
 from collections.abc import Sequence
 from functools import partial
 from math import inf
@@ -21,7 +26,7 @@ from sherpa_py.model.nodes import Machines
 from sherpa_py.support import values
 from sherpa_py.support.aws import Patience, aws_client
 from sherpa_py.support.children import without_secrets
-from sherpa_py.support.tasks import backoff, in_thread, monotonic
+from sherpa_py.support.tasks import Clock, backoff, in_thread, monotonic
 from sherpa_py.support.text import quoted
 
 log = structlog.get_logger()
@@ -32,10 +37,16 @@ READ_ATTEMPTS = 3
 THROTTLED_FOR = 40  # seconds that one change goes on trying, which a new leader must be able to wait out
 LONGEST_PAUSE = 8
 ACTIVITIES = 20  # how many of a group's latest are read
+# Seconds that a failed launch counts. It is well under the time for which a sold-out pool is set aside, so
+# that the next order is judged by its own launches.
+SOLD_OUT_FOR = 300
 _THROTTLED = ("Throttling", "ThrottlingException", "RequestLimitExceeded")
 # How the states in the desired capacity begin
 _COUNTED = ("Pending", "InService", "Quarantined", "ReplacingRootVolume", "RootVolumeReplaced")
 _REFRESHING = ("Pending", "InProgress", "Baking", "Cancelling", "RollbackInProgress")
+_FAILED = ("Failed", "Cancelled")
+_WAITING_FOR_SPOT = ("PendingSpotBidPlacement", "WaitingForSpotInstanceRequestId", "WaitingForSpotInstanceId")
+_INSTANCE_ID = re.compile(r"\bi-[0-9a-f]+\b")
 
 
 class _ThrottledError(ProviderError):
@@ -45,8 +56,9 @@ class _ThrottledError(ProviderError):
 class AwsProvider(Provider):
     id_key = "unique.platform.aws.instance-id"
 
-    def __init__(self, block: Plugin) -> None:
+    def __init__(self, block: Plugin, now: Clock = time.time) -> None:
         self._block = block
+        self._now = now
         self._clients: dict[int, Any] = {}  # by the number of attempts
         self._making = threading.Lock()
         self._warned = False
@@ -57,16 +69,19 @@ class AwsProvider(Provider):
         heeded = [] if self._ignores_events(config) else activities
         instances = tuple(instance["InstanceId"] for instance in _counted(group))
         changed_at, changed_outward = _last_change(heeded)
+        failed_launch = _failed_launch(activities)
+        sold_out = failed_launch is not None and self._now() - _ended_at(failed_launch) < SOLD_OUT_FOR
         return Machines(
             desired=group["DesiredCapacity"],
             instances=instances,
             protected=frozenset(instances) - self._removable(config, group),
-            unready=await self._unready(config, group, heeded),
+            unready=await self._unready(config, group, heeded, sold_out),
             floor=group["MinSize"],
             ceiling=group["MaxSize"],
             first_hand=True,
             zones=_zones(group),
-            launch_error=_launch_error(activities),
+            launch_error=_why_it_failed(failed_launch) if failed_launch else "",
+            sold_out=sold_out,
             changed_at=changed_at,
             changed_outward=changed_outward,
         )
@@ -146,14 +161,14 @@ class AwsProvider(Provider):
     def _ignores_events(self, config: Config) -> bool:
         return self._switch(config, "ignore_asg_events", False)
 
-    async def _unready(self, config: Config, group: Any, activities: list[Any]) -> str:
+    async def _unready(self, config: Config, group: Any, activities: list[Any], sold_out: bool) -> str:
         """Returns why the group must not be changed just now, or "" if it may."""
         if group.get("Status"):
             return "the Auto Scaling group is being deleted"
         weighted = any(instance.get("WeightedCapacity", "1") != "1" for instance in group["Instances"])
         if weighted or group.get("DesiredCapacityType", "units") != "units":
             return "the Auto Scaling group's capacity is weighted, and Sherpa counts instances"
-        if activities and activities[0].get("Progress", 0) < 100:
+        if activities and _must_wait_for(activities[0], group, sold_out):
             return f"AWS has not finished {quoted(_about(activities[0]), 200)}"
         if await self._is_refreshing(_name(config)):
             return "an instance refresh is under way"
@@ -240,17 +255,44 @@ def _about(activity: Any) -> str:
 
 
 def _is_launch(activity: Any) -> bool:
-    return _about(activity).startswith("Launching")
+    return _about(activity).startswith(("Launching", "Placing Spot instance request"))
 
 
-def _launch_error(activities: list[Any]) -> str:
-    """Returns why the last launch that has ended failed, if it did."""
+def _must_wait_for(activity: Any, group: Any, sold_out: bool) -> bool:
+    """Whether the activity holds the group. Retries must not keep an order from being taken back."""
+    status = activity.get("StatusCode")
+    if status in _FAILED or activity.get("Progress", 0) >= 100:
+        return False
+    if status in _WAITING_FOR_SPOT:
+        return False  # The request may stay open for as long as the order stands.
+    if sold_out and _is_launch(activity):
+        # A count that left out an instance on its way would make AWS end one of its own choice.
+        listed = {instance["InstanceId"] for instance in group["Instances"]}
+        return not listed.issuperset(_INSTANCE_ID.findall(_about(activity)))
+    return True
+
+
+def _failed_launch(activities: list[Any]) -> Any:
+    """Returns the latest launch that has ended if it failed, and otherwise None."""
     for activity in filter(_is_launch, activities):
         if activity.get("StatusCode") == "Successful":
-            break
-        if activity.get("StatusCode") in ("Failed", "Cancelled"):
-            return quoted(activity.get("StatusMessage") or _about(activity), 400)
-    return ""
+            return None
+        if activity.get("StatusCode") in _FAILED and not _was_taken_back(activity):
+            return activity
+    return None
+
+
+def _was_taken_back(launch: Any) -> bool:
+    return "Group size decreased" in launch.get("StatusMessage", "")
+
+
+def _why_it_failed(activity: Any) -> str:
+    return quoted(activity.get("StatusMessage") or _about(activity), 400)
+
+
+def _ended_at(activity: Any) -> float:
+    moment = activity.get("EndTime") or activity.get("StartTime")
+    return moment.timestamp() if moment else -inf
 
 
 def _last_change(activities: list[Any]) -> tuple[float, bool]:
