@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from sherpa_py.kinds.pool.decide.fit import RESERVED
 from sherpa_py.kinds.pool.decide.settings import DRAIN_DEADLINE, NodeSelectorStrategy, PoolSettings
+from sherpa_py.policy.fit import FIT_KEYS
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.support import values
 from sherpa_py.support.text import did_you_mean, quoted
@@ -14,6 +15,9 @@ from sherpa_py.support.text import did_you_mean, quoted
 T = TypeVar("T")
 
 CLASSLESS = "autoscaler-default-pool"
+POOL_LABEL = "sherpa_pool"  # in a `command` target's config, the label of its policy; no user can write it
+ARGS_EXAMPLE = 'args = ["--zone", "a"]'
+FIT_KEY_FIX = 'move it into the strategy "fit" block of a node pool\'s check'
 _SELECTORS = {"node_pool": "node.pool", "node_class": "node.class", "datacenter": "node.datacenter"}
 _QUERY = re.compile(
     r"(?:node_)?percentage-allocated_(cpu|memory)(/.+/(?:class|node_class|datacenter|node_pool))?"
@@ -33,10 +37,13 @@ _AWS_CONFIG_KEYS = (
 )
 
 
-def pool_target(label: str, config: Mapping[str, str], driver: str = "") -> PoolSettings:
+def pool_target(
+    label: str, config: Mapping[str, str], driver: str = "", policy_label: str = ""
+) -> PoolSettings:
     """The driver is the label's own unless it is given. A plugin's keys are not known, so any passes."""
     if (driver or label) == "command":
         _check_command(config)
+        config = {**config, POOL_LABEL: policy_label}
     elif (driver or label) == "aws-asg":
         _check_aws(config)
     selector = {fact: config[key].strip() for key, fact in _SELECTORS.items() if config.get(key, "").strip()}
@@ -65,9 +72,30 @@ def pool_target(label: str, config: Mapping[str, str], driver: str = "") -> Pool
 
 
 def _check_command(config: Mapping[str, str]) -> None:
-    _only(config, (*_TARGET_KEYS, "command", "timeout"), "the target command")
+    _only(config, (*_TARGET_KEYS, "command", "args", "timeout"), "the target command")
     if not config.get("command", "").strip():
         raise ValueError('the target needs its program, such as command = "/usr/local/bin/pool"')
+    if config["command"].startswith("["):
+        raise ValueError(f"command is a list; write only the program's path there, and add {ARGS_EXAMPLE}")
+    command_arguments(config)
+
+
+def command_arguments(config: Mapping[str, str]) -> list[str]:
+    """Reads `args`, which a block's settings hold as JSON. No error repeats it, since it may hold secrets."""
+    try:
+        arguments = values.json_document(config.get("args", "[]"))
+    except ValueError:
+        arguments = None
+    if not isinstance(arguments, list):
+        raise ValueError(f"args is not a list; write each argument by itself, as in {ARGS_EXAMPLE}")
+    for number, argument in enumerate(arguments, start=1):
+        if not isinstance(argument, str):
+            raise ValueError(f"item {number} of args is not text; write it in double quotes")
+        if "\0" in argument:
+            raise ValueError(
+                f"item {number} of args has a NUL character, which no program can take; remove it"
+            )
+    return arguments
 
 
 def _check_aws(config: Mapping[str, str]) -> None:
@@ -106,6 +134,8 @@ def _read(config: Mapping[str, str], key: str, reader: Callable[[object], T]) ->
 
 def _only(config: Mapping[str, str], known: tuple[str, ...], owner: str) -> None:
     for key in config:
+        if key in FIT_KEYS:
+            raise ValueError(f"{owner} has no setting {quoted(key)}; {FIT_KEY_FIX}")
         if key not in known:
             raise ValueError(f"{owner} has no setting {quoted(key)}{did_you_mean(key, known)}")
 

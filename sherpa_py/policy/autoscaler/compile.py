@@ -24,7 +24,7 @@ from sherpa_py.policy.autoscaler.model import POLICY_SETTINGS, ScalingBlock
 from sherpa_py.policy.autoscaler.settings import Reader, duration, placed
 from sherpa_py.policy.autoscaler.written import WrittenBlock
 from sherpa_py.policy.keys import BY_NAME
-from sherpa_py.policy.pools import pool_target
+from sherpa_py.policy.pools import ARGS_EXAMPLE, pool_target
 from sherpa_py.policy.written import bare_name
 from sherpa_py.scaling.spec import IN_FLIGHT, POOL, CountSpec, OnError, Role, Rule, Signal
 from sherpa_py.support import text, values
@@ -60,7 +60,7 @@ def compile_block(reader: Reader, around: ScalingBlock, policy: Block, key: Targ
         spec = of_our_keys.spec_as(GroupSpec) or spec
     if ours and is_pool(key):
         _refuse_group_keys(reader, ours)
-    pool = _pool(reader, target) if is_pool(key) else None
+    pool = _pool(reader, target, key.job) if is_pool(key) else None
     if reader.faults:
         return replace(reader.invalid(), resize_is_set=of_our_keys.resize_is_set)
     if checks:
@@ -127,9 +127,12 @@ def _refuse_group_keys(reader: Reader, ours: Block) -> None:
             reader.fault(ours, typed, f"only a task group can use {name}, and this is a node pool; remove it")
 
 
-def _pool(reader: Reader, target: Block) -> PoolSettings | None:
+def _pool(reader: Reader, target: Block, policy_label: str) -> PoolSettings | None:
+    driver = reader.dialect.targets.get(target.label, target.label)
+    if driver == "command" and target.all("args"):
+        reader.fault(target, "args", f"args is a block; write a list, as in {ARGS_EXAMPLE}")
     try:
-        return pool_target(target.label, texts(target), reader.dialect.targets.get(target.label, ""))
+        return pool_target(target.label, texts(target), driver, policy_label)
     except ValueError as error:
         reader.fault(target, "target", str(error))
         return None

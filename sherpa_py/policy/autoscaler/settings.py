@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 from sherpa_py.model.policy import Fault, Parsed
 from sherpa_py.policy import sizes
 from sherpa_py.policy.autoscaler.model import Dialect
+from sherpa_py.policy.fit import FIT_KEYS
+from sherpa_py.policy.pools import FIT_KEY_FIX
 from sherpa_py.support import values
 from sherpa_py.support.hcl import Block, as_text
 from sherpa_py.support.text import did_you_mean, quoted
@@ -74,6 +76,8 @@ class Reader:
         room = max(sizes.MOST_MESSAGES + 1 - len(self.faults) - len(self.warnings), least_room)
         for key in sorted(unknown)[:room]:  # Nomad returns them in any order
             hint = did_you_mean(key, [*settings, *blocks]) or "; remove it"
+            if key in FIT_KEYS and self.strict:  # Only a file can hold a pool's policy.
+                hint = f"; {FIT_KEY_FIX}"
             report(block, key, f"{quoted(key)} is not a key here{hint}")
 
     def invalid(self) -> Parsed:

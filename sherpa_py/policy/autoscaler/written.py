@@ -46,10 +46,17 @@ class WrittenBlock(Written, frozen=True):
     def _open_settings(self, block: Block, hider: Hider) -> Mapping[str, Any]:
         """A setting that Sherpa does not know has no effect, and may hold anything, so it is left out."""
         if block.kind == "target":
-            return masked_target(texts(block), hider)
+            return _masked_target_settings(block, hider)
         if block.kind == "sherpa":
             return {name: raw for name, raw in block.settings.items() if is_our_key(name)}
         known = self.strategy_keys(block) if block.kind == "strategy" else _SETTINGS.get(block.kind, ())
         if known is None:
             return {name: hider.secret(value) for name, value in texts(block).items()}
         return {name: raw for name, raw in block.settings.items() if name in known}
+
+
+def _masked_target_settings(target: Block, hider: Hider) -> Mapping[str, Any]:
+    masked: dict[str, Any] = masked_target(texts(target), hider)
+    if "args" in masked:
+        masked["args"] = [masked["args"]]  # A replay compiles the block again, and needs a list here.
+    return masked

@@ -8,9 +8,14 @@ from msgspec.structs import replace
 from sherpa_py.kinds.pool.decide.constraints import NodeTraits, judge
 from sherpa_py.kinds.pool.decide.spec import PoolSpec
 from sherpa_py.model.nodes import Constraint, Demands
+from sherpa_py.policy.autoscaler.documents import by_target
 from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.autoscaler.sources import read_policies
+from sherpa_py.policy.edits import edited
+from sherpa_py.policy.fit import FIT_KEYS
 from sherpa_py.policy.keys import KEYS
+from sherpa_py.policy.pools import POOL_LABEL, command_arguments
+from sherpa_py.support.hiding import Hider
 from tests.support.constraints import CASES, META
 from tests.support.fake_pool import FIT, WORKERS, at_percent, pool_policy
 
@@ -92,6 +97,64 @@ def test_a_mistake_in_an_aws_target_is_refused(label, settings, fix):
 def test_an_aws_target_takes_nomad_autoscalers_keys():
     settings = 'aws_asg_name = "a"\n dry-run = "true"\n ignore_asg_events = true\n aws_region = "eu-west-1"'
     assert aws_policy("aws-asg", settings).spec.dry_run
+
+
+@pytest.mark.parametrize(
+    ("setting", "fix"),
+    [
+        ('args = "--token hunter2"', "args is not a list; write each argument by itself"),
+        ('args = ""', "args is not a list"),
+        ('args = { token = "hunter2" }', "args is not a list"),
+        ('args {\n token = "hunter2"\n}', "args is a block; write a list"),
+        ('args = ["hunter2", 3]', "item 2 of args is not text; write it in double quotes"),
+        ('args = [["hunter2"]]', "item 1 of args is not text"),
+        ('args = ["hunter2\\u0000"]', "item 1 of args has a NUL"),
+        ('arg = ["hunter2"]', 'did you mean "args"'),
+        (f'{POOL_LABEL} = "hunter2"', "has no setting"),
+    ],
+)
+def test_bad_arguments_are_refused_and_not_repeated(setting, fix):
+    problem = read(pool_policy(target=setting)).problem
+    assert fix in problem and "pool.hcl" in problem and "hunter2" not in problem
+
+
+def test_a_command_that_is_a_list_is_refused_and_not_repeated():
+    problem = read(pool_policy().replace('"/pool"', '["/pool", "hunter2"]')).problem
+    assert "add args" in problem and "hunter2" not in problem
+
+
+def test_a_recorded_policy_has_no_arguments_and_can_be_tried_with_other_settings():
+    written = read(pool_policy(target='args = ["--token", "hunter2"]')).written.masked(Hider())
+    assert "hunter2" not in repr(written)
+    assert edited(written, {"max": "3"}).spec.max_count == 3
+
+
+@pytest.mark.parametrize("labels", [("spot", "steady"), ("workers", "workers")])
+def test_pools_with_one_program_are_told_apart_and_each_has_its_label(labels):
+    text = ""
+    for label, zone in zip(labels, "ab", strict=True):
+        text += pool_policy(target=f'node_class = "{zone}"\n args = ["{zone}"]', name=label)
+    policies = by_target(read_policies(text.encode(), "pool.hcl", Dialect()))
+    configs = [parsed.spec.pool.config for parsed in policies.values()]
+    assert tuple(config[POOL_LABEL] for config in configs) == labels
+    assert [command_arguments(config) for config in configs] == [["a"], ["b"]]
+
+
+def test_a_plugins_settings_reach_it_as_they_were_written():
+    config = aws_policy("hetzner", 'args = "-v"\n priority = 1').spec.pool.config
+    assert config == {"node_pool": "workers", "args": "-v", "priority": "1"}
+
+
+@pytest.mark.parametrize("key", FIT_KEYS)
+def test_a_setting_of_fit_in_a_target_is_sent_to_its_place(key):
+    assert 'move it into the strategy "fit"' in read(pool_policy(target=f"{key} = 1")).problem
+    assert 'move it into the strategy "fit"' in aws_policy("europe", f"{key} = 1").problem
+
+
+@pytest.mark.parametrize("before", ["enabled =", "check ", "strategy "], ids=["scaling", "policy", "check"])
+def test_a_setting_of_fit_in_an_outer_block_is_sent_to_its_place(before):
+    problem = read(pool_policy().replace(before, f"\nnode_price = 1\n{before}")).problem
+    assert '"node_price" is not a key here; move it into the strategy "fit"' in problem
 
 
 CHECK = {"Query": "q", "ComparisonOperator": "less-than", "ComparisonValue": 1, "Action": "scale-in"}

@@ -1,6 +1,7 @@
 """The `command` provider, on real programs."""
 
 import asyncio
+import json
 import sys
 from pathlib import Path
 
@@ -11,6 +12,9 @@ from devcluster.process import wait_until
 from sherpa_py.kinds.pool.live.providers.command import CommandProvider
 from sherpa_py.kinds.providers import ProviderError
 from sherpa_py.model.nodes import Machines
+from sherpa_py.policy.autoscaler.model import Dialect
+from sherpa_py.policy.autoscaler.sources import read_policies
+from tests.support.fake_pool import pool_policy
 
 GOOD = '{"desired": 2, "instances": ["i-1"], "protected": ["i-1"], "zone": "a"}'
 
@@ -63,6 +67,7 @@ async def test_a_machine_that_the_program_leaves_running_holds_nothing_up(progra
         ("""echo '{"desired": 1, "instances": ["a b"]}'""", "$.instances[0]"),
         ("""echo '{"desired": 2, "instances": ["a", "a"]}'""", "listed twice"),
         (f"echo '{GOOD}'; printf 'no\\nquota\\033[2J' >&2; exit 3", 'status 3: "quota\\x1b[2J"'),
+        ("""echo '{"desired": 1, "instances": [], "sold_out": "yes"}'""", "$.sold_out"),
         ("head -c 5000000 /dev/zero", "printed over 4 MiB"),
     ],
 )
@@ -93,6 +98,55 @@ async def test_a_stop_asks_a_program_to_end_and_then_kills_it(program, tmp_path,
 
 
 async def test_a_command_with_arguments_is_refused():
-    with pytest.raises(ProviderError, match="takes no arguments") as error:
-        await CommandProvider().resize({"command": f"{sys.executable} pool.py"}, 1, 0)
-    assert error.value.refused
+    with pytest.raises(ProviderError, match="arguments go in a list") as error:
+        await CommandProvider().resize({"command": f"{sys.executable} pool.py hunter2"}, 1, 0)
+    assert error.value.refused and "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("fields", "sold_out", "launch_error"),
+    [
+        ({}, False, ""),
+        ({"error": "no quota"}, False, '"no quota"'),
+        ({"sold_out": True}, True, "it is sold out"),
+        ({"sold_out": True, "error": "no quota"}, True, '"no quota"'),
+    ],
+)
+async def test_a_status_may_say_that_it_is_sold_out(program, fields, sold_out, launch_error):
+    status = json.dumps({"desired": 1, "instances": [], **fields})
+    machines = await CommandProvider().status(program(f"echo '{status}'"))
+    assert (machines.sold_out, machines.launch_error) == (sold_out, launch_error)
+
+
+async def test_a_policys_arguments_come_unchanged_before_the_verb_and_its_label_is_told(
+    program, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("SHERPA_POOL", "inherited")
+    path = program('printf "%s\\n" "$SHERPA_POOL" "$@" > out')["command"]
+    arguments = ["--zone", "a b", "", " $(id) ", "*", 'é"\\']
+    text = pool_policy(target=f"args = {json.dumps(arguments)}", name="spot").replace("/pool", path)
+    (policy,) = read_policies(text.encode(), "pool.hcl", Dialect())
+    await CommandProvider().resize(policy.parsed.spec.pool.config, 2, 0)
+    assert (tmp_path / "out").read_text().splitlines() == ["spot", *arguments, "resize", "2"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "script", "shown"),
+    [
+        (["--token", "hunter2"], 'echo "bad: $*"', "bad: --token <hidden> status"),
+        (["--token=hunter2"], 'echo "bad: ${1#*=}"', "bad: <hidden>"),
+        (["first\nhunter2"], 'echo "$1"', "<hidden>"),
+        (["hunter2" * 100], 'echo "bad: $1"', "bad: <hidden>"),
+        (["-n", "1"], 'echo "bad: $*"', "bad: -n 1 status"),
+    ],
+)
+async def test_arguments_that_a_failed_program_repeats_are_hidden(program, arguments, script, shown):
+    with pytest.raises(ProviderError) as error:
+        await CommandProvider().status(program(f"{script} >&2; exit 2", args=json.dumps(arguments)))
+    assert str(error.value) == f'`status` ended with status 2: "{shown}"'
+
+
+async def test_arguments_are_hidden_in_a_launch_error(program):
+    status = '{"desired": 1, "instances": [], "error": "hunter2 has expired"}'
+    machines = await CommandProvider().status(program(f"echo '{status}'", args='["hunter2"]'))
+    assert machines.launch_error == '"<hidden> has expired"'
