@@ -49,6 +49,7 @@ client {{
   cpu_total_compute = {mhz}
   memory_total_mb   = {memory}
   node_pool         = "{node_pool}"
+  node_class        = "{node_class}"
   gc_max_allocs     = 5000
   alloc_dir         = "{folder}/alloc"
   meta              = {{ {meta} }}
@@ -102,6 +103,7 @@ class Nomad(HttpProcess):
         meta: Mapping[str, str] | None = None,
         memory: int = 200_000,
         node_pool: str = "default",
+        node_class: str = "",
         heartbeat: str = "30s",
         server_options: str = "",
         exec_programs: Sequence[str] = (),
@@ -124,6 +126,7 @@ class Nomad(HttpProcess):
             mhz=TOTAL_MHZ,
             memory=memory,
             node_pool=node_pool,
+            node_class=node_class,
             drivers="raw_exec,exec" if exec_programs else "raw_exec",
             chroot="\n".join(f'"{realpath(path)}" = "{path}"' for path in _with_libraries(exec_programs)),
             meta=", ".join(f"{name} = {json.dumps(value)}" for name, value in (meta or {}).items()),

@@ -1,6 +1,7 @@
 """A pool whose instances are Nomad clients on loopback, and the program that Sherpa runs to change it.
 
-The program only passes its arguments to this process. So the clients are our own children, and end with us.
+The program only passes its call to this process. So the clients are our own children, and end with us.
+One program can serve several pools: its first argument is a folder that has each pool's port under its name.
 """
 
 import contextlib
@@ -19,29 +20,33 @@ from devcluster.jobs import PYTHON
 from devcluster.nomad import Nomad
 
 _PROGRAM = """#!{python} -IS
-import socket, sys
-with socket.create_connection(("127.0.0.1", {port})) as pool, pool.makefile() as reply:
-    pool.sendall(" ".join(sys.argv[1:]).encode() + b"\\n")
+import os, socket, sys
+ports, *call = sys.argv[1:]
+with open(os.path.join(ports, os.environ["SHERPA_POOL"])) as file:
+    port = int(file.read())
+with socket.create_connection(("127.0.0.1", port)) as pool, pool.makefile() as reply:
+    pool.sendall(" ".join(call).encode() + b"\\n")
     text = reply.read()
 sys.exit(text or "no reply") if not text.startswith("{{") else print(text)
 """
 _POLICY = """
 scaling "{name}" {{
   enabled = true
-  min     = 0
+  min     = {least}
   max     = {most}
   policy {{
     evaluation_interval = "1s"
     check "room" {{
       strategy "fit" {{
-        node_memory  = {memory}
-        unneeded_for = "{unneeded_for}"
+        {fit}
       }}
     }}
     target "command" {{
       command    = "{program}"
+      args       = ["{ports}"]
       timeout    = "{timeout}"
-      node_pool  = "{name}"
+      node_pool  = "{node_pool}"
+      node_class = "{node_class}"
       node_purge = true
     }}
   }}
@@ -50,8 +55,32 @@ scaling "{name}" {{
 
 
 class LoopbackPool:
-    def __init__(self, folder: Path, server: Nomad, name: str = "workers", memory: int = 1000) -> None:
-        self.name, self.program, self.policies = name, folder / "pool", folder / "policies"
+    """While `sold_out` is set, it takes orders and launches nothing. Those that stand are filled later."""
+
+    def __init__(
+        self,
+        folder: Path,
+        server: Nomad,
+        name: str = "workers",
+        memory: int = 1000,
+        *,
+        node_pool: str | None = None,
+        beside: "LoopbackPool | None" = None,
+    ) -> None:
+        """With `node_pool`, its nodes join that Nomad node pool, and have this pool's name as their class.
+
+        With `beside`, it shares that pool's program and policy folder.
+        """
+        self.name = name
+        self.node_pool = node_pool or name
+        self.node_class = name if node_pool else ""
+        self._shared_folder: Path = beside._shared_folder if beside else folder
+        self.program = self._shared_folder / "pool"
+        self.policies = self._shared_folder / "policies"
+        self.policy_file = self.policies / (f"{name}.hcl" if beside else "pool.hcl")
+        self.ports = self._shared_folder / "ports"
+        self.desired = 0
+        self.sold_out = False
         self.instances: dict[str, Nomad] = {}
         self.writes: list[str] = []  # those that took effect
         # Told each call before it takes effect and after. Text that it returns fails the call.
@@ -66,12 +95,15 @@ class LoopbackPool:
                 self.wfile.write(pool._answer(self.rfile.readline().decode().strip()).encode())
 
         self._listener = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler)
-        self.policies.mkdir(parents=True)
-        self.program.write_text(_PROGRAM.format(python=PYTHON, port=self._listener.server_address[1]))
-        self.program.chmod(0o755)
+        if not beside:
+            self.policies.mkdir(parents=True)
+            self.ports.mkdir()
+            self.program.write_text(_PROGRAM.format(python=PYTHON))
+            self.program.chmod(0o755)
+        (self.ports / name).write_text(str(self._listener.server_address[1]))
 
     def __enter__(self) -> Self:
-        self._server.call("POST", f"/v1/node/pool/{self.name}", {"Name": self.name})
+        self._server.call("POST", f"/v1/node/pool/{self.node_pool}", {"Name": self.node_pool})
         threading.Thread(target=self._listener.serve_forever, daemon=True).start()
         return self
 
@@ -85,14 +117,29 @@ class LoopbackPool:
         for client in self.instances.values():
             client.close()
 
-    def write_policy(self, most: int = 5, unneeded_for: str = "2s", timeout: str = "1m") -> None:
-        settings = {"most": most, "unneeded_for": unneeded_for, "timeout": timeout, "memory": self._memory}
-        (self.policies / "pool.hcl").write_text(
-            _POLICY.format(name=self.name, program=self.program, **settings)
+    def write_policy(
+        self, most: int = 5, unneeded_for: str = "2s", timeout: str = "1m", least: int = 0, **fit: object
+    ) -> None:
+        """Further keywords are settings of the strategy `fit`, such as `priority=1`."""
+        fit = {"node_memory": self._memory, "unneeded_for": unneeded_for, **fit}
+        policy = _POLICY.format(
+            name=self.name,
+            least=least,
+            most=most,
+            fit="\n        ".join(f"{key} = {json.dumps(value)}" for key, value in fit.items()),
+            program=self.program,
+            ports=self.ports,
+            timeout=timeout,
+            node_pool=self.node_pool,
+            node_class=self.node_class,
         )
+        self.policy_file.write_text(policy)
 
     def nodes(self) -> list[dict[str, object]]:
-        return [node for node in self._server.get("/v1/nodes") if node["NodePool"] == self.name]
+        ours = (self.node_pool, self.node_class)
+        return [
+            node for node in self._server.get("/v1/nodes") if (node["NodePool"], node["NodeClass"]) == ours
+        ]
 
     def resize(self, to: int) -> None:
         self._answer(f"resize {to}")
@@ -103,19 +150,31 @@ class LoopbackPool:
         verb, *arguments = call.split()
         with self._lock:
             if verb == "resize":
-                while len(self.instances) < int(arguments[0]):
-                    self._add()
+                if int(arguments[0]) < len(self.instances):
+                    return f"{len(self.instances)} instances exist by now"
+                self.desired = int(arguments[0])
             elif verb == "remove":
                 for name in arguments:
                     self._machines.submit(self.instances.pop(name).close)
+                    self.desired -= 1
+            while len(self.instances) < self.desired and not self.sold_out:
+                self._add()
             if verb != "status":
                 self.writes.append(call)
-            status = json.dumps({"desired": len(self.instances), "instances": list(self.instances)})
+            status = json.dumps(
+                {"desired": self.desired, "instances": list(self.instances), "sold_out": self.sold_out}
+            )
         return self.intercept(call, True) or status
 
     def _add(self) -> None:
         folder = self._folder / f"{self.name}-{next(self._numbers)}"
-        client = Nomad(folder, join=self._server, memory=self._memory, node_pool=self.name)
+        client = Nomad(
+            folder,
+            join=self._server,
+            memory=self._memory,
+            node_pool=self.node_pool,
+            node_class=self.node_class,
+        )
         client.http.headers.update(self._server.http.headers)
         self.instances[client.name] = client
         self._machines.submit(client.start)
