@@ -172,7 +172,7 @@ class WholeCluster:
         with self.stale_nodes.fetching(node_id):
             read = await feeds.node(node_id)
         if read:
-            self.nodes[node_id] = read
+            self.nodes[node_id] = _with_earliest_registration(read, self.nodes.get(node_id))
         else:
             self.nodes.pop(node_id, None)
             self.nodes_seen.pop(node_id, None)
@@ -291,6 +291,14 @@ class WholeCluster:
                 placed_since += allocation.created > queue.index
             still_queued = min(queued - placed_since, work.count - placed)
             yield replace(work, queued=max(still_queued, 0))
+
+
+def _with_earliest_registration(read: NodeRead, held: NodeRead | None) -> NodeRead:
+    """Nomad keeps only a node's last ten events, so an earlier reading may know better when it registered."""
+    if not held or held.node.created != read.node.created:
+        return read  # A node that registers again after a purge has its old ID, but may be a new machine.
+    registered = min(held.node.registered, read.node.registered)
+    return replace(read, node=replace(read.node, registered=registered))
 
 
 async def _read_queue(key: JobKey, job: JobWork, feeds: NomadFeeds) -> JobQueue | None:

@@ -1,6 +1,7 @@
 """A pool's machines, nodes and work, as the decision sees them."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from math import inf
 from typing import NamedTuple
 
@@ -61,7 +62,8 @@ class Shape(Struct, frozen=True, cache_hash=True):
     size: Resources
     demands: Demands = Demands()
     apart_from: str = ""  # the job or group whose allocations it shares no node with
-    unjudged: tuple[str, ...] = ()  # needs that only Nomad can weigh, such as devices and volumes
+    unjudged: tuple[str, ...] = ()  # needs that only Nomad can weigh, such as volumes
+    devices: Devices = ()  # one entry for each request, since Nomad serves each from a single model
 
 
 class Work(Struct, frozen=True):
@@ -95,6 +97,7 @@ class NodeAllocation(Struct, frozen=True, gc=False):
     wanted: bool = True  # Nomad has not told it to stop
     ports: tuple[int, ...] = ()
     disconnected: bool = False  # with its node, so Nomad may be replacing it
+    devices: Devices = ()
 
 
 class Node(Struct, frozen=True):
@@ -114,6 +117,7 @@ class Node(Struct, frozen=True):
     max_allocations: int = 0  # 0 is no limit
     devices: Devices = ()  # the healthy ones
     registered: float = inf  # the earliest time at which Nomad is known to have had it
+    unhealthy_devices: Devices = ()
 
     @property
     def open(self) -> bool:
@@ -144,3 +148,11 @@ def job_name(namespace: str, job: str) -> str:
 
 def total(sizes: list[Resources]) -> Resources:
     return Resources(*map(sum, zip(*sizes, strict=True)))
+
+
+def total_devices(devices: Iterable[tuple[str, int]]) -> Devices:
+    """Adds up the counts of each name, and leaves out a name that has none."""
+    counts = Counter[str]()
+    for name, count in devices:
+        counts[name] += count
+    return tuple(sorted((name, count) for name, count in counts.items() if count))

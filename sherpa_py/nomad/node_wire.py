@@ -1,17 +1,20 @@
 """Nomad's JSON for nodes, and its translation."""
 
 import re
+from datetime import datetime
+from math import inf
 from sys import intern
 
 from msgspec import Struct, field
 
 from sherpa_py.model import nodes as model
-from sherpa_py.model.nodes import Resources
+from sherpa_py.model.nodes import Devices, Resources, total_devices
 from sherpa_py.nomad.model import NodeSeen, Version
-from sherpa_py.nomad.wire import node_label
+from sherpa_py.nomad.wire import DeviceModel, node_label
 from sherpa_py.nomad.work import keeps_node
 
 DRAIN_MARK = "sherpa_removal"
+_STAMPED_BY_SERVERS = ("Cluster", "Drain")  # subsystems of a node's events
 Texts = dict[str, str] | None
 
 
@@ -39,6 +42,26 @@ class _Sizes(Struct, gc=False):
         memory = self.Memory or _Amounts()
         disk = self.Disk or _Amounts()
         return Resources(cpu.CpuShares, memory.MemoryMB, disk.DiskMB)
+
+
+class _Device(Struct, gc=False):
+    Healthy: bool = False
+
+
+class _DeviceGroup(DeviceModel):
+    Instances: list[_Device] | None = None
+
+    def count(self, healthy: bool) -> int:
+        return sum(device.Healthy == healthy for device in self.Instances or ())
+
+
+class _NodeResources(_Sizes):
+    Devices: list[_DeviceGroup] | None = None
+
+
+class _Event(Struct, gc=False):
+    Subsystem: str = ""
+    Timestamp: datetime | None = None
 
 
 class _ReservedSizes(_Sizes):
@@ -88,11 +111,13 @@ class NodeBody(Struct):
     Attributes: Texts = None
     Meta: Texts = None
     Drivers: dict[str, _Driver] | None = None
-    NodeResources: _Sizes | None = None
+    NodeResources: _NodeResources | None = None
     ReservedResources: _ReservedSizes | None = None
     DrainStrategy: dict[str, object] | None = None
     LastDrain: _LastDrain | None = None
     NodeMaxAllocs: int = 0
+    Events: list[_Event] | None = None
+    StatusUpdatedAt: int = 0
 
     def ours(self) -> model.Node:
         facts = {
@@ -124,4 +149,22 @@ class NodeBody(Struct):
             reserved_ports=(reserved.Networks or _ReservedNetworks()).ours(),
             keep=keeps_node(self.Meta),
             max_allocations=self.NodeMaxAllocs,
+            devices=self._devices(healthy=True),
+            unhealthy_devices=self._devices(healthy=False),
+            registered=self._first_known_at(),
         )
+
+    def _devices(self, healthy: bool) -> Devices:
+        groups = (self.NodeResources or _NodeResources()).Devices or ()
+        return total_devices((group.full_name, group.count(healthy)) for group in groups)
+
+    def _first_known_at(self) -> float:
+        """Returns the time of the registration, or a later one if Nomad has dropped that event.
+
+        A client stamps its own events, perhaps before it registered or had set its clock. They don't count.
+        """
+        times: list[float] = [self.StatusUpdatedAt]
+        for event in self.Events or ():
+            if event.Timestamp and event.Subsystem in _STAMPED_BY_SERVERS:
+                times.append(event.Timestamp.timestamp())
+        return min((time for time in times if time > 0), default=inf)

@@ -14,7 +14,7 @@ from msgspec import Meta, Raw, Struct
 
 from sherpa_py.model.allocations import Allocation, Phase, Scaling, Task
 from sherpa_py.model.keys import JobKey, TargetKey
-from sherpa_py.model.nodes import NodeAllocation, Resources, job_name, total
+from sherpa_py.model.nodes import Devices, NodeAllocation, Resources, job_name, total, total_devices
 from sherpa_py.model.sizes import Kill, Size
 from sherpa_py.nomad import model
 from sherpa_py.policy import jobs
@@ -50,8 +50,10 @@ class JobConstraint(Struct, gc=False):
     RTarget: str | None = None
 
 
-class _Device(Struct, gc=False):
+class AskedDevice(Struct):
     Name: str | None = None
+    Count: int | None = None
+    Constraints: list[JobConstraint] | None = None
 
 
 class AskedResources(Struct):
@@ -61,7 +63,7 @@ class AskedResources(Struct):
     MemoryMaxMB: int | None = None
     SecretsMB: int | None = None
     Networks: list[Network] | None = None
-    Devices: list[_Device] | None = None
+    Devices: list[AskedDevice] | None = None
 
     def size(self) -> Size:
         return Size(self.CPU or 0, self.MemoryMB or 0, self.MemoryMaxMB or 0, self.Cores or 0)
@@ -282,9 +284,24 @@ class _ReservedMemory(Struct, gc=False):
     MemoryMaxMB: int = 0  # 0 unless the cluster oversubscribes; -1 for no limit
 
 
+class DeviceModel(Struct, gc=False):
+    Vendor: str = ""
+    Type: str = ""
+    Name: str = ""
+
+    @property
+    def full_name(self) -> str:
+        return intern(f"{self.Vendor}/{self.Type}/{self.Name}")
+
+
+class _ReservedDevices(DeviceModel, gc=False):
+    DeviceIDs: list[str] | None = None
+
+
 class _Reserved(Struct, gc=False):
     Cpu: _ReservedCpu
     Memory: _ReservedMemory
+    Devices: list[_ReservedDevices] | None = None
 
 
 class _Shared(Struct, gc=False):
@@ -296,6 +313,13 @@ class _Resources(Struct, gc=False):
     Tasks: dict[str, _Reserved] | None = None
     TaskLifecycles: dict[str, TaskLifecycle | None] | None = None
     Shared: _Shared | None = None
+
+    def devices(self) -> Devices:
+        """Tasks share no device, even if they never run at the same time."""
+        held = [each for task in (self.Tasks or {}).values() for each in task.Devices or ()]
+        if not held:
+            return ()
+        return total_devices((each.full_name, len(each.DeviceIDs or ())) for each in held)
 
 
 class _Details(Struct, gc=False):
@@ -454,6 +478,7 @@ class Alloc(Struct, gc=False):
             disconnected=self.ClientStatus == "unknown",
             wanted=self.DesiredStatus == "run",
             ports=tuple(port.Value for port in shared.Ports or ()),
+            devices=resources.devices(),
         )
 
     def _task(self, name: str, reserved: _Reserved, resources: _Resources) -> Task:

@@ -3,7 +3,17 @@
 from collections.abc import Iterator, Mapping
 from sys import intern
 
-from sherpa_py.model.nodes import DISRUPTABLE, KEEP, Constraint, Demands, Resources, Shape, Work, job_name
+from sherpa_py.model.nodes import (
+    DISRUPTABLE,
+    KEEP,
+    Constraint,
+    Demands,
+    Devices,
+    Resources,
+    Shape,
+    Work,
+    job_name,
+)
 from sherpa_py.nomad import wire
 from sherpa_py.nomad.model import JobWork
 from sherpa_py.support.text import quoted
@@ -78,7 +88,17 @@ def _shape(job: wire.JobBody, group: wire.JobGroup, name_of_job: str, name_of_gr
     size = wire.peak((_size(task), task.Lifecycle) for task in tasks)
     disk = group.EphemeralDisk.SizeMB if group.EphemeralDisk else 0
     unjudged = tuple(dict.fromkeys(_unjudged(group, constraints)))
-    return Shape(size._replace(disk=disk or 0), demands, apart_from, unjudged)
+    return Shape(size._replace(disk=disk or 0), demands, apart_from, unjudged, _devices(group))
+
+
+def _devices(group: wire.JobGroup) -> Devices:
+    """Every task's requests count. Unlike CPU and memory, no device is shared with a task that ran before."""
+    requests = []
+    for task in group.Tasks or ():
+        for device in _asked(task).Devices or ():
+            if device.Count != 0:
+                requests.append((intern(device.Name or ""), device.Count or 1))
+    return tuple(sorted(requests))
 
 
 def _unjudged(group: wire.JobGroup, constraints: list[Constraint]) -> Iterator[str]:
@@ -89,7 +109,10 @@ def _unjudged(group: wire.JobGroup, constraints: list[Constraint]) -> Iterator[s
         yield f"the volume {quoted(volume.Source)}"
     for resources in asked:
         for device in resources.Devices or ():
-            yield f"the device {quoted(device.Name)}"
+            if device.Count == 0:  # Nomad accepts such a job, and never places it.
+                yield f"the device {quoted(device.Name)} with a count of 0"
+            elif device.Constraints:
+                yield f"the device {quoted(device.Name)} with constraints"
     if any(resources.Cores for resources in asked):
         yield "whole cores"
     for network in networks:

@@ -104,6 +104,8 @@ def shape_digest(shape: Shape, fit: Fit) -> str:
         f"constraints={_as_tuple(constraints)}, drivers={demands.drivers!a}, ports={demands.ports!a}), "
         f"apart_from={shape.apart_from!a}, unjudged={shape.unjudged!a}), {fit.node_cpu}, {fit.node_memory})"
     )
+    if shape.devices:
+        text += f", {shape.devices!a}, {fit.node_devices!a}"
     return f"{zlib.crc32(text.encode()):08x}"
 
 

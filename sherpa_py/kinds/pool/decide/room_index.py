@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from sherpa_py.kinds.pool.decide.bitsets import Amounts, Bitset, positions_in
+from sherpa_py.kinds.pool.decide.devices import assign
 from sherpa_py.kinds.pool.decide.room import Holding, Room, exclusive_holdings, holdings
-from sherpa_py.model.nodes import Shape, Work
+from sherpa_py.model.nodes import Devices, Shape, Work
 
 
 class RoomIndex:
@@ -22,6 +23,7 @@ class RoomIndex:
         self._disk = Amounts(max(work.shape.size.disk for work in queue))
         self._contested = {holding for work in queue for holding in exclusive_holdings(work.shape)}
         self._holders: defaultdict[Holding, Bitset] = defaultdict(int)  # of each contested holding
+        self._devices = _FreeDevices() if any(work.shape.devices for work in queue) else None
 
     def add(self, position: int, room: Room) -> None:
         self.rooms[position] = room
@@ -42,6 +44,8 @@ class RoomIndex:
             return packed
         for position in positions_in(self._with_room_for(work.shape, candidates)):
             taken = min(self.rooms[position].takes(work), number)
+            if not taken:
+                continue
             self.pack(position, work, taken)
             packed[position] = taken
             number -= taken
@@ -50,13 +54,18 @@ class RoomIndex:
         return packed
 
     def pack(self, position: int, work: Work, number: int) -> None:
-        self.rooms[position].pack(work, number)
+        room = self.rooms[position]
+        room.pack(work, number)
+        if room.is_trial_for(work.shape):
+            return
         self._note_free(position)
         self._note_held(position, holdings(work))
 
     def _with_room_for(self, shape: Shape, candidates: Bitset) -> Bitset:
         for holding in exclusive_holdings(shape):
             candidates &= ~self._holders[holding]
+        if shape.devices and self._devices:
+            candidates &= self._devices.serving(shape.devices)
         candidates = self._cpu.at_least(shape.size.cpu, candidates)
         candidates = self._memory.at_least(shape.size.memory, candidates)
         return self._disk.at_least(shape.size.disk, candidates)
@@ -73,3 +82,28 @@ class RoomIndex:
         self._cpu.set(position, room.cpu)
         self._memory.set(position, room.memory)
         self._disk.set(position, room.disk)
+        if self._devices:
+            self._devices.set(position, room.devices)
+
+
+class _FreeDevices:
+    """Positions by the devices that are free there. However many nodes a pool has, those take few forms."""
+
+    def __init__(self) -> None:
+        self._free: dict[int, Devices | None] = {}
+        self._positions: defaultdict[Devices | None, Bitset] = defaultdict(int)
+
+    def set(self, position: int, free: Devices | None) -> None:
+        bit = 1 << position
+        if position in self._free:
+            self._positions[self._free[position]] &= ~bit
+        self._free[position] = free
+        self._positions[free] |= bit
+
+    def serving(self, requests: Devices) -> Bitset:
+        """Returns the positions whose devices are enough for one allocation, or are not known."""
+        serving = 0
+        for free, positions in self._positions.items():
+            if free is None or assign(free, requests):
+                serving |= positions
+        return serving

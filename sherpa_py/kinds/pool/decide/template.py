@@ -1,37 +1,50 @@
 """What a new node would be like, from the policy and from the nodes that the pool has or had."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from sherpa_py.kinds.pool.decide.constraints import NodeTraits, judge
+from sherpa_py.kinds.pool.decide.devices import assign, count_suiting, installed_on
 from sherpa_py.kinds.pool.decide.fit import Fit
 from sherpa_py.kinds.pool.decide.room import UNLIMITED, Room, less
 from sherpa_py.kinds.pool.decide.stored import StoredPool
-from sherpa_py.model.nodes import Cluster, Node, Resources, Shape, Work, total
+from sherpa_py.model.nodes import Cluster, Devices, Node, Resources, Shape, Work, total, total_devices
+from sherpa_py.support.text import quoted
 
 _ANY_SIZE = Resources(UNLIMITED, UNLIMITED, UNLIMITED)
 _UNITS = ("MHz", "MiB", "MiB of disk")  # of the fields of `Resources`
 
 
 class NodeTemplate:
-    """A new node, with its system jobs running. One of unknown size holds anything, so one is ordered."""
+    """A new node, with its system jobs running. One of unknown size holds anything, so one is ordered.
+
+    Likewise, one whose `devices` are None, for unknown, holds all the work that needs a device.
+    """
 
     def __init__(
-        self, traits: NodeTraits, size: Resources, system_jobs: Sequence[Work] = (), max_allocations: int = 0
+        self,
+        traits: NodeTraits,
+        size: Resources,
+        system_jobs: Sequence[Work] = (),
+        max_allocations: int = 0,
+        devices: Devices | None = None,
     ) -> None:
         self.traits = traits
         self.size = size
         self.max_allocations = max_allocations
-        running = _those_with_room(system_jobs, size, traits)
+        self.devices = devices
+        room = Room(size, UNLIMITED, traits, devices=devices or ())
+        running = _pack_those_that_fit(system_jobs, room)
+        self._free_devices = None if devices is None else room.devices
         used = total([work.shape.size for work in running])
         self.free = less(size, used)
         self._slots = (max_allocations or UNLIMITED) - len(running)
         self._held_ports = {port for work in running for port in work.shape.demands.ports}
 
     def room(self) -> Room:
-        room = Room(self.free, self._slots, self.traits)
+        room = Room(self.free, self._slots, self.traits, devices=self._free_devices)
         room.held.update(self._held_ports)
         return room
 
@@ -39,9 +52,24 @@ class NodeTemplate:
     def is_sized(self) -> bool:
         return max(self.size.cpu, self.size.memory) < UNLIMITED
 
+    @property
+    def device_count(self) -> int:
+        """How many devices the node has, or 0 if that is not known."""
+        return sum(count for _, count in self.devices or ())
+
+    def describe_devices(self) -> str:
+        """Returns a text such as "4 nvidia/gpu", or "" if the node has none or that is not known."""
+        return ", ".join(f"{count} {name}" for name, count in self.devices or ())
+
     def share_taken_by(self, shape: Shape) -> float:
         """Returns how much one allocation takes of the resource that it takes the most of."""
-        return max(shape.size.cpu / (self.free.cpu or 1), shape.size.memory / (self.free.memory or 1))
+        share = max(shape.size.cpu / (self.free.cpu or 1), shape.size.memory / (self.free.memory or 1))
+        if not shape.devices or self._free_devices is None:
+            return share
+        for request, needs in total_devices(shape.devices):
+            free = count_suiting(self._free_devices, request)
+            share = max(share, needs / (free or 1))
+        return share
 
     def why_misfit(self, work: Work) -> str:
         """Returns why such a node could not take the work, or "" if it could."""
@@ -55,7 +83,19 @@ class NodeTemplate:
             return "system jobs use up a new node's node_max_allocs"
         if self._held_ports.intersection(work.shape.demands.ports):
             return "a system job holds its port on every node"
-        return ""
+        return self._why_devices_misfit(work.shape.devices)
+
+    def _why_devices_misfit(self, requests: Devices) -> str:
+        free = self._free_devices
+        if not requests or free is None or assign(free, requests):
+            return ""
+        needed = total_devices(requests)
+        for request, needs in needed:
+            has = count_suiting(free, request)
+            if needs > has:
+                return f"each needs {needs} of the device {quoted(request)}, and a new node has {has} free"
+        listed = " and ".join(f"{needs} of the device {quoted(request)}" for request, needs in needed)
+        return f"each needs {listed}, and a new node has too few of one model free"
 
 
 class NewNode(Struct, frozen=True):
@@ -94,10 +134,18 @@ def expect_new_node(
     )
     system_jobs = [work for work in cluster.work.values() if work.type == "system" and work.count]
     system_jobs = [work for work in system_jobs if _runs_on_new_nodes(work, traits, examples, cluster)]
+    fewest_devices = fit.node_devices
+    most_devices = fit.node_devices
+    if fit.node_devices is None and stored.node_size:
+        fewest_devices = stored.node_devices
+        most_devices = _most_of_each({stored.node_devices, *map(installed_on, examples)})
+    max_allocations = stored.node_max_allocs
     return NewNode(
-        expected=NodeTemplate(traits, _with_stated(fit, smallest), system_jobs, stored.node_max_allocs),
-        at_best=NodeTemplate(traits, _with_stated(fit, largest), system_jobs, stored.node_max_allocs),
-        stated=NodeTemplate(selected, _with_stated(fit, _ANY_SIZE)),
+        expected=NodeTemplate(
+            traits, _with_stated(fit, smallest), system_jobs, max_allocations, fewest_devices
+        ),
+        at_best=NodeTemplate(traits, _with_stated(fit, largest), system_jobs, max_allocations, most_devices),
+        stated=NodeTemplate(selected, _with_stated(fit, _ANY_SIZE), devices=fit.node_devices),
         examples=len(examples),
     )
 
@@ -119,13 +167,36 @@ def common_traits(nodes: Sequence[Node]) -> NodeTraits:
 
 
 def with_size_of(nodes: Sequence[Node], stored: StoredPool) -> StoredPool:
-    """Stores the size of the smallest of these nodes, for when the pool is empty."""
+    """Stores the size and the devices of the smallest of these nodes, for when the pool is empty."""
     cpu = min(node.size.cpu for node in nodes)
     memory = min(node.size.memory for node in nodes)
     disk = min(node.size.disk for node in nodes)
     disk -= disk % 100  # Free disk differs a little at each start, which is no reason to write to the store.
     max_allocations = min((node.max_allocations for node in nodes if node.max_allocations), default=0)
-    return replace(stored, node_size=(cpu, memory, disk), node_max_allocs=max_allocations)
+    devices = _fewest_devices(nodes) or stored.node_devices
+    return replace(
+        stored, node_size=(cpu, memory, disk), node_max_allocs=max_allocations, node_devices=devices
+    )
+
+
+def _fewest_devices(nodes: Sequence[Node]) -> Devices:
+    """Returns the devices of the newest node that has the fewest. One with none may yet find its own."""
+
+    def rank(node: Node) -> tuple[int, int]:
+        return sum(count for _, count in installed_on(node)), -node.created
+
+    equipped = [node for node in nodes if installed_on(node)]
+    if not equipped:
+        return ()
+    return installed_on(min(equipped, key=rank))
+
+
+def _most_of_each(of_nodes: Iterable[Devices]) -> Devices:
+    most: dict[str, int] = {}
+    for devices in of_nodes:
+        for name, count in devices:
+            most[name] = max(count, most.get(name, 0))
+    return tuple(sorted(most.items()))
 
 
 def _with_stated(fit: Fit, learnt: Resources) -> Resources:
@@ -155,8 +226,7 @@ def _runs_on(node: Node, work: Work, cluster: Cluster) -> bool:
     return any(allocation.work == work.name for allocation in cluster.allocations.get(node.id, ()))
 
 
-def _those_with_room(system_jobs: Sequence[Work], size: Resources, traits: NodeTraits) -> list[Work]:
-    room = Room(size, UNLIMITED, traits)
+def _pack_those_that_fit(system_jobs: Sequence[Work], room: Room) -> list[Work]:
     placed = []
     for work in system_jobs:
         if room.takes(work):
