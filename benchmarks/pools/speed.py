@@ -10,16 +10,20 @@ import random
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
 
+from sherpa_py.kinds.pool.decide.fit import fit_of
 from sherpa_py.kinds.pool.decide.logic import PoolLogic
 from sherpa_py.kinds.pool.decide.observation import PoolInputs, look_at
+from sherpa_py.kinds.pool.decide.peers import Peer, Standing
+from sherpa_py.kinds.pool.decide.settings import PoolSettings
 from sherpa_py.kinds.pool.decide.spec import PoolSpec
 from sherpa_py.kinds.pool.decide.state import PoolState
+from sherpa_py.kinds.pool.decide.stored import StoredPool
 from sherpa_py.kinds.pool.decide.trust import Belief, weigh
 from sherpa_py.model.decision import Basis, Evaluation
 from sherpa_py.model.nodes import Cluster, Constraint, Demands, Machines, NodeAllocation, Resources, Work
@@ -27,10 +31,13 @@ from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.autoscaler.sources import read_policies
 from sherpa_py.support.tasks import in_thread
 from tests.support.fake_pool import at_percent, node, pool_policy, work
+from tests.support.fake_pools import Cloud
 
 ALLOCATIONS_PER_NODE = 20
 GROUPS_PER_NODE = 2
 GROUPS_WITH_PORT = 2000
+POOLS = 20
+QUEUED = 10_000
 FULL = 8000  # MiB on each node
 A_THIRD_FULL = 21_000
 FIT = 'check "room" {\n strategy "fit" {}\n}'
@@ -39,6 +46,8 @@ LINUX = Constraint("${attr.kernel.name}", "=", "linux")
 ONLY_NOMAD_CAN_JUDGE = Constraint("${node.unique.name}", "regexp", "^i-")
 DISTINCT_PORTS = range(10_000, 10_000 + GROUPS_WITH_PORT)
 ONE_PORT = [8080] * GROUPS_WITH_PORT
+
+Evaluating = Callable[[], tuple[float, str]]
 
 
 @dataclass(frozen=True)
@@ -108,16 +117,23 @@ def build_spec(scenario: Scenario) -> PoolSpec:
     return spec
 
 
-def evaluate(spec: PoolSpec, cluster: Cluster) -> tuple[float, str]:
+def evaluate(
+    spec: PoolSpec,
+    cluster: Cluster,
+    others: Mapping[str, PoolSettings] = {},
+    name: str = "",
+    peers: tuple[Peer, ...] = (),
+) -> tuple[float, str]:
     """Returns the seconds of CPU that one evaluation took, and what it decided."""
     logic = PoolLogic()
     state = PoolState()
     now = time.time()
-    zones = {name: "abc"[number % 3] for number, name in enumerate(cluster.nodes)}
-    machines = Machines(len(cluster.nodes), tuple(cluster.nodes), zones=zones)
+    instances = tuple(one.id for one in cluster.nodes.values() if spec.pool.selects(one))
+    zones = {instance: "abc"[number % 3] for number, instance in enumerate(instances)}
+    machines = Machines(len(instances), instances, zones=zones)
 
     began = time.thread_time()
-    seen = look_at(spec.pool, {}, machines, cluster)
+    seen = replace(look_at(spec.pool, others, machines, cluster), name=name, peers=peers)
     why_disbelieved, _ = weigh(seen, state.stored, Belief(), now)
     assert not why_disbelieved
     inputs = PoolInputs(seen=seen)
@@ -126,12 +142,60 @@ def evaluate(spec: PoolSpec, cluster: Cluster) -> tuple[float, str]:
     return time.thread_time() - began, f"`{decision.reason}`, {decision.why.wanted}"
 
 
+def with_many_pools(shapes: int) -> Evaluating:
+    """One pool's evaluation, with the plan for 20 pools of 250 full nodes, and 10,000 queued allocations."""
+    dice = random.Random(1)
+    cluster = build_cluster(Scenario(memory=FULL))
+    names = [f"pool-{number}" for number in range(POOLS)]
+    nodes = {}
+    for number, one in enumerate(cluster.nodes.values()):
+        nodes[one.id] = replace(one, facts={**one.facts, "node.class": names[number % POOLS]})
+    queue = [
+        replace(
+            work(f"new-{number}", dice.randint(50, 2000), dice.randint(100, 4000)), queued=QUEUED // shapes
+        )
+        for number in range(shapes)
+    ]
+    cluster = replace(cluster, nodes=nodes, work={**cluster.work, **{each.name: each for each in queue}})
+
+    specs = {}
+    for name in names:
+        cpu = dice.choice((4000, 8000, 16_000, 32_000))
+        memory = cpu * dice.choice((1, 2, 4, 8))
+        price = (cpu / 4000 + memory / 32_000) * dice.uniform(0.9, 1.1)
+        policy = Cloud(Resources(cpu, memory), {"node_price": price}, most=10_000).policy(name)
+        specs[name] = read_policies(policy.encode(), "pool.hcl", Dialect())[0].parsed.spec
+    own, *others = names
+    peers = []
+    for name in others:
+        ids = frozenset(one.id for one in nodes.values() if one.facts["node.class"] == name)
+        standing = Standing(instances=len(ids), ready=len(ids), can_order=5000, examples=ids)
+        spec = specs[name]
+        peers.append(
+            Peer(
+                name=name,
+                fit=fit_of(spec),
+                selector=spec.pool.selector,
+                stored=StoredPool(),
+                standing=standing,
+            )
+        )
+    settings = {name: specs[name].pool for name in others}
+    return partial(evaluate, specs[own], cluster, settings, own, tuple(peers))
+
+
+def evaluations() -> Iterator[tuple[str, Evaluating]]:
+    for title, scenario in SCENARIOS.items():
+        yield title, partial(evaluate, build_spec(scenario), build_cluster(scenario))
+    for shapes in (100, QUEUED):
+        yield f"20 pools; 10,000 queued in {shapes:,} groups", with_many_pools(shapes)
+
+
 async def report() -> None:
     gc.set_threshold(50_000)  # both as in the server
     sys.setswitchinterval(0.0002)
     print("| The pool | Decision | CPU, ms | Longest wait of the event loop, ms |\n|---|---|--:|--:|")
-    for title, scenario in SCENARIOS.items():
-        evaluation = partial(evaluate, build_spec(scenario), build_cluster(scenario))
+    for title, evaluation in evaluations():
         evaluating = asyncio.create_task(in_thread(evaluation))
         longest_wait = 0.0
         while not evaluating.done():

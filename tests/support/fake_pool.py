@@ -182,7 +182,8 @@ class FakePool:
     def _join(self, instance, **more):
         self._joined.add(instance)
         name = self.name_of(instance)
-        self.nodes[name] = node(name, self.size, created=next(self._numbers), **more)
+        more = {"size": self.size, "registered": self.now()} | more
+        self.nodes[name] = node(name, created=next(self._numbers), **more)
 
     def _launch(self):
         while self.unfilled and len(self.instances) < self.capacity:

@@ -224,19 +224,26 @@ def review_replacement(
 def _review_moving(
     seen: PoolObservation, stored: StoredPool, replacement: Replacement, now: float
 ) -> StoredPool:
-    removals = [stored.leaving.get(node_id) for node_id in replacement.nodes]
-    if any(removal and removal.under_way for removal in removals):
-        return stored
-    nodes = seen.cluster.nodes
-    is_being_put_back = any(removal and removal.stage is Stage.UNDO for removal in removals)
-    is_back = any(nodes[node_id].open for node_id in replacement.nodes if node_id in nodes)
-    if is_being_put_back or is_back:
-        return _failed(stored, "a node's removal was called off", now)
-    took_work = any(seen.cluster.load(nodes[node_id]) for node_id in replacement.onto if node_id in nodes)
-    if not took_work and not replacement.for_age:
+    for node_id in stored.leaving.keys() & replacement.nodes:
+        removal = stored.leaving[node_id]
+        is_being_put_back = removal.stage is Stage.UNDO and abs(now - removal.since) < SETTLING
+        if removal.under_way or is_being_put_back:
+            return stored
+
+    if not _has_work(seen, replacement.nodes):
+        if replacement.for_age or _has_work(seen, replacement.onto):
+            return replace(stored, replacement=None, failed_replacement=None)
         # The work may be on a spare of this pool now, which would be replaced in its turn, without end.
         return _failed(stored, "Nomad moved the work to other nodes than the new one", now)
-    return replace(stored, replacement=None, failed_replacement=None)
+    if replacement.retried or _has_work(seen, replacement.onto):
+        return _failed(stored, "a node's removal was called off", now)
+    # No work has moved, as when a leader dies between two steps. The new nodes get a second try.
+    return replace(stored, replacement=replace(replacement, onto=(), began=now, retried=True))
+
+
+def _has_work(seen: PoolObservation, node_ids: tuple[str, ...]) -> bool:
+    nodes = seen.cluster.nodes
+    return any(seen.cluster.load(nodes[node_id]) for node_id in node_ids if node_id in nodes)
 
 
 def _must_give_way(seen: PoolObservation, ours: Replacement) -> bool:

@@ -70,6 +70,7 @@ class Replacement(Struct, frozen=True, rename="pascal", omit_defaults=True):
     began: float
     for_age: bool = False  # and not for a saving
     onto: tuple[str, ...] = ()  # the IDs of the new nodes, once the removals have begun
+    retried: bool = False
 
 
 class FailedReplacement(Struct, frozen=True, rename="pascal"):
