@@ -15,7 +15,7 @@ from tests.support.virtual import World
 STEP, BOOT, WARM_UP = 20, 120, 3600
 SIZES = ((250, 512), (500, 1024), (1000, 2048), (2000, 2048))
 AT_70 = at_percent(70, "cpu") + at_percent(70, "memory")
-HEADROOM = 'spare_nodes = 3\n spare_percentage = 20\n unneeded_for = "1m"\n unneeded_under_percentage = 80'
+HEADROOM = 'spare_nodes = 3\n spare_percentage = 25\n unneeded_for = "1m"\n unneeded_under_percentage = 80'
 POLICIES = {
     "target-value at 70%": AT_70,
     "the same, with a cooldown of 1m": f'cooldown = "1m"\n{AT_70}',
@@ -134,9 +134,8 @@ def mean_of(usages: Sequence[Usage]) -> str:
 
 async def report(workloads: Sequence[str], hours: float, seeds: Sequence[int]) -> None:
     seconds = WARM_UP + hours * 3600
-    print(
-        "| Work | Policy | Node-hours | Allocation-hours unplaced | Drains | By seed |\n|---|---|--:|--:|--:|---|"
-    )
+    print("| Work | Policy | Node-hours | Allocation-hours unplaced | Drains | By seed |")
+    print("|---|---|--:|--:|--:|---|")
     for title in workloads:
         jobs_by_seed = [list(arrivals(WORKLOADS[title], seconds, seed)) for seed in seeds]
         for name, checks in POLICIES.items():
