@@ -35,6 +35,8 @@ def awaiting_devices(inventory: Inventory, template: NodeTemplate, cluster: Clus
 
 def without_absent_devices(examples: Sequence[Node], stored: StoredPool, now: float) -> StoredPool:
     """Forgets the devices that were learnt, once all of these nodes have had their time and show none."""
+    if not stored.node_devices:
+        return stored
     if any(installed_on(node) or _has_just_joined(node, now) for node in examples):
         return stored
     return replace(stored, node_devices=())
