@@ -16,7 +16,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from sherpa_py.kinds.pool.decide.fit import fit_of
+from sherpa_py.kinds.pool.decide.fit import Fit, fit_of
 from sherpa_py.kinds.pool.decide.logic import PoolLogic
 from sherpa_py.kinds.pool.decide.observation import PoolInputs, look_at
 from sherpa_py.kinds.pool.decide.peers import Peer, Standing
@@ -110,8 +110,7 @@ def build_cluster(scenario: Scenario) -> Cluster:
     return Cluster({one.id: one for one in nodes}, allocations, groups)
 
 
-def build_spec(scenario: Scenario) -> PoolSpec:
-    text = pool_policy(scenario.checks, most=10_000)
+def read_spec(text: str) -> PoolSpec:
     spec = read_policies(text.encode(), "pool.hcl", Dialect())[0].parsed.spec_as(PoolSpec)
     assert spec
     return spec
@@ -164,7 +163,7 @@ def with_many_pools(shapes: int) -> Evaluating:
         memory = cpu * dice.choice((1, 2, 4, 8))
         price = (cpu / 4000 + memory / 32_000) * dice.uniform(0.9, 1.1)
         policy = Cloud(Resources(cpu, memory), {"node_price": price}, most=10_000).policy(name)
-        specs[name] = read_policies(policy.encode(), "pool.hcl", Dialect())[0].parsed.spec
+        specs[name] = read_spec(policy)
     own, *others = names
     peers = []
     for name in others:
@@ -174,7 +173,7 @@ def with_many_pools(shapes: int) -> Evaluating:
         peers.append(
             Peer(
                 name=name,
-                fit=fit_of(spec),
+                fit=fit_of(spec) or Fit(),
                 selector=spec.pool.selector,
                 stored=StoredPool(),
                 standing=standing,
@@ -186,7 +185,10 @@ def with_many_pools(shapes: int) -> Evaluating:
 
 def evaluations() -> Iterator[tuple[str, Evaluating]]:
     for title, scenario in SCENARIOS.items():
-        yield title, partial(evaluate, build_spec(scenario), build_cluster(scenario))
+        yield (
+            title,
+            partial(evaluate, read_spec(pool_policy(scenario.checks, most=10_000)), build_cluster(scenario)),
+        )
     for shapes in (100, QUEUED):
         yield f"20 pools; 10,000 queued in {shapes:,} groups", with_many_pools(shapes)
 

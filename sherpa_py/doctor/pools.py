@@ -6,6 +6,7 @@ from contextlib import closing
 
 from sherpa_py.cluster.reader import read_cluster
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
+from sherpa_py.kinds.pool.decide.fit import fit_of
 from sherpa_py.kinds.pool.decide.observation import look_at
 from sherpa_py.kinds.pool.decide.remedies import POOL_REMEDIES
 from sherpa_py.kinds.pool.decide.spec import PoolSpec
@@ -53,6 +54,7 @@ async def check_pools(settings: NomadSettings, files: Resolver, providers: Provi
     fault = _lacking_rights(cluster, may_drain)
     if fault:
         results.append(Result(FAULT, "Nomad ACL", f"{fault}, so Sherpa removes no node", _RIGHTS))
+    results += _doubts_about_the_plan(specs)
     for name, spec in specs.items():
         provider = providers[spec.pool.provider]
         try:
@@ -71,6 +73,25 @@ def _lacking_rights(cluster: Cluster, may_drain: bool) -> str:
     return "" if may_drain else "the token may not drain nodes"
 
 
+def _doubts_about_the_plan(specs: Mapping[str, PoolSpec]) -> Iterator[Result]:
+    """Finds settings of `fit` that the other pools' policies leave without their effect."""
+    fits = {name: fit for name, spec in specs.items() if (fit := fit_of(spec))}
+    for name, fit in fits.items():
+        subject = f"Pool {quoted(name)}"
+        others = [other for other_name, other in fits.items() if other_name != name]
+        equals = [other for other in others if other.priority == fit.priority]
+        if fit.node_price is None and any(other.node_price for other in equals):
+            text = "it has no node_price, so it gets only the work that the pools with one can't take"
+            yield Result(WARNING, subject, text, "Give it a node_price, or another priority.")
+        if equals and not (fit.node_cpu and fit.node_memory):
+            text = "until it has had a node, it gets only the work that the pools of a known size can't take"
+            yield Result(WARNING, subject, text, "Give it node_cpu and node_memory.")
+        could_supply = [other for other in others if other.node_price and other.priority >= fit.priority]
+        if fit.replace_nodes and not could_supply:
+            text = "no other pool has a node_price and as high a priority, so replace_nodes can save nothing"
+            yield Result(WARNING, subject, text, "Give another pool a node_price, or remove replace_nodes.")
+
+
 def _matching(
     name: str, specs: Mapping[str, PoolSpec], provider: Provider, machines: Machines, cluster: Cluster
 ) -> Iterator[Result]:
@@ -87,6 +108,10 @@ def _matching(
     survey = survey_pool(specs[name], seen, StoredPool(), PoolWatch(), float("inf"), now)
     nodes = plural(len(survey.inventory.nodes), "node")
     yield Result(OK, subject, f"its provider is set to {machines.desired}, and Nomad has {nodes} of it")
+    if machines.sold_out:
+        text = f"its provider is sold out: {machines.launch_error}"
+        yield Result(WARNING, subject, text, POOL_REMEDIES["launch_failed"])
     for kind, text in findings(seen, survey, now):
-        if kind != "hidden_work":
+        is_told_above = kind == "hidden_work" or (kind == "launch_failed" and machines.sold_out)
+        if not is_told_above:
             yield Result(WARNING, subject, text.removesuffix("."), POOL_REMEDIES[kind])

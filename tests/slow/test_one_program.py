@@ -30,6 +30,8 @@ def test_each_pool_gets_its_own_calls_and_one_may_be_sold_out(stack, folders, la
     doctor = " ".join(run_cli("doctor", *flags, env=server.client_env).stdout.split())
     assert "is set to 1, and Nomad has 0 nodes" in doctor
     assert "is set to 1, and Nomad has 1 node" in doctor
+    assert doctor.count("its provider is sold out") == 1
+    assert doctor.count("Give it node_cpu and node_memory") == 2
 
     spot.resize(3)
     spot.resize(1)

@@ -3,7 +3,7 @@
 The cheapest set of all can't be found in time, so this is greedy. Each allocation has a *worth*: what its
 share of a node costs in the pool that suits it best. One node of each pool is filled on trial, and the one
 that holds the most worth for its cost is taken. That does badly only with the last few nodes, which are not
-full. So near the end, it also tries to finish in each pool alone, and keeps whichever is cheapest.
+full. So near the end, it also tries other ways to finish, and keeps whichever is cheapest.
 """
 
 from collections import Counter
@@ -64,13 +64,11 @@ class _Search:
     def run(self) -> list[PlannedNode]:
         while len(self._nodes) < self._most:
             kinds = [kind for kind in self._kinds if self._can_give_another(kind)]
-            for kind in kinds:
-                if self._is_near_the_end(kind):
-                    self._try_to_finish_in(kind)
             trials = [(kind, self._load_of(kind)) for kind in kinds]
             trials = [(kind, load) for kind, load in trials if load]
             if not trials:
                 break
+            self._try_to_finish([(kind, load) for kind, load in trials if self._is_near_the_end(kind)])
             kind, load = max(trials, key=lambda trial: self._value(*trial))
             self._take_while_good(kind, load)
         if self._suited & self._backlog.left:
@@ -104,22 +102,33 @@ class _Search:
                 return
             load = self._load_of(kind)
 
-    def _try_to_finish_in(self, kind: NodeKind) -> None:
-        if self._suited & self._backlog.left & ~kind.suits:
+    def _try_to_finish(self, trials: Sequence[tuple[NodeKind, NodeLoad]]) -> None:
+        """Tries each pool's node as the next one, with all the work that it leaves in any one pool."""
+        for first, load in trials:
+            rest = self._backlog.copy()
+            rest.take(load)
+            for kind, _ in trials:
+                most = kind.most - self._taken[kind.pool] - (kind is first)
+                self._try_rest_in(kind, min(most, LAST_FEW), rest, PlannedNode(first.pool, load), first.cost)
+
+    def _try_rest_in(
+        self, kind: NodeKind, most: int, rest: Backlog, first: PlannedNode, first_cost: float
+    ) -> None:
+        if self._suited & rest.left & ~kind.suits:
             return
-        backlog = self._backlog.copy()
+        rest = rest.copy()
         last_nodes: list[PlannedNode] = []
-        cost = self._cost
-        most = min(LAST_FEW, kind.most - self._taken[kind.pool])
-        while kind.suits & backlog.left:
+        cost = self._cost + first_cost
+        while kind.suits & rest.left:
             cost += kind.cost
-            if len(last_nodes) == most or cost >= self._finished_cost:
+            if len(last_nodes) >= most or cost >= self._finished_cost:
                 return
-            load = backlog.load_for(kind.template.room(), kind.suits)
-            backlog.take(load)
+            load = rest.load_for(kind.template.room(), kind.suits)
+            rest.take(load)
             last_nodes.append(PlannedNode(kind.pool, load))
-        self._finished = self._nodes + last_nodes
-        self._finished_cost = cost
+        if cost < self._finished_cost:
+            self._finished = [*self._nodes, first, *last_nodes]
+            self._finished_cost = cost
 
 
 def _worth_of_each(kinds: Sequence[NodeKind], backlog: Backlog) -> Mapping[int, float]:

@@ -10,6 +10,7 @@ from sherpa_py.kinds.pool.decide.explanation import ScopedText
 from sherpa_py.kinds.pool.decide.fit import Fit, fit_of
 from sherpa_py.kinds.pool.decide.growth import GrowthPlan, plan_growth, queue_waits
 from sherpa_py.kinds.pool.decide.inventory import Inventory, take_inventory
+from sherpa_py.kinds.pool.decide.late_devices import awaiting_devices, without_absent_devices
 from sherpa_py.kinds.pool.decide.observation import PoolObservation
 from sherpa_py.kinds.pool.decide.offers import PATIENCE
 from sherpa_py.kinds.pool.decide.peers import Peer
@@ -76,14 +77,15 @@ def survey_pool(
     traits = before.common_traits
     if examples:
         traits = common_traits(examples)
-        stored = with_size_of(examples, stored)
+        stored = without_absent_devices(examples, with_size_of(examples, stored), now)
     new_node = expect_new_node(fit or Fit(), seen.pool.selector, seen.cluster, traits, stored, examples)
+    for_queue = awaiting_devices(inventory, new_node.expected, seen.cluster, now)
 
     suppliers = []
     standing = None
     stored = replace(stored, set_aside=review_set_aside(seen, inventory, stored, before, fit or Fit(), now))
     if fit:
-        standing = standing_of(seen, inventory, stored, bounds.ceiling, inactive, now)
+        standing = standing_of(seen, for_queue, stored, bounds.ceiling, inactive, now)
         standing = replace(standing, traits=traits, examples=frozenset(node.id for node in examples))
         own = Peer(name=seen.name, fit=fit, selector=seen.pool.selector, stored=stored, standing=standing)
         suppliers = [Supplier(peer, seen, now) for peer in (own, *seen.peers)]
@@ -96,7 +98,7 @@ def survey_pool(
     if seen.peers and fit:
         plan = make_plan(suppliers, seen, _refused_room(waits, newest_node_at, now))
         share = plan.share_of(seen.name)
-    growth = plan_growth(fit or Fit(), seen, inventory, new_node, stored.tried, before, waits, share, now)
+    growth = plan_growth(fit or Fit(), seen, for_queue, new_node, stored.tried, before, waits, share, now)
     stored = replace(stored, tried=growth.offers)
 
     above_ceiling = seen.count > bounds.ceiling

@@ -199,6 +199,8 @@ def _new_node_line(template: NodeTemplate) -> str:
         return "The size of a new node is not known yet; node_cpu and node_memory would give it."
     line = f"A new node has {size.cpu} MHz and {size.memory} MiB; "
     line += f"system jobs leave {free.cpu} and {free.memory}."
+    if devices := template.describe_devices():
+        line += f" Its devices are {quoted(devices, 300)}."
     if template.max_allocations:
         line += f" It takes {plural(template.max_allocations, 'allocation')} at most."
     return line
