@@ -16,6 +16,7 @@ def main() -> None:
     parser.add_argument("--hours", type=float, default=12)
     parser.add_argument("--seeds", type=int, nargs="+", default=UNTUNED_SEEDS)
     parser.add_argument("--work", choices=replay.WORKLOADS, action="append")
+    parser.add_argument("--market", choices=prices.MARKETS, action="append")
     options = parser.parse_args()
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory(), processors=[])
     if options.part == "speed":
@@ -24,7 +25,7 @@ def main() -> None:
     with without_threads():
         loop = looptime.patch_event_loop(asyncio.SelectorEventLoop(), _enabled=True, noop_cycles=1)
         if options.part == "prices":
-            report = prices.report(options.hours, options.seeds)
+            report = prices.report(options.market or list(prices.MARKETS), options.hours, options.seeds)
         else:
             report = replay.report(options.work or list(replay.WORKLOADS), options.hours, options.seeds)
         loop.run_until_complete(report)

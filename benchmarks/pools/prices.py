@@ -36,27 +36,26 @@ class Market(NamedTuple):
     streams: tuple[Stream, ...]
 
 
+# Clouds price the sizes of one family in proportion.
+SCALES = {
+    "small": NodeSize(2000, 4096, 0.5),
+    "medium": NodeSize(4000, 8192, 1),
+    "large": NodeSize(8000, 16384, 2),
+}
+# The proportions of AWS's c6i, m6i and r6i, and of their prices.
+FAMILIES = {
+    "compute": NodeSize(4000, 8192, 1),
+    "general": NodeSize(4000, 16384, 1.13),
+    "memory": NodeSize(4000, 32768, 1.48),
+}
 # From 1 to 8 MiB for each MHz, where the mixed load has 1 or 2.
 VARIED_SIZES = ((500, 1024), (2000, 2048), (1000, 4096), (250, 2048), (500, 4096))
+VARIED_SERVICES = SERVICES._replace(sizes=VARIED_SIZES)
+VARIED_BATCHES = BATCHES._replace(sizes=VARIED_SIZES)
 MARKETS = {
-    # Clouds price the sizes of one family in proportion.
-    "scales": Market(
-        {
-            "small": NodeSize(2000, 4096, 0.5),
-            "medium": NodeSize(4000, 8192, 1),
-            "large": NodeSize(8000, 16384, 2),
-        },
-        (SERVICES, BATCHES),
-    ),
-    # The proportions of AWS's c6i, m6i and r6i, and of their prices.
-    "families": Market(
-        {
-            "compute": NodeSize(4000, 8192, 1),
-            "general": NodeSize(4000, 16384, 1.13),
-            "memory": NodeSize(4000, 32768, 1.48),
-        },
-        (SERVICES._replace(sizes=VARIED_SIZES), BATCHES._replace(sizes=VARIED_SIZES)),
-    ),
+    "scales": Market(SCALES, (SERVICES, BATCHES)),
+    "families": Market(FAMILIES, (VARIED_SERVICES, VARIED_BATCHES)),
+    "families-batches": Market(FAMILIES, (VARIED_BATCHES,)),
 }
 
 
@@ -100,10 +99,11 @@ def cheapest_cover(sizes: tuple[NodeSize, ...], cpu: int, memory: int) -> float:
     )
 
 
-async def report(hours: float, seeds: Sequence[int]) -> None:
+async def report(markets: Sequence[str], hours: float, seeds: Sequence[int]) -> None:
     seconds = WARM_UP + hours * 3600
     print("| Nodes | Pools | Cost | Allocation-hours unplaced | Drains |\n|---|---|--:|--:|--:|")
-    for title, market in MARKETS.items():
+    for title in markets:
+        market = MARKETS[title]
         jobs_by_seed = [list(arrivals(market.streams, seconds, seed)) for seed in seeds]
         choices = {name: {name: size} for name, size in market.nodes.items()}
         for name, nodes in {**choices, "all three": market.nodes}.items():

@@ -1,7 +1,6 @@
 """Two pools of real Nomad clients, whose nodes can take the same work."""
 
 import signal
-import sys
 import threading
 
 import pytest
@@ -13,13 +12,6 @@ from devcluster.process import wait_until
 
 PATIENT = 180
 NODE_CPU = 500  # Every machine has that much, so the policies can give a size.
-# Sherpa, but it does not wait for a node to be half an hour old before it replaces it.
-WITH_OLD_NODES = (
-    sys.executable,
-    "-c",
-    "from sherpa_py.kinds.pool.decide import replaceable; replaceable.YOUNGEST = 0\n"
-    "from sherpa_py.cli.main import main; main()",
-)
 
 
 @pytest.fixture
@@ -159,7 +151,7 @@ def test_a_replacement_leaves_no_work_unplaced_though_the_leader_is_killed_at_ea
         "removed": calling("dear remove", is_done=True),
     }
     assassin = Assassin([cheap, dear], steps)
-    assassin.watch(launch(server.client_env, "--policy-dir", str(cheap.policies), command=WITH_OLD_NODES))
+    assassin.watch(launch(server.client_env, "--policy-dir", str(cheap.policies)))
     placed = set()
 
     def is_replaced():

@@ -242,13 +242,17 @@ class FakePool:
                     n for n, (c, m) in free.items() if c >= cpu and m >= memory and not self.refuses(load, n)
                 ]
                 able = [name for name in able if self.has_slot(name)]
-                if not (name := min(able, key=lambda n: free[n][::-1], default=None)):
+                if not (name := min(able, key=lambda n: self._emptiness(n, free[n], load), default=None)):
                     break
                 free[name] = [free[name][0] - cpu, free[name][1] - memory]
                 self._place(load, name, START)
                 left -= 1
             if load.queued != left:
                 self.work[load.name] = replace(load, queued=left)
+
+    def _emptiness(self, name, free, load):
+        """The node for which this is least gets the allocation."""
+        return free[::-1]
 
     @contextmanager
     def _call(self, call, guard=lambda: None):

@@ -84,6 +84,12 @@ class FakePools(FakePool):
         more = {"size": cloud.size} | cloud.joins_as | more
         super()._join(instance, **more | {"facts": {"node.class": pool} | more.get("facts", {})})
 
+    def _emptiness(self, name, free, load):
+        """Nomad's score for packing, which goes by shares, so that nodes of different sizes compare."""
+        size = self.nodes[name].size
+        left = (free[0] - load.shape.size.cpu, free[1] - load.shape.size.memory)
+        return 10 ** (left[0] / size.cpu) + 10 ** (left[1] / size.memory)
+
     def _launch(self):
         for pool, cloud in self.clouds.items():
             while cloud.unfilled and len(self.instances_of(pool)) < cloud.capacity:

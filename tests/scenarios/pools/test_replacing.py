@@ -102,19 +102,28 @@ async def test_nothing_is_replaced_unless_it_is_asked_for_and_pays(world, pools,
 
 
 @pytest.mark.parametrize(
-    ("load", "age"),
+    "load",
     [
-        (work("alone", 100, 100), 3600),
-        (movable("task", 100, kind="batch"), 3600),
-        (movable("disk", 100, unjudged=("a volume",)), 3600),
-        (movable("young", 100), 0),
+        work("alone", 100, 100),
+        movable("task", 100, kind="batch"),
+        movable("disk", 100, unjudged=("a volume",)),
     ],
 )
-async def test_a_node_that_a_drain_would_harm_or_that_is_young_is_not_replaced(world, pools, load, age):
+async def test_a_node_that_a_drain_would_harm_is_not_replaced(world, pools, load):
     pools.offer("small", 1000, 2000, node_price=1)
     pools.offer("large", 4000, 8000, node_price=3, replace_nodes=True, unneeded_for="1m")
-    pools.add_to("large", load, age=age)
+    pools.add_to("large", load)
     await world.run_for(300)
+    assert pools.writes == []
+
+
+async def test_a_load_that_dips_for_less_than_unneeded_for_moves_nothing(world, pools):
+    pools.offer("small", 1000, 2000, node_price=1, replace_nodes=True)
+    pools.offer("large", 4000, 8000, node_price=3, replace_nodes=True)
+    pools.add_to("large", movable("shop", 1500))
+    for count in (1, 4, 1, 4):
+        pools.run(movable("shop", 1500, count))
+        await world.run_for(500)
     assert pools.writes == []
 
 

@@ -10,7 +10,6 @@ from sherpa_py.kinds.pool.decide.spare_capacity import SpareCapacity
 from sherpa_py.kinds.pool.decide.suppliers import Supplier
 from sherpa_py.model.nodes import Node, Resources, total
 
-YOUNGEST = 1800  # seconds before a node is replaced for a saving, so that a passing load restarts nothing
 MOST_MERGED = 10  # nodes whose work moves to one
 MOST_TRIED = 100  # nodes that are tried on the new node of each pool
 
@@ -91,13 +90,12 @@ def _suppliers_to_move_to(assessment: Assessment) -> Iterator[Supplier]:
 def _loads_that_could_move(assessment: Assessment) -> list[tuple[Node, Resources]]:
     """Returns the busy nodes that nothing else keeps, each with the size of its load, smallest first."""
     survey = assessment.survey
-    born_by = assessment.constraints.time_of_day - YOUNGEST
     protections = assessment.protections()
     going_anyway = {*survey.stored.leaving, *(node.id for node in survey.candidates.removable)}
     loads = []
     for node in survey.inventory.nodes:
         load = assessment.seen.cluster.load(node)
-        if not load or node.registered > born_by or node.id in going_anyway:
+        if not load or node.id in going_anyway:
             continue
         if not why_irreplaceable(assessment, protections, node):
             loads.append((node, total([allocation.size for allocation in load])))
