@@ -78,6 +78,8 @@ class RabbitMQ(HttpProcess):
         self._epmd: _Epmd = joins._epmd if joins else _Epmd(folder / "epmd", program.with_name("epmd"))
         super().__init__(folder, [program], f"http://127.0.0.1:{port}")
         self.http.auth = (USER, PASSWORD)
+        # It closes a connection that has been idle for 5 s, which a request may cross.
+        self.http.headers["Connection"] = "close"
         config = _CONFIG.format(amqp=self.amqp_port, http=port, user=USER, password=PASSWORD)
         if certificates:
             tls_port = free_port()
