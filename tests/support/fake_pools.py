@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from math import inf
 
+from msgspec.structs import replace
+
 from sherpa_py.kinds.providers import ProviderError
 from sherpa_py.model.nodes import Machines, Resources
 from sherpa_py.model.pool_keys import pool_key
-from tests.support.fake_pool import FakePool
+from tests.support.fake_pool import FakePool, work
 
 
 @dataclass
@@ -126,3 +128,8 @@ class FakePools(FakePool):
 
 def pool_of(instance):
     return instance.rpartition("-")[0]
+
+
+def movable(name, memory, number=1, **shape):
+    """A service that a drain may pause."""
+    return replace(work(name, 100, memory, number, **shape), disruptable=True)

@@ -1,6 +1,7 @@
 """Which of several pools gets queued work, and what happens when that one can't deliver."""
 
 import asyncio
+from itertools import pairwise
 from math import inf
 
 import pytest
@@ -15,7 +16,8 @@ from sherpa_py.replay.again import replay
 from sherpa_py.replay.reading import read_record
 from sherpa_py.replay.what_if import what_if
 from sherpa_py.web.records import record_of
-from tests.support.fake_pool import work
+from tests.support.fake_pool import at_percent, work
+from tests.support.fake_pools import movable
 from tests.support.replays import replaying_everything, written_at_once
 
 pytestmark = pytest.mark.looptime(noop_cycles=1)
@@ -271,3 +273,137 @@ async def test_the_plan_replays_and_another_price_can_be_tried(world, pools, spo
     assert not replay(record).differences
     assert replay(record).report.description.count == 1
     assert what_if(record, {"node_price": "0.5"}).report.description.count == 0
+
+
+async def test_two_silent_pools_do_not_starve_a_third(world, pools):
+    pools.offer("a", 4000, 8000, node_price=1, capacity=0, says_sold_out=False)
+    pools.offer("b", 4000, 8000, node_price=2, capacity=0, says_sold_out=False)
+    pools.offer("steady", 4000, 8000, node_price=3)
+    pools.run(work("shop", 100, 5000))
+    await world.run_for(2000)
+    assert not pools.queued(), pools.writes
+
+
+async def test_a_provider_that_ignores_orders_loses_its_work(world, pools):
+    pools.offer("spot", 4000, 8000, node_price=1)
+    pools.offer("steady", 4000, 8000, node_price=3)
+    resize = pools.resize
+
+    async def capped(config, to, previous):
+        if config["sherpa_pool"] == "spot":
+            pools.writes.append(f"resize spot {to}")
+        else:
+            await resize(config, to, previous)
+
+    pools.resize = capped
+    pools.run(work("shop", 100, 5000))
+    await world.run_for(2000)
+    assert not pools.queued()
+
+
+async def test_pools_that_select_the_same_nodes_order_once(world, pools):
+    pools.offer("a", 4000, 8000, node_price=1)
+    pools.offer("b", 4000, 8000, node_price=2)
+    pools.set_policy(
+        "".join(c.policy(n) for n, c in pools.clouds.items())
+        .replace('node_class = "a"', "")
+        .replace('node_class = "b"', "")
+    )
+    pools.add_to("a", work("old", 100, 4000))
+    pools.add_to("b", work("old2", 100, 7900))
+    pools.run(work("shop", 100, 3000, 2))
+    await world.run_for(600)
+    assert not pools.queued() and len(pools.instances) == 3
+
+
+async def test_no_job_is_named_to_a_reader_of_another_namespace(world, pools):
+    pools.offer("small", 1000, 2000, node_price=1, max_node_age="24h", unneeded_for="1m")
+    pools.offer("large", 4000, 8000, node_price=3, replace_nodes=True, unneeded_for="1m")
+    pools.add_to("small", work("payroll1", 100, 1900), age=2 * 86400)
+    pools.add_to("large", movable("payroll2", 1500))
+    pools.refuses = lambda load, node: node.startswith("small")
+    pools.run(work("payroll3", 100, 7000, 2))
+    pools.run(work("payroll4", 100, 9000))
+    for _ in range(80):
+        await world.run_for(10)
+        for n in pools.clouds:
+            r = world.term.report(pool_key(n)).withholding(frozenset({"default"}))
+            assert "payroll" not in str((list(r.findings), r.logic.details(r), world.sentence(pool_key(n))))
+    assert "payroll" not in str((world.term.store.events, world.problems()))
+
+
+async def test_a_pool_that_stays_sold_out_is_tried_less_and_less_often(world, pools, spot):
+    spot.capacity = 0
+    times = []
+    pools.after = lambda call: call == "resize spot 1" and times.append(world.now())
+    for number in range(45):
+        pools.run(work("shop", 100, 5000, number + 1))
+        pools.clouds["steady"].most = 100
+        pools.write_policies()
+        await world.run_for(100)
+    gaps = [later - earlier for earlier, later in pairwise(times)]
+    assert gaps == pytest.approx([600, 1200, 2400], abs=110)
+
+
+async def test_a_pool_that_is_renamed_while_its_node_boots_is_waited_for(world, pools, spot):
+    spot.boot = 200
+    pools.run(work("shop", 100, 5000))
+    await world.run_for(98)
+    status = pools.status
+
+    async def slow_for_the_new_name(config):
+        if config["sherpa_pool"] == "renamed":
+            await asyncio.sleep(12)
+            return await status({"sherpa_pool": "spot"})
+        return await status(config)
+
+    pools.status = slow_for_the_new_name
+    policies = "".join(cloud.policy(name) for name, cloud in pools.clouds.items())
+    pools.set_policy(policies.replace('scaling "spot"', 'scaling "renamed"'))
+    world.term.reconsider(None)
+    await world.run_for(200)
+    assert pools.calls("resize") == ["resize spot 1"]
+
+
+@pytest.mark.parametrize(("target", "unfilled"), [(90, 0), (20, 3)])
+async def test_of_a_sold_out_order_only_what_another_check_needs_stands(world, pools, spot, target, unfilled):
+    spot.capacity = 1
+    spot.checks = at_percent(target)
+    pools.write_policies()
+    pools.add_to("spot", work("old", 100, 5000))
+    pools.run(work("shop", 100, 5000, 3))
+    await world.run_for(550)
+    assert (spot.unfilled, pools.queued()) == (unfilled, 0)
+    assert len(pools.calls("resize spot")) <= 3
+
+
+async def test_two_pools_do_not_drain_all_of_a_service(world, pools):
+    for name, price in (("a", 3), ("b", 2), ("c", 1)):
+        pools.offer(name, 4000, 8000, node_price=price, unneeded_for="1m")
+    shop = replace(work("shop", 100, 500, 2), moves_at_once=2)
+    pools.stuck = {pools.add_to("a", shop), pools.add_to("b", shop)}
+    pools.add_to("c", work("big", 100, 5000))
+    await world.run_for(300)
+    assert len(pools.calls("drain")) == 1
+
+
+async def test_of_two_pools_that_want_the_same_room_one_gets_it(world, pools):
+    for name in "ab":
+        pools.offer(name, 4000, 3000, unneeded_for="1m", unneeded_under_percentage=70)
+        pools.add_to(name, movable(name, 2000))
+    pools.offer("c", 4000, 8000)
+    pools.add_to("c", work("big", 100, 5000))
+    await world.run_for(600)
+    assert pools.sizes() == {"b": 1, "c": 1}
+    assert len(pools.calls("reopen")) <= 1
+
+
+async def test_work_does_not_bounce_between_a_node_and_the_spare(world, pools):
+    pools.offer("small", 1000, 2000, spare_nodes=1, unneeded_for="1m")
+    pools.offer("large", 4000, 8000)
+    pools.add_to("small", movable("shop", 900))
+    pools.add_to("small")
+    pools.add_to("large", work("alone", 100, 1000))
+    await world.run_for(200)
+    assert pools.writes == []
+    assert "to a spare of this pool, which is the closer fit" in pools.explained("small")

@@ -2,6 +2,7 @@
 
 import asyncio
 from math import inf
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -10,17 +11,14 @@ from sherpa_py.control import commands
 from sherpa_py.model.limits import Override
 from sherpa_py.model.nodes import Constraint, Demands
 from sherpa_py.model.pool_keys import pool_key
-from tests.support.fake_pool import until, work
+from tests.support.fake_pool import at_percent, until, work
+from tests.support.fake_pools import movable
 from tests.support.replays import replaying_everything, written_at_once
 
 pytestmark = pytest.mark.looptime(noop_cycles=1)
 SMALL, LARGE = pool_key("small"), pool_key("large")
 DAY = 86400
 NEVER = "cron=0 0 29 2 *; for=1m"
-
-
-def movable(name, memory, number=1, **shape):
-    return replace(work(name, 100, memory, number, **shape), disruptable=True)
 
 
 def one_large_node(pools):
@@ -300,3 +298,75 @@ async def test_spares_grow_and_shrink_with_the_pool(world, pools):
         pools.run(work("shop", 100, 5000, busy))
         await world.run_for(800)
         assert pools.sizes() == {"large": busy + spares}
+
+
+@pytest.mark.parametrize("odd", [{"eligible": False}, {"status": "disconnected"}])
+async def test_a_node_that_takes_no_work_does_not_hold_up_an_old_one(world, pools, odd):
+    pools.offer("small", 1000, 2000, max_node_age="24h")
+    old = pools.add_to("small", movable("shop", 1500), age=2 * 86400)
+    pools.set(pools.add_to("small"), **odd)
+    await world.run_for(1500)
+    assert old not in pools.instances
+
+
+@pytest.mark.parametrize("idle", [{"least": 1}, {"spare_nodes": 1}])
+async def test_work_that_lands_on_the_other_pools_empty_node_is_replaced_too(world, pools, idle):
+    pools.offer("small", 1000, 2000, node_price=1, unneeded_for="1m", **idle)
+    pools.offer("large", 4000, 8000, node_price=3, replace_nodes=True, unneeded_for="1m")
+    pools.add_to("large", movable("shop", 1500))
+    pools.add_to("small")
+    await world.run_for(600)
+    assert not world.findings(LARGE)
+    assert "large" not in pools.sizes()
+
+
+@pytest.mark.parametrize("spare", [{"spare_nodes": 1}, {"spare_percentage": 25}])
+async def test_old_nodes_are_replaced_beside_spares(world, pools, spare):
+    pools.offer("small", 1000, 2000, max_node_age="24h", **spare)
+    old = [pools.add_to("small", movable(f"j{n}", 1500), age=2 * 86400) for n in range(3)]
+    pools.add_to("small")
+    await world.run_for(800)
+    assert set(old).isdisjoint(pools.instances) and not pools.calls("reopen"), " ".join(pools.writes)
+
+
+async def test_an_old_node_is_replaced_beside_a_percentage_check(world, pools):
+    pools.offer(
+        "small", 1000, 2000, max_node_age="24h", target='node_drain_deadline = "5m"', checks=at_percent(70)
+    )
+    old = pools.add_to("small", movable("shop", 1400), age=2 * 86400)
+    await world.run_for(1000)
+    assert old not in pools.instances and len(pools.calls("resize")) == 1
+
+
+async def test_a_merge_stops_once_no_drain_may_begin(world, pools):
+    small = pools.offer("small", 1000, 2000, node_price=1, replace_nodes=True, unneeded_for="1m")
+    pools.offer("large", 4000, 8000, node_price=2)
+    pools.stuck = {pools.add_to("small", movable(f"big-{number}", 1100)) for number in range(4)}
+    await world.run_for(300)
+    small.settings["drain_window"] = NEVER
+    pools.write_policies()
+    await world.run_for(30)
+    pools.stuck = set()
+    await world.run_for(300)
+    assert (len(pools.calls("drain")), pools.closed()) == (1, [])
+    assert not world.findings(SMALL)
+
+
+async def test_nodes_are_not_merged_while_a_spare_would_draw_their_work(world, pools):
+    pools.offer("small", 1000, 2000, node_price=1, replace_nodes=True, unneeded_for="1m", spare_nodes=1)
+    pools.offer("large", 4000, 8000, node_price=2)
+    for number in range(4):
+        pools.add_to("small", movable(f"big-{number}", 1100))
+    pools.add_to("small")
+    await world.run_for(300)
+    assert pools.writes == []
+
+
+async def test_a_plugin_that_could_not_remove_the_node_again_is_not_asked_for_one(world, pools):
+    one_large_node(pools)
+    plugin = SimpleNamespace(id_key=None, drains=True, status=pools.status, resize=pools.resize)
+    world.more["providers"]["plugin"] = plugin
+    small = pools.clouds["small"].policy("small").replace('"command" {', '"plugin" {\n sherpa_pool = "small"')
+    pools.set_policy(small + pools.clouds["large"].policy("large"))
+    await world.run_for(300)
+    assert (world.reason(SMALL), pools.writes) == ("steady", [])

@@ -62,11 +62,7 @@ class Assessment(Struct, frozen=True):
         fit = self.survey.fit
         if not fit or self.forced_down:
             return ""
-        if not fit.max_drains:
-            return "max_drains is 0"
-        if fit.drain_window and not fit.drain_window.ends(self.constraints.time_of_day):
-            return "the drain_window is closed"
-        return ""
+        return fit.why_no_drain(self.constraints.time_of_day)
 
     @property
     def higher_count_asked(self) -> int | None:

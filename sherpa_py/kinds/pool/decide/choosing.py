@@ -60,8 +60,9 @@ def choose(
     """Returns the choice, and the state for the next decision. `answers` are to the policy's queries."""
     since_scaled = now - constraints.last_scaled
     inactive = _why_fit_has_no_say(spec, constraints)
-    is_active = not inactive and not spec.dry_run
-    stored = review_replacement(seen, before.stored, before.watch, fit_of(spec), is_active, now)
+    fit = fit_of(spec)
+    is_held = inactive or spec.dry_run or (fit and fit.why_no_drain(constraints.time_of_day))
+    stored = review_replacement(seen, before.stored, before.watch, None if is_held else fit, now)
     stated_bounds = _stated_bounds(spec, seen, constraints, stored)
     survey = survey_pool(spec, seen, stored, before.watch, since_scaled, now, stated_bounds, inactive)
 

@@ -62,8 +62,10 @@ def _withdraw_from_set_aside(assessment: Assessment) -> PoolProposal | None:
     seen = assessment.seen
     survey = assessment.survey
     set_aside = survey.stored.set_aside
-    if not set_aside or not assessment.only_fit_voted:
+    if not set_aside or not assessment.votes:
         return None
+    if not assessment.only_fit_voted and seen.last_order.time > set_aside.since:
+        return None  # Another check has ordered what it needs, and would only do so again.
     ours = survey.inventory.unfilled - survey.stored.others_order
     count = max(seen.count - min(ours, survey.growth.surplus_on_the_way), assessment.bounds.floor)
     # A status that shows the whole order, and says that it can't be filled, is not one that lags.

@@ -40,6 +40,18 @@ class Fit(Struct, frozen=True):
     limit: ClassVar[float] = 0
 
     @property
+    def keeps_spares(self) -> bool:
+        return self.spare_nodes > 0 or self.spare_percentage > 0
+
+    def why_no_drain(self, time_of_day: float) -> str:
+        """Returns why no drain that moves work may begin now, or "" if one may."""
+        if not self.max_drains:
+            return "max_drains is 0"
+        if self.drain_window and not self.drain_window.ends(time_of_day):
+            return "the drain_window is closed"
+        return ""
+
+    @property
     def longest_down(self) -> float:
         """The seconds that a node may be down before its instance is ended."""
         if self.replace_down_after:

@@ -119,7 +119,9 @@ def _objections_to_draining(
     fit = assessment.survey.fit
     replacement = assessment.survey.stored.replacement
     replaced = replacement.nodes if replacement else ()
-    spare = SpareCapacity.of_cluster(seen, fit, under_way, promised=replacement.onto if replacement else ())
+    promised = replacement.onto if replacement else ()
+    began = min(under_way[node.id].began for node in closed)
+    spare = SpareCapacity.of_cluster(seen, fit, under_way, promised, began)
     for node_id, removal in under_way.items():
         if removal.stage is Stage.DRAIN:
             spare.reserve_for(seen.cluster.nodes[node_id])
@@ -127,6 +129,8 @@ def _objections_to_draining(
     for node in closed:
         as_it_was = replace(node, eligible=True)
         why = why_not_picked(seen, as_it_was, fit, assessment.above_ceiling, to_replace=node.id in replaced)
+        if seen.cluster.load(node) and assessment.why_no_drain:
+            why = ScopedText(assessment.why_no_drain)
         why = why or spare.move_load_of(node)
         if why:
             objections[node.id] = _must_stay(node, why)

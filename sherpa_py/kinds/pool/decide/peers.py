@@ -21,6 +21,7 @@ class Standing(Struct, frozen=True, kw_only=True):
     ready: int = 0  # nodes
     on_the_way: int = 0  # nodes that are ordered, and can be counted on
     can_order: int = 0  # more nodes, up to its ceiling
+    removes_nodes: bool = True  # a plugin that picks its own nodes only scales out
     unable: str = ""  # why it orders nothing for queued work just now
     set_aside: str = ""  # why it is the last resort
     traits: NodeTraits | None = None  # that its nodes have in common

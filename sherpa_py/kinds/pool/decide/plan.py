@@ -91,7 +91,7 @@ class _Planner:
         self._suits = {each.name: work_suited_by(number, suiting) for number, each in enumerate(suppliers)}
         self._costs = costs_of(suppliers)
         self._unplaced = [work.queued for work in queue]
-        self._on_the_way = {supplier.name: supplier.standing.on_the_way for supplier in suppliers}
+        self._on_the_way = {supplier.name: supplier.on_the_way for supplier in suppliers}
 
     def pack_existing_nodes(self, seen: PoolObservation, refused_room: Collection[str]) -> Shares:
         nodes: list[Node] = []

@@ -46,7 +46,7 @@ def find_old_nodes(assessment: Assessment) -> OldNodes:
     for node in sorted(old, key=lambda node: node.registered):
         why = why_irreplaceable(assessment, protections, node)
         if not why and len(found.replaceable) < MOST_TRIED:
-            capacity.start_over_with(survey.new_node.at_best.room())
+            capacity.start_over_with(survey.new_node.at_best)
             why = capacity.move_load_of(node)
         if why:
             found.kept[node.id] = why
@@ -82,7 +82,9 @@ def _suppliers_to_move_to(assessment: Assessment) -> Iterator[Supplier]:
     own, *others = assessment.survey.suppliers
     for supplier in others:
         is_comparable = supplier.fit.node_price is not None and supplier.template.is_sized
-        can_deliver = supplier.standing.can_order > 0 and not supplier.standing.hindrance
+        standing = supplier.standing
+        # A node that was ordered in vain must be able to go again.
+        can_deliver = standing.can_order > 0 and not standing.hindrance and standing.removes_nodes
         if is_comparable and can_deliver and supplier.fit.priority >= own.fit.priority:
             yield supplier
 
@@ -105,8 +107,7 @@ def _loads_that_could_move(assessment: Assessment) -> list[tuple[Node, Resources
 def _nodes_that_fit_on_one(
     supplier: Supplier, loads: list[tuple[Node, Resources]], capacity: SpareCapacity, most: int
 ) -> list[Node]:
-    room = supplier.template.room()
-    capacity.start_over_with(room)
+    room = capacity.start_over_with(supplier.template)
     nodes: list[Node] = []
     tried = 0
     for node, size in loads:

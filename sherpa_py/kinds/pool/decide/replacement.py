@@ -68,7 +68,9 @@ def why_none_begins(assessment: Assessment) -> str:
         return "the provider picks the nodes that go"
     if assessment.now < stored.undone_at + DRAIN_RESPITE:
         return "a drain has lately been called off"
-    if not _is_at_rest(survey.suppliers[0], survey.suppliers) or survey.growth.waiting:
+    if survey.growth.waiting or survey.growth.new_nodes:
+        return "the pool needs more room"
+    if not _is_at_rest(survey.suppliers[0], survey.suppliers):
         return "the pool is changing"
     if any(peer.is_awaited for peer in seen.peers):
         return "another pool has not been evaluated yet"
@@ -129,8 +131,10 @@ def propose_moving(assessment: Assessment) -> tuple[PoolProposal | None, StoredP
     replacement = stored.replacement
     if not replacement or replacement.onto:
         return None, stored
-    if assessment.why_no_drain or seen.cluster.hidden:
+    if seen.cluster.hidden:
         return None, replace(stored, replacement=None)
+    if survey.growth.new_nodes:
+        return None, stored  # The removals would be called off at once.
     new_nodes = [node for node in seen.nodes_of(replacement.supplier) if node.created > replacement.after]
     new_nodes = [node for node in new_nodes if node.open]
     if len(new_nodes) < (len(replacement.nodes) if replacement.for_age else 1):
@@ -191,17 +195,20 @@ def _move_onto_one(
 
 
 def review_replacement(
-    seen: PoolObservation, stored: StoredPool, before: PoolWatch, fit: Fit | None, is_active: bool, now: float
+    seen: PoolObservation, stored: StoredPool, before: PoolWatch, fit: Fit | None, now: float
 ) -> StoredPool:
-    """Forgets a replacement that is over, or that can't go on. A pause or a dry run makes it not active."""
+    """Forgets a replacement that is over, or that can't go on.
+
+    `fit` is None while the policy lets no work move, as in a pause. That is no failure.
+    """
     replacement = stored.replacement
     if not replacement:
         return stored
     dropped = replace(stored, replacement=None)
     if replacement.onto:
-        return _review_moving(seen, stored, replacement, now)
+        return _review_moving(seen, stored, replacement, fit, now)
     is_wanted = fit is not None and (fit.max_node_age if replacement.for_age else fit.replace_nodes)
-    if not fit or not is_wanted or not is_active or _must_give_way(seen, replacement):
+    if not fit or not is_wanted or _must_give_way(seen, replacement):
         return dropped
     if any(node_id not in seen.cluster.nodes or node_id in stored.leaving for node_id in replacement.nodes):
         return dropped
@@ -222,7 +229,7 @@ def review_replacement(
 
 
 def _review_moving(
-    seen: PoolObservation, stored: StoredPool, replacement: Replacement, now: float
+    seen: PoolObservation, stored: StoredPool, replacement: Replacement, fit: Fit | None, now: float
 ) -> StoredPool:
     for node_id in stored.leaving.keys() & replacement.nodes:
         removal = stored.leaving[node_id]
@@ -230,8 +237,10 @@ def _review_moving(
         if removal.under_way or is_being_put_back:
             return stored
 
+    if not fit:
+        return replace(stored, replacement=None)
     if not _has_work(seen, replacement.nodes):
-        if replacement.for_age or _has_work(seen, replacement.onto):
+        if replacement.for_age or _has_work(seen, replacement.onto) or not fit.keeps_spares:
             return replace(stored, replacement=None, failed_replacement=None)
         # The work may be on a spare of this pool now, which would be replaced in its turn, without end.
         return _failed(stored, "Nomad moved the work to other nodes than the new one", now)

@@ -3,16 +3,21 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from functools import cached_property
+from math import inf, pow
 
 from sherpa_py.kinds.pool.decide.constraints import NodeTraits, judge
 from sherpa_py.kinds.pool.decide.explanation import ScopedText
 from sherpa_py.kinds.pool.decide.fit import Fit
 from sherpa_py.kinds.pool.decide.observation import PoolObservation
 from sherpa_py.kinds.pool.decide.room import Room, exclusive_holdings
-from sherpa_py.model.nodes import DISRUPTABLE, Node, NodeAllocation, Work
+from sherpa_py.kinds.pool.decide.room_in_peers import usable_in_other_pools
+from sherpa_py.kinds.pool.decide.stored import Stage
+from sherpa_py.kinds.pool.decide.template import NodeTemplate
+from sherpa_py.model.nodes import DISRUPTABLE, Node, NodeAllocation, Resources, Work
 from sherpa_py.support.text import quoted
 
 EFFORT_OF_JUDGING = 40  # the looks at a node that judging constraints is worth
+_IMAGINED = ""  # in the place of a node's ID
 _UNLESS = f"{DISRUPTABLE} in its meta or in `fit` would allow that"
 
 
@@ -27,7 +32,11 @@ class SpareCapacity:
         self._stops_all_at_once = seen.pool.drain_deadline < 0
         self._spread_values: dict[tuple[str, str], set[str | None]] = {}  # by group and fact
         self._emptied: set[str] = set()  # the IDs of the nodes whose load is leaving, or has been moved
+        self._emptied_by_peers: set[str] = set()
         self._gives_benefit_of_doubt = False
+        self._seen = seen
+        self._own_spares = _one_spare_of_each_size(seen, fit)
+        self._imagined_size = Resources()
         rooms = {node.id: Room.on(node, seen) for node in nodes}
         # Fullest first, as Nomad packs them, which also leaves the emptiest free to go.
         fullest_first = sorted(rooms, key=lambda node_id: (rooms[node_id].memory, rooms[node_id].cpu))
@@ -40,26 +49,33 @@ class SpareCapacity:
         fit: Fit | None,
         without: Collection[str],
         promised: Collection[str] = (),
+        began: float = inf,
     ) -> "SpareCapacity":
         """The room of this pool, of the nodes that no policy could remove, and of other pools' busy nodes.
 
         `without` are the IDs of nodes whose room must not be counted on, and `promised` those of nodes that
-        another pool keeps for this one. Room is set aside for the nodes that other pools are removing.
+        another pool keeps for this one. Room is set aside for the nodes that other pools are removing, but
+        not for a closed one whose removal began after ours `began`. Or each would give way to the other.
         """
-        not_ours = seen.others.keys() - _usable_in_other_pools(seen, fit) - set(promised)
+        not_ours = seen.others.keys() - usable_in_other_pools(seen, fit) - set(promised)
         nodes = [node for node in seen.cluster.nodes.values() if node.open and node.id not in not_ours]
         capacity = cls(seen, fit, [node for node in nodes if node.id not in without])
         for peer in seen.peers:
-            for node_id in peer.stored.removals_under_way().keys() & seen.cluster.nodes.keys():
-                capacity.reserve_for(seen.cluster.nodes[node_id])
+            for node_id, removal in peer.stored.removals_under_way().items():
+                goes_first = removal.stage is Stage.DRAIN or (removal.began, peer.name) < (began, seen.name)
+                if goes_first and node_id in seen.cluster.nodes:
+                    capacity.reserve_for(seen.cluster.nodes[node_id])
+                    capacity._emptied_by_peers.add(node_id)
         return capacity
 
-    def start_over_with(self, imagined: Room) -> None:
+    def start_over_with(self, template: NodeTemplate) -> Room:
         """Leaves only the room of a node that does not exist yet. What is unknown of it is taken to suit."""
-        self._rooms = {"": imagined}
+        self._rooms = {_IMAGINED: template.room()}
+        self._imagined_size = template.size
         self._gives_benefit_of_doubt = True
         self._spread_values.clear()
         self._emptied.clear()
+        return self._rooms[_IMAGINED]
 
     def was_given_work(self, node: Node) -> bool:
         return node.id in self._rooms and self._rooms[node.id].packed > 0
@@ -125,7 +141,7 @@ class SpareCapacity:
         cpu = work.shape.size.cpu
         memory = work.shape.size.memory
         exclusive = exclusive_holdings(work.shape)
-        for room in self._rooms.values():
+        for node_id, room in self._rooms.items():
             self.effort += 1
             # `takes` makes these two checks too. They rule out most rooms, much faster than a call does.
             if room.memory < memory or room.cpu < cpu:
@@ -141,11 +157,31 @@ class SpareCapacity:
             if verdict.meets is None and not self._gives_benefit_of_doubt:
                 why = f"only Nomad can judge {verdict.cause} of {name}"
                 continue
+            if self._would_go_to_a_spare(work, node_id):
+                why = f"Nomad would move {name} to a spare of this pool, which is the closer fit"
+                continue
             fact = self._narrowed_spread(work, node, room)
             if not fact:
                 return room
             why = f"{name} would lose its spread over {quoted(fact)}; {_UNLESS}"
         return ScopedText(why, work.name)
+
+    def _would_go_to_a_spare(self, work: Work, node_id: str) -> bool:
+        """Nomad prefers the node that the work fills most, and an empty small one may beat a busy large one.
+
+        Nothing would be gained then: the emptied node would have to stay, as the new spare.
+        """
+        if not self._own_spares:
+            return False
+        size = self._imagined_size if node_id == _IMAGINED else self._cluster.nodes[node_id].size
+        emptiness = _emptiness_with(work, self._rooms[node_id], size)
+        for spare in self._own_spares:
+            room = Room.on(spare, self._seen)
+            could_take_it = room.takes(work) and judge(work.shape.demands, room.traits).meets is not False
+            is_like_it = spare.size[:2] == size[:2]
+            if could_take_it and not is_like_it and _emptiness_with(work, room, spare.size) < emptiness:
+                return True
+        return False
 
     def _is_guarded(self, work: Work) -> bool:
         """Whether the work is a service that must neither pause nor lose its spread."""
@@ -187,7 +223,7 @@ class SpareCapacity:
     def _would_pause(self, work: Work, node: Node) -> bool:
         """Nomad stops an allocation before it starts the replacement, so a drain can stop all that run."""
         running = [allocation for allocation in self._wanted_by_group[work.name] if allocation.running]
-        drained = {node.id, *self._emptied} if self._drains_overlap else {node.id}
+        drained = {node.id, *(self._emptied if self._drains_overlap else self._emptied_by_peers)}
         if not running or any(allocation.node not in drained for allocation in running):
             return False
         return self._stops_all_at_once or len(running) <= work.moves_at_once
@@ -203,27 +239,16 @@ class SpareCapacity:
         return by_group
 
 
-def _usable_in_other_pools(seen: PoolObservation, fit: Fit | None) -> set[str]:
-    """Returns the IDs of the other pools' nodes that this pool's work may move to.
-
-    Those are the busy nodes of pools with at least its priority. Two nodes may each have room for the other's
-    work, and then the dearer pool's goes.
-    """
-    if not fit:
-        return set()
-    usable: set[str] = set()
-    for peer in seen.peers:
-        if peer.fit.priority < fit.priority or peer.standing.instances is None:
-            continue
-        spoken_for = set(peer.stored.leaving)
-        if peer.stored.replacement:
-            spoken_for.update(peer.stored.replacement.nodes)
-        if _order_of_going(peer.name, peer.fit) < _order_of_going(seen.name, fit):
-            spoken_for.update(peer.standing.removable)
-        nodes = [node for node in seen.nodes_of(peer.name) if node.id not in spoken_for]
-        usable.update(node.id for node in nodes if seen.cluster.load(node))
-    return usable
+def _one_spare_of_each_size(seen: PoolObservation, fit: Fit | None) -> list[Node]:
+    """Only with other pools can work be meant for a node that is unlike the pool's spares."""
+    if not seen.peers or not fit or not fit.keeps_spares:
+        return []
+    empty = [node for node in seen.members if node.open and not seen.cluster.load(node)]
+    return list({node.size[:2]: node for node in empty}.values())
 
 
-def _order_of_going(pool: str, fit: Fit) -> tuple[int, float, str]:
-    return fit.priority, -(fit.node_price or 0), pool
+def _emptiness_with(work: Work, room: Room, size: Resources) -> float:
+    """Returns what Nomad's bin packing keeps lowest, for the room with one more allocation of the work."""
+    free_cpu = (room.cpu - work.shape.size.cpu) / (size.cpu or 1)
+    free_memory = (room.memory - work.shape.size.memory) / (size.memory or 1)
+    return pow(10, free_cpu) + pow(10, free_memory)

@@ -4,6 +4,10 @@ A pool that can't deliver is *set aside* for a while, so that its work goes to t
 since the cause may not show any more once its order has been taken back.
 """
 
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
 from sherpa_py.kinds.pool.decide.fit import Fit
 from sherpa_py.kinds.pool.decide.inventory import Inventory
 from sherpa_py.kinds.pool.decide.observation import PoolObservation
@@ -13,50 +17,61 @@ from sherpa_py.kinds.pool.decide.stored import SetAside, StoredPool
 from sherpa_py.kinds.pool.decide.trust import undercuts_order
 from sherpa_py.support.text import duration
 
-SHORT_PAUSE = 600  # seconds, where another try shows at once whether it works
-LONG_PAUSE = 3600  # where another try would keep work waiting for a whole `join_timeout`
 LONGEST_HESITATION = 300  # seconds for which work waits for a pool's order, whatever holds it up
+JUST_OVERDUE = 300  # seconds for which an instance that has not joined in time counts against its pool
+REMEMBERED_FOR = 3600  # seconds from the end of one time set aside, within which the next is a repeat
+
+
+class Pause(NamedTuple):
+    """The seconds for which a pool is set aside. They double with each repeat.
+
+    Otherwise pools that all fail could be tried in turn without end, ahead of one that works.
+    """
+
+    first: float
+    longest: float
+
+
+SHORT = Pause(600, 3600)  # where another try shows at once whether it works
+LONG = Pause(3600, 24 * 3600)  # where another try keeps work waiting
 
 
 def review_set_aside(
     seen: PoolObservation, inventory: Inventory, stored: StoredPool, before: PoolWatch, fit: Fit, now: float
-) -> SetAside | None:
-    """Returns why and for how long the pool is set aside. A pool that is alone never is."""
+) -> StoredPool:
+    """Notes why and for how long the pool is set aside. A pool that is alone never is."""
     if not seen.peers:
-        return None
-    if _has_just_failed_to_join(inventory, stored, fit, now) and not _lasts(
-        stored.set_aside, now, SHORT_PAUSE
-    ):
-        return SetAside("its instances did not join in time", now + LONG_PAUSE)
-    if _lasts(stored.set_aside, now):
-        return stored.set_aside
-    why = _why_it_does_not_deliver(seen, inventory, before, now)
-    return SetAside(why, now + SHORT_PAUSE) if why else None
-
-
-def _lasts(set_aside: SetAside | None, now: float, at_least: float = 0) -> bool:
-    """A time too far ahead comes from a clock that has jumped, and is not waited for."""
-    return set_aside is not None and at_least < set_aside.until - now <= LONG_PAUSE
-
-
-def _has_just_failed_to_join(inventory: Inventory, stored: StoredPool, fit: Fit, now: float) -> bool:
-    """An instance that stays overdue, because it may not be ended, says nothing of the next ones."""
-    ages = [now - stored.booting[instance] for instance in inventory.overdue]
-    return any(age < fit.join_timeout + SHORT_PAUSE for age in ages)
+        return replace(stored, set_aside=None, was_set_aside=None)
+    # A time too far ahead comes from a clock that has jumped, and is not waited for.
+    if stored.set_aside and now < stored.set_aside.until <= now + LONG.longest:
+        return stored
+    last = stored.set_aside or stored.was_set_aside
+    if last and abs(now - last.until) > REMEMBERED_FOR:
+        last = None
+    why, pause = _why_it_does_not_deliver(seen, inventory, stored, before, fit, now)
+    if not why:
+        return replace(stored, set_aside=None, was_set_aside=last)
+    repeats = last.times if last else 0
+    seconds = min(pause.first * 2 ** min(repeats, 20), pause.longest)
+    return replace(stored, set_aside=SetAside(why, now, now + seconds, repeats + 1), was_set_aside=None)
 
 
 def _why_it_does_not_deliver(
-    seen: PoolObservation, inventory: Inventory, before: PoolWatch, now: float
-) -> str:
+    seen: PoolObservation, inventory: Inventory, stored: StoredPool, before: PoolWatch, fit: Fit, now: float
+) -> tuple[str, Pause]:
+    # An instance that stays overdue, because it may not be ended, says nothing of the next ones.
+    ages = [now - stored.booting[instance] for instance in inventory.overdue]
+    if any(age < fit.join_timeout + JUST_OVERDUE for age in ages):
+        return "its instances did not join in time", LONG
     if seen.machines.sold_out:
-        return "its provider is sold out"
+        return "its provider is sold out", SHORT
     if seen.setback(outward=True):
-        return "its provider refused an order"
+        return "its provider refused an order", SHORT
     if inventory.unlisted:
-        return "its provider did not launch instances in time"
+        return "its provider did not launch instances in time", LONG
     if before.unordered_since is not None and now - before.unordered_since >= LONGEST_HESITATION:
-        return f"it could make no order for {duration(LONGEST_HESITATION)}"
-    return ""
+        return f"it could make no order for {duration(LONGEST_HESITATION)}", SHORT
+    return "", SHORT
 
 
 def standing_of(
@@ -80,6 +95,7 @@ def standing_of(
         ready=inventory.ready,
         on_the_way=on_the_way,
         can_order=0 if unable else can_order,
+        removes_nodes=not seen.provider_drains,
         unable=unable,
         set_aside=stored.set_aside.why if stored.set_aside else "",
     )

@@ -57,7 +57,9 @@ class SetAside(Struct, frozen=True, rename="pascal"):
     """Until this time, the pool gets only the work that no other pool can take."""
 
     why: str
+    since: float
     until: float
+    times: int = 1  # in a row
 
 
 class Replacement(Struct, frozen=True, rename="pascal", omit_defaults=True):
@@ -99,6 +101,7 @@ class StoredPool(Struct, frozen=True, rename="pascal", omit_defaults=True):
     undone_work: str = ANY_NAMESPACE  # the group that this text names, "" for none, or "*" if not known
     undone_at: float = 0
     set_aside: SetAside | None = None
+    was_set_aside: SetAside | None = None  # the last time, if that ended a short while ago
     replacement: Replacement | None = None
     failed_replacement: FailedReplacement | None = None
 

@@ -32,6 +32,14 @@ class Supplier:
         self.fit = peer.fit
         self.stored = peer.stored
         self.standing = peer.standing
+        # This reading of the cluster may be older than a standing, and lack the nodes that have just joined.
+        nodes = seen.cluster.nodes
+        unseen = [
+            each
+            for each in peer.standing.examples
+            if each not in nodes or nodes[each].status == "initializing"
+        ]
+        self.on_the_way = peer.standing.on_the_way + len(unseen)
         self.nodes: list[Node] = seen.nodes_of(peer.name)
         examples = [node for node in self.nodes if node.id in peer.standing.examples]
         self.new_node: NewNode = expect_new_node(

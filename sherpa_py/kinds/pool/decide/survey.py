@@ -83,7 +83,7 @@ def survey_pool(
 
     suppliers = []
     standing = None
-    stored = replace(stored, set_aside=review_set_aside(seen, inventory, stored, before, fit or Fit(), now))
+    stored = review_set_aside(seen, inventory, stored, before, fit or Fit(), now)
     if fit:
         standing = standing_of(seen, for_queue, stored, bounds.ceiling, inactive, now)
         standing = replace(standing, traits=traits, examples=frozenset(node.id for node in examples))

@@ -28,6 +28,7 @@ class Standings:
         self._posted: dict[TargetKey, _Posted] = {}
         self._looked_at: dict[TargetKey, float] = {}  # when each pool last asked for its peers
         self._looking_since: dict[TargetKey, float] = {}  # without a gap
+        self._known_since: dict[TargetKey, float] = {}  # when each pool's policy appeared
 
     def post(self, key: TargetKey, standing: Standing) -> None:
         """If the pool has begun or ceased to be relied on, the others are evaluated at once."""
@@ -50,13 +51,15 @@ class Standings:
         if now - self._looked_at.get(key, -inf) > PATIENCE / 2 + self._interval(spec):
             self._looking_since[key] = now
         self._looked_at[key] = now
+        self._known_since = {each: self._known_since.get(each, now) for each in (key, *others)}
 
         peers = []
         for other, other_spec in sorted(others.items()):
             fit = fit_of(other_spec)
             if not fit or other_spec.dry_run:
                 continue
-            standing = self._standing_of(other, other_spec, self._looking_since[key])
+            waiting_since = max(self._looking_since[key], self._known_since[other])
+            standing = self._standing_of(other, other_spec, waiting_since)
             stored = self._stored_of(other, is_heard=standing is not NOT_HEARD)
             selector = other_spec.pool.selector
             peers.append(Peer(name=other.job, fit=fit, selector=selector, stored=stored, standing=standing))
