@@ -46,7 +46,7 @@ def test_with_no_leader_and_only_read_job_it_follows_scaling_and_restarts(rig, s
     assert job.wait_until_settled().by_index() == [allocation]
 
     nomad.call("POST", f"/v1/client/allocation/{allocation}/restart", {})
-    soon(lambda: job.running() and job.running()[0]["TaskStates"]["app"]["Restarts"], "the restart")
+    soon(lambda: any(each["TaskStates"]["app"]["Restarts"] for each in job.running()), "the restart")
     assert answering(rig, host) == {allocation}
     assert "polling instead" not in rig.gateway.log
 
