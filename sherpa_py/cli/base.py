@@ -23,6 +23,9 @@ GLOBAL_OPTIONS = {
     "client-cert-key-path": "That certificate's key.",
 }
 
+# What Sherpa 0.4.2 calls `--group`, in `scale` and in `policy`.
+OTHER_SPELLINGS_OF_GROUP = ("--group-name", "--policy-group-name")
+
 
 class Failure(click.ClickException):
     """The command was understood, but could not be carried out."""
@@ -55,6 +58,14 @@ format_option = click.option(
     default="text",
     help="Print text or JSON.",
 )
+
+
+class GroupOption(click.Option):
+    """The option `--group`. It also takes the other spellings, which help and errors leave out."""
+
+    def add_to_parser(self, parser: Any, ctx: click.Context) -> None:
+        super().add_to_parser(parser, ctx)
+        parser.add_option(obj=self, opts=OTHER_SPELLINGS_OF_GROUP, dest=self.name)
 
 
 def _remember(ctx: click.Context, param: click.Parameter, value: str | None) -> None:
@@ -98,7 +109,12 @@ class Command(click.Command):
         ]
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, _with_booleans_spelt_out(args, self.params))
+        try:
+            return super().parse_args(ctx, _with_booleans_spelt_out(args, self.params))
+        except click.NoSuchOption as error:
+            suggested = error.possibilities or ()
+            error.possibilities = [name for name in suggested if name not in OTHER_SPELLINGS_OF_GROUP]
+            raise
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Examples"):

@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode, urljoin, urlsplit
 
 import click
 
-from sherpa_py.cli.base import Failure
+from sherpa_py.cli.base import Failure, GroupOption
 from sherpa_py.support import endpoint
 from sherpa_py.support.endpoint import Setting
 
@@ -18,7 +18,7 @@ MOST_REDIRECTS = 5
 NOMAD_TOKEN_HEADER = "X-Nomad-Token"
 
 namespace_option = click.option("--namespace", help="The job's namespace; by default, the server's own.")
-group_option = click.option("--group-name", help="One task group of the job.")
+group_option = click.option("--group", "group_name", cls=GroupOption, help="One task group of the job.")
 
 
 class ServerRefusedError(Failure):

@@ -16,7 +16,7 @@ from sherpa_py.support.text import moment
     cls=Command,
     examples=[
         "sherpa explain shop",
-        "sherpa explain shop --group-name web",
+        "sherpa explain shop --group web",
         "sherpa explain shop --record > shop.json",
         "sherpa explain shop --record --which change > shop.json",
     ],

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from sherpa_py.cli.base import COUNT, DURATION, Command
+from sherpa_py.cli.base import COUNT, DURATION, Command, GroupOption
 from sherpa_py.cli.client import call, group_option, namespace_option, route
 from sherpa_py.cli.output import say
 from sherpa_py.cli.status import until
@@ -46,11 +46,16 @@ def pause(
     cls=Command,
     examples=[
         "sherpa pin workers --min 3",
-        'sherpa pin shop --group-name web --min 8 --for 2h --reason "launch"',
+        'sherpa pin shop --group web --min 8 --for 2h --reason "launch"',
     ],
 )
 @click.argument("job")
-@click.option("--group-name", help="The task group to pin, if several of the job's have a policy.")
+@click.option(
+    "--group",
+    "group_name",
+    cls=GroupOption,
+    help="The task group to pin, if several of the job's have a policy.",
+)
 @click.option("--min", type=COUNT, help="The floor.")
 @click.option("--max", type=COUNT, help="The ceiling. A count above it comes down, whatever the load.")
 @_for_option

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from sherpa_py.cli.base import CommandGroup, Failure, format_option
+from sherpa_py.cli.base import CommandGroup, Failure, GroupOption, format_option
 from sherpa_py.cli.client import ServerRefusedError, call, namespace_option, route
 from sherpa_py.cli.files import read_file
 from sherpa_py.cli.output import print_columns, print_json, print_pairs, say
@@ -27,7 +27,7 @@ _EXAMPLE = {
 }
 _TARGET_EXAMPLE = {"Enabled": True, "MinCount": 2, "MaxCount": 10, "TargetCPUPercentage": 70}
 
-_group_option = click.option("--policy-group-name", "group", help="Act on this task group alone.")
+_group_option = click.option("--group", cls=GroupOption, help="Act on this task group alone.")
 _reason_option = click.option("--reason", help="A note for the audit trail.")
 
 
@@ -82,7 +82,7 @@ def _rows(jobs: dict[str, Any]) -> list[tuple[Any, ...]]:
     return sorted(rows, key=lambda row: row[0])
 
 
-@policy.command(examples=["sherpa policy read shop", "sherpa policy read shop --policy-group-name web"])
+@policy.command(examples=["sherpa policy read shop", "sherpa policy read shop --group web"])
 @click.argument("job")
 @_group_option
 @namespace_option
@@ -127,7 +127,7 @@ def init(target: bool) -> None:
     print_json(_TARGET_EXAMPLE if target else _EXAMPLE)
 
 
-@policy.command(examples=["sherpa policy write shop policy.json --policy-group-name web"])
+@policy.command(examples=["sherpa policy write shop policy.json --group web"])
 @click.argument("job")
 @click.argument("file", type=click.Path(readable=False))
 @_group_option
@@ -136,7 +136,7 @@ def init(target: bool) -> None:
 def write(job: str, file: str, group: str | None, reason: str | None, namespace: str | None) -> None:
     """Write policies from a JSON file.
 
-    The file maps group names to policies, or with --policy-group-name, holds one policy.
+    The file maps group names to policies, or with --group, holds one policy.
     """
     from sherpa_py.compat.sherpa_0_4.zeros import without_nulls
     from sherpa_py.policy.parse import from_request
@@ -152,7 +152,7 @@ def write(job: str, file: str, group: str | None, reason: str | None, namespace:
     say(f"Successfully wrote job {'group ' if group else ''}scaling policy")
 
 
-@policy.command(examples=["sherpa policy delete shop", "sherpa policy delete shop --policy-group-name web"])
+@policy.command(examples=["sherpa policy delete shop", "sherpa policy delete shop --group web"])
 @click.argument("job")
 @_group_option
 @_reason_option

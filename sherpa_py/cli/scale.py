@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from sherpa_py.cli.base import BOOLEAN, COUNT, CommandGroup, Typed, format_option
+from sherpa_py.cli.base import BOOLEAN, COUNT, CommandGroup, GroupOption, Typed, format_option
 from sherpa_py.cli.client import call, namespace_option, route
 from sherpa_py.cli.output import print_columns, print_json, print_pairs, say
 from sherpa_py.compat.sherpa_0_4.wording import event_time
@@ -12,9 +12,7 @@ from sherpa_py.compat.sherpa_0_4.wording import event_time
 _DEED = "sherpa_action"  # in the meta of an event that sets no count: what was done, in words
 
 
-@click.group(
-    cls=CommandGroup, examples=["sherpa scale out shop --group-name web", "sherpa scale status --latest"]
-)
+@click.group(cls=CommandGroup, examples=["sherpa scale out shop --group web", "sherpa scale status --latest"])
 def scale() -> None:
     """Scale a group by hand, and list scaling events."""
 
@@ -40,10 +38,10 @@ def _add_command(direction: str) -> None:
     @scale.command(
         direction,
         help=f"Scale a group {direction}, within its policy's bounds and cooldown.",
-        examples=[f"sherpa scale {direction} shop --group-name web --count 2 --meta reason=sale"],
+        examples=[f"sherpa scale {direction} shop --group web --count 2 --meta reason=sale"],
     )
     @click.argument("job")
-    @click.option("--group-name", required=True, help="The task group to scale.")
+    @click.option("--group", "group_name", cls=GroupOption, required=True, help="The task group to scale.")
     @click.option("--count", type=COUNT, help="By how many; by default, the policy's step.")
     @click.option(
         "--meta",

@@ -10,7 +10,7 @@ import click
 from rich.console import Console
 from rich.progress import Progress
 
-from sherpa_py.cli.base import DURATION, Failure, Typed
+from sherpa_py.cli.base import DURATION, Failure, GroupOption, Typed
 from sherpa_py.cli.files import read_file
 from sherpa_py.cli.output import say
 from sherpa_py.doctor.files import block_to_simulate
@@ -83,7 +83,7 @@ REPLAY_PARAMS = (
         type=click.Choice(["day-first", "month-first"], case_sensitive=False),
         help="How to read a date such as 01/02/2024, if the trace does not show it.",
     ),
-    click.Option(["--group"], metavar="NAME", help="The group to simulate, if POLICY holds several."),
+    GroupOption(["--group"], metavar="NAME", help="The group to simulate, if POLICY holds several."),
     click.Option(
         ["--prometheus", "address"], metavar="URL", help="Ask this Prometheus; TRACE is then a query."
     ),

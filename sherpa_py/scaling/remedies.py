@@ -60,7 +60,7 @@ def _raise_ceiling(report: Report, choice: Choice, bounds: Bounds, max_key: str)
 
 
 def _target(key: TargetKey) -> str:
-    return f"{quote(key.job)} --group-name {quote(key.group)} --namespace {quote(key.namespace)}"
+    return f"{quote(key.job)} --group {quote(key.group)} --namespace {quote(key.namespace)}"
 
 
 def _pin_command(report: Report, ceiling: int) -> str:

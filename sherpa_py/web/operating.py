@@ -210,7 +210,7 @@ def _group_to_pin(request: web.Request, term: Term) -> TargetKey:
         raise ReplyError(409, "a pin needs a valid, enabled policy, and no group of this job has one")
     if len(with_policy) > 1:
         names = ", ".join(map(quoted, with_policy))
-        fix = "name one, with --group-name or in the route"
+        fix = "name one, with --group or in the route"
         raise ReplyError(400, f"several groups of this job have a policy: {names}; {fix}")
     return job.group(with_policy[0])
 

@@ -100,7 +100,7 @@ def _only_one(term: Term, keys: Sequence[TargetKey]) -> TargetKey:
     evaluated = _with_a_policy(term, keys)
     if len(evaluated) > 1:
         names = ", ".join(quoted(key.group) for key in evaluated)
-        fix = "name one, with --group-name or in the route"
+        fix = "name one, with --group or in the route"
         raise ReplyError(400, f"several groups of this job have a policy: {names}; {fix}")
     return evaluated[0]
 

@@ -129,7 +129,7 @@ def test_every_trouble_has_a_remedy():
         ),
         ({"schedule_day": "cron=0 0 * * *; for=24h; max=2"}, {}, None, 'Raise the max of the schedule "day"'),
         ({}, {"Scaling": {"Min": 1, "Max": 2}}, None, "Raise the limit that the job's scaling block sets"),
-        ({}, {}, 2, "Raise the pin with `sherpa pin shop --group-name web --namespace default --max 3"),
+        ({}, {}, 2, "Raise the pin with `sherpa pin shop --group web --namespace default --max 3"),
         ({"max_count": "two"}, {}, None, "Correct sherpa_max_count, and run the job again."),
     ],
 )
