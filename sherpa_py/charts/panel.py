@@ -4,8 +4,8 @@ Places are percentages of the panel, so it fits any width while its text keeps i
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime
-from itertools import groupby, pairwise
+from datetime import UTC, datetime, timedelta, tzinfo
+from itertools import count, groupby, pairwise, takewhile
 from math import ceil, floor, log10
 from typing import NamedTuple
 
@@ -55,6 +55,7 @@ class TimeAxis(NamedTuple):
     start: float
     end: float
     dated: bool = True  # or else its times are told from the start
+    zone: tzinfo = UTC
 
     def place(self, time: float) -> float:
         """Returns how far from the left a time is, in percent."""
@@ -64,15 +65,33 @@ class TimeAxis(NamedTuple):
         """Yields the labels of the time axis."""
         steps = (*_TIME_STEPS, *(days * _DAY for days in _DAY_STEPS))
         step = next((step for step in steps if (self.end - self.start) / step <= MOST_TIMES), steps[-1])
+        labels = self._round_times(step) if self.dated else self._spans(step)
+        # Further right, the text would not fit.
+        return takewhile(lambda label: self.place(label.at) <= 97, labels)
+
+    def _spans(self, step: int) -> Iterator[Label]:
+        for at in count(self.start, step):
+            yield Label(at, duration(at - self.start), _tick_kind(at, step))
+
+    def _round_times(self, step: int) -> Iterator[Label]:
+        """Yields the times that are round on the zone's clocks, also after those are put forward or back."""
         form = _time_format(step)
-        at = self.start
-        if self.dated:
-            at += -self.start % step  # up to the next round time
-        while self.place(at) <= 97:  # Further right, the text would not fit.
-            text = f"{datetime.fromtimestamp(at, UTC):{form}}" if self.dated else duration(at - self.start)
-            # A narrow screen leaves out the minor ones.
-            yield Label(at, text, "minor" if at // step % 2 else "")
-            at += step
+        offset = self._offset(self.start)
+        first = self.start + -(self.start + offset) % step
+        for steady in count(first, step):
+            change = self._offset(steady) - offset
+            at = steady - change if step > abs(change) else steady
+            text = f"{datetime.fromtimestamp(at, self.zone):{form}}"
+            yield Label(at, text, _tick_kind(steady + offset, step))
+
+    def _offset(self, time: float) -> float:
+        offset = datetime.fromtimestamp(time, self.zone).utcoffset() or timedelta()
+        return offset.total_seconds()
+
+
+def _tick_kind(time: float, step: int) -> str:
+    """Every other tick is a minor one, which a narrow screen leaves out."""
+    return "minor" if time // step % 2 else ""
 
 
 def _time_format(step: int) -> str:

@@ -18,7 +18,7 @@ from sherpa_py.reporting.status import Foreign
 from sherpa_py.scaling.spec import Role
 from sherpa_py.store.schema import COMPLETED, Event
 from sherpa_py.support.text import plural
-from sherpa_py.web.ui.render import clock
+from sherpa_py.web.ui.times import clock
 
 SHORTEST_SPAN = 60
 MOST_TIPS = 100

@@ -1,13 +1,13 @@
 """Turns a template into a reply, and the words and links that the pages share."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from math import ceil
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from aiohttp import web
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
 from markupsafe import Markup
 
 from sherpa_py import __version__
@@ -19,8 +19,9 @@ from sherpa_py.model.policy import Spec
 from sherpa_py.model.reasons import ACTIONS, Reason
 from sherpa_py.model.report import Overview, Report
 from sherpa_py.reporting import status
-from sherpa_py.support.text import day, duration, moment, plural, printable, sentence
+from sherpa_py.support.text import duration, moment, plural, printable, sentence
 from sherpa_py.web.context import ENGINE
+from sherpa_py.web.ui.times import clock, localized, reader_zone, verbatim
 
 PAGE_SIZE = 50
 HEADERS = {
@@ -65,10 +66,12 @@ def render(
     stuck = engine.stuck
     if stuck:
         problems.append(sentence(stuck))
+    zone = reader_zone(request)
     html = _templates.get_template(template).render(
         path=request.path,
         query=request.query,
         now=engine.now(),
+        zone=zone,
         settings=engine.settings,
         problems=problems,
         has_standbys=engine.lease.shared,
@@ -76,11 +79,12 @@ def render(
         code=code,
         **values,
     )
-    return web.Response(status=code, text=html, content_type="text/html", headers=HEADERS)
+    return web.Response(status=code, text=localized(html, zone), content_type="text/html", headers=HEADERS)
 
 
-def clock(timestamp: float, form: str = "%H:%M:%S") -> str:
-    return datetime.fromtimestamp(timestamp, UTC).strftime(form)
+@pass_context
+def _clock(page: Context, timestamp: float, form: str = "%H:%M:%S") -> str:
+    return clock(timestamp, form, page["zone"])
 
 
 def _link(path: str, **query: object) -> str:
@@ -129,11 +133,11 @@ _templates.globals.update(
 )
 _templates.filters.update(
     ago=_ago,
-    clock=clock,
-    day=day,
+    clock=_clock,
     duration=duration,
     lasting=lasting,
     moment=moment,
     row=status.row,
     tone=_tone,
+    verbatim=verbatim,
 )

@@ -1,6 +1,7 @@
 """What a job's page of sizes draws: a task's use over time, against what it reserves and what is advised."""
 
 from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, tzinfo
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -9,7 +10,7 @@ from sherpa_py.charts.panel import Label, Line, Shading, TimeAxis, panel
 from sherpa_py.kinds.size.decide import display
 from sherpa_py.kinds.size.decide.display import Sizing
 from sherpa_py.kinds.size.decide.documents import TaskSize, UsePoint
-from sherpa_py.web.ui.render import clock
+from sherpa_py.web.ui.times import clock
 
 SHORTEST_SPAN = 60
 
@@ -30,15 +31,15 @@ class SizeChart(NamedTuple):
     limits: list[Label]
 
 
-def draw_sizes(task: TaskSize, now: float) -> list[SizeChart]:
+def draw_sizes(task: TaskSize, now: float, zone: tzinfo = UTC) -> list[SizeChart]:
     """Draws CPU and memory, or nothing before the first sample."""
     if not task.Use:
         return []
     cpu = _stretches(task.Use, lambda point: point.CPU, now)
     memory = _stretches(task.Use, lambda point: point.MemoryMB, now)
     return [
-        _chart("CPU", "95th percentile", display.cpu_of(task), cpu),
-        _chart("Memory", "peak", display.memory_of(task), memory),
+        _chart("CPU", "95th percentile", display.cpu_of(task), cpu, zone),
+        _chart("Memory", "peak", display.memory_of(task), memory, zone),
     ]
 
 
@@ -56,7 +57,7 @@ def _stretches(
     return stretches
 
 
-def _chart(title: str, measure: str, sizing: Sizing, stretches: list[Stretch]) -> SizeChart:
+def _chart(title: str, measure: str, sizing: Sizing, stretches: list[Stretch], zone: tzinfo) -> SizeChart:
     end = stretches[-1].end
     steps = [*((stretch.start, stretch.use) for stretch in stretches), (end, None)]
     limits = _limits(sizing)
@@ -65,10 +66,10 @@ def _chart(title: str, measure: str, sizing: Sizing, stretches: list[Stretch]) -
     svg = panel(
         "sized",
         "; ".join([description, *(limit.text for limit in limits)]),
-        TimeAxis(stretches[0].start, end),
+        TimeAxis(stretches[0].start, end, zone=zone),
         [Line(f"{sizing.setting} solid", steps, steps=True, filled=True)],
         limits=limits,
-        shadings=[*unknown, *_tips(stretches, f"{title} {measure}", sizing.unit)],
+        shadings=[*unknown, *_tips(stretches, f"{title} {measure}", sizing.unit, zone)],
     )
     return SizeChart(sizing.setting, f"{title} in {sizing.unit}", measure, svg, limits)
 
@@ -88,9 +89,9 @@ def _limits(sizing: Sizing) -> list[Label]:
     return limits
 
 
-def _tips(stretches: list[Stretch], what: str, unit: str) -> Iterator[Shading]:
+def _tips(stretches: list[Stretch], what: str, unit: str, zone: tzinfo) -> Iterator[Shading]:
     """Yields the shadings that show their figures under the pointer."""
     for start, end, use in stretches:
         figure = "unknown" if use is None else f"{use:,.0f} {unit}"
-        when = f"{clock(start, '%b %d %H:%M')} to {clock(end, '%b %d %H:%M')} UTC"
+        when = f"{clock(start, '%b %d %H:%M', zone)} to {clock(end, '%b %d %H:%M %Z', zone)}"
         yield Shading(start, end, "tip", f"{when}: {what} {figure}")

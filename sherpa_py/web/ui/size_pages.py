@@ -11,6 +11,7 @@ from sherpa_py.web import sizes
 from sherpa_py.web.ui.asking import job_asked_for, matches, on_the_leader, search_words
 from sherpa_py.web.ui.render import page_of, render
 from sherpa_py.web.ui.size_chart import draw_sizes
+from sherpa_py.web.ui.times import reader_zone
 
 routes = web.RouteTableDef()
 
@@ -62,7 +63,7 @@ async def sizes_of_a_job(request: web.Request, term: Term, overview: Overview) -
         key=job.group(group or ""),
         listing=listing,
         page=page,
-        charts=[draw_sizes(task, term.now()) for task in page.rows],
+        charts=[draw_sizes(task, term.now(), reader_zone(request)) for task in page.rows],
         is_whole_job=len(tasks) == len(listing.Tasks),
         is_changed=any(map(display.is_changed, listing.Tasks)),
         is_provisional=any(map(display.is_provisional, listing.Tasks)),

@@ -73,7 +73,7 @@ async function refresh() {
   refreshIn(EVERY_MS);
   if (typeof page === "string") return warn(page);
   document.title = page.title;
-  for (const id of ["updated", "main"]) patch(document.getElementById(id), page.getElementById(id));
+  for (const id of ["updated", "main", "zone"]) patch(document.getElementById(id), page.getElementById(id));
   warn("");
 }
 
@@ -111,6 +111,13 @@ function read(event) {
   reading.textContent = (mark && away(mark) <= FINGER_PX ? mark : tip)?.textContent ?? "";
 }
 
+// The server writes times in the zone that this cookie names. Returns whether the page is in that zone.
+function nameZone() {
+  const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  document.cookie = `sherpa_zone=${encodeURIComponent(zone)}; path=/ui; max-age=31536000; samesite=lax`;
+  return document.getElementById("zone").textContent === zone;
+}
+
 document.addEventListener("pointerdown", read);
 document.addEventListener("pointermove", read);
 document.addEventListener("input", search);
@@ -124,4 +131,4 @@ document.addEventListener("keydown", (event) => {
     box.select();
   }
 });
-refreshIn(EVERY_MS);
+refreshIn(nameZone() ? EVERY_MS : 0);
