@@ -47,7 +47,7 @@ def group_report(number: int, now: float) -> Report:
     census, _ = take_census(spec, allocations, samples, {}, now)
     evaluation = evaluate(spec, GroupState(), now, len(allocations), census)
     key = TargetKey("default", f"job-{number}", "web")
-    return first_report(key, GroupLogic(), evaluation, Resolved(parsed, FROM_META), None, None)
+    return first_report(key, GroupLogic(), evaluation, Resolved(parsed, FROM_META), (), None)
 
 
 def pool_report(now: float) -> Report:
@@ -68,7 +68,7 @@ def pool_report(now: float) -> Report:
     inputs = PoolInputs(seen=look_at(spec.pool, {}, Machines(NODES, tuple(cluster.nodes)), cluster))
     decision = PoolLogic().decide(spec, inputs, PoolState(), now)
     evaluation = Evaluation(now, decision.state, Basis(spec, inputs, PoolState(), now), decision)
-    return first_report(WORKERS, PoolLogic(), evaluation, Resolved(parsed, FROM_META), None, None)
+    return first_report(WORKERS, PoolLogic(), evaluation, Resolved(parsed, FROM_META), (), None)
 
 
 async def measure_fleet(now: float) -> None:

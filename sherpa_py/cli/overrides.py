@@ -1,31 +1,58 @@
 """`sherpa pause`, `sherpa pin`, and the commands that end them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
+import msgspec
 
 from sherpa_py.cli.base import COUNT, DURATION, Command, GroupOption
 from sherpa_py.cli.client import call, group_option, namespace_option, route
 from sherpa_py.cli.output import say
-from sherpa_py.cli.status import until
+from sherpa_py.model.keys import whole_namespace
+from sherpa_py.model.limits import Override, lasting, pinned_to
 
 _for_option = click.option("--for", type=DURATION, help="End by itself after this long, such as 1h.")
 _reason_option = click.option("--reason", help="A note for whoever reads the status.")
-_all_option = click.option("--all", "everything", is_flag=True, help="Every job, in every namespace.")
+_all_option = click.option(
+    "--all",
+    "everything",
+    is_flag=True,
+    help="Every job in every namespace, or in the one that --namespace names.",
+)
 
 
-def _scope_in_words(job: str | None, group: str | None, namespace: str | None, everything: bool) -> str:
-    """Names what a command covers. It must be given either a job or `--all`."""
-    names_something = job is not None or group is not None or namespace
-    if everything and not names_something:
-        return "every job"
-    if everything or job is None:
-        raise click.UsageError("name a job, or give --all by itself")
-    return f"{job}:{group}" if group else job
+class _Scope(NamedTuple):
+    """What a command covers."""
+
+    words: str
+    path: str  # of the command's route
+    namespace: str | None = None  # for the query
+
+
+def _scope(verb: str, job: str | None, group: str | None, namespace: str | None, everything: bool) -> _Scope:
+    """A command must be given either a job or `--all`, so that a name left out never widens it."""
+    if job is not None and not everything:
+        return _Scope(f"{job}:{group}" if group else job, route(verb, job, group), namespace)
+    if not everything or job is not None or group is not None:
+        raise click.UsageError("name a job, or give --all for every job, or --all --namespace NAME")
+    if namespace in (None, "*"):
+        return _Scope("every job", route(verb))
+    if not namespace:
+        raise click.UsageError("--namespace is empty; leave it out to cover every namespace")
+    return _Scope(whole_namespace(namespace).scope_in_words, route("namespace", namespace, verb))
+
+
+def _override(document: dict[str, Any]) -> Override:
+    return msgspec.convert(document, Override)
 
 
 @click.command(
-    cls=Command, examples=['sherpa pause shop --for 1h --reason "database migration"', "sherpa pause --all"]
+    cls=Command,
+    examples=[
+        'sherpa pause shop --for 1h --reason "database migration"',
+        "sherpa pause --all",
+        "sherpa pause --all --namespace payments",
+    ],
 )
 @click.argument("job", required=False)
 @group_option
@@ -36,10 +63,10 @@ def _scope_in_words(job: str | None, group: str | None, namespace: str | None, e
 def pause(
     job: str | None, group_name: str | None, everything: bool, namespace: str | None, **body: Any
 ) -> None:
-    """Stop all scaling of a job or group, by requests too."""
-    scope = _scope_in_words(job, group_name, namespace, everything)
-    reply = call("POST", route("pause", job, group_name), body, namespace=namespace)
-    say(f"Paused {scope} {until(reply)}.")
+    """Stop all scaling of a group, a job, a namespace or everything, by requests too."""
+    scope = _scope("pause", job, group_name, namespace, everything)
+    reply = call("POST", scope.path, body, namespace=scope.namespace)
+    say(f"Paused {scope.words} {lasting(_override(reply))}.")
 
 
 @click.command(
@@ -68,7 +95,8 @@ def pin(job: str, group_name: str | None, namespace: str | None, **body: Any) ->
     """
     _check_bounds(body["min"], body["max"])
     reply = call("POST", route("pin", job, group_name), body, namespace=namespace)
-    say(f"Pinned {job}:{reply['Group']} {until(reply)}.")
+    pinned = _override(reply)
+    say(f"Pinned {job}:{reply['Group']} to {pinned_to(pinned)} {lasting(pinned)}.")
     if "Waits" in reply:
         say(reply["Waits"])
 
@@ -85,38 +113,52 @@ def _check_bounds(floor: int | None, ceiling: int | None) -> None:
 def _ending_command(verb: str, past_tense: str, kinds: str, meaning: str) -> click.Command:
     """Makes a command that ends overrides of these `kinds`, through the route that is named `verb`."""
 
-    @click.command(verb, cls=Command, help=meaning, examples=[f"sherpa {verb} shop", f"sherpa {verb} --all"])
+    examples = [f"sherpa {verb} shop", f"sherpa {verb} --all", f"sherpa {verb} --all --namespace payments"]
+
+    @click.command(verb, cls=Command, help=meaning, examples=examples)
     @click.argument("job", required=False)
     @group_option
     @_all_option
+    @click.option("--only", is_flag=True, help="Leave those that were set for anything within what is named.")
     @click.option("--reason", help="A note for the audit trail.")
     @namespace_option
-    def command(job: str | None, group_name: str | None, everything: bool, **query: str | None) -> None:
-        scope = _scope_in_words(job, group_name, query["namespace"], everything)
-        reply = call("POST", route(verb, job, group_name), None, **query)
+    def command(
+        job: str | None,
+        group_name: str | None,
+        everything: bool,
+        only: bool,
+        reason: str | None,
+        namespace: str | None,
+    ) -> None:
+        scope = _scope(verb, job, group_name, namespace, everything)
+        reply = call("POST", scope.path, None, namespace=scope.namespace, reason=reason, only=only or None)
         if reply["Ended"]:
-            say(f"{past_tense} {scope}.")
+            say(f"{past_tense} {scope.words}.")
         else:
-            say(f"There was no {kinds} to end for {scope}.")
+            say(f"There was no {kinds} to end for {scope.words}.")
         for ended in reply["Overrides"]:
             say(_ended_in_words(ended), err=True)  # apart from what scripts read
         if reply["StillPaused"] and verb != "unpin":
-            say(f"A wider pause still covers it; {verb} the whole job, or give --all.")
+            say("A wider pause still covers it; `sherpa status` shows which.")
 
     return command
 
 
 def _ended_in_words(ended: dict[str, Any]) -> str:
     label = ":".join(filter(None, (ended["Job"], ended["Group"])))
-    covered = f"{label} in {ended['Namespace']}" if label else "every job"
-    return f"Ended the {ended['Kind']} of {covered}, set {until(ended['Override'])}."
+    covered = "every job"
+    if label:
+        covered = f"{label} in {ended['Namespace']}"
+    elif ended["Namespace"]:
+        covered = whole_namespace(ended["Namespace"]).scope_in_words
+    return f"Ended the {ended['Kind']} of {covered}, set {lasting(_override(ended['Override']))}."
 
 
 resume = _ending_command(
     "resume",
     "Resumed",
     "pause or pin",
-    "End the pauses and pins of a group, of a job and its groups, or of everything.",
+    "End the pauses and pins of a group, of a job and its groups, of a namespace, or of everything.",
 )
 unpause = _ending_command("unpause", "Unpaused", "pause", "End pauses, and leave pins as they are.")
 unpin = _ending_command("unpin", "Unpinned", "pin", "End pins, and leave pauses as they are.")

@@ -11,7 +11,7 @@ import click
 from sherpa_py.cli.base import Command, Failure, format_option
 from sherpa_py.cli.client import call, route
 from sherpa_py.cli.output import columns
-from sherpa_py.support.text import moment, printable, quoted
+from sherpa_py.support.text import printable
 
 WATCH_EVERY = 2
 _TITLES = ("Namespace", "Job:Group", "Count", "Min", "Max", "CPU", "Memory", "Reason", "Decision")
@@ -78,6 +78,7 @@ def _notices(reply: dict[str, Any]) -> list[_Line]:
     """What concerns the whole server."""
     lines = [_Line(printable(problem), "red") for problem in reply["Problems"]]
     lines += [_Line(printable(note), "yellow") for note in reply["Notes"]]
+    lines += [_Line(printable(pause["Sentence"]), "yellow") for pause in reply["Pauses"]]
     if reply["DryRun"]:
         lines.append(_Line("This server is a dry run, and changes nothing.", "yellow"))
     return lines
@@ -110,11 +111,7 @@ def _first_steps(groups: list[dict[str, Any]]) -> list[_Line]:
 
 
 def _row(group: dict[str, Any]) -> tuple[str, ...]:
-    notes = [group["Summary"], *group["Findings"], *group["Warnings"]]
-    if group["Pause"] and group["Reason"] != "paused":
-        notes.append(f"Paused {until(group['Pause'])}.")
-    if group["Pin"]:
-        notes.append(f"Pinned {until(group['Pin'])}.")
+    notes = [group["Summary"], *group["Findings"], *group["Warnings"], *group["OverrideNotes"]]
     return (
         group["Namespace"],
         f"{group['Job']}:{group['Group']}",
@@ -136,9 +133,3 @@ def _percentage(percent: float | None, estimated: bool) -> str:
     if percent is None:
         return "-"
     return f"~{percent:.0f}%" if estimated else f"{percent:.0f}%"
-
-
-def until(override: dict[str, Any]) -> str:
-    """Says how long a pause or pin lasts, and why it was set."""
-    end = f"until {moment(override['Until'])}" if override["Until"] else "until it is resumed"
-    return f"{end} ({quoted(override['Reason'], 500)})" if override["Reason"] else end

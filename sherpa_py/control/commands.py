@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from sherpa_py.control import audit
 from sherpa_py.control.audit import Actor
 from sherpa_py.core.term import Term
-from sherpa_py.model.keys import EVERYTHING, JobKey, TargetKey
+from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.limits import Override
 from sherpa_py.model.policy import Parsed
 from sherpa_py.model.pool_keys import is_pool, pool_key
@@ -101,18 +101,31 @@ async def delete_policies(term: Term, job: JobKey, group: str | None, actor: Act
 async def set_override(term: Term, scope: TargetKey, override: Override, actor: Actor = NOBODY) -> None:
     """Stores a pause of any scope or, if the override has a min or a max, a pin of one group."""
     kind: OverrideKind = "pause" if override.min is None and override.max is None else "pin"
-    if scope != EVERYTHING:
-        known_groups(term, scope.job_key, scope.group or None)
+    _check_exists(term, scope)
     if term.forgets:
         for_now = "for now, edit the policy: enabled = false stops it"
         raise RefusedError(409, f"a {kind} would be lost {term.forgets}; {for_now}")
     if kind == "pin":
         check_has_a_count(term, scope)
         _check_has_a_policy(term, scope)
-    if is_pool(scope):
+    if is_pool(scope) and scope.job:
         override = _tied_to_its_pool(term, scope, override)
     entry = actor.entry(term.now(), kind, scope, _terms(override), override.reason)
     await _change(term, scope.job_key, [_table(term, kind).put(scope, override)], [entry])
+
+
+def _check_exists(term: Term, scope: TargetKey) -> None:
+    """A pause of a mistyped name would seem to hold, while what was meant goes on scaling."""
+    if scope.job:
+        known_groups(term, scope.job_key, scope.group or None)
+    elif scope.namespace and term.loaded:
+        _check_has_targets(term, scope.namespace)
+
+
+def _check_has_targets(term: Term, namespace: str) -> None:
+    """The refusal suggests no other namespace, since the caller may have no right to know of it."""
+    if not any(key.namespace == namespace for key in term.keys(None)):
+        raise RefusedError(404, f"the namespace {quoted(namespace)} has nothing to scale; check its name")
 
 
 def _check_has_a_policy(term: Term, key: TargetKey) -> None:
@@ -127,9 +140,11 @@ def _tied_to_its_pool(term: Term, scope: TargetKey, override: Override) -> Overr
     return replace(override, instances=name.instances) if name else override
 
 
-def in_force(term: Term, scope: TargetKey, kinds: Sequence[OverrideKind] = BOTH) -> list[Held]:
-    """Returns the pauses and pins within the scope."""
-    within = tuple(filter(None, scope))
+def in_force(
+    term: Term, scope: TargetKey, kinds: Sequence[OverrideKind] = BOTH, only: bool = False
+) -> list[Held]:
+    """Returns the pauses and pins within the scope or, with `only`, those that were set for just that."""
+    within = scope if only else tuple(filter(None, scope))
     return [
         Held(kind, *key_of(name), override)
         for kind in kinds
@@ -139,12 +154,16 @@ def in_force(term: Term, scope: TargetKey, kinds: Sequence[OverrideKind] = BOTH)
 
 
 async def resume(
-    term: Term, scope: TargetKey, kinds: Sequence[OverrideKind] = BOTH, actor: Actor = NOBODY
+    term: Term,
+    scope: TargetKey,
+    kinds: Sequence[OverrideKind] = BOTH,
+    actor: Actor = NOBODY,
+    only: bool = False,
 ) -> int:
-    """Ends the pauses and pins within the scope, and returns how many there were."""
-    ended = in_force(term, scope, kinds)
-    if not ended and scope != EVERYTHING:
-        known_groups(term, scope.job_key, scope.group or None)
+    """Ends the pauses and pins that `in_force` gives, and returns how many there were."""
+    ended = in_force(term, scope, kinds, only)
+    if not ended:
+        _check_exists(term, scope)
     edits = []
     entries = []
     for held in ended:
@@ -175,6 +194,7 @@ async def _change(term: Term, job: JobKey, edits: list[Edit], entries: list[Audi
         await term.store.write(*edits, *audit.edits(term.store, entries))
         audit.write_to_log(entries)
     finally:
+        term.override_set.set()
         if job.job:
             keys = [key_of(edit.name) for edit in edits]
             term.reconsider(job, [key for key in keys if key.group])

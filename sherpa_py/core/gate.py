@@ -3,15 +3,15 @@
 A decision is told of a pause beforehand, in its inputs, so that it can say why it waits.
 """
 
-from collections.abc import Callable
-from math import inf
+from collections.abc import Callable, Iterable
 
 from sherpa_py.core.target import BlockedError
-from sherpa_py.model.keys import EVERYTHING, TargetKey
-from sherpa_py.model.limits import Override
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.limits import Override, Pause, longest
 from sherpa_py.model.policy import Spec
 from sherpa_py.model.reasons import Reason
 from sherpa_py.store.backend import NotLeaderError
+from sherpa_py.store.schema import key_of
 from sherpa_py.store.view import StoreView
 from sherpa_py.support.tasks import Clock
 
@@ -62,11 +62,23 @@ class Gate:
 
     def pause(self, key: TargetKey) -> Override | None:
         """Of the pauses that cover the target, the one that lasts longest."""
+        return longest(self.pauses(key)) if self._store.pauses else None
+
+    def pauses(self, key: TargetKey) -> tuple[Pause, ...]:
+        """The pauses that cover the target, narrowest first."""
         if not self._store.pauses:
-            return None
-        pauses = (self._store.pauses.get(scope) for scope in (key, key.job_key.group(""), EVERYTHING))
-        lasting = [pause for pause in pauses if pause and pause.lasts(self._now())]
-        return max(lasting, key=lambda pause: pause.until or inf, default=None)
+            return ()
+        return self._lasting(key.scopes)
+
+    def wide_pauses(self) -> tuple[Pause, ...]:
+        """The pause of everything, and those of whole namespaces."""
+        scopes = map(key_of, sorted(self._store.pauses))
+        return self._lasting(scope for scope in scopes if not scope.job)
+
+    def _lasting(self, scopes: Iterable[TargetKey]) -> tuple[Pause, ...]:
+        stored = self._store.pauses
+        pauses = [Pause(scope, stored[scope]) for scope in scopes if scope in stored]
+        return tuple(pause for pause in pauses if pause.override.lasts(self._now()))
 
     def pin(self, key: TargetKey) -> Override | None:
         pin = self._store.pins.get(key)

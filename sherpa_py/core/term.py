@@ -24,7 +24,7 @@ from sherpa_py.core.pace import Pace
 from sherpa_py.core.settings import CoreSettings
 from sherpa_py.core.target import AnyTarget, BlockedError
 from sherpa_py.model.decision import Evaluation, Hold
-from sherpa_py.model.keys import EVERYTHING, JobKey, TargetKey
+from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.limits import lasting
 from sherpa_py.model.policy import NO_POLICY
 from sherpa_py.model.readings import Unknown
@@ -43,6 +43,7 @@ log = structlog.get_logger()
 
 LISTED_PROBLEMS = 40
 REPORTED_JUMP = 60
+PAST_THE_END = 0.01  # seconds, since a timer may fire a little early
 
 
 @dataclass(eq=False)
@@ -65,6 +66,7 @@ class Term:
         self._loops: dict[JobKey, dict[TargetKey, TargetLoop]] = {}
         self._tasks = asyncio.TaskGroup()
         self._settle_now = asyncio.Event()
+        self.override_set = asyncio.Event()  # so that its end is watched for
 
     async def run(self, started: asyncio.Event) -> None:
         for key in self._watched(self.store.checkpoints):
@@ -73,6 +75,7 @@ class Term:
             async with self._tasks:
                 self._tasks.create_task(self._keep_spread(), name="spread")
                 self._tasks.create_task(self._keep_house(), name="housekeeping")
+                self._tasks.create_task(self._notice_ended_overrides(), name="overrides")
                 for kind in self.kinds:
                     self._tasks.create_task(kind.run(), name=f"{kind.logic.name}s")
                 await self._follow_changes(started)
@@ -130,7 +133,7 @@ class Term:
         if not job:
             keys.update(self._watched(self.store.checkpoints))
         # Jobs that are read for the first time, at the start, keep to their ticks.
-        is_urgent = job is not None and (job in self._loops or self._loaded)
+        is_urgent = job is not None and (job in self._loops or self.loaded)
         warnings: dict[JobKey, set[tuple[str, str]]] = {job: set()} if job else {}
         for key in sorted(keys):
             loop = self._loops.get(key.job_key, {}).get(key)
@@ -138,7 +141,7 @@ class Term:
             policy = target.policy()
             warnings.setdefault(key.job_key, set()).update((key.group, text) for text in policy.warnings)
             if loop:
-                self.reporter.amend(key, policy, self.gate.pause(key), self.gate.pin(key))
+                self.reporter.amend(key, policy, self.gate.pauses(key), self.gate.pin(key))
                 loop.end_calm()
             elif policy.is_listed or self._has_checkpoint(key):
                 loop = self._start_loop(target)
@@ -157,7 +160,7 @@ class Term:
         return set(filter(self.watches, map(key_of, names)))
 
     @property
-    def _loaded(self) -> bool:
+    def loaded(self) -> bool:
         return all(kind.loaded for kind in self.kinds)
 
     def _first_report(self, controller: Controller, hold: Hold) -> Report:
@@ -165,7 +168,9 @@ class Term:
         key = target.key
         logic = self.kind(key).logic
         evaluation = controller.held(hold)
-        return first_report(key, logic, evaluation, target.policy(), self.gate.pause(key), self.gate.pin(key))
+        return first_report(
+            key, logic, evaluation, target.policy(), self.gate.pauses(key), self.gate.pin(key)
+        )
 
     def _start_loop(self, target: AnyTarget) -> TargetLoop:
         key = target.key
@@ -198,7 +203,7 @@ class Term:
     def _publish(self, controller: Controller, evaluation: Evaluation) -> None:
         key = controller.target.key
         policy = controller.target.policy()
-        self.reporter.publish(key, evaluation, policy, self.gate.pause(key), self.gate.pin(key))
+        self.reporter.publish(key, evaluation, policy, self.gate.pauses(key), self.gate.pin(key))
 
     async def _keep_spread(self) -> None:
         while True:
@@ -208,6 +213,20 @@ class Term:
             self.pace.spread(sizes)
             self.pace.review()
             await asyncio.sleep(self.pace.interval)
+
+    async def _notice_ended_overrides(self) -> None:
+        """Reconsiders what a pause or a pin covered as it ends, since the next evaluation may be far off."""
+        now = self.now()
+        while True:
+            self.override_set.clear()
+            overrides = (*self.store.pauses.items(), *self.store.pins.items())
+            ends = [(each.until, key_of(name)) for name, each in overrides if each.until and each.lasts(now)]
+            waits = [until - now for until, _ in ends]
+            await wait_for(self.override_set, min([self.settings.interval, *waits]) + PAST_THE_END)
+            now = self.now()
+            ended = {scope.job_key for until, scope in ends if until <= now}
+            for job in ended:
+                self.reconsider(job if job.job else None)
 
     async def _keep_house(self) -> None:
         """Settles intents whenever a job changes. Tidying looks at every target, so it is done seldom."""
@@ -260,8 +279,8 @@ class Term:
             now=self.now(),
             reports=tuple(self.reports.values()),
             problems=tuple(problems),
-            all_paused=self.gate.pause(EVERYTHING),
-            loaded=self._loaded,
+            wide_pauses=self.gate.wide_pauses(),
+            loaded=self.loaded,
             period=self.pace.period,
             notes=(*self._notes(), *(note for kind in self.kinds for note in kind.notes())),
         )
@@ -280,7 +299,7 @@ class Term:
             yield from kind.problems()
         for key in self.store.unreadable:
             yield f"the stored value at {key} can't be read, and is left in place"
-        if self._loaded:
+        if self.loaded:
             yield from self._unseen_overrides()
 
     def _unseen_overrides(self) -> Iterator[str]:
@@ -290,6 +309,6 @@ class Term:
                 key = key_of(name)
                 is_shown = key in self.reports if key.group else key.job_key in self._loops
                 if key.job and not is_shown and override.lasts(self.now()):
-                    scope = f"{quoted(key.label.removesuffix(':'))} in {quoted(key.namespace)}"
+                    scope = f"{key.scope_in_words} in {quoted(key.namespace)}"
                     fault = "covers no running group with a policy; `sherpa resume` ends it"
                     yield f"the {noun} of {scope} lasts {lasting(override)}, but {fault}"

@@ -1,11 +1,13 @@
 """Runs every check of `sherpa doctor`."""
 
+import time
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 
 from sherpa_py.compat.nomad_autoscaler.lock import lock_of
 from sherpa_py.doctor.cluster import check_nomad
 from sherpa_py.doctor.config import check_config, check_lock, check_policy_dir
+from sherpa_py.doctor.pauses import check_pauses
 from sherpa_py.doctor.pools import check_pools
 from sherpa_py.doctor.result import WARNING, Result
 from sherpa_py.doctor.services import SHARED_FOR, check_sources, other_groups
@@ -34,6 +36,7 @@ async def examine(settings: Settings) -> list[Result]:
     of_store += await check_lock(lock_of(config, nomad), shared_store=not isinstance(place, InFile))
     stored = _as_tables(values, nomad)
     of_store += check_stored_values(stored, nomad.watches)
+    of_store += check_pauses(stored, time.time())
 
     own_sources = policy_sources(
         stored.policies, settings.policies.from_api, meta=settings.policies.from_meta

@@ -1,12 +1,15 @@
 """Floors and ceilings as data, each with its cause. A limit is never a way to scale."""
 
+from collections.abc import Iterable
 from enum import IntEnum, auto
 from functools import lru_cache
+from math import inf
 from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import UNSET, Struct, UnsetType
 
+from sherpa_py.model.keys import TargetKey
 from sherpa_py.support.cron import latest_start
 from sherpa_py.support.text import moment, quoted
 
@@ -79,6 +82,32 @@ class Override(Struct, frozen=True, rename="pascal"):
     @property
     def limit(self) -> Limit:
         return Limit(Rank.PIN, "a pin", self.min, self.max, forced=True)
+
+
+class Pause(Struct, frozen=True):
+    """A pause, with what it covers."""
+
+    scope: TargetKey
+    override: Override
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it covers a whole namespace, or everything."""
+        return not self.scope.job
+
+
+def longest(pauses: Iterable[Pause]) -> Override | None:
+    """Returns the pause that lasts longest. Of several that end together, it is the first."""
+    return max((pause.override for pause in pauses), key=lambda pause: pause.until or inf, default=None)
+
+
+def pinned_to(pin: Override) -> str:
+    """Words a pin's bounds."""
+    if pin.max is None:
+        return f"at least {pin.min}"
+    if pin.min is None:
+        return f"at most {pin.max}"
+    return f"exactly {pin.min}" if pin.min == pin.max else f"between {pin.min} and {pin.max}"
 
 
 def lasting(override: Override) -> str:

@@ -18,6 +18,18 @@ COMMON_REMEDIES: dict[str, str] = {
 }
 
 
+def unpause_command(scope: TargetKey) -> str:
+    """The command that ends the pause of this scope and no other, quoted for a shell."""
+    words = ["sherpa unpause", quote(scope.job) if scope.job else "--all"]
+    if scope.group:
+        words.append(f"--group {quote(scope.group)}")
+    else:
+        words.append("--only")
+    if scope.namespace:
+        words.append(f"--namespace {quote(scope.namespace)}")
+    return f"`{' '.join(words)}`"
+
+
 def sizes_command(key: TargetKey) -> str:
     """The command that shows the advised sizes of a target's job, quoted for a shell."""
     return f"`sherpa sizes {quote(key.job)} --namespace {quote(key.namespace)}`"

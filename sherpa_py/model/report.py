@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from sherpa_py.model.decision import Evaluation, Finding
 from sherpa_py.model.history import History
 from sherpa_py.model.keys import TargetKey
-from sherpa_py.model.limits import Bounds, Override
+from sherpa_py.model.limits import Bounds, Override, Pause, longest
 from sherpa_py.model.logic import Description, Logic
 from sherpa_py.model.policy import Resolved
 from sherpa_py.model.reasons import TROUBLE, Reason
@@ -33,7 +33,7 @@ class Report(Struct, frozen=True):
     evaluation: Evaluation
     description: Description
     policy: Resolved
-    pause: Override | None
+    pauses: tuple[Pause, ...]  # that cover it, narrowest first
     pin: Override | None
     since: float  # when the reason last changed
     history: History
@@ -44,6 +44,16 @@ class Report(Struct, frozen=True):
     @property
     def reason(self) -> Reason:
         return self.evaluation.reason
+
+    @property
+    def pause(self) -> Override | None:
+        """Of its pauses, the one that lasts longest."""
+        return longest(self.pauses)
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether a pin is in force. One has no effect unless a policy runs."""
+        return self.pin is not None and self.policy.running is not None
 
     @property
     def summary(self) -> str:
@@ -89,7 +99,7 @@ class Overview(Struct, frozen=True):
     now: float
     reports: tuple[Report, ...]
     problems: tuple[str, ...]  # of the server as a whole
-    all_paused: Override | None
+    wide_pauses: tuple[Pause, ...]  # of everything, and of whole namespaces
     loaded: bool  # every job has been read once
     period: float  # the interval that is achieved
     notes: tuple[str, ...] = ()  # what an operator should know, though nothing is wrong
@@ -100,18 +110,18 @@ def first_report(
     logic: Logic[Any, Any, Any],
     evaluation: Evaluation,
     policy: Resolved,
-    pause: Override | None,
+    pauses: tuple[Pause, ...],
     pin: Override | None,
 ) -> Report:
     now = evaluation.time
-    return Report(key, logic, evaluation, logic.describe(evaluation), policy, pause, pin, now, History(now))
+    return Report(key, logic, evaluation, logic.describe(evaluation), policy, pauses, pin, now, History(now))
 
 
 def next_report(
     before: Report,
     evaluation: Evaluation,
     policy: Resolved,
-    pause: Override | None,
+    pauses: tuple[Pause, ...],
     pin: Override | None,
     history_points: int,
 ) -> Report:
@@ -123,7 +133,7 @@ def next_report(
         evaluation=evaluation,
         description=description,
         policy=policy,
-        pause=pause,
+        pauses=pauses,
         pin=pin,
         since=before.since if evaluation.reason is before.reason else now,
         history=before.history.with_point(now, description.count, description.usage, history_points),

@@ -10,7 +10,7 @@ from msgspec import Raw, Struct
 from sherpa_py import __version__
 from sherpa_py.model.decision import Evaluation
 from sherpa_py.model.keys import TargetKey
-from sherpa_py.model.limits import Override
+from sherpa_py.model.limits import Override, Pause
 from sherpa_py.model.policy import Resolved
 from sherpa_py.model.report import Span
 from sherpa_py.support.text import quoted
@@ -35,7 +35,7 @@ class Recorded(Struct, frozen=True):
     key: TargetKey
     evaluation: Evaluation
     policy: Resolved
-    pause: Override | None
+    pauses: tuple[Pause, ...]
     pin: Override | None
     since: float
     blocked: Span | None

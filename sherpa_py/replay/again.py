@@ -39,7 +39,7 @@ def decided(record: Record, basis: Basis[Any, Any, Any], hold: Hold | None) -> E
 
 def report_of(record: Record, evaluation: Evaluation, policy: Resolved) -> Report:
     recorded = record.recorded
-    report = first_report(recorded.key, record.logic, evaluation, policy, recorded.pause, recorded.pin)
+    report = first_report(recorded.key, record.logic, evaluation, policy, recorded.pauses, recorded.pin)
     return replace(report, since=recorded.since, blocked=recorded.blocked)
 
 

@@ -76,6 +76,10 @@ def _findings(report: Report) -> Iterable[tuple[Labels, float]]:
     return {(("kind", finding.kind),): 1 for finding in report.findings}.items()
 
 
+def _pauses(report: Report) -> Iterable[tuple[Labels, float]]:
+    return [((("scope", pause.scope.extent),), 1) for pause in report.pauses]
+
+
 def _peers(report: Report) -> Iterable[tuple[Labels, float]]:
     series = report.description.series or {}
     return [(labels, 1) for labels in series.get("peer", ())]
@@ -105,6 +109,7 @@ _OF_GROUPS: dict[str, tuple[str, Series]] = {
     "reason": ("1 for the reason of its last decision.", _reason),
     "stuck": ("1 while it is in trouble.", lambda report: [((), report.stuck)]),
     "finding": ("1 for each thing reported beside the decision.", _findings),
+    "paused": ("1 for each pause that covers it.", _pauses),
     "peer": ("1 for the state of each other region.", _peers),
     "last_evaluation_timestamp_seconds": (
         "When it was last evaluated.",

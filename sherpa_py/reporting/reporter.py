@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from sherpa_py.model.decision import Evaluation
 from sherpa_py.model.history import points_each
 from sherpa_py.model.keys import JobKey, TargetKey
-from sherpa_py.model.limits import Override
+from sherpa_py.model.limits import Override, Pause
 from sherpa_py.model.policy import Resolved
 from sherpa_py.model.reasons import TROUBLE, Reason
 from sherpa_py.model.report import Report, Span, next_report
@@ -54,11 +54,11 @@ class Reporter:
         key: TargetKey,
         evaluation: Evaluation,
         policy: Resolved,
-        pause: Override | None,
+        pauses: tuple[Pause, ...],
         pin: Override | None,
     ) -> None:
         before = self.reports[key]
-        report = next_report(before, evaluation, policy, pause, pin, points_each(len(self.reports)))
+        report = next_report(before, evaluation, policy, pauses, pin, points_each(len(self.reports)))
         self.reports[key] = report
         _log_what_is_new(report, before)
         # An action has been recorded already, as its call was made.
@@ -70,9 +70,11 @@ class Reporter:
         if report.troubled or key in self._episodes:
             self._follow_episodes(report)
 
-    def amend(self, key: TargetKey, policy: Resolved, pause: Override | None, pin: Override | None) -> None:
+    def amend(
+        self, key: TargetKey, policy: Resolved, pauses: tuple[Pause, ...], pin: Override | None
+    ) -> None:
         """What an operator has changed shows at once, ahead of the next evaluation."""
-        self.reports[key] = replace(self.reports[key], policy=policy, pause=pause, pin=pin)
+        self.reports[key] = replace(self.reports[key], policy=policy, pauses=pauses, pin=pin)
 
     def drop(self, key: TargetKey) -> None:
         log.info("The group no longer has a policy.", **key._asdict())
@@ -92,7 +94,7 @@ class Reporter:
         """Records the decision behind a call that is about to be made, which may be this server's last."""
         with _recording(key):
             before = self.reports[key]
-            report = next_report(before, evaluation, policy, before.pause, before.pin, points_each(1))
+            report = next_report(before, evaluation, policy, before.pauses, before.pin, points_each(1))
             self.recorder.keep_action(report, event_id)
 
     def acted(self, key: TargetKey, event: Event, before: Event | None) -> None:

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from sherpa_py.model.limits import Override, lasting
+from sherpa_py.model.limits import Override, Pause
 from sherpa_py.model.reasons import Reason
 from sherpa_py.model.report import Report
+from sherpa_py.reporting import overrides
 from sherpa_py.reporting.remedies import remedies
 from sherpa_py.store.schema import COMPLETED, FROM_AUTOSCALER, Event
 from sherpa_py.support.text import moment, plural, quoted, sentence
@@ -19,7 +20,16 @@ _PERCENTAGES = {"nomad-cpu": "CPU", "nomad-memory": "memory"}
 _NO_POLICY = 'The group has no policy. Add sherpa_enabled = "true" to its meta, or write one through the API.'
 
 
-# One target's row in `status`. A docstring here, or on the next two, would show in the API's description.
+# A docstring here, or on the next three, would show in the API's description.
+class PauseStatus(Struct, frozen=True):
+    Namespace: str  # empty for all, as are the next two
+    Job: str
+    Group: str
+    Override: Override
+    Sentence: str
+
+
+# One target's row in `status`.
 class GroupStatus(Struct, frozen=True):
     Namespace: str
     Job: str
@@ -40,8 +50,11 @@ class GroupStatus(Struct, frozen=True):
     Faults: list[str]
     Findings: list[str]
     Warnings: list[str]
-    Pause: Override | None
+    Pause: Override | None  # of its pauses, the one that lasts longest
+    Pauses: list[PauseStatus]
     Pin: Override | None
+    Pinned: bool  # the pin is in force
+    OverrideNotes: list[str]  # what the summary leaves out of the pin, and of the job's own pauses
     Remedies: list[str]
     Estimated: bool  # the percentages are from a reading of a part of the group
     Kind: str  # "group" or "pool"
@@ -96,11 +109,18 @@ def row(report: Report) -> GroupStatus:
         Findings=[finding.sentence for finding in report.findings],
         Warnings=[sentence(warning) for warning in policy.warnings],
         Pause=report.pause,
+        Pauses=[pause_status(pause, overrides.pause_in_words(report, pause)) for pause in report.pauses],
         Pin=report.pin,
+        Pinned=report.is_pinned,
+        OverrideNotes=overrides.beside_the_summary(report),
         Remedies=remedies(report) if report.troubled else [],
         Estimated=description.estimated,
         Kind=report.logic.name,
     )
+
+
+def pause_status(pause: Pause, words: str) -> PauseStatus:
+    return PauseStatus(*pause.scope, pause.override, sentence(words))
 
 
 def _rounded(percent: float | None) -> float | None:
@@ -161,33 +181,7 @@ def _bounds(report: Report) -> Iterator[str]:
     if bounds:
         yield f"The floor is {bounds.floor}, set by {bounds.floor_by}."
         yield f"The ceiling is {bounds.ceiling}, set by {bounds.ceiling_by}."
-    noun = "job" if report.key.group.startswith("@") else report.logic.name
-    if report.pin:
-        yield f"The {noun} is pinned {lasting(report.pin)}."
-        waits = pin_waits(report)
-        if waits:
-            yield waits
-    if report.pause:
-        yield f"The {noun} is paused {lasting(report.pause)}."
-
-
-def pin_waits(report: Report, deploying: bool | None = None) -> str:
-    """Why a pin does not move the count yet, if it doesn't. By default, as of the last evaluation."""
-    pin = report.pin
-    count = report.description.count
-    if not pin or count is None:
-        return ""
-    is_too_low = pin.min is not None and count < pin.min
-    is_too_high = pin.max is not None and count > pin.max
-    if not (is_too_low or is_too_high):
-        return ""
-    if report.pause:
-        return "The pin waits until the pause ends."
-    if deploying is None:
-        deploying = report.description.deploying
-    if deploying:
-        return "The pin waits until the job's deployment ends, since Nomad takes no scaling during one."
-    return ""
+    yield from overrides.in_full(report)
 
 
 def _actions(report: Report, events: Sequence[Event], others: Sequence[Foreign] | None) -> list[str]:

@@ -6,7 +6,7 @@ until it sees another server lead the same store, since from then on they go out
 
 from collections.abc import Mapping
 
-from sherpa_py.store.schema import IDENTITY, ClusterIdentity, Name
+from sherpa_py.store.schema import IDENTITY, ClusterIdentity, Name, key_of
 from sherpa_py.store.view import StoreView, cluster_in
 from sherpa_py.support.text import plural, quoted
 
@@ -74,6 +74,7 @@ def _contents(state: StoreView) -> str:
 
 
 def _scope(name: Name) -> str:
-    if not any(name):
-        return "everything"
+    key = key_of(name)
+    if not key.job:
+        return key.scope_in_words
     return quoted("/".join(part for part in name if part))

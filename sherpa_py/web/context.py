@@ -13,7 +13,7 @@ from sherpa_py.control.commands import RefusedError
 from sherpa_py.control.leadership import Engine
 from sherpa_py.core.term import Term
 from sherpa_py.kinds.listed import own_namespaces
-from sherpa_py.model.keys import EVERYTHING, JobKey, TargetKey
+from sherpa_py.model.keys import EVERYTHING, JobKey, TargetKey, whole_namespace
 from sherpa_py.support import values
 from sherpa_py.support.renewal import Secret
 from sherpa_py.support.text import printable, quoted
@@ -22,6 +22,7 @@ from sherpa_py.web.callers import Caller
 T = TypeVar("T")
 JOB = "/{job:[^/]+}"
 GROUP = "/{job:[^/]+}/{group:[^/]+}"
+NAMESPACE = "/v1/namespace/{namespace:[^/]+}"
 LARGEST_BODY = 2**20
 LARGEST_VALUE = 2**16  # of anything that we store, well inside Consul's limit
 LONGEST_NAME = 512
@@ -88,9 +89,14 @@ async def leading(request: web.Request) -> Term:
     raise ReplyError(307, "the leader is another server", {"Location": location})
 
 
+def namespace_named(request: web.Request) -> str | None:
+    """Returns the namespace in the route, or else in the query."""
+    return request.match_info.get("namespace") or request.query.get("namespace")
+
+
 def namespace_meant(request: web.Request) -> str:
     """Returns the request's namespace, or else the server's default. It may be neither valid nor watched."""
-    return request.query.get("namespace") or request.app[ENGINE].cache.nomad.settings.home
+    return namespace_named(request) or request.app[ENGINE].cache.nomad.settings.home
 
 
 def namespace(request: web.Request) -> str:
@@ -146,8 +152,10 @@ def group_name(request: web.Request) -> str | None:
 
 def group_key(request: web.Request) -> TargetKey:
     """Returns the route's target. What the route leaves out stands for every group, or every job."""
+    if "namespace" in request.match_info:
+        return whole_namespace(namespace(request))
     if "job" not in request.match_info:
-        return EVERYTHING
+        return EVERYTHING  # whatever `?namespace=` says
     key = job_key(request).group(group_name(request) or "")
     term = request.app[ENGINE].term
     return term.meant_by(key) if term else key

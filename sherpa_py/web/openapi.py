@@ -87,7 +87,10 @@ def _operations() -> dict[str, _Operation]:
     how = {"count": Count, "force": bool, **ns}
     why = {"reason": str, **ns}
     scale = ("Scale a group", 201, Scaled, _optional("Scaling", Meta=dict[str, str]), how)
-    pause = ("Pause scaling", 201, Paused, _optional("Pause", For=float | str, Reason=str), ns)
+    pausing = _optional("Pause", For=float | str, Reason=str)
+    pause = ("Pause scaling", 201, Paused, pausing, ns)
+    endings = {"resume": "pauses and pins", "unpause": "pauses", "unpin": "pins"}
+    ending = {"reason": str, "only": bool}
     explain = ("Why a group is as it is", 200, Explanations, None, ns)
     record = ("The record of a decision, for `sherpa replay`", 200, dict, None, {"which": str, **ns})
     records = ("The records that the leader has, newest first", 200, RecordList, None, ns)
@@ -124,9 +127,14 @@ def _operations() -> dict[str, _Operation]:
         "get /v1/records/{job}/{group}": records,
         **{f"post /v1/pause{scope}": pause for scope in scopes},
         **{
-            f"post /v1/{verb}{scope}": (f"End {what}", 200, Resumed, None, why)
-            for verb, what in (("resume", "pauses and pins"), ("unpause", "pauses"), ("unpin", "pins"))
+            f"post /v1/{verb}{scope}": (f"End {what}", 200, Resumed, None, {**ending, **ns})
+            for verb, what in endings.items()
             for scope in scopes
+        },
+        "post /v1/namespace/{namespace}/pause": ("Pause a whole namespace", 201, Paused, pausing, {}),
+        **{
+            f"post /v1/namespace/{{namespace}}/{verb}": (f"End {what} there", 200, Resumed, None, ending)
+            for verb, what in endings.items()
         },
         "post /v1/pin/{job}": ("Pin a pool, or a job's only group with a policy", 201, Pinned, pin, ns),
         "post /v1/pin/{job}/{group}": ("Pin a group's bounds", 201, Pinned, pin, ns),

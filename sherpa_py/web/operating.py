@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
-from itertools import product
+from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -17,7 +17,7 @@ from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.limits import Override
 from sherpa_py.model.report import Overview, Report
 from sherpa_py.nomad.model import NomadError
-from sherpa_py.reporting import status
+from sherpa_py.reporting import overrides, status
 from sherpa_py.store.schema import AuditEntry, Event
 from sherpa_py.support import values
 from sherpa_py.support.tasks import breathing
@@ -25,7 +25,7 @@ from sherpa_py.support.text import did_you_mean, plural, quoted, sentence
 from sherpa_py.web import context, discretion, rights
 from sherpa_py.web.access import actor
 from sherpa_py.web.callers import Answers
-from sherpa_py.web.context import ENGINE, GROUP, JOB, ReplyError, json_reply
+from sherpa_py.web.context import ENGINE, GROUP, JOB, NAMESPACE, ReplyError, json_reply
 
 routes = web.RouteTableDef()
 LONGEST_REASON = 500
@@ -44,6 +44,7 @@ class FleetStatus(Struct):
     Problems: tuple[str, ...]
     DryRun: bool
     Notes: tuple[str, ...]
+    Pauses: list[status.PauseStatus]  # of everything, and of whole namespaces
 
 
 class Explanations(Struct):
@@ -101,6 +102,11 @@ async def scaled_by_others(request: web.Request, key: TargetKey) -> list[status.
     return [status.Foreign(s.time, s.previous, s.count, s.message) for s in others]
 
 
+def _concerns(namespace: str, sight: rights.Sight) -> bool:
+    """An empty namespace stands for all. What is done to all concerns whoever reads any."""
+    return sight.covers(namespace) if namespace else sight != rights.Sight()
+
+
 async def seen_overview(request: web.Request, term: Term, sight: rights.Sight) -> Overview:
     overview = term.overview()
     reports = [
@@ -108,7 +114,8 @@ async def seen_overview(request: web.Request, term: Term, sight: rights.Sight) -
         for report in overview.reports
         if sight.covers(report.key.namespace)
     ]
-    overview = replace(overview, reports=tuple(reports))
+    pauses = tuple(pause for pause in overview.wide_pauses if _concerns(pause.scope.namespace, sight))
+    overview = replace(overview, reports=tuple(reports), wide_pauses=pauses)
     if sight.everything:
         return overview
     # Any other problem may name any job.
@@ -129,7 +136,12 @@ async def fleet_status(request: web.Request) -> web.Response:
     async for report in breathing(sorted(overview.reports, key=status.trouble_first), 100):
         if listed.covers(report.key.namespace):
             rows.append(status.row(report))
-    return json_reply(FleetStatus(rows, overview.problems, term.settings.dry_run, overview.notes))
+    pauses = [
+        status.pause_status(pause, overrides.wide_pause_in_words(pause))
+        for pause in overview.wide_pauses
+        if _concerns(pause.scope.namespace, listed)
+    ]
+    return json_reply(FleetStatus(rows, overview.problems, term.settings.dry_run, overview.notes, pauses))
 
 
 @routes.get(f"/v1/explain{JOB}")
@@ -147,15 +159,13 @@ async def explain(request: web.Request) -> web.Response:
 
 @routes.get("/v1/audit")
 async def audit(request: web.Request) -> web.Response:
-    """A pause of everything concerns every job, so whoever reads any sees it."""
     term = await context.leading(request)
     job = request.query.get("job")
     sight = await rights.listed(request, context.one_or_all(request, "*"))
 
     def is_shown(entry: AuditEntry) -> bool:
-        if not entry.Job:
-            return sight != rights.Sight()
-        return sight.covers(entry.Namespace) and job in (None, entry.Job)
+        is_about_the_job = not entry.Job or job in (None, entry.Job)
+        return _concerns(entry.Namespace, sight) and is_about_the_job
 
     entries = filter(is_shown, term.store.audit.values())
     return json_reply(Audit(sorted(entries, key=lambda entry: -entry.Time)))
@@ -184,6 +194,7 @@ async def _override(request: web.Request, now: float, known: tuple[str, ...]) ->
 
 
 @routes.post("/v1/pause")
+@routes.post(f"{NAMESPACE}/pause")
 @routes.post(f"/v1/pause{JOB}")
 @routes.post(f"/v1/pause{GROUP}")
 async def pause(request: web.Request) -> web.Response:
@@ -227,18 +238,19 @@ async def pin(request: web.Request) -> web.Response:
     await commands.set_override(term, key, override, actor(request))
     cache = request.app[ENGINE].cache
     view = cache.jobs.get(key.job_key)
-    waits = status.pin_waits(term.report(key), bool(view and view.deploying(cache.deployment(view))))
+    waits = overrides.pin_waits(term.report(key), bool(view and view.deploying(cache.deployment(view))))
     return json_reply(Pinned(**asdict(override), group=key.group, waits=waits or UNSET), 201)
 
 
-async def end(request: web.Request) -> web.Response:
+async def end(kinds: Sequence[commands.OverrideKind], request: web.Request) -> web.Response:
     term = await context.leading(request)
     scope = context.group_key(request)
-    kinds = ENDINGS[request.path.split("/")[2]]
-    held = commands.in_force(term, scope, kinds)
-    ended = await commands.resume(term, scope, kinds, actor(request))
+    only = context.read("only", request.query.get("only") or "false", values.boolean)
+    held = commands.in_force(term, scope, kinds, only)
+    ended = await commands.resume(term, scope, kinds, actor(request), only)
     return json_reply(Resumed(ended, term.gate.pause(scope) is not None, held))
 
 
-for _verb, _scope in product(ENDINGS, ("", JOB, GROUP)):
-    routes.post(f"/v1/{_verb}{_scope}")(end)
+for _verb, _kinds in ENDINGS.items():
+    for _path in (f"/v1/{_verb}", f"{NAMESPACE}/{_verb}", f"/v1/{_verb}{JOB}", f"/v1/{_verb}{GROUP}"):
+        routes.post(_path)(partial(end, _kinds))

@@ -1,8 +1,8 @@
 """What each request needs of its caller's rights in Nomad.
 
 That goes for every request under `--api-auth=nomad`, and otherwise for the reads of a stranger.
-A route about one job needs a right in that job's namespace. Any other needs it everywhere, unless it is
-listed here, so a new route is closed until someone has thought about it.
+A route about one job or one namespace needs a right in that namespace. Any other needs it everywhere, unless
+it is listed here, so a new route is closed until someone has thought about it.
 """
 
 import uuid
@@ -61,6 +61,8 @@ async def authorise(request: web.Request) -> None:
         # Pauses and pins register no job, but a scale request must not get round Nomad's freeze.
         if resource.canonical.startswith(_SCALE) and namespace != POOLS:
             await require(request, [Right(Capability.SCALE_NOW, namespace)])
+    elif "namespace" in request.match_info:
+        await require(request, [right_to(context.namespace(request), writing)])
     elif await request[CALLER].lacks({right_to(name, writing) for name in _namespaces(request)}):
         needed = f"{right_to('', writing)} in every watched namespace"
         raise ReplyError(403, f"permission denied: this needs {needed}, and node rights if there are pools")
@@ -93,7 +95,7 @@ async def require(request: web.Request, rights: Iterable[Right], why: str = "") 
 
 def _worded(request: web.Request, right: Right) -> str:
     """A refusal names no namespace that the caller has not named."""
-    if request.query.get("namespace") or right.namespace != context.namespace_meant(request):
+    if context.namespace_named(request) or right.namespace != context.namespace_meant(request):
         return str(right)
     return f"{right._replace(namespace='')} in the server's default namespace"
 

@@ -94,8 +94,8 @@ def test_a_pin_needs_a_groups_name_only_where_several_groups_have_a_policy(nomad
         done = sherpa.cli("pin", *words, "--max=3")
         return done.returncode, done.stdout + done.stderr
 
-    assert pin("shop") == (0, "Pinned shop:web until it is resumed.\n")
-    assert pin("workers") == (0, "Pinned workers:nodes until it is resumed.\n")
+    assert pin("shop") == (0, "Pinned shop:web to at most 3 until it is resumed.\n")
+    assert pin("workers") == (0, "Pinned workers:nodes to at most 3 until it is resumed.\n")
     for name, refusal in (
         ("search", '400: several groups of this job have a policy: "api", "index"; name one'),
         ("plain", "409: a pin needs a valid, enabled policy"),
@@ -106,8 +106,11 @@ def test_a_pin_needs_a_groups_name_only_where_several_groups_have_a_policy(nomad
     pinned = sherpa.call("POST", "/v1/unpin")["Overrides"]
     assert {(held["Job"], held["Group"]) for held in pinned} == {("shop", "web"), ("workers", "nodes")}
 
-    assert pin("search", "--group-name=api") == (0, "Pinned search:api until it is resumed.\n")
-    assert pin("workers", "--group-name=nodes") == (0, "Pinned workers:nodes until it is resumed.\n")
+    assert pin("search", "--group-name=api") == (0, "Pinned search:api to at most 3 until it is resumed.\n")
+    assert pin("workers", "--group-name=nodes") == (
+        0,
+        "Pinned workers:nodes to at most 3 until it is resumed.\n",
+    )
 
 
 def test_doctor_reports_a_namespace_that_does_not_exist(nomad, namespace, tmp_path):

@@ -11,7 +11,6 @@ from prometheus_client.parser import text_string_to_metric_families
 from devcluster.jobs import group, job
 from sherpa_py.control import commands, scale_requests
 from sherpa_py.core.controller import Controller
-from sherpa_py.model.keys import EVERYTHING
 from sherpa_py.model.limits import Override
 from sherpa_py.reporting.metrics import exposition
 from sherpa_py.server.systemd import Systemd
@@ -22,7 +21,7 @@ from tests.support.virtual import WEB, standard
 pytestmark = pytest.mark.looptime
 
 
-@pytest.mark.parametrize("scope", [WEB, WEB.job_key.group(""), EVERYTHING])
+@pytest.mark.parametrize("scope", WEB.scopes)
 async def test_a_pause_stops_all_scaling_survives_a_restart_and_expires(world, scope):
     world.shop(1)
     await world.start()

@@ -112,7 +112,7 @@ def test_a_refresh_keeps_typed_text_focus_and_scroll(fleet, visit, nomad, namesp
     box.press("ArrowLeft")
     box.press("ArrowLeft")
     fleet.call("POST", "/v1/pause", {"Reason": "an incident"})
-    expect(page.get_by_text("All scaling is paused")).to_be_visible()
+    expect(page.get_by_text("Scaling of everything is paused")).to_be_visible()
     page.keyboard.type("u")
     expect(box).to_have_value("bulk")
     expect(names(page).first).to_have_text("bulk:g00")

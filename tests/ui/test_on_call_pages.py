@@ -73,7 +73,7 @@ def test_the_fleet_shows_pins_and_namespaces_and_search_takes_states_and_any_scr
     page = visit(sherpa)
     expect(page.locator(".heading")).to_contain_text(f"Watching the namespace {namespace}.")
     expect(page.get_by_role("row", name="shop:web")).to_contain_text(
-        'Pinned until it is resumed ("the launch")'
+        'pinned to at most 3 until it is resumed ("the launch")'
     )
     for typed, found in (
         ("pinned", "web"),

@@ -66,7 +66,7 @@ async def fleet(request: web.Request, term: Term, overview: Overview) -> web.Res
         "": found,
         "trouble": [report for report in found if report.troubled],
         "paused": [report for report in found if report.pause],
-        "pinned": [report for report in found if report.pin],
+        "pinned": [report for report in found if report.is_pinned],
     }
     show = request.query.get("show", "")
     if show not in subsets:
@@ -153,7 +153,7 @@ def _states(report: Report) -> list[str]:
     states = {
         "trouble": report.troubled,
         "paused": report.pause,
-        "pinned": report.pin,
+        "pinned": report.is_pinned,
         "dry run": spec and spec.dry_run,
     }
     return [report.reason, *(finding.kind for finding in report.findings), *filter(states.get, states)]

@@ -14,11 +14,10 @@ from sherpa_py import __version__
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.listed import logic_of
 from sherpa_py.kinds.size.decide import display
-from sherpa_py.model.limits import lasting
 from sherpa_py.model.policy import Spec
 from sherpa_py.model.reasons import ACTIONS, Reason
 from sherpa_py.model.report import Overview, Report
-from sherpa_py.reporting import status
+from sherpa_py.reporting import overrides, status
 from sherpa_py.support.text import duration, moment, plural, printable, sentence
 from sherpa_py.web.context import ENGINE
 from sherpa_py.web.ui.times import clock, localized, reader_zone, verbatim
@@ -128,16 +127,17 @@ _templates.globals.update(
     plural=plural,
     notes_of=status.notes_of,
     from_and_to=status.from_and_to,
-    pin_waits=status.pin_waits,
+    pin_in_words=overrides.pin_in_words,
+    wide_pause_in_words=overrides.wide_pause_in_words,
     version=__version__,
 )
 _templates.filters.update(
     ago=_ago,
     clock=_clock,
     duration=duration,
-    lasting=lasting,
     moment=moment,
     row=status.row,
+    sentence=sentence,
     tone=_tone,
     verbatim=verbatim,
 )

@@ -17,7 +17,7 @@ def record_of_a_scale_out():
     line = Timeline(**QUERY)
     census, _ = take_census(line.spec, [allocation(0)], {}, {}, 0)
     evaluation = evaluate(line.spec, line.state, 0, 1, census, 2.5)
-    report = first_report(WEB, GroupLogic(), evaluation, Resolved(Parsed(line.spec), FROM_META), None, None)
+    report = first_report(WEB, GroupLogic(), evaluation, Resolved(Parsed(line.spec), FROM_META), (), None)
     return write_record(Draft(report, Occasion.ACTION, 0, "one")), report.description.count
 
 

@@ -35,7 +35,7 @@ def record(parsed, cpu=90, answer=None, key=WEB, **facts):
     samples = {one.id: Sample({"app": TaskSample(cpu, 10, EPOCH)}) for one in allocations}
     census, _ = take_census(parsed.spec, allocations, samples, {}, EPOCH)
     evaluation = evaluate(parsed.spec, GroupState(), EPOCH, 4, census, answer, **facts)
-    return file_of(first_report(key, GroupLogic(), evaluation, Resolved(parsed, FROM_META), None, None))
+    return file_of(first_report(key, GroupLogic(), evaluation, Resolved(parsed, FROM_META), (), None))
 
 
 META = record(from_meta(policy(max_count=5, target_cpu_percentage=50)))
@@ -185,7 +185,7 @@ def test_what_the_answer_assumes_is_said(data, setting, caveat):
 def test_a_record_without_a_decision_is_explained_and_takes_no_settings():
     parsed = from_meta(policy(max_count="lots"))
     held = Evaluation(EPOCH, GroupState(), hold=Hold(Reason.INVALID_POLICY, parsed.problem))
-    data = file_of(first_report(WEB, GroupLogic(), held, Resolved(parsed, FROM_META), None, None))
+    data = file_of(first_report(WEB, GroupLogic(), held, Resolved(parsed, FROM_META), (), None))
     assert "(invalid_policy)" in replay(data).stdout
     assert "no decision was made" in replay(data, "--set=max_count=3").stderr
 

@@ -223,7 +223,7 @@ def test_every_kind_has_a_history_here():
 @given(st.integers(0, 10**6))
 def test_a_decision_that_is_written_down_and_read_back_is_decided_the_same(logic, seed):
     for parsed, evaluation in HISTORIES[logic](random.Random(seed)):
-        report = first_report(WEB, logic(), evaluation, Resolved(parsed, FROM_META), None, None)
+        report = first_report(WEB, logic(), evaluation, Resolved(parsed, FROM_META), (), None)
         again = replay(read_record(file_of(report)))
         assert again.differences == []
         decision = again.report.evaluation.decision
