@@ -15,7 +15,7 @@ from sherpa_py.model.limits import Limit, Rank
 from sherpa_py.model.readings import Answer, AtLeast, Unknown
 from sherpa_py.scaling.spec import CountSpec, Signal
 from sherpa_py.scaling.votes import NOT_QUERIED
-from sherpa_py.support.text import quoted, sentence
+from sherpa_py.support.text import figure, quoted, sentence
 from sherpa_py.support.values import MAX_COUNT
 
 Answers = Mapping[Signal, Answer]
@@ -67,7 +67,7 @@ def readings(spec: CountSpec, answers: Answers) -> Iterator[str]:
     if not signal:
         return
     value = _value(signal, answers)
-    shown = "unknown" if isinstance(value, Unknown) else f"{value:.6g}"
+    shown = "unknown" if isinstance(value, Unknown) else figure(value, digits=6)
     yield f"The query for the ceiling, {quoted(signal.query, 200)}, is {shown}."
 
 

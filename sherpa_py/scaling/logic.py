@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from sherpa_py.model.decision import Evaluation, Finding, Step
 from sherpa_py.model.limits import Bounds
 from sherpa_py.model.logic import Description, Logic
+from sherpa_py.model.readings import Unknown
 from sherpa_py.model.report import Report
 from sherpa_py.scaling import ceiling, estimates, wording
 from sherpa_py.scaling.choice import Choice
@@ -16,9 +17,9 @@ from sherpa_py.scaling.inputs import CountInputs, CountState
 from sherpa_py.scaling.masks import count_masks
 from sherpa_py.scaling.remedies import count_words
 from sherpa_py.scaling.schedules import schedules_in_words
-from sherpa_py.scaling.spec import CountSpec
+from sherpa_py.scaling.spec import CountSpec, Vote
 from sherpa_py.support.hiding import Hider, Masks
-from sherpa_py.support.text import sentence
+from sherpa_py.support.text import AS_WRITTEN, figure, sentence
 
 CountSpecT = TypeVar("CountSpecT", bound=CountSpec)
 CountInputsT = TypeVar("CountInputsT", bound=CountInputs)
@@ -39,6 +40,16 @@ def as_it_ended(evaluation: Evaluation) -> Choice:
     if decision.action is not None:
         choice = replace(choice, count=choice.previous, wanted=choice.count)
     return replace(choice, reason=hold.reason, detail=hold.detail)
+
+
+def _reading_as_meta(vote: Vote) -> dict[str, str]:
+    """A reading and its limit, if it has one, with Sherpa 0.4.2's two decimals unless those would mislead."""
+    rule = vote.rule
+    assert not isinstance(vote.value, Unknown)
+    meta = {f"{rule.name}-value": figure(vote.value, *rule.limits, digits=2, decimals=2)}
+    if rule.limits:
+        meta[f"{rule.name}-threshold"] = figure(rule.strategy.limit, digits=AS_WRITTEN, decimals=2)
+    return meta
 
 
 class CountLogic(Logic[CountSpecT, CountInputsT, CountStateT]):
@@ -69,8 +80,7 @@ class CountLogic(Logic[CountSpecT, CountInputsT, CountStateT]):
         choice: Choice = evaluation.decision.why
         meta = {"reason": choice.reason.value}
         for vote in choice.causes:
-            meta[f"{vote.rule.name}-value"] = f"{vote.value:.2f}"
-            meta[f"{vote.rule.name}-threshold"] = f"{vote.rule.strategy.limit:.2f}"
+            meta |= _reading_as_meta(vote)
         return Step(
             action=evaluation.decision.action,
             message=f"Sherpa: {self.summary(choice, evaluation.basis.spec)}",

@@ -15,6 +15,7 @@ from sherpa_py.model.limits import Limit, Rank, Schedule
 from sherpa_py.model.policy import Spec
 from sherpa_py.model.readings import Unknown
 from sherpa_py.scaling.hours import Hours
+from sherpa_py.support.text import AS_WRITTEN, figure
 from sherpa_py.support.values import MAX_COUNT
 
 ALLOCATIONS = "allocations"  # the source of a group's own use, which is read with the group itself
@@ -141,10 +142,24 @@ class Rule(Struct, frozen=True, cache_hash=True):
     on_error: OnError = OnError.BLOCK
     hours: Hours | None = None
 
-    def shown(self, value: float) -> str:
+    @property
+    def limits(self) -> tuple[float, ...]:
+        """What its readings are held against. A strategy with more than its one `limit`, or none, says so."""
+        return getattr(self.strategy, "limits", (self.strategy.limit,))
+
+    def shown(self, limit: float) -> str:
+        """A limit as the policy has it, with its unit."""
+        return self._with_unit(limit, figure(limit, digits=AS_WRITTEN))
+
+    def shown_reading(self, value: float) -> str:
+        """A reading with its unit, and with the digits that tell it from the limits."""
+        digits = 2 if self.signal.own else 6
+        return self._with_unit(value, figure(value, *self.limits, digits=digits))
+
+    def _with_unit(self, value: float, text: str) -> str:
         if self.signal.figure.endswith("_memory"):
             return f"{value:,.0f} bytes"
-        return f"{value:.6g}{'%' if self.signal.own else ''}"
+        return f"{text}%" if self.signal.own else text
 
 
 class CountSpec(Spec, frozen=True, kw_only=True):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from sherpa_py.model.limits import Bounds
 from sherpa_py.model.readings import Advice, Answer, AtLeast, Series, Unknown, Usage
 from sherpa_py.scaling.spec import NOTHING, CountSpec, OnError, Role, Rule, Signal, Situation, Vote
+from sherpa_py.support.text import figure
 
 NOT_QUERIED = Unknown("the query was not run")
 
@@ -58,7 +59,7 @@ def _out_only(rule: Rule, reading: AtLeast, at: Situation) -> Vote:
         return replace(vote, partial=reading.cause)
     if isinstance(vote.value, Unknown):
         return vote
-    return Vote(rule, Unknown(f"{vote.value:.6g} is only a lower bound: {reading.cause}"))
+    return Vote(rule, Unknown(f"{figure(vote.value, digits=6)} is only a lower bound: {reading.cause}"))
 
 
 def asks_for_more(vote: Vote, count: int) -> bool:

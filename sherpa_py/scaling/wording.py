@@ -23,8 +23,10 @@ _SENTENCES = {
     Reason.COOLDOWN: "Waiting to go from {previous} to {wanted}: the {noun} is in cooldown until {until}.",
     Reason.SCALE_IN_DELAY: "Waiting to go from {previous} to {wanted}: load must stay low until {until}.",
     Reason.STARTING: "Staying at {count} until the allocations on the way have started and warmed up.",
-    Reason.WOULD_OVERLOAD: "Staying at {count}: a check is low, but fewer allocations would be overloaded.",
-    Reason.DEPLOYING: "Waiting to go from {previous} to {wanted}: a deployment of the job is under way.",
+    Reason.WOULD_OVERLOAD: "Staying at {count}: {overload}.",
+    Reason.DEPLOYING: (
+        "Waiting to go from {previous} to {wanted}: a deployment of the job is under way{aside}."
+    ),
     Reason.DRAINING: "Waiting to go from {previous} to {wanted}: {detail}{deadline}.",
     Reason.READING: "Staying at {count} for now: {detail}.",
     Reason.BOOTING: "Staying at {count}, with {detail}.",
@@ -48,11 +50,16 @@ _SENTENCES = {
     ),
     Reason.INVALID_POLICY: "Not scaling, because the policy is invalid: {detail}.",
     Reason.NOT_SCALABLE: "Not scaling: {detail}.",
-    Reason.UNSETTLED: "Waiting to go from {previous} to {wanted}: a scale call may still land{aside}.",
+    Reason.UNSETTLED: (
+        "Waiting to go from {previous} to {wanted}: the last call got no clear answer, "
+        "and may still take effect{aside}."
+    ),
     Reason.NOMAD_FAILED: "{staying}, because a call to Nomad failed: {detail}.",
     Reason.PROVIDER_FAILED: "{staying}, because the pool's provider failed: {detail}.",
-    Reason.STORE_FAILED: "Not going from {previous} to {wanted}: the intent can't be stored ({detail}).",
-    Reason.ERROR: "The evaluation failed: {detail}.",
+    Reason.STORE_FAILED: (
+        "Not going from {previous} to {wanted}: a scaling must be stored first, and that failed ({detail})."
+    ),
+    Reason.ERROR: "The evaluation failed, from a fault in Sherpa: {detail}.",
 }
 
 
@@ -81,6 +88,7 @@ def summary(choice: Choice, spec: CountSpec | None = None, noun: str = "group", 
         arithmetic=_arithmetic(choice) if choice.reason is Reason.SCALE_OUT else "",
         because=f", because {why}" if why else "",
         unknown="; ".join(unknown) or choice.detail,
+        overload=_overload(choice) if choice.reason is Reason.WOULD_OVERLOAD else "",
         retry=f"; the next try is at {until}" if until else "",
     )
 
@@ -89,7 +97,7 @@ def _why(choice: Choice) -> str:
     """The readings that ask for a change, if the choice heads for one."""
     causes = choice.causes if choice.wanted != choice.previous else []
     if choice.reason is Reason.SCALE_OUT and not causes:
-        return "every allocation is failing, perhaps from overload, and that is made up for once"
+        return "every allocation is failing, perhaps from overload, so more are tried once"
     return " and ".join(map(reading, causes))
 
 
@@ -105,8 +113,21 @@ def _steady(choice: Choice, spec: CountSpec | None) -> str:
     for vote in choice.votes:
         is_check = vote.rule.group is not None
         if is_check and vote.wants is not None and vote.wants < choice.count:
-            return "a check asks for fewer, but not all agree"
+            return f"{vote.rule.title} asks for {vote.wants}, but a scale-in needs every check to agree"
     return "nothing asks for a change"
+
+
+def _overload(choice: Choice) -> str:
+    """Which readings call for fewer allocations, and which would then be too high."""
+    low = [vote for vote in choice.votes if vote.crossed and vote.role is Role.IN]
+    blocking = [vote.rule for vote in choice.votes if vote.least >= choice.count and vote.role is not Role.IN]
+    calls = " and ".join(map(reading, low)) or "load is low"
+    if not blocking:
+        return f"{calls}, but with fewer allocations it would be high enough to scale out again"
+    rule = blocking[0]
+    limit = "target" if rule.strategy.role is Role.TARGET else "scale-out threshold"
+    too_high = f"{rule.title} would be above its {limit} of {rule.shown(rule.strategy.limit)}"
+    return f"{calls}, but with fewer allocations {too_high}"
 
 
 def _arithmetic(choice: Choice) -> str:
@@ -126,6 +147,6 @@ def reading(vote: Vote) -> str:
     rule = vote.rule
     if isinstance(vote.value, Unknown):
         return f"{rule.title} is unknown ({vote.value.cause})"
-    value = rule.shown(round(vote.value) if rule.signal.own else vote.value)
+    value = rule.shown_reading(vote.value)
     value = f"at least {value} ({vote.partial})" if vote.partial else value
     return f"{rule.title} is {value}{rule.strategy.explain(vote)}"

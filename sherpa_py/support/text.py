@@ -5,6 +5,10 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import islice, pairwise
+from math import floor, isfinite, log10
+
+AS_WRITTEN = 15  # significant digits that give back a number as its author wrote it
+_ALL_DIGITS = 17  # that tell any two floats apart
 
 
 def printable(text: str) -> str:
@@ -68,6 +72,40 @@ def _letters(word: str) -> frozenset[str]:
 
 def plural(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def figure(value: float, *beside: float, digits: int = 3, decimals: int = 0) -> str:
+    """Writes a number with its whole part, and with `digits` significant digits if it has that many.
+
+    It gets more where it would otherwise seem to equal, or be on the wrong side of, a number `beside` it.
+    Zeros at the end are left out, apart from the first `decimals`.
+    """
+    for tried in range(digits, _ALL_DIGITS):
+        text = _with_digits(value, tried, decimals)
+        if all(_side(float(text), other) == _side(value, other) for other in beside):
+            return text
+    return _with_digits(value, _ALL_DIGITS, decimals)
+
+
+def _side(value: float, other: float) -> int:
+    return (value > other) - (value < other)
+
+
+def _with_digits(value: float, digits: int, decimals: int) -> str:
+    if not value or not isfinite(value):
+        return f"{value or 0:.{decimals}f}"
+    magnitude = floor(log10(abs(value)))
+    if not -9 <= magnitude < AS_WRITTEN:
+        return f"{value:.{digits}g}"
+    places = max(digits - 1 - magnitude, decimals)
+    whole, _, fraction = f"{value:.{places}f}".partition(".")
+    fraction = fraction.rstrip("0").ljust(decimals, "0")
+    return f"{whole}.{fraction}" if fraction else whole
+
+
+def percentage(value: float, *beside: float) -> str:
+    """Writes 95.2 as `95%`, and 0.004 as `0.004%`. `beside` is as for `figure`."""
+    return f"{figure(value, *beside, digits=2)}%"
 
 
 def duration(seconds: float) -> str:

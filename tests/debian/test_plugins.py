@@ -323,7 +323,7 @@ def test_an_agent_scales_through_all_three_and_leaves_none_when_killed(
     )
     agent = stack.enter_context(Agent(tmp_path / "agent", config))
     wait_until(lambda: (shop.count(), target["count"]) == (3, 2), "the group and the pool to grow")
-    wait_until(lambda: "which asks for 3" in agent.log, "the decision in the log")
+    wait_until(lambda: "which asks for a count of 3" in agent.log, "the decision in the log")
 
     first = strategy["pid"]
     agent.configure(config.replace(strategy.block, strategy.block.replace("s3cret", "an0ther")))

@@ -40,7 +40,7 @@ async def test_finished_allocations_are_run_again_only_for_a_check_that_needs_th
     finish(world, 3)
     assert await after(world, need=2) == []
     assert (world.reason(), world.findings()) == (Reason.STEADY, {})
-    assert "3 more of the job's count have finished" in str(world.explain())
+    assert "also covers 3 allocations that ran to the end" in str(world.explain())
     assert await after(world, need=5) == [5]
     assert len(world.nomad.of(WEB.job_key)) == 5
 

@@ -77,7 +77,7 @@ async def test_a_silent_allocation_counts_as_full_for_ten_minutes_and_then_as_ab
     assert world.nomad.counts() == []
     await world.run_for(100)
     assert world.nomad.counts() == [2]
-    assert "node-0" in world.said("is absent")[0]["event"]
+    assert "node-0" in world.said("is no longer counted")[0]["event"]
 
 
 async def test_silence_never_becomes_absence_while_most_are_silent(world):

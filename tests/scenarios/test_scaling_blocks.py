@@ -171,10 +171,13 @@ async def test_explain_says_why_a_low_check_does_not_scale_in(world):
     world.nomad.run(shop(scaling(threshold("high", high), threshold("low", low))))
     world.queries.update(high=10, low=10)
     await world.run_for(15, **ON)
-    assert world.sentence() == "Staying at 2: a check asks for fewer, but not all agree."
+    assert world.sentence() == (
+        'Staying at 2: the check "low" asks for 1, but a scale-in needs every check to agree.'
+    )
     assert told(world, "Readings") == [
-        'The check "high" is 10, with 0 of 1 points at least 70 and 1 needed.',
-        'The check "low" is 10, with 1 of 1 points under 30 and 1 needed, which asks for 1.',
+        'The check "high" is 10, and 0 of 1 recent readings are at least 70 (it acts at 1).',
+        'The check "low" is 10, and 1 of 1 recent readings are under 30 (it acts at 1), '
+        "which asks for a count of 1.",
     ]
     assert [line for line in told(world, "Policy") if "never scales in" in line]
 

@@ -1,5 +1,7 @@
 """A strategy plugin's check. Asking the plugin is I/O, so its answer arrives as the reading."""
 
+from typing import ClassVar
+
 from msgspec import Struct
 
 from sherpa_py.model.readings import Advice, Unknown
@@ -8,6 +10,8 @@ from sherpa_py.scaling.strategies.check import Load, asking, insisting, vote_for
 
 
 class Advised(Struct, frozen=True):
+    limits: ClassVar[tuple[float, ...]] = ()
+
     limit: float = 0  # only the plugin knows it
     role: Role = Role.TARGET
 

@@ -81,4 +81,4 @@ def insisting(vote: Vote, count: int) -> Vote:
 
 
 def asking(vote: Vote) -> str:
-    return "" if vote.wants is None else f", which asks for {vote.wants}"
+    return "" if vote.wants is None else f", which asks for a count of {vote.wants}"

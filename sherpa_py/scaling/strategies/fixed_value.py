@@ -1,5 +1,7 @@
 """fixed-value: one count, whatever the load."""
 
+from typing import ClassVar
+
 from msgspec import Struct
 
 from sherpa_py.scaling.spec import Role, Rule, Situation, Vote
@@ -7,6 +9,8 @@ from sherpa_py.scaling.strategies.check import Load, vote_for
 
 
 class FixedValue(Struct, frozen=True):
+    limits: ClassVar[tuple[float, ...]] = ()
+
     limit: int
     role: Role = Role.TARGET
 
@@ -14,4 +18,4 @@ class FixedValue(Struct, frozen=True):
         return vote_for(rule, Load(self.limit, at.count), at, self.limit, at.count), None
 
     def explain(self, vote: Vote) -> str:
-        return ", a fixed count"
+        return ", which is the fixed count that it asks for"

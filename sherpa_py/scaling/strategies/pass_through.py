@@ -1,5 +1,7 @@
 """pass-through: the reading is the count."""
 
+from typing import ClassVar
+
 from msgspec import Struct
 
 from sherpa_py.model.readings import Usage
@@ -17,6 +19,8 @@ from sherpa_py.scaling.strategies.check import (
 
 
 class PassThrough(Struct, frozen=True):
+    limits: ClassVar[tuple[float, ...]] = ()
+
     steps: Steps = Steps()
     limit: float = 1  # each allocation stands for one
     role: Role = Role.TARGET

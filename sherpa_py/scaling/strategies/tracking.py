@@ -14,6 +14,7 @@ from sherpa_py.model.readings import Unknown, Usage
 from sherpa_py.scaling.spec import Role, Rule, Situation, Vote
 from sherpa_py.scaling.strategies.threshold import IDLE_PERCENT
 from sherpa_py.scaling.window import TimedValue
+from sherpa_py.support.text import figure
 from sherpa_py.support.values import MAX_COUNT
 
 MINUTE = 60
@@ -89,7 +90,9 @@ class Tracking(Struct, frozen=True):
             value = reading.percent
             demand = self._demand(reading, at, rule.signal.follows_load)
         elif reading < 0:
-            return Vote(rule, Unknown(f"the query gave {reading:.6g}, and a total can't be negative")), trend
+            return Vote(
+                rule, Unknown(f"the query gave {figure(reading)}, and a total can't be negative")
+            ), trend
         else:
             value = reading
             needed = min(reading / self.limit, MAX_COUNT)

@@ -37,6 +37,10 @@ class WithinBounds(Struct, frozen=True):
         near, far = (self.upper, self.lower) if self.role is Role.IN else (self.lower, self.upper)
         return far if abs(near) == inf else near
 
+    @property
+    def limits(self) -> tuple[float, ...]:
+        return self.lower, self.upper
+
     def vote(
         self, rule: Rule, reading: float | Usage | Series, at: Situation, state: Points | None
     ) -> tuple[Vote, Points | None]:
@@ -70,4 +74,4 @@ class WithinBounds(Struct, frozen=True):
         bounds = " and ".join(
             f"{word} {vote.rule.shown(bound)}" for word, bound in sides if abs(bound) != inf
         )
-        return f", with {vote.note} points {bounds} and {self.trigger} needed{asking(vote)}"
+        return f", and {vote.note} recent readings are {bounds} (it acts at {self.trigger}){asking(vote)}"

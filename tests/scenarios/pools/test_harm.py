@@ -75,7 +75,7 @@ async def test_a_drain_with_no_deadline_is_waited_for_but_not_in_silence(world, 
     pool.stuck = {name := pool.add(SMALL)}
     await world.run_for(2000)
     assert world.reason(WORKERS) is Reason.DRAINING and "has no deadline" in world.sentence(WORKERS)
-    assert "is at its drain" in world.findings(WORKERS)["node_lingers"]
+    assert "is waiting for a drain to end" in world.findings(WORKERS)["node_lingers"]
     pool.stuck = set()
     await until(lambda: name not in pool.instances)
     assert not pool.calls("reopen")

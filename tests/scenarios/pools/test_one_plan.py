@@ -88,8 +88,8 @@ async def test_explain_and_the_metrics_say_why_this_pool_and_what_the_pools_cost
     pools.add_to("steady", work("old", 100, 7000))
     pools.run(work("shop", 100, 5000, 2))
     await world.run_for(25)
-    why = 'Not "steady": the nodes of "spot" hold the queue for no more.'
-    assert f'"default/shop:web" waits for room for 2. {why}' in pools.explained("spot")
+    why = 'Not "steady": the nodes of "spot" would hold the queued work, and cost no more.'
+    assert f'"default/shop:web" waits for room for 2 allocations. {why}' in pools.explained("spot")
     assert f'"default/shop:web" goes to another pool: 2 to "spot". {why}' in pools.explained("steady")
     assert "a node costs 0.1 an hour. It has 2 instances, for 0.2 an hour." in pools.explained("steady")
     assert "Together the pools cost 0.5 an hour." in pools.explained("spot")

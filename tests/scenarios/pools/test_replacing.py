@@ -48,7 +48,7 @@ async def test_a_cheaper_node_is_ordered_and_ready_before_the_drain(world, pools
         assert 'on one node of the pool "small", and save 2 an hour, but' in pools.explained("large")
         await until(lambda: pools.writes)
         assert 'the replacement of nodes of the pool "large"' in pools.explained("small")
-        assert 'the pool "small" is to give a node first' in pools.explained("large")
+        assert 'the pool "small" must first add a node' in pools.explained("large")
         await world.run_for(200)
     await world.run_for(3600)
     assert verbs(pools) == ["resize", "close", "drain", "remove", "purge"]

@@ -6,7 +6,7 @@ from sherpa_py.model.reasons import Reason
 from sherpa_py.policy.parse import from_json
 from sherpa_py.scaling.choice import Choice
 from sherpa_py.scaling.spec import Vote
-from sherpa_py.scaling.wording import summary
+from sherpa_py.scaling.wording import reading, summary
 from sherpa_py.support.text import printable, sentence
 
 QUEUE = {
@@ -44,7 +44,13 @@ SENTENCES = {
     "cooldown": (3, 4, {}, f"Waiting to go from 3 to 4: the group is in cooldown until {UNTIL}."),
     "scale_in_delay": (3, 2, {}, f"Waiting to go from 3 to 2: load must stay low until {UNTIL}."),
     "starting": (3, 3, {}, "Staying at 3 until the allocations on the way have started and warmed up."),
-    "would_overload": (3, 3, {}, "Staying at 3: a check is low, but fewer allocations would be overloaded."),
+    "would_overload": (
+        3,
+        3,
+        {"votes": (Vote(ABOVE, 60, least=3), Vote(SHORT, 0.004, True, 2))},
+        'Staying at 3: the check "queue" is 0.004, below the scale-in threshold of 5, '
+        "but with fewer allocations CPU would be above its scale-out threshold of 70%.",
+    ),
     "deploying": (3, 4, {}, "Waiting to go from 3 to 4: a deployment of the job is under way."),
     "draining": (
         3,
@@ -96,12 +102,22 @@ SENTENCES = {
     ),
     "invalid_policy": (3, 3, {"detail": "x"}, "Not scaling, because the policy is invalid: x."),
     "not_scalable": (3, 3, {"detail": "the job is stopped"}, "Not scaling: the job is stopped."),
-    "unsettled": (3, 4, {"detail": "x"}, "Waiting to go from 3 to 4: a scale call may still land (x)."),
+    "unsettled": (
+        3,
+        4,
+        {"detail": "x"},
+        "Waiting to go from 3 to 4: the last call got no clear answer, and may still take effect (x).",
+    ),
     "nomad_failed": (3, 4, {"detail": "x"}, "Staying at 3, because a call to Nomad failed: x."),
     "provider_failed": (3, 4, {"detail": "x"}, "Staying at 3, because the pool's provider failed: x."),
-    "store_failed": (3, 4, {"detail": "x"}, "Not going from 3 to 4: the intent can't be stored (x)."),
+    "store_failed": (
+        3,
+        4,
+        {"detail": "x"},
+        "Not going from 3 to 4: a scaling must be stored first, and that failed (x).",
+    ),
     "asleep": (0, 0, {"detail": "a request comes"}, "Asleep, until a request comes."),
-    "error": (3, 3, {"detail": "KeyError"}, "The evaluation failed: KeyError."),
+    "error": (3, 3, {"detail": "KeyError"}, "The evaluation failed, from a fault in Sherpa: KeyError."),
 }
 
 
@@ -113,6 +129,10 @@ def test_every_reason_has_its_sentence(reason):
     count, wanted, fields, expected = SENTENCES[reason]
     decision = Choice(count, reason, 3, wanted, Bounds(5, 2, floor_by="a pin"), until=600, **fields)
     assert summary(decision) == expected
+
+
+def test_a_reading_just_past_its_threshold_does_not_print_like_it():
+    assert reading(Vote(ABOVE, 70.04)) == "CPU is 70.04%, above the scale-out threshold of 70%"
 
 
 def test_a_clause_becomes_a_sentence_without_changing_a_key():

@@ -8,6 +8,7 @@ from msgspec import Struct
 from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.readings import Unknown
 from sherpa_py.scaling.spec import CountSpec, Role, Rule, Situation, Vote
+from sherpa_py.support.text import figure
 from sherpa_py.support.values import MAX_COUNT
 
 # Stands in the key for a group, since a child is a copy of the whole job.
@@ -32,9 +33,13 @@ class OneForEach(Struct, frozen=True):
     def role(self) -> Role:
         return Role.TARGET
 
+    @property
+    def limits(self) -> tuple[float, ...]:
+        return self.limit, self.wake_above
+
     def vote(self, rule: Rule, reading: float, at: Situation, state: Any) -> tuple[Vote, None]:
         if reading < 0:
-            return Vote(rule, Unknown(f"a backlog can't be negative, and it is {reading:g}")), None
+            return Vote(rule, Unknown(f"a backlog can't be negative, and it is {figure(reading)}")), None
         needed = 0
         if reading > self.wake_above:
             # Rounded first, or 0.3 at 0.1 each could need four.
@@ -43,5 +48,5 @@ class OneForEach(Struct, frozen=True):
 
     def explain(self, vote: Vote) -> str:
         if not vote.wants and self.wake_above:
-            return f", and only one above {self.wake_above:g} needs a child"
-        return f", which at {self.limit:g} for each child needs {vote.wants}"
+            return f", and only a backlog above {vote.rule.shown(self.wake_above)} needs a child"
+        return f", which at {vote.rule.shown(self.limit)} for each child needs {vote.wants}"

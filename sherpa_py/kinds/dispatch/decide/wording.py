@@ -11,7 +11,7 @@ from sherpa_py.model.reasons import Reason
 from sherpa_py.scaling.choice import Choice
 from sherpa_py.scaling.window import TimedValue
 from sherpa_py.scaling.wording import reading
-from sherpa_py.support.text import duration, moment, quoted
+from sherpa_py.support.text import duration, figure, moment, quoted
 
 IN_VAIN = 4  # dispatches that left the backlog exactly as it was
 
@@ -28,10 +28,10 @@ _SENTENCES = {
     Reason.FAILING: "Waiting to dispatch, because children keep failing; the next try is at {until}.",
     Reason.INVALID_POLICY: "Not dispatching, because the policy is invalid: {detail}.",
     Reason.UNREADY: "Dispatched fewer than {more}: {detail}.",
-    Reason.UNSETTLED: "Waiting to dispatch {more}: an earlier dispatch may still land{aside}.",
+    Reason.UNSETTLED: "Waiting to dispatch {more}: an earlier dispatch may still take effect{aside}.",
     Reason.NOMAD_FAILED: "Not dispatching, because a call to Nomad failed: {detail}.",
     Reason.STORE_FAILED: "Not dispatching, because the store failed: {detail}.",
-    Reason.ERROR: "The evaluation failed: {detail}.",
+    Reason.ERROR: "The evaluation failed, from a fault in Sherpa: {detail}.",
 }
 _OTHERWISE = "Not dispatching: {detail}."
 
@@ -79,7 +79,7 @@ def findings(
         latest = quoted(failures.latest, 300)
         yield Finding(
             "failing",
-            f"The last {children(failures.in_a_row)} to end all failed, such as {latest}. "
+            f"{_failed(failures.in_a_row)} {latest}. "
             f"Until one succeeds, only one is dispatched every {duration(failures.wait)}.",
         )
     if seen.waiting:
@@ -91,8 +91,16 @@ def findings(
     if level and _dispatches_that_succeeded(seen, since=level.time) >= IN_VAIN:
         yield Finding(
             "backlog_not_falling",
-            f"Children succeed, but the backlog has stayed at {level.value:g} since {moment(level.time)}.",
+            f"Children succeed, but the backlog has stayed at {figure(level.value, digits=6)} "
+            f"since {moment(level.time)}.",
         )
+
+
+def _failed(in_a_row: int) -> str:
+    """Opens a sentence that ends with a child's name."""
+    if in_a_row == 1:
+        return "The last child to end failed:"
+    return f"The last {in_a_row} children to end all failed, such as"
 
 
 def _dispatches_that_succeeded(seen: DispatchObservation, since: float) -> int:

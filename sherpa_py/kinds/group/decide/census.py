@@ -28,6 +28,13 @@ NONE_SERVING = Unknown("no allocation is running and past its warm-up")
 NO_FRESH_SAMPLE = Unknown("a running task has no fresh sample")
 NO_RESERVATION = Unknown("Nomad lists no reservation for it")
 _NOT_SAMPLED = Unknown("not sampled")
+_STATES = {
+    "starting": "is starting",
+    "failing": "is failing",
+    "migrating": "is moving to another node",
+    "silent": "is giving no stats",
+    "absent": "is no longer counted, after ten minutes without stats",
+}
 
 
 class LeftOut(Struct, frozen=True, gc=False):
@@ -40,7 +47,7 @@ class LeftOut(Struct, frozen=True, gc=False):
     def __str__(self) -> str:
         allocation = self.allocation
         name = f"{allocation.id[:8]} (index {allocation.index})"
-        return f"{name} on node {allocation.node} is {self.kind}: {self.why}"
+        return f"{name} on node {allocation.node} {_STATES[self.kind]}: {self.why}"
 
 
 class Census(Struct, frozen=True):
@@ -75,10 +82,10 @@ class _Excuse(NamedTuple):
     why: str
 
 
-_PENDING = _Excuse("starting", "it is starting")
-_WARMING = _Excuse("starting", "it is warming up")
+_PENDING = _Excuse("starting", "its tasks do not run yet")
+_WARMING = _Excuse("starting", "it is warming up, so its use does not count yet")
 _BOOTING = _Excuse("starting", "it uses far more CPU than the older ones, so it is taken to be booting")
-_MIGRATING = _Excuse("migrating", "it is leaving a draining node")
+_MIGRATING = _Excuse("migrating", "its node is being drained")
 _FAILED = _Excuse("failing", "it failed and has not been replaced")
 _RESTARTING = _Excuse("failing", "it keeps restarting")
 _STUCK = _Excuse("failing", "it is still starting after five minutes")

@@ -338,8 +338,8 @@ def _detail(case: GroupCase, reason: Reason) -> str:
     if reason is Reason.RETRY_PLACEMENT:
         return "Nomad replaces its failed allocations only in a new job version"
     if reason is Reason.NO_DATA and not any(isinstance(vote.value, Unknown) for vote in case.votes):
-        silent = case.seen.several("silent") or "one is"
-        return f"a scale-in must assume that a silent allocation is full, and {silent}"
+        silent = case.seen.several("silent") or "an allocation is giving no stats"
+        return f"{silent}; a scale-in must assume that such an allocation is fully used"
     return _of_sleep(case, reason) if case.spec.sleeps else ""
 
 

@@ -21,7 +21,7 @@ from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.decide.state import GroupState
 from sherpa_py.model.decision import Finding
 from sherpa_py.model.logic import Notice
-from sherpa_py.support.text import did_you_mean, moment, plural, quoted, sentence
+from sherpa_py.support.text import did_you_mean, figure, moment, plural, quoted, sentence
 
 _LOSSES = (PeerState.LOST, PeerState.SHORT)
 _FINDINGS = {"region_lost": _LOSSES, "region_unusable": (PeerState.UNUSABLE,)}
@@ -94,7 +94,8 @@ def peer_details(spec: GroupSpec, seen: Federation, state: GroupState) -> Iterat
         return
     weights = regions.weights
     total = sum(weights[name] for name in serving(seen, ledger))
-    yield f"This region, {quoted(seen.home)}, weighs {weights[seen.home]:g} of the {total:g} that are up."
+    here = f"This region, {quoted(seen.home)}, has a weight of {figure(weights[seen.home], digits=6)}"
+    yield f"{here}, and those that are up have {figure(total, digits=6)} together."
     any_lost = any(member.left is not None for name, member in ledger.members.items() if name != seen.home)
     if not any_lost:
         return

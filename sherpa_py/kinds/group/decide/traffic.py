@@ -15,7 +15,7 @@ from sherpa_py.model.decision import Finding
 from sherpa_py.model.gateways import BURST_SPAN, GONE_AFTER, MEAN_SPAN
 from sherpa_py.model.limits import Limit, Rank
 from sherpa_py.model.readings import AtLeast, Unknown
-from sherpa_py.support.text import duration, plural, quoted
+from sherpa_py.support.text import duration, figure, plural, quoted
 
 NO_GATEWAY = Unknown("no gateway reports")
 _INCOMPLETE = "not every gateway has reported"
@@ -88,8 +88,9 @@ def details(spec: GroupSpec, traffic: Traffic) -> Iterator[str]:
     if not traffic.reporting:
         return
     yield (
-        f"In flight at {plural(traffic.reporting, 'gateway')}: {traffic.burst:.3g} over the last "
-        f"{duration(BURST_SPAN)}, and {traffic.mean:.3g} over {duration(MEAN_SPAN)}. Held: {traffic.held}."
+        f"In flight at {plural(traffic.reporting, 'gateway')}: {figure(traffic.burst)} over the last "
+        f"{duration(BURST_SPAN)}, and {figure(traffic.mean)} over {duration(MEAN_SPAN)}. "
+        f"Waiting for an allocation: {traffic.held}."
     )
     if traffic.last_request_ago < inf:
         yield f"The last request was {duration(traffic.last_request_ago)} ago."

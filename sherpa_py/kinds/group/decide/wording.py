@@ -13,7 +13,7 @@ from sherpa_py.kinds.group.decide.state import GroupState
 from sherpa_py.model.decision import Finding
 from sherpa_py.model.reasons import Reason
 from sherpa_py.scaling.choice import Choice
-from sherpa_py.support.text import duration, moment, plural, quoted, sentence
+from sherpa_py.support.text import duration, moment, percentage, plural, quoted, sentence
 
 LISTED_ALLOCATIONS = 20
 
@@ -24,7 +24,10 @@ def findings(spec: GroupSpec, seen: GroupObservation, state: GroupState, choice:
     if seen.census.left_out:
         yield from _of_left_out(seen, choice)
     if state.memory_is_stuck and choice.reason is not Reason.MEMORY_NOT_FALLING and not choice.acts:
-        yield Finding("memory_not_falling", "Memory adds no more allocations until its use falls.")
+        yield Finding(
+            "memory_not_falling",
+            "More allocations did not lower memory use, so none are added for memory until it falls.",
+        )
     if seen.disconnected and len(seen.census.allocations) < seen.count:
         yield Finding(
             "disconnected",
@@ -89,9 +92,9 @@ def calm_in_words(calm: Calm) -> str:
     ends = []
     for resource, band in (("CPU", calm.cpu), ("memory", calm.memory)):
         if band.low > 0:
-            ends.append(f"{resource} is under {band.low:.0f}%")
+            ends.append(f"{resource} is under {percentage(band.low, band.high)}")
         if band.high < inf:
-            ends.append(f"{resource} reaches {band.high:.0f}%")
+            ends.append(f"{resource} reaches {percentage(band.high, band.low)}")
     return (
         f"The group is calm, so its next decision is due at {moment(calm.until)}. It is still sampled, and "
         f"is decided at once if a sample is missing or suggests a surge, or if {' or '.join(ends)}."
@@ -105,20 +108,30 @@ def outlook_of(spec: GroupSpec, state: GroupState) -> Outlook | None:
     return None
 
 
+def _serving(seen: GroupObservation) -> str:
+    serving = seen.census.serving
+    if serving <= seen.count:
+        return f"{serving} of {plural(seen.count, 'allocation')} running and past warm-up."
+    return (
+        f"{plural(serving, 'allocation')} running and past warm-up, though the count is {seen.count}. "
+        "The extra ones are canaries, or Nomad has yet to stop them."
+    )
+
+
 def _allocations(seen: GroupObservation, state: GroupState) -> Iterator[str]:
     left_out = seen.census.left_out
-    yield f"{seen.census.serving} of {plural(seen.count, 'allocation')} running and past warm-up."
+    yield _serving(seen)
     if seen.finished:
-        yield f"{seen.finished} more of the job's count have finished."
+        yield f"The job's count also covers {plural(seen.finished, 'allocation')} that ran to the end."
     if seen.coverage:
         yield str(seen.coverage)
     for left in left_out[:LISTED_ALLOCATIONS]:
         yield f"Allocation {left}."
     if len(left_out) > LISTED_ALLOCATIONS:
-        yield f"{len(left_out) - LISTED_ALLOCATIONS} more did not count."
+        yield f"{len(left_out) - LISTED_ALLOCATIONS} more are left out of the readings."
     if seen.killed and seen.killed.spares_none:
-        yield "No allocation outlasts the kills for memory, so a copy in place of one would be killed too."
+        yield "Every allocation gets killed for memory, so a further one would be killed too."
     if seen.shortage:
-        yield f"{seen.shortage.unplaced} can't be placed: {seen.shortage.why}."
+        yield f"{plural(seen.shortage.unplaced, 'allocation')} can't be placed: {seen.shortage.why}."
     for name, since in state.stored.waiting.items():
         yield f"Allocation {name[:8]} has been due to stop since {moment(since)}."

@@ -153,7 +153,7 @@ def _choose_proposal(assessment: Assessment) -> tuple[PoolProposal, StoredPool]:
         return _draining(seen, stored, "has begun"), stored
     has_more_to_tell = proposal.can_go_ahead or proposal.reason in (*TROUBLE, Reason.UNREADY)
     if stored.removals_under_way() and not has_more_to_tell:
-        return _draining(seen, stored, "is at its drain"), stored
+        return _draining(seen, stored, "is waiting for a drain to end"), stored
     return proposal, stored
 
 

@@ -38,6 +38,7 @@ class Fit(Struct, frozen=True):
 
     role: ClassVar[Role] = Role.TARGET
     limit: ClassVar[float] = 0
+    limits: ClassVar[tuple[float, ...]] = ()
 
     @property
     def keeps_spares(self) -> bool:
@@ -64,7 +65,7 @@ class Fit(Struct, frozen=True):
         return Vote(rule, needed, True, int(needed)), None
 
     def explain(self, vote: Vote) -> str:
-        return " (nodes needed)"
+        return ", the number of nodes that the pool's work needs"
 
 
 def fit_of(spec: PoolSpec) -> Fit | None:

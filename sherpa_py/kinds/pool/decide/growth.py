@@ -318,7 +318,7 @@ def _wait_of(work: Work, last_placed: Mapping[str, int], before: PoolWatch, now:
 
 
 def _why_in_vain(shape: Shape) -> str:
-    why = "Nomad did not place it on an empty node (`nomad job status` says why)"
+    why = "Nomad did not place it on an empty node"
     if shape.unjudged:
         return f"{why}; it needs {', '.join(shape.unjudged)}"
     return why

@@ -6,7 +6,7 @@ from sherpa_py.kinds.pool.decide.constraints import judge
 from sherpa_py.kinds.pool.decide.plan import Plan
 from sherpa_py.kinds.pool.decide.suppliers import Supplier
 from sherpa_py.model.nodes import Work
-from sherpa_py.support.text import plural, quoted
+from sherpa_py.support.text import figure, plural, quoted
 
 MOST_RIVALS = 3  # pools that one sentence gives a reason for
 
@@ -45,7 +45,7 @@ def _pool_line(supplier: Supplier) -> str:
 
 
 def _money(amount: float) -> str:
-    return f"{amount:.4f}".rstrip("0").rstrip(".")
+    return figure(amount, digits=6)
 
 
 def concerns(work: Work, supplier: Supplier) -> bool:
@@ -100,5 +100,5 @@ def _why_not(pool: Supplier, chosen: Supplier, work: Work, plan: Plan) -> str:
     if pool.rank.is_unpriced and not chosen.rank.is_unpriced:
         return "it has no node_price"
     if chosen.rank.is_unpriced:
-        return f"the nodes of {winner} hold the queue with no more waste"
-    return f"the nodes of {winner} hold the queue for no more"
+        return f"the nodes of {winner} would hold the queued work, and waste no more room"
+    return f"the nodes of {winner} would hold the queued work, and cost no more"

@@ -7,7 +7,7 @@ from sherpa_py.kinds.pool.decide.explanation import ScopedFinding, ScopedText, n
 from sherpa_py.kinds.pool.decide.replaceable import OldNodes, Saving
 from sherpa_py.kinds.pool.decide.replacement import is_pausing, why_none_begins
 from sherpa_py.kinds.pool.decide.stored import StoredPool
-from sherpa_py.support.text import moment, quoted
+from sherpa_py.support.text import figure, moment, quoted
 
 _AT_CEILING = "the pool is at its ceiling, so no new node can be ordered first"
 
@@ -41,20 +41,22 @@ def replacement_lines(
         return name_all([nodes[node_id].name for node_id in node_ids if node_id in nodes])
 
     if replacement := stored.replacement:
-        cause = "for age" if replacement.for_age else "for a saving"
+        cause = "for age" if replacement.for_age else "to save money"
         what = f"Replacing {names_of(replacement.nodes)} {cause}"
         if replacement.onto:
             yield f"{what}: the work moves to {names_of(replacement.onto)}."
         else:
-            yield f"{what}: the pool {quoted(replacement.supplier)} is to give a node first."
+            yield f"{what}: the pool {quoted(replacement.supplier)} must first add a node."
         return
     if old.replaceable:
         why = _AT_CEILING if _is_at_ceiling(assessment) else why_none_begins(assessment)
         yield f"Over max_node_age: {name_all([node.name for node in old.replaceable])}{_but(why)}."
     if saving:
         what = f"The work of {name_all([node.name for node in saving.nodes])} would fit on one node"
-        gain = f"of the pool {quoted(saving.supplier.name)}, and save {saving.amount:.4g} an hour"
-        why = why_none_begins(assessment) or "that must hold for unneeded_for, with both pools at rest"
+        gain = (
+            f"of the pool {quoted(saving.supplier.name)}, and save {figure(saving.amount, digits=4)} an hour"
+        )
+        why = why_none_begins(assessment) or "that must stay so for unneeded_for, while neither pool changes"
         yield f"{what} {gain}{_but(why)}."
 
 

@@ -169,7 +169,7 @@ def _due_at(assessment: Assessment, node: Node) -> float:
 def _why_no_node_goes(assessment: Assessment, wanted: int) -> PoolProposal:
     removable = assessment.survey.candidates.removable
     if not removable:
-        why = "no node can be spared, and `sherpa explain` says why"
+        why = "no node can be spared"
         return PoolProposal(Reason.NODES_NEEDED, wanted, why)
     if assessment.why_no_drain and all(map(assessment.seen.cluster.load, removable)):
         return PoolProposal(Reason.NODES_NEEDED, wanted, assessment.why_no_drain)

@@ -18,7 +18,7 @@ _WAITS = {
     Reason.AT_MAX: "the pool is at its ceiling",
     Reason.PAUSED: "scaling is paused",
     Reason.COOLDOWN: "the pool is in cooldown",
-    Reason.SCALE_IN_DELAY: "a scale-in is being waited for",
+    Reason.SCALE_IN_DELAY: "load must stay low for longer first",
 }
 
 
@@ -108,7 +108,7 @@ def _why_not_yet(chosen: PoolProposal) -> str:
         return f"the pool is only now going to {chosen.wanted}"
     if chosen.reason in _WAITS:
         return _WAITS[chosen.reason]
-    return chosen.detail.rstrip(".") or f"the pool is {chosen.reason}"
+    return chosen.detail.rstrip(".") or f"the decision's reason is {chosen.reason}"
 
 
 def why_removable_nodes_stay(assessment: Assessment, chosen: PoolProposal) -> str:

@@ -94,7 +94,9 @@ def _launch_findings(seen: PoolObservation, survey: PoolSurvey) -> Iterator[Find
     if inventory.overdue:
         yield Finding("not_joined", f"No node has joined in time for {name_some(inventory.overdue)}.")
     elif inventory.unlisted:
-        yield Finding("not_joined", f"{plural(inventory.unlisted, 'instance')} ordered, and overdue.")
+        yield Finding(
+            "not_joined", f"The provider has not launched {plural(inventory.unlisted, 'instance')} in time."
+        )
 
 
 def _set_aside_findings(stored: StoredPool) -> Iterator[Finding]:
@@ -126,9 +128,9 @@ def _node_down_findings(survey: PoolSurvey) -> Iterator[Finding]:
         what = f"Nomad has long had no word from {name_some([node.name for node in inventory.disconnected])}"
         yield Finding("node_down", f"{what}. A disconnected node is never ended.")
     if inventory.lost:
-        fate = "which stays until the ceiling leaves no other place"
+        fate = "whose instance stays until the pool is at its ceiling and needs the place"
         if survey.fit and survey.fit.longest_down < inf:
-            fate = f"which is ended after {duration(survey.fit.longest_down)}, once it has been made up for"
+            fate = f"whose instance is ended after {duration(survey.fit.longest_down)}, once it is replaced"
         if set(inventory.lost) <= set(survey.stored.kept):
             fate = "which stays, as it is ineligible or has keep_node"
         yield Finding("node_down", f"Nomad has lost the node of {name_some(inventory.lost)}, {fate}.")
@@ -156,10 +158,10 @@ def _queued_groups(seen: PoolObservation, survey: PoolSurvey) -> Iterator[Queued
     """Only the groups that `explain` has lines for get the plan's reasons, which are slow to work out."""
     growth = survey.growth
     for work, why in growth.hopeless:
-        text = f"{name_some([work.name])} gets no node for {work.queued}: {why}."
+        text = f"{name_some([work.name])} gets no node for {plural(work.queued, 'allocation')}: {why}."
         yield QueuedGroup(work.queued, ScopedText(text, work.name))
     for number, work in enumerate(growth.waiting):
-        text = f"{name_some([work.name])} waits for room for {work.queued}."
+        text = f"{name_some([work.name])} waits for room for {plural(work.queued, 'allocation')}."
         if survey.plan.queue and number < MOST_LINES_OF_QUEUE:
             text += why_here(work, survey.plan, survey.suppliers)
         yield QueuedGroup(work.queued, ScopedText(text, work.name))
@@ -181,7 +183,8 @@ def _node_lines(
 ) -> Iterator[str]:
     nodes = plural(len(survey.inventory.nodes), "node")
     booting = survey.inventory.booting
-    yield f"The provider is set to {seen.count}. The pool has {nodes}, and {booting} on the way."
+    instances = plural(seen.count, "instance")
+    yield f"The provider is set to {instances}. The pool has {nodes}, and {booting} on the way."
     if survey.fit:
         yield _new_node_line(survey.new_node.expected)
     removable = [node for node in survey.candidates.removable if node.id not in stored.leaving]
@@ -198,7 +201,7 @@ def _new_node_line(template: NodeTemplate) -> str:
     if not template.is_sized:
         return "The size of a new node is not known yet; node_cpu and node_memory would give it."
     line = f"A new node has {size.cpu} MHz and {size.memory} MiB; "
-    line += f"system jobs leave {free.cpu} and {free.memory}."
+    line += f"system jobs leave {free.cpu} MHz and {free.memory} MiB of that."
     if devices := template.describe_devices():
         line += f" Its devices are {quoted(devices, 300)}."
     if template.max_allocations:

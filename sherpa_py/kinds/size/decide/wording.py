@@ -54,7 +54,7 @@ def _resize_in_words(resize: Resize) -> str:
         ("memory_max", before.memory_max, after.memory_max, "MiB"),
     )
     changes = [
-        f"{name} from {old or 'none'} to {new or 'none'} {unit}"
+        f"{name} from {old or 'none'} to {new} {unit}" if new else f"{name} from {old} {unit} to none"
         for name, old, new, unit in figures
         if old != new
     ]
