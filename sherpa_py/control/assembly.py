@@ -66,7 +66,7 @@ def assemble(
 
     def new_term(state: StoreView) -> Term:
         gate = Gate(lease.leads, state, settings.dry_run, now)
-        reporter = Reporter(notifier, telemetry, settings.interval, now.time_of_day)
+        reporter = Reporter(notifier, telemetry, state, settings.interval, now)
         actuator = Actuator(gate, state, reporter, settings.jobs_at_once, now)
         of_jobs_and_api = policy_sources(state.policies, settings.api_policies, settings.meta_policies)
         services = Services(

@@ -133,6 +133,7 @@ class Engine:
         figures["evaluation_period_seconds"] = term.pace.period
         figures["records_bytes"] = term.reporter.recorder.size
         figures["records_skipped_total"] = term.reporter.recorder.skipped
+        figures["history_bytes"] = term.reporter.history.size
         figures["open_intents"] = len(term.store.intents)
         figures["unreadable_values"] = len(term.store.unreadable)
         for kind in term.kinds:

@@ -76,6 +76,7 @@ class Term:
                 self._tasks.create_task(self._keep_spread(), name="spread")
                 self._tasks.create_task(self._keep_house(), name="housekeeping")
                 self._tasks.create_task(self._notice_ended_overrides(), name="overrides")
+                self._tasks.create_task(self.reporter.history.run(), name="history")
                 for kind in self.kinds:
                     self._tasks.create_task(kind.run(), name=f"{kind.logic.name}s")
                 await self._follow_changes(started)
@@ -101,6 +102,7 @@ class Term:
                 await self.actuator.finish()
                 for kind in self.kinds:
                     await kind.finish()
+                await self.reporter.history.finish()
 
     def watches(self, key: TargetKey) -> bool:
         return any(kind.watches(key) for kind in self.kinds)
@@ -288,6 +290,8 @@ class Term:
     def _problems(self) -> Iterator[str]:
         if self.store.failure:
             yield self.store.failure
+        elif self.reporter.history.failure:
+            yield self.reporter.history.failure
         yield from self.store.notices
         jump = self.now.jump
         if abs(jump) >= REPORTED_JUMP:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple
 from msgspec import Struct
 
 from sherpa_py.model.decision import Decision, Evaluation, Finding, InputsT, StateT, Step
+from sherpa_py.model.history import Load
 from sherpa_py.model.limits import Bounds
 from sherpa_py.model.policy import SpecT
 from sherpa_py.support.hiding import Hider, Masks
@@ -68,6 +69,10 @@ class Logic(ABC, Generic[SpecT, InputsT, StateT]):
     def sections(self, report: "Report", time_of_day: float) -> dict[str, list[str]]:
         """The kind's own sections of `explain`, by title."""
         return {}
+
+    def load(self, evaluation: Evaluation) -> Load:
+        """What its history keeps for a simulation."""
+        return Load()
 
     def remedy_words(self, report: "Report") -> Mapping[str, str]:
         return {}

@@ -7,7 +7,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from sherpa_py.model.decision import Evaluation, Finding
-from sherpa_py.model.history import History
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.limits import Bounds, Override, Pause, longest
 from sherpa_py.model.logic import Description, Logic
@@ -36,7 +35,7 @@ class Report(Struct, frozen=True):
     pauses: tuple[Pause, ...]  # that cover it, narrowest first
     pin: Override | None
     since: float  # when the reason last changed
-    history: History
+    first_evaluated: float | None = None  # by this leader
     blocked: Span | None = None  # by a deployment
     actions: Mapping[tuple[str, str], int] = {}  # under this leader, by direction and status
     unreadable: frozenset[str] = frozenset()  # the namespaces whose jobs its reader must not be told of
@@ -114,7 +113,7 @@ def first_report(
     pin: Override | None,
 ) -> Report:
     now = evaluation.time
-    return Report(key, logic, evaluation, logic.describe(evaluation), policy, pauses, pin, now, History(now))
+    return Report(key, logic, evaluation, logic.describe(evaluation), policy, pauses, pin, now)
 
 
 def next_report(
@@ -123,9 +122,8 @@ def next_report(
     policy: Resolved,
     pauses: tuple[Pause, ...],
     pin: Override | None,
-    history_points: int,
 ) -> Report:
-    """The report that follows `before`, with a history of at most `history_points`."""
+    """The report that follows `before`."""
     now = evaluation.time
     description = before.logic.describe(evaluation)
     return replace(
@@ -136,7 +134,7 @@ def next_report(
         pauses=pauses,
         pin=pin,
         since=before.since if evaluation.reason is before.reason else now,
-        history=before.history.with_point(now, description.count, description.usage, history_points),
+        first_evaluated=now if before.first_evaluated is None else before.first_evaluated,
         blocked=_blocked(before.blocked, evaluation, description),
     )
 

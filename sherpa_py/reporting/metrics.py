@@ -37,6 +37,7 @@ _OF_SERVER = {
     "stats_budget_use_ratio": "The share of the budget that was used, over about half a minute.",
     "full_readings_waiting": "Groups that wait for the budget to allow a full reading.",
     "records_bytes": "The memory that the records of decisions take.",
+    "history_bytes": "What the history of counts, use and reasons takes in the store.",
     "records_skipped_total": "Changes of reason that came too fast to be recorded.",
     "sizes_tasks_at_risk": "Tasks that reserve too little.",
     "sizes_tasks_oversized": "Tasks that are advised to reserve less.",

@@ -1,23 +1,25 @@
-"""Holds each target's latest report, and tells the log, the webhook and the recorder what is new in it."""
+"""Holds each target's latest report, and tells the log, the webhook, the recorder and the history what is new in it."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import structlog
 from msgspec.structs import replace
 
 from sherpa_py.model.decision import Evaluation
-from sherpa_py.model.history import points_each
 from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.limits import Override, Pause
 from sherpa_py.model.policy import Resolved
 from sherpa_py.model.reasons import TROUBLE, Reason
 from sherpa_py.model.report import Report, Span, next_report
+from sherpa_py.reporting.history import History
 from sherpa_py.reporting.notifier import Notifier
 from sherpa_py.reporting.recorder import Recorder
 from sherpa_py.reporting.telemetry import Telemetry
 from sherpa_py.store.schema import COMPLETED, FROM_AUTOSCALER, Event
+from sherpa_py.store.view import StoreView
+from sherpa_py.support.clock import SteadyClock
 from sherpa_py.support.text import sentence
 
 log = structlog.get_logger()
@@ -34,11 +36,13 @@ _VARYING = re.compile(r"[0-9a-f]{8}\S*|\d+")
 
 class Reporter:
     def __init__(
-        self, notifier: Notifier, telemetry: Telemetry, interval: float, time_of_day: Callable[[], float]
+        self, notifier: Notifier, telemetry: Telemetry, store: StoreView, interval: float, now: SteadyClock
     ) -> None:
         self.reports: dict[TargetKey, Report] = {}
         self.timed = telemetry.evaluations.observe
-        self.recorder = Recorder(time_of_day)
+        self.recorder = Recorder(now.time_of_day)
+        self.history = History(store, self.reports, interval, now)
+        self._now = now
         self._notifier = notifier
         self._telemetry = telemetry
         self._interval = interval
@@ -58,7 +62,8 @@ class Reporter:
         pin: Override | None,
     ) -> None:
         before = self.reports[key]
-        report = next_report(before, evaluation, policy, pauses, pin, points_each(len(self.reports)))
+        report = next_report(before, evaluation, policy, pauses, pin)
+        self.history.add(before, until=evaluation.time)
         self.reports[key] = report
         _log_what_is_new(report, before)
         # An action has been recorded already, as its call was made.
@@ -78,7 +83,7 @@ class Reporter:
 
     def drop(self, key: TargetKey) -> None:
         log.info("The group no longer has a policy.", **key._asdict())
-        del self.reports[key]
+        self.history.add(self.reports.pop(key), until=self._now())
         self._episodes.pop(key, None)
         self.recorder.forget(key)
 
@@ -94,7 +99,7 @@ class Reporter:
         """Records the decision behind a call that is about to be made, which may be this server's last."""
         with _recording(key):
             before = self.reports[key]
-            report = next_report(before, evaluation, policy, before.pauses, before.pin, points_each(1))
+            report = next_report(before, evaluation, policy, before.pauses, before.pin)
             self.recorder.keep_action(report, event_id)
 
     def acted(self, key: TargetKey, event: Event, before: Event | None) -> None:
@@ -103,6 +108,8 @@ class Reporter:
         is_automatic = event.Source == FROM_AUTOSCALER
         if is_automatic:
             self._telemetry.count("trigger", is_done)
+        if is_done:
+            self.history.count_scaling(key, event.Details.Direction)
         if report := self.reports.get(key):
             labels = (event.Details.Direction, event.Status)
             actions = {**report.actions, labels: report.actions.get(labels, 0) + 1}

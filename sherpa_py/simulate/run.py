@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from sherpa_py.kinds.group.decide.census import LONGEST_STARTUP, NONE_SERVING, Census
 from sherpa_py.kinds.group.decide.choosing import choose
+from sherpa_py.kinds.group.decide.load import is_a_level, is_check
 from sherpa_py.kinds.group.decide.observation import GroupObservation
 from sherpa_py.kinds.group.decide.prediction import DAY
 from sherpa_py.kinds.group.decide.spec import GroupSpec
@@ -18,7 +19,7 @@ from sherpa_py.model.readings import Unknown, Usage
 from sherpa_py.scaling.choice import Constraints
 from sherpa_py.scaling.spec import Role
 from sherpa_py.scaling.strategies.tracking import BAND_IN
-from sherpa_py.simulate.checks import HOW_CHECKS_READ, is_a_level, is_check, is_modelled, readings
+from sherpa_py.simulate.checks import HOW_CHECKS_READ, is_modelled, readings
 from sherpa_py.simulate.plant import Plant, SimulatedRun, Trace, replay
 from sherpa_py.support.values import MAX_COUNT
 

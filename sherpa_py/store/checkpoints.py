@@ -5,13 +5,10 @@ Each kind of target has its own shape of checkpoint, so the store holds them as 
 
 from typing import Any, TypeVar
 
-import structlog
 from msgspec import DecodeError, Raw, json
 
 from sherpa_py.store.schema import NO_CHECKPOINT, Departure, Name
 from sherpa_py.store.tables import Tables
-
-log = structlog.get_logger()
 
 T = TypeVar("T")
 
@@ -30,10 +27,7 @@ def set_aside_if_misshapen(tables: Tables, name: Name, shape: type) -> None:
         json.decode(tables.checkpoints[name], type=shape)
         json.decode(tables.checkpoints[name], type=Departure)
     except DecodeError as error:
-        key = tables.layout.key(tables.checkpoints.name, name)
-        del tables.checkpoints[name]
-        tables.unreadable[key] = str(error)
-        log.warning("a stored value can't be read, and is left in place", key=key, error=str(error))
+        tables.set_aside(tables.checkpoints, name, str(error))
 
 
 def holds_anything(checkpoint: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""The tables that are read after a term has begun: past events, and the use of tasks.
+"""The tables that are read after a term has begun: past events, the use of tasks, and history.
 
 They may hold any number of values, and scaling depends on none of them. So they are read a page at a time
 while the term runs, and their values are kept nowhere but in their tables.
@@ -14,9 +14,10 @@ from sherpa_py.store.tables import Table
 class LateTable:
     """How far the reading of one such table has come."""
 
-    def __init__(self, table: Table[Any], prefixes: tuple[str, ...]) -> None:
+    def __init__(self, table: Table[Any], prefixes: tuple[str, ...], title: str) -> None:
         self.table = table
         self.prefixes = prefixes
+        self.title = title
         self.is_whole = asyncio.Event()
         self.failure: str | None = None  # of the last try
         self.to_put_back: list[tuple[Name, Any]] = []  # what an emptied store held

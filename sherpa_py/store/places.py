@@ -99,7 +99,7 @@ Place = InConsul | InNomad | InFile
 async def copy_of(place: Place, everything: bool = False) -> dict[str, bytes]:
     """Reads what is stored, without taking the lease.
 
-    Past events and sizes can be very many, so a shared store gives them only with `everything`.
+    Past events, sizes and history can be large, so a shared store gives them only with `everything`.
     """
     if isinstance(place, InFile):
         return await copy_of_file(place.path)

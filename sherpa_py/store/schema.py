@@ -19,6 +19,10 @@ IMPORTING_KEY = "ext/importing"  # there from an import's first write to its las
 # The prefixes of what is read while a term runs, and of what is read before it begins.
 PAST = (old_layout.EVENTS, "ext/events/")
 SIZES = ("ext/sizes/",)
+HISTORY = ("ext/history/",)
+JOURNAL = ("ext/journal/",)
+# Their values may be large, so each is written by itself, and after all that is urgent.
+BULKY = (*SIZES, *HISTORY, *JOURNAL)
 CURRENT = (
     *IDENTITY,
     HOME_KEY,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
+import structlog
 
 from sherpa_py.compat.sherpa_0_4 import zeros
 from sherpa_py.kinds.group.decide.forecast import Learned
@@ -11,10 +12,13 @@ from sherpa_py.kinds.group.decide.stored import ScaleInRequest, StoredGateway, S
 from sherpa_py.model.limits import Override
 from sherpa_py.model.policy import Parsed, refused
 from sherpa_py.policy import parse
+from sherpa_py.store.history import JournalPage, StoredHistory
 from sherpa_py.store.room import encode_event, encode_intent
 from sherpa_py.store.schema import AuditEntry, Intent, Layout, Name, home_in, read_event
 from sherpa_py.support.text import plural, quoted
 from sherpa_py.support.values import json_document
+
+log = structlog.get_logger()
 
 T = TypeVar("T")
 FOR_STRANDED = (
@@ -95,6 +99,8 @@ class Tables:
         self.routes = Table("routes", _of(StoredRoute))
         self.gateways = Table("gateways", _of(StoredGateway))
         self.sizes: Table[bytes] = Table("sizes", _json_object, bytes)
+        self.history = Table("history", _of(StoredHistory))
+        self.journal = Table("journal", _of(JournalPage))
         self.unreadable: dict[str, str] = {}  # by key, why
         self.layout = Layout(home)
         # Values under a key other than the one we would write.
@@ -125,6 +131,16 @@ class Tables:
             f"the store has API policies for {plural(count, 'group')} of the namespace {quoted(home)}, "
             f"which is not watched; {FOR_STRANDED}"
         )
+
+    def set_aside(self, table: Table[Any], name: Name, why: str) -> None:
+        """Makes a value an unreadable one, which is reported and is never tidied away."""
+        key = self.layout.key(table.name, name)
+        del table[name]
+        self.unreadable[key] = why
+        log.warning("a stored value can't be read, and is left in place", key=key, error=why)
+
+    def is_unreadable(self, table: Table[Any], name: Name) -> bool:
+        return self.layout.key(table.name, name) in self.unreadable
 
     def apply(self, edit: Edit) -> None:
         """Brings the tables up to date with an edit that has been stored."""

@@ -1,7 +1,7 @@
 """The store in Nomad's variables, which have no transactions and can't be fenced by a lock.
 
 All of a target's keys are the items of one variable, so they change together. Each past event, and each
-group's sizes, have a variable of their own, in folders that a takeover does not read. Paths are hashes, since
+value of sizes or history, has a variable of its own, in folders that a takeover does not read. Paths are hashes, since
 Nomad allows few characters in them.
 
 When a target's variable would overflow, its largest values move to variables of their own, and stay there
@@ -23,7 +23,7 @@ from math import inf
 from typing import TypeVar
 
 from sherpa_py.store.backend import LARGEST_WRITE, Changes, NotLeaderError, Store, StoreError, parts
-from sherpa_py.store.schema import HOME_KEY, PAST, SIZES, Layout, home_in
+from sherpa_py.store.schema import BULKY, HISTORY, HOME_KEY, JOURNAL, PAST, SIZES, Layout, home_in
 from sherpa_py.store.variables_api import Variable, VariableChangedError, VariablesApi
 from sherpa_py.support.tasks import monotonic
 from sherpa_py.support.text import quoted
@@ -32,9 +32,10 @@ T = TypeVar("T")
 Items = dict[str, str]  # what one variable holds
 
 CURRENT_VALUES = "records/"  # what is read before a term begins
-SIZES_FOLDER = "sizes/"
-LATE_FOLDERS = {"events/": PAST, SIZES_FOLDER: SIZES}  # with the prefixes of their keys
-LATE_PREFIXES = (*PAST, *SIZES)
+# The other folders, with the prefixes of their keys.
+BULKY_FOLDERS = {"sizes/": SIZES, "history/": HISTORY, "journal/": JOURNAL}
+LATE_FOLDERS = {"events/": PAST, **BULKY_FOLDERS}
+LATE_PREFIXES = (*PAST, *BULKY)
 CLUSTER = f"{CURRENT_VALUES}cluster"  # the keys that belong to no target
 BINARY = "base64:"  # starts the name of an item whose value is not text
 LARGEST_VARIABLE = 65536
@@ -49,8 +50,8 @@ class VariableStore(Store):
         self._layout = Layout(home)
         self._leads = leads
         self._variables: dict[str, Variable] = {}  # by path, as we last read or wrote them
-        # Sizes are written again and again, and without its index each write would take three calls.
-        self._indexes_of_sizes: dict[str, int] = {}  # by path
+        # Bulky values are written again and again, and without its index each write would take three calls.
+        self._indexes_of_bulky: dict[str, int] = {}  # by path
         self._found_in: dict[str, str] = {}  # by key, where that is not the path that we would choose
         self._moved_out: set[str] = set()  # the keys that belong in a variable of their own
         self._reviewed_at = inf  # No review is due before they have been read.
@@ -112,8 +113,8 @@ class VariableStore(Store):
             if not any(prefix.startswith(wanted) for prefix in held):
                 continue
             indexes = await self._api.indexes(folder)
-            if folder == SIZES_FOLDER:
-                self._indexes_of_sizes = indexes
+            if folder in BULKY_FOLDERS:
+                self._indexes_of_bulky |= indexes
             for paths in parts(list(indexes), LARGEST_WRITE):
                 # Half of the connections stay free for writes.
                 variables = await self._each(self._api.get, paths, share=2)
@@ -141,7 +142,7 @@ class VariableStore(Store):
 
     def _stages(self, changes: Changes) -> list[dict[str, Items]]:
         """Returns the new items by path, in four stages that must be written one after the other."""
-        late: dict[str, Items] = {}  # past events and sizes
+        late: dict[str, Items] = {}  # past events, sizes and history
         alone: dict[str, Items] = {}  # values that have a variable of their own
         shared: dict[str, Items] = {}
         deleted: dict[str, Items] = {}  # the variables of values that stood alone
@@ -219,17 +220,17 @@ class VariableStore(Store):
             written = await put(stored.ModifyIndex)
         if not items:
             self._variables.pop(path, None)
-            self._indexes_of_sizes.pop(path, None)
+            self._indexes_of_bulky.pop(path, None)
         elif path.startswith(CURRENT_VALUES):
             self._variables[path] = written
-        elif path.startswith(SIZES_FOLDER):
-            self._indexes_of_sizes[path] = written.ModifyIndex
+        elif path.startswith(tuple(BULKY_FOLDERS)):
+            self._indexes_of_bulky[path] = written.ModifyIndex
 
     def _last_index(self, path: str) -> int:
         """Returns the index at which we last saw a variable, or 0 if we don't know of it."""
         if path in self._variables:
             return self._variables[path].ModifyIndex
-        return self._indexes_of_sizes.get(path, 0)
+        return self._indexes_of_bulky.get(path, 0)
 
     def _path(self, key: str) -> str:
         """Returns the path of the variable that holds a key, unless the key has moved out of it."""

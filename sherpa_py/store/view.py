@@ -1,7 +1,7 @@
 """The leader's typed view of the store. It is read once for each term, and written through.
 
-Opening reads all that scaling depends on, in one snapshot. Past events and sizes, of which there may be any
-number, follow while the term runs (see late.py). One task writes, so that writes land in the order in which
+Opening reads all that scaling depends on, in one snapshot. Past events, sizes and history, of which there
+may be any amount, follow while the term runs (see late.py). One task writes, so that writes land in the order in which
 they were made; whatever happens to that task, everyone who waits for it gets an answer.
 """
 
@@ -51,8 +51,14 @@ class StoreView(Tables):
         super().__init__(home)
         self.failure: str | None = None  # of the last write
         self.values: dict[str, bytes] = {}  # what is stored, byte for byte, but for the late tables
-        self._late_events = LateTable(self.events, schema.PAST)
-        self._late_sizes = LateTable(self.sizes, schema.SIZES)
+        self._late_events = LateTable(self.events, schema.PAST, "past events")
+        self._late_sizes = LateTable(self.sizes, schema.SIZES, "the stored use of tasks")
+        self._late_history = (
+            LateTable(self.history, schema.HISTORY, "the stored history"),
+            LateTable(self.journal, schema.JOURNAL, "the newest stored history"),
+        )
+        self._bulky = (self._late_sizes, *self._late_history)
+        self._late = (self._late_events, *self._bulky)
         self.has_all_events = self._late_events.is_whole
         self.has_all_sizes = self._late_sizes.is_whole
         self._reading = asyncio.Lock()  # One table at a time, so that connections stay free for writes.
@@ -78,8 +84,7 @@ class StoreView(Tables):
             failure = self._late_events.failure
             cause = f": {failure}" if failure else ""
             found.append(f"past events are still being read, so lists of them are incomplete{cause}")
-        if self._late_sizes.failure:
-            found.append(f"the stored use of tasks can't be read yet: {self._late_sizes.failure}")
+        found += (f"{late.title} can't be read yet: {late.failure}" for late in self._bulky if late.failure)
         return found
 
     def show_loss(self, text: str) -> None:
@@ -102,8 +107,8 @@ class StoreView(Tables):
         }
         if put_back:
             wanted |= put_back.values
-            self._late_events.to_put_back = list(put_back.events.items())
-            self._late_sizes.to_put_back = list(put_back.sizes.items())
+            for ours, theirs in zip(self._late, put_back._late, strict=True):
+                ours.to_put_back = list(theirs.table.items())
         missing = {key: value for key, value in wanted.items() if key not in values}
         self.values = dict(values)
         await self._store_missing(missing)
@@ -135,6 +140,11 @@ class StoreView(Tables):
         """Reads the sizes, and tries again until it has them all. Nothing else reads them."""
         await self._read_late(self._late_sizes)
 
+    async def read_history(self) -> None:
+        """Reads the history and its journal, and tries again until it has them whole."""
+        for late in self._late_history:
+            await self._read_late(late)
+
     async def _read_late(self, late: LateTable) -> None:
         failures = 0
         while not late.is_whole.is_set():
@@ -164,13 +174,13 @@ class StoreView(Tables):
     async def write(self, *edits: Edit) -> None:
         """Stores the edits, atomically for each target. Writes that arrive together share a call.
 
-        Sizes, and the deletions of past events, follow the rest and are each written by themselves.
+        Bulky values, and the deletions of past events, follow the rest and are each written by themselves.
         """
         urgent: list[Edit] = []
         can_wait: list[Edit] = []
         for edit in edits:
             is_expired_event = edit.table is self.events and edit.value is None
-            if is_expired_event or edit.table is self.sizes:
+            if is_expired_event or any(edit.table is late.table for late in self._bulky):
                 can_wait.append(edit)
             else:
                 urgent.append(edit)
@@ -189,12 +199,12 @@ class StoreView(Tables):
         await self._store.review()
 
     def _apart(self, keys: Sequence[str]) -> Iterator[Sequence[str]]:
-        """Yields the keys in parts that can each be one write. Many sizes together could be too large."""
-        yield from _by_target([key for key in keys if not key.startswith(schema.SIZES)], self._name_in)
-        yield from ([key] for key in keys if key.startswith(schema.SIZES))
+        """Yields the keys in parts that can each be one write. Many bulky ones would be too large."""
+        yield from _by_target([key for key in keys if not key.startswith(schema.BULKY)], self._name_in)
+        yield from ([key] for key in keys if key.startswith(schema.BULKY))
 
     def _late_table_of(self, key: str) -> LateTable | None:
-        for late in (self._late_events, self._late_sizes):
+        for late in self._late:
             if key.startswith(late.prefixes):
                 return late
         return None

@@ -128,7 +128,7 @@ def _why_unrecorded(event: Event, report: Report | None) -> str:
         return "it was a request, and no decision of the autoscaler"
     if not report:
         return "a group's records go with its policy"
-    if event.seconds < report.history.origin:
+    if report.first_evaluated is None or event.seconds < report.first_evaluated:
         return "records are kept in the leader's memory, and this leader took the policy up later"
     return "it made way for newer ones, or an earlier leader made the call"
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from sherpa_py.kinds.group.decide import wording
 from sherpa_py.kinds.group.decide.decision import decide
 from sherpa_py.kinds.group.decide.direction import GroupChoice
+from sherpa_py.kinds.group.decide.load import load_of
 from sherpa_py.kinds.group.decide.masks import GROUP_MASKS
 from sherpa_py.kinds.group.decide.observation import GroupInputs
 from sherpa_py.kinds.group.decide.peers import peer_news
@@ -14,6 +15,7 @@ from sherpa_py.kinds.group.decide.remedies import GROUP_REMEDIES
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.decide.state import GroupState
 from sherpa_py.model.decision import Decision, Evaluation, Finding, Step
+from sherpa_py.model.history import Load
 from sherpa_py.model.logic import Description, Notice
 from sherpa_py.model.remedies import sizes_command
 from sherpa_py.model.report import Report
@@ -58,6 +60,11 @@ class GroupLogic(CountLogic[GroupSpec, GroupInputs, GroupState]):
             return description
         peers = tuple((("peer", peer.region), ("state", peer.state.value)) for peer in state.peers)
         return replace(description, series={"peer": peers})
+
+    def load(self, evaluation: Evaluation) -> Load:
+        if not evaluation.basis or not evaluation.decision:
+            return Load()
+        return load_of(evaluation.basis.inputs.seen, evaluation.decision.why.votes)
 
     def last_ceiling(self, evaluation: Evaluation) -> KnownCeiling | None:
         state: GroupState = evaluation.state

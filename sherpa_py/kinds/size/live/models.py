@@ -42,7 +42,7 @@ class Models:
             try:
                 self.groups[key_of(name)] = _DECODER.decode(stored)
             except DecodeError as error:
-                self._store.unreadable[self._store.layout.key(table.name, name)] = str(error)
+                self._store.set_aside(table, name, str(error))
         self.loaded = True
 
     def of_task(self, key: TargetKey, task: str) -> UsageModel | None:
@@ -88,7 +88,7 @@ class Models:
 
     def _edit(self, key: TargetKey) -> Edit | None:
         table = self._store.sizes
-        if self._store.layout.key(table.name, key) in self._store.unreadable:
+        if self._store.is_unreadable(table, key):
             return None  # A value that can't be read is left in place.
         use = self.groups[key]
         if use.tasks:
