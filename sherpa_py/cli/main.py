@@ -21,6 +21,7 @@ _COMMANDS = [
     "gateway",
     "policy",
     "replay",
+    "report",
     "scale",
     "server",
     "simulate",

@@ -19,6 +19,7 @@ _LONG_RUN = 2 * 86400
     cls=Command,
     params=list(REPLAY_PARAMS),
     examples=[
+        "sherpa simulate policy.json --job shop",
         "sherpa simulate policy.json requests.csv --per-allocation 100",
         "sherpa simulate policy.json grafana.csv --per-allocation 40 --column api --report run.html",
         "sherpa simulate shop.nomad.hcl 'sum(rate(requests[2m]))' --prometheus http://127.0.0.1:9090 \\",
@@ -27,20 +28,20 @@ _LONG_RUN = 2 * 86400
 )
 @click.option("--report", "report_file", metavar="FILE.html", help="Also draw demand against capacity.")
 @format_option
-def simulate(per_allocation: float, startup: float, report_file: str | None, form: str, **given: Any) -> None:
-    """Replay a load history through a policy, with no server.
+def simulate(startup: float, report_file: str | None, form: str, **given: Any) -> None:
+    """Replay a load history through a policy.
 
     POLICY is a JSON policy or a job file. TRACE is a CSV file with a time and a load in each row, or a saved
     reply of Prometheus's query_range. Either may be - for standard input.
+
+    With --job there is no TRACE: the server gives that job's own history. POLICY is then its present one,
+    unless you give another.
     """
-    policy_file = given["policy_file"]
-    trace_file = given["trace_file"]
-    is_query = bool(given["address"])
     inputs = read_inputs(**given)
     trace = inputs.trace
+    per_allocation = inputs.per_allocation
     if report_file:
-        input_files = [policy_file] if is_query else [policy_file, trace_file]
-        _check_destination(report_file, input_files)
+        _check_destination(report_file, inputs.files)
 
     with progress_bar("Simulating", trace.seconds, trace.seconds >= _LONG_RUN) as progress:
         outcome = run.simulate(inputs.spec, trace, per_allocation, startup, progress)
@@ -56,14 +57,13 @@ def simulate(per_allocation: float, startup: float, report_file: str | None, for
         say(f"Note: {note}", err=True)
 
     if report_file:
-        trace_name = trace_file if is_query else Path(trace_file).name
-        title = f"{Path(policy_file).name} on {trace_name}"
         settings = _settings_to_show(inputs.document, per_allocation, startup)
-        _write_page(report_file, report.page(title, trace, outcome, per_allocation, settings, notes))
+        page = report.page(inputs.title, trace, outcome, per_allocation, settings, notes, inputs.past)
+        _write_page(report_file, page)
     if form == "json":
-        print_json(report.as_json(outcome))
+        print_json(report.as_json(trace, outcome, inputs.past))
     else:
-        print_pairs(report.figures(trace, outcome))
+        print_pairs(report.figures(trace, outcome, inputs.past))
 
 
 def _settings_to_show(policy: dict[str, Any], per_allocation: float, startup: float) -> list[tuple[str, str]]:

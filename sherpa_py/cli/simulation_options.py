@@ -27,6 +27,10 @@ from sherpa_py.simulate.traces import LONGEST, Hints, from_series, read_trace
 from sherpa_py.support import values
 from sherpa_py.support.endpoint import Setting, flag_named, variable, variable_of
 from sherpa_py.support.foreground import run_in_foreground
+from pathlib import Path
+from sherpa_py.cli.job_history import GroupHistory, fetch_history, fetch_policy
+from sherpa_py.policy import parse
+from sherpa_py.simulate.recorded import Past, recorded
 
 _LARGEST_TRACE_MIB = 256
 _MOST_POINTS = 1_000_000
@@ -46,13 +50,14 @@ def _time_unit(raw: object) -> float:
 
 
 REPLAY_PARAMS = (
-    click.Argument(["policy_file"], metavar="POLICY"),
-    click.Argument(["trace_file"], metavar="TRACE"),
+    click.Argument(["policy_file"], metavar="POLICY", required=False),
+    click.Argument(["trace_file"], metavar="TRACE", required=False),
+    click.Option(["--job"], help="Replay the history that the server has of this job, in place of TRACE."),
+    click.Option(["--namespace"], help="That job's namespace; by default, the server's own."),
     click.Option(
         ["--per-allocation"],
         type=Typed("number", _load),
-        required=True,
-        help="The load that one allocation serves at 100% CPU, in the trace's unit.",
+        help="The load that one allocation serves at 100% CPU, in the trace's unit. --job needs none.",
     ),
     click.Option(
         ["--startup"],
@@ -83,11 +88,11 @@ REPLAY_PARAMS = (
         type=click.Choice(["day-first", "month-first"], case_sensitive=False),
         help="How to read a date such as 01/02/2024, if the trace does not show it.",
     ),
-    GroupOption(["--group"], metavar="NAME", help="The group to simulate, if POLICY holds several."),
+    GroupOption(["--group"], metavar="NAME", help="The group to simulate, if POLICY or the job has several."),
     click.Option(
         ["--prometheus", "address"], metavar="URL", help="Ask this Prometheus; TRACE is then a query."
     ),
-    click.Option(["--last"], type=DURATION, default="7d", show_default=True, help="How far back to ask it."),
+    click.Option(["--last"], type=DURATION, default="7d", show_default=True, help="How far back to ask it, or the server."),
     click.Option(
         ["--step"], type=DURATION, default="1m", show_default=True, help="The time between its samples."
     ),
@@ -101,48 +106,106 @@ class Inputs(NamedTuple):
     document: dict[str, Any]
     from_job: bool  # the policy came from a job file
     trace: Trace
+    per_allocation: float
     notes: list[str]  # on what the simulation leaves out
+    title: str
+    files: list[str]  # that were read
+    past: Past | None = None  # what really happened, in a job's own history
+
+
+class _TraceOptions(NamedTuple):
+    """How to read TRACE."""
+
+    column: str | None
+    time_columns: tuple[str, ...]
+    time_unit: float | None
+    decimal: str | None
+    dates: str | None
+    address: str | None
+    step: float
 
 
 def read_inputs(
-    policy_file: str,
-    trace_file: str,
-    column: str | None,
-    time_columns: tuple[str, ...],
-    time_unit: float | None,
-    decimal: str | None,
-    dates: str | None,
+    policy_file: str | None,
+    trace_file: str | None,
+    job: str | None,
+    namespace: str | None,
     group: str | None,
-    address: str | None,
+    per_allocation: float | None,
     last: float,
-    step: float,
+    **of_trace: Any,
 ) -> Inputs:
+    options = _TraceOptions(**of_trace)
+    if job is not None:
+        if trace_file or any(options._replace(step=0)):
+            raise click.UsageError("--job takes the place of TRACE, and of the options that say how to read it")
+        inputs = _of_job(fetch_history(job, group, namespace, last), policy_file)
+        return inputs._replace(per_allocation=per_allocation or inputs.per_allocation)
+    if policy_file is None or trace_file is None:
+        raise click.UsageError("give POLICY and TRACE, or --job to replay a job's own history")
+    if namespace:
+        raise click.UsageError("--namespace goes with --job")
+    if per_allocation is None:
+        raise click.UsageError("TRACE needs --per-allocation, the load that one allocation serves at full CPU")
     if policy_file == trace_file == "-":
         raise click.UsageError("only one of POLICY and TRACE can be standard input")
+    parsed, from_job = _policy_in(policy_file, group)
+    with reading(trace_file):
+        trace = _trace_of(trace_file, options, last)
     with reading(policy_file):
-        parsed, from_job = _policy_in(policy_file, group)
+        spec, notes = run.modelled(parsed.spec, trace)
+    is_query = options.address is not None
+    title = f"{Path(policy_file).name} on {trace_file if is_query else Path(trace_file).name}"
+    files = [policy_file] if is_query else [policy_file, trace_file]
+    return Inputs(spec, parsed.document or {}, from_job, trace, per_allocation, notes, title, files)
+
+
+def _of_job(history: GroupHistory, policy_file: str | None) -> Inputs:
+    """Without a file, the policy is the group's present one."""
+    key = history.key
+    if policy_file:
+        parsed, from_job = _policy_in(policy_file, key.group)
+        name = Path(policy_file).name
+    else:
+        document, from_job = fetch_policy(key)
+        parsed = parse.from_json(document)
+        name = "The present policy"
+    with reading(key.label):
+        past = recorded(history.slots, run.of_a_group(parsed.spec))
+        spec, notes = run.modelled(parsed.spec, past.trace)
+    return Inputs(
+        spec=spec,
+        document=parsed.document or {},
+        from_job=from_job,
+        trace=past.trace,
+        per_allocation=past.per_allocation,
+        notes=[*past.notes, *notes],
+        title=f"{name} on the history of {key.label}",
+        files=[policy_file] if policy_file else [],
+        past=past.past,
+    )
+
+
+def _policy_in(file: str, group: str | None) -> tuple[Parsed, bool]:
+    """The valid policy to simulate, and whether it stands in a job or a scaling block."""
+    with reading(file):
+        data = read_file(file)
+        block = block_to_simulate(data, file, group)
+        parsed, from_job = (block, True) if block else read_policy(data, file, group)
         if not parsed.spec:
             raise ValueError(parsed.problem)
     for warning in parsed.warnings:
         say(f"Warning: {warning}", err=True)
-    with reading(trace_file):
-        if address is None:
-            day_first = dates == "day-first" if dates else None
-            hints = Hints(time_columns, time_unit, day_first, _DECIMAL_MARKS.get(decimal or ""))
-            trace = _trace_in(trace_file, column, hints)
-        else:
-            trace = _queried(address, trace_file, last, step, column)
-    with reading(policy_file):
-        spec, notes = run.modelled(parsed.spec, trace)
-    return Inputs(spec, parsed.document or {}, from_job, trace, notes)
+    return parsed, from_job
 
 
-def _policy_in(file: str, group: str | None) -> tuple[Parsed, bool]:
-    """The policy to simulate, and whether it stands in a job or a scaling block."""
-    data = read_file(file)
-    if block := block_to_simulate(data, file, group):
-        return block, True
-    return read_policy(data, file, group)
+def _trace_of(trace_file: str, options: _TraceOptions, last: float) -> Trace:
+    if options.address is not None:
+        return _queried(options.address, trace_file, last, options.step, options.column)
+    day_first = options.dates == "day-first" if options.dates else None
+    decimal = _DECIMAL_MARKS.get(options.decimal or "")
+    hints = Hints(options.time_columns, options.time_unit, day_first, decimal)
+    return _trace_in(trace_file, options.column, hints)
 
 
 def _trace_in(file: str, column: str | None, hints: Hints) -> Trace:

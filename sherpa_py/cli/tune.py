@@ -22,6 +22,7 @@ _share = partial(values.percentage, most=100, fix="write a percentage from 0 to 
     cls=Command,
     params=list(REPLAY_PARAMS),
     examples=[
+        "sherpa tune --job shop --max-unserved 0.1",
         "sherpa tune policy.json requests.csv --per-allocation 100 --max-unserved 0.1",
         "sherpa tune shop.nomad.hcl 'sum(rate(requests[2m]))' --prometheus http://127.0.0.1:9090 \\",
         "    --per-allocation 100 --max-unserved 0.1 --startup 2m",
@@ -34,18 +35,19 @@ _share = partial(values.percentage, most=100, fix="write a percentage from 0 to 
     help="The share of demand that may go unserved, in percent.",
 )
 @format_option
-def tune(per_allocation: float, startup: float, max_unserved: float, form: str, **given: Any) -> None:
+def tune(startup: float, max_unserved: float, form: str, **given: Any) -> None:
     """Find the cheapest policy that keeps unserved demand under a figure, on a load history.
 
-    It starts from POLICY, and varies the target, the scale-in delay, the min and the forecast. POLICY and
-    TRACE are as for `sherpa simulate`.
+    It starts from POLICY, and varies the target, the scale-in delay, the min and the forecast. POLICY,
+    TRACE and --job are as for `sherpa simulate`.
     """
     inputs = read_inputs(**given)
+    per_allocation = inputs.per_allocation
     if inputs.spec.interval:  # only a scaling block has one, and its document is only a summary
         raise Failure("tune varies Sherpa's own keys, not a scaling block's; give them in meta or JSON")
     for note in inputs.notes:
         say(f"Note: {note}", err=True)
-    with reading(given["policy_file"]), progress_bar("Tuning", MOST_TRIES) as progress:
+    with reading(given["policy_file"] or given["job"]), progress_bar("Tuning", MOST_TRIES) as progress:
         search = Search(inputs.document, inputs.trace, per_allocation, startup, max_unserved)
         best = search.run(progress)
     if not best:

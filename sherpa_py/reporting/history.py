@@ -9,13 +9,13 @@ last hours with their leader. So a slot goes through three places:
 3. About once an hour, a target's tail is *folded* into its own stored value, which is thinned to its share of
    the size. A page is deleted once all of its slots have been folded.
 
-Scaling waits for none of this. A new leader reads the history while its term runs, and writes none until then.
+Scaling waits for none of this. A new leader reads the history while its term runs, and only then writes.
 """
 
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from math import inf
 
@@ -33,7 +33,7 @@ from sherpa_py.store.history import StoredHistory
 from sherpa_py.store.schema import Name, key_of
 from sherpa_py.store.tables import Edit
 from sherpa_py.store.view import StoreView
-from sherpa_py.support.tasks import Clock, breathing
+from sherpa_py.support.tasks import Clock, breathing, wait_for
 
 log = structlog.get_logger()
 
@@ -47,6 +47,7 @@ SLOTS_A_SECOND = 33  # in the journal; a larger fleet gets wider slots, and its 
 FOLD_AFTER = HOUR
 FOLD_ALL_WITHIN = 2 * HOUR
 LONGEST_PAUSE = 4  # seconds between two folds
+WAIT_FOR_READING = 5  # seconds
 
 
 @dataclass(slots=True)
@@ -60,7 +61,7 @@ class History:
     def __init__(
         self, store: StoreView, reports: Mapping[TargetKey, Report], interval: float, now: Clock
     ) -> None:
-        self.is_whole = False  # what earlier leaders stored has been read
+        self.is_whole = asyncio.Event()  # once what earlier leaders stored has been read
         self.failure: str | None = None  # why the last page could not be stored
         self._store = store
         self._reports = reports
@@ -107,7 +108,12 @@ class History:
 
     # Reading it
 
-    def keys(self) -> set[TargetKey]:
+    async def until_whole(self) -> bool:
+        """Waits a little for the stored history to be read, and says whether it has been."""
+        await wait_for(self.is_whole, WAIT_FOR_READING)
+        return self.is_whole.is_set()
+
+    def targets(self) -> set[TargetKey]:
         """The targets that have a history, those that are gone too."""
         present = (key for key, report in self._reports.items() if report.logic.unit)
         return {*map(key_of, self._store.history), *self._tails, *self._fresh, *present}
@@ -154,12 +160,21 @@ class History:
     async def run(self) -> None:
         await self._load()
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._keep_journal(), name="journal of history")
-            tasks.create_task(self._keep_folding(), name="folding of history")
+            tasks.create_task(self._repeat(self._keep_journal), name="journal of history")
+            tasks.create_task(self._repeat(self._fold_due), name="folding of history")
+
+    async def _repeat(self, chore: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            await asyncio.sleep(max(PAGE_EVERY * self._interval, self._narrowest()))
+            try:
+                await chore()
+            except Exception as error:  # History only explains, so no fault in it may end the term.
+                log.exception("the history could not be stored, and will be tried again")
+                self.failure = f"the history can't be stored ({type(error).__name__}); report this"
 
     async def finish(self) -> None:
         """Stores all that is known, ahead of a shutdown."""
-        if not self.is_whole:
+        if not self.is_whole.is_set():
             return
         now = self._now()
         for report in self._reports.values():
@@ -178,7 +193,7 @@ class History:
                 store.set_aside(store.journal, name, str(error))
             self._last_page = number
         self._last_page = max([self._last_page, *(stored.page for stored in store.history.values())])
-        self.is_whole = True
+        self.is_whole.set()
 
     def _pages(self) -> list[tuple[int, Name]]:
         """The journal's pages with their numbers, oldest first."""
@@ -195,15 +210,13 @@ class History:
                 self._tails[key] = _Tail(number, began, rows)
 
     async def _keep_journal(self) -> None:
-        while True:
-            await asyncio.sleep(max(PAGE_EVERY * self._interval, self._narrowest()))
-            try:
-                await self._write_fresh()
-                await self._drop_folded_pages()
-                self.failure = None
-            except StoreError as error:
-                self.failure = f"the newest history can't be stored: {error}"
-                self._thin_fresh()
+        try:
+            await self._write_fresh()
+            await self._drop_folded_pages()
+            self.failure = None
+        except StoreError as error:
+            self.failure = f"the newest history can't be stored: {error}"
+            self._thin_fresh()
 
     async def _write_fresh(self) -> None:
         async with self._writing:
@@ -246,16 +259,15 @@ class History:
         at_once = 2 + len(self._reports) // TARGETS_ON_A_PAGE * 2
         await self._store.write(*map(self._store.journal.drop, (crowded_out or done)[:at_once]))
 
-    async def _keep_folding(self) -> None:
-        while True:
-            await asyncio.sleep(PAGE_EVERY * self._interval)
-            shares = Shares.of(self._store.history, self._tails, self._now())
-            pause = min(FOLD_ALL_WITHIN / max(len(self._tails), 1), LONGEST_PAUSE)
-            for key in self._due():
-                try:
-                    await self._fold(key, shares.bytes_for(key))
-                except StoreError:
-                    break  # The journal's next page reports the failure.
+    async def _fold_due(self) -> None:
+        due = self._due()
+        if not due:
+            return
+        shares = Shares.of(self._store.history, self._tails, self._now())
+        pause = min(FOLD_ALL_WITHIN / max(len(self._tails), 1), LONGEST_PAUSE)
+        with contextlib.suppress(StoreError):  # The journal's next page reports the failure.
+            for key in due:
+                await self._fold(key, shares.bytes_for(key))
                 await asyncio.sleep(pause)
 
     def _due(self) -> list[TargetKey]:

@@ -1,4 +1,4 @@
-"""Holds each target's latest report, and tells the log, the webhook, the recorder and the history what is new in it."""
+"""Holds each target's latest report, and tells the log, the webhook, the recorder and the history of it."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -63,7 +63,8 @@ class Reporter:
     ) -> None:
         before = self.reports[key]
         report = next_report(before, evaluation, policy, pauses, pin)
-        self.history.add(before, until=evaluation.time)
+        with _recording(key):
+            self.history.add(before, until=evaluation.time)
         self.reports[key] = report
         _log_what_is_new(report, before)
         # An action has been recorded already, as its call was made.
@@ -83,7 +84,9 @@ class Reporter:
 
     def drop(self, key: TargetKey) -> None:
         log.info("The group no longer has a policy.", **key._asdict())
-        self.history.add(self.reports.pop(key), until=self._now())
+        last = self.reports.pop(key)
+        with _recording(key):
+            self.history.add(last, until=self._now())
         self._episodes.pop(key, None)
         self.recorder.forget(key)
 
@@ -148,7 +151,7 @@ class Reporter:
 
 @contextmanager
 def _recording(key: TargetKey) -> Iterator[None]:
-    """A record only explains, so no failure to keep one may stop an action or a report."""
+    """Records and history only explain, so no failure to keep them may stop an action or a report."""
     try:
         yield
     except Exception:

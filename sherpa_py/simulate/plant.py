@@ -100,6 +100,7 @@ Rule = Callable[[Plant], int]  # the count that a controller wants now
 class SimulatedRun(Struct, frozen=True):
     unserved_percent: float
     cost_ratio: float | None  # None when there was no demand
+    allocation_seconds: float
     counts: Steps
     servings: Steps
     shortfalls: list[tuple[float, float]]  # the periods with demand above capacity
@@ -154,6 +155,7 @@ def scored(trace: Trace, counts: Steps, servings: Steps, per_allocation: float) 
     return SimulatedRun(
         unserved_percent=100 * unserved / demanded if demanded else 0,
         cost_ratio=allocation_seconds * per_allocation / demanded if demanded else None,
+        allocation_seconds=allocation_seconds,
         counts=counts,
         servings=servings,
         shortfalls=shortfalls,

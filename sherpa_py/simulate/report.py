@@ -10,14 +10,16 @@ from sherpa_py.charts.panel import Line, Shading, TimeAxis, panel
 from sherpa_py.policy.checks import whole
 from sherpa_py.simulate.plant import SimulatedRun, Trace
 from sherpa_py.support.text import duration, moment, printable
+from sherpa_py.model.history import HOUR
+from sherpa_py.simulate.recorded import Past
 
 LISTED_ACTIONS = 200
 _YEAR = 365 * 86400
 
 
-def as_json(outcome: SimulatedRun) -> dict[str, Any]:
+def as_json(trace: Trace, outcome: SimulatedRun, past: Past | None) -> dict[str, Any]:
     start = outcome.counts[0][0]
-    return {
+    document = {
         "UnservedPercent": outcome.unserved_percent,
         "CostRatio": outcome.cost_ratio,
         "Actions": outcome.actions,
@@ -25,19 +27,34 @@ def as_json(outcome: SimulatedRun) -> dict[str, Any]:
             {"Seconds": whole(round(at - start, 3)), "Count": count} for at, count in outcome.counts
         ],
     }
+    if past:
+        document["AllocationHours"] = outcome.allocation_seconds / HOUR
+        document["Real"] = {"AllocationHours": _real_hours(trace, past), "Actions": past.scalings}
+    return document
 
 
-def figures(trace: Trace, outcome: SimulatedRun) -> list[tuple[str, str]]:
+def _real_hours(trace: Trace, past: Past) -> float:
+    return past.mean_count * trace.seconds / HOUR
+
+
+def figures(trace: Trace, outcome: SimulatedRun, past: Past | None) -> list[tuple[str, str]]:
     counts = [count for _, count in outcome.counts]
     unserved = f"{outcome.unserved_percent:.3f}%"
     if outcome.shortfalls:
         seconds_short = sum(end - begin for begin, end in outcome.shortfalls)
         unserved += f", during {duration(max(seconds_short, 1))}"
     cost = "no demand" if outcome.cost_ratio is None else f"{outcome.cost_ratio:.2f} times the demand"
+    actions = str(outcome.actions)
+    compared = []
+    if past:
+        actions += f", against {past.scalings} that were made"
+        hours = f"{outcome.allocation_seconds / HOUR:,.2f}, against {_real_hours(trace, past):,.2f} that ran"
+        compared.append(("Allocation-hours", hours))
     return [
         ("Unserved demand", unserved),
         ("Cost", cost),
-        ("Actions", str(outcome.actions)),
+        *compared,
+        ("Actions", actions),
         ("Count", f"{min(counts)} to {max(counts)}"),
         ("Simulated", duration(trace.seconds)),
     ]
@@ -50,6 +67,7 @@ def page(
     per_allocation: float,
     settings: Iterable[tuple[str, str]],
     notes: Sequence[str],
+    past: Past | None,
 ) -> str:
     """Returns the report as one HTML page."""
     start = trace.times[0]
@@ -68,7 +86,7 @@ def page(
     pages = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
     return pages.get_template("report.html").render(
         title=printable(title),
-        figures=figures(trace, outcome),
+        figures=figures(trace, outcome, past),
         settings=[(name, printable(value)) for name, value in settings],
         notes=notes,
         dated=dated,

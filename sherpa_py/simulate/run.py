@@ -29,15 +29,20 @@ _NO_MEMORY = Unknown("the simulator does not model memory")
 _YEAR = 365 * 86400
 
 
-def modelled(spec: Spec, trace: Trace) -> tuple[GroupSpec, list[str]]:
-    """Returns the policy without the rules whose signals the plant lacks, and notes on how the run differs.
-
-    Left in, such a signal would be unknown for ever, and so block every scale-in.
-    """
+def of_a_group(spec: Spec | None) -> GroupSpec:
     if not isinstance(spec, GroupSpec):
         raise ValueError(
             "it is the policy of a node pool or a dispatched job; the simulator models a task group"
         )
+    return spec
+
+
+def modelled(policy: Spec | None, trace: Trace) -> tuple[GroupSpec, list[str]]:
+    """Returns the policy without the rules whose signals the plant lacks, and notes on how the run differs.
+
+    Left in, such a signal would be unknown for ever, and so block every scale-in.
+    """
+    spec = of_a_group(policy)
     rules = tuple(filter(is_modelled, spec.rules))
     notes = []
     if any(map(is_check, rules)):

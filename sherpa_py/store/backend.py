@@ -86,8 +86,8 @@ class Store(Protocol):
         """Writes at most `LARGEST_WRITE` keys, and only while this server leads.
 
         One target's keys are written atomically: those whose names in `Layout` share namespace, job and
-        group. A past event, a size, history or a very large value may land ahead of the rest, and the deletion of
-        such a value after it. Other targets' keys may fail on their own.
+        group. A past event, a size, history or a very large value may land ahead of the rest, and the
+        deletion of such a value after it. Other targets' keys may fail on their own.
         Calls must not overlap. One that failed may still land, but never after a later one to the same
         target that succeeded.
         """

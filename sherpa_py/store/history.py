@@ -1,4 +1,4 @@
-"""How history is stored: as compressed rows, each of which is one slot. docs/storage.md lists their columns."""
+"""How history is stored: as compressed rows, one for each slot. docs/storage.md lists their columns."""
 
 import zlib
 from collections.abc import Iterable, Mapping

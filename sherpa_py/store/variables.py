@@ -1,8 +1,8 @@
 """The store in Nomad's variables, which have no transactions and can't be fenced by a lock.
 
 All of a target's keys are the items of one variable, so they change together. Each past event, and each
-value of sizes or history, has a variable of its own, in folders that a takeover does not read. Paths are hashes, since
-Nomad allows few characters in them.
+value of sizes or history, has a variable of its own, in folders that a takeover does not read. Paths
+are hashes, since Nomad allows few characters in them.
 
 When a target's variable would overflow, its largest values move to variables of their own, and stay there
 until they are deleted. So no value can take the room that another needs. A value is written to its own

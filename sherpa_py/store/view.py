@@ -1,8 +1,8 @@
 """The leader's typed view of the store. It is read once for each term, and written through.
 
 Opening reads all that scaling depends on, in one snapshot. Past events, sizes and history, of which there
-may be any amount, follow while the term runs (see late.py). One task writes, so that writes land in the order in which
-they were made; whatever happens to that task, everyone who waits for it gets an answer.
+may be any amount, follow while the term runs (see late.py). One task writes, so that writes land in the
+order in which they were made; whatever happens to that task, everyone who waits for it gets an answer.
 """
 
 import asyncio

@@ -17,6 +17,7 @@ from sherpa_py.web.access import CALLERS, STRANGER, admit
 from sherpa_py.web.callers import Answers, Callers, stranger
 from sherpa_py.web.context import CALLER, ENGINE, LARGEST_BODY, NOT_FOUND, SETTINGS, ReplyError, WebSettings
 from sherpa_py.web.ui import pages, size_pages
+from sherpa_py.web import history
 
 log = structlog.get_logger()
 
@@ -27,7 +28,7 @@ def build_app(engine: Engine, settings: WebSettings) -> web.Application:
     app[SETTINGS] = settings
     app[operating.SCALINGS] = Answers(operating.SCALINGS_LAST)
     app.cleanup_ctx.append(_asking_about_tokens if settings.nomad_acls else _asking_about_strangers)
-    for module in (system, policies, scaling, operating, records, sizes, gateways, openapi):
+    for module in (system, policies, scaling, history, operating, records, sizes, gateways, openapi):
         app.add_routes(module.routes)
     if settings.ui:
         app.add_routes(pages.routes)

@@ -19,6 +19,7 @@ from sherpa_py.web.operating import Audit, Explanations, FleetStatus, Paused, Pi
 from sherpa_py.web.records import RecordList
 from sherpa_py.web.scaling import Scaled
 from sherpa_py.web.system import Info, Leader
+from sherpa_py.web.history import FleetTotals, Histories
 
 routes = web.RouteTableDef()
 Count = Annotated[int, Meta(ge=0)]
@@ -92,6 +93,8 @@ def _operations() -> dict[str, _Operation]:
     endings = {"resume": "pauses and pins", "unpause": "pauses", "unpin": "pins"}
     ending = {"reason": str, "only": bool}
     explain = ("Why a group is as it is", 200, Explanations, None, ns)
+    history = ("Counts, use and reasons over time", 200, Histories, None, {"since": str, **ns})
+    report = ("What that history adds up to", 200, FleetTotals, None, {"since": str, **ns})
     record = ("The record of a decision, for `sherpa replay`", 200, dict, None, {"which": str, **ns})
     records = ("The records that the leader has, newest first", 200, RecordList, None, ns)
     pin = _optional("Pin", Min=Count, Max=Count, For=float | str, Reason=str)
@@ -121,6 +124,9 @@ def _operations() -> dict[str, _Operation]:
         "get /v1/status": ("Every group, trouble first", 200, FleetStatus, None, ns),
         "get /v1/explain/{job}": explain,
         "get /v1/explain/{job}/{group}": explain,
+        "get /v1/history/{job}": history,
+        "get /v1/history/{job}/{group}": history,
+        **{f"get /v1/report{scope}": report for scope in scopes},
         "get /v1/record/{job}": record,
         "get /v1/record/{job}/{group}": record,
         "get /v1/records/{job}": records,
