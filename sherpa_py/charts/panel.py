@@ -144,6 +144,7 @@ def panel(
         limits=limits,
         marks=marks,
         shapes=SHAPES,
+        has_tips=any(shading.text for shading in shadings),
         shadings=_distinct(shadings, span),
     )
     return Markup(drawn)

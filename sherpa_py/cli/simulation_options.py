@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
@@ -12,25 +13,24 @@ from rich.progress import Progress
 
 from sherpa_py.cli.base import DURATION, Failure, GroupOption, Typed
 from sherpa_py.cli.files import read_file
+from sherpa_py.cli.job_history import GroupHistory, fetch_history, fetch_policy
 from sherpa_py.cli.output import say
 from sherpa_py.doctor.files import block_to_simulate
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.policy import Parsed
+from sherpa_py.policy import parse
 from sherpa_py.settings.model import PrometheusOptions
 from sherpa_py.signals import prometheus
 from sherpa_py.signals.ranges import read_range
 from sherpa_py.simulate import run
 from sherpa_py.simulate.plant import Trace
 from sherpa_py.simulate.policies import read_policy
+from sherpa_py.simulate.recorded import Past, recorded
 from sherpa_py.simulate.times import TIME_UNITS
 from sherpa_py.simulate.traces import LONGEST, Hints, from_series, read_trace
 from sherpa_py.support import values
 from sherpa_py.support.endpoint import Setting, flag_named, variable, variable_of
 from sherpa_py.support.foreground import run_in_foreground
-from pathlib import Path
-from sherpa_py.cli.job_history import GroupHistory, fetch_history, fetch_policy
-from sherpa_py.policy import parse
-from sherpa_py.simulate.recorded import Past, recorded
 
 _LARGEST_TRACE_MIB = 256
 _MOST_POINTS = 1_000_000
@@ -92,7 +92,13 @@ REPLAY_PARAMS = (
     click.Option(
         ["--prometheus", "address"], metavar="URL", help="Ask this Prometheus; TRACE is then a query."
     ),
-    click.Option(["--last"], type=DURATION, default="7d", show_default=True, help="How far back to ask it, or the server."),
+    click.Option(
+        ["--last"],
+        type=DURATION,
+        default="7d",
+        show_default=True,
+        help="How far back to ask it, or the server.",
+    ),
     click.Option(
         ["--step"], type=DURATION, default="1m", show_default=True, help="The time between its samples."
     ),
@@ -138,7 +144,9 @@ def read_inputs(
     options = _TraceOptions(**of_trace)
     if job is not None:
         if trace_file or any(options._replace(step=0)):
-            raise click.UsageError("--job takes the place of TRACE, and of the options that say how to read it")
+            raise click.UsageError(
+                "--job takes the place of TRACE, and of the options that say how to read it"
+            )
         inputs = _of_job(fetch_history(job, group, namespace, last), policy_file)
         return inputs._replace(per_allocation=per_allocation or inputs.per_allocation)
     if policy_file is None or trace_file is None:
@@ -146,7 +154,9 @@ def read_inputs(
     if namespace:
         raise click.UsageError("--namespace goes with --job")
     if per_allocation is None:
-        raise click.UsageError("TRACE needs --per-allocation, the load that one allocation serves at full CPU")
+        raise click.UsageError(
+            "TRACE needs --per-allocation, the load that one allocation serves at full CPU"
+        )
     if policy_file == trace_file == "-":
         raise click.UsageError("only one of POLICY and TRACE can be standard input")
     parsed, from_job = _policy_in(policy_file, group)

@@ -7,11 +7,11 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sherpa_py.charts.panel import Line, Shading, TimeAxis, panel
+from sherpa_py.model.history import HOUR
 from sherpa_py.policy.checks import whole
 from sherpa_py.simulate.plant import SimulatedRun, Trace
-from sherpa_py.support.text import duration, moment, printable
-from sherpa_py.model.history import HOUR
 from sherpa_py.simulate.recorded import Past
+from sherpa_py.support.text import duration, moment, printable
 
 LISTED_ACTIONS = 200
 _YEAR = 365 * 86400
@@ -19,7 +19,7 @@ _YEAR = 365 * 86400
 
 def as_json(trace: Trace, outcome: SimulatedRun, past: Past | None) -> dict[str, Any]:
     start = outcome.counts[0][0]
-    document = {
+    document: dict[str, Any] = {
         "UnservedPercent": outcome.unserved_percent,
         "CostRatio": outcome.cost_ratio,
         "Actions": outcome.actions,

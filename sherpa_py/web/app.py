@@ -12,12 +12,22 @@ from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.rights import NomadRights
 from sherpa_py.nomad.strangers import strangers_rights
 from sherpa_py.store.backend import StoreError
-from sherpa_py.web import gateways, openapi, operating, policies, records, refusals, scaling, sizes, system
+from sherpa_py.web import (
+    gateways,
+    history,
+    openapi,
+    operating,
+    policies,
+    records,
+    refusals,
+    scaling,
+    sizes,
+    system,
+)
 from sherpa_py.web.access import CALLERS, STRANGER, admit
 from sherpa_py.web.callers import Answers, Callers, stranger
 from sherpa_py.web.context import CALLER, ENGINE, LARGEST_BODY, NOT_FOUND, SETTINGS, ReplyError, WebSettings
 from sherpa_py.web.ui import pages, size_pages
-from sherpa_py.web import history
 
 log = structlog.get_logger()
 

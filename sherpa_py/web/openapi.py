@@ -15,11 +15,11 @@ from sherpa_py.policy.keys import KEYS
 from sherpa_py.store.schema import Event
 from sherpa_py.web.context import json_reply
 from sherpa_py.web.gateways import GatewayList
+from sherpa_py.web.history import FleetTotals, Histories
 from sherpa_py.web.operating import Audit, Explanations, FleetStatus, Paused, Pinned, Resumed
 from sherpa_py.web.records import RecordList
 from sherpa_py.web.scaling import Scaled
 from sherpa_py.web.system import Info, Leader
-from sherpa_py.web.history import FleetTotals, Histories
 
 routes = web.RouteTableDef()
 Count = Annotated[int, Meta(ge=0)]

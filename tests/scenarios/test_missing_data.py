@@ -62,7 +62,7 @@ async def test_a_count_that_is_not_known_is_not_0(world):
     assert (row["Count"], row["Wanted"], row["Reason"]) == (None, None, "nomad_failed")
     assert row["Summary"].startswith("The count is not known")
     assert "sherpa_group_count" not in {sample.name for sample in world.series()}
-    assert {point[1] for point in world.term.report(WEB).history.points()} == {None}
+    assert {slot.peak_count for slot in world.term.reporter.history.of(WEB)} == {None}
 
 
 @pytest.mark.looptime

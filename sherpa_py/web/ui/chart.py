@@ -1,9 +1,8 @@
-"""What a group's page draws: its use and its count over time."""
+"""What a group's page draws: its use, its count and its trouble over time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, tzinfo
 from itertools import groupby, pairwise
-from math import ceil
-from statistics import median
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -12,16 +11,19 @@ from sherpa_py.charts.panel import SHAPES, Label, Line, Shading, TimeAxis, panel
 from sherpa_py.kinds.group.decide.prediction import SLOT
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.decide.wording import outlook_of
-from sherpa_py.model.history import Point
+from sherpa_py.model.history import DAY, HOUR, KEPT_FOR, Slot, in_parts
+from sherpa_py.model.reasons import TROUBLE
 from sherpa_py.model.report import Report
-from sherpa_py.reporting.status import Foreign
 from sherpa_py.scaling.spec import Role
-from sherpa_py.store.schema import COMPLETED, Event
-from sherpa_py.support.text import plural
-from sherpa_py.web.ui.times import clock
+from sherpa_py.support.text import duration, moment, plural
 
+RANGES = {"1h": HOUR, "6h": 6 * HOUR, "24h": DAY, "7d": 7 * DAY, "14d": KEPT_FOR}
+USUAL_RANGE = "6h"
 SHORTEST_SPAN = 60
+SHORTEST_GAP = 1  # seconds between two slots; less is only rounding
 MOST_TIPS = 100
+MOST_MARKS = 200
+_UNWATCHED = ""  # the reason of a time without evaluations
 _WORDS = {Role.OUT: "out above", Role.TARGET: "target", Role.IN: "in below"}
 
 
@@ -35,15 +37,16 @@ class Chart(NamedTuple):
 
 
 def draw(
-    report: Report, events: Sequence[Event], now: float, period: float, others: Sequence[Foreign] = ()
+    report: Report, slots: Sequence[Slot], marks: Sequence[Label], since: float, now: float, zone: tzinfo
 ) -> Chart | None:
-    """Draws a report's history, with its policy's limits, its bounds and its forecast."""
-    limits = _usage_limits(report)
-    points = report.history.points()
-    forecast = _forecast(report, points, now)
+    """Draws a target's history, with its policy's limits, its bounds and its forecast."""
+    if not slots:
+        return None
+    start = max(slots[0].start, since)
     bounds = report.description.bounds
     edges = [bounds.floor, bounds.ceiling] if bounds else []
-    return chart(points, limits, edges, events, now, period, others, forecast)
+    forecast = _forecast(report, start, now)
+    return chart(slots, _usage_limits(report), edges, marks, start, now, zone, forecast)
 
 
 def _usage_limits(report: Report) -> list[Label]:
@@ -60,15 +63,14 @@ def _usage_limits(report: Report) -> list[Label]:
     return limits
 
 
-def _forecast(report: Report, points: list[Point], now: float) -> list[tuple[float, float]]:
-    """Returns the forecast's times and counts, from the start of the history to a little after now."""
+def _forecast(report: Report, start: float, now: float) -> list[tuple[float, float]]:
+    """Returns the forecast's times and counts, from the start of the chart to a little after now."""
     basis = report.evaluation.basis
     if not basis or not isinstance(basis.spec, GroupSpec):
         return []
     outlook = outlook_of(basis.spec, report.evaluation.state)
-    if not outlook or not points:
+    if not outlook:
         return []
-    start = points[0].at
     # A look ahead must not squeeze the history.
     end = now + min(outlook.lead, (now - start) / 3)
     forecast = outlook.points(start, end)
@@ -80,101 +82,106 @@ def _forecast(report: Report, points: list[Point], now: float) -> list[tuple[flo
 
 
 def chart(
-    points: list[Point],
+    slots: Sequence[Slot],
     limits: list[Label],
     bounds: list[int],
-    events: Sequence[Event],
+    marks: Sequence[Label],
+    start: float,
     now: float,
-    period: float,
-    others: Sequence[Foreign] = (),
+    zone: tzinfo = UTC,
     forecast: Sequence[tuple[float, float]] = (),
-) -> Chart | None:
-    """Draws the panels of use and of the count. Returns None until there are two points to join."""
-    if len(points) < 2:
-        return None
-    start = points[0].at
-    end = max(now, points[-1].at)
-    span = TimeAxis(start, max(end, start + SHORTEST_SPAN, *(at for at, _ in forecast)))
-    points = list(_with_breaks([*points, Point(end)], period))
-    # The first point is taken just after the first evaluation, which may have scaled.
-    marks = [_mark(event) for event in events if start - period <= event.seconds <= end]
-    for other in others:
-        if start - period <= other.time <= end:
-            marks.append(Label(other.time, f"{clock(other.time)} UTC: {other}", "other"))
-    tips = list(_tips(points))
-    highest = max(point.allocations or 0 for point in points)
+) -> Chart:
+    """Draws the panels of use and of the count, from one slot or more."""
+    span = TimeAxis(start, max(now, start + SHORTEST_SPAN, *(at for at, _ in forecast)), zone=zone)
+    slots = list(_with_gaps(slots, now))
+    # The first slot begins with the first evaluation, just after which it may have scaled.
+    in_view = [mark for mark in marks if start - SHORTEST_GAP <= mark.at <= now]
+    drawn = _spread_out(in_view, span)
+    tips = [Shading(slot.start, slot.end, "tip", _tip(slot)) for slot in in_parts(slots, MOST_TIPS)]
+    end = slots[-1].end
+    highest = max(slot.peak_count or 0 for slot in slots)
     usage = panel(
         "usage",
         "CPU and memory use over time, as a percentage of the reservation",
         span,
-        [Line("memory", [(p.at, p.memory) for p in points]), Line("cpu", [(p.at, p.cpu) for p in points])],
+        [
+            Line("memory", [*((slot.start, slot.memory) for slot in slots), (end, slots[-1].memory)]),
+            Line("cpu", [*((slot.start, slot.cpu) for slot in slots), (end, slots[-1].cpu)]),
+        ],
         limits=limits,
-        marks=[Label(mark.at) for mark in marks],
-        shadings=[*_unknown(points), *tips],
+        marks=[Label(mark.at) for mark in drawn],
+        shadings=[*_shadings(slots, "unknown", _has_no_reading), *tips],
         unit="%",
         reach=100,
         times=False,
     )
+    peaks = [*((slot.start, slot.peak_count) for slot in slots), (end, None)]
     counts = panel(
         "counts",
-        f"The count over time, with {plural(len(marks), 'scaling event')}",
+        f"The count over time, with {plural(len(in_view), 'event')}",
         span,
-        [
-            Line("count", [(p.at, p.allocations) for p in points], steps=True, filled=True),
-            Line("forecast", forecast, steps=True),
-        ],
+        [Line("count", peaks, steps=True, filled=True), Line("forecast", forecast, steps=True)],
         # A ceiling far overhead would flatten the line.
         limits=[Label(bound) for bound in bounds if bound <= 3 * highest + 5],
-        marks=marks,
-        shadings=tips,
+        marks=drawn,
+        shadings=[*_shadings(slots, "stuck", _is_trouble), *tips],
         reach=highest + 1,
     )
     return Chart(start, usage, counts, limits, bool(forecast))
 
 
-def _with_breaks(points: list[Point], period: float) -> Iterator[Point]:
-    """Adds a point with no reading wherever evaluations stopped. The last point only marks the end."""
-    usual = max(median(after.at - before.at for before, after in pairwise(points[:-1])), period)
-    for point, following in pairwise(points):
-        yield point
-        if following.at - point.at > 3 * usual + 30:
-            yield Point(point.at + usual, point.allocations)
-    yield points[-1]
+def _with_gaps(slots: Sequence[Slot], now: float) -> Iterator[Slot]:
+    """Adds a slot in which nothing is known, wherever evaluations stopped."""
+    for slot, following in pairwise([*slots, Slot(now, now, _UNWATCHED)]):
+        yield slot
+        if following.start - slot.end > SHORTEST_GAP:
+            yield Slot(slot.end, following.start, _UNWATCHED)
 
 
-def _mark(event: Event) -> Label:
-    done = event.Status == COMPLETED
-    details = event.Details
-    verb = "scaled" if done else "failed to scale"
-    text = f"{verb} {details.Direction} by {details.Count}"
-    if isinstance(event.To, int):
-        text += f", from {event.From} to {event.To}"
-    kind = details.Direction if done else "failed"
-    return Label(event.seconds, f"{clock(event.seconds)} UTC: {text}", kind)
+def _spread_out(marks: Sequence[Label], span: TimeAxis) -> list[Label]:
+    """Of very many marks, those of one kind that would cover each other are drawn as the last of them."""
+    in_order = sorted(marks)
+    if len(in_order) <= MOST_MARKS:
+        return in_order
+    return list({(round(span.place(mark.at)), mark.kind): mark for mark in in_order}.values())
 
 
-def _unknown(points: list[Point]) -> Iterator[Shading]:
-    """Yields a shading over each stretch with no reading."""
-    for unknown, run in groupby(pairwise(points), key=lambda pair: _has_no_reading(pair[0])):
-        if unknown:
-            times = [point.at for pair in run for point in pair]
-            yield Shading(times[0], times[-1], "unknown")
+def _shadings(slots: Sequence[Slot], kind: str, applies: Callable[[Slot], bool]) -> Iterator[Shading]:
+    """Yields a shading over each stretch of the slots to which it applies."""
+    for is_shaded, together in groupby(slots, applies):
+        if is_shaded:
+            run = list(together)
+            yield Shading(run[0].start, run[-1].end, kind)
 
 
-def _has_no_reading(point: Point) -> bool:
-    return point.cpu is None and point.memory is None
+def _has_no_reading(slot: Slot) -> bool:
+    return slot.cpu is None and slot.memory is None
+
+
+def _is_trouble(slot: Slot) -> bool:
+    return slot.reason in TROUBLE
+
+
+def _tip(slot: Slot) -> str:
+    """What a slot says under the pointer, or when the keyboard reaches it."""
+    when = moment(slot.start)
+    if slot.seconds >= SHORTEST_SPAN:
+        when += f", for {duration(round(slot.seconds / 60) * 60)}"
+    if slot.reason == _UNWATCHED and slot.peak_count is None:
+        return f"{when}: it was not evaluated"
+    figures = [f"count {_count(slot)}", f"CPU {_percent(slot.cpu)}", f"memory {_percent(slot.memory)}"]
+    if slot.reason:
+        figures.append(slot.reason.replace("_", " "))
+    return f"{when}: {', '.join(figures)}"
+
+
+def _count(slot: Slot) -> str:
+    if slot.peak_count is None or slot.mean_count is None:
+        return "unknown"
+    if round(slot.mean_count, 1) == slot.peak_count:
+        return str(slot.peak_count)
+    return f"up to {slot.peak_count} (mean {slot.mean_count:.1f})"
 
 
 def _percent(use: float | None) -> str:
     return "unknown" if use is None else f"{use:.0f}%"
-
-
-def _tips(points: list[Point]) -> Iterator[Shading]:
-    """Yields up to `MOST_TIPS` shadings, which show their values under the pointer."""
-    stride = ceil(len(points) / MOST_TIPS)
-    for point, following in pairwise([*points[:-1:stride], points[-1]]):
-        cpu = _percent(point.cpu)
-        memory = _percent(point.memory)
-        count = "unknown" if point.allocations is None else point.allocations
-        text = f"{clock(point.at)} UTC: count {count}, CPU {cpu}, memory {memory}"
-        yield Shading(point.at, following.at, "tip", text)

@@ -19,12 +19,19 @@ from sherpa_py.web import discretion, rights
 from sherpa_py.web.context import ENGINE
 from sherpa_py.web.operating import events_of, explanation, scaled_by_others
 from sherpa_py.web.ui.asking import job_asked_for, matches, on_the_leader, search_words
-from sherpa_py.web.ui.chart import draw
+from sherpa_py.web.ui.chart import RANGES, USUAL_RANGE, draw
+from sherpa_py.web.ui.chart_marks import marks_of
 from sherpa_py.web.ui.render import HEADERS, page_of, render
+from sherpa_py.web.ui.times import reader_zone
 
 routes = web.RouteTableDef()
 
-_STATIC = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_STATIC = {
+    "style.css": "text/css",
+    "live.js": "text/javascript",
+    "chart.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
 
 
 class _EventRow(NamedTuple):
@@ -97,13 +104,22 @@ async def group(request: web.Request, term: Term, overview: Overview) -> web.Res
     others = await scaled_by_others(request, key)
     report = await discretion.for_the_caller(request, term.report(key))
     events = events_of(term, key)
+    shown = request.query.get("range", "")
+    if shown not in RANGES:
+        shown = USUAL_RANGE
+    now = term.now()
+    since = now - RANGES[shown]
+    slots = term.reporter.history.of(key, since)
     return render(
         request,
         "group.html",
         overview,
         report=report,
         row=explanation(term, key, others, report),
-        chart=draw(report, events, term.now(), term.pace.period, others or ()) if report.logic.unit else None,
+        chart=draw(report, slots, marks_of(events, others or ()), since, now, reader_zone(request)),
+        ranges=RANGES,
+        range_shown=shown,
+        has_whole_history=term.reporter.history.is_whole.is_set(),
         events=len(events),
     )
 

@@ -6,7 +6,6 @@ const EVERY_MS = 5000;
 const TIMEOUT_MS = 8000;
 const TYPING_MS = 150;
 const SILENT = "The server is not answering.";
-const FINGER_PX = 16;
 let timer;
 let latest = 0;
 
@@ -95,22 +94,6 @@ function search(event) {
   refreshIn(TYPING_MS);
 }
 
-// A finger can't hover, so what is under it is written below the chart.
-function read(event) {
-  const panel = event.target.closest?.(".panel");
-  if (!panel) return;
-  const away = (part) => {
-    const { left, right } = part.getBoundingClientRect();
-    return Math.max(left - event.clientX, event.clientX - right, 0);
-  };
-  const nearest = (kind) => [...panel.querySelectorAll(kind)].sort((a, b) => away(a) - away(b))[0];
-  const [tip, mark] = [nearest(".tip"), nearest(".mark")];
-  document.querySelector(".tip.read")?.classList.remove("read");
-  tip?.classList.add("read");
-  const reading = panel.closest(".chart").querySelector(".reading");
-  reading.textContent = (mark && away(mark) <= FINGER_PX ? mark : tip)?.textContent ?? "";
-}
-
 // The server writes times in the zone that this cookie names. Returns whether the page is in that zone.
 function nameZone() {
   const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
@@ -118,8 +101,6 @@ function nameZone() {
   return document.getElementById("zone").textContent === zone;
 }
 
-document.addEventListener("pointerdown", read);
-document.addEventListener("pointermove", read);
 document.addEventListener("input", search);
 document.addEventListener("submit", search);
 document.addEventListener("visibilitychange", () => refreshIn(0));
