@@ -188,6 +188,8 @@ class Controller:
 
 def _why_left_alone(policy: Resolved) -> Hold:
     spec = policy.parsed.spec
+    if policy.awaits_job:
+        return Hold(Reason.NO_JOB, policy.unscalable or "")
     if policy.parsed.faults:
         return Hold(Reason.INVALID_POLICY, policy.parsed.problem)
     if not spec:

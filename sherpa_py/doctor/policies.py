@@ -9,21 +9,33 @@ from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.policy import Resolved
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.resolver import MetaPolicies, overflow_target
+from sherpa_py.policy.waking import cannot_wake
 from sherpa_py.scaling.spec import CountSpec
-from sherpa_py.support.text import plural
+from sherpa_py.support.text import plural, sentence
 
 
 def check_policies(
     policies: Mapping[TargetKey, Resolved], running: Mapping[TargetKey, GroupSpec], has_other_work: bool
 ) -> Iterator[Result]:
     """Reports what is wrong with each policy, and then how many would run."""
+    take_overflow = {overflow_target(key, spec) for key, spec in running.items()}
     for key, policy in policies.items():
+        if key not in take_overflow:
+            policy = policy.with_pitfalls(cannot_wake(policy.parsed))
         yield from _check_policy(key, policy, running)
     if running:
         yield Result(OK, "Policies", f"{plural(len(running), 'group')} with a valid, enabled policy")
     elif not has_other_work:
         fix = 'Add sherpa_enabled = "true" to a task group\'s meta, or check NOMAD_NAMESPACE.'
         yield Result(WARNING, "Policies", "no group has a valid, enabled policy", fix)
+
+
+def check_warnings(subject: str, policy: Resolved) -> Iterator[Result]:
+    origin = policy.origin or MetaPolicies.origin
+    fixes = {pitfall.warning: pitfall.fix for pitfall in policy.pitfalls}
+    for warning in policy.warnings:
+        fix = fixes.get(warning, "correct it")
+        yield Result(WARNING, subject, warning, sentence(f"{fix}, and {origin.to_change}"))
 
 
 def _check_policy(
@@ -33,8 +45,7 @@ def _check_policy(
     fix = f"Correct it and {origin.to_change}."
     for fault in policy.parsed.faults:
         yield Result(FAULT, key.label, fault.message, fix)
-    for warning in policy.warnings:
-        yield Result(WARNING, key.label, warning, fix)
+    yield from check_warnings(key.label, policy)
     spec = policy.parsed.spec_as(CountSpec)
     if not spec:
         return

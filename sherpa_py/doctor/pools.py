@@ -4,7 +4,10 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 
+from msgspec.structs import replace
+
 from sherpa_py.cluster.reader import read_cluster
+from sherpa_py.doctor.policies import check_warnings
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
 from sherpa_py.kinds.pool.decide.fit import fit_of
 from sherpa_py.kinds.pool.decide.observation import look_at
@@ -24,6 +27,7 @@ from sherpa_py.nomad.nodes import NodeCalls
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.nomad.visibility import lacks_rights_in
 from sherpa_py.policy.resolver import Resolver
+from sherpa_py.policy.waking import cannot_wake
 from sherpa_py.support.text import plural, quoted
 
 _RIGHTS = POOL_REMEDIES["hidden_work"]
@@ -35,9 +39,10 @@ async def check_pools(settings: NomadSettings, files: Resolver, providers: Provi
     results: list[Result] = []
     specs = {}
     for key in sorted(key for key in files.keys(()) if is_pool(key)):
-        parsed = files.resolve(key, None).parsed
+        policy = replace(files.resolve(key, None), unscalable=None)  # A pool has no job to lack.
+        parsed = policy.parsed
         subject = f"Pool {quoted(key.job)}"
-        results += (Result(WARNING, subject, text, "Correct the file.") for text in parsed.warnings)
+        results += check_warnings(subject, policy.with_pitfalls(cannot_wake(parsed)))
         problem = lacking(parsed.spec, providers) if parsed.spec else parsed.problem
         if problem:
             results.append(Result(FAULT, subject, problem, "Correct it and save the file."))

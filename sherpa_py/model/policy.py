@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from sherpa_py.model.pitfalls import Pitfall, warnings_of
 from sherpa_py.model.pool_keys import PoolName
 from sherpa_py.model.sizes import ResizePolicy
 from sherpa_py.support.hiding import Hider
@@ -65,7 +67,8 @@ class Parsed(Struct, frozen=True):
     document: dict[str, Any] | None = None  # as the API shows and stores it
     strays: tuple[str, ...] = ()  # warnings of keys outside the policy, which hold whichever policy wins
     notes: tuple[str, ...] = ()  # what `explain` says of it
-    ignored: bool = False  # a key has no effect, as a warning says
+    pitfalls: tuple[Pitfall, ...] = ()  # those of the warnings that are trouble
+    stray_pitfalls: tuple[Pitfall, ...] = ()  # likewise, of the strays
     pool_name: PoolName | None = None
     written: Written | None = None  # of a valid policy
     resize: ResizePolicy | None = None  # A meta can have this without a policy.
@@ -78,6 +81,14 @@ class Parsed(Struct, frozen=True):
 
     def made_invalid(self, faults: Iterable[Fault]) -> "Parsed":
         return Parsed(None, tuple(faults), self.warnings, resize_is_set=self.resize_is_set)
+
+    def with_pitfalls(self, found: Iterable[Pitfall]) -> "Parsed":
+        found = tuple(found)
+        return replace(self, warnings=self.warnings + warnings_of(found), pitfalls=self.pitfalls + found)
+
+    @property
+    def is_switched_off(self) -> bool:
+        return self.spec is not None and not self.spec.enabled
 
     @property
     def present(self) -> bool:
@@ -101,6 +112,15 @@ class Resolved(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
     unscalable: str | None = None
     written_for: str = ""  # the task group that has the policy, where the target is not that group
+    pitfalls: tuple[Pitfall, ...] = ()  # those of the warnings that are trouble
+    awaits_job: bool = False  # it is kept for a job that Nomad doesn't have, which is no trouble
+
+    def with_pitfalls(self, found: Iterable[Pitfall]) -> "Resolved":
+        """Adds pitfalls of the running policy. One that does not run has none."""
+        found = tuple(found)
+        if not found or not self.running:
+            return self
+        return replace(self, warnings=self.warnings + warnings_of(found), pitfalls=self.pitfalls + found)
 
     @property
     def running(self) -> Spec | None:
@@ -111,7 +131,7 @@ class Resolved(Struct, frozen=True):
     @property
     def is_listed(self) -> bool:
         """A target whose keys make no policy is listed too, since its author thinks that it has one."""
-        return bool(self.origin or self.parsed.ignored)
+        return bool(self.origin or self.pitfalls)
 
     def running_as(self, shape: type[SpecT]) -> SpecT | None:
         """The running policy, if it is for that kind of target."""

@@ -19,6 +19,7 @@ class Reason(StrEnum):
     ASLEEP = auto()
     DISABLED = auto()
     PENDING = auto()
+    NO_JOB = auto()
     # A wait.
     COOLDOWN = auto()
     SCALE_IN_DELAY = auto()

@@ -14,7 +14,6 @@ COMMON_REMEDIES: dict[str, str] = {
     Reason.NOMAD_FAILED: f"{DOCTOR}, to check the way to Nomad and the token's rights.",
     Reason.STORE_FAILED: f"{DOCTOR}, to check the store and its token, or look at the state file's disk.",
     Reason.ERROR: "Report it, with the traceback from the server's log.",
-    "ignored_key": "Correct the key that the warning names, and {to_change}.",
 }
 
 

@@ -10,13 +10,11 @@ from sherpa_py.model.decision import Evaluation, Finding
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.limits import Bounds, Override, Pause, longest
 from sherpa_py.model.logic import Description, Logic
+from sherpa_py.model.pitfalls import CONSEQUENCES
 from sherpa_py.model.policy import Resolved
 from sherpa_py.model.reasons import TROUBLE, Reason
 
 LONG_DEPLOYMENT = 600
-_IGNORED_KEY = Finding(
-    "ignored_key", "A key in the policy has no effect, so the group may not scale as meant."
-)
 
 
 class Span(Struct, frozen=True):
@@ -64,9 +62,10 @@ class Report(Struct, frozen=True):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        if self.policy.parsed.ignored:
-            return (*self.description.findings, _IGNORED_KEY)
-        return self.description.findings
+        if not self.policy.pitfalls:
+            return self.description.findings
+        kinds = dict.fromkeys(pitfall.kind for pitfall in self.policy.pitfalls)
+        return (*self.description.findings, *(Finding(kind, CONSEQUENCES[kind]) for kind in kinds))
 
     @property
     def bounds(self) -> Bounds | None:

@@ -19,7 +19,8 @@ from sherpa_py.model.sizes import Kill, Size
 from sherpa_py.nomad import model
 from sherpa_py.policy import jobs
 from sherpa_py.policy.autoscaler.model import ScalingBlock
-from sherpa_py.policy.parse import misplaced, sherpa_keys
+from sherpa_py.policy.parse import sherpa_keys
+from sherpa_py.policy.strays import OtherMeta, other_meta, strays_of
 from sherpa_py.support.text import plural, quoted
 
 EVENT_ID = "sherpa_event_id"
@@ -187,7 +188,7 @@ class JobBody(JobStub):
 
     def ours(self) -> jobs.Job:
         groups = self.TaskGroups or []
-        strays = misplaced(self.Meta, "the job's meta")
+        job_meta = other_meta(self.Meta, "the job's meta")
         return jobs.Job(
             self.key,
             self.Type or "service",
@@ -196,7 +197,7 @@ class JobBody(JobStub):
             self.CreateIndex or 0,
             self.JobModifyIndex or 0,
             (self.SubmitTime or 0) / _NANO,
-            {group.Name: _group(group, strays) for group in groups},
+            {group.Name: _group(group, job_meta) for group in groups},
             any(group.Update and group.Update.MaxParallel for group in groups),
             intern(self.Region or ""),
             periodic=self.Periodic is not None,
@@ -215,12 +216,12 @@ class JobVersions(Struct):
     Versions: Annotated[list[JobBody], Meta(min_length=1)]  # newest first
 
 
-def _group(group: JobGroup, strays: tuple[str, ...]) -> jobs.Group:
-    """`strays` are the warnings for the `sherpa_` keys in the job's meta."""
+def _group(group: JobGroup, job_meta: OtherMeta | None) -> jobs.Group:
     meta = group.Meta or {}
     tasks = group.Tasks or []
-    for task in tasks:
-        strays += misplaced(task.Meta, f"the meta of task {quoted(task.Name)}")
+    task_metas = [
+        other_meta(task.Meta, f"the meta of task {quoted(task.Name)}") for task in tasks if task.Meta
+    ]
     ports: list[_Port] = []
     dynamic: list[_Port] = []
     for network in group.Networks or ():
@@ -240,7 +241,7 @@ def _group(group: JobGroup, strays: tuple[str, ...]) -> jobs.Group:
         tuple(intern(task.Name) for task in tasks),
         tuple(port.Label for port in ports),
         bounds,
-        strays,
+        strays_of(meta, [job_meta, *task_metas]),
         block,
         _sizes_by_task(tuple((task.Name, task.Resources.size()) for task in tasks if task.Resources)),
         promoted_by_hand=bool(update.MaxParallel and update.Canary and not update.AutoPromote),

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from sherpa_py.kinds.dispatch.decide.spec import DispatchSpec, OneForEach
 from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.model.pitfalls import NO_EFFECT, Pitfall
 from sherpa_py.model.policy import Fault, Parsed, Resolved
 from sherpa_py.policy.jobs import Job, Parameters
 from sherpa_py.scaling.spec import ALLOCATIONS, GATEWAYS, CountSpec, Rule
@@ -32,10 +33,10 @@ _FOR_SERVICES = (
 def policy_of_job(job: Job, by_group: Mapping[str, Resolved]) -> Resolved:
     """The job's policy, given what each of its groups would have by itself."""
     warnings = tuple(dict.fromkeys(warning for policy in by_group.values() for warning in policy.warnings))
+    pitfalls = tuple(dict.fromkeys(pitfall for policy in by_group.values() for pitfall in policy.pitfalls))
     present = [name for name, policy in by_group.items() if policy.origin]
     if not present:
-        ignored = any(policy.parsed.ignored for policy in by_group.values())
-        return Resolved(Parsed(ignored=ignored), warnings=warnings)
+        return Resolved(warnings=warnings, pitfalls=pitfalls)
     switched_on = [name for name in present if _may_be_on(by_group[name].parsed)]
     name = (switched_on or present)[0]
     policy = by_group[name]
@@ -43,6 +44,7 @@ def policy_of_job(job: Job, by_group: Mapping[str, Resolved]) -> Resolved:
     faults = [*_of_several(switched_on), *_of_parameters(job.parameters), *_of_counts(job)]
     if faults and switched_on:
         parsed = parsed.made_invalid([*parsed.faults, *faults])
+    is_running = parsed.spec is not None and parsed.spec.enabled
     return Resolved(
         parsed,
         policy.origin,
@@ -50,6 +52,7 @@ def policy_of_job(job: Job, by_group: Mapping[str, Resolved]) -> Resolved:
         tuple(dict.fromkeys((*warnings, *parsed.warnings))),
         unscalable="the job is stopped" if job.stopped else None,
         written_for=name,
+        pitfalls=tuple(dict.fromkeys((*policy.pitfalls, *parsed.pitfalls))) if is_running else (),
     )
 
 
@@ -76,8 +79,7 @@ def for_dispatch(parsed: Parsed) -> Parsed:
         return parsed.made_invalid([_lacks_a_backlog(spec)])
     shared = {field: getattr(spec, field) for field in CountSpec.__struct_fields__}
     dispatching = replace(DispatchSpec(**shared), rules=rules, min_count=0)
-    warnings = (*parsed.warnings, *_without_effect(spec, parsed))
-    return replace(parsed, spec=dispatching, warnings=warnings, resize=None)
+    return replace(parsed, spec=dispatching, resize=None).with_pitfalls(_without_effect(spec, parsed))
 
 
 def _for_a_backlog(spec: GroupSpec, rule: Rule) -> Rule | None:
@@ -98,14 +100,17 @@ def _lacks_a_backlog(spec: GroupSpec) -> Fault:
     )
 
 
-def _without_effect(spec: GroupSpec, parsed: Parsed) -> Iterator[str]:
+def _without_effect(spec: GroupSpec, parsed: Parsed) -> Iterator[Pitfall]:
     for field in _FOR_SERVICES:
         if getattr(spec, field):
-            yield f"{spec.key_for(field)} has no effect on a job that is dispatched"
+            key = spec.key_for(field)
+            fix = f"set {key} to 0" if field == "min_count" else f"remove {key}"
+            yield Pitfall(NO_EFFECT, f"{key} has no effect on a job that is dispatched", fix)
     if any(schedule.min_count for schedule in spec.schedules):
-        yield "a schedule's min has no effect on a job that is dispatched, though its max does"
+        problem = "a schedule's min has no effect on a job that is dispatched, though its max does"
+        yield Pitfall(NO_EFFECT, problem, "take the min out of the schedule")
     if parsed.resize:
-        yield "a job that is dispatched is not resized"
+        yield Pitfall(NO_EFFECT, "a job that is dispatched is not resized", "remove the keys for resizing")
 
 
 def _of_several(groups: list[str]) -> Iterator[Fault]:

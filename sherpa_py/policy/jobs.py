@@ -8,12 +8,14 @@ from msgspec.structs import replace
 
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.keys import JobKey, TargetKey
+from sherpa_py.model.pitfalls import NO_EFFECT, Pitfall
 from sherpa_py.model.policy import Fault, Parsed, refused
 from sherpa_py.model.sizes import Size
 from sherpa_py.policy import sizes
 from sherpa_py.policy.autoscaler.documents import from_job
 from sherpa_py.policy.autoscaler.model import Dialect, ScalingBlock
 from sherpa_py.policy.parse import from_meta
+from sherpa_py.policy.strays import NONE, Strays
 from sherpa_py.support import values
 from sherpa_py.support.text import did_you_mean, quoted
 
@@ -24,7 +26,7 @@ class Group(Struct, frozen=True):
     tasks: tuple[str, ...] = ()
     ports: tuple[str, ...] = ()
     native_bounds: tuple[int, int] | None = None
-    misplaced: tuple[str, ...] = ()  # warnings for the `sherpa_` keys in its job's and its tasks' meta
+    strays: Strays = NONE
     block: ScalingBlock | None = None
     sizes: Mapping[str, Size] = {}  # by task; groups that are alike share it
     promoted_by_hand: bool = False  # its deployments have canaries, and no auto_promote
@@ -63,7 +65,7 @@ class Job(Struct, frozen=True, dict=True):
         return {
             name: _meta_policy(_without_a_min(group) if self.can_be_dispatched else group, too_large)
             for name, group in self.groups.items()
-            if group.meta or group.misplaced
+            if group.meta or group.strays.warnings
         }
 
     def block_policies(self, dialect: Dialect) -> dict[TargetKey, Parsed]:
@@ -87,8 +89,11 @@ def _without_a_min(group: Group) -> Group:
 def _meta_policy(group: Group, too_large: str | None) -> Parsed:
     try:
         parsed = from_meta(group.meta, too_large) if too_large else _read_once(tuple(group.meta.items()))
-        warnings = (*parsed.warnings, *_clashes(parsed, group))
-        return replace(parsed, warnings=warnings, strays=parsed.strays + group.misplaced)
+        return replace(
+            _held_against_its_block(parsed, group),
+            strays=parsed.strays + group.strays.warnings,
+            stray_pitfalls=parsed.stray_pitfalls + group.strays.pitfalls,
+        )
     except Exception as error:  # a fault of ours must stay with the group whose text found it
         return refused(f"Sherpa failed to read it ({type(error).__name__}); report this")
 
@@ -99,28 +104,27 @@ def _read_once(meta: tuple[tuple[str, str], ...]) -> Parsed:
     return from_meta(dict(meta))
 
 
-def _clashes(parsed: Parsed, group: Group) -> Iterator[str]:
-    """Warns of bounds in meta that don't do what the group's `scaling` block would lead one to expect."""
+def _held_against_its_block(parsed: Parsed, group: Group) -> Parsed:
+    """Adds warnings of bounds in meta that don't agree with the group's `scaling` block."""
     spec = parsed.spec_as(GroupSpec)
-    if not spec or not spec.enabled:
-        return
-    if not group.native_bounds:
-        return
+    if not spec or not spec.enabled or not group.native_bounds:
+        return parsed
     low, high = group.native_bounds
     given = values.folded(group.meta)
     min_key = spec.key_for("min_count")
     max_key = spec.key_for("max_count")
     if max_key not in given and spec.max_count < high:
-        yield (
+        undercuts = (
             f"{max_key} is {spec.max_count} by default, which undercuts the max of {high} in the job's "
             f"scaling block; set {max_key}"
         )
+        parsed = replace(parsed, warnings=(*parsed.warnings, undercuts))
     for key, count in ((min_key, spec.min_count), (max_key, spec.max_count)):
         if key in given and not low <= count <= high:
-            yield (
-                f"{key} = {count} is outside the job's scaling block, which allows only {low} to {high}; "
-                "make the two agree"
-            )
+            problem = f"{key} = {count} is outside the job's scaling block, which allows only {low} to {high}"
+            fix = f"make {key} and the scaling block agree"
+            parsed = parsed.with_pitfalls([Pitfall(NO_EFFECT, problem, fix)])
+    return parsed
 
 
 def fitted(parsed: Parsed, group: Group) -> Parsed:

@@ -5,22 +5,28 @@ at once. `_Reader.finish` then fills in the defaults that depend on other keys, 
 other, and compiles the `Spec`. Messages spell each key as the user's own syntax does.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from operator import attrgetter
 from typing import Any
 
+from msgspec import structs
+
 from sherpa_py.compat.sherpa_0_4.zeros import is_zero
+from sherpa_py.model.pitfalls import IGNORED_KEY, Pitfall, unknown_key, warnings_of
 from sherpa_py.model.policy import Fault, Parsed, refused
 from sherpa_py.policy import sizes
 from sherpa_py.policy.checks import whole
 from sherpa_py.policy.compile import compile_policy, compile_resize, spelling
-from sherpa_py.policy.keys import BY_NAME, DEFAULT_COOLDOWN, KEYS, TARGET_SCALE_IN_DELAY, Key, Policy, Scope
+from sherpa_py.policy.keys import BY_NAME, DEFAULT_COOLDOWN, KEYS, TARGET_SCALE_IN_DELAY, Key, Policy
+from sherpa_py.policy.pitfalls import OF_SIZES, idle_resize_keys, pitfalls_in
 from sherpa_py.policy.schedule import read_schedule
 from sherpa_py.policy.written import WrittenKeys, bare_name
+from sherpa_py.scaling.spec import Rule
 from sherpa_py.support import values
-from sherpa_py.support.text import did_you_mean, quoted
+from sherpa_py.support.text import quoted
 
 _PREFIX = "sherpa_"
 _SCHEDULE = "sherpa_schedule_"
@@ -35,7 +41,9 @@ _NEEDING_A_HOST = (
     "idle_after",
     "target_concurrency",
 )
-_OF_SIZES = {key.name for key in KEYS if key.scope is Scope.TASK_SIZES}
+_NOT_SWITCHED_ON = Pitfall(
+    IGNORED_KEY, "the group has sherpa_ keys but no policy", 'add sherpa_enabled = "true"'
+)
 
 _IN_META_AS = attrgetter("in_meta")
 _IN_JSON_AS = attrgetter("in_json")
@@ -53,7 +61,7 @@ class _Reader:
         self.unreadable: set[str] = set()
         self.faults: list[Fault] = []
         self.warnings: list[str] = []
-        self.ignored = False  # some key has no effect
+        self.pitfalls: list[Pitfall] = []  # those of the warnings that are trouble
 
     def read(
         self, into: dict[str, Any], name: str, typed: str, raw: object, reader: Callable[..., Any]
@@ -92,68 +100,59 @@ class _Reader:
                 self.read(self.schedules, label, where, source, partial(read_schedule, label))
 
     def ignore(self, names: Collection[str], noun: str, known: Collection[str]) -> None:
-        self.ignored = bool(names)
-        hints = (f"{quoted(name)} is not a policy {noun}{did_you_mean(name, known, 0)}" for name in names)
-        self.warnings += sizes.first_few(hints)
+        first = islice(names, sizes.MOST_MESSAGES + 1)
+        unknown = [unknown_key(f"{quoted(name)} is not a policy {noun}", name, known) for name in first]
+        self.pitfalls += unknown
+        self.warnings += sizes.first_few(warnings_of(unknown))
 
-    def finish(self, written: WrittenKeys | None = None) -> Parsed:
+    def finish(self, written: WrittenKeys | None = None, checks: Sequence[Rule] = ()) -> Parsed:
         policy = self._with_defaults()
         self._note_conflicts(policy)
+        spec = compile_policy(policy, self.spell)
         if self.faults:
             return Parsed(None, tuple(self.faults), tuple(self.warnings), resize_is_set=self._sets_resize)
-        spec = compile_policy(policy, self.spell)
-        if not spec.can_scale_in and any(schedule.max_count is None for schedule in spec.schedules):
-            self.warnings.append("no check or target scales in, so the count stays up when a schedule ends")
-        warnings = (*self.warnings, *self._doubts(policy), *self._idle_resize_keys())
-        if "idle_after" in self.given and not spec.may_stop:
-            min_key = self.spell(BY_NAME["min_count"])
-            warnings += (f"the group never sleeps while its min is {policy.min_count}; set {min_key} to 0",)
-        if compile_resize(policy) and "enabled" not in self.given:
-            enabled = self.spell(BY_NAME["enabled"])
-            warnings += (f"nothing is resized while the policy is off; set {enabled} to true",)
-        ignored = self.ignored and policy.enabled
-        return Parsed(
+        parsed = Parsed(
             spec,
             (),
-            warnings,
+            (*self.warnings, *self._doubts(policy)),
             to_json(policy),
-            ignored=ignored,
+            pitfalls=tuple(self.pitfalls),
             written=written,
             resize=compile_resize(policy) if policy.enabled else None,
             resize_is_set=self._sets_resize,
         )
+        with_checks = structs.replace(spec, rules=(*spec.rules, *checks))
+        return parsed.with_pitfalls(pitfalls_in(policy, with_checks, self.given, self._spelt))
 
     def finish_without_policy(self) -> Parsed:
         """Ends a meta that lacks `sherpa_enabled`. Only the keys for resizing take effect in it."""
         names = {*self.given, *self.unreadable}
-        only_resizes = bool(names & _OF_SIZES) and not self.schedules and names <= {*_OF_SIZES, "dry_run"}
+        only_resizes = bool(names & OF_SIZES) and not self.schedules and names <= {*OF_SIZES, "dry_run"}
+        parsed = Parsed(warnings=tuple(self.warnings), pitfalls=tuple(self.pitfalls))
         if not only_resizes:
-            self.warnings.append('the group has sherpa_ keys but no policy; add sherpa_enabled = "true"')
-        if not names & _OF_SIZES:
-            return Parsed(warnings=tuple(self.warnings), ignored=True)
+            parsed = parsed.with_pitfalls([_NOT_SWITCHED_ON])
+        if not names & OF_SIZES:
+            return parsed
+        parsed = parsed.with_pitfalls(idle_resize_keys(names, self._spelt))
+        if only_resizes:  # These keys count beside any other source's policy, and so do their mistakes.
+            parsed = Parsed(strays=parsed.warnings, stray_pitfalls=parsed.pitfalls)
         policy = self._with_defaults()
         self._note_conflicts(policy)
-        in_effect = {self.spell(BY_NAME[name]) for name in (*_OF_SIZES, "dry_run")}
+        in_effect = {self._spelt(name) for name in (*OF_SIZES, "dry_run")}
         faults = tuple(fault for fault in self.faults if fault.key in in_effect)
-        warnings = (*self.warnings, *self._idle_resize_keys())
-        return Parsed(
-            warnings=() if only_resizes else warnings,
-            strays=warnings if only_resizes else (),
-            ignored=not only_resizes,
+        return structs.replace(
+            parsed,
             resize=None if faults else compile_resize(policy),
             resize_is_set=self._sets_resize,
             resize_faults=faults,
         )
 
+    def _spelt(self, name: str) -> str:
+        return self.spell(BY_NAME[name])
+
     @property
     def _sets_resize(self) -> bool:
         return "resize" in self.given or "resize" in self.unreadable
-
-    def _idle_resize_keys(self) -> Iterator[str]:
-        idle = sorted(_OF_SIZES.intersection(self.given))
-        if idle and not self._sets_resize:
-            switch = self.spell(BY_NAME["resize"])
-            yield f"{self.spell(BY_NAME[idle[0]])} has no effect without {switch}; set that to up or both"
 
     def _with_defaults(self) -> Policy:
         schedules = tuple(schedule for _, schedule in sorted(self.schedules.items()))
@@ -183,7 +182,10 @@ class _Reader:
         return f"{spelled} = {shown}{origin}"
 
     def _doubts(self, policy: Policy) -> Iterator[str]:
-        """Warns of each percentage that was probably written as a fraction."""
+        """Warns of a policy that is off by default, and of percentages that look like fractions."""
+        if "enabled" not in self.given:
+            idle = "resized" if compile_resize(policy) else "scaled"
+            yield f"nothing is {idle} while the policy is off; set {self._spelt('enabled')} to true"
         for key in KEYS:
             value = getattr(policy, key.name)
             looks_like_a_fraction = "percentage" in key.name and value and value < 1
@@ -253,12 +255,6 @@ def sherpa_keys(meta: Mapping[str, str] | None) -> list[str]:
     return sorted(name for name in meta or () if name.strip().lower().startswith(_PREFIX))
 
 
-def misplaced(meta: Mapping[str, str] | None, where: str) -> tuple[str, ...]:
-    """Returns a warning for each policy key in a meta that is not a group's."""
-    fix = "where it has no effect; move it to the group's meta"
-    return tuple(sizes.first_few(f"{quoted(key)} is in {where}, {fix}" for key in sherpa_keys(meta)))
-
-
 def from_meta(meta: Mapping[str, str], too_large: str | None = None) -> Parsed:
     """Reads a group's meta. `too_large` is the limit that the group's job is over, if any."""
     ours = {typed: meta[typed] for typed in sherpa_keys(meta)}
@@ -275,12 +271,17 @@ def from_meta(meta: Mapping[str, str], too_large: str | None = None) -> Parsed:
     return reader.finish_without_policy() if ours else Parsed()
 
 
-def from_block(settings: Mapping[str, object], inherited: Mapping[str, object]) -> Parsed:
-    """Reads a `sherpa` block, whose keys have no prefix. `inherited` gives those that it leaves out."""
+def from_block(
+    settings: Mapping[str, object], inherited: Mapping[str, object], checks: Sequence[Rule] = ()
+) -> Parsed:
+    """Reads a `sherpa` block, whose keys have no prefix.
+
+    `inherited` gives the keys that it leaves out, and `checks` are the rules that stand beside it.
+    """
     reader = _Reader(_BARE)
     reader.read_keys(settings, "")
     reader.given = {**inherited, **reader.given}
-    return reader.finish()
+    return reader.finish(checks=checks)
 
 
 def from_groups(documents: Mapping[str, object]) -> dict[str, Parsed]:

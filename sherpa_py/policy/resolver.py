@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
+from shlex import quote
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from sherpa_py.kinds.dispatch.decide.spec import DISPATCH, dispatch_key
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.pitfalls import Pitfall
 from sherpa_py.model.policy import FROM_META, Fault, Origin, Parsed, Resolved
 from sherpa_py.policy.autoscaler.sources import Blocks, FileClaim, Files, passed_over
 from sherpa_py.policy.confinement import confined
@@ -96,10 +98,12 @@ class Resolver:
         origins: list[Origin] = []
         parsed = None
         strays: tuple[str, ...] = ()
+        stray_pitfalls: tuple[Pitfall, ...] = ()
         for source, found in zip(self._sources, self.find_in_each(key, job), strict=True):
             if not found:
                 continue
             strays += found.strays
+            stray_pitfalls += found.stray_pitfalls
             is_first_policy = found.present and not origins
             if is_first_policy or not parsed:
                 parsed = found
@@ -115,7 +119,15 @@ class Resolver:
             parsed = confined(parsed, key.namespace)
         why_not = unscalable(job, key, in_block=origin in (Blocks.origin, Files.origin))
         warnings = (*parsed.warnings, *strays, *slow_to_wake(parsed, job))
-        return Resolved(parsed, origin, tuple(origins[1:]), warnings, why_not)
+        resolved = Resolved(parsed, origin, tuple(origins[1:]), warnings, why_not)
+        if origin is ApiPolicies.origin and not job:
+            return _awaiting_its_job(resolved, key)
+        if parsed.faults or parsed.is_switched_off:
+            return resolved
+        # Under a policy from outside the job, no key in the job would count, wherever it stood.
+        if origin in (ApiPolicies.origin, Files.origin):
+            return replace(resolved, pitfalls=parsed.pitfalls)
+        return replace(resolved, pitfalls=parsed.pitfalls + stray_pitfalls)
 
     def resizing(self, key: TargetKey, job: Job | None) -> Resizing:
         """How far a group may be resized: by the winning policy's keys, or else by a meta with no policy.
@@ -127,9 +139,8 @@ class Resolver:
         resolved = self.resolve(key, job)
         winner = resolved.parsed
         keys, origin = self._resize_keys(key, job, resolved)
-        is_switched_off = winner.spec is not None and not winner.spec.enabled
         asks_for_it = keys.resize or keys.resize_faults or (keys.resize_is_set and keys.faults)
-        if is_switched_off or not asks_for_it:
+        if winner.is_switched_off or not asks_for_it:
             return Resizing()
         faults = (*keys.resize_faults, *winner.faults, *_faults_of_the_type(job))
         if faults or not keys.resize:
@@ -171,6 +182,15 @@ class Resolver:
                 if has_live_block and not self._as_written(job.key.group(name), job).origin:
                     idle.append(job.key.group(name))
         return [passed_over(idle)] if idle else []
+
+
+def _awaiting_its_job(policy: Resolved, key: TargetKey) -> Resolved:
+    """A policy may be written before its job is run, and outlasts a purge of it."""
+    delete = (
+        f"sherpa policy delete {quote(key.job)} --group {quote(key.group)} --namespace {quote(key.namespace)}"
+    )
+    note = f"it is kept, and applies whenever the job is run; to drop it, run `{delete}`"
+    return replace(policy, parsed=replace(policy.parsed, notes=(note,)), awaits_job=True)
 
 
 def _faults_of_the_type(job: Job) -> tuple[Fault, ...]:

@@ -72,7 +72,11 @@ def what_if(record: Record, settings: Mapping[str, str]) -> WhatIf:
         raise SettingsError(f"the record can't tell what this would have done: {lack}")
 
     evaluation, assumptions = _decided_with(record, basis, spec)
-    report = report_of(record, evaluation, replace(recorded.policy, parsed=parsed, warnings=parsed.warnings))
+    report = report_of(
+        record,
+        evaluation,
+        replace(recorded.policy, parsed=parsed, warnings=parsed.warnings, pitfalls=parsed.pitfalls),
+    )
     caveats = [*_without_effect(written, settings), *assumptions, *_doubts(basis, spec)]
     return WhatIf(report, decision_sections(report, recorded.time_of_day), caveats)
 

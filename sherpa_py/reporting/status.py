@@ -168,7 +168,7 @@ def _policy(report: Report) -> Iterator[str]:
         yield f"The policy {policy.origin.came}."
     elif policy.unscalable:
         yield f"No policy in the job applies while {policy.unscalable}."
-    elif not policy.parsed.ignored:
+    elif not policy.pitfalls:
         yield _NO_POLICY
     yield from (f"It takes the place of the policy in {other.place}." for other in policy.shadows)
     yield from map(sentence, policy.parsed.notes)

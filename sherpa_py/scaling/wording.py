@@ -19,6 +19,7 @@ _SENTENCES = {
     Reason.AT_MIN: "Staying at {count}: load is low, but that is the floor set by {floor_by}.",
     Reason.ASLEEP: "Asleep, until {detail}.",
     Reason.DISABLED: "Not scaling: {detail}.",
+    Reason.NO_JOB: "Nothing to scale: {detail}. The policy applies once the job is run.",
     Reason.PENDING: "Not evaluated yet.",
     Reason.COOLDOWN: "Waiting to go from {previous} to {wanted}: the {noun} is in cooldown until {until}.",
     Reason.SCALE_IN_DELAY: "Waiting to go from {previous} to {wanted}: load must stay low until {until}.",

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from sherpa_py.kinds.pool.decide.fit import NODES_NEEDED, Fit
 from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.pitfalls import NO_EFFECT, Pitfall
 from sherpa_py.model.pool_keys import is_pool
 from sherpa_py.policy.autoscaler.model import EXTERNAL, NOMAD_APM
 from sherpa_py.policy.autoscaler.queries import expanded, group_signal, spelt_out
@@ -172,7 +173,7 @@ def _query_signal(
         return NOTHING
     if trigger > 1:
         never = f"nomad-apm gives one point, so it never has the {trigger} that it waits for"
-        reader.warn(check, "strategy", f"{never}; set within_bounds_trigger = 1")
+        reader.pitfall(check, "strategy", Pitfall(NO_EFFECT, never, "set within_bounds_trigger = 1"))
 
     def read(raw: object) -> Signal:
         query = values.text(raw)
@@ -196,20 +197,22 @@ def _nomad_figure(query: str, key: TargetKey, strategy: Strategy) -> Signal:
     return group_signal(query, key)
 
 
-def mistakes(rules: Sequence[Rule]) -> Iterator[str]:
-    """Warns of checks that are valid, and can't do what they were written for."""
+def mistakes(rules: Sequence[Rule]) -> Iterator[Pitfall]:
+    """Finds the checks that are valid, and can't do what they were written for."""
     bounded = [(rule, rule.strategy) for rule in rules if isinstance(rule.strategy, WithinBounds)]
     for rule, strategy in bounded:
         if strategy.lower >= strategy.upper:
-            yield f"{rule.title} can never act; put lower_bound below upper_bound"
+            yield Pitfall(NO_EFFECT, f"{rule.title} can never act", "put lower_bound below upper_bound")
     if not any(strategy.role is Role.IN for _, strategy in bounded):
         return
     lowering = {rule.group for rule in rules if rule.group and rule.strategy.role is not Role.OUT}
     for rule, strategy in bounded:
         blocks_scale_in = strategy.role is Role.OUT and rule.group not in lowering and not rule.hours
         if blocks_scale_in:
-            yield (
+            yield Pitfall(
+                NO_EFFECT,
                 f"the policy never scales in, since {rule.title} votes for no change while load is low, and "
-                'that outweighs a vote to go down; give it and the low check one group, as in group = "load"'
+                "that outweighs a vote to go down",
+                f'give {rule.title} and the low check one group, as in group = "load"',
             )
             return

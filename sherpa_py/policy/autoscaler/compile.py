@@ -21,7 +21,7 @@ from sherpa_py.model.pool_keys import is_pool
 from sherpa_py.policy import parse, sizes
 from sherpa_py.policy.autoscaler.checks import mistakes, on_error, read_check, read_hours, texts
 from sherpa_py.policy.autoscaler.model import POLICY_SETTINGS, ScalingBlock
-from sherpa_py.policy.autoscaler.settings import Reader, duration, placed
+from sherpa_py.policy.autoscaler.settings import Reader, duration
 from sherpa_py.policy.autoscaler.written import WrittenBlock
 from sherpa_py.policy.keys import BY_NAME
 from sherpa_py.policy.pools import ARGS_EXAMPLE, pool_target
@@ -56,7 +56,7 @@ def compile_block(reader: Reader, around: ScalingBlock, policy: Block, key: Targ
     given = {name.removeprefix("sherpa_"): raw for name, raw in typed.items()}  # as pasted from meta
     of_our_keys = Parsed()
     if ours:
-        of_our_keys = _read_our_keys(reader, ours, around, has_cooldown=bool(checks or cooldown))
+        of_our_keys = _read_our_keys(reader, ours, around, checks, cooldown)
         spec = of_our_keys.spec_as(GroupSpec) or spec
     if ours and is_pool(key):
         _refuse_group_keys(reader, ours)
@@ -77,14 +77,15 @@ def compile_block(reader: Reader, around: ScalingBlock, policy: Block, key: Targ
         spelling=_spelling(given),
     )
     compiled = _for_a_pool(spec, pool) if pool else spec
-    warnings = [*reader.warnings, *(placed(policy, "", mistake) for mistake in mistakes(checks))]
+    for mistake in mistakes(checks):
+        reader.pitfall(policy, "", mistake)
     return Parsed(
         compiled,
         (),
-        tuple(sizes.first_few(warnings)),
+        tuple(sizes.first_few(reader.warnings)),
         _document(spec),
         notes=tuple(_notes(spec, checks)),
-        ignored=reader.ignored and spec.enabled,
+        pitfalls=tuple(reader.pitfalls[: sizes.MOST_MESSAGES]),
         written=WrittenBlock(around, key, reader.dialect, None if around.policy else policy),
         resize=of_our_keys.resize if spec.enabled else None,
         resize_is_set=of_our_keys.resize_is_set,
@@ -156,7 +157,9 @@ def _checks(reader: Reader, policy: Block, key: TargetKey, node_class: str, inte
     return [rule for rule in rules if rule]
 
 
-def _read_our_keys(reader: Reader, block: Block, around: ScalingBlock, has_cooldown: bool) -> Parsed:
+def _read_our_keys(
+    reader: Reader, block: Block, around: ScalingBlock, checks: Sequence[Rule], cooldown: float
+) -> Parsed:
     reader.expect(block, block.settings)
     inherited = {
         "enabled": True,
@@ -164,14 +167,14 @@ def _read_our_keys(reader: Reader, block: Block, around: ScalingBlock, has_coold
         "max_count": around.max_count,
         "restore_count": False,  # as under nomad-autoscaler, a redeploy's count stands
     }
-    if has_cooldown:
+    if checks or cooldown:
         inherited["cooldown"] = 0
-    parsed = parse.from_block(block.settings, inherited)
+    parsed = parse.from_block(block.settings, inherited, checks)
     for fault in parsed.faults:
         reader.fault(block, fault.key, fault.message)
     for warning in parsed.warnings:
         reader.warn(block, "", warning)
-    reader.ignored |= parsed.ignored
+    reader.pitfalls += parsed.pitfalls
     return parsed
 
 

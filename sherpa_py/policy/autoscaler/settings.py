@@ -4,6 +4,9 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
+from sherpa_py.model.pitfalls import Pitfall, unknown_key
 from sherpa_py.model.policy import Fault, Parsed
 from sherpa_py.policy import sizes
 from sherpa_py.policy.autoscaler.model import Dialect
@@ -11,7 +14,7 @@ from sherpa_py.policy.fit import FIT_KEYS
 from sherpa_py.policy.pools import FIT_KEY_FIX
 from sherpa_py.support import values
 from sherpa_py.support.hcl import Block, as_text
-from sherpa_py.support.text import did_you_mean, quoted
+from sherpa_py.support.text import quoted
 
 T = TypeVar("T")
 
@@ -34,13 +37,17 @@ class Reader:
         self.strict = strict
         self.faults: list[Fault] = []
         self.warnings: list[str] = []
-        self.ignored = False  # some key has no effect
+        self.pitfalls: list[Pitfall] = []  # those of the warnings that are trouble
 
     def fault(self, block: Block, key: str, message: str) -> None:
         self.faults.append(Fault(key, placed(block, key, message)))
 
     def warn(self, block: Block, key: str, message: str) -> None:
         self.warnings.append(placed(block, key, message))
+
+    def pitfall(self, block: Block, key: str, pitfall: Pitfall) -> None:
+        self.warn(block, key, pitfall.warning)
+        self.pitfalls.append(pitfall)
 
     def take(self, block: Block, key: str, read: Callable[[Any], T], default: T) -> T:
         """Reads one setting. Returns the default if it is absent or empty, or after noting a fault in it."""
@@ -69,16 +76,18 @@ class Reader:
                 self.fault(block, kind, f"{kind} must be a block; write {kind} {{ … }} with no =")
         unknown = [key for key in block.settings if key not in settings and key not in blocks]
         unknown += (inner.kind for inner in block.blocks if inner.kind not in blocks)
-        self.ignored |= bool(unknown)
-        report = self.fault if self.strict and not lenient else self.warn
-        # An unknown key must make a file invalid, however many warnings came before it.
-        least_room = 1 if self.strict else 0
-        room = max(sizes.MOST_MESSAGES + 1 - len(self.faults) - len(self.warnings), least_room)
-        for key in sorted(unknown)[:room]:  # Nomad returns them in any order
-            hint = did_you_mean(key, [*settings, *blocks]) or "; remove it"
+        for key in sorted(unknown)[: self._room()]:  # Nomad returns them in any order
+            found = unknown_key(f"{quoted(key)} is not a key here", key, [*settings, *blocks], cutoff=0.5)
             if key in FIT_KEYS and self.strict:  # Only a file can hold a pool's policy.
-                hint = f"; {FIT_KEY_FIX}"
-            report(block, key, f"{quoted(key)} is not a key here{hint}")
+                found = replace(found, hint=f"; {FIT_KEY_FIX}")
+            if self.strict and not lenient:
+                self.fault(block, key, found.warning)
+            else:
+                self.pitfall(block, key, found)
+
+    def _room(self) -> int:
+        """How many more unknown keys to report. One always is, however many messages came before it."""
+        return max(sizes.MOST_MESSAGES + 1 - len(self.faults) - len(self.warnings), 1)
 
     def invalid(self) -> Parsed:
         return Parsed(None, tuple(self.faults[: sizes.MOST_MESSAGES]), tuple(sizes.first_few(self.warnings)))

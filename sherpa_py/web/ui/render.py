@@ -34,7 +34,7 @@ HEADERS = {
 _TONES = {
     **dict.fromkeys(ACTIONS, "acting"),
     **dict.fromkeys((Reason.STEADY, Reason.AT_MIN), "fine"),
-    **dict.fromkeys((Reason.DISABLED, Reason.PENDING), "off"),
+    **dict.fromkeys((Reason.DISABLED, Reason.PENDING, Reason.NO_JOB), "off"),
 }
 
 

@@ -206,7 +206,7 @@ def test_few_of_many_stray_keys_are_named():
     keys = {f"sherpa_field_{n}": "1" for n in range(400)}
     parsed = parse.from_meta(ON | keys)
     assert parsed.spec
-    assert len(parsed.warnings) == len(next(iter(job(1, keys).groups.values())).misplaced) == 11
+    assert len(parsed.warnings) == len(next(iter(job(1, keys).groups.values())).strays.warnings) == 11
 
 
 def test_yearly_schedules_are_cheap_to_follow():

@@ -18,6 +18,7 @@ _LASTING = {
     Reason.DRY_RUN: "its scaling is switched off",
     Reason.INVALID_POLICY: "its scaling policy is invalid",
     Reason.NOT_SCALABLE: "it has been stopped",
+    Reason.NO_JOB: "it has been stopped",
     Reason.FAILED_RELEASE: "its last release has failed",
 }
 STOPPED = Obstacle(_LASTING[Reason.NOT_SCALABLE], lasts=True)

@@ -43,6 +43,10 @@ class Overflow:
     def has_sources(self, key: TargetKey) -> bool:
         return key in self._sources
 
+    def may_wake(self, key: TargetKey) -> bool:
+        """Whether a policy names the group for its overflow, or one that is still unread might."""
+        return key in self._sources or not self.knows_every_policy
+
     def problem(self, key: TargetKey, locked: bool = False) -> str | None:
         """Why the group's overflow can't work, or is held up by the deployment that has `locked` its job."""
         target = self._targets.get(key)

@@ -48,6 +48,7 @@ from sherpa_py.model.readings import Unknown
 from sherpa_py.model.reasons import Reason
 from sherpa_py.policy.hosts import unless_taken
 from sherpa_py.policy.resolver import LatestPolicy, Resolver
+from sherpa_py.policy.waking import cannot_wake
 from sherpa_py.scaling.inputs import Estimating
 from sherpa_py.scaling.window import Window
 from sherpa_py.store.backend import StoreError
@@ -119,6 +120,8 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
 
     def policy(self) -> Resolved:
         policy = self._policy.of(self._cache.job(self._job))
+        if not self._groups.overflow.may_wake(self.key):
+            policy = policy.with_pitfalls(cannot_wake(policy.parsed))
         holders = self._groups.routes.holders
         return unless_taken(policy, self.key, holders) if holders else policy
 

@@ -12,6 +12,7 @@ from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.policy import Resolved, Spec
 from sherpa_py.model.pool_keys import is_pool
 from sherpa_py.policy.resolver import Resolver
+from sherpa_py.policy.waking import cannot_wake
 from sherpa_py.support.text import did_you_mean, quoted
 
 
@@ -29,7 +30,7 @@ class PoolPolicies:
         policy = self._resolver.resolve(key, None)
         spec = policy.parsed.spec
         why = lacking(spec, self._providers) if spec else None
-        return replace(policy, unscalable=why)
+        return replace(policy, unscalable=why).with_pitfalls(cannot_wake(policy.parsed))
 
     def others(self, key: TargetKey) -> dict[TargetKey, PoolSpec]:
         """Returns the policy of every other pool that has an enabled one."""

@@ -155,7 +155,11 @@ def test_a_broken_block_is_invalid(block, said):
 )
 def test_a_mistyped_key_in_a_job_is_trouble_but_does_not_stop_the_policy(block):
     parsed = compiled(block)
-    assert (bool(parsed.spec), parsed.ignored, "did you mean" in parsed.warnings[0]) == (True, True, True)
+    assert (bool(parsed.spec), bool(parsed.pitfalls), "did you mean" in parsed.warnings[0]) == (
+        True,
+        True,
+        True,
+    )
 
 
 WORDS = st.sampled_from([*LABELLED, *BUILT_IN, "query", "source", "Group", "start", "cooldown", "1e999", ""])

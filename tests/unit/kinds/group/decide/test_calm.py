@@ -28,7 +28,7 @@ TARGETS = {"target_cpu_percentage": 60, "target_memory_percentage": 80}
 def decided(keys=THRESHOLDS, cpu=50, memory=50, count=10, state=None, now=NOW, **changes):
     """`changes` are to the `census`, to what was `seen`, and to the `inputs`."""
     parsed = from_meta(policy(**{"min_count": 1, "max_count": 100, **keys}))
-    assert (parsed.faults, parsed.ignored) == ((), False)
+    assert (parsed.faults, [one for one in parsed.pitfalls if one.kind == "ignored_key"]) == ((), [])
     census = Census(count, Usage(cpu, cpu, count), Usage(memory, memory, count))
     seen = GroupObservation(
         count, census=replace(census, **changes.get("census", {})), coverage=Coverage(1, count, 1)
