@@ -3,11 +3,11 @@
 A pitfall is trouble, but it changes no decision: the rest of the policy goes on scaling.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
-from sherpa_py.support.text import did_you_mean, quoted
+from sherpa_py.support.text import did_you_mean, nearest, quoted
 
 IGNORED_KEY = "ignored_key"
 MISPLACED_KEY = "misplaced_key"
@@ -34,10 +34,12 @@ class Pitfall(Struct, frozen=True):
         return self.problem + (self.hint or f"; {self.fix}")
 
 
-def unknown_key(problem: str, key: str, known: Iterable[str], cutoff: float = 0) -> Pitfall:
+def unknown_key(problem: str, key: str, known: Collection[str], cutoff: float = 0) -> Pitfall:
     """The pitfall of a key that is none of the known ones. Its warning names the nearest."""
     hint = did_you_mean(key, known, cutoff) or "; remove it"
-    return Pitfall(IGNORED_KEY, problem, f"correct or remove {quoted(key)}", hint)
+    meant = nearest(key, known, cutoff=0.8)
+    fix = f"rename {quoted(key)} to {quoted(meant)}" if meant else f"correct or remove {quoted(key)}"
+    return Pitfall(IGNORED_KEY, problem, fix, hint)
 
 
 def warnings_of(pitfalls: Iterable[Pitfall]) -> tuple[str, ...]:

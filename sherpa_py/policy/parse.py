@@ -364,6 +364,13 @@ def holds_groups(document: object) -> bool:
     return all(isinstance(value, dict) for value in fields.values())
 
 
+def to_keep(parsed: Parsed) -> dict[str, Any]:
+    """A valid policy as it is stored. It keeps unknown fields' names, for the next leader to report."""
+    assert parsed.document, "only valid policies are stored"
+    unknown = parsed.written.unknown_keys() if isinstance(parsed.written, WrittenKeys) else []
+    return {**parsed.document, **dict.fromkeys(unknown[: sizes.MOST_MESSAGES], "ignored")}
+
+
 def to_json(policy: Policy) -> dict[str, Any]:
     """Writes the fields that Sherpa 0.4.2 always writes, and any other that differs from its default."""
     document: dict[str, Any] = {}

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from sherpa_py.model.policy import Written
 from sherpa_py.policy.keys import BY_NAME, KEYS
 from sherpa_py.support.hiding import Hider
+from sherpa_py.support.text import printable
 
 _JSON_FIELDS = {*(key.in_json.lower() for key in KEYS), "scaletozero", "schedules"}
 
@@ -22,6 +23,13 @@ class WrittenKeys(Written, frozen=True):
         """What is no key of ours has no effect, and may hold anything."""
         known = {typed: raw for typed, raw in self.settings.items() if self._is_known(typed)}
         return replace(self, settings=known)
+
+    def unknown_keys(self) -> list[str]:
+        """The fields of a JSON policy that have no effect."""
+        if self.syntax != "json":
+            return []
+        given = (typed for typed, raw in self.settings.items() if raw is not None)
+        return [printable(typed) for typed in given if not self._is_known(typed)]
 
     def _is_known(self, typed: str) -> bool:
         if self.syntax == "json":

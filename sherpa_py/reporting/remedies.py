@@ -25,7 +25,7 @@ def remedies(report: Report) -> list[str]:
 def _for_pitfalls(report: Report) -> list[str]:
     origin = report.policy.origin or FROM_META
     fixes = dict.fromkeys(pitfall.fix for pitfall in report.policy.pitfalls)
-    return [sentence(f"{fix}, and {origin.to_change}") for fix in fixes]
+    return [sentence(f"{'; '.join(fixes)}, and {origin.to_change}")] if fixes else []
 
 
 def _policy_words(report: Report) -> dict[str, str]:

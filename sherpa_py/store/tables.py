@@ -77,8 +77,7 @@ def _read_policy(raw: bytes) -> Parsed:
 
 
 def _write_policy(parsed: Parsed) -> bytes:
-    assert parsed.document, "only valid policies are stored"
-    return msgspec.json.encode(zeros.to_store(parsed.document))
+    return msgspec.json.encode(zeros.to_store(parse.to_keep(parsed)))
 
 
 class Tables:

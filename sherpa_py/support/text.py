@@ -47,6 +47,12 @@ def quoted(value: object, limit: int = 80) -> str:
 
 def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.5) -> str:
     """A suggestion to append to a message, or nothing."""
+    best = nearest(word, known, cutoff)
+    return "" if best is None else f"; did you mean {quoted(best)}?"
+
+
+def nearest(word: str, known: Iterable[str], cutoff: float) -> str | None:
+    """The known name that is most like the word, unless their likeness, from 0 to 1, is under the cutoff."""
     # difflib is slow enough for many mistakes to stall a server, so it only vets the best candidate.
     word = word[:60].lower()
     typed = _letters(word)
@@ -57,10 +63,10 @@ def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.5) -> str:
 
     best = max(islice(known, 1000), key=likeness, default=None)
     if best is None:
-        return ""
+        return None
     if cutoff and difflib.SequenceMatcher(None, best[:60].lower(), word).ratio() < cutoff:
-        return ""
-    return f"; did you mean {quoted(best)}?"
+        return None
+    return best
 
 
 @lru_cache(maxsize=2048)

@@ -107,7 +107,7 @@ async def test_a_key_with_no_effect_is_trouble_and_comes_first(world, meta, warn
     await world.run_for(60)
     typo, bounds = map(status.row, sorted(world.term.reports.values(), key=status.trouble_first))
     assert (typo.Job, typo.Trouble, warning in " ".join(typo.Warnings)) == ("shop", True, True)
-    assert section(world, "What to do") == "Correct the key that the warning names, and run the job again."
+    assert next(iter(world.term.report(WEB).policy.pitfalls)).fix[1:] in section(world, "What to do")
     assert (bounds.Trouble, "only a request" in bounds.Summary) == (False, True)
     world.shop(1, {"team": "shop"})
     await world.run_for(30)

@@ -242,7 +242,7 @@ def test_of_overlapping_schedules_the_highest_wins():
 
 @pytest.mark.parametrize("zero", [0, 0.0, "0"])
 def test_a_zero_that_a_person_wrote_is_zero(zero):
-    written = {"MinCount": zero, "Cooldown": zero}
+    written = {"Enabled": True, "MinCount": zero, "Cooldown": zero}
     parsed = from_request(written, "web")["web"]
     assert (parsed.spec.min_count, parsed.spec.cooldown_out, parsed.spec.cooldown_in) == (0, 0, 0)
     assert parsed.warnings == ()

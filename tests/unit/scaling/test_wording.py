@@ -101,6 +101,7 @@ SENTENCES = {
         "and scaling would restart its rollout.",
     ),
     "invalid_policy": (3, 3, {"detail": "x"}, "Not scaling, because the policy is invalid: x."),
+    "no_job": (0, 0, {"detail": "x"}, "Nothing to scale: x. The policy applies once the job is run."),
     "not_scalable": (3, 3, {"detail": "the job is stopped"}, "Not scaling: the job is stopped."),
     "unsettled": (
         3,
