@@ -112,9 +112,8 @@ class Command(click.Command):
         try:
             return super().parse_args(ctx, _with_booleans_spelt_out(args, self.params))
         except click.NoSuchOption as error:
-            suggested = error.possibilities or ()
-            error.possibilities = [name for name in suggested if name not in OTHER_SPELLINGS_OF_GROUP]
-            raise
+            meant = [name for name in error.possibilities or () if name not in OTHER_SPELLINGS_OF_GROUP]
+            raise click.NoSuchOption(error.option_name, possibilities=meant, ctx=ctx) from None
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Examples"):
