@@ -21,8 +21,10 @@ _COLOURS = {OK: "green", WARNING: "yellow", FAULT: "red"}
 @click.command(
     cls=Command,
     params=list(SERVICE_FLAGS),
-    examples=["sherpa doctor", "sherpa doctor --storage-consul-enabled --format json"],
+    examples=["sherpa doctor", "sherpa doctor shop", "sherpa doctor --storage-consul-enabled --format json"],
 )
+@click.argument("job", required=False)
+@click.option("--namespace", help="The namespace that you expect to be watched, or JOB to be in.")
 @click.option(
     "--agent",
     type=BOOLEAN,
@@ -31,16 +33,17 @@ _COLOURS = {OK: "green", WARNING: "yellow", FAULT: "red"}
     help="Check as `sherpa agent` would run. Implied by a --config that sets what only the agent reads.",
 )
 @format_option
-def doctor(form: str, agent: bool | None, **flags: Any) -> None:
+def doctor(job: str | None, namespace: str | None, form: str, agent: bool | None, **flags: Any) -> None:
     """Check Nomad, the policies, the store and the metric sources. Exits 1 for a fault.
 
-    Give it the server's variables. It needs no running server, and changes nothing.
+    Give it the server's variables. It needs no running server, and changes nothing. With JOB, it also says
+    whether that job is in a namespace that is watched.
     """
     from sherpa_py.cli.settings import read_settings
     from sherpa_py.doctor.examine import examine
 
     config = _config_to_check(flags["config"], flags["policy_dir"], agent)
-    results = run_in_foreground(examine(read_settings(flags, os.environ, config)))
+    results = run_in_foreground(examine(read_settings(flags, os.environ, config), job, namespace))
     if form == "json":
         print_json([{name.title(): value for name, value in result._asdict().items()} for result in results])
     else:

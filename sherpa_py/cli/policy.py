@@ -60,15 +60,15 @@ def _faults(namespace: str | None, job: str | None = None, group: str | None = N
 @namespace_option
 @format_option
 def list_policies(namespace: str | None, form: str) -> None:
-    """List the policies in force. Invalid ones are named on standard error."""
+    """List the policies in force, with what each aims for. Invalid ones are named on standard error."""
     jobs = call("GET", route("policies"), namespace=namespace) or {}
     if form == "json":
         print_json(jobs)
     elif namespace == "*":
         rows = [(name, *row) for name in sorted(jobs) for row in _rows(jobs[name])]
-        print_columns([("Namespace", "Job:Group", *_COLUMNS), *rows])
+        print_columns([("Namespace", "Job:Group", *_COLUMNS, "Targets"), *rows])
     else:
-        print_columns([("Job:Group", *_COLUMNS), *_rows(jobs)])
+        print_columns([("Job:Group", *_COLUMNS, "Targets"), *_rows(jobs)])
     for line in _faults(namespace):
         say(line, err=True)
 
@@ -78,8 +78,20 @@ def _rows(jobs: dict[str, Any]) -> list[tuple[Any, ...]]:
     rows = []
     for job, groups in jobs.items():
         for group, fields in groups.items():
-            rows.append((f"{job}:{group}", *map(fields.get, _COLUMNS)))
+            rows.append((f"{job}:{group}", *map(fields.get, _COLUMNS), _targets(fields)))
     return sorted(rows, key=lambda row: row[0])
+
+
+def _targets(fields: dict[str, Any]) -> str:
+    """What a policy aims for. The server says that of a `scaling` block, whose checks it doesn't show."""
+    from sherpa_py.policy.aims import aims_of
+    from sherpa_py.policy.parse import from_json
+    from sherpa_py.scaling.spec import CountSpec
+
+    if "Targets" in fields:
+        return str(fields["Targets"])
+    spec = from_json(fields).spec_as(CountSpec)
+    return aims_of(spec) if spec else ""
 
 
 @policy.command(examples=["sherpa policy read shop", "sherpa policy read shop --group web"])
@@ -136,7 +148,8 @@ def init(target: bool) -> None:
 def write(job: str, file: str, group: str | None, reason: str | None, namespace: str | None) -> None:
     """Write policies from a JSON file.
 
-    The file maps group names to policies, or with --group, holds one policy.
+    The file maps group names to policies, or with --group, holds one policy. A policy for a job or
+    a group that is not there yet is kept, with a warning.
     """
     from sherpa_py.compat.sherpa_0_4.zeros import without_nulls
     from sherpa_py.policy.parse import from_request
@@ -145,10 +158,12 @@ def write(job: str, file: str, group: str | None, reason: str | None, namespace:
         document = values.json_document(read_file(file))
         policies = from_request(document, group)
     body = without_nulls(document) if group else {name: without_nulls(one) for name, one in document.items()}
-    call("POST", route("policy", job, group), body, namespace=namespace, reason=reason)
-    for name, parsed in policies.items():
-        for warning in parsed.warnings:
-            say(f"Warning: {name}: {warning}", err=True)
+    path = route("policy", job, group)
+    reply = call("POST", path, body, namespace=namespace, reason=reason, warnings="true")
+    of_the_file = [f"{name}: {warning}" for name, parsed in policies.items() for warning in parsed.warnings]
+    of_the_job = reply["Warnings"] if reply else []  # Sherpa 0.4.2 sends none
+    for warning in dict.fromkeys((*of_the_file, *of_the_job)):
+        say(f"Warning: {warning}", err=True)
     say(f"Successfully wrote job {'group ' if group else ''}scaling policy")
 
 

@@ -27,6 +27,7 @@ from sherpa_py.store.tables import Tables
 from sherpa_py.support.text import quoted
 
 CONNECTIONS = 8
+CHECK_THE_WAY = "Check NOMAD_ADDR and the TLS variables, and that Nomad has a leader."
 _RIGHTS = (
     "Give NOMAD_TOKEN the capabilities list-jobs, read-job and scale-job in that namespace. "
     'For `sherpa agent`, policy = "scale" is enough.'
@@ -100,8 +101,7 @@ def _running_as(shape: type[SpecT], policies: Mapping[TargetKey, Resolved]) -> d
 def _of_failure(error: NomadError) -> Result:
     if error.status == 403:
         return Result(FAULT, "Nomad ACL", error.for_the_operator, _RIGHTS)
-    fix = "Check NOMAD_ADDR and the TLS variables, and that Nomad has a leader."
-    return Result(FAULT, "Nomad", error.for_the_operator, fix)
+    return Result(FAULT, "Nomad", error.for_the_operator, CHECK_THE_WAY)
 
 
 def _resolve(

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack
 
 from sherpa_py.compat.nomad_autoscaler.lock import lock_of
-from sherpa_py.doctor.cluster import check_nomad
+from sherpa_py.doctor.cluster import CHECK_THE_WAY, check_nomad
 from sherpa_py.doctor.config import check_config, check_lock, check_policy_dir
+from sherpa_py.doctor.namespaces import check_is_watched, check_unwatched
 from sherpa_py.doctor.pauses import check_pauses
 from sherpa_py.doctor.pools import check_pools
 from sherpa_py.doctor.result import WARNING, Result
@@ -24,8 +25,11 @@ from sherpa_py.store.tables import Tables
 from sherpa_py.support.renewal import cautions
 
 
-async def examine(settings: Settings) -> list[Result]:
-    """The results, in the order in which they are shown. Raises SettingError."""
+async def examine(settings: Settings, job: str | None = None, namespace: str | None = None) -> list[Result]:
+    """The results, in the order in which they are shown. Raises SettingError.
+
+    `job` and `namespace` are what the user asks about, if anything.
+    """
     config = settings.config
     nomad = checked_nomad(settings.nomad, by_policies=config.as_agent)
     metric_services = services(config, settings.prometheus, settings.environ)
@@ -45,6 +49,10 @@ async def examine(settings: Settings) -> list[Result]:
     resolver = Resolver([*own_sources, *block_sources], cross_namespace=settings.policies.cross_namespace)
     scaling = settings.scaling
     of_nomad, policies = await check_nomad(nomad, resolver, scaling.interval, scaling.stats_rate, stored)
+    nomad_answers = not any(result.fix == CHECK_THE_WAY for result in of_nomad)
+    if nomad_answers:
+        of_nomad += await check_unwatched(nomad, resolver)
+        of_nomad += await check_is_watched(nomad, job, namespace)
 
     async with AsyncExitStack() as stack:
         providers = open_providers(config, nomad.endpoint, stack)

@@ -28,7 +28,7 @@ from sherpa_py.nomad.model import (
     WorkSeen,
 )
 from sherpa_py.nomad.resizing import ResizeCalls
-from sherpa_py.nomad.settings import NomadSettings
+from sherpa_py.nomad.settings import ALL_NAMESPACES, NomadSettings
 from sherpa_py.nomad.work import work_of
 from sherpa_py.policy.jobs import Job
 
@@ -108,6 +108,29 @@ class NomadCalls(JobReads):
             return [JobSeen(key, UNTOLD) for key in set(keys)]
         seen = await self._pages("jobs", list[wire.JobStub], wire.JobStub.job_seen)
         return list(filter(None, seen))
+
+    async def jobs_anywhere(self, prefix: str = "") -> list[JobKey]:
+        """The jobs whose IDs start like this, in every namespace that the token may list, watched or not."""
+        query = {
+            "namespace": ALL_NAMESPACES,
+            "prefix": prefix,
+            "filter": 'ParentID == ""',
+            "per_page": str(PAGE),
+        }
+        return await self._pages_of("jobs", list[wire.JobStub], lambda stub: stub.key, query)
+
+    async def namespaces(self) -> list[str]:
+        """The names of those in which the token has any right."""
+        listed, _ = await self._call("namespaces", "namespaces", list[wire.Namespace])
+        return [namespace.Name for namespace in listed]
+
+    async def lacks_namespace(self, name: str) -> bool:
+        """False too where the token may not know."""
+        try:
+            await self._call("namespace", f"namespace/{quote(name, safe='')}", dict[str, Any])
+        except NomadError as error:
+            return error.status == 404
+        return False
 
     async def jobs_and_work(self) -> tuple[list[JobSeen], list[WorkSeen]]:
         """From one list. Scaling policies say nothing of work, so with those the second is empty."""

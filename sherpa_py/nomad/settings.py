@@ -1,6 +1,7 @@
 """How to reach Nomad, and which of its namespaces to watch."""
 
 import re
+import shlex
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -37,6 +38,13 @@ class NomadSettings:
 
     def watches(self, namespace: str) -> bool:
         return namespace in self.namespaces or ALL_NAMESPACES in self.namespaces
+
+    def to_watch(self, namespace: str, with_the_others: bool = True) -> str:
+        """What to do to have one more namespace watched. The example names those that are watched now."""
+        setting = "-nomad-namespace" if self.by_policies else "NOMAD_NAMESPACE"
+        wanted = shlex.quote(f"{self.namespace},{namespace}")
+        change = f"set {setting}={wanted}" if with_the_others else f"add {quoted(namespace)} to {setting}"
+        return f"{change} for the server, give its Nomad token rights there, and restart it"
 
 
 def nomad_settings(environ: Mapping[str, str]) -> NomadSettings:

@@ -1,8 +1,6 @@
 """What `sherpa doctor` asks of Nomad beyond what scaling does."""
 
 import contextlib
-from typing import Any
-from urllib.parse import quote
 
 from msgspec import Struct
 
@@ -41,14 +39,6 @@ class NomadSurvey(NomadCalls):
                 servers = [(await self._call("agent", "agent/self", _Self))[0].member]
         versions = (Version.read((server.Tags or {}).get("build", "")) for server in servers)
         return min(filter(None, versions), default=None)
-
-    async def lacks_namespace(self, name: str) -> bool:
-        """False too where the token may not know."""
-        try:
-            await self._call("namespace", f"namespace/{quote(name, safe='')}", dict[str, Any])
-        except NomadError as error:
-            return error.status == 404
-        return False
 
     async def drivers(self, key: TargetKey) -> dict[str, str]:
         """Of each of the group's tasks. An ID such as `x/summary` can be read only by a route below it."""

@@ -212,6 +212,10 @@ class ScalingPolicy(Struct):
         return JobKey(self.Target.get("Namespace", "default"), self.Target.get("Job", ""))
 
 
+class Namespace(Struct):
+    Name: str
+
+
 class JobVersions(Struct):
     Versions: Annotated[list[JobBody], Meta(min_length=1)]  # newest first
 

@@ -1,5 +1,6 @@
 """Puts the routes together behind access control and one way of reporting errors."""
 
+import asyncio
 from collections.abc import AsyncIterator
 
 import structlog
@@ -23,6 +24,7 @@ from sherpa_py.web import (
     scaling,
     sizes,
     system,
+    whereabouts,
 )
 from sherpa_py.web.access import CALLERS, STRANGER, admit
 from sherpa_py.web.callers import Answers, Callers, stranger
@@ -37,6 +39,7 @@ def build_app(engine: Engine, settings: WebSettings) -> web.Application:
     app[ENGINE] = engine
     app[SETTINGS] = settings
     app[operating.SCALINGS] = Answers(operating.SCALINGS_LAST)
+    app[whereabouts.ASKING] = asyncio.Lock()
     app.cleanup_ctx.append(_asking_about_tokens if settings.nomad_acls else _asking_about_strangers)
     for module in (system, policies, scaling, history, operating, records, sizes, gateways, openapi):
         app.add_routes(module.routes)

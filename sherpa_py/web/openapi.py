@@ -17,6 +17,7 @@ from sherpa_py.web.context import json_reply
 from sherpa_py.web.gateways import GatewayList
 from sherpa_py.web.history import FleetTotals, Histories
 from sherpa_py.web.operating import Audit, Explanations, FleetStatus, Paused, Pinned, Resumed
+from sherpa_py.web.policies import WrittenPolicies
 from sherpa_py.web.records import RecordList
 from sherpa_py.web.scaling import Scaled
 from sherpa_py.web.system import Info, Leader
@@ -87,6 +88,7 @@ def _operations() -> dict[str, _Operation]:
     ns = {"namespace": str}
     how = {"count": Count, "force": bool, **ns}
     why = {"reason": str, **ns}
+    writing = {"warnings": bool, **why}
     scale = ("Scale a group", 201, Scaled, _optional("Scaling", Meta=dict[str, str]), how)
     pausing = _optional("Pause", For=float | str, Reason=str)
     pause = ("Pause scaling", 201, Paused, pausing, ns)
@@ -112,10 +114,16 @@ def _operations() -> dict[str, _Operation]:
         "get /v1/system/metrics": ("Metrics", 200, dict, None, {"format": Literal["prometheus"]}),
         "get /v1/policies": ("Valid policies by job and group", 200, all_policies, None, ns),
         "get /v1/policy/{job}": ("A job's policies by group", 200, policies, None, ns),
-        "post /v1/policy/{job}": ("Write the named groups' policies", 201, None, policies, why),
+        "post /v1/policy/{job}": (
+            "Write the named groups' policies",
+            201,
+            WrittenPolicies,
+            policies,
+            writing,
+        ),
         "delete /v1/policy/{job}": ("Delete a job's API policies", 204, None, None, why),
         "get /v1/policy/{job}/{group}": ("A group's policy", 200, policy, None, ns),
-        "post /v1/policy/{job}/{group}": ("Write a group's policy", 201, None, policy, why),
+        "post /v1/policy/{job}/{group}": ("Write a group's policy", 201, WrittenPolicies, policy, writing),
         "delete /v1/policy/{job}/{group}": ("Delete a group's API policy", 204, None, None, why),
         "post /v1/scale/{direction}/{job}/{group}": scale,
         "put /v1/scale/{direction}/{job}/{group}": scale,

@@ -3,20 +3,26 @@
 from typing import Any
 
 from aiohttp import web
+from msgspec import Struct
 
 from sherpa_py.compat.sherpa_0_4 import zeros
 from sherpa_py.control import commands
 from sherpa_py.core.term import Term
 from sherpa_py.policy import parse
 from sherpa_py.policy.dispatch import without_a_min
+from sherpa_py.support import values
 from sherpa_py.support.text import quoted
-from sherpa_py.web import context, rights
+from sherpa_py.web import context, policy_warnings, rights
 from sherpa_py.web.access import actor
 from sherpa_py.web.context import NOT_FOUND, ReplyError, json_reply
 
 routes = web.RouteTableDef()
 JOB = "/v1/policy/{job:[^/]+}"
 GROUP = "/v1/policy/{job:[^/]+}/{group:[^/]+}"
+
+
+class WrittenPolicies(Struct):
+    Warnings: list[str]
 
 
 def _valid(term: Term, namespace: str, job: str | None = None) -> dict[str, dict[str, Any]]:
@@ -68,6 +74,7 @@ async def write_policy(request: web.Request) -> web.Response:
     term = await _writable(request)
     job = context.job_key(request)
     group = context.group_name(request)
+    wants_warnings = context.read("warnings", request.query.get("warnings", False), values.boolean)
     document = await context.json_body(request, unreadable=422)
     by_group = document if isinstance(document, dict) and not group else {group: document}
     for name, one in by_group.items():
@@ -85,7 +92,9 @@ async def write_policy(request: web.Request) -> web.Response:
         borrowed = rights.borrowed(term.meant_by(job.group(name)), parsed)
         await rights.require(request, borrowed, ", which this policy uses")
     await commands.write_policies(term, job, policies, actor(request))
-    return web.Response(status=201)
+    if not wants_warnings:
+        return web.Response(status=201)  # Sherpa 0.4.2's reply has no body.
+    return json_reply(WrittenPolicies(await policy_warnings.of_written(request, term, job, policies)), 201)
 
 
 def _for_dispatching(document: Any, group: str | None) -> Any:

@@ -4,14 +4,15 @@ from aiohttp import web
 
 from sherpa_py.control.commands import RefusedError
 from sherpa_py.nomad.model import NomadError
+from sherpa_py.nomad.settings import ALL_NAMESPACES
 from sherpa_py.support.text import quoted
-from sherpa_py.web import context, rights
-from sherpa_py.web.context import ENGINE, ReplyError, UnwatchedError
+from sherpa_py.web import context, rights, whereabouts
+from sherpa_py.web.context import CALLER, ENGINE, ReplyError, UnwatchedError
 
 
 async def for_the_caller(request: web.Request, error: RefusedError) -> ReplyError:
     if isinstance(error, UnwatchedError):
-        error = await _lack_of_rights(request) or error
+        error = await _lack_of_rights(request) or await _with_the_fix(request, error)
     return ReplyError(error.status, await _with_hint(request, error), error.headers)
 
 
@@ -27,6 +28,15 @@ async def _lack_of_rights(request: web.Request) -> ReplyError | None:
     return None
 
 
+async def _with_the_fix(request: web.Request, error: UnwatchedError) -> ReplyError:
+    name = context.namespace_meant(request)
+    if name.startswith("@") or not await whereabouts.readable(request, [name]):
+        return error
+    if missing := await whereabouts.no_such_namespace(request, name):
+        return ReplyError(error.status, f"{error}; {missing}")
+    return ReplyError(error.status, f"{error}; to watch it, {whereabouts.to_watch(request, name)}")
+
+
 def without_a_verdict(error: NomadError) -> ReplyError:
     return ReplyError(503, f"Nomad can't vouch for the caller: {error}")
 
@@ -36,21 +46,26 @@ async def _with_hint(request: web.Request, error: RefusedError) -> str:
     name = request.match_info.get("job") or request.query.get("job")
     if not name or error.status not in (403, 404):
         return str(error)
-    found = await _namespaces_with(request, name)
-    if not found or context.namespace_meant(request) in found:
+    watched = await whereabouts.watched_with(request, name)
+    if context.namespace_meant(request) in watched:
         return str(error)
-    text, _, _ = str(error).partition("; did you mean")
-    what = "one" if text.startswith("there is no job") else f"a job {quoted(name)}"
-    return f"{text}; there is {what} in the namespace {quoted(min(found))}"
+    where = (
+        f"the namespace {quoted(watched[0])}" if watched else await whereabouts.unwatched_with(request, name)
+    )
+    text, _, guess = str(error).partition("; did you mean")
+    is_about_the_job = text.startswith("there is no job")
+    if where:
+        what = "one" if is_about_the_job else f"a job {quoted(name)}"
+        return f"{text}; there is {what} in {where}"
+    if is_about_the_job and not guess:
+        return text + _if_it_runs_elsewhere(request)
+    return str(error)
 
 
-async def _namespaces_with(request: web.Request, job: str) -> set[str]:
-    """Returns the namespaces that have a job of this name, and that the caller may read."""
-    term = request.app[ENGINE].term
-    if not term:
-        return set()
-    try:
-        sight = await rights.sight(request)
-    except NomadError:
-        return set()
-    return {key.namespace for key in term.keys(None) if key.job == job and sight.covers(key.namespace)}
+def _if_it_runs_elsewhere(request: web.Request) -> str:
+    """Sherpa's token often has no right in the namespaces that are not watched, and so can't look there."""
+    settings = request.app[ENGINE].cache.nomad.settings
+    if CALLER in request or settings.watches(ALL_NAMESPACES):
+        return ""
+    watches = f"this server watches only {quoted(settings.namespace)}"
+    return f"; {watches}, so if the job is in another namespace, {settings.to_watch('NAME')}"

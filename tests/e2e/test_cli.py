@@ -52,9 +52,19 @@ def test_042s_commands_print_what_scripts_expect(deploy, serve, tmp_path):
     file.write_text(cli("policy", "init").stdout.replace("\n", "\r\n"), encoding="utf-16")
     assert cli("policy", "write", "shop", file, "--policy-group-name", "web").returncode == 0
     listed = cli("policy", "list")
+    thresholds = "CPU out above 70%, CPU in below 30%, memory out above 80%, memory in below 30%"
     assert table(listed) == [
-        ["Job:Group", "Enabled", "MinCount", "MaxCount", "Cooldown", "ScaleInCount", "ScaleOutCount"],
-        ["shop:web", "true", "2", "10", "180", "1", "1"],
+        [
+            "Job:Group",
+            "Enabled",
+            "MinCount",
+            "MaxCount",
+            "Cooldown",
+            "ScaleInCount",
+            "ScaleOutCount",
+            "Targets",
+        ],
+        ["shop:web", "true", "2", "10", "180", "1", "1", thresholds],
     ]
     assert 'sherpa_max_count = "one": write a whole number' in listed.stderr
     assert re.search(r"ScaleOutCPUPercentageThreshold += 70\n", cli("policy", "read", "shop").stdout)

@@ -19,6 +19,7 @@ from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.policy import Parsed
 from sherpa_py.model.pool_keys import is_pool
 from sherpa_py.policy import parse, sizes
+from sherpa_py.policy.aims import aims_of
 from sherpa_py.policy.autoscaler.checks import mistakes, on_error, read_check, read_hours, texts
 from sherpa_py.policy.autoscaler.model import POLICY_SETTINGS, ScalingBlock
 from sherpa_py.policy.autoscaler.settings import Reader, duration
@@ -239,4 +240,5 @@ def _document(spec: GroupSpec) -> dict[str, Any]:
         "ScaleOutCount": spec.request_step_out,
         "ScaleInCount": spec.request_step_in,
         "Checks": ", ".join(rule.name for rule in spec.rules),
+        "Targets": aims_of(spec),
     }
