@@ -163,7 +163,7 @@ SERVER_FLAGS = [
     _flag("cluster-advertise-addr", None, "The URL at which standbys' clients reach this server."),
     _flag("cluster-name", None, "Refuse to start on a store that has another name."),
     *SERVICE_FLAGS,
-    _flag("storage-event-retention", "24h", "How long scaling events are kept.", at_least_seconds(1)),
+    _flag("storage-event-retention", "15d", "How long events are kept.", at_least_seconds(1)),
     _flag("notify-webhook-url", None, "Post notifications here."),
     _flag("telemetry-prometheus", False, "No effect: Prometheus metrics are always served."),
     _flag("telemetry-statsd-address", None, "Send metrics to this host:port over UDP."),

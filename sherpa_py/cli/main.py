@@ -17,6 +17,7 @@ _COMMANDS = [
     "audit",
     "completion",
     "doctor",
+    "events",
     "explain",
     "gateway",
     "policy",

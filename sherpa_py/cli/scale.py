@@ -5,11 +5,13 @@ from typing import Any
 import click
 
 from sherpa_py.cli.base import BOOLEAN, COUNT, CommandGroup, GroupOption, Typed, format_option
-from sherpa_py.cli.client import call, namespace_option, route
+from sherpa_py.cli.client import ServerRefusedError, call, group_option, namespace_option, route
 from sherpa_py.cli.output import print_columns, print_json, print_pairs, say
 from sherpa_py.compat.sherpa_0_4.wording import event_time
 
 _DEED = "sherpa_action"  # in the meta of an event that sets no count: what was done, in words
+_FROM_API = "API"  # the source of a request's event
+_WIDEST_CELL = 80
 
 
 @click.group(cls=CommandGroup, examples=["sherpa scale out shop --group web", "sherpa scale status --latest"])
@@ -38,7 +40,7 @@ def _add_command(direction: str) -> None:
     @scale.command(
         direction,
         help=f"Scale a group {direction}, within its policy's bounds and cooldown.",
-        examples=[f"sherpa scale {direction} shop --group web --count 2 --meta reason=sale"],
+        examples=[f"sherpa scale {direction} shop --group web --count 2 --reason sale"],
     )
     @click.argument("job")
     @click.option("--group", "group_name", cls=GroupOption, required=True, help="The task group to scale.")
@@ -49,9 +51,10 @@ def _add_command(direction: str) -> None:
         multiple=True,
         help="Notes to keep with the event. It can repeat.",
     )
+    @click.option("--reason", help="Why, for the event and the audit trail.")
     @namespace_option
     def command(
-        job: str, group_name: str, count: int | None, meta: Any, namespace: str | None, force: bool = False
+        job: str, group_name: str, count: int | None, meta: Any, reason: str | None, namespace: str | None, force: bool = False
     ) -> None:
         path = route("scale", direction, job, group_name)
         reply = call(
@@ -59,6 +62,7 @@ def _add_command(direction: str) -> None:
             path,
             {"Meta": {name: value for pairs in meta for name, value in pairs.items()}},
             count=count,
+            reason=reason,
             force="true" if force else None,
             namespace=namespace,
         )
@@ -74,39 +78,74 @@ _add_command("in")
 _add_command("out")
 
 
-@scale.command(examples=["sherpa scale status", "sherpa scale status --latest"])
-@click.argument("event_id", metavar="[ID]", required=False)
+@scale.command(examples=["sherpa scale status", "sherpa scale status shop", "sherpa scale status --latest"])
+@click.argument("name", metavar="[JOB|ID]", required=False)
+@group_option
 @click.option(
     "--latest", type=BOOLEAN, is_flag=False, flag_value="true", help="List each group's latest event alone."
 )
 @click.option("--namespace", help="One namespace, or * for all; by default, the server's own.")
 @format_option
-def status(event_id: str | None, latest: bool | None, namespace: str | None, form: str) -> None:
-    """List scaling events, newest first, or show one."""
-    path = route("scale", "status", event_id)
-    reply = call("GET", path, latest="true" if latest else None, namespace=namespace) or {}
+def status(
+    name: str | None, group_name: str | None, latest: bool | None, namespace: str | None, form: str
+) -> None:
+    """List Sherpa's own scalings, newest first, or show one. `sherpa events` says why, and lists more."""
+    one = None if name is None else _event_with_id(name)
+    filters = {"job": name, "group": group_name, "latest": "true" if latest else None, "namespace": namespace}
+    reply = one or call("GET", route("scale", "status"), **filters) or {}
     if form == "json":
         print_json(reply)
-    elif event_id:
-        _print_event(reply)
+    elif one:
+        _print_event(one)
     else:
         _print_events(reply, every_namespace=namespace == "*")
 
 
+def _event_with_id(name: str) -> Any:
+    """Returns None if no event has this ID, and it may be a job's."""
+    try:
+        return call("GET", route("scale", "status", name))
+    except ServerRefusedError as error:
+        if error.status == 404:
+            return None
+        raise
+
+
 def _print_events(reply: dict[str, Any], every_namespace: bool) -> None:
-    """The reply holds events by ID and then by group. For every namespace, it has that as a first level."""
+    """The reply holds events by ID and then by group. For every namespace, it has that as a first level.
+
+    Scripts read Sherpa 0.4.2's columns by their place, so the others come after them.
+    """
     by_namespace = reply if every_namespace else {"": reply}
     events = []
     for namespace, by_id in by_namespace.items():
         for by_group in by_id.values():
             events += [{**event, "Namespace": namespace, "Label": label} for label, event in by_group.items()]
     events.sort(key=lambda event: -event["Time"])
-    rows = [["Namespace", "ID", "Job:Group", "Status", "Time"]]
+    rows = [["Namespace", "ID", "Job:Group", "Status", "Time", "Change", "Reason"]]
     for event in events:
-        rows.append(
-            [event["Namespace"], event["ID"], event["Label"], event["Status"], event_time(event["Time"])]
-        )
+        first = [event[name] for name in ("Namespace", "ID", "Label", "Status")]
+        rows.append([*first, event_time(event["Time"]), _change(event), _reason(event)])
     print_columns(rows if every_namespace else [row[1:] for row in rows])
+
+
+def _change(event: dict[str, Any]) -> str:
+    details = event["Details"]
+    if not details["Direction"]:
+        return _shortened((event["Meta"] or {}).get(_DEED, ""))
+    counts = f", from {event['From']} to {event['To']}" if "To" in event else ""
+    return f"{details['Direction']} by {details['Count']}{counts}"
+
+
+def _reason(event: dict[str, Any]) -> str:
+    reason: str = (event["Meta"] or {}).get("reason", "")
+    if event["Source"] != _FROM_API:
+        return reason
+    return f"request: {_shortened(reason)}" if reason else "request"
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _WIDEST_CELL else f"{text[:_WIDEST_CELL]}…"
 
 
 def _print_event(groups: dict[str, Any]) -> None:

@@ -26,6 +26,7 @@ from sherpa_py.nomad.nodes import NodeCalls
 from sherpa_py.nomad.regions import RegionCalls
 from sherpa_py.policy.autoscaler.model import NOMAD_APM
 from sherpa_py.policy.resolver import PolicySource, policy_sources
+from sherpa_py.reporting.events.log import EventLog
 from sherpa_py.reporting.metrics import EngineCollector
 from sherpa_py.reporting.notifier import Notifier
 from sherpa_py.reporting.reporter import Reporter
@@ -68,6 +69,7 @@ def assemble(
         gate = Gate(lease.leads, state, settings.dry_run, now)
         reporter = Reporter(notifier, telemetry, state, settings.interval, now)
         actuator = Actuator(gate, state, reporter, settings.jobs_at_once, now)
+        events = EventLog(state, reporter.reports, settings.retention, settings.interval, now)
         of_jobs_and_api = policy_sources(state.policies, settings.api_policies, settings.meta_policies)
         services = Services(
             settings=settings,
@@ -75,6 +77,7 @@ def assemble(
             store=state,
             gate=gate,
             actuator=actuator,
+            events=events,
             cache=cache,
             inbox=inbox,
             cluster=whole_cluster,
@@ -91,7 +94,7 @@ def assemble(
         kinds = [kind(services) for kind in KINDS]
         forgets = _forgets(settings, lease, store)
         return Term(
-            settings, state, gate, actuator, reporter, kinds, inbox, now, sampler.budget.notes, forgets
+            settings, state, gate, actuator, reporter, events, kinds, inbox, now, sampler.budget.notes, forgets
         )
 
     engine = Engine(settings, cache, sampler.budget, folder, lease, store, notifier, telemetry, new_term, now)

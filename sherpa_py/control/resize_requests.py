@@ -9,6 +9,8 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from sherpa_py.control import audit
 from sherpa_py.control.audit import Actor
 from sherpa_py.control.commands import RefusedError, known_groups
@@ -32,6 +34,7 @@ from sherpa_py.model.reasons import Reason
 from sherpa_py.model.sizes import Resize, Size
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.policy.jobs import Job
+from sherpa_py.reporting.events.accounts import account_of_request
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.schema import Event
 
@@ -182,7 +185,8 @@ class ApplyRequest:
         meta = (
             {"reason": self.actor.hide(self.actor.reason)[: audit.LONGEST_TEXT]} if self.actor.reason else {}
         )
-        return step_for(ResizeOrder(resizes, job.version + 1, job.create_index), meta, requested=True)
+        step = step_for(ResizeOrder(resizes, job.version + 1, job.create_index), meta, requested=True)
+        return replace(step, account=account_of_request(self.actor.hide(self.actor.who), meta.get("reason", "")))
 
     async def _note(self, outcome: str) -> None:
         detail = f"{resizes_in_words(self._resizes)}, {outcome}"

@@ -23,10 +23,12 @@ from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.decide.stored import ScaleInRequest, StoredGroup
 from sherpa_py.kinds.group.live.groups import Groups
 from sherpa_py.kinds.group.live.target import GroupTarget
+from sherpa_py.model.account import Account
 from sherpa_py.model.decision import Step
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.limits import Bounds, Limit, Rank, bounds_of
 from sherpa_py.model.reasons import Reason
+from sherpa_py.reporting.events.accounts import account_of_request
 from sherpa_py.scaling import ceiling
 from sherpa_py.scaling.choice import Constraints, Observation
 from sherpa_py.store.backend import StoreError
@@ -57,7 +59,8 @@ async def scale(
         raise RefusedError(409, "a parameterized job takes no scale requests; use `nomad job dispatch`")
     target = groups.target(key)
     strict = groups.services.settings.strict
-    request = _Request(term, target, direction, by, meta, force, strict, term.store.latest.get(key))
+    account = account_of_request(actor.hide(actor.who), actor.hide(meta.get("reason") or actor.reason))
+    request = _Request(term, target, direction, by, meta, account, force, strict, term.store.latest.get(key))
 
     async def note(detail: str) -> None:
         entry = actor.entry(term.now(), audit.SCALE, key, detail, meta.get("reason", ""))
@@ -94,6 +97,7 @@ class _Request:
     direction: str
     by: int
     meta: dict[str, str]
+    account: Account
     force: bool
     strict: bool  # the group must have an enabled policy, and is held to its bounds
     latest_event: Event | None  # as the request arrived
@@ -119,7 +123,7 @@ class _Request:
             return None
         message = ON_REQUEST.format(direction=self.direction)
         return Step(
-            action=SetCount(self.count), count=self.count, message=message, meta=self.meta, requested=True
+            action=SetCount(self.count), count=self.count, message=message, meta=self.meta, requested=True, account=self.account
         )
 
     def _policy_that_drains(self) -> GroupSpec | None:
@@ -139,8 +143,10 @@ class _Request:
             raise RefusedError(
                 409, f"job group is draining for an earlier request, to a count of {waiting.count}"
             )
+        cause = self.account.cause
+        assert cause
         request = ScaleInRequest(
-            str(uuid.uuid4()), self.term.now(), previous, self.count, self.meta, self.strict
+            str(uuid.uuid4()), self.term.now(), previous, self.count, self.meta, self.strict, cause.name, cause.reason
         )
         await store.write(store.requests.put(self.target.key, request))
         return request

@@ -16,12 +16,15 @@ from math import inf
 from weakref import WeakValueDictionary
 
 import structlog
+from msgspec import UNSET
+from msgspec.structs import replace
 
 from sherpa_py.core.gate import Gate
 from sherpa_py.core.target import AnyTarget, BlockedError, CallUnderWayError, ConflictError, Outcome, Revision
 from sherpa_py.model.decision import Step
 from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.reasons import Reason
+from sherpa_py.reporting.events.accounts import hider_for
 from sherpa_py.reporting.reporter import Reporter
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.schema import (
@@ -202,6 +205,8 @@ class Actuator:
         """Replaces the intent with its event, in one write."""
         store = self._store
         name = (*target.key, event_id)
+        if outcome.error:
+            outcome = replace(outcome, error=hider_for(target.policy()).cleaned(outcome.error))
         event = _event(event_id, intent, outcome)
         edits = [store.intents.drop(name), store.events.put(name, event), *target.edits_with(event_id)]
         before = store.latest.get(target.key)
@@ -215,28 +220,26 @@ class Actuator:
 
 def _intent(step: Step, revision: Revision, now: float) -> Intent:
     source = FROM_API if step.requested else FROM_AUTOSCALER
+    intent = Intent(now, 0, 0, revision.index, revision.version, source, step.meta, step.account)
     if step.count is None or revision.count is None:
-        return Intent(now, 0, 0, revision.index, revision.version, source, step.meta | {DEED: step.message})
-    return Intent(now, revision.count, step.count, revision.index, revision.version, source, step.meta)
+        return replace(intent, meta=step.meta | {DEED: step.message})
+    return replace(intent, previous=revision.count, count=step.count)
 
 
 def _event(event_id: str, intent: Intent, outcome: Outcome) -> Event:
-    status = FAILED if outcome.error else COMPLETED
-    meta = {**intent.meta, "error": outcome.error} if outcome.error else intent.meta
-    nanoseconds = int(outcome.time * 1e9)
+    event = Event(
+        ID=event_id,
+        EvalID=outcome.eval_id,
+        Source=intent.source,
+        Time=int(outcome.time * 1e9),
+        Status=FAILED if outcome.error else COMPLETED,
+        Details=EventDetails(0, ""),
+        Meta={**intent.meta, "error": outcome.error} if outcome.error else intent.meta,
+        Why=intent.why or UNSET,
+    )
     if intent.deed:
-        return Event(event_id, outcome.eval_id, intent.source, nanoseconds, status, EventDetails(0, ""), meta)
+        return event
     count = intent.count if outcome.count is None else outcome.count
     change = count - intent.previous
     details = EventDetails(abs(change), "in" if change < 0 else "out")
-    return Event(
-        event_id,
-        outcome.eval_id,
-        intent.source,
-        nanoseconds,
-        status,
-        details,
-        meta,
-        intent.previous,
-        count,
-    )
+    return replace(event, Details=details, From=intent.previous, To=count)

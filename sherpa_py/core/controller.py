@@ -21,6 +21,8 @@ from sherpa_py.model.logic import Logic
 from sherpa_py.model.policy import AUTOSCALER_OFF, NO_POLICY, Resolved, Spec
 from sherpa_py.model.readings import Unknown
 from sherpa_py.model.reasons import Reason
+from sherpa_py.model.report import first_report
+from sherpa_py.reporting.events.accounts import account_of
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.schema import NO_CHECKPOINT
 from sherpa_py.store.view import StoreView
@@ -147,7 +149,8 @@ class Controller:
             self._checked_at = self.target.revision()
             if not evaluation.acts:
                 return None
-            return replace(self._logic.step(evaluation), evaluation=evaluation)
+            report = first_report(self.target.key, self._logic, evaluation, self.target.policy(), None, None)
+            return replace(self._logic.step(evaluation), evaluation=evaluation, account=account_of(report))
 
         try:
             await self._shared.actuator.act(self.target, decide_again, place)

@@ -1,4 +1,4 @@
-"""Removes what the store no longer needs."""
+"""Removes what the store no longer needs. The event log drops old events itself."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -22,18 +22,10 @@ async def tidy(
     `exists` says, of each target with a checkpoint and no loop, if it is there.
     """
     await store.write(
-        *_old_events(store, retention, now),
         *_ended_overrides(store, now),
         *_departed(store, exists, retention, now),
         *more,
     )
-
-
-def _old_events(store: StoreView, retention: float, now: float) -> Iterator[Edit]:
-    oldest = (now - retention) * 1e9  # An event's time is in nanoseconds.
-    for name, event in store.events.items():
-        if event.Time < oldest:
-            yield store.events.drop(name)
 
 
 def _ended_overrides(store: StoreView, now: float) -> Iterator[Edit]:

@@ -9,4 +9,4 @@ class CoreSettings:
     autoscale: bool = True
     jobs_at_once: int = 3
     dry_run: bool = False
-    retention: float = 24 * 3600  # of events
+    retention: float = 15 * 24 * 3600  # of events

@@ -30,6 +30,7 @@ from sherpa_py.model.policy import NO_POLICY
 from sherpa_py.model.readings import Unknown
 from sherpa_py.model.reasons import Reason
 from sherpa_py.model.report import Overview, Report, first_report
+from sherpa_py.reporting.events.log import EventLog
 from sherpa_py.reporting.reporter import Reporter
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.checkpoints import holds_anything, set_aside_if_misshapen
@@ -53,6 +54,7 @@ class Term:
     gate: Gate
     actuator: Actuator
     reporter: Reporter
+    events: EventLog
     kinds: Sequence[Kind]
     _inbox: Inbox
     now: SteadyClock
@@ -77,6 +79,7 @@ class Term:
                 self._tasks.create_task(self._keep_house(), name="housekeeping")
                 self._tasks.create_task(self._notice_ended_overrides(), name="overrides")
                 self._tasks.create_task(self.reporter.history.run(), name="history")
+                self._tasks.create_task(self.events.run(), name="event log")
                 for kind in self.kinds:
                     self._tasks.create_task(kind.run(), name=f"{kind.logic.name}s")
                 await self._follow_changes(started)
@@ -103,6 +106,7 @@ class Term:
                 for kind in self.kinds:
                     await kind.finish()
                 await self.reporter.history.finish()
+                await self.events.noted.finish()
 
     def watches(self, key: TargetKey) -> bool:
         return any(kind.watches(key) for kind in self.kinds)

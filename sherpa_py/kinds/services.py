@@ -21,6 +21,7 @@ from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.nodes import NodeCalls
 from sherpa_py.nomad.regions import RegionCalls
 from sherpa_py.policy.resolver import PolicySource
+from sherpa_py.reporting.events.log import EventLog
 from sherpa_py.signals.sources import Sources
 from sherpa_py.store.view import StoreView
 from sherpa_py.support.clock import SteadyClock
@@ -33,6 +34,7 @@ class Services:
     store: StoreView
     gate: Gate
     actuator: Actuator
+    events: EventLog  # for the scalings that others make
     cache: ClusterCache
     inbox: Inbox  # for a job whose targets are to be evaluated at once
     cluster: ClusterSource  # every node and all work, out of the cache

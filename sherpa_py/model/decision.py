@@ -4,6 +4,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
 
+from sherpa_py.model.account import Account
 from sherpa_py.model.policy import SpecT
 from sherpa_py.model.reasons import Reason
 
@@ -79,6 +80,7 @@ class Step(Struct, frozen=True, kw_only=True):
     overload: float = 0  # the higher, the sooner it is served among those that wait
     gives_way: bool = False  # the other targets of its job may act first
     evaluation: Evaluation | None = None  # that decided it; a request made by hand has none
+    account: Account | None = None  # for its event; the core makes that of a decision
 
 
 class Finding(NamedTuple):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple
 
 from msgspec import Struct
 
+from sherpa_py.model.account import Grounds
 from sherpa_py.model.decision import Decision, Evaluation, Finding, InputsT, StateT, Step
 from sherpa_py.model.history import Load
 from sherpa_py.model.limits import Bounds
@@ -73,6 +74,9 @@ class Logic(ABC, Generic[SpecT, InputsT, StateT]):
     def load(self, evaluation: Evaluation) -> Load:
         """What its history keeps for a simulation."""
         return Load()
+    def grounds(self, report: "Report") -> Grounds:
+        """What an event keeps of the report's decision, beside its sentence."""
+        return Grounds()
 
     def remedy_words(self, report: "Report") -> Mapping[str, str]:
         return {}

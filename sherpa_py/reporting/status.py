@@ -10,13 +10,13 @@ from sherpa_py.model.limits import Override, Pause
 from sherpa_py.model.reasons import Reason
 from sherpa_py.model.report import Report
 from sherpa_py.reporting import overrides
+from sherpa_py.model.events import ListedEvent
+from sherpa_py.reporting.events.wording import last_actions
 from sherpa_py.reporting.remedies import remedies
 from sherpa_py.store.schema import COMPLETED, FROM_AUTOSCALER, Event
 from sherpa_py.support.text import moment, plural, quoted, sentence
 
-LAST_ACTIONS = 5
 LAST_EVENTS = 100
-_PERCENTAGES = {"nomad-cpu": "CPU", "nomad-memory": "memory"}
 _NO_POLICY = 'The group has no policy. Add sherpa_enabled = "true" to its meta, or write one through the API.'
 
 
@@ -71,21 +71,6 @@ class Explained(GroupStatus, frozen=True):
     Events: list[Event]
 
 
-class Foreign(NamedTuple):
-    """A scaling that somebody else made in Nomad."""
-
-    time: float
-    previous: int
-    to: int
-    message: str
-
-    def __str__(self) -> str:
-        said = f" ({quoted(self.message, 200)})" if self.message else ""
-        return (
-            f"someone else scaled it in Nomad from {self.previous} to {plural(self.to, 'allocation')}{said}"
-        )
-
-
 def row(report: Report) -> GroupStatus:
     description = report.description
     bounds = report.bounds
@@ -133,17 +118,15 @@ def trouble_first(report: Report) -> tuple[object, ...]:
 
 
 def explanation(
-    report: Report, events: Sequence[Event], others: Sequence[Foreign] | None, time_of_day: float
+    report: Report, events: Sequence[ListedEvent], actions: Sequence[Event], time_of_day: float
 ) -> Explained:
     """Returns all that `explain` shows of a target.
 
-    `events` are the target's, newest first. `others` is None if Nomad's own events could not be read.
+    `events` are all of the target's, and `actions` our own as they are stored. Both are newest first.
     """
-    told = [
-        *decision_sections(report, time_of_day),
-        Section("Last actions", _actions(report, events, others)),
-    ]
-    fields: Any = (*astuple(row(report)), told, report.policy.parsed.document, list(events[:LAST_EVENTS]))
+    told = [*decision_sections(report, time_of_day), Section("Last actions", last_actions(events))]
+    plain = [event.without_account() for event in actions[:LAST_EVENTS]]
+    fields: Any = (*astuple(row(report)), told, report.policy.parsed.document, plain)
     return Explained(*fields)
 
 
@@ -184,54 +167,3 @@ def _bounds(report: Report) -> Iterator[str]:
     yield from overrides.in_full(report)
 
 
-def _actions(report: Report, events: Sequence[Event], others: Sequence[Foreign] | None) -> list[str]:
-    """Words the last actions, ours and other people's, newest first."""
-    actions = [(event.seconds, _action(event, report.logic.unit)) for event in events[:LAST_ACTIONS]]
-    actions += ((other.time, str(other)) for other in others or ())
-    lines = [f"{moment(time)}: {text}." for time, text in sorted(actions, reverse=True)[:LAST_ACTIONS]]
-    if not lines:
-        lines.append("None on record.")
-    if others is None:
-        lines.append("Nomad did not say whether others have scaled it.")
-    return lines
-
-
-def _action(event: Event, unit: str) -> str:
-    details = event.Details
-    by = "the autoscaler" if event.Source == FROM_AUTOSCALER else "a request"
-    is_completed = event.Status == COMPLETED
-    notes = [text for name, text in notes_of(event) if name in ("reason", "drain-timeout", "error", "")]
-    why = f" ({'; '.join(notes)})" if notes else ""
-    if event.deed:
-        verb = "acted" if is_completed else "failed"
-        return f"{by} {verb}: {event.deed}{why}"
-    verb = "scaled" if is_completed else "failed to scale"
-    change = ", ".join(filter(None, (str(details.Count), from_and_to(event, unit))))
-    return f"{by} {verb} {details.Direction} by {change}{why}"
-
-
-def from_and_to(event: Event, unit: str) -> str:
-    """Words an event's two counts. It returns nothing for an event that was stored without them."""
-    if not isinstance(event.To, int):
-        return ""
-    return f"from {event.From} to {plural(event.To, unit)}"
-
-
-def notes_of(event: Event) -> Iterator[tuple[str, str]]:
-    """Yields an event's meta, by name. Each of the autoscaler's readings becomes one note with no name."""
-    meta = dict(event.Meta or {})
-    rules = []
-    if event.Source == FROM_AUTOSCALER:
-        rules = [name.removesuffix("-value") for name in meta if name.endswith("-value")]
-    readings = [_take_reading(meta, rule) for rule in rules]
-    yield from meta.items()
-    for reading in readings:
-        yield "", reading
-
-
-def _take_reading(meta: dict[str, str], rule: str) -> str:
-    """Takes a rule's value and threshold out of the meta, and words them with their unit."""
-    unit = "%" if rule in _PERCENTAGES else ""
-    value = meta.pop(f"{rule}-value", "?").removesuffix(".00")
-    threshold = meta.pop(f"{rule}-threshold", "?").removesuffix(".00")
-    return f"{_PERCENTAGES.get(rule, rule)} {value}{unit} against {threshold}{unit}"

@@ -6,6 +6,7 @@ from typing import ClassVar, TypeVar
 
 from msgspec.structs import replace
 
+from sherpa_py.model.account import Grounds
 from sherpa_py.model.decision import Evaluation, Finding, Step
 from sherpa_py.model.limits import Bounds
 from sherpa_py.model.logic import Description, Logic
@@ -13,6 +14,7 @@ from sherpa_py.model.readings import Unknown
 from sherpa_py.model.report import Report
 from sherpa_py.scaling import ceiling, estimates, wording
 from sherpa_py.scaling.choice import Choice
+from sherpa_py.scaling.grounds import cause_of
 from sherpa_py.scaling.inputs import CountInputs, CountState
 from sherpa_py.scaling.masks import count_masks
 from sherpa_py.scaling.remedies import count_words
@@ -132,6 +134,17 @@ class CountLogic(Logic[CountSpecT, CountInputsT, CountStateT]):
             **details,
             "Bounds": list(schedules_in_words(spec.schedules if spec else (), time_of_day)),
         }
+
+    def grounds(self, report: Report) -> Grounds:
+        basis = report.evaluation.basis
+        if not basis:
+            return Grounds()
+        choice = as_it_ended(report.evaluation)
+        # An event keeps only so many readings, so those that ask for the change come first.
+        causes = choice.causes
+        votes = sorted(choice.votes, key=lambda vote: vote not in causes)
+        readings = tuple(sentence(wording.reading(vote)) for vote in votes)
+        return Grounds(readings, cause_of(choice, basis.spec, basis.inputs.constraints.pin))
 
     def remedy_words(self, report: Report) -> Mapping[str, str]:
         return count_words(report, as_it_ended(report.evaluation), self.own_signal_remedy)

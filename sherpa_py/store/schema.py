@@ -8,6 +8,7 @@ from msgspec import UNSET, DecodeError, Struct, UnsetType, field, json
 from msgspec.structs import replace
 
 from sherpa_py.compat.sherpa_0_4 import layout as old_layout
+from sherpa_py.model.account import Account
 from sherpa_py.model.keys import TargetKey
 
 FORMAT_VERSION = 1
@@ -21,8 +22,9 @@ PAST = (old_layout.EVENTS, "ext/events/")
 SIZES = ("ext/sizes/",)
 HISTORY = ("ext/history/",)
 JOURNAL = ("ext/journal/",)
+EVENT_PAGES = ("ext/event-pages/",)
 # Their values may be large, so each is written by itself, and after all that is urgent.
-BULKY = (*SIZES, *HISTORY, *JOURNAL)
+BULKY = (*SIZES, *HISTORY, *JOURNAL, *EVENT_PAGES)
 CURRENT = (
     *IDENTITY,
     HOME_KEY,
@@ -78,6 +80,7 @@ class Event(Struct, frozen=True):
     Meta: dict[str, str] | None = None
     From: int | UnsetType = UNSET  # earlier releases stored no counts
     To: int | UnsetType = UNSET
+    Why: Account | UnsetType = UNSET
 
     @property
     def seconds(self) -> float:
@@ -90,9 +93,13 @@ class Event(Struct, frozen=True):
             return None
         return self.Meta.get(DEED)
 
+    def without_account(self) -> "Event":
+        """The event in the shape that Sherpa 0.4.2's routes have."""
+        return replace(self, Why=UNSET)
+
 
 def write_event(event: Event) -> bytes:
-    """A stored event has just Sherpa 0.4.2's fields, so the counts go in its meta."""
+    """The counts go in the meta, where Sherpa 0.4.2 shows them. It ignores `Why`."""
     meta = event.Meta
     if event.From is not UNSET:
         meta = {**(meta or {}), _COUNTS: f"{event.From} {event.To}"}
@@ -109,7 +116,7 @@ def read_event(raw: bytes) -> Event:
     return replace(event, Meta=meta, From=int(previous), To=int(count))
 
 
-class Intent(Struct, frozen=True, rename="pascal"):
+class Intent(Struct, frozen=True, rename="pascal", omit_defaults=True):
     """A call that may have been sent, and whose outcome is not recorded yet."""
 
     time: float
@@ -119,6 +126,7 @@ class Intent(Struct, frozen=True, rename="pascal"):
     version: int = field(name="JobVersion")
     source: str
     meta: dict[str, str]
+    why: Account | None = None
 
     @property
     def deed(self) -> str | None:

@@ -12,6 +12,7 @@ from sherpa_py.kinds.group.decide.stored import ScaleInRequest, StoredGateway, S
 from sherpa_py.model.limits import Override
 from sherpa_py.model.policy import Parsed, refused
 from sherpa_py.policy import parse
+from sherpa_py.store.event_pages import EventPage
 from sherpa_py.store.history import JournalPage, StoredHistory
 from sherpa_py.store.room import encode_event, encode_intent
 from sherpa_py.store.schema import AuditEntry, Intent, Layout, Name, home_in, read_event
@@ -87,6 +88,7 @@ class Tables:
         """`home` is the namespace of Sherpa 0.4.2's keys, for a store that does not name one."""
         self.policies = Table("policies", _read_policy, _write_policy)
         self.events = Table("events", read_event, encode_event, parts=4)
+        self.event_pages = Table("event-pages", _of(EventPage))
         self.latest = Table("latest-events", read_event, encode_event)
         self.intents = Table("intents", _of(Intent), encode_intent, parts=4)
         self.checkpoints = Table("groups", _json_object, bytes)

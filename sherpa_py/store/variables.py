@@ -23,7 +23,7 @@ from math import inf
 from typing import TypeVar
 
 from sherpa_py.store.backend import LARGEST_WRITE, Changes, NotLeaderError, Store, StoreError, parts
-from sherpa_py.store.schema import BULKY, HISTORY, HOME_KEY, JOURNAL, PAST, SIZES, Layout, home_in
+from sherpa_py.store.schema import BULKY, EVENT_PAGES, HISTORY, HOME_KEY, JOURNAL, PAST, SIZES, Layout, home_in
 from sherpa_py.store.variables_api import Variable, VariableChangedError, VariablesApi
 from sherpa_py.support.tasks import monotonic
 from sherpa_py.support.text import quoted
@@ -33,7 +33,7 @@ Items = dict[str, str]  # what one variable holds
 
 CURRENT_VALUES = "records/"  # what is read before a term begins
 # The other folders, with the prefixes of their keys.
-BULKY_FOLDERS = {"sizes/": SIZES, "history/": HISTORY, "journal/": JOURNAL}
+BULKY_FOLDERS = {"sizes/": SIZES, "history/": HISTORY, "journal/": JOURNAL, "event-pages/": EVENT_PAGES}
 LATE_FOLDERS = {"events/": PAST, **BULKY_FOLDERS}
 LATE_PREFIXES = (*PAST, *BULKY)
 CLUSTER = f"{CURRENT_VALUES}cluster"  # the keys that belong to no target

@@ -57,7 +57,8 @@ class StoreView(Tables):
             LateTable(self.history, schema.HISTORY, "the stored history"),
             LateTable(self.journal, schema.JOURNAL, "the newest stored history"),
         )
-        self._bulky = (self._late_sizes, *self._late_history)
+        self._late_event_pages = LateTable(self.event_pages, schema.EVENT_PAGES, "holds and others' scalings")
+        self._bulky = (self._late_event_pages, self._late_sizes, *self._late_history)
         self._late = (self._late_events, *self._bulky)
         self.has_all_events = self._late_events.is_whole
         self.has_all_sizes = self._late_sizes.is_whole
@@ -135,6 +136,10 @@ class StoreView(Tables):
     async def read_events(self) -> None:
         """Reads the past events, and tries again until it has them all."""
         await self._read_late(self._late_events)
+
+    async def read_event_pages(self) -> None:
+        """Reads the holds and others' scalings, and tries again until it has them all."""
+        await self._read_late(self._late_event_pages)
 
     async def read_sizes(self) -> None:
         """Reads the sizes, and tries again until it has them all. Nothing else reads them."""

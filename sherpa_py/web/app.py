@@ -14,6 +14,7 @@ from sherpa_py.nomad.rights import NomadRights
 from sherpa_py.nomad.strangers import strangers_rights
 from sherpa_py.store.backend import StoreError
 from sherpa_py.web import (
+    events,
     gateways,
     history,
     openapi,
@@ -29,7 +30,7 @@ from sherpa_py.web import (
 from sherpa_py.web.access import CALLERS, STRANGER, admit
 from sherpa_py.web.callers import Answers, Callers, stranger
 from sherpa_py.web.context import CALLER, ENGINE, LARGEST_BODY, NOT_FOUND, SETTINGS, ReplyError, WebSettings
-from sherpa_py.web.ui import pages, size_pages
+from sherpa_py.web.ui import event_pages, pages, size_pages
 
 log = structlog.get_logger()
 
@@ -38,13 +39,13 @@ def build_app(engine: Engine, settings: WebSettings) -> web.Application:
     app = web.Application(middlewares=[_guard], client_max_size=LARGEST_BODY + 1)
     app[ENGINE] = engine
     app[SETTINGS] = settings
-    app[operating.SCALINGS] = Answers(operating.SCALINGS_LAST)
     app[whereabouts.ASKING] = asyncio.Lock()
     app.cleanup_ctx.append(_asking_about_tokens if settings.nomad_acls else _asking_about_strangers)
-    for module in (system, policies, scaling, history, operating, records, sizes, gateways, openapi):
+    for module in (system, policies, scaling, events, history, operating, records, sizes, gateways, openapi):
         app.add_routes(module.routes)
     if settings.ui:
         app.add_routes(pages.routes)
+        app.add_routes(event_pages.routes)
         app.add_routes(size_pages.routes)
     if settings.debug:
         app.router.add_get("/debug/pprof{profile:(/.*)?}", system.stacks)

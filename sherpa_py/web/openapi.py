@@ -14,6 +14,7 @@ from sherpa_py.model.gateways import GatewayReply, GatewayReport
 from sherpa_py.policy.keys import KEYS
 from sherpa_py.store.schema import Event
 from sherpa_py.web.context import json_reply
+from sherpa_py.web.events import EventList
 from sherpa_py.web.gateways import GatewayList
 from sherpa_py.web.history import FleetTotals, Histories
 from sherpa_py.web.operating import Audit, Explanations, FleetStatus, Paused, Pinned, Resumed
@@ -86,7 +87,9 @@ def _operations() -> dict[str, _Operation]:
     events = dict[str, Event]
     all_events = _listing("Event")
     ns = {"namespace": str}
-    how = {"count": Count, "force": bool, **ns}
+    which_events = {"job": str, "group": str, "since": str, "limit": Count, **ns}
+    which_scalings = {"latest": bool, "job": str, "group": str, **ns}
+    how = {"reason": str, "count": Count, "force": bool, **ns}
     why = {"reason": str, **ns}
     writing = {"warnings": bool, **why}
     scale = ("Scale a group", 201, Scaled, _optional("Scaling", Meta=dict[str, str]), how)
@@ -127,7 +130,8 @@ def _operations() -> dict[str, _Operation]:
         "delete /v1/policy/{job}/{group}": ("Delete a group's API policy", 204, None, None, why),
         "post /v1/scale/{direction}/{job}/{group}": scale,
         "put /v1/scale/{direction}/{job}/{group}": scale,
-        "get /v1/scale/status": ("Events, or the latest", 200, all_events, None, {"latest": bool, **ns}),
+        "get /v1/events": ("Scalings and long holds, newest first", 200, EventList, None, which_events),
+        "get /v1/scale/status": ("Our own scalings, or the latest", 200, all_events, None, which_scalings),
         "get /v1/scale/status/{id}": ("One event, by job:group", 200, events, None, {}),
         "get /v1/status": ("Every group, trouble first", 200, FleetStatus, None, ns),
         "get /v1/explain/{job}": explain,

@@ -29,9 +29,6 @@ from sherpa_py.web.context import ENGINE, GROUP, JOB, NAMESPACE, ReplyError, jso
 
 routes = web.RouteTableDef()
 LONGEST_REASON = 500
-SCALINGS = web.AppKey("scalings", Answers)
-SCALINGS_LAST = 30
-SCALINGS_WAIT = 2
 ENDINGS: dict[str, tuple[commands.OverrideKind, ...]] = {
     "resume": commands.BOTH,
     "unpause": ("pause",),
@@ -70,36 +67,11 @@ class Audit(Struct):
     Entries: list[AuditEntry]
 
 
-def events_of(term: Term, key: TargetKey) -> list[Event]:
-    """The target's events, newest first."""
-    return sorted(
-        (event for name, event in term.store.events.items() if name[:3] == key), key=lambda e: -e.Time
-    )
-
-
-def explanation(
-    term: Term, key: TargetKey, others: Sequence[status.Foreign] | None = (), report: Report | None = None
-) -> status.Explained:
+def explanation(term: Term, key: TargetKey, report: Report | None = None) -> status.Explained:
     """The report is the target's whole one, unless the caller's view of it is given."""
-    events = events_of(term, key) or list(filter(None, [term.store.latest.get(key)]))
-    return status.explanation(report or term.report(key), events, others, term.now() + term.now.jump)
-
-
-async def scaled_by_others(request: web.Request, key: TargetKey) -> list[status.Foreign] | None:
-    """None if Nomad doesn't say in time. The cache is not told, since a page must not sway a decision."""
-    cache = request.app[ENGINE].cache
-    if not (view := cache.jobs.get(key.job_key)):
-        return []
-    scalings: dict[str, list[Scaling]] | None = view.scalings
-    if scalings is None and not cache.failure:
-        question = (key.job_key, view.job.modify_index)
-        with contextlib.suppress(NomadError, TimeoutError):
-            async with asyncio.timeout(SCALINGS_WAIT):
-                scalings = await request.app[SCALINGS].to(question, lambda: cache.nomad.scalings(key.job_key))
-    if scalings is None:
-        return None
-    others = (scaling for scaling in scalings.get(key.group, ()) if not scaling.event_id)
-    return [status.Foreign(s.time, s.previous, s.count, s.message) for s in others]
+    events = term.events
+    report = report or term.report(key)
+    return status.explanation(report, events.of(key), events.actions_of(key), term.now() + term.now.jump)
 
 
 def _concerns(namespace: str, sight: rights.Sight) -> bool:
@@ -150,11 +122,8 @@ async def explain(request: web.Request) -> web.Response:
     term = await context.leading(request)
     job = context.job_key(request)
     keys = list(map(job.group, commands.known_groups(term, job, context.group_name(request))))
-    others = await asyncio.gather(*(scaled_by_others(request, key) for key in keys))
     reports = [await discretion.for_the_caller(request, term.report(key)) for key in keys]
-    return json_reply(
-        Explanations([explanation(term, *each) for each in zip(keys, others, reports, strict=True)])
-    )
+    return json_reply(Explanations([explanation(term, report.key, report) for report in reports]))
 
 
 @routes.get("/v1/audit")

@@ -24,7 +24,7 @@ from sherpa_py.web.context import CALLER, ENGINE, SETTINGS, ReplyError
 # Reads that hold nothing about jobs, or whose handlers show only what is in the caller's `sight`.
 _FOR_ANY_TOKEN = {
     *("/v1/openapi.json", "/v1/system/info", "/v1/system/metrics"),
-    *("/v1/sizes", "/v1/report"),
+    *("/v1/sizes", "/v1/report", "/v1/events"),
     *("/v1/status", "/v1/policies", "/v1/scale/status", "/v1/scale/status/{id}", "/v1/audit", "/v1/metrics"),
     *("/", "/ui", "/ui/", "/ui/static/{name}", "/ui/events", "/ui/events/", "/ui/group"),
     *("/ui/sizes", "/ui/sizes/", "/ui/sizes/job"),
@@ -129,6 +129,7 @@ def _namespaces(request: web.Request) -> set[str]:
         for names in (term.reports, store.policies, store.latest, store.pauses, store.pins, store.audit):
             found.update(name[0] for name in names)
         found.update(name[0] for name in store.history)
+        found |= term.events.noted.namespaces
     return found - {""}
 
 

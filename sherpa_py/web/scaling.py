@@ -1,4 +1,4 @@
-"""Scale requests, and the list of scaling events."""
+"""Scale requests, and our own scalings as Sherpa 0.4.2 lists them."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from sherpa_py.support import values
 from sherpa_py.web import context, rights
 from sherpa_py.web.access import actor
 from sherpa_py.web.context import NOT_FOUND, ReplyError, json_reply
+from sherpa_py.web.events import check_is_known, scope_of
 
 routes = web.RouteTableDef()
 SCALE = "/v1/scale/{direction:in|out}" + context.GROUP
@@ -66,15 +67,19 @@ def _meta(raw: Any) -> dict[str, str]:
 async def list_events(request: web.Request) -> web.Response:
     term = await context.leading(request)
     namespace = context.one_or_all(request)
-    sight = await rights.listed(request, namespace)
+    if namespace and request.query.get("job"):  # The name may be a pool's.
+        namespace = context.job_key(request, request.query["job"]).namespace
+    scope = await scope_of(request, term, namespace)
     latest = context.read("latest", request.query.get("latest") or "false", values.boolean)
     events = term.store.latest if latest else term.store.events
     found: dict[str, dict[str, dict[str, Event]]] = {}  # by namespace, ID and group
     for name, event in events.items():
         key = key_of(name)
-        if sight.covers(key.namespace):
+        if scope.covers(key):
             by_id = found.setdefault(key.namespace, {})
-            by_id.setdefault(event.ID, {})[key.label] = event
+            by_id.setdefault(event.ID, {})[key.label] = event.without_account()
+    if not found:
+        await check_is_known(request, scope)
     return json_reply(found.get(namespace, {}) if namespace else found)
 
 
@@ -86,7 +91,7 @@ async def read_event(request: web.Request) -> web.Response:
     sight = await rights.sight(request)
     known = (*term.store.latest.items(), *term.store.events.items())
     with_that_id = [(key_of(name), event) for name, event in known if wanted == event.ID]
-    found = {key.label: event for key, event in with_that_id if sight.covers(key.namespace)}
+    found = {key.label: event.without_account() for key, event in with_that_id if sight.covers(key.namespace)}
     if not found:
         raise ReplyError(404, NOT_FOUND)
     return json_reply(found)

@@ -76,7 +76,7 @@ def test_042s_commands_print_what_scripts_expect(deploy, serve, tmp_path):
     for flags in ((), ("--latest",), ("--latest=true",)):
         header, row = table(cli("scale", "status", *flags))
         assert (header, row[:3]) == (
-            ["ID", "Job:Group", "Status", "Time"],
+            ["ID", "Job:Group", "Status", "Time", "Change", "Reason"],
             [event_id, "shop:web", "Completed"],
         )
     assert table(cli("scale", "status", event_id))[-2:] == [
@@ -103,7 +103,7 @@ def test_042s_commands_print_what_scripts_expect(deploy, serve, tmp_path):
         "policy list",
         "policy read shop",
     ]
-    for command in [*readers, "scale status", "status", "explain shop"]:
+    for command in [*readers, "scale status", "events", "status", "explain shop"]:
         assert json.loads(cli(*command.split(), "--format", "json").stdout), command
     assert "group shop:web" in sherpa.request("GET", "/debug/pprof/").text
 

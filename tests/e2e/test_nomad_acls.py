@@ -42,7 +42,7 @@ TABLE = {
     ),
     **dict.fromkeys(
         [
-            *(f"GET /v1/{path}" for path in ("status", "policies", "scale/status", "audit")),
+            *(f"GET /v1/{path}" for path in ("status", "policies", "scale/status", "audit", "events")),
             *(
                 f"GET /v1/{verb}/{{job}}{to}"
                 for verb in ("policy", "explain", "record", "records")
@@ -168,7 +168,7 @@ def test_lists_pages_metrics_and_hints_hold_only_what_the_caller_may_read(shared
     for path, query in [
         *(
             (f"/v1/{path}", {"namespace": "*"})
-            for path in ("status", "policies", "scale/status", "audit", "sizes")
+            for path in ("status", "policies", "scale/status", "audit", "sizes", "events")
         ),
         ("/v1/system/metrics", {"format": "prometheus"}),
         *((path, {}) for path in ("/v1/system/metrics", "/ui", "/ui/events", "/ui/sizes")),

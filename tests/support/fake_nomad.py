@@ -69,6 +69,14 @@ class FakeNomad:
         self._commit(job, age)
         return job.key
 
+    def scale_by_hand(self, key, count, message=""):
+        """Scales a group as `nomad job scale` does."""
+        job = self.registered[key.job_key]
+        group = job.groups[key.group]
+        self._commit(replace(job, groups={**job.groups, key.group: replace(group, count=count)}))
+        scaling = Scaling(self.now(), count, None, "", count > group.count, group.count, message)
+        self.events.setdefault(job.key, {}).setdefault(key.group, []).insert(0, scaling)
+
     def purge(self, key):
         del self.registered[key]
         self.events.pop(key, None)
@@ -270,7 +278,7 @@ class FakeNomad:
         if modify_index and modify_index != job.modify_index:
             raise NomadError("Nomad answered 500: Enforcing job modify index", 500)
         self._commit(replace(job, groups={**job.groups, key.group: replace(group, count=count)}))
-        scaling = Scaling(self.now(), count, event_id, str(uuid.uuid4()), out=count > group.count)
+        scaling = Scaling(self.now(), count, event_id, str(uuid.uuid4()), count > group.count, group.count)
         self.events.setdefault(job.key, {}).setdefault(key.group, []).insert(0, scaling)
         return scaling.eval_id
 

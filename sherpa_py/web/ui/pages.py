@@ -1,4 +1,4 @@
-"""The fleet, a group and the events. The server searches and pages, so a page's size is fixed."""
+"""The fleet and a group. The server searches and pages, so a page's size is fixed."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -32,11 +32,6 @@ _STATIC = {
     "chart.js": "text/javascript",
     "icon.svg": "image/svg+xml",
 }
-
-
-class _EventRow(NamedTuple):
-    key: TargetKey
-    event: Event
 
 
 @routes.get("/")
@@ -101,9 +96,8 @@ async def group(request: web.Request, term: Term, overview: Overview) -> web.Res
     if len(keys) > 1:
         return render(request, "error.html", overview, refusal="The job has several groups.", choices=keys)
     (key,) = keys
-    others = await scaled_by_others(request, key)
     report = await discretion.for_the_caller(request, term.report(key))
-    events = events_of(term, key)
+    events = term.events.of(key)
     shown = request.query.get("range", "")
     if shown not in RANGES:
         shown = USUAL_RANGE
@@ -115,35 +109,13 @@ async def group(request: web.Request, term: Term, overview: Overview) -> web.Res
         "group.html",
         overview,
         report=report,
-        row=explanation(term, key, others, report),
-        chart=draw(report, slots, marks_of(events, others or ()), since, now, reader_zone(request)),
+        row=explanation(term, key, report),
+        chart=draw(report, slots, marks_of(events), since, now, reader_zone(request)),
         ranges=RANGES,
         range_shown=shown,
         has_whole_history=term.reporter.history.is_whole.is_set(),
         events=len(events),
     )
-
-
-@routes.get("/ui/events")
-@on_the_leader
-async def history(request: web.Request, term: Term, overview: Overview) -> web.Response:
-    sight = await rights.sight(request)
-    words = search_words(request)
-    only = None
-    if "job" in request.query:
-        job, group = await job_asked_for(request)
-        only = job.group(group or "")
-    within = tuple(filter(None, only or ()))
-    of_scope = [
-        _EventRow(key_of(name), event)
-        for name, event in term.store.events.items()
-        if name[: len(within)] == within
-    ]
-    events = [row for row in of_scope if sight.covers(row.key.namespace)]
-    if words:
-        events = [row for row in events if matches(words, *_searched(row.key, row.event))]
-    events.sort(key=lambda row: -row.event.Time)
-    return render(request, "events.html", overview, page=page_of(request, events), only=only, known=term.keys)
 
 
 def _tally(reports: Sequence[Report]) -> str:
@@ -175,5 +147,3 @@ def _states(report: Report) -> list[str]:
     return [report.reason, *(finding.kind for finding in report.findings), *filter(states.get, states)]
 
 
-def _searched(key: TargetKey, event: Event) -> tuple[str, ...]:
-    return key.namespace, key.label, event.ID, event.Status, *(event.Meta or {}).values()

@@ -125,8 +125,6 @@ _templates.globals.update(
     logic_of=logic_of,
     reads_stats=_reads_stats,
     plural=plural,
-    notes_of=status.notes_of,
-    from_and_to=status.from_and_to,
     pin_in_words=overrides.pin_in_words,
     wide_pause_in_words=overrides.wide_pause_in_words,
     version=__version__,

@@ -14,6 +14,7 @@ from sherpa_py.kinds.group.decide.peers import peer_news
 from sherpa_py.kinds.group.decide.remedies import GROUP_REMEDIES
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.decide.state import GroupState
+from sherpa_py.model.account import Cause, CauseKind, Grounds
 from sherpa_py.model.decision import Decision, Evaluation, Finding, Step
 from sherpa_py.model.history import Load
 from sherpa_py.model.logic import Description, Notice
@@ -84,6 +85,14 @@ class GroupLogic(CountLogic[GroupSpec, GroupInputs, GroupState]):
         if calm := decision.why.calm:
             sections["Allocations"].append(wording.calm_in_words(calm))
         return sections
+
+    def grounds(self, report: Report) -> Grounds:
+        grounds = super().grounds(report)
+        evaluation = report.evaluation
+        request = evaluation.decision.why.request if evaluation.decision and evaluation.acts else None
+        if not request:
+            return grounds
+        return grounds._replace(cause=Cause(CauseKind.REQUEST, request.who, request.reason))
 
     def remedy_words(self, report: Report) -> Mapping[str, str]:
         return {**super().remedy_words(report), "sizes": sizes_command(report.key)}

@@ -7,6 +7,6 @@ from sherpa_py.model.allocations import Scaling
 from sherpa_py.support.hiding import Masks
 
 GROUP_MASKS: Masks = {
-    ScaleInRequest: lambda request: replace(request, meta={}),
+    ScaleInRequest: lambda request: replace(request, meta={}, who="", reason=""),
     Scaling: lambda scaling: replace(scaling, message=""),
 }

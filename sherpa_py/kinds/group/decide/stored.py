@@ -18,6 +18,8 @@ class ScaleInRequest(Struct, frozen=True, rename="pascal"):
     count: int
     meta: dict[str, str]
     strict: bool = True  # it is held to the policy's floor
+    who: str = ""  # asked for it
+    reason: str = ""  # that they gave
 
 
 class MadeUp(Struct, frozen=True, rename="pascal"):

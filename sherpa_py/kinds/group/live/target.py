@@ -33,6 +33,7 @@ from sherpa_py.kinds.group.live.forecasts import ForecastKeeper
 from sherpa_py.kinds.group.live.gateways import Gateways
 from sherpa_py.kinds.group.live.kills import KillWatch
 from sherpa_py.kinds.group.live.lookout import Lookout
+from sherpa_py.kinds.group.live.others import OthersWatch
 from sherpa_py.kinds.group.live.overflow import Overflow
 from sherpa_py.kinds.group.live.peers import Peers
 from sherpa_py.kinds.group.live.rivals import Rivals
@@ -46,9 +47,11 @@ from sherpa_py.model.keys import EVERYTHING, TargetKey
 from sherpa_py.model.policy import Resolved
 from sherpa_py.model.readings import Unknown
 from sherpa_py.model.reasons import Reason
+from sherpa_py.nomad.model import NomadError
 from sherpa_py.policy.hosts import unless_taken
 from sherpa_py.policy.resolver import LatestPolicy, Resolver
 from sherpa_py.policy.waking import cannot_wake
+from sherpa_py.reporting.events.accounts import account_of_request
 from sherpa_py.scaling.inputs import Estimating
 from sherpa_py.scaling.window import Window
 from sherpa_py.store.backend import StoreError
@@ -86,6 +89,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         "_kill_watch",
         "_lookout",
         "_needs_stats",
+        "_others",
         "_policy",
         "_request",
         "_rivals",
@@ -112,6 +116,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         self._boots = Boots()
         self._kill_watch: KillWatch | None = None  # most groups never need one
         self._rivals = Rivals(services.gate.made)
+        self._others = OthersWatch(key, services, checkpoint.kept)
         self._superseder = Superseder(services.cache.nomad)
         self._forecast: ForecastKeeper | None = None
         self._request: ScaleInRequest | None = None  # that was waiting as the evaluation began
@@ -245,6 +250,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
             if view.scalings is None and (has_new_version or shortage or failed):
                 await view.read_scalings(cache.nomad)
             supersedable = await self._superseder.look(view, deployment, spec.supersedes)
+        self._others.review(view)
         scaling = view.last_scaling(key.group)
         deploying = view.deploying(deployment)
         claim = self._groups.resolver.file_of(key, view.job, stored.policy_file)
@@ -365,6 +371,18 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         if evaluation.basis and evaluation.basis.spec.forecast:
             self._forecast = self._forecast or ForecastKeeper(self.key, self._services)
             await self._forecast.keep(evaluation.basis, evaluation.state)
+        if not evaluation.acts and evaluation.reason not in _UNDECIDED:
+            await self._review_others()
+
+    async def _review_others(self) -> None:
+        """A group that is left alone is not observed, but others' scalings of it are events all the same."""
+        view = self._cache.jobs.get(self._job)
+        if not view or self.key.group not in view.job.groups:
+            return
+        if self._others.lacks_scalings(view) and not self._cache.failure:
+            with contextlib.suppress(NomadError):  # The next evaluation tries again.
+                await view.read_scalings(self._cache.nomad)
+        self._others.review(view)
 
     async def _end_if_overtaken(self, request: ScaleInRequest, evaluation: Evaluation) -> None:
         still_stands = evaluation.decision and evaluation.decision.why.request
@@ -373,7 +391,8 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
             return
         summary = GroupLogic().describe(evaluation).summary
         why = f"the request was called off before its drain ended. {summary}".rstrip(".")
-        intent = Intent(request.time, request.previous, request.count, 0, 0, FROM_API, request.meta)
+        account = account_of_request(request.who, request.reason)
+        intent = Intent(request.time, request.previous, request.count, 0, 0, FROM_API, request.meta, account)
         with contextlib.suppress(StoreError):  # The next evaluation tries again.
             await self._services.actuator.call_off(self, request.event_id, intent, why)
 

@@ -28,6 +28,7 @@ from sherpa_py.kinds.pool.decide.spec import PoolSpec
 from sherpa_py.kinds.pool.decide.state import PoolState
 from sherpa_py.kinds.pool.decide.stored import PoolCheckpoint, Stage, StoredPool
 from sherpa_py.kinds.pool.decide.trust import Belief, weigh
+from sherpa_py.kinds.pool.live.others import OthersWatch
 from sherpa_py.kinds.pool.live.policies import PoolPolicies
 from sherpa_py.kinds.pool.live.provider_calls import ProviderCalls, instances_of
 from sherpa_py.kinds.pool.live.provider_status import ProviderStatus
@@ -69,6 +70,7 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
         self._now = services.now
         self._status = ProviderStatus(services.now)
         self._calls = ProviderCalls(self._status, services.now, services.store.latest.get(key))
+        self._others = OthersWatch(key, services)
         self._stages = Stages(key, services.nodes, services.gate)
         self._leaving = self._stored_checkpoint().stored.leaving  # as far as it has been carried out
         self._stored = StoredPool()  # as the evaluation under way found it
@@ -158,6 +160,7 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
         pool = spec.pool if spec else None
         if self._read_for and self._read_for[1] != pool:
             self._belief = Belief()  # The new policy may be for other instances.
+            self._others.forget()
         if pool:
             self._read_for = self._services.providers[pool.provider], pool
             # The provider first: a node that joins in between is then still counted as on its way.
@@ -183,6 +186,10 @@ class PoolTarget(CountTarget[PoolSpec, PoolInputs, PoolState]):
         if self._blind_since is not None and not self._is_briefly_blind():
             self._readable_since = self._now()
         self._blind_since = None
+        if seen.call or self._calls.is_running:
+            self._others.forget()
+        else:
+            self._others.review(seen.machines.desired, is_exact=not seen.provider_drains)
         inputs = self._inputs(PoolInputs, spec, replace(seen, readable_since=self._readable_since), barred)
         return replace(inputs, needs_a_listing_to_shrink=self._needs_a_listing)
 

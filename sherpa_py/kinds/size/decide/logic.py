@@ -9,6 +9,7 @@ from sherpa_py.kinds.size.decide.observation import SizeInputs
 from sherpa_py.kinds.size.decide.spec import SizeSpec
 from sherpa_py.kinds.size.decide.stored import ResizeOrder, SizeState
 from sherpa_py.kinds.size.decide.waits import ANOTHER_JOB
+from sherpa_py.model.account import Grounds
 from sherpa_py.model.decision import Decision, Evaluation, Step
 from sherpa_py.model.logic import Description, Logic
 from sherpa_py.model.reasons import Reason
@@ -51,6 +52,13 @@ class SizeLogic(Logic[SizeSpec, SizeInputs, SizeState]):
             until=choice.wait.until if choice.wait else None,
             deploying=basis.inputs.deploying or choice.wait == ANOTHER_JOB,
         )
+
+    def grounds(self, report: Report) -> Grounds:
+        basis = report.evaluation.basis
+        decision = report.evaluation.decision
+        if not basis or not decision:
+            return Grounds()
+        return Grounds(tuple(wording.behind_resizes(basis.inputs, report.evaluation.state, decision.why)))
 
     def remedy_words(self, report: Report) -> Mapping[str, str]:
         return {"sizes": sizes_command(report.key)}

@@ -151,6 +151,20 @@ def task_sections(spec: SizeSpec, inputs: SizeInputs, state: SizeState, now: flo
     return sections
 
 
+def behind_resizes(inputs: SizeInputs, state: SizeState, choice: SizeChoice) -> Iterator[str]:
+    """Why each task is resized, or why its resize is taken back."""
+    resized = {(resize.group, resize.task) for resize in choice.resizes}
+    for facts in inputs.tasks:
+        if (facts.group, facts.task) not in resized:
+            continue
+        setbacks = state.setbacks(facts.group, facts.task)
+        if choice.takes_back:
+            lines = [sentence(f"for {each.resource}, {setback_in_words(each)}") for each in setbacks]
+        else:
+            lines = list(advice_for(facts, setbacks).why)
+        yield from (f"{task_name(facts.group, facts.task)}: {line}" for line in lines)
+
+
 def _limits_in_words(facts: TaskFacts, policy: ResizePolicy, state: SizeState, now: float) -> Iterator[str]:
     """Why the policy does not go all the way to the advice, if it doesn't."""
     setbacks = state.setbacks(facts.group, facts.task)
