@@ -20,7 +20,9 @@ _INDENT = "    "
 @click.argument("job", required=False)
 @group_option
 @click.option("--namespace", help="One namespace; by default, all that the server watches.")
-@click.option("--since", type=DURATION, help="How far to look back, such as 7d; by default, all that is kept.")
+@click.option(
+    "--since", type=DURATION, help="How far to look back, such as 7d; by default, all that is kept."
+)
 @click.option("--limit", type=COUNT, help="The most events to list; by default 1000, and 0 for all.")
 @format_option
 def events(
@@ -34,14 +36,20 @@ def events(
     """List scalings, ours and others', and long holds, with why. The newest come first."""
     if "" in (job, group_name):
         raise click.UsageError("a job ID or group name can't be empty")
-    reply = call("GET", route("events"), job=job, group=group_name, namespace=namespace, since=since, limit=limit)
+    reply = call(
+        "GET", route("events"), job=job, group=group_name, namespace=namespace, since=since, limit=limit
+    )
     if form == "json":
         print_json(reply)
         return
     if reply["Events"]:
         _print_events(msgspec.convert(reply["Events"], list[ListedEvent]))
     else:
-        say("No event is on record." if since is None else f"No event is on record for the last {duration(since)}.")
+        say(
+            "No event is on record."
+            if since is None
+            else f"No event is on record for the last {duration(since)}."
+        )
     if reply["Older"]:
         say(f"The list leaves out {plural(reply['Older'], 'older event')}; --limit 0 lists all.", err=True)
     for note in reply["Notes"]:
@@ -52,7 +60,9 @@ def _print_events(listed: list[ListedEvent]) -> None:
     """Prints a row for each event, and under it the sentences that say why."""
     rows = [("Time", "Namespace", "Job:Group", "Change", "Reason")]
     for event in listed:
-        rows.append((moment(event.Time), event.Namespace, event.key.label, change_in_words(event), event.Reason))
+        rows.append(
+            (moment(event.Time), event.Namespace, event.key.label, change_in_words(event), event.Reason)
+        )
     header, *lines = columns(rows)
     say(header)
     for line, event in zip(lines, listed, strict=True):

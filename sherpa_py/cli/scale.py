@@ -54,7 +54,13 @@ def _add_command(direction: str) -> None:
     @click.option("--reason", help="Why, for the event and the audit trail.")
     @namespace_option
     def command(
-        job: str, group_name: str, count: int | None, meta: Any, reason: str | None, namespace: str | None, force: bool = False
+        job: str,
+        group_name: str,
+        count: int | None,
+        meta: Any,
+        reason: str | None,
+        namespace: str | None,
+        force: bool = False,
     ) -> None:
         path = route("scale", direction, job, group_name)
         reply = call(

@@ -94,7 +94,17 @@ def assemble(
         kinds = [kind(services) for kind in KINDS]
         forgets = _forgets(settings, lease, store)
         return Term(
-            settings, state, gate, actuator, reporter, events, kinds, inbox, now, sampler.budget.notes, forgets
+            settings,
+            state,
+            gate,
+            actuator,
+            reporter,
+            events,
+            kinds,
+            inbox,
+            now,
+            sampler.budget.notes,
+            forgets,
         )
 
     engine = Engine(settings, cache, sampler.budget, folder, lease, store, notifier, telemetry, new_term, now)

@@ -186,7 +186,9 @@ class ApplyRequest:
             {"reason": self.actor.hide(self.actor.reason)[: audit.LONGEST_TEXT]} if self.actor.reason else {}
         )
         step = step_for(ResizeOrder(resizes, job.version + 1, job.create_index), meta, requested=True)
-        return replace(step, account=account_of_request(self.actor.hide(self.actor.who), meta.get("reason", "")))
+        return replace(
+            step, account=account_of_request(self.actor.hide(self.actor.who), meta.get("reason", ""))
+        )
 
     async def _note(self, outcome: str) -> None:
         detail = f"{resizes_in_words(self._resizes)}, {outcome}"

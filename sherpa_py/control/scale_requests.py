@@ -123,7 +123,12 @@ class _Request:
             return None
         message = ON_REQUEST.format(direction=self.direction)
         return Step(
-            action=SetCount(self.count), count=self.count, message=message, meta=self.meta, requested=True, account=self.account
+            action=SetCount(self.count),
+            count=self.count,
+            message=message,
+            meta=self.meta,
+            requested=True,
+            account=self.account,
         )
 
     def _policy_that_drains(self) -> GroupSpec | None:
@@ -146,7 +151,14 @@ class _Request:
         cause = self.account.cause
         assert cause
         request = ScaleInRequest(
-            str(uuid.uuid4()), self.term.now(), previous, self.count, self.meta, self.strict, cause.name, cause.reason
+            str(uuid.uuid4()),
+            self.term.now(),
+            previous,
+            self.count,
+            self.meta,
+            self.strict,
+            cause.name,
+            cause.reason,
         )
         await store.write(store.requests.put(self.target.key, request))
         return request

@@ -149,7 +149,7 @@ class Controller:
             self._checked_at = self.target.revision()
             if not evaluation.acts:
                 return None
-            report = first_report(self.target.key, self._logic, evaluation, self.target.policy(), None, None)
+            report = first_report(self.target.key, self._logic, evaluation, self.target.policy(), (), None)
             return replace(self._logic.step(evaluation), evaluation=evaluation, account=account_of(report))
 
         try:

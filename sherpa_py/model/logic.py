@@ -74,6 +74,7 @@ class Logic(ABC, Generic[SpecT, InputsT, StateT]):
     def load(self, evaluation: Evaluation) -> Load:
         """What its history keeps for a simulation."""
         return Load()
+
     def grounds(self, report: "Report") -> Grounds:
         """What an event keeps of the report's decision, beside its sentence."""
         return Grounds()

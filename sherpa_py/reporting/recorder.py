@@ -25,8 +25,8 @@ from sherpa_py.model.report import Report
 from sherpa_py.record.file import LARGEST_RECORD_MIB, Occasion
 from sherpa_py.record.values import TooManyItemsError
 from sherpa_py.reporting.drafts import Draft, write_record
+from sherpa_py.reporting.events.wording import LAST_ACTIONS
 from sherpa_py.reporting.shelf import Shelf, ShelvedRecord
-from sherpa_py.reporting.status import LAST_ACTIONS
 
 log = structlog.get_logger()
 

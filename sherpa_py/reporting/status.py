@@ -1,20 +1,20 @@
 """The documents behind `status`, `explain` and the UI."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from sherpa_py.model.events import ListedEvent
 from sherpa_py.model.limits import Override, Pause
 from sherpa_py.model.reasons import Reason
 from sherpa_py.model.report import Report
 from sherpa_py.reporting import overrides
-from sherpa_py.model.events import ListedEvent
 from sherpa_py.reporting.events.wording import last_actions
 from sherpa_py.reporting.remedies import remedies
-from sherpa_py.store.schema import COMPLETED, FROM_AUTOSCALER, Event
-from sherpa_py.support.text import moment, plural, quoted, sentence
+from sherpa_py.store.schema import Event
+from sherpa_py.support.text import sentence
 
 LAST_EVENTS = 100
 _NO_POLICY = 'The group has no policy. Add sherpa_enabled = "true" to its meta, or write one through the API.'
@@ -165,5 +165,3 @@ def _bounds(report: Report) -> Iterator[str]:
         yield f"The floor is {bounds.floor}, set by {bounds.floor_by}."
         yield f"The ceiling is {bounds.ceiling}, set by {bounds.ceiling_by}."
     yield from overrides.in_full(report)
-
-

@@ -23,7 +23,17 @@ from math import inf
 from typing import TypeVar
 
 from sherpa_py.store.backend import LARGEST_WRITE, Changes, NotLeaderError, Store, StoreError, parts
-from sherpa_py.store.schema import BULKY, EVENT_PAGES, HISTORY, HOME_KEY, JOURNAL, PAST, SIZES, Layout, home_in
+from sherpa_py.store.schema import (
+    BULKY,
+    EVENT_PAGES,
+    HISTORY,
+    HOME_KEY,
+    JOURNAL,
+    PAST,
+    SIZES,
+    Layout,
+    home_in,
+)
 from sherpa_py.store.variables_api import Variable, VariableChangedError, VariablesApi
 from sherpa_py.support.tasks import monotonic
 from sherpa_py.support.text import quoted

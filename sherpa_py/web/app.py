@@ -28,7 +28,7 @@ from sherpa_py.web import (
     whereabouts,
 )
 from sherpa_py.web.access import CALLERS, STRANGER, admit
-from sherpa_py.web.callers import Answers, Callers, stranger
+from sherpa_py.web.callers import Callers, stranger
 from sherpa_py.web.context import CALLER, ENGINE, LARGEST_BODY, NOT_FOUND, SETTINGS, ReplyError, WebSettings
 from sherpa_py.web.ui import event_pages, pages, size_pages
 

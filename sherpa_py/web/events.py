@@ -75,7 +75,9 @@ async def check_is_known(request: web.Request, scope: Scope) -> None:
 
 
 def _unknown(noun: str, name: str, known: Iterable[str]) -> ReplyError:
-    return ReplyError(404, f"there is no {noun} {quoted(name)} and no event of one{did_you_mean(name, known)}")
+    return ReplyError(
+        404, f"there is no {noun} {quoted(name)} and no event of one{did_you_mean(name, known)}"
+    )
 
 
 def what_may_lack(term: Term, is_wanted: Callable[[TargetKey], bool], since: float) -> list[str]:

@@ -1,7 +1,5 @@
 """Status and explanations, pauses and pins, and the audit trail."""
 
-import asyncio
-import contextlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -12,19 +10,16 @@ from msgspec.structs import asdict, replace
 
 from sherpa_py.control import commands
 from sherpa_py.core.term import Term
-from sherpa_py.model.allocations import Scaling
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.limits import Override
 from sherpa_py.model.report import Overview, Report
-from sherpa_py.nomad.model import NomadError
 from sherpa_py.reporting import overrides, status
-from sherpa_py.store.schema import AuditEntry, Event
+from sherpa_py.store.schema import AuditEntry
 from sherpa_py.support import values
 from sherpa_py.support.tasks import breathing
 from sherpa_py.support.text import did_you_mean, plural, quoted, sentence
 from sherpa_py.web import context, discretion, rights
 from sherpa_py.web.access import actor
-from sherpa_py.web.callers import Answers
 from sherpa_py.web.context import ENGINE, GROUP, JOB, NAMESPACE, ReplyError, json_reply
 
 routes = web.RouteTableDef()

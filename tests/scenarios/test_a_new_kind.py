@@ -31,7 +31,7 @@ async def test_it_acts_beside_the_groups_and_explains_itself(world, house):
     row = world.explain(DOOR)
     assert (row["Kind"], row["Reason"], row["Count"], row["Max"]) == ("bell", "quiet", None, None)
     assert sections(world)["Decision"] == ["Nobody is at the door."]
-    assert sections(world)["Last actions"][0].endswith("the autoscaler acted: rang for a neighbour.")
+    assert sections(world)["Last actions"][0].endswith("UTC: Rang for a neighbour.")
     assert [sentence for _, _, sentence in world.notes.sent] == [
         "Rang for the postman.",
         "Rang for a neighbour.",
@@ -108,5 +108,5 @@ async def test_the_pages_show_it_with_no_count_and_its_events_in_words(world, ho
     for figure in ("unknown", "not read", "not in force", "Count", "chart"):
         assert figure not in own + fleet.partition("Last decision")[2]
     events = words_of(await open_page(world, "/ui/events"))
-    assert "Done The autoscaler: rang for the <b>postman ID" in events
-    assert "rang for" in words_of(await open_page(world, "/ui/events?q=postman"))
+    assert "Done Rang for the <b>postman. reason" in events
+    assert "Rang for" in words_of(await open_page(world, "/ui/events?q=postman"))

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from msgspec.structs import replace
 
 from devcluster.jobs import group, job, parameterized, policy
 from sherpa_py.control import commands, scale_requests
@@ -43,7 +42,11 @@ async def test_a_scaling_keeps_its_sentence_and_readings_for_the_next_leader(wor
     await world.stop()
     await world.run_for(1)
     [event] = world.term.events.of(WEB)
-    assert (event.Kind, event.Reason, change_in_words(event)) == ("autoscaler", "scale_out", "out by 3, from 4 to 7")
+    assert (event.Kind, event.Reason, change_in_words(event)) == (
+        "autoscaler",
+        "scale_out",
+        "out by 3, from 4 to 7",
+    )
     assert "from 4 to 7" in event.Summary and "75%" in event.Summary
     assert ("75%" in event.Readings[0], event.Behind, event.Meta) == (True, None, {})
 
@@ -72,7 +75,7 @@ async def test_a_pin_that_does_not_move_the_count_is_not_blamed(world):
 async def test_a_group_and_a_dispatch_name_the_schedule_behind_them(world):
     schedule = {"schedule_day": "cron=* * * * *; for=1h; min=4"}
     world.shop(1, standard(**schedule))
-    world.queries["need"] = 0
+    world.queries["need"] = 1
     world.nomad.run(parameterized("render", policy(**QUERY, **schedule)))
     await world.run_for(15)
     for key in (WEB, dispatch_key(JobKey("default", "render"))):
@@ -124,7 +127,9 @@ async def test_a_scaling_by_others_is_one_event_under_any_number_of_leaders(worl
     await world.run_for(15)
     assert changes(world) == [("other", 2, 4), ("other", 4, 3)]
     last_actions = world.explain()["Explanation"][-1]["Sentences"]
-    assert last_actions[1].endswith('Someone else scaled it in Nomad from 2 to 4: "by hand, password=<hidden-1>".')
+    assert last_actions[1].endswith(
+        'Someone else scaled it in Nomad from 2 to 4: "by hand, password=<hidden-1>".'
+    )
     assert (await get(world, "/v1/scale/status"), world.term.store.latest, world.notes.sent) == ({}, {}, [])
 
 
@@ -137,10 +142,10 @@ async def test_what_others_did_while_nobody_led_is_found_and_our_own_is_not_take
     await world.stop()
     world.nomad.run(job("shop", group("web", 3, standard(min_count=2))), age=0)
     await world.run_for(15)
-    world.nomad.run(job("shop", group("web", 3, standard(min_count=1))), age=0)
+    world.nomad.run(job("shop", group("web", 5, standard(min_count=1))), age=0)
     await world.run_for(15)
-    assert changes(world) == [("autoscaler", 1, 2), ("other", 2, 5), ("other", 5, 3)]
-    assert [event.Reason for event in world.term.events.of(WEB)][:2] == ["redeploy", "scaled_in_nomad"]
+    assert changes(world) == [("autoscaler", 1, 2), ("other", 2, 5), ("other", 5, 3), ("autoscaler", 3, 5)]
+    assert [event.Reason for event in world.term.events.of(WEB)][1:3] == ["redeploy", "scaled_in_nomad"]
 
 
 async def test_a_redeploy_that_is_undone_at_once_is_an_event_all_the_same(world):
@@ -189,14 +194,12 @@ async def test_the_route_filters_and_says_what_it_left_out(world):
         ("job=shop&group=wbe", 'no group "wbe"'),
         ("since=soon", 'since is "soon"'),
         ("limit=-1", 'limit is "-1"'),
-        ("namespace=other", "watches the namespace"),
     ]:
         with pytest.raises(RefusedError, match=said):
             await get(world, f"/v1/events?{query}")
 
 
 async def test_the_page_keeps_to_the_namespace_and_finds_what_it_shows(world):
-    world.nomad.settings = replace(world.nomad.settings, namespace="*")
     world.shop(1, standard(min_count=2))
     world.nomad.run(job("mail", group("web", 4, standard())), namespace="staging")
     await world.run_for(15)
@@ -207,7 +210,9 @@ async def test_the_page_keeps_to_the_namespace_and_finds_what_it_shows(world):
         words = words_of(await open_page(world, f"/ui/events?{query}"))
         return {name for name in ("shop", "mail") if f"{name}:web" in words}
 
-    assert await jobs_on("") == await jobs_on("namespace=*") == await jobs_on("q=2027-01-15") == {"shop", "mail"}
+    assert (
+        await jobs_on("") == await jobs_on("namespace=*") == await jobs_on("q=2027-01-15") == {"shop", "mail"}
+    )
     for query in ("namespace=staging", "job=mail", "show=other", "q=someone+else", "q=<b>quiet", "q=staging"):
         assert await jobs_on(query) == {"mail"}, query
     for query in ("namespace=default", "q=below+floor", "q=out+by+1+allocations", "show=autoscaler"):

@@ -71,6 +71,7 @@ async def test_only_a_break_of_over_a_minute_makes_two_of_one(world, dip, number
     assert [hold.Ongoing for hold in holds(world)] == [False, True][-number:]
 
 
+@pytest.mark.long
 async def test_it_stays_one_event_through_changes_of_leader(world):
     began = await overload(world, 1800)
     [before] = holds(world)
@@ -151,7 +152,7 @@ async def test_a_whole_fleet_in_trouble_is_stored_in_a_few_writes_with_rests_bet
     for number in range(200):
         world.nomad.run(job(f"job{number}", group("web", 2, AT_MOST_2)))
     world.queries["need"] = TOO_MUCH
-    await world.run_for(360)
+    await world.run_for(420, interval=60)
     await world.stop()
     await world.run_for(1)
     assert len(await world.term.events.select(lambda _: True)) == 200

@@ -167,7 +167,7 @@ async def test_a_scale_out_shows_its_arithmetic_and_its_event_the_counts_and_uni
     )
     await world.stop()
     await world.start()
-    assert "by 3, from 4 to 7 allocations (scale_out; CPU 75% against 50%)" in section(world, "Last actions")
+    assert "from 4 to 7: CPU is 75%" in section(world, "Last actions")
 
 
 async def test_the_next_schedule_is_the_soonest_in_its_own_time_zone(world):

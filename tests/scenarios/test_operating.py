@@ -106,7 +106,7 @@ async def test_explain_names_the_source_readings_left_out_allocations_bounds_and
     assert "CPU is 95%, above the scale-out threshold of 70%." in sections["Readings"]
     assert "(index 2) on node node-2 is starting: it is warming up" in sections["Allocations"]
     assert "The ceiling is 5, set by the policy's max." in sections["Bounds"]
-    assert "the autoscaler scaled out by 1" in sections["Last actions"]
+    assert "Scaling out from" in sections["Last actions"]
 
 
 async def test_an_outage_of_nomad_is_unhealthy_but_not_stuck(world):

@@ -40,7 +40,9 @@ def without_lengths(events):
 @pytest.mark.parametrize("servers", STORES, indirect=True)
 def test_events_are_whole_after_a_change_of_leader_and_a_restart(servers, nomad, namespace, deploy):
     def shop_with(count):
-        return job("shop", group("web", count, policy(min_count=1, max_count=9, cooldown=0), Update=NO_DEPLOYMENTS))
+        return job(
+            "shop", group("web", count, policy(min_count=1, max_count=9, cooldown=0), Update=NO_DEPLOYMENTS)
+        )
 
     def scale_by_hand(count):
         body = {"Count": count, "Target": {"Group": "web"}, "Message": "by hand"}
@@ -52,7 +54,9 @@ def test_events_are_whole_after_a_change_of_leader_and_a_restart(servers, nomad,
     first.wait_for_evaluations("shop", 1)
     assert first.cli("pin", "shop", "--min=2", "--reason=launch").returncode == 0
     events_once(first, lambda events: len(events) == 1, "the pin's scaling")
-    wait_until(lambda: first.cli("scale", "out", "shop", "--group=web", "--reason=sale").returncode == 0, "a request")
+    wait_until(
+        lambda: first.cli("scale", "out", "shop", "--group=web", "--reason=sale").returncode == 0, "a request"
+    )
     scale_by_hand(4)
     events_once(first, lambda events: len(events) == 3, "the scaling by hand")
     deploy(shop_with(2))
@@ -82,7 +86,9 @@ def test_events_are_whole_after_a_change_of_leader_and_a_restart(servers, nomad,
     assert first.cli("unpause", "shop").returncode == 0
     ended = events_once(first, lambda events: not events[4]["Ongoing"], "the hold to end")
     assert len(ended) == 6 and ended[4]["Seconds"] >= before[4]["Seconds"]
-    assert json.loads(first.cli("events", "shop", "--since=7d", "--format=json").stdout)["Events"] == ended[::-1]
+    assert (
+        json.loads(first.cli("events", "shop", "--since=7d", "--format=json").stdout)["Events"] == ended[::-1]
+    )
     text = first.cli("events", "shop", "--group=web", "--since=7d").stdout
     print(text)
     assert all(words in text for words in ("out by 1, from 1 to 2", "held for", "launch", "sale", "by hand"))

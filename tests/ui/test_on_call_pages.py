@@ -97,7 +97,7 @@ def test_on_a_phone_labels_stay_off_the_chart_and_a_touch_reads_it(nomad, namesp
     body = {"Count": 2, "Target": {"Group": "web"}, "Message": "by hand"}
     nomad.call("POST", f"/v1/job/{shop.id}/scale", body, namespace=namespace)
     page = visit(sherpa, "/ui/group?job=shop&group=web", **PHONE)
-    said = 'someone else scaled it in Nomad from 1 to 2 allocations ("by hand")'
+    said = 'Someone else scaled it in Nomad from 1 to 2: "by hand"'
     expect(page.locator(".explanation")).to_contain_text(said)
     expect(page.locator(".usage .limit text:visible")).to_have_count(0)
     expect(page.locator(".thresholds li:visible")).to_have_text(["CPU out above 90%", "memory out above 90%"])

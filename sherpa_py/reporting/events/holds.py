@@ -46,7 +46,9 @@ class _Spell:
 
 
 class HoldWatch:
-    def __init__(self, noted: NotedEvents, reports: Mapping[TargetKey, Report], interval: float, term_began: float) -> None:
+    def __init__(
+        self, noted: NotedEvents, reports: Mapping[TargetKey, Report], interval: float, term_began: float
+    ) -> None:
         """`noted` must have been read."""
         self._noted = noted
         self._reports = reports

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
 
 import structlog
+from msgspec import Struct
 
 from sherpa_py.model.events import EventKind, ListedEvent
 from sherpa_py.model.keys import TargetKey
@@ -30,7 +31,7 @@ TRIM_EVERY = 600  # seconds, unless the retention is short
 NEARLY_FULL = 0.95
 
 
-class OthersScaling(NamedTuple):
+class OthersScaling(Struct, frozen=True):
     """A change of a target's count that Sherpa did not make."""
 
     time: float  # the same for whichever leader sees it, if the platform gives one
@@ -59,10 +60,17 @@ class KeptEvent(NamedTuple):
 
 class EventLog:
     def __init__(
-        self, store: StoreView, reports: Mapping[TargetKey, Report], retention: float, interval: float, now: Clock
+        self,
+        store: StoreView,
+        reports: Mapping[TargetKey, Report],
+        retention: float,
+        interval: float,
+        now: Clock,
     ) -> None:
         self.noted = NotedEvents(store, now)
-        self.crowded: dict[TargetKey, float] = {}  # those that fill their share, and their oldest event's time
+        self.crowded: dict[
+            TargetKey, float
+        ] = {}  # those that fill their share, and their oldest event's time
         self._store = store
         self._reports = reports
         self._retention = retention
@@ -77,7 +85,9 @@ class EventLog:
     def of(self, key: TargetKey) -> list[ListedEvent]:
         """Returns a target's events, newest first. Our latest action is among them, however old it is."""
         kept = [KeptEvent(event.seconds, key, event) for event in self.actions_of(key)]
-        kept += (KeptEvent(event.time, key, event) for event in self.noted.by_id.values() if event.target == key)
+        kept += (
+            KeptEvent(event.time, key, event) for event in self.noted.by_id.values() if event.target == key
+        )
         kept.sort(key=lambda event: -event.time)
         now = self._now()
         return [event.listed(now) for event in kept]
@@ -137,7 +147,9 @@ class EventLog:
             dropped += (event.name for event in over)
             self.crowded[key] = over[-1].time if over else min(event.time for event in events)
         self.noted.drop(name for name in dropped if isinstance(name, str))
-        await self._store.write(*(self._store.events.drop(name) for name in dropped if isinstance(name, tuple)))
+        await self._store.write(
+            *(self._store.events.drop(name) for name in dropped if isinstance(name, tuple))
+        )
 
     async def _weigh(self, now: float) -> tuple[list[Name | str], dict[TargetKey, list[Sized]]]:
         """Returns the names of the expired events, and by target, the events that may go for room."""

@@ -3,21 +3,18 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from aiohttp import web
 
 from sherpa_py.control import commands
 from sherpa_py.core.term import Term
 from sherpa_py.kinds.listed import own_namespaces
-from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.report import Overview, Report
 from sherpa_py.reporting import status
-from sherpa_py.store.schema import Event, key_of
 from sherpa_py.support.text import plural
 from sherpa_py.web import discretion, rights
 from sherpa_py.web.context import ENGINE
-from sherpa_py.web.operating import events_of, explanation, scaled_by_others
+from sherpa_py.web.operating import explanation
 from sherpa_py.web.ui.asking import job_asked_for, matches, on_the_leader, search_words
 from sherpa_py.web.ui.chart import RANGES, USUAL_RANGE, draw
 from sherpa_py.web.ui.chart_marks import marks_of
@@ -145,5 +142,3 @@ def _states(report: Report) -> list[str]:
         "dry run": spec and spec.dry_run,
     }
     return [report.reason, *(finding.kind for finding in report.findings), *filter(states.get, states)]
-
-

@@ -112,5 +112,5 @@ async def test_a_kill_and_its_resize_are_shown_with_no_count(sizing, world):
     assert "Count" not in words_of(own)
     assert '/ui/sizes/job?namespace=default&amp;job=shop"' in own.text
     events = words_of(await open_page(world, "/ui/events"))
-    assert 'Done The autoscaler: resizing "app" in "web"' in events
+    assert 'Done Resizing "app" in "web"' in events
     assert "sherpa_" not in events

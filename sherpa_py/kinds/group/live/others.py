@@ -15,7 +15,6 @@ from sherpa_py.reporting.events.log import OthersScaling
 from sherpa_py.store.schema import COMPLETED, key_of
 from sherpa_py.support.text import quoted
 
-
 _NEVER_REVIEWED = object()
 
 

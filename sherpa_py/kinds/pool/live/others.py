@@ -49,6 +49,8 @@ class OthersWatch:
 
     def _count_in_events(self) -> int | None:
         """The count that the last scaling left, which an earlier leader made or saw."""
-        scalings = (event for event in self._services.events.of(self._key) if event.Kind is not EventKind.HOLD)
+        scalings = (
+            event for event in self._services.events.of(self._key) if event.Kind is not EventKind.HOLD
+        )
         last = next(scalings, None)
         return last.To if last and not last.Error else None

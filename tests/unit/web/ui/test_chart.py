@@ -9,8 +9,10 @@ import pytest
 from sherpa_py.charts.panel import Label, Line, TimeAxis, panel
 from sherpa_py.model.decision import Evaluation
 from sherpa_py.model.history import Slot
+from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.limits import Bounds
 from sherpa_py.model.logic import Description
+from sherpa_py.reporting.events.listing import listed_action
 from sherpa_py.store.schema import COMPLETED, FAILED, FROM_API, Event, EventDetails
 from sherpa_py.web.ui.chart import chart, draw
 from sherpa_py.web.ui.chart_marks import marks_of
@@ -22,7 +24,7 @@ def slot(start, end, count, cpu=None, reason="steady"):
 
 def drawn(slots, now, events=()):
     """Each of the slots is a start, an end, a count and a use of CPU."""
-    return chart([slot(*each) for each in slots], [], [], marks_of(events, ()), slots[0][0], now)
+    return chart([slot(*each) for each in slots], [], [], marks_of(events), slots[0][0], now)
 
 
 def parts(svg, kind):
@@ -42,7 +44,8 @@ def hatched(svg):
 
 
 def event(seconds, direction, status=COMPLETED):
-    return Event("id", "", FROM_API, seconds * 10**9, status, EventDetails(1, direction))
+    stored = Event("id", "", FROM_API, seconds * 10**9, status, EventDetails(1, direction))
+    return listed_action(TargetKey("default", "shop", "web"), stored)
 
 
 def tips(svg):
