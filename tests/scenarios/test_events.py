@@ -73,9 +73,9 @@ async def test_a_pin_that_does_not_move_the_count_is_not_blamed(world):
 
 
 async def test_a_group_and_a_dispatch_name_the_schedule_behind_them(world):
-    schedule = {"schedule_day": "cron=* * * * *; for=1h; min=4"}
+    schedule = {"schedule_day": "cron=* * * * *; for=1h; min=4; max=4"}
     world.shop(1, standard(**schedule))
-    world.queries["need"] = 1
+    world.queries["need"] = 9
     world.nomad.run(parameterized("render", policy(**QUERY, **schedule)))
     await world.run_for(15)
     for key in (WEB, dispatch_key(JobKey("default", "render"))):

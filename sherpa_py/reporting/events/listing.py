@@ -61,8 +61,9 @@ def _take_readings(meta: dict[str, str]) -> tuple[str, ...]:
     for rule in [name.removesuffix("-value") for name in meta if name.endswith("-value")]:
         unit = "%" if rule in _PERCENTAGES else ""
         value = meta.pop(f"{rule}-value").removesuffix(".00")
-        threshold = meta.pop(f"{rule}-threshold", "?").removesuffix(".00")
-        readings.append(f"{_PERCENTAGES.get(rule, rule)} is {value}{unit}, against {threshold}{unit}.")
+        threshold = meta.pop(f"{rule}-threshold", "").removesuffix(".00")
+        against = f", against {threshold}{unit}" if threshold else ""
+        readings.append(f"{_PERCENTAGES.get(rule, rule)} is {value}{unit}{against}.")
     return tuple(readings)
 
 
