@@ -81,7 +81,7 @@ async def test_a_group_and_a_dispatch_name_the_schedule_behind_them(world):
     for key in (WEB, dispatch_key(JobKey("default", "render"))):
         [event] = world.term.events.of(key)
         assert (event.To, event.Behind) == (4, Cause("schedule", "day"))
-    [listed] = (await get(world, "/v1/events?job=render&group=web"))["Events"]
+    [listed] = (await get(world, "/v1/events?job=render&group=work"))["Events"]
     assert listed["Group"] == "@dispatch"
 
 
