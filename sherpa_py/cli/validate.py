@@ -1,15 +1,32 @@
 """`sherpa policy validate`, the one policy command that works on files and calls no Sherpa server."""
 
-from typing import TYPE_CHECKING
+import os
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from sherpa_py.cli.base import EXIT_FAULTS, Command, format_option
 from sherpa_py.cli.flags import CROSS_NAMESPACE_FLAG
 from sherpa_py.cli.output import print_json, say
+from sherpa_py.support.files import read_bytes
 
 if TYPE_CHECKING:
     from sherpa_py.doctor.files import CheckedFile
+    from sherpa_py.doctor.job_variables import JobVariables
+
+
+class _Assignment(click.ParamType[tuple[str, str]]):
+    """NAME=VALUE. An error doesn't repeat it, since the value may be a secret."""
+
+    name = "NAME=VALUE"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[str, str]:
+        name, equals, text = value.partition("=")
+        if not equals or not name.strip():
+            self.fail("write NAME=VALUE, as in -var image=shop:2", param, ctx)
+        return name.strip(), text
 
 
 @click.command(
@@ -18,6 +35,7 @@ if TYPE_CHECKING:
     examples=[
         "sherpa policy validate policy.json jobs/*.nomad.hcl",
         "sherpa policy validate --strict policies/*.hcl",
+        "sherpa policy validate -var-file prod.vars -var max=20 shop.nomad.hcl",
     ],
 )
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False))
@@ -28,25 +46,51 @@ if TYPE_CHECKING:
     metavar="PATH",
     help="A configuration, against whose sources to check the queries.",
 )
+@click.option(
+    "--var",
+    "-var",
+    "assignments",
+    type=_Assignment(),
+    multiple=True,
+    help="A variable for jobs in HCL. It repeats.",
+)
+@click.option(
+    "--var-file",
+    "-var-file",
+    "variable_files",
+    multiple=True,
+    metavar="PATH",
+    help="A file of them. It repeats.",
+)
 @format_option
 def validate(
     files: tuple[str, ...],
     strict: bool,
     config: tuple[str, ...],
+    assignments: tuple[tuple[str, str], ...],
+    variable_files: tuple[str, ...],
     form: str,
     policy_allow_cross_namespace: bool,
 ) -> None:
     """Check policies, Nomad jobs and nomad-autoscaler's files. Exits 1 if any has a fault.
 
-    It needs no Sherpa server. Job files in HCL are parsed by the Nomad at NOMAD_ADDR.
+    It needs no Sherpa server. Job files in HCL are parsed by the Nomad at NOMAD_ADDR. Their variables
+    come from NOMAD_VAR_NAME, then -var-file, then -var, as with `nomad job run`.
     """
     from sherpa_py.compat.nomad_autoscaler.config_files import load_config
-    from sherpa_py.doctor.files import check_file, refuse_clashes, refuse_shared_hosts
+    from sherpa_py.doctor.files import check_file, excuse_overflow_groups, refuse_clashes, refuse_shared_hosts
+    from sherpa_py.doctor.job_variables import JobVariables
 
     loaded = load_config(config) if config else None
-    results = [check_file(file, strict, loaded, policy_allow_cross_namespace) for file in files]
+    variables = JobVariables(os.environ)
+    of_variables = {file: _read_variables(file, variables) for file in variable_files}
+    variables.add_flags(assignments)
+    results = [check_file(file, strict, loaded, policy_allow_cross_namespace, variables) for file in files]
     refuse_clashes(results)
     refuse_shared_hosts(results)
+    excuse_overflow_groups(results)
+    _note_undeclared(variables, of_variables)
+    results += (one for one in of_variables.values() if one.faults or one.warnings)
     if form == "json":
         print_json([{"File": one.file, "Faults": one.faults, "Warnings": one.warnings} for one in results])
     else:
@@ -57,6 +101,27 @@ def validate(
     fails_for_a_warning = strict and has_warnings
     if has_faults or fails_for_a_warning:
         raise click.exceptions.Exit(EXIT_FAULTS)
+
+
+def _read_variables(file: str, variables: "JobVariables") -> "CheckedFile":
+    from sherpa_py.doctor.files import CheckedFile
+
+    checked = CheckedFile(file)
+    with checked.reading():
+        variables.add_file(read_bytes(file), file)
+    return checked
+
+
+def _note_undeclared(variables: "JobVariables", by_origin: dict[str, "CheckedFile"]) -> None:
+    """Nomad refuses a variable that its job does not declare. With no such job, it only has no use."""
+    from sherpa_py.doctor.files import CheckedFile
+
+    for origin, message in variables.undeclared():
+        checked = by_origin.setdefault(origin, CheckedFile(origin))
+        if variables.has_served_a_job:
+            checked.refuse(message)
+        else:
+            checked.warn(message)
 
 
 def _print_result(result: "CheckedFile") -> None:

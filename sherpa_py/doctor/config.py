@@ -22,6 +22,7 @@ from sherpa_py.signals.drivers import DRIVERS, driver_of
 from sherpa_py.signals.sources import service, unread_keys
 from sherpa_py.store.backend import StoreError
 from sherpa_py.support.endpoint import NotYetError, SettingError
+from sherpa_py.support.faults import Faults
 from sherpa_py.support.files import decoded
 from sherpa_py.support.hcl import read_blocks
 from sherpa_py.support.text import quoted
@@ -46,18 +47,17 @@ def is_agent_config(data: bytes, file: str) -> bool:
 
 
 def check_agent_config(data: bytes, file: str) -> list[str]:
-    """Checks one file, and calls no service. Returns the warnings, and raises ValueError for a fault."""
-    config = config_in(data, file)
-    try:
-        with suppress(NotYetError):
-            checked_nomad(nomad_options(config, {}))
-        for block in config.apms.values():
-            driver = driver_of(config, block)
-            if driver:
-                with suppress(NotYetError):
-                    service(block, driver, _AS_IF_SET)
-    except SettingError as error:
-        raise ValueError(str(error)) from None
+    """Checks one file, and calls no service. Returns the warnings, or raises ValueError with every fault."""
+    faults = Faults()
+    config = config_in(data, file, faults)
+    with faults.noted(SettingError), suppress(NotYetError):
+        checked_nomad(nomad_options(config, {}))
+    for block in config.apms.values():
+        driver = driver_of(config, block)
+        if driver:
+            with faults.noted(SettingError), suppress(NotYetError):
+                service(block, driver, _AS_IF_SET)
+    faults.raise_any()
     return [*config.warnings, *unread_keys(config), *_missing_plugins(config)]
 
 

@@ -1,23 +1,23 @@
 """Reads the policies in any kind of file, for `sherpa policy validate` and the simulator."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from sherpa_py.compat.nomad_autoscaler.config import AgentConfig
 from sherpa_py.doctor.config import check_agent_config, is_agent_config
+from sherpa_py.doctor.hcl_jobs import parse_job
+from sherpa_py.doctor.job_variables import JobVariables
 from sherpa_py.doctor.queries import with_queries_checked
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.policy import Fault, Parsed, Resolved
-from sherpa_py.nomad.calls import NomadCalls, read_job
-from sherpa_py.nomad.model import NomadError
-from sherpa_py.nomad.settings import nomad_settings
+from sherpa_py.nomad.calls import read_job
 from sherpa_py.policy import parse
 from sherpa_py.policy.autoscaler.documents import Placed, by_target, told_apart
 from sherpa_py.policy.autoscaler.model import NO_CONFIG, Dialect
@@ -26,10 +26,11 @@ from sherpa_py.policy.confinement import confined
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.resizing import never_resized
 from sherpa_py.policy.resolver import MetaPolicies, Resolver, overflow_target, targets_of
+from sherpa_py.policy.waking import cannot_wake
 from sherpa_py.scaling.spec import CountSpec
 from sherpa_py.support import values
+from sherpa_py.support.faults import messages_of
 from sherpa_py.support.files import decoded, read_bytes
-from sherpa_py.support.foreground import run_in_foreground
 from sherpa_py.support.text import quoted
 
 _JSON_OPENING = re.compile(r"\{(?!\{)|\[")  # two braces open a template
@@ -41,6 +42,16 @@ _BOUNDS_ALONE = (
 )
 
 
+class _Group(NamedTuple):
+    """A task group. A name that the file does not give is empty, and may be any."""
+
+    job: str
+    name: str
+
+    def may_be(self, other: "_Group") -> bool:
+        return all(mine == theirs or not mine or not theirs for mine, theirs in zip(self, other, strict=True))
+
+
 @dataclass
 class Found:
     """The policies in a file, by group or by their own names. A lone policy's name is empty."""
@@ -49,6 +60,14 @@ class Found:
     noun: str = "group"  # none, where the messages have their places
     namespace: str | None = None  # of the job that holds them, if one does
     placed: Sequence[Placed] = ()  # as a policy folder would hold them
+    job: str = ""  # that holds them, if one does
+
+    def group_of(self, name: str) -> "_Group":
+        """Which group a policy is for, as far as the file says."""
+        for one in self.placed:
+            if one.key and name in (one.name, one.where):
+                return _Group(one.key.job, one.key.group)
+        return _Group(self.job, name)
 
     def check_queries(self, config: AgentConfig) -> None:
         """Holds the policies' queries against the config's sources."""
@@ -75,6 +94,8 @@ class CheckedFile:
     warnings: list[str] = field(default_factory=list)
     placed: Sequence[Placed] = ()
     claims: list[tuple[str, str]] = field(default_factory=list)  # each host, with the group that claims it
+    never_woken: dict[str, _Group] = field(default_factory=dict)  # by the warning that says so
+    overflows: list[tuple[_Group, _Group]] = field(default_factory=list)  # from one group to another
 
     def add(self, found: Found, strict: bool = False) -> None:
         """Takes over the faults and warnings of the file's policies."""
@@ -85,14 +106,32 @@ class CheckedFile:
                 self.refuse(where + fault.message)
             for warning in (*parsed.warnings, *never_resized(parsed)):
                 self.warn(where + warning)
-            spec = parsed.spec_as(GroupSpec)
+            group = found.group_of(name)
+            for pitfall in cannot_wake(parsed):
+                self.warn(f"{where or _title(found, name)}{pitfall.warning}")
+                self.never_woken[self.warnings[-1]] = group
+            spec = parsed.to_check_as(GroupSpec)
             if spec and spec.http:
                 self.claims += ((host, name) for host in spec.http.hosts)
+            if spec and spec.overflow_to:
+                job, other = spec.overflow_to
+                self.overflows.append((group, _Group(job or group.job, other)))
             if strict and _has_bounds_alone(parsed):
                 self.warn(where + _BOUNDS_ALONE)
         has_a_policy = any(parsed.present or parsed.resize_is_set for parsed in found.policies.values())
         if not has_a_policy and not self.warnings:
             self.warnings.append(f"no {found.noun or 'block'} has a policy")
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """What keeps the file from being read becomes its faults."""
+        try:
+            yield
+        except OSError as error:
+            self.refuse(f"can't read it: {error.strerror}")
+        except ValueError as error:
+            for message in messages_of(error):
+                self.refuse(message)
 
     def warn(self, message: str) -> None:
         self.warnings.append(self.without_file_name(message))
@@ -108,6 +147,10 @@ class CheckedFile:
         return f"line {rest}" if rest[:1].isdecimal() else rest.lstrip()
 
 
+def _title(found: Found, name: str) -> str:
+    return f"scaling {quoted(name)}: " if found.placed else ""
+
+
 def _is_enabled(parsed: Parsed) -> bool:
     return parsed.spec is not None and parsed.spec.enabled
 
@@ -120,26 +163,27 @@ def _has_bounds_alone(parsed: Parsed) -> bool:
 
 
 def check_file(
-    file: str, strict: bool = False, config: AgentConfig | None = None, cross_namespace: bool = False
+    file: str,
+    strict: bool = False,
+    config: AgentConfig | None = None,
+    cross_namespace: bool = False,
+    variables: JobVariables | None = None,
 ) -> CheckedFile:
     """Checks a policy, a job or an agent's config. A file that can't be read has that as its fault."""
     checked = CheckedFile(file)
-    try:
+    with checked.reading():
         data = read_bytes(file)
         if data.strip() and is_agent_config(data, file):
             for warning in check_agent_config(data, file):
                 checked.warn(warning)
         else:
-            found = policies_in(data, file, config.dialect if config else NO_CONFIG)
+            found = policies_in(data, file, config.dialect if config else NO_CONFIG, variables)
             if config:
                 found.check_queries(config)
             if not cross_namespace:
                 found.confine()
             checked.add(found, strict)
-    except OSError as error:
-        checked.refuse(f"can't read it: {error.strerror}")
-    except ValueError as error:
-        checked.refuse(str(error))
+            excuse_overflow_groups([checked])
     return checked
 
 
@@ -154,10 +198,21 @@ def refuse_clashes(files: Sequence[CheckedFile]) -> None:
         placed = told_apart(policy for checked in folder.values() for policy in checked.placed)
         held = by_target(placed)
         for checked, policy in zip(owners, placed, strict=True):
-            if not policy.key or checked.faults:
+            if not policy.key or not _is_enabled(policy.parsed):
                 continue
-            if _is_enabled(policy.parsed) and held[policy.key].faults:
-                checked.refuse(held[policy.key].problem)
+            clash = checked.without_file_name(held[policy.key].problem)
+            if clash and clash not in checked.faults:
+                checked.refuse(clash)
+
+
+def excuse_overflow_groups(files: Sequence[CheckedFile]) -> None:
+    """Takes back the warning that nothing wakes a group, where another in these files overflows to it."""
+    overflows = [overflow for checked in files for overflow in checked.overflows]
+    for checked in files:
+        for warning, group in checked.never_woken.items():
+            is_woken = any(source is not group and group.may_be(target) for source, target in overflows)
+            if is_woken and warning in checked.warnings:
+                checked.warnings.remove(warning)
 
 
 def refuse_shared_hosts(files: Sequence[CheckedFile]) -> None:
@@ -171,7 +226,9 @@ def refuse_shared_hosts(files: Sequence[CheckedFile]) -> None:
                 checked.refuse(f"{quoted(host)} is claimed by {quoted(other)} in {file.name} too; keep one")
 
 
-def policies_in(data: bytes, file: str, dialect: Dialect = NO_CONFIG) -> Found:
+def policies_in(
+    data: bytes, file: str, dialect: Dialect = NO_CONFIG, variables: JobVariables | None = None
+) -> Found:
     """Reads the policies in a file. Raises ValueError. A job in HCL is parsed by the Nomad at NOMAD_ADDR."""
     text = decoded(data).strip()
     if not text:
@@ -180,7 +237,7 @@ def policies_in(data: bytes, file: str, dialect: Dialect = NO_CONFIG) -> Found:
         return _of_json(data, file, dialect)
     if _POLICY_FILE.search(text) and not _JOB.search(text):
         return _of_policy_file(data, file, dialect)
-    return _of_job(run_in_foreground(_parse_hcl(text)), dialect)
+    return _of_job(parse_job(decoded(data), variables), dialect)
 
 
 def _of_json(data: bytes, file: str, dialect: Dialect) -> Found:
@@ -215,25 +272,6 @@ def policies_of(document: object, dialect: Dialect = NO_CONFIG) -> Found:
     return Found({"": parse.from_json(document)})
 
 
-async def _parse_hcl(text: str) -> Job:
-    try:
-        with closing(NomadCalls(nomad_settings(os.environ))) as nomad:
-            return await nomad.parse(text)
-    except NomadError as error:
-        hint = _hint_for_an_unparsed_job(error)
-        raise ValueError(f"the Nomad at NOMAD_ADDR did not parse it as HCL: {error}{hint}") from None
-
-
-def _hint_for_an_unparsed_job(error: NomadError) -> str:
-    parse_it_locally = "try `nomad job run -output FILE | sherpa policy validate -`"
-    if error.status == 403:
-        return f"; give NOMAD_TOKEN the capability parse-job, or {parse_it_locally}"
-    # Nomad's servers can't read local files or be given variables; its own command can.
-    if "filesystem function" in str(error) or "ariable" in str(error):
-        return f"; {parse_it_locally}"
-    return ""
-
-
 def _of_policy_file(data: bytes, file: str, dialect: Dialect) -> Found:
     """Reads a file of `scaling` blocks. Valid policies that are for the same target get that as a fault."""
     placed = told_apart(read_policies(data, file, dialect))
@@ -262,17 +300,17 @@ def _of_job(job: Job, dialect: Dialect) -> Found:
             resize=resizing.policy,
             resize_faults=resizing.faults,
         )
-    return Found(policies, namespace=job.key.namespace)
+    return Found(policies, namespace=job.key.namespace, job=job.key.job)
 
 
 def _faults_in_its_job(key: TargetKey, policy: Resolved, job: Job) -> Iterator[str]:
-    """What is wrong with a policy that is valid by itself, given the job that holds it."""
-    spec = policy.parsed.spec_as(GroupSpec)
-    if not spec:
+    """What is wrong with a policy, given the job that holds it."""
+    spec = policy.parsed.to_check_as(GroupSpec)
+    if not spec or not spec.enabled:
         return
-    if spec.enabled and policy.unscalable:
+    if policy.unscalable:
         yield f"{policy.unscalable}; remove the policy"
-    target = overflow_target(key, policy.running_as(GroupSpec))
+    target = overflow_target(key, spec)
     if not target or target.job_key != job.key:
         return
     if target == key or target.group not in job.groups:

@@ -16,7 +16,7 @@ from sherpa_py.support.text import quoted
 
 def with_queries_checked(parsed: Parsed, config: AgentConfig, namespace: str | None) -> Parsed:
     """Adds what is wrong with the policy's queries. `namespace` is its job's, if that is known."""
-    spec = parsed.spec_as(CountSpec)
+    spec = parsed.to_check_as(CountSpec)
     if not spec:
         return parsed
     signals = [signal for signal in spec.queries if not signal.source.startswith(EXTERNAL)]

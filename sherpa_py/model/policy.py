@@ -74,13 +74,22 @@ class Parsed(Struct, frozen=True):
     resize: ResizePolicy | None = None  # A meta can have this without a policy.
     resize_is_set: bool = False  # it has the key `resize`, even if that is off or can't be read
     resize_faults: tuple[Fault, ...] = ()  # of a meta with no policy, which they must not make present
+    draft: Spec | None = None  # what could be read of an invalid policy, only to look for further faults in
 
     def spec_as(self, shape: type[SpecT]) -> SpecT | None:
         """The policy, if it is valid and is for that kind of target."""
         return self.spec if isinstance(self.spec, shape) else None
 
+    def to_check_as(self, shape: type[SpecT]) -> SpecT | None:
+        """The policy, or what could be read of an invalid one. Nothing may be decided by it."""
+        spec = self.spec or self.draft
+        return spec if isinstance(spec, shape) else None
+
     def made_invalid(self, faults: Iterable[Fault]) -> "Parsed":
-        return Parsed(None, tuple(faults), self.warnings, resize_is_set=self.resize_is_set)
+        """Adds these faults to any that it has."""
+        every_fault = (*self.faults, *faults)
+        draft = self.spec or self.draft
+        return Parsed(None, every_fault, self.warnings, resize_is_set=self.resize_is_set, draft=draft)
 
     def with_pitfalls(self, found: Iterable[Pitfall]) -> "Parsed":
         found = tuple(found)

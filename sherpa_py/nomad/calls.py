@@ -119,7 +119,7 @@ class NomadCalls(JobReads):
         }
         return await self._pages_of("jobs", list[wire.JobStub], lambda stub: stub.key, query)
 
-    async def namespaces(self) -> list[str]:
+    async def namespace_names(self) -> list[str]:
         """The names of those in which the token has any right."""
         listed, _ = await self._call("namespaces", "namespaces", list[wire.Namespace])
         return [namespace.Name for namespace in listed]
@@ -245,8 +245,9 @@ class NomadCalls(JobReads):
             for at, job in enumerate(reply.get("Versions") or [])
         ]
 
-    async def parse(self, hcl: str) -> Job:
-        body = {"JobHCL": hcl, "Canonicalize": True}
+    async def parse(self, hcl: str, variables: str = "") -> Job:
+        """`variables` is the text of a file of them."""
+        body = {"JobHCL": hcl, "Variables": variables, "Canonicalize": True}
         job, _ = await self._call(
             "parse", "jobs/parse", wire.JobBody, {"namespace": self.settings.home}, body
         )

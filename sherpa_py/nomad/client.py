@@ -20,6 +20,7 @@ from yarl import URL
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.support.connections import KeptConnections
+from sherpa_py.support.faults import MOST_FAULTS
 from sherpa_py.support.sessions import async_session, blocking_session
 from sherpa_py.support.tasks import CALL_TIMEOUT, in_thread
 
@@ -73,7 +74,8 @@ class _Client:
     def refusal(self, reply: Reply) -> NomadError:
         advice = f"; {self._advice}" if reply.status == 403 else ""
         text = self._endpoint.scrub(reply.text)
-        return NomadError(f"Nomad answered {reply.status}: {text}{advice}", reply.status)
+        lines = [self._endpoint.scrub(line) for line in reply.text.splitlines()[:MOST_FAULTS] if line.strip()]
+        return NomadError(f"Nomad answered {reply.status}: {text}{advice}", reply.status, lines=lines)
 
     def no_answer(self, error: BaseException) -> NomadError:
         return NomadError(self._endpoint.unreachable(error))

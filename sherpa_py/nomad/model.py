@@ -1,7 +1,7 @@
 """What the rest of Sherpa knows of Nomad's objects."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -18,9 +18,12 @@ UNTOLD_VERSION = -1  # of an allocation's job, which events leave out
 class NomadError(Exception):
     """With a status, Nomad answered; without one, the call may or may not have arrived."""
 
-    def __init__(self, message: str, status: int | None = None, namespace: str | None = None) -> None:
+    def __init__(
+        self, message: str, status: int | None = None, namespace: str | None = None, lines: Sequence[str] = ()
+    ) -> None:
         super().__init__(message)
         self.status = status
+        self.lines = lines  # of Nomad's answer, of which the message has only the start
         self._namespace = namespace  # kept out of the message, which readers of other namespaces may see
 
     @property

@@ -7,9 +7,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from sherpa_py.policy.sizes import MOST_CHECKS, MOST_MESSAGES, first_few
+from sherpa_py.policy.sizes import MOST_CHECKS
 from sherpa_py.scaling.spec import ALLOCATIONS
 from sherpa_py.support import values
+from sherpa_py.support.faults import MOST_FAULTS, one_error
 from sherpa_py.support.text import did_you_mean, quoted
 
 
@@ -79,11 +80,11 @@ def read_checks(raw: object) -> tuple[ExternalCheck, ...]:
     faults: list[str] = []
     checks = []
     for name in sorted(document):
-        if len(faults) > MOST_MESSAGES:
+        if len(faults) > MOST_FAULTS + 1:
             break
         checks.append(_read_check(name, document[name], faults))
     if faults:
-        raise ValueError("; ".join(first_few(faults)))
+        raise one_error(faults)
     return tuple(check for check in checks if check)
 
 

@@ -34,7 +34,7 @@ def namespaces_read(spec: CountSpec) -> dict[str, str]:
 
 def confined(parsed: Parsed, namespace: str) -> Parsed:
     """Returns the same result, made invalid if the policy reads anything outside `namespace`."""
-    spec = parsed.spec_as(CountSpec)
+    spec = parsed.to_check_as(CountSpec)
     if not spec:
         return parsed
     faults = tuple(

@@ -43,7 +43,7 @@ def policy_of_job(job: Job, by_group: Mapping[str, Resolved]) -> Resolved:
     parsed = for_dispatch(policy.parsed)
     faults = [*_of_several(switched_on), *_of_parameters(job.parameters), *_of_counts(job)]
     if faults and switched_on:
-        parsed = parsed.made_invalid([*parsed.faults, *faults])
+        parsed = parsed.made_invalid(faults)
     is_running = parsed.spec is not None and parsed.spec.enabled
     return Resolved(
         parsed,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from sherpa_py.kinds.pool.decide.fit import Fit
@@ -9,6 +10,7 @@ from sherpa_py.kinds.pool.decide.proposal import MOST_AT_ONCE
 from sherpa_py.policy.devices import read_devices
 from sherpa_py.policy.schedule import read_window
 from sherpa_py.support import values
+from sherpa_py.support.faults import MOST_FAULTS, Faults
 from sherpa_py.support.text import did_you_mean, quoted
 
 YOUNGEST_AGE = 3600  # seconds; under it, a pool would do little but replace its nodes
@@ -43,14 +45,16 @@ FIT_KEYS = tuple(_READERS)
 
 def read_fit(config: Mapping[str, str]) -> Fit:
     settings: dict[str, Any] = {}
-    for key, raw in config.items():
+    faults = Faults()
+    for key, raw in islice(config.items(), MOST_FAULTS):  # It has fewer keys, so no more can be valid.
         if key not in _READERS:
-            raise ValueError(f"the strategy fit has no setting {quoted(key)}{did_you_mean(key, FIT_KEYS)}")
-        with values.faults_at(f"{key} = {quoted(raw)}"):
+            faults.add(f"the strategy fit has no setting {quoted(key)}{did_you_mean(key, FIT_KEYS)}")
+            continue
+        with faults.noted(), values.faults_at(f"{key} = {quoted(raw)}"):
             settings[key] = _READERS[key](raw)
-    fit = Fit(**settings)
-    if fit.replace_nodes and fit.node_price is None:
-        raise ValueError("replace_nodes looks for cheaper nodes, so it needs node_price; add it")
+    if settings.get("replace_nodes") and "node_price" not in config:
+        faults.add("replace_nodes looks for cheaper nodes, so it needs node_price; add it")
     if "min_saving_percentage" in config and "replace_nodes" not in config:
-        raise ValueError("min_saving_percentage does nothing by itself; add replace_nodes = true")
-    return fit
+        faults.add("min_saving_percentage does nothing by itself; add replace_nodes = true")
+    faults.raise_any()
+    return Fit(**settings)

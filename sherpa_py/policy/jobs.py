@@ -129,7 +129,7 @@ def _held_against_its_block(parsed: Parsed, group: Group) -> Parsed:
 
 def fitted(parsed: Parsed, group: Group) -> Parsed:
     """Returns the same result, made invalid if the policy names a task or port that its group lacks."""
-    spec = parsed.spec_as(GroupSpec)
+    spec = parsed.to_check_as(GroupSpec)
     if not spec:
         return parsed
     faults = []

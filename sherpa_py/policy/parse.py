@@ -26,6 +26,7 @@ from sherpa_py.policy.schedule import read_schedule
 from sherpa_py.policy.written import WrittenKeys, bare_name
 from sherpa_py.scaling.spec import Rule
 from sherpa_py.support import values
+from sherpa_py.support.faults import messages_of
 from sherpa_py.support.text import quoted
 
 _PREFIX = "sherpa_"
@@ -74,7 +75,7 @@ class _Reader:
         except ValueError as error:
             self.unreadable.add(name)
             shown = "" if isinstance(raw, dict | list) else f" = {quoted(raw)}"
-            self.faults.append(Fault(typed, f"{typed}{shown}: {error}"))
+            self.faults += (Fault(typed, f"{typed}{shown}: {message}") for message in messages_of(error))
 
     def read_keys(self, settings: Mapping[str, object], prefix: str) -> None:
         """Reads the keys of a meta or of a `sherpa` block. Messages spell them with the `prefix`."""
@@ -110,7 +111,8 @@ class _Reader:
         self._note_conflicts(policy)
         spec = compile_policy(policy, self.spell)
         if self.faults:
-            return Parsed(None, tuple(self.faults), tuple(self.warnings), resize_is_set=self._sets_resize)
+            partly_read = Parsed(spec, (), tuple(self.warnings), resize_is_set=self._sets_resize)
+            return partly_read.made_invalid(self.faults)
         parsed = Parsed(
             spec,
             (),

@@ -10,6 +10,7 @@ from sherpa_py.kinds.pool.decide.settings import DRAIN_DEADLINE, NodeSelectorStr
 from sherpa_py.policy.fit import FIT_KEYS
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.support import values
+from sherpa_py.support.faults import MOST_FAULTS, Faults
 from sherpa_py.support.text import did_you_mean, quoted
 
 T = TypeVar("T")
@@ -41,27 +42,31 @@ def pool_target(
     label: str, config: Mapping[str, str], driver: str = "", policy_label: str = ""
 ) -> PoolSettings:
     """The driver is the label's own unless it is given. A plugin's keys are not known, so any passes."""
+    faults = Faults()
+
+    def read(key: str, reader: Callable[[object], T]) -> T | None:
+        return faults.value(partial(_read, config, key, reader), None)
+
     if (driver or label) == "command":
-        _check_command(config)
+        _check_command(config, faults)
         config = {**config, POOL_LABEL: policy_label}
     elif (driver or label) == "aws-asg":
-        _check_aws(config)
+        _check_aws(config, faults)
     selector = {fact: config[key].strip() for key, fact in _SELECTORS.items() if config.get(key, "").strip()}
     if not selector:
-        raise ValueError("the target must name its nodes; add node_pool, node_class or datacenter")
+        faults.add("the target must name its nodes; add node_pool, node_class or datacenter")
     if selector.get("node.pool") == "all":
-        raise ValueError('node_pool = "all" is not a pool that nodes are in; name one that they are')
+        faults.add('node_pool = "all" is not a pool that nodes are in; name one that they are')
     if selector.get("node.class") == CLASSLESS:
         selector["node.class"] = ""
-    read = partial(_read, config)
     deadline = read("node_drain_deadline", _deadline)
-    return PoolSettings(
+    settings = PoolSettings(
         provider=label,
         config=dict(config),
         selector=selector,
         id_key=re.sub(r"^(attr|meta)\.", "", config.get("node_id_key", "").strip()) or None,
         pick=read("node_selector_strategy", _pick) or NodeSelectorStrategy.LEAST_BUSY,
-        call_timeout=call_timeout(config if "command" in config else {}),
+        call_timeout=faults.value(partial(call_timeout, config if "command" in config else {}), 0.0),
         drain_deadline=DRAIN_DEADLINE if deadline is None else deadline,
         drain_system_jobs=not read("node_drain_ignore_system_jobs", values.boolean),
         purge=bool(read("node_purge", values.boolean)),
@@ -69,15 +74,19 @@ def pool_target(
         waits_for_drains=not read("node_filter_ignore_drain", values.boolean),
         takes_ineligible=read("node_filter_ignore_ineligible", values.boolean),
     )
+    faults.raise_any()
+    return settings
 
 
-def _check_command(config: Mapping[str, str]) -> None:
-    _only(config, (*_TARGET_KEYS, "command", "args", "timeout"), "the target command")
-    if not config.get("command", "").strip():
-        raise ValueError('the target needs its program, such as command = "/usr/local/bin/pool"')
-    if config["command"].startswith("["):
-        raise ValueError(f"command is a list; write only the program's path there, and add {ARGS_EXAMPLE}")
-    command_arguments(config)
+def _check_command(config: Mapping[str, str], faults: Faults) -> None:
+    _only(config, (*_TARGET_KEYS, "command", "args", "timeout"), "the target command", faults)
+    command = config.get("command", "")
+    if not command.strip():
+        faults.add('the target needs its program, such as command = "/usr/local/bin/pool"')
+    if command.startswith("["):
+        faults.add(f"command is a list; write only the program's path there, and add {ARGS_EXAMPLE}")
+    with faults.noted():
+        command_arguments(config)
 
 
 def command_arguments(config: Mapping[str, str]) -> list[str]:
@@ -98,12 +107,13 @@ def command_arguments(config: Mapping[str, str]) -> list[str]:
     return arguments
 
 
-def _check_aws(config: Mapping[str, str]) -> None:
-    _only(config, (*_TARGET_KEYS, "aws_asg_name", *_AWS_SWITCHES, *_AWS_CONFIG_KEYS), "the target aws-asg")
+def _check_aws(config: Mapping[str, str], faults: Faults) -> None:
+    known = (*_TARGET_KEYS, "aws_asg_name", *_AWS_SWITCHES, *_AWS_CONFIG_KEYS)
+    _only(config, known, "the target aws-asg", faults)
     if not config.get("aws_asg_name", "").strip():
-        raise ValueError('the target needs its Auto Scaling group, such as aws_asg_name = "workers"')
-    for key in _AWS_SWITCHES:
-        if config.get(key):
+        faults.add('the target needs its Auto Scaling group, such as aws_asg_name = "workers"')
+    for key in filter(config.get, _AWS_SWITCHES):
+        with faults.noted():
             _read(config, key, values.boolean)
 
 
@@ -132,12 +142,11 @@ def _read(config: Mapping[str, str], key: str, reader: Callable[[object], T]) ->
         return reader(config[key]) if key in config else None
 
 
-def _only(config: Mapping[str, str], known: tuple[str, ...], owner: str) -> None:
-    for key in config:
-        if key in FIT_KEYS:
-            raise ValueError(f"{owner} has no setting {quoted(key)}; {FIT_KEY_FIX}")
-        if key not in known:
-            raise ValueError(f"{owner} has no setting {quoted(key)}{did_you_mean(key, known)}")
+def _only(config: Mapping[str, str], known: tuple[str, ...], owner: str, faults: Faults) -> None:
+    unknown = [key for key in config if key not in known]
+    for key in unknown[:MOST_FAULTS]:
+        hint = f"; {FIT_KEY_FIX}" if key in FIT_KEYS else did_you_mean(key, known)
+        faults.add(f"{owner} has no setting {quoted(key)}{hint}")
 
 
 def _pick(raw: object) -> NodeSelectorStrategy:

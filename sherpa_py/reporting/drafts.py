@@ -50,5 +50,5 @@ def write_record(draft: Draft, most_items: float = inf) -> bytes:
 
 def _without_secrets(policy: Resolved, hider: Hider) -> Resolved:
     written = policy.parsed.written
-    parsed = replace(policy.parsed, document=None, written=written and written.masked(hider))
+    parsed = replace(policy.parsed, document=None, draft=None, written=written and written.masked(hider))
     return replace(policy, parsed=parsed)

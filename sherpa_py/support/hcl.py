@@ -8,12 +8,15 @@ import json
 import operator
 import re
 import textwrap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec import Struct
 
 from sherpa_py.support import values
+from sherpa_py.support.faults import messages_of, one_error
 from sherpa_py.support.files import decoded
 from sherpa_py.support.text import quoted
 
@@ -66,19 +69,59 @@ def is_hcl_name(name: str) -> bool:
     return name.lower().endswith((".hcl", ".json")) and not name.startswith((".", "#"))
 
 
-def read_blocks(
-    data: bytes, file: str, labelled: Labelled, wanted: Wanted = lambda kind, name: True
-) -> Block:
+def _everything(kind: str, name: str) -> bool:
+    return True
+
+
+class UnreadSettingsError(ValueError):
+    """Some values in a file can't be worked out. `rest` is the file without them."""
+
+    def __init__(self, unread: list[tuple[str, str]], rest: Block) -> None:
+        """`unread` has the name of each such setting, with its message."""
+        whole = one_error(message for _, message in unread)
+        super().__init__(str(whole))
+        self.__notes__ = messages_of(whole)
+        self.rest = rest
+        self._names = {name for name, _ in unread}
+
+    def with_those_of_the_rest(self, messages: Iterable[str]) -> ValueError:
+        """Adds the rest's faults. One that asks for an unread setting only follows from its absence."""
+        names = "|".join(map(re.escape, self._names))
+        follows = re.compile(rf"\b({names}) is missing|\b(add|needs|write|with|one of) [^;]*\b({names})\b")
+        return one_error([*messages_of(self), *(one for one in messages if not follows.search(one))])
+
+
+def read_blocks(data: bytes, file: str, labelled: Labelled, wanted: Wanted = _everything) -> Block:
     """Reads a whole file, as a block with no kind. Raises ValueError with the place and the fix."""
-    try:
+    with _faults_in(file):
         if len(data) > LARGEST:
             raise ValueError(f"it is over the limit of {LARGEST // 1024} KiB; split it")
         text = decoded(data) if data else ""
         opens_like_json = re.match(r"\s*\{(?!\{)", text)  # Two braces open a template.
         if file.lower().endswith(".json") or opens_like_json:
             return from_document(values.json_document(text), labelled, file)
-        body = _tree(re.sub(r"\r\n?", "\n", text)).children[0]
-        return _body(body, kind="", labels=(), file=file, place=file, labelled=labelled, wanted=wanted)
+        walk = _Walk(file, _value, labelled, wanted)
+        whole = walk.body(_tree(_tidied(text)).children[0], kind="", labels=(), place=file)
+    if walk.unread:
+        raise UnreadSettingsError(walk.unread, whole)
+    return whole
+
+
+def read_sources(text: str, file: str) -> Block:
+    """Reads HCL whose expressions are for Nomad to work out. Each setting holds its expression's text."""
+    text = _tidied(text)
+    walk = _Walk(file, lambda node: text[node.meta.start_pos : node.meta.end_pos].strip())
+    with _faults_in(file):
+        whole = walk.body(_tree(text).children[0], kind="", labels=(), place=file)
+    if walk.unread:
+        raise UnreadSettingsError(walk.unread, whole)
+    return whole
+
+
+@contextmanager
+def _faults_in(file: str) -> Iterator[None]:
+    try:
+        yield
     except _PlacedError as error:
         raise ValueError(f"{file}:{error.line}: {error}") from None
     except RecursionError:
@@ -132,12 +175,16 @@ class _PlacedError(Exception):
         self.line = line
 
 
+def _tidied(text: str) -> str:
+    text = re.sub(r"\r\n?", "\n", text)
+    return re.sub(r"(=[ \t]*<<-?\w+)[ \t]+\n", r"\1\n", text)  # a space that nobody can see
+
+
 def _tree(text: str) -> Any:
     # Not at the top, where a server without such files would pay for them.
     import hcl2
     from lark import UnexpectedInput
 
-    text = re.sub(r"(=[ \t]*<<-?\w+)[ \t]+\n", r"\1\n", text)  # a space that nobody can see
     try:
         return hcl2.parses_to_tree(text)
     except UnexpectedInput as error:
@@ -174,34 +221,43 @@ def _name(node: Any) -> str:
     return _string(node) if node.data == "string" else str(node.children[0])
 
 
-def _body(
-    node: Any, kind: str, labels: tuple[str, ...], file: str, place: str, labelled: Labelled, wanted: Wanted
-) -> Block:
-    settings: dict[str, Any] = {}
-    places: dict[str, str] = {}
-    blocks: list[Block] = []
-    for item in _parts(node):
-        *names, last = _parts(item)
-        name = _name(names[0])
-        here = f"{file}:{item.meta.line}"
-        if not wanted(kind, name):
-            continue
-        if item.data == "block":
-            its_labels = tuple(map(_name, names[1:]))
-            blocks.append(_body(last, name, its_labels, file, here, labelled, wanted))
-            continue
-        try:
-            value = _value(last)
-            if name in places:
-                raise ValueError("it is given twice; keep one")
-            places[name] = here
-            if name in labelled and isinstance(value, dict):
-                blocks += _nested(name, (), value, labelled, here)
-            elif value is not None:
-                settings[name] = value
-        except (ValueError, ArithmeticError) as error:
-            raise _PlacedError(item.meta.line, f"{name}: {error}") from None
-    return Block(kind, labels, settings, tuple(blocks), place, places)
+@dataclass
+class _Walk:
+    """Turns one file's tree into blocks. It goes on after a setting that can't be read."""
+
+    file: str
+    value_of: Callable[[Any], Any]
+    labelled: Labelled = field(default_factory=dict)
+    wanted: Wanted = _everything
+    unread: list[tuple[str, str]] = field(default_factory=list)  # each setting's name and message
+
+    def body(self, node: Any, kind: str, labels: tuple[str, ...], place: str) -> Block:
+        settings: dict[str, Any] = {}
+        places: dict[str, str] = {}
+        blocks: list[Block] = []
+        for item in _parts(node):
+            *names, last = _parts(item)
+            name = _name(names[0])
+            here = f"{self.file}:{item.meta.line}"
+            if not self.wanted(kind, name):
+                continue
+            if item.data == "block":
+                blocks.append(self.body(last, name, tuple(map(_name, names[1:])), here))
+                continue
+            try:
+                value = self.value_of(last)
+                if name in places:
+                    raise ValueError("it is given twice; keep one")
+                places[name] = here
+                if name in self.labelled and isinstance(value, dict):
+                    blocks += _nested(name, (), value, self.labelled, here)
+                elif value is not None:
+                    settings[name] = value
+            except _PlacedError as error:
+                self.unread.append((name, f"{self.file}:{error.line}: {error}"))
+            except (ValueError, ArithmeticError) as error:
+                self.unread.append((name, f"{here}: {name}: {error}"))
+        return Block(kind, labels, settings, tuple(blocks), place, places)
 
 
 def _value(node: Any, encodings: int = 0) -> Any:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from sherpa_py.support.faults import messages_of, one_error
+
 T = TypeVar("T")
 MAX_COUNT = 1_000_000
 MAX_SECONDS = 10 * 365 * 86400
@@ -30,6 +32,8 @@ def faults_at(place: str, fault: Callable[[str], Exception] = ValueError) -> Ite
     try:
         yield
     except ValueError as error:
+        if fault is ValueError:
+            raise one_error(f"{place}: {message}" for message in messages_of(error)) from None
         raise fault(f"{place}: {error}") from None
 
 

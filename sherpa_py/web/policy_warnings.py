@@ -32,7 +32,7 @@ async def of_written(
         return [f"Nomad has not said whether it has a job {quoted(key.job)}"]
     if not job:
         return [await _no_such_job(request, key), "the policy is kept, and applies once that job is run"]
-    warnings = []
+    warnings: list[str] = []
     for name, parsed in written.items():
         problems = _problems(term, key.group(name), job, is_cached=name in (cached.groups if cached else ()))
         warnings += (f"{name}: {text}" for text in dict.fromkeys((*parsed.warnings, *problems)))

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from aiohttp import web
 
+from sherpa_py.model.keys import JobKey
 from sherpa_py.nomad.calls import NomadCalls
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import ALL_NAMESPACES
@@ -61,7 +62,7 @@ async def unwatched_with(request: web.Request, job: str) -> str:
     settings = request.app[ENGINE].cache.nomad.settings
     if settings.watches(ALL_NAMESPACES):
         return ""
-    jobs = await ask_nomad(request, lambda nomad: nomad.jobs_anywhere(job), [])
+    jobs: list[JobKey] = await ask_nomad(request, lambda nomad: nomad.jobs_anywhere(job), [])
     homes = {key.namespace for key in jobs if key.job == job and not settings.watches(key.namespace)}
     for name in await readable(request, homes):
         return f"the namespace {quoted(name)}, which this server does not watch; {to_watch(request, name)}"
@@ -78,5 +79,5 @@ async def no_such_namespace(request: web.Request, name: str) -> str:
     """Says so, with the nearest name, if Nomad has no such namespace. Otherwise it is empty."""
     if not await ask_nomad(request, lambda nomad: nomad.lacks_namespace(name), False):
         return ""
-    known = await readable(request, await ask_nomad(request, lambda nomad: nomad.namespaces(), []))
+    known = await readable(request, await ask_nomad(request, lambda nomad: nomad.namespace_names(), []))
     return f"Nomad has no namespace {quoted(name)}{did_you_mean(name, known)}"

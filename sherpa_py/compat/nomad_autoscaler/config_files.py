@@ -5,6 +5,7 @@ Any value may be a secret, so no message repeats one.
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from sherpa_py.compat.nomad_autoscaler.config import BUILT_IN_PLUGINS, AgentConfig, FlagText, Plugin
@@ -14,8 +15,9 @@ from sherpa_py.model.namespaces import EVERY_NAMESPACE, Namespaces
 from sherpa_py.policy.autoscaler.model import NOMAD_APM
 from sherpa_py.support import values
 from sherpa_py.support.endpoint import NotYetError, SettingError
+from sherpa_py.support.faults import Faults, messages_of
 from sherpa_py.support.files import read_bytes
-from sherpa_py.support.hcl import Block, as_text, is_hcl_name, read_blocks
+from sherpa_py.support.hcl import Block, UnreadSettingsError, as_text, is_hcl_name, read_blocks
 from sherpa_py.support.text import did_you_mean, quoted
 
 _PLUGIN_KINDS = set(BUILT_IN_PLUGINS)
@@ -39,6 +41,7 @@ def load_config(
                 _load_file(draft, file)
         for key, typed in draft.overrides.items():
             _set(draft, key, typed, flag_of(key))
+        draft.faults.raise_any()
     except OSError as error:
         raise NotYetError(f"can't read the config {quoted(error.filename, 300)}: {error.strerror}") from None
     except ValueError as error:
@@ -46,10 +49,15 @@ def load_config(
     return draft.finished()
 
 
-def config_in(data: bytes, file: str) -> AgentConfig:
-    """Reads one file's contents, as the agent would if it had no other. Raises ValueError."""
-    draft = ConfigDraft(as_agent=True)
-    _take_file(draft, read_blocks(data, file, LABELLED))
+def config_in(data: bytes, file: str, faults: Faults | None = None) -> AgentConfig:
+    """Reads one file's contents, as the agent would if it had no other.
+
+    It raises ValueError, unless it is given `faults` to add to. Then it returns what could be read.
+    """
+    draft = ConfigDraft(as_agent=True, faults=faults or Faults())
+    _take_data(draft, data, file)
+    if not faults:
+        draft.faults.raise_any()
     return draft.finished()
 
 
@@ -64,33 +72,49 @@ def _load_file(draft: ConfigDraft, file: Path) -> None:
         data = read_bytes(str(file))
     if not data.strip():
         draft.empty_files.append(file)
-    _take_file(draft, read_blocks(data, str(file), LABELLED))
+    _take_data(draft, data, str(file))
+
+
+def _take_data(draft: ConfigDraft, data: bytes, file: str) -> None:
+    """Adds what one file sets to the draft, and its faults to the draft's."""
+    faults_before = len(draft.faults.messages)
+    try:
+        _take_file(draft, read_blocks(data, file, LABELLED))
+    except UnreadSettingsError as error:
+        _take_file(draft, error.rest)
+        of_the_rest = draft.faults.messages[faults_before:]
+        draft.faults.messages[faults_before:] = messages_of(error.with_those_of_the_rest(of_the_rest))
+    except ValueError as error:
+        draft.faults.add(str(error))
 
 
 def _take_file(draft: ConfigDraft, file: Block) -> None:
-    """Adds what one parsed file sets to the draft. Raises ValueError."""
     _take_keys(draft, file, "")
-    sections_seen = set()
+    sections_seen: set[str] = set()
     for block in file.blocks:
-        _check_block(block, _SECTIONS | _PLUGIN_KINDS)
-        if block.kind in _PLUGIN_KINDS:
-            plugins = draft.plugins[block.kind]
-            plugins[block.label] = _plugin(block, plugins.get(block.label))
-            continue
-        if block.title in sections_seen:
-            raise ValueError(
-                f"{block.place}: there is a second {block.title} block in this file; join the two"
-            )
-        sections_seen.add(block.title)
-        _take_section(draft, block)
+        with draft.faults.noted():
+            _take_block(draft, block, sections_seen)
+
+
+def _take_block(draft: ConfigDraft, block: Block, sections_seen: set[str]) -> None:
+    _check_block(block, _SECTIONS | _PLUGIN_KINDS)
+    if block.kind in _PLUGIN_KINDS:
+        plugins = draft.plugins[block.kind]
+        plugins[block.label] = _plugin(block, plugins.get(block.label))
+        return
+    if block.title in sections_seen:
+        draft.faults.add(f"{block.place}: there is a second {block.title} block in this file; join the two")
+    sections_seen.add(block.title)
+    _take_section(draft, block)
 
 
 def _take_section(draft: ConfigDraft, section: Block) -> None:
     _take_keys(draft, section, f"{section.kind}.")
     allowed_inside = {"source"} if section.kind == "policy" else set()
     for inner in section.blocks:
-        _check_block(inner, allowed_inside)
-        _take_source(draft, inner)
+        with draft.faults.noted():
+            _check_block(inner, allowed_inside)
+            _take_source(draft, inner)
 
 
 def _check_block(block: Block, allowed: set[str]) -> None:
@@ -110,21 +134,24 @@ def _hint_for_a_stray_block(kind: str, allowed: set[str]) -> str:
     return did_you_mean(kind, allowed) or "; remove it"
 
 
-def _check_names(block: Block, known: Sequence[str]) -> None:
+def _check_names(block: Block, known: Sequence[str], faults: Faults) -> None:
     owner = block.title if block.kind else "the agent"
     for name in block.settings:
         if name not in known:
             hint = did_you_mean(name, known) or "; remove it"
-            raise ValueError(f"{block.place_of(name)}: {quoted(name)} is not a setting of {owner}{hint}")
+            faults.add(f"{block.place_of(name)}: {quoted(name)} is not a setting of {owner}{hint}")
 
 
 def _take_keys(draft: ConfigDraft, block: Block, prefix: str) -> None:
     """Sets the keys that stand directly in a block. `prefix` is the block's part of their names."""
     keys = [key for key in KEYS if key.startswith(prefix) and not key.startswith(_SOURCE_SWITCH)]
     names = [key.removeprefix(prefix) for key in keys]
-    _check_names(block, [name for name in names if "." not in name])
+    known = [name for name in names if "." not in name]
+    _check_names(block, known, draft.faults)
     for name, raw in block.settings.items():
-        _set(draft, prefix + name, raw, f"{block.place_of(name)}: {prefix}{name}")
+        if name in known:
+            with draft.faults.noted():
+                _set(draft, prefix + name, raw, f"{block.place_of(name)}: {prefix}{name}")
 
 
 def _set(draft: ConfigDraft, key: str, raw: object, place: str) -> None:
@@ -140,7 +167,7 @@ def _take_source(draft: ConfigDraft, block: Block) -> None:
     key = _SOURCE_SWITCH + block.label
     if key not in KEYS:
         raise ValueError(f'{block.place}: {block.title}: write "file" or "nomad"')
-    _check_names(block, ["enabled"])
+    _check_names(block, ["enabled"], draft.faults)
     _set(draft, key, block.settings.get("enabled", True), f"{block.place}: {block.title}")
     draft.given[key] = not draft.given[key]  # the block says "enabled", and the key "disable"
 
@@ -149,21 +176,25 @@ def _plugin(block: Block, earlier: Plugin | None) -> Plugin:
     """Reads a plugin's block. It keeps the args and config of an earlier one, unless it has its own."""
     place = f"{block.place}: {block.title}"
     only_of_a_source = ["namespaces"] if block.kind == "apm" else []
-    _check_names(block, ["driver", "args", "config", *only_of_a_source])
+    faults = Faults()
+    _check_names(block, ["driver", "args", "config", *only_of_a_source], faults)
     for inner in block.blocks:
-        _check_block(inner, set())
-    driver = block.settings.get("driver")
-    if not isinstance(driver, str) or not driver.strip():
-        raise ValueError(f"{place} needs a driver; add one, such as driver = {quoted(block.label)}")
-    args = _plugin_args(block.settings.get("args"), place)
-    config = _plugin_config(block.settings.get("config"), place)
+        with faults.noted():
+            _check_block(inner, set())
+    typed = block.settings.get("driver")
+    driver = typed.strip() if isinstance(typed, str) else ""
+    if not driver:
+        faults.add(f"{place} needs a driver; add one, such as driver = {quoted(block.label)}")
     kept = earlier or Plugin(block.label, driver)
+    args = faults.value(partial(_plugin_args, block.settings.get("args"), place), kept.args)
+    config = faults.value(partial(_plugin_config, block.settings.get("config"), place), kept.config)
     namespaces = kept.namespaces
     if "namespaces" in block.settings:
-        namespaces = _namespaces(block.settings["namespaces"], place)
-    if namespaces != EVERY_NAMESPACE and driver.strip() == NOMAD_APM:
-        raise ValueError(f"{place}: a job reads only its own namespace from nomad-apm; remove namespaces")
-    return Plugin(block.label, driver.strip(), args or kept.args, config or kept.config, place, namespaces)
+        namespaces = faults.value(partial(_namespaces, block.settings["namespaces"], place), namespaces)
+    if namespaces != EVERY_NAMESPACE and driver == NOMAD_APM:
+        faults.add(f"{place}: a job reads only its own namespace from nomad-apm; remove namespaces")
+    faults.raise_any()
+    return Plugin(block.label, driver, args or kept.args, config or kept.config, place, namespaces)
 
 
 def _namespaces(raw: object, place: str) -> Namespaces:

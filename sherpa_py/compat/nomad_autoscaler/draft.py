@@ -14,6 +14,7 @@ from sherpa_py.compat.nomad_autoscaler.config import (
 )
 from sherpa_py.compat.nomad_autoscaler.keys import KEYS, LEVELS
 from sherpa_py.support.endpoint import Named, Setting
+from sherpa_py.support.faults import Faults
 from sherpa_py.support.hcl import as_text
 
 
@@ -32,6 +33,7 @@ class ConfigDraft:
     places: dict[str, str] = field(default_factory=dict)  # by key, its file and line, or its flag
     plugins: dict[str, dict[str, Plugin]] = field(default_factory=_built_in_plugins)  # by kind and label
     empty_files: list[Path] = field(default_factory=list)
+    faults: Faults = field(default_factory=Faults)  # What has one is left out.
 
     def finished(self) -> AgentConfig:
         return AgentConfig(

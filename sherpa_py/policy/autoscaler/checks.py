@@ -21,6 +21,7 @@ from sherpa_py.scaling.strategies.fixed_value import FixedValue
 from sherpa_py.scaling.strategies.within_bounds import WithinBounds
 from sherpa_py.support import values
 from sherpa_py.support.cronexpr import read_cronexpr
+from sherpa_py.support.faults import messages_of
 from sherpa_py.support.hcl import Block, as_text
 from sherpa_py.support.text import did_you_mean, quoted
 
@@ -84,7 +85,8 @@ def _signal_for(
     reader: Reader, check: Block, key: TargetKey, node_class: str, strategy: Strategy | None, interval: float
 ) -> Signal:
     """Returns what the check's strategy reads. Only some strategies read the check's query."""
-    if isinstance(strategy, FixedValue) or not strategy:
+    may_need_none = not strategy and not _has_query(check)  # A faulty strategy's query is checked too.
+    if isinstance(strategy, FixedValue) or may_need_none:
         return NOTHING
     if isinstance(strategy, Fit):
         if not is_pool(key):
@@ -127,7 +129,8 @@ def _strategy(reader: Reader, check: Block) -> Strategy | None:
     try:
         return factory(texts(block))
     except ValueError as error:
-        reader.fault(check, "strategy", f"strategy {quoted(block.label)}: {error}")
+        for message in messages_of(error):
+            reader.fault(check, "strategy", f"strategy {quoted(block.label)}: {message}")
         return None
 
 
@@ -147,7 +150,7 @@ def _source_driver(reader: Reader, check: Block, source: str) -> str | None:
 
 
 def _query_signal(
-    reader: Reader, check: Block, key: TargetKey, node_class: str, strategy: Strategy
+    reader: Reader, check: Block, key: TargetKey, node_class: str, strategy: Strategy | None
 ) -> Signal:
     source = reader.take(check, "source", source_label, NOMAD_APM)
     instant = check.settings.get("query_window") == "instant"
@@ -187,7 +190,7 @@ def _query_signal(
     return reader.take(check, "query", read, NOTHING)
 
 
-def _nomad_figure(query: str, key: TargetKey, strategy: Strategy) -> Signal:
+def _nomad_figure(query: str, key: TargetKey, strategy: Strategy | None) -> Signal:
     """Reads a nomad-apm query. Raises ValueError if Sherpa's own nomad-apm doesn't have the figure."""
     if is_pool(key) and not query.startswith("taskgroup_"):
         return pool_signal(query)

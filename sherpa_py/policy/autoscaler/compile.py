@@ -29,6 +29,7 @@ from sherpa_py.policy.pools import ARGS_EXAMPLE, pool_target
 from sherpa_py.policy.written import bare_name
 from sherpa_py.scaling.spec import IN_FLIGHT, POOL, CountSpec, OnError, Role, Rule, Signal
 from sherpa_py.support import text, values
+from sherpa_py.support.faults import messages_of
 from sherpa_py.support.hcl import Block
 from sherpa_py.support.text import quoted
 
@@ -58,12 +59,13 @@ def compile_block(reader: Reader, around: ScalingBlock, policy: Block, key: Targ
     of_our_keys = Parsed()
     if ours:
         of_our_keys = _read_our_keys(reader, ours, around, checks, cooldown)
-        spec = of_our_keys.spec_as(GroupSpec) or spec
+        spec = of_our_keys.to_check_as(GroupSpec) or spec
     if ours and is_pool(key):
         _refuse_group_keys(reader, ours)
     pool = _pool(reader, target, key.job) if is_pool(key) else None
     if reader.faults:
-        return replace(reader.invalid(), resize_is_set=of_our_keys.resize_is_set)
+        draft = replace(spec, rules=(*checks, *spec.rules), enabled=around.enabled, spelling=_spelling(given))
+        return replace(reader.invalid(), resize_is_set=of_our_keys.resize_is_set, draft=draft)
     if checks:
         spec = _with_checks(spec, checks, given)
         cooldown = cooldown or _default_cooldown(reader, checks, given)
@@ -136,7 +138,8 @@ def _pool(reader: Reader, target: Block, policy_label: str) -> PoolSettings | No
     try:
         return pool_target(target.label, texts(target), driver, policy_label)
     except ValueError as error:
-        reader.fault(target, "target", str(error))
+        for message in messages_of(error):
+            reader.fault(target, "target", message)
         return None
 
 

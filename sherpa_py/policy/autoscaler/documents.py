@@ -1,7 +1,7 @@
 """Which target each `scaling` block is for, in a job and in a policy file."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from sherpa_py.policy.autoscaler.model import LABELLED, NOMAD_TARGET, Dialect, S
 from sherpa_py.policy.autoscaler.pool_names import instances_named
 from sherpa_py.policy.autoscaler.settings import Reader
 from sherpa_py.support import values
+from sherpa_py.support.faults import one_error
 from sherpa_py.support.hcl import Block, from_document
 from sherpa_py.support.text import did_you_mean, quoted
 
@@ -131,15 +132,25 @@ def _group(reader: Reader, target: Block, otherwise: TargetKey) -> TargetKey:
     )
 
 
-def from_file(file: Block, dialect: Dialect) -> Iterator[Placed]:
-    """Yields each policy in a file. Raises ValueError if it is no policy file."""
-    strays = [*file.settings, *(block.kind for block in file.blocks if block.kind != "scaling")]
-    if strays:
-        fix = 'a policy file holds only scaling "NAME" { … } blocks; put the policy inside one'
-        raise ValueError(f"{file.place_of(strays[0])}: {quoted(strays[0])} is out of place: {fix}")
-    for block in file.blocks:
+def from_file(file: Block, dialect: Dialect) -> list[Placed]:
+    """Returns the policies in a file. Raises ValueError, with their faults too, if it holds anything else."""
+    policies = []
+    for block in file.all("scaling"):
         key, parsed = _of_file(block, dialect)
-        yield Placed(block.label, f"{quoted(block.label)} at {block.place}", key, parsed)
+        policies.append(Placed(block.label, f"{quoted(block.label)} at {block.place}", key, parsed))
+    strays = [(file.place_of(name), name) for name in file.settings]
+    strays += ((block.place or file.place, block.kind) for block in file.blocks if block.kind != "scaling")
+    if not strays:
+        return policies
+    fix = 'a policy file holds only scaling "NAME" { … } blocks; put the policy inside one'
+    # With no such block, all that it holds is one mistake.
+    named = strays if policies else strays[:1]
+    misplaced = [f"{place}: {quoted(name)} is out of place: {fix}" for place, name in named]
+    raise one_error([*misplaced, *faults_of(policies)])
+
+
+def faults_of(policies: Iterable[Placed]) -> list[str]:
+    return [fault.message for policy in policies for fault in policy.parsed.faults]
 
 
 def _scaling_settings(reader: Reader, block: Block) -> ScalingBlock:
@@ -185,12 +196,24 @@ def _of_file(block: Block, dialect: Dialect) -> tuple[TargetKey | None, Parsed]:
     target = reader.one(policy, "target") if policy else None
     if not policy or not target:
         reader.fault(block, "target", 'add a policy block, with a target "NAME" block in it')
-        return None, reader.invalid()
+        return None, _without_a_target(reader, around, policy)
     key = _target_in_file(reader, target, block.label)
     if key is None:
-        return None, reader.invalid()
+        return None, _without_a_target(reader, around, policy)
     parsed = compile_block(reader, around, policy, key)
     if is_pool(key):
         instances = instances_named(target.label, texts(target))
         parsed = replace(parsed, pool_name=PoolName(block.label, instances))
     return key, replace(parsed, notes=(f"it is {quoted(block.label)} at {block.place}", *parsed.notes))
+
+
+def _without_a_target(reader: Reader, around: ScalingBlock, policy: Block | None) -> Parsed:
+    """Finds the other faults of a policy whose target is unknown, as if it were for a task group."""
+    if not policy or any(map(_is_for_a_pool, policy.all("check"))):
+        return reader.invalid()
+    return compile_block(reader, around, policy, TargetKey("default", "job", "group"))
+
+
+def _is_for_a_pool(check: Block) -> bool:
+    fits = any(strategy.label == "fit" for strategy in check.all("strategy"))
+    return fits or "percentage-allocated" in str(check.settings.get("query"))

@@ -13,6 +13,7 @@ from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.fit import FIT_KEYS
 from sherpa_py.policy.pools import FIT_KEY_FIX
 from sherpa_py.support import values
+from sherpa_py.support.faults import MORE_FAULTS, MOST_FAULTS, messages_of
 from sherpa_py.support.hcl import Block, as_text
 from sherpa_py.support.text import quoted
 
@@ -55,7 +56,8 @@ class Reader:
         try:
             return default if raw == "" else read(raw)
         except ValueError as error:
-            self.fault(block, key, f"{key} = {quoted(as_text(raw))}: {error}")
+            for message in messages_of(error):
+                self.fault(block, key, f"{key} = {quoted(as_text(raw))}: {message}")
             return default
 
     def one(self, block: Block, kind: str) -> Block | None:
@@ -76,21 +78,27 @@ class Reader:
                 self.fault(block, kind, f"{kind} must be a block; write {kind} {{ … }} with no =")
         unknown = [key for key in block.settings if key not in settings and key not in blocks]
         unknown += (inner.kind for inner in block.blocks if inner.kind not in blocks)
-        for key in sorted(unknown)[: self._room()]:  # Nomad returns them in any order
+        is_fault = self.strict and not lenient
+        for key in sorted(unknown)[: self._room(is_fault)]:  # Nomad returns them in any order
             found = unknown_key(f"{quoted(key)} is not a key here", key, [*settings, *blocks], cutoff=0.5)
             if key in FIT_KEYS and self.strict:  # Only a file can hold a pool's policy.
                 found = replace(found, hint=f"; {FIT_KEY_FIX}")
-            if self.strict and not lenient:
+            if is_fault:
                 self.fault(block, key, found.warning)
             else:
                 self.pitfall(block, key, found)
 
-    def _room(self) -> int:
+    def _room(self, for_faults: bool) -> int:
         """How many more unknown keys to report. One always is, however many messages came before it."""
-        return max(sizes.MOST_MESSAGES + 1 - len(self.faults) - len(self.warnings), 1)
+        if for_faults:
+            return max(MOST_FAULTS + 1 - len(self.faults), 1)
+        return max(sizes.MOST_MESSAGES + 1 - len(self.warnings), 1)
 
     def invalid(self) -> Parsed:
-        return Parsed(None, tuple(self.faults[: sizes.MOST_MESSAGES]), tuple(sizes.first_few(self.warnings)))
+        faults = self.faults[:MOST_FAULTS]
+        if len(self.faults) > MOST_FAULTS:
+            faults.append(Fault("policy", MORE_FAULTS))
+        return Parsed(None, tuple(faults), tuple(sizes.first_few(self.warnings)))
 
 
 def placed(block: Block, key: str, message: str) -> str:
