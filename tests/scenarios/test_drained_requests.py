@@ -4,7 +4,9 @@ import pytest
 
 from devcluster.workers import DRAIN_PORT
 from sherpa_py.control import commands, scale_requests
+from sherpa_py.control.audit import Actor
 from sherpa_py.kinds.group.live.drain import Drainer
+from sherpa_py.model.account import Cause
 from sherpa_py.model.limits import Override
 from sherpa_py.model.reasons import Reason
 from tests.support.fake_nomad import use
@@ -34,7 +36,7 @@ async def start(world, min_count=1, **settings):
 
 
 async def ask(world, by=2):
-    return await scale_requests.scale(world.term, WEB, "in", by, {"reason": "night"})
+    return await scale_requests.scale(world.term, WEB, "in", by, {"reason": "night"}, Actor("ana"))
 
 
 def event_of(world, request):
@@ -55,6 +57,7 @@ async def test_it_is_one_scaling_once_all_that_would_stop_are_idle(world, worker
     await world.run_for(60, autoscale=autoscale)
     event = event_of(world, request)
     assert (world.nomad.counts(), event.Status, event.Meta) == ([2], "Completed", {"reason": "night"})
+    assert (event.Why.reason, event.Why.cause) == ("request", Cause("request", "ana", "night"))
     assert not world.term.store.requests
 
 
@@ -102,6 +105,7 @@ async def test_one_that_is_overtaken_ends_as_a_failed_event_and_frees_the_worker
     await world.run_for(60)
     event = event_of(world, request)
     assert (event.Status, "called off" in event.Meta["error"]) == ("Failed", True)
+    assert event.Why.cause == Cause("request", "ana", "night")
     assert (world.nomad.count() >= 4, world.term.store.requests) == (True, {})
     assert workers.last_heard == {2: "DELETE", 3: "DELETE"}
 

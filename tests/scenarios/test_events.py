@@ -145,7 +145,7 @@ async def test_what_others_did_while_nobody_led_is_found_and_our_own_is_not_take
     world.nomad.run(job("shop", group("web", 5, standard(min_count=1))), age=0)
     await world.run_for(15)
     assert changes(world) == [("autoscaler", 1, 2), ("other", 2, 5), ("other", 5, 3), ("autoscaler", 3, 5)]
-    assert [event.Reason for event in world.term.events.of(WEB)][1:3] == ["redeploy", "scaled_in_nomad"]
+    assert [event.Reason for event in world.term.events.of(WEB)][1:3] == ["redeploy", "scale_call"]
 
 
 async def test_a_redeploy_that_is_undone_at_once_is_an_event_all_the_same(world):

@@ -41,6 +41,7 @@ async def test_both_say_so_until_an_hour_after_one_has_stopped(world, other):
         await world.run_for(60)
     assert 'group "web" to 3' in other.findings()["another_server"]
     assert 'group "web" to 2' in world.findings()["another_server"]
+    assert [(event.Kind, event.To) for event in world.term.events.of(WEB)] == [("other", 2), ("request", 3)]
     await other.stop()
     await world.run_for(3600)
     assert not world.findings()

@@ -66,7 +66,7 @@ def test_events_are_whole_after_a_change_of_leader_and_a_restart(servers, nomad,
     assert [(event["Reason"], event["From"], event["To"], event["Behind"]) for event in before] == [
         ("below_floor", 1, 2, {"Kind": "pin", "Name": "", "Reason": "launch"}),
         ("request", 2, 3, {"Kind": "request", "Name": "anonymous", "Reason": "sale"}),
-        ("scaled_in_nomad", 3, 4, None),
+        ("scale_call", 3, 4, None),
         ("redeploy", 4, 2, None),
         ("paused", None, None, {"Kind": "pause", "Name": "", "Reason": "migration"}),
     ]
@@ -90,10 +90,8 @@ def test_events_are_whole_after_a_change_of_leader_and_a_restart(servers, nomad,
         json.loads(first.cli("events", "shop", "--since=7d", "--format=json").stdout)["Events"] == ended[::-1]
     )
     text = first.cli("events", "shop", "--group=web", "--since=7d").stdout
-    print(text)
     assert all(words in text for words in ("out by 1, from 1 to 2", "held for", "launch", "sale", "by hand"))
     own = first.cli("scale", "status", "shop").stdout
-    print(own)
-    assert [row.split("  ")[-1] for row in own.splitlines()] == ["Reason", "request", "below_floor"]
+    assert [row.split()[-1] for row in own.splitlines()] == ["Reason", "request", "below_floor"]
     typo = first.cli("scale", "status", "shpo")
     assert typo.returncode != 0 and 'did you mean "shop"' in typo.stderr

@@ -86,7 +86,7 @@ class HoldWatch:
             self._noted.touch()
 
     def _note_going_on(self, report: Report, now: float) -> None:
-        name = (report.key, report.reason.value)
+        name = (report.key, report.reason)
         spell = self._spells.get(name)
         if not spell:
             spell = self._spells[name] = _Spell(report.since, now)

@@ -4,7 +4,8 @@ import asyncio
 import uuid
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
-from typing import NamedTuple
+from functools import cache
+from operator import attrgetter
 
 import structlog
 from msgspec import Struct
@@ -17,7 +18,7 @@ from sherpa_py.reporting.events.holds import HoldWatch
 from sherpa_py.reporting.events.listing import kind_of, listed_action, listed_note
 from sherpa_py.reporting.events.noted import NotedEvents
 from sherpa_py.reporting.events.retention import ALWAYS_KEPT, Sized, fair_share, over_the_share
-from sherpa_py.store.backend import StoreError
+from sherpa_py.store.backend import StoreError, parts
 from sherpa_py.store.event_pages import NotedEvent
 from sherpa_py.store.room import size_of
 from sherpa_py.store.schema import Event, Name, key_of
@@ -26,8 +27,9 @@ from sherpa_py.support.tasks import Clock, breathing
 
 log = structlog.get_logger()
 
-LOOK_EVERY = 10  # seconds, at the holds
-TRIM_EVERY = 600  # seconds, unless the retention is short
+LOOK_EVERY = 20  # seconds, at the holds
+TRIM_EVERY = 3600  # seconds, unless the retention is short
+AT_ONCE = 2000  # events that are gone through before other tasks get a turn
 NEARLY_FULL = 0.95
 
 
@@ -41,12 +43,16 @@ class OthersScaling(Struct, frozen=True):
     summary: str
 
 
-class KeptEvent(NamedTuple):
+class KeptEvent(Struct, frozen=True, gc=False):
     """An event as it is kept. There may be very many, so it is put into words only if it is shown."""
 
     time: float
     key: TargetKey
     stored: Event | NotedEvent
+
+    @property
+    def id(self) -> str:
+        return self.stored.ID if isinstance(self.stored, Event) else self.stored.id
 
     @property
     def kind(self) -> EventKind:
@@ -101,16 +107,25 @@ class EventLog:
 
     async def select(self, is_wanted: Callable[[TargetKey], bool], since: float = 0) -> list[KeptEvent]:
         """Returns the wanted targets' events, newest first. A hold counts if it reached beyond `since`."""
-        found = []
-        async for name, action in breathing(list(self._store.events.items()), 2000):
+
+        @cache
+        def key_if_wanted(name: Name) -> TargetKey | None:
             key = key_of(name)
-            if action.seconds >= since and is_wanted(key):
-                found.append(KeptEvent(action.seconds, key, action))
+            return key if is_wanted(key) else None
+
+        found = []
+        for part in parts(list(self._store.events), AT_ONCE):
+            for name in part:
+                key = key_if_wanted(name[:3])
+                action = self._store.events.get(name) if key else None
+                if key and action and action.seconds >= since:
+                    found.append(KeptEvent(action.seconds, key, action))
+            await asyncio.sleep(0)
         now = self._now()
-        async for event in breathing(list(self.noted.by_id.values()), 2000):
-            if _last_moment(event, now) >= since and is_wanted(event.target):
+        async for event in breathing(list(self.noted.by_id.values()), AT_ONCE):
+            if _last_moment(event, now) >= since and key_if_wanted(event.target):
                 found.append(KeptEvent(event.time, event.target, event))
-        return sorted(found, key=lambda event: -event.time)
+        return sorted(found, key=attrgetter("time"), reverse=True)
 
     def note_scaling(self, key: TargetKey, scaling: OthersScaling) -> None:
         """Keeps a scaling by others. It does no harm to note one again, under this leader or the next."""
@@ -128,7 +143,7 @@ class EventLog:
         holds = HoldWatch(self.noted, self._reports, self._interval, term_began)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.noted.keep_writing(), name="event pages")
-            looking = _repeat(lambda: holds.look(self._now()), min(self._interval, LOOK_EVERY))
+            looking = _repeat(lambda: holds.look(self._now()), min(2 * self._interval, LOOK_EVERY))
             tasks.create_task(looking, name="holds")
             await self._store.has_all_events.wait()
             await _repeat(self._trim, min(max(self._retention / 20, 1), TRIM_EVERY))
@@ -156,12 +171,12 @@ class EventLog:
         oldest = now - self._retention
         expired: list[Name | str] = []
         may_go: defaultdict[TargetKey, list[Sized]] = defaultdict(list)
-        async for name, action in breathing(list(self._store.events.items()), 1000):
+        async for name, action in breathing(list(self._store.events.items()), AT_ONCE):
             if action.seconds < oldest:
                 expired.append(name)
             elif action.seconds < now - ALWAYS_KEPT:
                 may_go[key_of(name)].append(Sized(action.seconds, size_of((name, action)), name))
-        async for event in breathing(list(self.noted.by_id.values()), 1000):
+        async for event in breathing(list(self.noted.by_id.values()), AT_ONCE):
             last_moment = _last_moment(event, now)
             if last_moment < oldest:
                 expired.append(event.id)

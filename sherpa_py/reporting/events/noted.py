@@ -10,12 +10,16 @@ import uuid
 from collections.abc import Iterable
 from math import inf
 
+import structlog
+
 from sherpa_py.store.backend import StoreError
 from sherpa_py.store.event_pages import EventPage, NotedEvent, page_name
 from sherpa_py.store.room import ROOM, size_of
 from sherpa_py.store.schema import Name
 from sherpa_py.store.view import StoreView
 from sherpa_py.support.tasks import Clock
+
+log = structlog.get_logger()
 
 WRITE_EVERY = 4  # seconds
 
@@ -104,8 +108,12 @@ class NotedEvents:
             if not page:
                 self._has_work.clear()
                 continue
-            with contextlib.suppress(StoreError):  # The store reports that, and the page is tried again.
+            try:
                 await self._write(page)
+            except StoreError as error:  # The store reports that itself.
+                log.debug("a page of events was not stored, and will be tried again", error=str(error))
+            except Exception:  # Events only explain, so no fault here may end the term.
+                log.exception("a page of events could not be stored")
             await asyncio.sleep(WRITE_EVERY)
 
     async def finish(self) -> None:

@@ -30,30 +30,29 @@ def why_in_words(event: ListedEvent) -> str:
 
 def _sentences(event: ListedEvent) -> Iterator[str]:
     yield event.Summary
-    if event.Behind and _adds_to(event.Summary, event.Behind):
-        yield _cause_in_words(event.Behind)
+    if event.Behind:
+        yield from _of_the_cause(event.Behind, event.Summary)
     if "drain-timeout" in event.Meta:
         yield sentence(event.Meta["drain-timeout"])
     if event.Error:
         yield sentence(f"it failed: {event.Error}")
 
 
-def _adds_to(summary: str, cause: Cause) -> bool:
-    """Whether the decision's sentence leaves the cause out, or the reason that was given for it."""
-    if cause.kind is CauseKind.REQUEST:
-        return True
-    words = (cause.kind, cause.name, cause.reason)
-    return not all(word in summary for word in words)
-
-
-def _cause_in_words(cause: Cause) -> str:
+def _of_the_cause(cause: Cause, summary: str) -> Iterator[str]:
+    """Says what the decision's sentence leaves out of the cause, or of the reason that was given for it."""
+    reason = quoted(cause.reason, LONGEST_QUOTE)
     name = quoted(cause.name, LONGEST_QUOTE)
-    reason = f": {quoted(cause.reason, LONGEST_QUOTE)}" if cause.reason else ""
     if cause.kind is CauseKind.REQUEST:
-        return f"Requested by {cause.name or 'a caller who is not on record'}{reason}."
-    if cause.kind is CauseKind.SCHEDULE:
-        return f"The schedule {name} was in force."
-    return f"A {cause.kind} was in force{reason}."
+        who = cause.name or "a caller who is not on record"
+        yield f"Requested by {who}: {reason}." if cause.reason else f"Requested by {who}."
+    elif cause.kind is CauseKind.SCHEDULE:
+        if name not in summary:
+            yield f"The schedule {name} was in force."
+    elif cause.reason:
+        if reason not in summary:
+            yield f"The reason for the {cause.kind} was {reason}."
+    elif cause.kind not in summary:
+        yield f"A {cause.kind} was in force."
 
 
 def last_actions(events: Sequence[ListedEvent]) -> list[str]:

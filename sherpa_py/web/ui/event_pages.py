@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import tzinfo
+from functools import lru_cache
 from typing import NamedTuple
 
 from aiohttp import web
@@ -9,8 +10,10 @@ from aiohttp import web
 from sherpa_py.core.term import Term
 from sherpa_py.kinds.listed import logic_of
 from sherpa_py.model.events import EventKind, ListedEvent
+from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.report import Overview
 from sherpa_py.reporting.events import wording
+from sherpa_py.reporting.events.log import KeptEvent
 from sherpa_py.support.tasks import breathing
 from sherpa_py.support.text import moment, plural
 from sherpa_py.web import context
@@ -59,6 +62,31 @@ def _searched(row: _Row, zone: tzinfo) -> str:
     return localized(" ".join(words), zone)
 
 
+@lru_cache(maxsize=2)
+def _verdicts(words: tuple[str, ...], zone: tzinfo) -> dict[tuple[TargetKey, str], bool]:
+    """What a search has found out, by target and event ID. An open page keeps repeating it."""
+    return {}
+
+
+async def _matching(events: list[KeptEvent], words: list[str], zone: tzinfo, now: float) -> list[KeptEvent]:
+    def is_found(event: KeptEvent) -> bool:
+        return matches(words, _searched(_row(event.listed(now)), zone))
+
+    verdicts = _verdicts(tuple(words), zone)
+    found = []
+    async for event in breathing(events, 200):
+        if event.kind is EventKind.HOLD:  # Its length changes.
+            is_match = is_found(event)
+        else:
+            name = (event.key, event.id)
+            if name not in verdicts:
+                verdicts[name] = is_found(event)
+            is_match = verdicts[name]
+        if is_match:
+            found.append(event)
+    return found
+
+
 @routes.get("/ui/events")
 @on_the_leader
 async def events(request: web.Request, term: Term, overview: Overview) -> web.Response:
@@ -67,12 +95,7 @@ async def events(request: web.Request, term: Term, overview: Overview) -> web.Re
     found = await term.events.select(scope.covers)
     now = term.now()
     if words := search_words(request):
-        zone = reader_zone(request)
-        found = [
-            event
-            async for event in breathing(found, 200)
-            if matches(words, _searched(_row(event.listed(now)), zone))
-        ]
+        found = await _matching(found, words, reader_zone(request), now)
     counts = Counter(event.kind for event in found)
     chips = [("", "All", len(found)), *((kind, title, counts[kind]) for kind, title in _KINDS.items())]
     show = request.query.get("show", "")

@@ -27,6 +27,7 @@ async def test_provisional_figures_are_applied_only_if_asked_for_and_then_once(s
     assert (await sizing.plan()).Changes == []
     event = await sizing.apply(plan, provisional=True)
     (change,) = plan.Changes
+    assert (event.Why.reason, event.Why.cause.name) == ("request", "anonymous")
     assert sizing.size() == Size(change.To.CPU, change.To.MemoryMB)
     assert world.nomad.count() == 3
     assert [(entry.Action, event.ID in entry.Detail) for entry in world.term.store.audit.values()] == [

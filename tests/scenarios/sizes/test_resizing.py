@@ -124,6 +124,9 @@ async def test_a_resize_whose_deployment_fails_goes_back_and_is_not_repeated(siz
         await sizing.run_for(3 * INTERVAL)
     assert sizing.size() == ORIGINAL
     assert "its deployment failed" in world.findings(SHOP_SIZES)["resize_failed"]
+    *taken_back, raised = world.term.events.of(SHOP_SIZES)
+    assert "killed" in str(raised.Readings)
+    assert ["its deployment failed" in str(event.Readings) for event in taken_back] == [True] * (not reverts)
     sizing.kill()
     await sizing.run_for(3 * HOUR)
     assert sizing.size().memory == 1000

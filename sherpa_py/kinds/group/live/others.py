@@ -54,7 +54,7 @@ class OthersWatch:
             if who and scaling.count != scaling.previous:
                 said = f": {quoted(scaling.message, 500)}" if scaling.message else ""
                 summary = f"{who} scaled it in Nomad from {scaling.previous} to {scaling.count}{said}."
-                yield OthersScaling(scaling.time, scaling.previous, scaling.count, "scaled_in_nomad", summary)
+                yield OthersScaling(scaling.time, scaling.previous, scaling.count, "scale_call", summary)
 
     def _who_made(self, scaling: Scaling) -> str | None:
         """Returns None for a call that may be our own. An old one's event may have expired."""

@@ -44,7 +44,7 @@ class OthersWatch:
         if not may_be_ours:
             summary = f"The provider's count went from {previous} to {count}, which Sherpa did not ask for."
             services.events.note_scaling(
-                self._key, OthersScaling(now, previous, count, "scaled_at_provider", summary)
+                self._key, OthersScaling(now, previous, count, "provider_change", summary)
             )
 
     def _count_in_events(self) -> int | None:
