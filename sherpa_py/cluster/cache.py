@@ -30,6 +30,7 @@ from sherpa_py.cluster.whole import Listed, WholeCluster
 from sherpa_py.model.allocations import Allocation
 from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.limits import Limit, Rank
+from sherpa_py.model.rollouts import Rollout
 from sherpa_py.nomad.calls import JobReads, NomadCalls
 from sherpa_py.nomad.feeds import NomadFeeds
 from sherpa_py.nomad.model import (
@@ -55,6 +56,9 @@ log = structlog.get_logger()
 RELIST_EVERY = 60
 BETWEEN_PAGES = 0.5  # seconds, in a routine listing, which so reads under 1,000 allocations a second
 JOB_MAX_COUNT = "Nomad's job_max_count"
+_IN_THE_SERVERS = "job_max_count in the configuration of Nomad's servers"
+_SCALING_BLOCK = "the job's scaling block"
+_ITS_MAX = f"max in {_SCALING_BLOCK} and run the job again, which restarts nothing"
 LIMIT_BELIEVED_FOR = 600  # Nomad's servers can be given another job_max_count
 
 
@@ -199,11 +203,11 @@ class ClusterCache:
         """The counts that Nomad would refuse."""
         groups = view.job.groups
         native = groups[group].native_bounds
-        limits = (Limit(Rank.PLATFORM, "the job's scaling block", *native),) if native else ()
+        limits = (Limit(Rank.PLATFORM, _SCALING_BLOCK, *native, to_raise=_ITS_MAX),) if native else ()
         if monotonic() - self._limit_learnt_at > LIMIT_BELIEVED_FOR:
             return limits
         left = max(self._job_max_count - sum(g.count for name, g in groups.items() if name != group), 0)
-        return *limits, Limit(Rank.PLATFORM, JOB_MAX_COUNT, ceiling=left)
+        return *limits, Limit(Rank.PLATFORM, JOB_MAX_COUNT, ceiling=left, to_raise=_IN_THE_SERVERS)
 
     def job(self, key: JobKey) -> Job | None:
         return self.jobs[key].job if key in self.jobs else None
@@ -236,14 +240,17 @@ class ClusterCache:
         latest = self.deployments.get(view.job.key)
         return latest if latest and latest.job_create_index == view.job.create_index else None
 
-    async def has_failed_release(self, view: JobView, now: float) -> bool:
-        """Whether a rollout stopped half way, so that any new version would restart it. Raises NomadError."""
+    async def rollout(self, view: JobView, now: float) -> Rollout | None:
+        """The job's deployment if it is under way, or a release that stopped half way. Raises NomadError."""
         deployment = self.deployment(view)
+        if deployment and deployment.active:
+            return Rollout(deployment.id, deployment.awaits_promotion, paused=deployment.status == "paused")
         if deployment and not view.failed(deployment):
-            return False
+            return None
         keys = map(view.job.key.group, view.job.groups)
         allocations = [allocation for key in keys for allocation in self.allocations(key)]
-        return await view.failed_release(self.nomad, deployment, allocations, now)
+        version = await view.version_left_running(self.nomad, deployment, allocations, now)
+        return None if version is None else Rollout(revert_to=version)
 
     async def _fetch(self, key: JobKey, reads: JobReads) -> None:
         ticket = next(self._tickets)
@@ -455,7 +462,7 @@ class ClusterCache:
             self._record(change)
         for key, deployment in self.deployments.items():
             was_active = key in before and before[key].active
-            if was_active and not deployment.active:
+            if was_active and deployment.is_news_after(before[key]):
                 self._inbox.put(key)
         if self._listed_at == -inf:
             self._unloaded = set(self._wanted)
@@ -520,7 +527,7 @@ class ClusterCache:
         if latest and latest.order >= deployment.order:
             return None
         self.deployments[deployment.key] = deployment
-        return None if deployment.active else deployment.key
+        return deployment.key if deployment.is_news_after(latest) else None
 
     def _record_placement(self, placement: Placement) -> JobKey | None:
         if placement.kills:  # An old state of an allocation tells the truth about these too.

@@ -61,10 +61,10 @@ class JobView:
             deployment and deployment.status == "failed" and deployment.job_version == self.job.version
         )
 
-    async def failed_release(
+    async def version_left_running(
         self, nomad: NomadCalls, deployment: Deployment | None, allocations: Sequence[Allocation], now: float
-    ) -> bool:
-        """Whether a rollout stopped half way, so that any scale call would restart it.
+    ) -> int | None:
+        """The oldest version that still runs, if a rollout stopped half way. Any scale call would restart it.
 
         A scale call moves every allocation to the new version in place, so it leaves no older ones.
         """
@@ -79,8 +79,9 @@ class JobView:
             # Nomad forgets a failed deployment after a while; the older allocations remain.
             known = [allocation.job_version for allocation in running]
         else:
-            return False
-        return any(version is not None and version < self.job.version for version in known)
+            return None
+        older = [version for version in known if version is not None and version < self.job.version]
+        return min(older, default=None)
 
     async def shortage(
         self,

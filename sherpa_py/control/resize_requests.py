@@ -28,6 +28,7 @@ from sherpa_py.kinds.size.decide.wording import resizes_in_words, task_name
 from sherpa_py.kinds.size.live.policies import SIZES_OFF
 from sherpa_py.kinds.size.live.recommender import is_sized
 from sherpa_py.kinds.size.live.sizes import Sizes
+from sherpa_py.model.commands import sherpa_command, unpause_command
 from sherpa_py.model.decision import Step
 from sherpa_py.model.keys import JobKey
 from sherpa_py.model.reasons import Reason
@@ -80,7 +81,8 @@ async def plan(term: Term, key: JobKey, provisional: bool) -> ResizePlan:
         if not resizes:
             return ResizePlan(JobModifyIndex=job.modify_index, Changes=[])
         _check_may_go(term, job, resizes)
-        failed_release = await cache.has_failed_release(cache.jobs[key], term.now())
+        rollout = await cache.rollout(cache.jobs[key], term.now())
+        failed_release = rollout is not None and rollout.has_failed
         planned = await cache.nomad.resizing.plan(key, job.modify_index, resizes)
     except NomadError as error:
         raise RefusedError(
@@ -116,8 +118,10 @@ def _check_may_go(term: Term, job: Job, resizes: Sequence[Resize]) -> None:
     if view.deploying(cache.deployment(view)):
         raise RefusedError(409, _DEPLOYING)
     keys = [sizes_key(job.key), *(job.key.group(resize.group) for resize in resizes)]
-    if any(term.gate.pause(key) for key in keys):
-        raise RefusedError(409, "the job is paused; `sherpa unpause` ends that")
+    scopes = dict.fromkeys(pause.scope for key in keys for pause in term.gate.pauses(key))
+    if scopes:
+        commands = " and ".join(map(unpause_command, scopes))
+        raise RefusedError(409, f"the job is paused; to end that, run {commands}")
 
 
 def _doubts(sizes: Sizes, job: Job, resizes: Sequence[Resize], failed_release: bool) -> list[str]:
@@ -126,7 +130,7 @@ def _doubts(sizes: Sizes, job: Job, resizes: Sequence[Resize], failed_release: b
     if failed_release:
         doubts.append("A release of the job has failed half way, and this rolls it out again.")
     if any(job.groups[resize.group].promoted_by_hand for resize in resizes):
-        doubts.append("Its canaries need `nomad deployment promote`, and it can't be scaled until then.")
+        doubts.append("Its canaries must be promoted by hand, and it can't be scaled until then.")
     if not job.uses_deployments:
         doubts.append(
             "The job makes no deployments, so Nomad does not wait for new allocations to be healthy."
@@ -161,7 +165,7 @@ class ApplyRequest:
         except BlockedError as error:
             if isinstance(error, CallFailedError):
                 await self._note(f"which ended as {error.reason}")
-            raise _refused(error) from None
+            raise _refused(error, self.key) from None
         finally:
             target.close()
             self.term.reconsider(self.key)
@@ -229,14 +233,15 @@ def _is_close(planned: Size, advised: Size) -> bool:
     return all(abs(one - other) <= DRIFT * abs(other) for one, other in pairs)
 
 
-def _refused(error: BlockedError) -> RefusedError:
+def _refused(error: BlockedError, job: JobKey) -> RefusedError:
+    explain = sherpa_command("explain", job.group(""))
     refusals = {
         Reason.DEPLOYING: (409, _CHANGED),
-        Reason.PAUSED: (409, "the job is paused; `sherpa unpause` ends that"),
+        Reason.PAUSED: (409, f"the job has just been paused; {explain} shows the pause"),
         Reason.DRY_RUN: (409, "this is a dry run, so nothing was applied"),
         Reason.UNSETTLED: (
             503,
-            f"a call's outcome is not known yet, and `sherpa explain` will tell {error.detail}".strip(),
+            f"a call's outcome is not known yet, and {explain} will tell {error.detail}".strip(),
         ),
         Reason.STORE_FAILED: (503, f"the intent can't be stored: {error.detail}"),
     }

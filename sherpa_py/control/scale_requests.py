@@ -24,6 +24,7 @@ from sherpa_py.kinds.group.decide.stored import ScaleInRequest, StoredGroup
 from sherpa_py.kinds.group.live.groups import Groups
 from sherpa_py.kinds.group.live.target import GroupTarget
 from sherpa_py.model.account import Account
+from sherpa_py.model.commands import nomad_command
 from sherpa_py.model.decision import Step
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.limits import Bounds, Limit, Rank, bounds_of
@@ -56,7 +57,8 @@ async def scale(
     check_has_a_count(term, key)
     groups = term.kind(key)
     if not isinstance(groups, Groups):
-        raise RefusedError(409, "a parameterized job takes no scale requests; use `nomad job dispatch`")
+        dispatch = nomad_command("job dispatch", key.namespace, key.job)
+        raise RefusedError(409, f"a parameterized job takes no scale requests; use {dispatch}")
     target = groups.target(key)
     strict = groups.services.settings.strict
     account = account_of_request(actor.hide(actor.who), actor.hide(meta.get("reason") or actor.reason))

@@ -23,6 +23,7 @@ from sherpa_py.core.loop import TargetLoop
 from sherpa_py.core.pace import Pace
 from sherpa_py.core.settings import CoreSettings
 from sherpa_py.core.target import AnyTarget, BlockedError
+from sherpa_py.model.commands import sherpa_command, unpause_command
 from sherpa_py.model.decision import Evaluation, Hold
 from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.limits import lasting
@@ -318,5 +319,6 @@ class Term:
                 is_shown = key in self.reports if key.group else key.job_key in self._loops
                 if key.job and not is_shown and override.lasts(self.now()):
                     scope = f"{key.scope_in_words} in {quoted(key.namespace)}"
-                    fault = "covers no running group with a policy; `sherpa resume` ends it"
+                    end = unpause_command(key) if noun == "pause" else sherpa_command("unpin", key)
+                    fault = f"covers no running group with a policy; {end} ends it"
                     yield f"the {noun} of {scope} lasts {lasting(override)}, but {fault}"

@@ -8,6 +8,7 @@ from sherpa_py.doctor.flaws import Figure, Figures, Placed, check_flaws
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.allocations import Allocation, Phase
+from sherpa_py.model.commands import nomad_command
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.readings import Unknown
 from sherpa_py.nomad.feeds import NomadFeeds
@@ -33,7 +34,8 @@ async def check_clients(
             drivers = await nomad.drivers(key)
         except NomadError as error:
             finding = f"its tasks can't be read: {error}"
-            results.append(Result(WARNING, key.label, finding, "Try `nomad job inspect`."))
+            inspect = nomad_command("job inspect", key.namespace, key.job)
+            results.append(Result(WARNING, key.label, finding, f"Try {inspect}."))
         else:
             needed[key] = _figures_read(policy, drivers)
 

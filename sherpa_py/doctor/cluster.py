@@ -13,6 +13,7 @@ from sherpa_py.doctor.result import FAULT, OK, WARNING, Result, permission
 from sherpa_py.doctor.supersede import check_supersede
 from sherpa_py.kinds.dispatch.decide.spec import DispatchSpec
 from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.model.commands import nomad_command, shell_word
 from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.policy import Resolved, SpecT
 from sherpa_py.model.pool_keys import is_pool
@@ -142,9 +143,13 @@ async def _check_version(nomad: NomadSurvey) -> Result:
 
 async def _check_namespaces(nomad: NomadSurvey, with_jobs: set[str]) -> list[Result]:
     """Finds the watched namespaces that don't exist. Nomad lists their jobs as none, with no error."""
-    fix = "Correct NOMAD_NAMESPACE, or create it with `nomad namespace apply`."
     return [
-        Result(FAULT, "Nomad", f"the namespace {quoted(name)} doesn't exist", fix)
+        Result(
+            FAULT,
+            "Nomad",
+            f"the namespace {quoted(name)} doesn't exist",
+            f"Correct NOMAD_NAMESPACE, or create it with `nomad namespace apply {shell_word(name)}`.",
+        )
         for name in nomad.settings.listed
         if name not in (*with_jobs, ALL_NAMESPACES) and await nomad.lacks_namespace(name)
     ]
@@ -183,7 +188,8 @@ async def _check_history(nomad: NomadSurvey, key: JobKey) -> Result | None:
     try:
         releases = await nomad.releases(key)
     except NomadError as error:
-        return Result(WARNING, key.job, f"its history can't be read: {error}", "Try `nomad job history`.")
+        history = nomad_command("job history", key.namespace, key.job)
+        return Result(WARNING, key.job, f"its history can't be read: {error}", f"Try {history}.")
     if not releases or releases[-1].version == 0:
         return None  # Nomad has dropped no version yet.
     has_a_tag = any(release.tagged for release in releases)
@@ -191,10 +197,11 @@ async def _check_history(nomad: NomadSurvey, key: JobKey) -> Result | None:
     all_from_scaling = all(release.scaled for release in releases[:-1])
     if has_a_tag or not all_from_scaling:
         return None
+    tag = nomad_command(f"job tag apply -name release-{releases[0].version}", key.namespace, key.job)
     return Result(
         WARNING,
         key.job,
         "scaling has pushed every earlier release out of Nomad's history, so there is none to revert to",
-        "Raise job_tracked_versions on the Nomad servers, or keep releases with version tags "
-        "(`nomad job tag apply`).",
+        "Raise job_tracked_versions on the Nomad servers, or keep releases with version tags: "
+        f"{tag} keeps this one.",
     )

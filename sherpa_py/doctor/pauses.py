@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from sherpa_py.doctor.result import WARNING, Result
+from sherpa_py.model.commands import unpause_command
 from sherpa_py.model.limits import Pause
-from sherpa_py.model.remedies import unpause_command
 from sherpa_py.reporting.overrides import wide_pause_in_words
 from sherpa_py.store.schema import key_of
 from sherpa_py.store.tables import Tables

@@ -7,6 +7,7 @@ from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.policy import Resolved
+from sherpa_py.model.remedies import for_what_cannot_be_scaled
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.resolver import MetaPolicies, overflow_target
 from sherpa_py.policy.waking import cannot_wake
@@ -51,7 +52,7 @@ def _check_policy(
         return
     if policy.unscalable:
         finding = f"it has a policy, but {policy.unscalable}"
-        yield Result(WARNING, key.label, finding, f"Run the job, or {origin.to_remove}.")
+        yield Result(WARNING, key.label, finding, for_what_cannot_be_scaled(policy, key))
     target = overflow_target(key, policy.running_as(GroupSpec))
     is_another_running_group = target != key and target in running
     if target and not is_another_running_group:

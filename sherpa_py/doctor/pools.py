@@ -11,7 +11,7 @@ from sherpa_py.doctor.policies import check_warnings
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
 from sherpa_py.kinds.pool.decide.fit import fit_of
 from sherpa_py.kinds.pool.decide.observation import look_at
-from sherpa_py.kinds.pool.decide.remedies import POOL_REMEDIES
+from sherpa_py.kinds.pool.decide.remedies import FOR_FINDINGS
 from sherpa_py.kinds.pool.decide.spec import PoolSpec
 from sherpa_py.kinds.pool.decide.state import PoolWatch
 from sherpa_py.kinds.pool.decide.stored import StoredPool
@@ -30,7 +30,7 @@ from sherpa_py.policy.resolver import Resolver
 from sherpa_py.policy.waking import cannot_wake
 from sherpa_py.support.text import plural, quoted
 
-_RIGHTS = POOL_REMEDIES["hidden_work"]
+_RIGHTS = FOR_FINDINGS["hidden_work"]
 _MEND = "Mend the provider, or the policy's target block."
 
 
@@ -115,8 +115,8 @@ def _matching(
     yield Result(OK, subject, f"its provider is set to {machines.desired}, and Nomad has {nodes} of it")
     if machines.sold_out:
         text = f"its provider is sold out: {machines.launch_error}"
-        yield Result(WARNING, subject, text, POOL_REMEDIES["launch_failed"])
+        yield Result(WARNING, subject, text, FOR_FINDINGS["launch_failed"])
     for kind, text in findings(seen, survey, now):
         is_told_above = kind == "hidden_work" or (kind == "launch_failed" and machines.sold_out)
         if not is_told_above:
-            yield Result(WARNING, subject, text.removesuffix("."), POOL_REMEDIES[kind])
+            yield Result(WARNING, subject, text.removesuffix("."), FOR_FINDINGS[kind])

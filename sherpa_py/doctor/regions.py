@@ -10,6 +10,7 @@ from sherpa_py.kinds.group.decide.federation import Counts, Gone, Refused
 from sherpa_py.kinds.group.decide.peers import unlisted
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.live.peers import Probe, unknown_region
+from sherpa_py.model.commands import nomad_command, shell_word
 from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.nomad.regions import RegionCalls
 from sherpa_py.nomad.settings import NomadSettings
@@ -64,7 +65,8 @@ def _of_region(probe: Probe, groups: list[TargetKey]) -> Iterator[Result]:
     for key in groups:
         seen = probe.latest(key)
         if isinstance(seen, Refused):
-            yield Result(FAULT, subject, seen.cause, "Make the token with `nomad acl token create -global`.")
+            fix = "Make the token with `nomad acl token create -global -policy POLICY`."
+            yield Result(FAULT, subject, seen.cause, fix)
         elif isinstance(seen, Gone):
             fix = "Run the job there, or take the region off the list."
             yield Result(FAULT, subject, f"it does not run {quoted(key.label)}: {seen.cause}", fix)
@@ -72,9 +74,8 @@ def _of_region(probe: Probe, groups: list[TargetKey]) -> Iterator[Result]:
             groups_up += 1
         else:
             has = f"has placed only {seen.placed} of {seen.count}" if seen else "gave no counts"
-            yield Result(
-                WARNING, subject, f"it {has} for {quoted(key.label)}", "See `nomad job status` there."
-            )
+            status = nomad_command(f"job status -region {shell_word(probe.name)}", key.namespace, key.job)
+            yield Result(WARNING, subject, f"it {has} for {quoted(key.label)}", f"See why with {status}.")
     if groups_up:
         verb = "names" if groups_up == 1 else "name"
         yield Result(OK, subject, f"it is up, and runs {plural(groups_up, 'group')} that {verb} it")

@@ -21,7 +21,7 @@ from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.policy.autoscaler.model import NOMAD_APM
 from sherpa_py.policy.compile import PROMETHEUS
-from sherpa_py.scaling.remedies import COUNT_REMEDIES
+from sherpa_py.scaling.remedies import FOR_CAUTIONS
 from sherpa_py.scaling.spec import CountSpec, Signal
 from sherpa_py.scaling.strategies.tracking import Tracking
 from sherpa_py.signals.plugins import advised
@@ -85,7 +85,7 @@ def _of_policy(
             service = _asked_for(signal, services)
             yield from _of_query(key, signal, service, reply.answer, signal in totals)
         if reply.caution:
-            yield Result(WARNING, key.label, reply.caution.sentence, COUNT_REMEDIES[reply.caution.kind])
+            yield Result(WARNING, key.label, reply.caution.sentence, FOR_CAUTIONS[reply.caution.kind])
     yield from _of_work_in_progress(key, spec, services)
 
 

@@ -33,6 +33,7 @@ class Limit(Struct, frozen=True, gc=False, cache_hash=True):
     floor: int | None = None
     ceiling: int | None = None
     forced: bool = False  # the ceiling applies whatever the load
+    to_raise: str = ""  # for a platform's ceiling, what follows "Raise" in a remedy
 
 
 class Bounds(Struct, frozen=True, gc=False):

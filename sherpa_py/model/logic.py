@@ -1,7 +1,7 @@
 """The pure half of a kind of target: how it decides, and how it puts a decision into words."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple
 
 from msgspec import Struct
@@ -11,12 +11,14 @@ from sherpa_py.model.decision import Decision, Evaluation, Finding, InputsT, Sta
 from sherpa_py.model.history import Load
 from sherpa_py.model.limits import Bounds
 from sherpa_py.model.policy import SpecT
+from sherpa_py.model.rollouts import Rollout
 from sherpa_py.support.hiding import Hider, Masks
 
 if TYPE_CHECKING:
     from sherpa_py.model.report import Report
 
 Labels = tuple[tuple[str, str], ...]  # of one series of a metric
+Remedy = str | Callable[["Report"], str]
 
 
 class Description(Struct, frozen=True):
@@ -32,6 +34,7 @@ class Description(Struct, frozen=True):
     until: float | None = None  # the end of the wait that the summary names
     estimated: bool = False  # only a part of the target was read
     deploying: bool | None = None  # None if the target was not observed
+    rollout: Rollout | None = None  # of its job, if one is in the way
     cost: float | None = None  # an hour, at the price that its policy gives
     series: Mapping[str, tuple[Labels, ...]] | None = None  # by metric, the series that read 1
 
@@ -52,8 +55,8 @@ class Logic(ABC, Generic[SpecT, InputsT, StateT]):
     unit: ClassVar[str] = ""  # what its count counts
     announces_actions: ClassVar[bool] = True  # to the webhook; False where they are routine
     heavy: ClassVar[bool] = False  # deciding takes long enough to need a thread
-    # What to do, by reason or by a finding's kind. Words in braces come from `remedy_words`.
-    remedies: ClassVar[Mapping[str, str]] = {}
+    # What to do, by reason or by a finding's kind. A text's words in braces come from `remedy_words`.
+    remedies: ClassVar[Mapping[str, Remedy]] = {}
 
     @abstractmethod
     def decide(self, spec: SpecT, inputs: InputsT, state: StateT, now: float) -> Decision[StateT, Any]:

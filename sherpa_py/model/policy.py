@@ -34,10 +34,13 @@ class Origin(NamedTuple):
     place: str  # "the policy in …"
     to_change: str  # "Correct it and …"
     to_remove: str
+    is_stored: bool = False  # by Sherpa, so that its own commands change and delete it
 
 
+# Nomad hands meta to the tasks as variables, so it replaces the allocations when a key changes.
+_RUN_AGAIN = "run the job again, which restarts the group's allocations"
 FROM_META = Origin(
-    "meta", "comes from the group's meta", "the group's meta", "run the job again", "remove it"
+    "meta", "comes from the group's meta", "the group's meta", _RUN_AGAIN, f"remove it and {_RUN_AGAIN}"
 )
 
 
@@ -122,6 +125,7 @@ class Resolved(Struct, frozen=True):
     unscalable: str | None = None
     written_for: str = ""  # the task group that has the policy, where the target is not that group
     pitfalls: tuple[Pitfall, ...] = ()  # those of the warnings that are trouble
+    to_be_scalable: str = ""  # a sentence on what would mend `unscalable`, if anything would
     awaits_job: bool = False  # it is kept for a job that Nomad doesn't have, which is no trouble
 
     def with_pitfalls(self, found: Iterable[Pitfall]) -> "Resolved":

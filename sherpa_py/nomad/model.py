@@ -85,10 +85,16 @@ class Deployment(Struct, frozen=True):
     status: str
     order: tuple[int, int]  # its create and modify indexes
     id: str = ""
+    awaits_promotion: bool = False  # its canaries are healthy, and Nomad won't promote them by itself
 
     @property
     def active(self) -> bool:
         return self.status not in ("successful", "failed", "cancelled")
+
+    def is_news_after(self, before: "Deployment | None") -> bool:
+        """Whether it has ended, or has begun or ceased to wait for a promotion."""
+        awaited_promotion = before is not None and before.awaits_promotion
+        return not self.active or self.awaits_promotion != awaited_promotion
 
 
 class Kills(Struct, frozen=True, gc=False):

@@ -265,5 +265,5 @@ def _in_safe_words(error: NomadError, further_rights: list[str]) -> str:
         return f"Nomad answered 403: NOMAD_TOKEN needs {', and '.join(['submit-job', *further_rights])}"
     return (
         f"Nomad answered {error.status}, in words that may quote the job and so are left out; "
-        "`nomad job plan` with the new sizes shows them"
+        "to see them, put the new sizes in the job file and run `nomad job plan FILE`"
     )

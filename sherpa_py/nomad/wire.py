@@ -259,6 +259,13 @@ def _sizes_by_task(sizes: tuple[tuple[str, Size], ...]) -> Mapping[str, Size]:
     return {intern(name): size for name, size in sizes}
 
 
+class _DeployedGroup(Struct, gc=False):
+    AutoPromote: bool = False
+    Promoted: bool = False
+    DesiredCanaries: int = 0
+    HealthyAllocs: int = 0
+
+
 class DeploymentBody(Struct):
     Namespace: str
     JobID: str
@@ -268,11 +275,22 @@ class DeploymentBody(Struct):
     CreateIndex: int
     ModifyIndex: int
     ID: str = ""
+    TaskGroups: dict[str, _DeployedGroup] | None = None
 
     def ours(self) -> model.Deployment:
         key = JobKey(self.Namespace, self.JobID)
         order = (self.CreateIndex, self.ModifyIndex)
-        return model.Deployment(key, self.JobCreateIndex, self.JobVersion, self.Status, order, self.ID)
+        return model.Deployment(
+            key, self.JobCreateIndex, self.JobVersion, self.Status, order, self.ID, self._awaits_promotion()
+        )
+
+    def _awaits_promotion(self) -> bool:
+        """Nomad promotes by itself only if every group with canaries has auto_promote."""
+        groups = (self.TaskGroups or {}).values()
+        waiting = [group for group in groups if group.DesiredCanaries and not group.Promoted]
+        are_healthy = all(group.HealthyAllocs >= group.DesiredCanaries for group in waiting)
+        needs_an_operator = any(not group.AutoPromote for group in waiting)
+        return self.Status == "running" and are_healthy and needs_an_operator
 
 
 def node_label(name: str, node_id: str) -> str:

@@ -136,7 +136,8 @@ def _thresholds(policy: Policy, spell: Callable[[Key], str]) -> Iterator[Rule]:
         compared = QueryThreshold(role, check.value, steps[role], check.greater)
         signal = Signal(check.source or PROMETHEUS, check.query)
         name = quoted(check.name)
-        yield Rule(check.name, f"the check {name}", signal, compared, f"the external check {name}")
+        where = f"the check {name} of {spell(BY_NAME['external_checks'])}"
+        yield Rule(check.name, f"the check {name}", signal, compared, where)
 
 
 def _targets(policy: Policy, spell: Callable[[Key], str]) -> Iterator[Rule]:
@@ -156,6 +157,6 @@ def _targets(policy: Policy, spell: Callable[[Key], str]) -> Iterator[Rule]:
         title = "the target query"
         if signal.of_all_regions:
             title = "this region's share of the target query"
-        key = spell(BY_NAME["target_query_value"])
+        key = spell(BY_NAME["target_query"])
         tracking = Tracking(policy.target_query_value, wake_above=policy.wake_above)
         yield Rule("target-query", title, signal, tracking, key)

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from sherpa_py.kinds.dispatch.decide.spec import DispatchSpec, OneForEach
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.pitfalls import NO_EFFECT, Pitfall
-from sherpa_py.model.policy import Fault, Parsed, Resolved
+from sherpa_py.model.policy import FROM_META, Fault, Parsed, Resolved
 from sherpa_py.policy.jobs import Job, Parameters
+from sherpa_py.policy.obstacles import stopped
 from sherpa_py.scaling.spec import ALLOCATIONS, GATEWAYS, CountSpec, Rule
 from sherpa_py.scaling.strategies.tracking import Tracking
 from sherpa_py.support import values
@@ -28,6 +29,9 @@ _FOR_SERVICES = (
     "supersedes",
     "http",
 )
+# The job itself has no allocations to restart.
+_RUN_AGAIN = "run the job again, which leaves its running children alone"
+_FROM_META = FROM_META._replace(to_change=_RUN_AGAIN, to_remove=f"remove it and {_RUN_AGAIN}")
 
 
 def policy_of_job(job: Job, by_group: Mapping[str, Resolved]) -> Resolved:
@@ -45,12 +49,14 @@ def policy_of_job(job: Job, by_group: Mapping[str, Resolved]) -> Resolved:
     if faults and switched_on:
         parsed = parsed.made_invalid(faults)
     is_running = parsed.spec is not None and parsed.spec.enabled
+    obstacle = stopped(job) if job.stopped else None
     return Resolved(
         parsed,
-        policy.origin,
+        _FROM_META if policy.origin is FROM_META else policy.origin,
         policy.shadows,
         tuple(dict.fromkeys((*warnings, *parsed.warnings))),
-        unscalable="the job is stopped" if job.stopped else None,
+        unscalable=obstacle.cause if obstacle else None,
+        to_be_scalable=obstacle.fix if obstacle else "",
         written_for=name,
         pitfalls=tuple(dict.fromkeys((*policy.pitfalls, *parsed.pitfalls))) if is_running else (),
     )
@@ -88,7 +94,7 @@ def _for_a_backlog(spec: GroupSpec, rule: Rule) -> Rule | None:
     if not isinstance(strategy, Tracking) or rule.signal.source in (ALLOCATIONS, GATEWAYS):
         return None
     one_for_each = OneForEach(strategy.limit, strategy.wake_above)
-    return replace(rule, title="the backlog", strategy=one_for_each, key=spec.key_for("backlog_query"))
+    return replace(rule, title="the backlog", strategy=one_for_each)
 
 
 def _lacks_a_backlog(spec: GroupSpec) -> Fault:

@@ -153,25 +153,3 @@ def slow_to_wake(parsed: Parsed, job: Job | None) -> Iterator[str]:
 
 def _not_in_group(key: str, name: str, kind: str, known: tuple[str, ...]) -> Fault:
     return Fault(key, f"{key} = {quoted(name)}: the group has no such {kind}{did_you_mean(name, known, 0)}")
-
-
-def unscalable(job: Job | None, key: TargetKey, in_block: bool = False) -> str | None:
-    """Says why the group can't be scaled, or returns None if it can.
-
-    `in_block` is whether its policy is a `scaling` block, in a job or a file.
-    """
-    if not job:
-        return f"Nomad has no job {quoted(key.job)} in the namespace {quoted(key.namespace)}"
-    if key.group not in job.groups:
-        return f"the job has no group {quoted(key.group)}{did_you_mean(key.group, job.groups)}"
-    if job.stopped:
-        return "the job is stopped"
-    if job.type == "service":
-        return None
-    if job.type != "batch":
-        return f"it is a {job.type} job, which runs on every node and has no count to scale"
-    if job.periodic:
-        return "it is a periodic job, which runs no allocation of its own"
-    if job.parameters:
-        return "it is a parameterized job, which is dispatched as a whole"
-    return None if in_block else "it is a batch job, and only a scaling block or a policy file scales those"

@@ -2,20 +2,21 @@
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from shlex import quote
 from typing import Protocol
 
 from msgspec.structs import replace
 
 from sherpa_py.kinds.dispatch.decide.spec import DISPATCH, dispatch_key
 from sherpa_py.kinds.group.decide.spec import GroupSpec
+from sherpa_py.model.commands import sherpa_command
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.pitfalls import Pitfall
 from sherpa_py.model.policy import FROM_META, Fault, Origin, Parsed, Resolved
 from sherpa_py.policy.autoscaler.sources import Blocks, FileClaim, Files, passed_over
 from sherpa_py.policy.confinement import confined
 from sherpa_py.policy.dispatch import policy_of_job
-from sherpa_py.policy.jobs import Job, fitted, slow_to_wake, unscalable
+from sherpa_py.policy.jobs import Job, fitted, slow_to_wake
+from sherpa_py.policy.obstacles import obstacle_to_scaling
 from sherpa_py.policy.resizing import Resizing
 
 
@@ -35,7 +36,8 @@ class ApiPolicies:
         "was written through the API",
         "the API",
         "write the policy again",
-        "delete it with `sherpa policy delete`",
+        "delete it",
+        is_stored=True,
     )
 
     def __init__(self, stored: Mapping[tuple[str, ...], Parsed]) -> None:
@@ -89,7 +91,8 @@ class Resolver:
                 by_group = {name: self._as_written(job.key.group(name), job) for name in job.groups}
                 return policy_of_job(job, by_group)
             if key.group in job.groups:
-                return Resolved(unscalable=unscalable(job, key))
+                obstacle = obstacle_to_scaling(job, key)
+                return Resolved(unscalable=obstacle.cause if obstacle else None)
         if key.group == DISPATCH:
             return Resolved(unscalable="Nomad has no parameterized batch job of that name")
         return self._as_written(key, job)
@@ -117,9 +120,11 @@ class Resolver:
         origin = origins[0] if origins else None
         if origin in (MetaPolicies.origin, Blocks.origin) and not self._cross_namespace:
             parsed = confined(parsed, key.namespace)
-        why_not = unscalable(job, key, in_block=origin in (Blocks.origin, Files.origin))
+        obstacle = obstacle_to_scaling(job, key, in_block=origin in (Blocks.origin, Files.origin))
         warnings = (*parsed.warnings, *strays, *slow_to_wake(parsed, job))
-        resolved = Resolved(parsed, origin, tuple(origins[1:]), warnings, why_not)
+        resolved = Resolved(parsed, origin, tuple(origins[1:]), warnings)
+        if obstacle:
+            resolved = replace(resolved, unscalable=obstacle.cause, to_be_scalable=obstacle.fix)
         if origin is ApiPolicies.origin and not job:
             return _awaiting_its_job(resolved, key)
         if parsed.faults or parsed.is_switched_off:
@@ -186,10 +191,8 @@ class Resolver:
 
 def _awaiting_its_job(policy: Resolved, key: TargetKey) -> Resolved:
     """A policy may be written before its job is run, and outlasts a purge of it."""
-    delete = (
-        f"sherpa policy delete {quote(key.job)} --group {quote(key.group)} --namespace {quote(key.namespace)}"
-    )
-    note = f"it is kept, and applies whenever the job is run; to drop it, run `{delete}`"
+    delete = sherpa_command("policy delete", key)
+    note = f"it is kept, and applies whenever the job is run; to drop it, run {delete}"
     return replace(policy, parsed=replace(policy.parsed, notes=(note,)), awaits_job=True)
 
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from sherpa_py.model.limits import Bounds, Limit, Override
 from sherpa_py.model.reasons import ACTIONS, Reason
+from sherpa_py.model.rollouts import Rollout
 from sherpa_py.scaling.spec import CountSpec, Situation, Vote
 from sherpa_py.scaling.window import Window
 
@@ -18,6 +19,7 @@ class Observation(Struct, frozen=True):
     scaled_at: float = -inf  # by anyone, on the platform's clock
     scaled_out: bool = False  # at that time
     deploying: bool = False
+    rollout: Rollout | None = None
 
     @property
     def estimated(self) -> bool:

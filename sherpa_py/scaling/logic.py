@@ -12,6 +12,7 @@ from sherpa_py.model.limits import Bounds
 from sherpa_py.model.logic import Description, Logic
 from sherpa_py.model.readings import Unknown
 from sherpa_py.model.report import Report
+from sherpa_py.model.rollouts import rollout_findings
 from sherpa_py.scaling import ceiling, estimates, wording
 from sherpa_py.scaling.choice import Choice
 from sherpa_py.scaling.grounds import cause_of
@@ -101,6 +102,7 @@ class CountLogic(Logic[CountSpecT, CountInputsT, CountStateT]):
             return Description(summary, choice.detail, count=count, wanted=count)
         inputs: CountInputs = basis.inputs
         findings = list(self.findings(evaluation, choice, unreadable))
+        findings += rollout_findings(inputs.seen.rollout)
         for cause in inputs.fetched.targets_left_out:
             findings.append(Finding("target_down", sentence(cause)))
         for caution in inputs.fetched.cautions:
@@ -119,6 +121,7 @@ class CountLogic(Logic[CountSpecT, CountInputsT, CountStateT]):
             until=choice.until,
             estimated=inputs.estimated,
             deploying=inputs.seen.deploying,
+            rollout=inputs.seen.rollout,
         )
 
     def sections(self, report: Report, time_of_day: float) -> dict[str, list[str]]:

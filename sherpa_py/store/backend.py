@@ -24,7 +24,7 @@ class HalfImportedError(StoreError):
     def __init__(self) -> None:
         super().__init__(
             "an import into the store has not finished, so it holds only a part of the data; "
-            "unless that import is still running, run `sherpa store import` again"
+            "unless that import is still running, import the same file again"
         )
 
 

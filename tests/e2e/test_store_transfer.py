@@ -105,7 +105,7 @@ def test_no_server_uses_a_half_imported_store_until_the_import_is_run_again(
     assert cut_short.returncode == 70
 
     sherpa = launch(env)
-    wait_until(lambda: "run `sherpa store import` again" in sherpa.log, "the server to say why", 20)
+    wait_until(lambda: "import the same file again" in sherpa.log, "the server to say why", 20)
     for route in ("system/health", "status", "policies"):
         reply = sherpa.request("GET", f"/v1/{route}")
         assert (reply.status_code, "has not finished" in reply.text) == (503, True)
@@ -134,7 +134,7 @@ async def test_a_server_exits_on_a_file_that_a_forced_import_left_half_replaced(
     with pytest.raises(StoreError, match="the disk is full; the import is incomplete"):
         await import_into(InFile(path), await copy_of_file(path), force=True)
     refused = run_cli("server", "--bind-port", free_port(), env=env)
-    assert refused.returncode and "run `sherpa store import` again" in refused.stderr
+    assert refused.returncode and "import the same file again" in refused.stderr
 
 
 def test_policies_keep_their_namespace_through_a_move(nomad, namespace, deploy, launch, tmp_path):

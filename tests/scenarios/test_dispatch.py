@@ -84,7 +84,7 @@ async def test_a_backlog_that_is_unknown_dispatches_nothing_and_is_trouble(world
     run(world, answer)
     await world.run_for(900)
     assert (made(world), world.reason(KEY)) == (0, Reason.NO_DATA)
-    assert "query of sherpa_target_query," in world.explain(KEY)["Remedies"][0]
+    assert "query in sherpa_target_query and" in world.explain(KEY)["Remedies"][0]
 
 
 async def test_a_min_dispatches_nothing_and_a_max_of_one_needs_none(world):
@@ -325,7 +325,7 @@ async def test_a_policy_from_the_api_dispatches_under_any_leader(world):
     world.queries["backlog"] = 30
     await world.run_for(60, api_policies=True)
     assert (made(world), list(world.term.reports)) == (3, [KEY])
-    with pytest.raises(RefusedError, match="use `nomad job dispatch`"):
+    with pytest.raises(RefusedError, match="use `nomad job dispatch -namespace default render`"):
         await scale_requests.scale(world.term, KEY, "out", 1, {})
 
 

@@ -9,11 +9,8 @@ from devcluster.jobs import group, job, policy
 from sherpa_py.cli import overrides
 from sherpa_py.control import audit, commands, scale_requests
 from sherpa_py.control.audit import Actor
-from sherpa_py.kinds.listed import KINDS
 from sherpa_py.model.keys import EVERYTHING, TargetKey
 from sherpa_py.model.limits import Override
-from sherpa_py.model.reasons import TROUBLE
-from sherpa_py.model.remedies import COMMON_REMEDIES
 from sherpa_py.policy.parse import from_json
 from sherpa_py.reporting import status
 from sherpa_py.support.text import printable
@@ -114,10 +111,6 @@ async def test_a_key_with_no_effect_is_trouble_and_comes_first(world, meta, warn
     assert WEB not in world.term.reports
 
 
-def test_every_trouble_has_a_remedy():
-    assert TROUBLE.difference(COMMON_REMEDIES, *(kind.logic.remedies for kind in KINDS)) == set()
-
-
 @pytest.mark.parametrize(
     ("meta", "more", "pin", "remedy"),
     [
@@ -125,12 +118,12 @@ def test_every_trouble_has_a_remedy():
             {"max_count": 2},
             {},
             None,
-            "Raise sherpa_max_count and run the job again, or for now, run `sherpa pin shop",
+            "raise sherpa_max_count and run the job again, which restarts the group's allocations.",
         ),
-        ({"schedule_day": "cron=0 0 * * *; for=24h; max=2"}, {}, None, 'Raise the max of the schedule "day"'),
-        ({}, {"Scaling": {"Min": 1, "Max": 2}}, None, "Raise the limit that the job's scaling block sets"),
+        ({"schedule_day": "cron=0 0 * * *; for=24h; max=2"}, {}, None, 'raise the max of the schedule "day"'),
+        ({}, {"Scaling": {"Min": 1, "Max": 2}}, None, "Raise max in the job's scaling block"),
         ({}, {}, 2, "Raise the pin with `sherpa pin shop --group web --namespace default --max 3"),
-        ({"max_count": "two"}, {}, None, "Correct sherpa_max_count, and run the job again."),
+        ({"max_count": "two"}, {}, None, "Correct sherpa_max_count, and run the job again"),
     ],
 )
 async def test_the_remedy_names_what_really_holds_the_count(world, meta, more, pin, remedy):

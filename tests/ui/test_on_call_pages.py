@@ -48,7 +48,7 @@ def test_trouble_comes_first_and_its_page_says_what_to_do(nomad, namespace, depl
     expect(page.locator(".verdict")).to_contain_text('did you mean "sherpa_target_cpu_percentage"')
     expect(page.locator(".notice", has_text="What to do")).to_contain_text("Correct the key")
     page.goto("/ui/group?job=full&group=web")
-    expect(page.locator(".notice", has_text="What to do")).to_contain_text("Raise sherpa_max_count")
+    expect(page.locator(".notice", has_text="What to do")).to_contain_text("raise sherpa_max_count")
 
 
 def test_a_stopped_job_is_not_said_to_lack_a_policy(nomad, namespace, serve, visit):
@@ -159,4 +159,4 @@ def test_a_pool_and_a_region_have_their_place_on_the_pages(nomad, namespace, ser
     expect(page.locator(".explanation")).to_contain_text("The pool is pinned")
     page.goto("/ui/group?job=shop")
     expect(page.locator(".verdict")).to_contain_text('The region "west"')
-    expect(page.locator(".notice", has_text="What to do")).to_contain_text("Correct sherpa_regions")
+    expect(page.locator(".notice", has_text="What to do")).to_contain_text("correct sherpa_regions")

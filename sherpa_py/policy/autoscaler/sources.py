@@ -22,8 +22,8 @@ class Blocks:
         "scaling",
         "comes from the job's scaling block",
         "the job's scaling block",
-        "run the job again",
-        "remove it",
+        "run the job again, which restarts nothing",
+        "remove it and run the job again, which restarts nothing",
     )
 
     def __init__(self, dialect: Dialect) -> None:

@@ -204,7 +204,7 @@ async def test_canaries_that_need_a_promotion_by_hand_are_not_started(sizing, wo
     sizing.kill()
     await sizing.run_for(2 * INTERVAL)
     assert (sizing.registrations, world.reason(SHOP_SIZES)) == ([], "not_scalable")
-    assert "auto_promote" in world.sentence(SHOP_SIZES)
+    assert "auto_promote" in world.explain(SHOP_SIZES)["Remedies"][0]
 
 
 async def test_a_rollout_without_end_is_trouble_and_holds_the_others_up_for_an_hour(sizing, world):

@@ -331,6 +331,8 @@ def _detail(case: GroupCase, reason: Reason) -> str:
     shortage = case.seen.shortage
     if shortage and reason in (Reason.UNPLACED, Reason.RETRY_PLACEMENT):
         return f"{plural(shortage.unplaced, 'allocation')} can't be placed ({shortage.why})"
+    if reason is Reason.DEPLOYING and case.seen.rollout:
+        return case.seen.rollout.waits_for
     if reason is Reason.OUT_OF_MEMORY:
         return str(case.seen.killed)
     if reason is Reason.READING:

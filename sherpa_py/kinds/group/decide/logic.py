@@ -1,6 +1,6 @@
 """The pure half of the kind "group", as the core and `sherpa replay` see it."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
@@ -11,14 +11,13 @@ from sherpa_py.kinds.group.decide.load import load_of
 from sherpa_py.kinds.group.decide.masks import GROUP_MASKS
 from sherpa_py.kinds.group.decide.observation import GroupInputs
 from sherpa_py.kinds.group.decide.peers import peer_news
-from sherpa_py.kinds.group.decide.remedies import GROUP_REMEDIES
+from sherpa_py.kinds.group.decide.remedies import FOR_MISSING_STATS, GROUP_REMEDIES
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.decide.state import GroupState
 from sherpa_py.model.account import Cause, CauseKind, Grounds
 from sherpa_py.model.decision import Decision, Evaluation, Finding, Step
 from sherpa_py.model.history import Load
 from sherpa_py.model.logic import Description, Notice
-from sherpa_py.model.remedies import sizes_command
 from sherpa_py.model.report import Report
 from sherpa_py.scaling.ceiling import KnownCeiling
 from sherpa_py.scaling.choice import Choice
@@ -33,7 +32,7 @@ class GroupLogic(CountLogic[GroupSpec, GroupInputs, GroupState]):
     title = "task group"
     unit = "allocation"
     remedies = GROUP_REMEDIES
-    own_signal_remedy = "Mend the cause that the decision names."
+    own_signal_remedy = FOR_MISSING_STATS
 
     def decide(
         self, spec: GroupSpec, inputs: GroupInputs, state: GroupState, now: float
@@ -93,9 +92,6 @@ class GroupLogic(CountLogic[GroupSpec, GroupInputs, GroupState]):
         if not request:
             return grounds
         return grounds._replace(cause=Cause(CauseKind.REQUEST, request.who, request.reason))
-
-    def remedy_words(self, report: Report) -> Mapping[str, str]:
-        return {**super().remedy_words(report), "sizes": sizes_command(report.key)}
 
     def masks(self, report: Report, hider: Hider) -> Masks:
         return {**super().masks(report, hider), **GROUP_MASKS}

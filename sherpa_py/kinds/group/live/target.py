@@ -240,7 +240,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         failed = view.failed(deployment)
         shortage = None
         with asking_nomad():
-            failed_release = await cache.has_failed_release(view, self._services.now())
+            rollout = await cache.rollout(view, self._services.now())
             if missing > 0:
                 was_short = bool(stored.unplaced)
                 shortage = await view.shortage(
@@ -270,7 +270,8 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
             job_created=view.job.create_index,
             disconnected=disconnected,
             deployment_failed=failed and view.made_by_us,
-            failed_release=failed_release,
+            failed_release=rollout is not None and rollout.has_failed,
+            rollout=rollout,
             shortage=shortage,
             rival=self._rivals.latest(view, self._services.now()),
             overflow=self._groups.overflow.into(key, stored),

@@ -28,6 +28,10 @@ class ScopedText(NamedTuple):
     def namespace(self) -> str:
         return self.work.partition("/")[0]
 
+    @property
+    def job(self) -> str:
+        return self.work.partition("/")[2].rpartition(":")[0]
+
 
 class ScopedFinding(NamedTuple):
     kind: str

@@ -14,6 +14,7 @@ from sherpa_py.kinds.pool.decide.spec import PoolSpec
 from sherpa_py.kinds.pool.decide.state import PoolState
 from sherpa_py.model.decision import Decision, Evaluation, Finding, Step
 from sherpa_py.model.logic import Description
+from sherpa_py.model.remedies import DOCTOR
 from sherpa_py.model.report import Report
 from sherpa_py.scaling.choice import Choice
 from sherpa_py.scaling.logic import CountLogic
@@ -26,7 +27,9 @@ class PoolLogic(CountLogic[PoolSpec, PoolInputs, PoolState]):
     unit = "node"
     heavy = True
     remedies = POOL_REMEDIES
-    own_signal_remedy = "The token must read every node, and every namespace's allocations."
+    own_signal_remedy = (
+        f"The pool needs a ready node, and a token that reads every node and every namespace. {DOCTOR}."
+    )
 
     def decide(
         self, spec: PoolSpec, inputs: PoolInputs, state: PoolState, now: float

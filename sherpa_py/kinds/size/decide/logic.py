@@ -1,32 +1,24 @@
 """The pure half of the kind "size", as the core and `sherpa replay` see it."""
 
-from collections.abc import Collection, Mapping
-from typing import ClassVar
+from collections.abc import Collection
 
 from sherpa_py.kinds.size.decide import wording
 from sherpa_py.kinds.size.decide.decision import SizeChoice, decide
 from sherpa_py.kinds.size.decide.observation import SizeInputs
+from sherpa_py.kinds.size.decide.remedies import SIZE_REMEDIES
 from sherpa_py.kinds.size.decide.spec import SizeSpec
 from sherpa_py.kinds.size.decide.stored import ResizeOrder, SizeState
 from sherpa_py.kinds.size.decide.waits import ANOTHER_JOB
 from sherpa_py.model.account import Grounds
 from sherpa_py.model.decision import Decision, Evaluation, Step
 from sherpa_py.model.logic import Description, Logic
-from sherpa_py.model.reasons import Reason
-from sherpa_py.model.remedies import sizes_command
 from sherpa_py.model.report import Report
 
 
 class SizeLogic(Logic[SizeSpec, SizeInputs, SizeState]):
     name = "size"
     title = "task sizes"
-    remedies: ClassVar[Mapping[str, str]] = {
-        Reason.OUT_OF_MEMORY: "Give it more memory: {sizes} says how much.",
-        Reason.NOT_SCALABLE: "Mend the cause that the decision names, or remove the key for resizing.",
-        Reason.DEPLOYING: "Let the deployment end, or promote or fail it with `nomad deployment`.",
-        Reason.FAILED_RELEASE: "Go back with `nomad job revert`, or deploy a good release.",
-        "resize_failed": "Look at its allocations. To try again, run the job with sizes of your choice.",
-    }
+    remedies = SIZE_REMEDIES
 
     def decide(
         self, spec: SizeSpec, inputs: SizeInputs, state: SizeState, now: float
@@ -51,6 +43,7 @@ class SizeLogic(Logic[SizeSpec, SizeInputs, SizeState]):
             findings=tuple(wording.findings(basis.inputs, state, choice, basis.now)),
             until=choice.wait.until if choice.wait else None,
             deploying=basis.inputs.deploying or choice.wait == ANOTHER_JOB,
+            rollout=basis.inputs.rollout,
         )
 
     def grounds(self, report: Report) -> Grounds:
@@ -59,9 +52,6 @@ class SizeLogic(Logic[SizeSpec, SizeInputs, SizeState]):
         if not basis or not decision:
             return Grounds()
         return Grounds(tuple(wording.behind_resizes(basis.inputs, report.evaluation.state, decision.why)))
-
-    def remedy_words(self, report: Report) -> Mapping[str, str]:
-        return {"sizes": sizes_command(report.key)}
 
     def sections(self, report: Report, time_of_day: float) -> dict[str, list[str]]:
         basis = report.evaluation.basis

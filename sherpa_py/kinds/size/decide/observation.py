@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from sherpa_py.kinds.size.decide.advice import Demand
 from sherpa_py.kinds.size.decide.stored import ResizeOrder
+from sherpa_py.model.rollouts import Rollout
 from sherpa_py.model.sizes import Kill, Resource, Size
 
 
@@ -54,6 +55,7 @@ class SizeInputs(Struct, frozen=True, kw_only=True):
     latest: LatestResize | None = None
     refusal: Refusal | None = None
     failed_release: bool = False  # a rollout stopped half way
+    rollout: Rollout | None = None
     is_complete: bool = True  # every group runs as many allocations as its count says
     promoted_by_hand: frozenset[str] = frozenset()  # the groups with canaries and no auto_promote
     paused: frozenset[str] = frozenset()  # groups

@@ -24,8 +24,7 @@ PAUSED = Wait(Reason.PAUSED, "the job is paused")
 WINDOW = Wait(Reason.OUTSIDE_WINDOW, "the policy's window is closed")
 PROMOTION = Wait(
     Reason.NOT_SCALABLE,
-    "its canaries need a promotion by hand, and the job could not be scaled until then; "
-    "set auto_promote, or run `sherpa sizes apply`",
+    "its canaries need a promotion by hand, and the job could not be scaled until then",
 )
 ANOTHER_JOB = Wait(Reason.DEPLOYING, "another job's resize is being rolled out, and they go one at a time")
 _DEPLOYMENT = Wait(Reason.DEPLOYING, "the job is being deployed")

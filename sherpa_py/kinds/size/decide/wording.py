@@ -17,6 +17,7 @@ from sherpa_py.kinds.size.decide.wishes import (
 )
 from sherpa_py.model.decision import Finding, Hold
 from sherpa_py.model.reasons import Reason
+from sherpa_py.model.rollouts import rollout_findings
 from sherpa_py.model.sizes import Resize, ResizePolicy, killed_in_words
 from sherpa_py.support.text import moment, plural, quoted, sentence
 
@@ -122,6 +123,7 @@ def _kills(inputs: SizeInputs, now: float) -> Iterator[str]:
 
 
 def findings(inputs: SizeInputs, state: SizeState, choice: SizeChoice, now: float) -> Iterator[Finding]:
+    yield from rollout_findings(inputs.rollout)
     kills = list(_kills(inputs, now))
     if choice.reason is Reason.OUT_OF_MEMORY:
         del kills[0]  # The summary names it.

@@ -9,7 +9,7 @@ from sherpa_py.kinds.size.decide.decision import is_fresh
 from sherpa_py.kinds.size.decide.spec import SizeSpec, sizes_key
 from sherpa_py.kinds.size.decide.trials import TRIAL_LASTS
 from sherpa_py.kinds.size.live.recommender import is_sized
-from sherpa_py.model.policy import Origin, Parsed, Resolved
+from sherpa_py.model.policy import FROM_META, Origin, Parsed, Resolved
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.resolver import Resolver
 from sherpa_py.store.checkpoints import holds_anything
@@ -19,9 +19,9 @@ SIZES_OFF = "the server runs with --sizes-enabled=false"
 _ONLY_WATCHED = Origin(
     "none",
     "for resizing is not set, so Sherpa only reports kills, and takes back a resize that fails",
-    "the group's meta",
-    "run the job again",
-    "remove it",
+    FROM_META.place,
+    FROM_META.to_change,
+    FROM_META.to_remove,
 )
 
 

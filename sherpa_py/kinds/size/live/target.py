@@ -69,7 +69,7 @@ class SizeTarget(Target[SizeSpec, SizeInputs, SizeState]):
         deployments = await self._deployments(view, on_trial)
         unplaced = await self._unplaced() if on_trial else frozenset()
         with asking_nomad():
-            failed_release = await self._cache.has_failed_release(view, services.now())
+            rollout = await self._cache.rollout(view, services.now())
         is_job_paused = services.gate.pause(self.key) is not None
         paused = [name for name in job.groups if is_job_paused or services.gate.pause(self._job.group(name))]
         return SizeInputs(
@@ -85,7 +85,8 @@ class SizeTarget(Target[SizeSpec, SizeInputs, SizeState]):
             unplaced=unplaced,
             latest=latest,
             refusal=self._refusal(),
-            failed_release=failed_release,
+            failed_release=rollout is not None and rollout.has_failed,
+            rollout=rollout,
             is_complete=all(self._running(name) >= group.count for name, group in job.groups.items()),
             promoted_by_hand=frozenset(name for name, group in job.groups.items() if group.promoted_by_hand),
             paused=frozenset(paused),
