@@ -35,6 +35,11 @@ READS_CLOSED = (
     "reads are accepted from loopback only; set SHERPA_API_TOKEN (or --api-token-file) and send it "
     "as a bearer token, or start the server with --api-auth=nomad or --api-protect-reads=false"
 )
+ANOTHER_SITE = "a write that a browser sends from another site is refused"
+UNKNOWN_NAME = (
+    f"{ANOTHER_SITE}, and with no token set, any site could have this host name; "
+    "open the server by its IP address or its --cluster-advertise-addr, or set SHERPA_API_TOKEN"
+)
 WRONG_TOKEN = "the API token is missing or wrong; send SHERPA_API_TOKEN as a bearer token"
 
 
@@ -187,20 +192,27 @@ def _challenge(request: web.Request, scheme: str, text: str) -> ReplyError:
 
 
 def _check_site(request: web.Request, by_name: bool) -> None:
-    if _from_another_site(request, by_name):
-        raise ReplyError(403, "a write that a browser sends from another site is refused")
-
-
-def _from_another_site(request: web.Request, by_name: bool) -> bool:
-    """Whether a browser sends this for another site. With `by_name`, our own may have any host name."""
-    if request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
-        return True
+    """Refuses a write that a browser sends for another site. With `by_name`, ours may have any host name."""
+    site = request.headers.get("Sec-Fetch-Site", "none")
+    if site not in ("none", "same-origin"):
+        raise ReplyError(403, ANOTHER_SITE)
     if "Origin" not in request.headers:
-        return False
+        return
+    if by_name and site == "same-origin":
+        return  # The browser vouches for it, also where a proxy has changed the host.
     try:
         origin = urlsplit(request.headers["Origin"])
     except ValueError:
+        raise ReplyError(403, ANOTHER_SITE) from None
+    if origin.netloc != request.host:
+        raise ReplyError(403, ANOTHER_SITE)
+    if not by_name and not _is_surely_ours(request, origin.hostname):
+        raise ReplyError(403, UNKNOWN_NAME)
+
+
+def _is_surely_ours(request: web.Request, host: str | None) -> bool:
+    """Any site can point its own name at this machine. It can't do so with an address, or with our name."""
+    with contextlib.suppress(ValueError):
+        ip_address(host or "")
         return True
-    # Any site can point its own name at this machine, so a name proves nothing without a token.
-    may_be_ours = by_name or is_loopback(origin.hostname)
-    return origin.netloc != request.host or not may_be_ours
+    return host in ("localhost", urlsplit(request.app[SETTINGS].advertise).hostname)

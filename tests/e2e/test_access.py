@@ -18,11 +18,13 @@ TOKEN = "s3cret-t0ken"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 SECRET = secret(Setting("token", TOKEN))
 REMOTE = "192.0.2.7"  # only ever a mocked request's peer
+# A page's own request, after a proxy that changes the host.
+REWRITTEN = {"Host": "localhost:8000", "Origin": "https://site.test", "Sec-Fetch-Site": "same-origin"}
 
 
 def mocked(method, path, peer, headers, settings):
     app = web.Application()
-    app[SETTINGS] = WebSettings("", **settings)
+    app[SETTINGS] = WebSettings("http://sherpa.test", **settings)
     transport = Mock(get_extra_info={"peername": (peer, 1)}.get)
     return make_mocked_request(method, path, headers, app=app, transport=transport).clone(remote=peer)
 
@@ -66,6 +68,16 @@ def test_who_may_read_whatever_nomad_says(peer, headers, settings, may):
         ("127.0.0.1", {"Host": "localhost:8000", "Origin": "http://localhost:3000"}, {}, 403),
         ("127.0.0.1", {"Host": "site.test", "Origin": "http://site.test"}, {}, 403),
         ("127.0.0.1", {"Host": "localhost", "Origin": "null"}, {"anonymous_writes": True}, 403),
+        (REMOTE, {"Host": "site.test", "Origin": "http://site.test"}, {"anonymous_writes": True}, 403),
+        (REMOTE, {"Host": "sherpa.test", "Origin": "http://sherpa.test"}, {"anonymous_writes": True}, None),
+        (
+            REMOTE,
+            {"Host": "[2001:db8::1]", "Origin": "http://[2001:db8::1]"},
+            {"anonymous_writes": True},
+            None,
+        ),
+        (REMOTE, {**REWRITTEN, **BEARER}, {"token": SECRET}, None),
+        (REMOTE, REWRITTEN, {"anonymous_writes": True}, 403),
         ("127.0.0.1", {"Sec-Fetch-Site": "cross-site", **BEARER}, {"token": SECRET}, 403),
     ],
 )

@@ -7,30 +7,13 @@ from playwright.sync_api import expect
 
 from devcluster.jobs import group, job, policy, task
 from devcluster.process import wait_until
+from tests.support.pages import LOWEST_CONTRAST
 
 MARKUP = "<img src=x>\"'&amp;"
 ODD_JOB, ODD_GROUP = f"team/api:v2?a=b#{MARKUP.replace(' ', '/')}", "<b>веб 网</b>" + "w" * 60
 IDLE = policy(enabled="false")
 INVALID = policy(max_count="one")
 WATCHED = policy(min_count=1, warmup=0, cooldown=0, scale_out_memory_percentage_threshold=90)
-
-# For each piece of text, the contrast between its colour and the nearest background behind it.
-LOWEST_CONTRAST = """() => {
-  const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((part) => part / 255)
-    .map((c) => (c <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4))
-    .reduce((sum, c, i) => sum + c * [0.2126, 0.7152, 0.0722][i], 0.05);
-  const behind = (element) => {
-    const colour = getComputedStyle(element).backgroundColor;
-    return colour.startsWith("rgba") ? behind(element.parentElement) : colour;
-  };
-  return Math.min(...[...document.body.querySelectorAll("*")]
-    .filter((element) => [...element.childNodes].some((node) => node.nodeValue?.trim()))
-    .map((element) => {
-      const style = getComputedStyle(element);
-      const ratio = light(element.tagName === "text" ? style.fill : style.color) / light(behind(element));
-      return Math.max(ratio, 1 / ratio);
-    }));
-}"""
 
 
 def names(page):

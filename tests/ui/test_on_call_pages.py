@@ -7,27 +7,10 @@ from playwright.sync_api import expect
 from devcluster.jobs import NO_DEPLOYMENTS, group, job, policy
 from devcluster.nomad import Nomad
 from devcluster.process import wait_until
+from tests.support.pages import PHONE, folder_with_a_pool
 
-PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
 IDLE = policy(min_count=0)
 OVERLOADED = policy(min_count=1, max_count=1, warmup=0, target_memory_percentage=0.001)
-POOL = """
-scaling "workers" {
-  enabled = true
-  min     = 0
-  max     = 3
-  policy {
-    evaluation_interval = "1s"
-    check "room" {
-      strategy "fit" {}
-    }
-    target "command" {
-      command    = "%s"
-      node_class = "workers"
-    }
-  }
-}
-"""
 
 
 def names(page):
@@ -145,10 +128,7 @@ def test_a_nomad_token_is_the_password_and_shows_its_own_namespace(stack, folder
 
 
 def test_a_pool_and_a_region_have_their_place_on_the_pages(nomad, namespace, serve, visit, tmp_path):
-    (program := tmp_path / "pool").write_text("""#!/bin/sh\necho '{"desired": 0, "instances": []}'\n""")
-    program.chmod(0o755)
-    (folder := tmp_path / "policies").mkdir()
-    (folder / "pool.hcl").write_text(POOL % program)
+    folder = folder_with_a_pool(tmp_path)
     nomad.run(job("shop", group("web", 0, policy(min_count=0, regions="global=1, west=1"))), namespace)
     sherpa = serve("--ui", "--policy-dir", str(folder))
     sherpa.wait_for_evaluations("workers", 1, "nodes")

@@ -1,1 +1,1 @@
-"""The read-only web UI."""
+"""The web UI."""

@@ -15,6 +15,7 @@ from sherpa_py.support.text import plural
 from sherpa_py.web import discretion, rights
 from sherpa_py.web.context import ENGINE
 from sherpa_py.web.operating import explanation
+from sherpa_py.web.ui import actions
 from sherpa_py.web.ui.asking import job_asked_for, matches, on_the_leader, search_words
 from sherpa_py.web.ui.chart import RANGES, USUAL_RANGE, draw
 from sherpa_py.web.ui.chart_marks import marks_of
@@ -26,6 +27,7 @@ routes = web.RouteTableDef()
 _STATIC = {
     "style.css": "text/css",
     "live.js": "text/javascript",
+    "actions.js": "text/javascript",
     "chart.js": "text/javascript",
     "icon.svg": "image/svg+xml",
 }
@@ -75,6 +77,7 @@ async def fleet(request: web.Request, term: Term, overview: Overview) -> web.Res
         "fleet.html",
         overview,
         watched=[name for name in watched if name not in (*own_namespaces(), rights.ANY_OTHER)],
+        actions=actions.of_fleet({report.key.namespace for report in overview.reports}, sight.everything),
         tally=_tally(overview.reports),
         has_policies=any(report.logic.unit for report in overview.reports),
         page=page_of(request, subsets[show]),
@@ -106,6 +109,7 @@ async def group(request: web.Request, term: Term, overview: Overview) -> web.Res
         "group.html",
         overview,
         report=report,
+        actions=actions.of_target(report),
         row=explanation(term, key, report),
         chart=draw(report, slots, marks_of(events), since, now, reader_zone(request)),
         ranges=RANGES,

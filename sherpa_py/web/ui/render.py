@@ -9,6 +9,7 @@ from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup
+from msgspec import to_builtins
 
 from sherpa_py import __version__
 from sherpa_py.kinds.group.decide.spec import GroupSpec
@@ -19,7 +20,8 @@ from sherpa_py.model.reasons import ACTIONS, Reason
 from sherpa_py.model.report import Overview, Report
 from sherpa_py.reporting import overrides, status
 from sherpa_py.support.text import duration, moment, plural, printable, sentence
-from sherpa_py.web.context import ENGINE
+from sherpa_py.web.context import ENGINE, SETTINGS, WebSettings
+from sherpa_py.web.ui import actions
 from sherpa_py.web.ui.times import clock, localized, reader_zone, verbatim
 
 PAGE_SIZE = 50
@@ -76,9 +78,17 @@ def render(
         has_standbys=engine.lease.shared,
         overview=overview,
         code=code,
+        token_name=_token_name(request.app[SETTINGS]),
         **values,
     )
     return web.Response(status=code, text=localized(html, zone), content_type="text/html", headers=HEADERS)
+
+
+def _token_name(settings: WebSettings) -> str | None:
+    """Names the token that a write needs, if it needs one."""
+    if settings.nomad_acls:
+        return "Nomad token"
+    return "API token" if settings.token else None
 
 
 @pass_context
@@ -127,10 +137,14 @@ _templates.globals.update(
     plural=plural,
     pin_in_words=overrides.pin_in_words,
     wide_pause_in_words=overrides.wide_pause_in_words,
+    unpause=actions.unpause,
+    unpin=actions.unpin,
+    pause_in_words=overrides.pause_in_words,
     version=__version__,
 )
 _templates.filters.update(
     ago=_ago,
+    builtins=to_builtins,
     clock=_clock,
     duration=duration,
     moment=moment,

@@ -9,10 +9,11 @@ const SILENT = "The server is not answering.";
 let timer;
 let latest = 0;
 
+const isInAForm = () => document.getElementById("action").open;
 const keyOf = (node) => node.dataset?.key ?? `${node.nodeName} ${node.getAttribute?.("class") ?? ""}`;
 
 function patch(node, fresh) {
-  if (node.classList?.contains("reading")) return;
+  if (node.classList?.contains("reading") || node.hasAttribute?.("data-keep")) return;
   if (node.nodeType !== Node.ELEMENT_NODE) {
     if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
     return;
@@ -54,7 +55,8 @@ async function load() {
     const address = location.origin + location.pathname + location.search;
     const reply = await fetch(address, { redirect: "manual", signal: AbortSignal.timeout(TIMEOUT_MS) });
     if (reply.type === "opaqueredirect") {
-      location.reload(); // a fetch may not follow to another host, but the browser may
+      // A fetch may not follow to another host, but the browser may. That would empty an open form.
+      if (!isInAForm()) location.reload();
       return "Another server leads now.";
     }
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
@@ -84,6 +86,7 @@ function refreshIn(delay) {
 }
 
 function search(event) {
+  if (!event.target.closest("[role=search]")) return;
   event.preventDefault();
   const address = new URL(location.href);
   const words = document.getElementById("search").value;
@@ -104,9 +107,11 @@ function nameZone() {
 document.addEventListener("input", search);
 document.addEventListener("submit", search);
 document.addEventListener("visibilitychange", () => refreshIn(0));
+document.addEventListener("acted", () => refreshIn(0));
 document.addEventListener("keydown", (event) => {
   const box = document.getElementById("search");
-  if (event.key === "/" && box && event.target !== box && !event.ctrlKey && !event.metaKey) {
+  const isTyping = event.target === box || isInAForm();
+  if (event.key === "/" && box && !isTyping && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();
     box.focus();
     box.select();
