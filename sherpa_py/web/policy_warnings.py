@@ -10,7 +10,8 @@ from aiohttp import web
 from sherpa_py.core.term import Term
 from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.policy import Parsed
-from sherpa_py.policy.jobs import Job, unscalable
+from sherpa_py.policy.jobs import Job
+from sherpa_py.policy.obstacles import obstacle_to_scaling
 from sherpa_py.support.text import did_you_mean, quoted
 from sherpa_py.web import whereabouts
 from sherpa_py.web.context import ENGINE
@@ -40,8 +41,9 @@ async def of_written(
 
 
 def _problems(term: Term, key: TargetKey, job: Job, is_cached: bool) -> list[str]:
-    if key.group not in job.groups:
-        return [unscalable(job, key) or "", "the policy is kept, and applies once the job has that group"]
+    obstacle = obstacle_to_scaling(job, key)
+    if obstacle and key.group not in job.groups:
+        return [obstacle.cause, "the policy is kept, and applies once the job has that group"]
     if not is_cached:
         return []
     policy = term.target(term.meant_by(key)).policy()

@@ -3,6 +3,8 @@
 Every request stays on loopback. A stranger's passes a proxy there, which says that it has forwarded it.
 """
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import pytest
@@ -11,7 +13,7 @@ from playwright.sync_api import expect
 from devcluster.jobs import NO_DEPLOYMENTS, group, job, policy
 from devcluster.nomad import Nomad
 from devcluster.proxy import Proxy, Reply, Server
-from tests.support.pages import act
+from tests.support.browsing import act
 
 WEB = "/ui/group?job=shop&group=web"
 SHOP = job("shop", group("web", 0, policy(min_count=0, max_count=2, cooldown=0), Update=NO_DEPLOYMENTS))
@@ -22,7 +24,7 @@ class Access(NamedTuple):
     sherpa: Any
     door: Any  # the server that the browser opens
     who: str  # in the audit trail
-    fields: dict[str, str] = {}  # that each form asks for
+    fields: Mapping[str, str] = MappingProxyType({})  # that each form asks for
     password: str | None = None
 
     def open(self, visit, path=WEB, **options):
@@ -142,7 +144,8 @@ def test_another_site_can_neither_act_nor_frame_a_page(access, visit, stack):
 
     calls = """async ([url, token]) => {
       const post = (options) => fetch(url, { method: "POST", credentials: "include", ...options });
-      const all = [post({ mode: "no-cors" }), post({}), post({ headers: { Authorization: `Bearer ${token}` } })];
+      const headers = { Authorization: `Bearer ${token}` };
+      const all = [post({ mode: "no-cors" }), post({}), post({ headers })];
       return (await Promise.allSettled(all)).map((each) => each.value?.ok ?? false);
     }"""
     token = next(iter(access.fields.values()), "none")

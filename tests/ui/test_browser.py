@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from devcluster.jobs import group, job, policy, task
 from devcluster.process import wait_until
-from tests.support.pages import LOWEST_CONTRAST
+from tests.support.browsing import LOWEST_CONTRAST
 
 MARKUP = "<img src=x>\"'&amp;"
 ODD_JOB, ODD_GROUP = f"team/api:v2?a=b#{MARKUP.replace(' ', '/')}", "<b>веб 网</b>" + "w" * 60
