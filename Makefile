@@ -4,7 +4,7 @@ BIN := .venv/bin
 WORKERS ?= 4
 HISTORIES := tests/slow/test_pool_histories.py
 
-.PHONY: setup lint test test-unit test-slow test-debian test-queues test-ui demo lock
+.PHONY: setup lint test test-unit test-slow test-debian test-queues test-ui demo sandbox lock
 
 .venv/installed: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
@@ -52,6 +52,9 @@ test-ui: setup
 
 demo: .venv/installed
 	@exec $(BIN)/python -m devcluster.demo
+
+sandbox: .venv/installed
+	@exec $(BIN)/python -m devcluster.sandbox
 
 # Needs uv.
 lock:
