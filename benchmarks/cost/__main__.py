@@ -1,4 +1,4 @@
-"""python -m benchmarks.cost real | stand-in | large | pool | sizes | takeover"""
+"""python -m benchmarks.cost real | stand-in | large | pool | sizes | history | takeover"""
 
 import argparse
 import sys
@@ -11,7 +11,7 @@ from math import ceil
 from pathlib import Path
 from statistics import median
 
-from benchmarks.cost import large, measure, pool, sizes
+from benchmarks.cost import history, large, measure, pool, sizes
 from benchmarks.cost.cluster import GROUP_SIZE, nodes_for, places
 from benchmarks.cost.measure import INTERVAL, Subject
 from benchmarks.cost.recording import measured_job
@@ -32,6 +32,7 @@ _TAKES = {
     "stand-in": "three minutes",
     "large": "five minutes for each size and version",
     "sizes": "twelve minutes",
+    "history": "nine minutes",
     "takeover": "three minutes",
     "pool": "three minutes for each version",
 }
@@ -174,6 +175,24 @@ def with_and_without_sizes(bench: Bench, size: int) -> list[Subject]:
     return subjects
 
 
+def with_history(bench: Bench, size: int, other: Path | None) -> list[Subject]:
+    """Side by side. The recommender of sizes is off, so that every write is the history's."""
+    plain = ["env", "SHERPA_SIZES_ENABLED=false"]
+    commands: dict[str, Sequence[object]] = {"sherpa": [*plain, *COMMAND]}
+    if other:
+        commands["other"] = [*plain, f"PYTHONPATH={other}", *COMMAND]
+    jobs = {place.id: place.job for place in places(size)}
+    subjects = [
+        bench.subject(name, StandIn(bench.folder / f"{name}-nomad", size), jobs, command)
+        for name, command in commands.items()
+    ]
+    own = subjects[0]
+    settings = measure.daemon_settings(own.nomad, own.consul, own.name, INTERVAL)
+    history.store_history(sorted(set(jobs.values())), settings, bench.folder)
+    side_by_side([partial(history.run, subject, subject is own) for subject in subjects])
+    return subjects
+
+
 def print_takeovers(bench: Bench, models: int) -> None:
     nomad = bench.stack.enter_context(Nomad(bench.folder / "nomad"))
     rows = [("takeover, s: median, worst", "sizes off", f"{models} models")]
@@ -242,6 +261,9 @@ def main() -> None:
     on_pool.add_argument("--other", type=checkout, metavar="CHECKOUT", help="another version to measure too")
     on_sizes = modes.add_parser("sizes", help="on the stand-in, with and without the recommender of sizes")
     on_sizes.add_argument("--allocations", type=fleet_size, default=10_000)
+    on_history = modes.add_parser("history", help="on the stand-in, with two weeks of history in the store")
+    on_history.add_argument("--allocations", type=fleet_size, default=10_000)
+    on_history.add_argument("--other", type=checkout, metavar="CHECKOUT", help="a version to run beside it")
     on_takeover = modes.add_parser("takeover", help="on real agents, with and without stored sizes")
     on_takeover.add_argument("--models", type=positive, default=2000)
     options = parser.parse_args()
@@ -252,6 +274,8 @@ def main() -> None:
             return
         if options.mode == "sizes":
             subjects = with_and_without_sizes(Bench(stack), options.allocations)
+        elif options.mode == "history":
+            subjects = with_history(Bench(stack), options.allocations, options.other)
         elif options.mode == "real":
             subjects = real(Bench(stack), options.peer, options.interval, options.runs)
         elif options.mode == "pool":

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterable, Mapping
 
 from msgspec import DecodeError, Raw, Struct, json
+from msgspec.structs import astuple
 
 from sherpa_py.model.history import Slot
 from sherpa_py.model.keys import TargetKey
@@ -28,7 +29,7 @@ class JournalPage(Struct, frozen=True, rename="pascal"):
 
 
 class _Row(Slot, frozen=True, gc=False, array_like=True):
-    pass
+    """A slot as it is stored, which is an array. It only serves to check the types of the columns."""
 
 
 _ROWS = json.Decoder(list[_Row])
@@ -73,7 +74,7 @@ def _digits(figure: float | None, digits: int) -> float | None:
 def read_rows(rows: bytes) -> list[Slot]:
     """Raises ValueError."""
     try:
-        return list(_ROWS.decode(rows))
+        return [Slot(*astuple(row)) for row in _ROWS.decode(rows)]
     except DecodeError as error:
         raise ValueError(str(error)) from None
 

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from devcluster.jobs import group, job, policy
-from sherpa_py.model.history import DAY, HOUR
+from sherpa_py.model.history import DAY, HOUR, Slot
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.policy.parse import from_json
 from sherpa_py.reporting import history_size
@@ -135,7 +135,8 @@ async def test_the_simulator_replays_the_load_that_the_policy_followed(world):
     world.shop(4, policy(min_count=1, target_query="jobs", target_query_value=10, target_cpu_percentage=55))
     await world.run_for(300, **QUIETLY)
     (history,) = (await get(world, "/v1/report"))["Groups"]
-    slots = world.term.reporter.history.of(WEB)
+    (reply,) = (await get(world, "/v1/history/shop"))["Groups"]
+    slots = msgspec.convert(reply["Slots"], list[Slot])
     on_cpu = recorded(slots, from_json({"TargetCPUPercentage": 70}).spec)
     assert (set(on_cpu.trace.values), on_cpu.per_allocation, on_cpu.past) == (
         {200},
@@ -164,7 +165,6 @@ async def test_a_job_that_has_been_gone_for_two_weeks_leaves_the_store(world):
     assert ["recent" in key for key in keys_under(world, "ext/history/")] == [True]
 
 
-@pytest.mark.long
 async def test_a_fleet_stays_within_the_size_and_short_lived_jobs_thin_no_other(world, monkeypatch):
     monkeypatch.setattr(history_size, "BYTES_OF_PRESENT", 40_000)
     monkeypatch.setattr(history_size, "BYTES_OF_DEPARTED", 10_000)

@@ -284,14 +284,13 @@ async def test_a_list_without_this_region_takes_nothing_and_other_signals_go_on(
     assert sent(east) == [[3]]
 
 
-async def test_many_groups_share_one_probe_and_a_steady_state_writes_nothing(regions, monkeypatch):
+async def test_many_groups_share_one_probe_and_a_steady_state_writes_only_history(regions, monkeypatch):
     east, _, north = regions
     for region in (east, north):
         for number in range(20):
             region.deploy(1, f"shop-{number}", regions="east, north", max_count=1)
     await east.run_for(30, interval=10)
-    writes, write = [], east.term.store.write
-    monkeypatch.setattr(east.term.store, "write", lambda *edits: writes.extend(edits) or write(*edits))
+    writes = east.watch_writes(monkeypatch)
 
     async def calls_in_100_s():
         east.regions.made.clear()

@@ -79,8 +79,7 @@ def answering(world, job_id):
 async def test_steady_state_is_one_stats_call_each_and_a_re_list_a_minute(world, nomad, monkeypatch):
     nomad.spread(3)
     await world.run_for(25)
-    writes = []
-    monkeypatch.setattr(world.store, "write", writes.append)
+    writes = world.watch_writes(monkeypatch)
     nomad.forget()
     await world.run_for(180)
 

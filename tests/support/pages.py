@@ -12,9 +12,8 @@ from sherpa_py.web.context import WebSettings
 
 async def open_page(world, address) -> web.Response:
     app = build_app(world.engine, WebSettings("http://127.0.0.1:8000", ui=True))
-    request = make_mocked_request("GET", address, app=app)
-    found = await app.router.resolve(request)
-    return await found.handler(request)
+    found = await app.router.resolve(make_mocked_request("GET", address, app=app))
+    return await found.handler(make_mocked_request("GET", address, app=app, match_info=found))
 
 
 def words_of(page):

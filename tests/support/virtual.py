@@ -114,6 +114,18 @@ class World:
     def explain(self, key=WEB):
         return msgspec.to_builtins(explanation(self.term, key))
 
+    def watch_writes(self, monkeypatch):
+        """Returns a list that gathers the keys written from now on, but for the history's journal."""
+        keys = []
+        write = self.store.write
+
+        async def watched(changes):
+            keys.extend(key for key in changes if not key.startswith("ext/journal/"))
+            await write(changes)
+
+        monkeypatch.setattr(self.store, "write", watched)
+        return keys
+
     def problems(self):
         return list(self.term.overview().problems)
 

@@ -225,7 +225,7 @@ async def test_one_small_node_does_not_rule_out_what_the_others_hold(world, pool
 
 
 async def test_work_that_waits_for_long_is_trouble_whatever_the_cause(world, pool):
-    pool.set_policy(pool_policy(at_percent(70)))
+    pool.set_policy(pool_policy(at_percent(70), least=1))
     pool.add(BIG)
     pool.run(work("a", 100, 5000))
     await world.run_for(890)

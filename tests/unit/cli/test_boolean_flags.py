@@ -34,7 +34,7 @@ def test_a_boolean_flag_leaves_the_files_name(command, line, enabled, file):
 
 def test_a_boolean_flag_leaves_an_events_id():
     params = parsed(status, "--latest 3f2a")
-    assert (params["latest"], params["event_id"]) == (True, "3f2a")
+    assert (params["latest"], params["name"]) == (True, "3f2a")
 
 
 def test_the_agents_booleans_keep_their_one_dash():
