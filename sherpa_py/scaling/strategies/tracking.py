@@ -2,7 +2,7 @@
 
 A reading becomes demand, in allocations that run exactly at the target. A scale-out orders all of it in one
 call, plus headroom, since each call locks the job until its allocations have started. A scale-in keeps a
-reserve that grows with how restless demand has been. docs/targets.md has the formulas. The constants were
+reserve that grows with how restless demand has been. docs/decisions.md has the formulas. The constants were
 tuned together on `benchmarks.elasticity`; run it after changing one.
 """
 
