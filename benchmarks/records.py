@@ -25,7 +25,7 @@ from sherpa_py.model.nodes import Cluster, Machines, NodeAllocation, Resources
 from sherpa_py.model.policy import FROM_META, Resolved
 from sherpa_py.model.report import Report, first_report
 from sherpa_py.policy.autoscaler.model import Dialect
-from sherpa_py.policy.autoscaler.sources import read_policies
+from sherpa_py.policy.files import read_policy_file
 from sherpa_py.policy.parse import from_meta
 from sherpa_py.replay.again import replay
 from sherpa_py.replay.reading import read_record
@@ -51,7 +51,7 @@ def group_report(number: int, now: float) -> Report:
 
 
 def pool_report(now: float) -> Report:
-    parsed = read_policies(pool_policy(most=2 * NODES).encode(), "pool.hcl", Dialect())[0].parsed
+    parsed = read_policy_file(pool_policy(most=2 * NODES).encode(), "pool.hcl", Dialect()).policies[0].parsed
     spec = parsed.spec_as(PoolSpec)
     assert spec
     facts = {f"attr.{number}": "x" for number in range(60)}

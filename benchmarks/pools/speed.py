@@ -28,7 +28,7 @@ from sherpa_py.kinds.pool.decide.trust import Belief, weigh
 from sherpa_py.model.decision import Basis, Evaluation
 from sherpa_py.model.nodes import Cluster, Constraint, Demands, Machines, NodeAllocation, Resources, Work
 from sherpa_py.policy.autoscaler.model import Dialect
-from sherpa_py.policy.autoscaler.sources import read_policies
+from sherpa_py.policy.files import read_policy_file
 from sherpa_py.support.tasks import in_thread
 from tests.support.fake_pool import at_percent, node, pool_policy, work
 from tests.support.fake_pools import Cloud
@@ -111,7 +111,7 @@ def build_cluster(scenario: Scenario) -> Cluster:
 
 
 def read_spec(text: str) -> PoolSpec:
-    spec = read_policies(text.encode(), "pool.hcl", Dialect())[0].parsed.spec_as(PoolSpec)
+    spec = read_policy_file(text.encode(), "pool.hcl", Dialect()).policies[0].parsed.spec_as(PoolSpec)
     assert spec
     return spec
 

@@ -1,4 +1,4 @@
-"""`sherpa policy validate`, the one policy command that works on files and calls no Sherpa server."""
+"""`sherpa policy validate`, the one policy command that works on files and needs no Sherpa server."""
 
 import os
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from sherpa_py.support.files import read_bytes
 if TYPE_CHECKING:
     from sherpa_py.doctor.files import CheckedFile
     from sherpa_py.doctor.job_variables import JobVariables
+    from sherpa_py.doctor.preview import Matched
 
 
 class _Assignment(click.ParamType[tuple[str, str]]):
@@ -35,6 +36,7 @@ class _Assignment(click.ParamType[tuple[str, str]]):
     examples=[
         "sherpa policy validate policy.json jobs/*.nomad.hcl",
         "sherpa policy validate --strict policies/*.hcl",
+        "sherpa policy validate --policy-dir /etc/sherpa/policies web-tier.hcl",
         "sherpa policy validate -var-file prod.vars -var max=20 shop.nomad.hcl",
     ],
 )
@@ -45,6 +47,11 @@ class _Assignment(click.ParamType[tuple[str, str]]):
     multiple=True,
     metavar="PATH",
     help="A configuration, against whose sources to check the queries.",
+)
+@click.option(
+    "--policy-dir",
+    type=click.Path(exists=True, file_okay=False),
+    help="The folder in which files with defaults blocks will lie, if it is not their own.",
 )
 @click.option(
     "--var",
@@ -67,6 +74,7 @@ def validate(
     files: tuple[str, ...],
     strict: bool,
     config: tuple[str, ...],
+    policy_dir: str | None,
     assignments: tuple[tuple[str, str], ...],
     variable_files: tuple[str, ...],
     form: str,
@@ -76,10 +84,15 @@ def validate(
 
     It needs no Sherpa server. Job files in HCL are parsed by the Nomad at NOMAD_ADDR. Their variables
     come from NOMAD_VAR_NAME, then -var-file, then -var, as with `nomad job run`.
+
+    For a file with defaults blocks, it lists the groups in that Nomad which they match, and what would
+    change at once. With SHERPA_ADDR set, it also asks that server what it knows of them.
     """
+    from sherpa_py.cli.validate_matches import find_matches, print_matches
     from sherpa_py.compat.nomad_autoscaler.config_files import load_config
     from sherpa_py.doctor.files import check_file, excuse_overflow_groups, refuse_clashes, refuse_shared_hosts
     from sherpa_py.doctor.job_variables import JobVariables
+    from sherpa_py.policy.autoscaler.model import NO_CONFIG
 
     loaded = load_config(config) if config else None
     variables = JobVariables(os.environ)
@@ -89,13 +102,18 @@ def validate(
     refuse_clashes(results)
     refuse_shared_hosts(results)
     excuse_overflow_groups(results)
+    dialect = loaded.dialect if loaded else NO_CONFIG
+    matches = find_matches(results, policy_dir, dialect, policy_allow_cross_namespace)
     _note_undeclared(variables, of_variables)
     results += (one for one in of_variables.values() if one.faults or one.warnings)
     if form == "json":
-        print_json([{"File": one.file, "Faults": one.faults, "Warnings": one.warnings} for one in results])
+        print_json([_as_json(one, matches.get(one.file)) for one in results])
     else:
         for result in results:
             _print_result(result)
+            print_matches(result.file, matches.get(result.file, ()))
+            for note in result.notes:
+                say(f"{result.file}: note: {note}")
     has_faults = any(result.faults for result in results)
     has_warnings = any(result.warnings for result in results)
     fails_for_a_warning = strict and has_warnings
@@ -122,6 +140,15 @@ def _note_undeclared(variables: "JobVariables", by_origin: dict[str, "CheckedFil
             checked.refuse(message)
         else:
             checked.warn(message)
+
+
+def _as_json(result: "CheckedFile", matched: "list[Matched] | None") -> dict[str, object]:
+    import msgspec
+
+    document: dict[str, object] = {"File": result.file, "Faults": result.faults, "Warnings": result.warnings}
+    if result.selectors:
+        document |= {"Notes": result.notes, "Matches": msgspec.to_builtins(matched)}
+    return document
 
 
 def _print_result(result: "CheckedFile") -> None:

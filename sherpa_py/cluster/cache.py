@@ -59,6 +59,7 @@ JOB_MAX_COUNT = "Nomad's job_max_count"
 _IN_THE_SERVERS = "job_max_count in the configuration of Nomad's servers"
 _SCALING_BLOCK = "the job's scaling block"
 _ITS_MAX = f"max in {_SCALING_BLOCK} and run the job again, which restarts nothing"
+JOBS_NOT_LISTED = "defaults blocks reach only the jobs with a scaling block, as the token may list no others"
 LIMIT_BELIEVED_FOR = 600  # Nomad's servers can be given another job_max_count
 
 
@@ -98,6 +99,9 @@ class ClusterCache:
         self._poll_every = min(max(interval, 2), 10)
         self._listed: set[JobKey] = set()
         self._named: set[JobKey] = set()
+        self.list_refused: str | None = None  # set while the token can't give what `want_every_job` asks
+        self._wants_every_job = False
+        self._has_every_job = False
         self._listed_at = -inf
         self._listed_index = 0  # of allocations, as of the last listing
         self._listing_ended = asyncio.Event()
@@ -190,6 +194,12 @@ class ClusterCache:
             self._relist.set()
         self._named = named
 
+    def want_every_job(self, wanted: bool) -> None:
+        """A `defaults` block may match any job, so Nomad's scaling policies are then no longer enough."""
+        if wanted != self._wants_every_job and self.nomad.settings.by_policies:
+            self._wants_every_job = wanted
+            self._relist.set()
+
     def doubt(self) -> None:
         """Other calls to Nomad are failing, so find out soon whether it is there at all."""
         if not self.failure and monotonic() - self._listed_at > self._poll_every:
@@ -278,7 +288,7 @@ class ClusterCache:
 
     def _would_be_listed(self, job: Job) -> bool:
         """The stream tells of every job, and each that is kept would be fetched again at every listing."""
-        if not self.nomad.settings.by_policies or job.key in self._named:
+        if not self.nomad.settings.by_policies or self._has_every_job or job.key in self._named:
             return True
         return any(group.native_bounds for group in job.groups.values())
 
@@ -403,6 +413,7 @@ class ClusterCache:
         else:
             jobs = await self.nomad.jobs()
             work = []
+        jobs = await self._with_every_job(jobs)
         allocations = await self.nomad.allocations(self._pause, on_nodes=self._lists_on_nodes)
         deployments = await self.nomad.deployments()
         if self._lists_on_nodes:
@@ -418,6 +429,17 @@ class ClusterCache:
                 self._note_kills(placement.key, placement.kills)
         self._note_if_loaded()
         return work
+
+    async def _with_every_job(self, jobs: list[JobSeen]) -> list[JobSeen]:
+        """Adds the jobs that have no scaling block, if those are wanted and the token may list them."""
+        every_job = None
+        if self._wants_every_job:
+            with ignoring(403):
+                every_job = await self.nomad.every_job()
+        self._has_every_job = every_job is not None
+        is_refused = self._wants_every_job and every_job is None
+        self.list_refused = f"{JOBS_NOT_LISTED}; give it list-jobs" if is_refused else None
+        return list({seen.key: seen for seen in (*jobs, *(every_job or ()))}.values())
 
     async def _list_the_rest(
         self,

@@ -63,7 +63,10 @@ def assemble(
     sampler = Sampler(feeds, cache.doubt, settings.stats_rate, cache.slots, versions)
     neighbours = Neighbours(nomad.settings, cache.allocations, sampler, settings.interval, now)
     sources = ChainMap({NOMAD_APM: neighbours}, sources)  # type: ignore[arg-type]
-    folder = PolicyDir(settings.policy_dir, settings.dialect, settings.block_policies, inbox)
+    reads_own_keys = settings.meta_policies or nomad.settings.by_policies
+    folder = PolicyDir(
+        settings.policy_dir, settings.dialect, settings.block_policies, inbox, reads_own_keys, cache
+    )
 
     def new_term(state: StoreView) -> Term:
         gate = Gate(lease.leads, state, settings.dry_run, now)

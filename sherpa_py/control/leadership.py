@@ -127,6 +127,7 @@ class Engine:
             "evaluation_interval_seconds": self.settings.interval,
             "lease_renewals_missed_total": self.lease.missed_renewals,
             "notifications_dropped_total": self._notifier.dropped,
+            "policy_file_faults": len(self.policies.files.problems),
         }
         if not term:
             return Vitals(figures)

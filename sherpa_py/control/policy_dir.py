@@ -6,32 +6,49 @@ that never could be read may be for any group, so no policy that a file could re
 """
 
 import asyncio
-from pathlib import Path
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePath
 
 import structlog
 
+from sherpa_py.cluster.cache import ClusterCache
 from sherpa_py.cluster.inbox import Inbox
-from sherpa_py.model.keys import TargetKey
-from sherpa_py.policy.autoscaler.documents import Placed
+from sherpa_py.model.keys import JobKey
+from sherpa_py.model.policy import Parsed
 from sherpa_py.policy.autoscaler.model import Dialect
-from sherpa_py.policy.autoscaler.sources import Blocks, Files, read_policies
+from sherpa_py.policy.autoscaler.sources import Blocks, Files
+from sherpa_py.policy.defaults.reading import MOST_BLOCKS, too_many
+from sherpa_py.policy.defaults.source import Defaults
+from sherpa_py.policy.files import PolicyFile, is_cut_off, read_policy_file, seems_to_hold_defaults
 from sherpa_py.policy.resolver import PolicySource
 from sherpa_py.support import hcl
-from sherpa_py.support.text import sentence
+from sherpa_py.support.tasks import breathing
+from sherpa_py.support.text import quoted, sentence
 
 log = structlog.get_logger()
 
 POLL_EVERY = 2
 SETTLES_IN = 0.2  # a file that is being written is empty or cut short for a moment
 MOST_FILES = 1000
+MOST_WOKEN = 200  # jobs; after a wider change each keeps to its turn, which spreads their calls
 
 Contents = dict[str, bytes | str]  # by path, what is in it, or why that can't be read
 
 
 class PolicyDir:
-    """The two sources of nomad-autoscaler's policies: the folder's files and, with `blocks`, jobs' blocks."""
+    """Three sources of policies: the files' `scaling` blocks, with `blocks` those of jobs, and `defaults`."""
 
-    def __init__(self, path: str | None, dialect: Dialect, blocks: bool, inbox: Inbox) -> None:
+    def __init__(
+        self,
+        path: str | None,
+        dialect: Dialect,
+        blocks: bool,
+        inbox: Inbox,
+        reads_own_keys: bool = True,
+        cache: ClusterCache | None = None,
+    ) -> None:
+        """`reads_own_keys` is whether a group's meta may change what a `defaults` block gives it."""
+        self.defaults = Defaults(reads_own_keys, reads_blocks=blocks)
         self._blocks = Blocks(dialect)
         self.files = Files(self._blocks if blocks else None)
         self.sources: list[PolicySource] = []  # in the order in which they win
@@ -40,11 +57,13 @@ class PolicyDir:
             self.sources.append(self.files)
         if blocks:
             self.sources.append(self._blocks)
+        self.sources.append(self.defaults)
         self._path = path
         self._inbox = inbox
+        self._cache = cache
         self._contents: Contents | None = None  # as of the last load
         self._good: dict[str, bytes] = {}  # each file as it last could be read
-        self._policies: dict[str, list[Placed]] = {}  # by file
+        self._held: dict[str, PolicyFile] = {}  # by path
         self._loading = asyncio.Lock()
 
     async def run(self) -> None:
@@ -59,7 +78,7 @@ class PolicyDir:
             self._blocks.dialect = dialect
             self._path = path
             self._contents = None
-            self._policies = {}
+            self._held = {}
         await self.reload()
 
     async def reload(self) -> None:
@@ -72,12 +91,13 @@ class PolicyDir:
             if problem not in known:
                 log.error(sentence(problem))
         if self._path:
-            log.info("read the policy files", dir=self._path, policies=len(list(self.files.named())))
-        for job in (None, *(key.job_key for key in changed)):
+            counts = {"policies": len(list(self.files.named())), "defaults": len(self.defaults.selectors)}
+            log.info("read the policy files", dir=self._path, **counts)
+        for job in (None, *changed):
             self._inbox.put(job)
 
-    async def load(self) -> set[TargetKey] | None:
-        """Returns the targets whose policies have changed, or None if no file has."""
+    async def load(self) -> set[JobKey] | None:
+        """Returns the jobs to wake since their policies have changed, or None if no file has."""
         async with self._loading:
             contents = await self._read()
             if contents == self._contents:
@@ -90,32 +110,67 @@ class PolicyDir:
             if contents or self._good:
                 problems = await asyncio.to_thread(self._compile, contents)
             self._contents = contents
-            unread = contents.keys() - self._policies.keys()
-            return self.files.hold(self._policies if self._path else None, problems, unread)
+            unread = contents.keys() - self._held.keys()
+            policies = {path: file.policies for path, file in self._held.items()}
+            changed = self.files.hold(policies if self._path else None, problems, unread)
+            return {key.job_key for key in changed} | await self._hold_defaults(contents)
+
+    async def _hold_defaults(self, contents: Contents) -> set[JobKey]:
+        """Puts the selectors into effect, and matches the jobs a few at a time. Returns those to wake."""
+        jobs = [view.job for view in self._cache.jobs.values()] if self._cache else []
+        before = [next(iter(job.selected.values()), {}) for job in jobs]
+        is_listed = self._path is not None and self._path not in contents
+        files = {PurePath(path).name: self._held.get(path) for path in contents}
+        unread = (
+            path for path, data in contents.items() if path not in self._held and _may_hold_defaults(data)
+        )
+        has_changed = self.defaults.hold(files if is_listed else None, next(unread, None))
+        if self._cache:
+            self._cache.want_every_job(bool(self.defaults.selectors or self.defaults.unread_file))
+        if not has_changed:
+            return set()
+        changed = set()
+        async for job, earlier in breathing(zip(jobs, before, strict=True), 20):
+            if _in_effect(self.defaults.of_job(job)) != _in_effect(earlier):
+                changed.add(job.key)
+        return changed if len(changed) <= MOST_WOKEN else set()
 
     async def _read(self) -> Contents:
         if not self._path:
             return {}
-        return await asyncio.to_thread(_contents, self._path, list(self._good))
+        return await asyncio.to_thread(contents_of, self._path, list(self._good))
 
     def _compile(self, contents: Contents) -> list[str]:
         """Reads the policies in the files that have changed. Returns a problem for each file that fails."""
-        problems = []
         self._good = {name: data for name, data in self._good.items() if name in contents}
-        self._policies = {name: found for name, found in self._policies.items() if name in contents}
         dialect = self._blocks.dialect
+        held = {name: self._held.get(name) for name in self._good}
+        # After `redefine`, what the files last held is read anew.
+        earlier = {
+            name: file or read_policy_file(self._good[name], name, dialect) for name, file in held.items()
+        }
+        errors: dict[str, Exception] = {}
+        fresh: dict[str, tuple[bytes, PolicyFile]] = {}
         for name, data in contents.items():
             try:
                 if isinstance(data, str):
                     raise ValueError(data)
-                if data != self._good.get(name) or name not in self._policies:
-                    self._policies[name] = read_policies(data, name, dialect)
-                    self._good[name] = data
+                if data != self._good.get(name):
+                    fresh[name] = data, read_policy_file(data, name, dialect)
             except Exception as error:  # a fault of ours must stay with the file that found it
-                problems.append(self._problem(name, error))
-                if name in self._good and name not in self._policies:  # as after `redefine`
-                    self._policies[name] = read_policies(self._good[name], name, dialect)
-        return problems
+                errors[name] = error
+        folder = earlier | {name: file for name, (_, file) in fresh.items()}
+        accepted = dict(earlier)
+        for name, (data, file) in fresh.items():
+            try:
+                _check_is_whole(name, file, earlier.get(name), folder.values())
+                _check_fits(name, accepted | {name: file})
+                accepted[name] = file
+                self._good[name] = data
+            except ValueError as error:
+                errors[name] = error
+        self._held = dict(sorted(accepted.items()))
+        return [self._problem(name, errors[name]) for name in sorted(errors)]
 
     def _problem(self, name: str, error: Exception) -> str:
         if isinstance(error, ValueError):
@@ -127,7 +182,31 @@ class PolicyDir:
         return problem
 
 
-def _contents(folder: str, known: list[str]) -> Contents:
+def _check_is_whole(
+    name: str, file: PolicyFile, earlier: PolicyFile | None, folder: Iterable[PolicyFile]
+) -> None:
+    for selector in earlier.selectors if earlier else ():
+        if selector.keys and is_cut_off(selector.mark, file, folder):
+            block = f"defaults {quoted(selector.mark.name)}"
+            fix = f"mend it, or if the block is meant to go, add the comment # {block}"
+            raise ValueError(f"{name}: it now ends before {block}, as if it were cut short; {fix}")
+
+
+def _check_fits(name: str, files: Mapping[str, PolicyFile]) -> None:
+    number = sum(len(file.selectors) for file in files.values())
+    if number > MOST_BLOCKS:
+        raise ValueError(f"{name}: {too_many(number)}")
+
+
+def _may_hold_defaults(data: bytes | str) -> bool:
+    return isinstance(data, bytes) and seems_to_hold_defaults(data)
+
+
+def _in_effect(by_group: Mapping[str, Parsed]) -> dict[str, object]:
+    return {name: (parsed.spec, parsed.faults, parsed.resize) for name, parsed in by_group.items()}
+
+
+def contents_of(folder: str, known: list[str]) -> Contents:
     """Reads the folder's policy files. If it can't be listed, that is the fault of each `known` file."""
     try:
         names = sorted(path.name for path in Path(folder).iterdir() if hcl.is_hcl_name(path.name))

@@ -16,6 +16,7 @@ from sherpa_py.control.commands import NOBODY, RefusedError, check_has_a_count, 
 from sherpa_py.core.actuator import CallFailedError
 from sherpa_py.core.target import BlockedError, Revision
 from sherpa_py.core.term import Term
+from sherpa_py.kinds.group.decide import unwritten_bounds
 from sherpa_py.kinds.group.decide.decision import SetCount
 from sherpa_py.kinds.group.decide.logic import ON_REQUEST
 from sherpa_py.kinds.group.decide.observation import GroupObservation
@@ -191,7 +192,9 @@ class _Request:
 
         count = seen.count + by if is_out else seen.count - by
         if self.strict:
-            limits = [*constraints.limits(spec, seen), *self._limits_of_a_query(spec, seen.count)]
+            stored = self.target.first_state().stored
+            limits = unwritten_bounds.fitted(constraints.limits(spec, seen), spec, seen.count, stored)
+            limits += self._limits_of_a_query(spec, seen.count)
         else:
             limits = Constraints().limits(_NO_POLICY, seen)
         _check_bounds(count, is_out, bounds_of(*limits))

@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Iterable, Mapping
 
+from sherpa_py.cluster.cache import JOBS_NOT_LISTED
 from sherpa_py.doctor.clients import check_clients
 from sherpa_py.doctor.dispatching import check_dispatching
 from sherpa_py.doctor.gateways import check_gateways
-from sherpa_py.doctor.policies import check_policies, check_stats_budget
+from sherpa_py.doctor.policies import check_defaults, check_policies, check_stats_budget
 from sherpa_py.doctor.regions import check_regions
 from sherpa_py.doctor.resizing import check_resize_keys, check_resize_rights
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result, permission
@@ -53,6 +54,14 @@ async def check_nomad(
         results.append(await _check_version(nomad))
         results += await _check_namespaces(nomad, {key.namespace for key in listed})
 
+        if settings.by_policies and resolver.defaults.selectors:
+            try:
+                listed += (seen.key for seen in await nomad.every_job())
+            except NomadError as error:
+                if error.status != 403:
+                    raise
+                results.append(Result(FAULT, "Nomad ACL", JOBS_NOT_LISTED, "Give it list-jobs."))
+
         # A policy that stands outside its job names that job, which the list may lack.
         named = {key.job_key for key in _groups(settings, resolver.keys(()))}
         if settings.by_policies:
@@ -73,6 +82,7 @@ async def check_nomad(
         resizings = {key: resolver.resizing(key, jobs.get(key.job_key)) for key in policies}
         has_pools = any(is_pool(key) for key in resolver.keys(()))
         resizes = any(resizing.policy for resizing in resizings.values())
+        results += check_defaults(resolver.defaults, jobs.values())
         results += check_policies(policies, running, has_other_work=has_pools or resizes or bool(dispatched))
         results += await check_dispatching(nomad.dispatching, dispatched)
         results += check_gateways(policies, jobs, stored or Tables(settings.home))

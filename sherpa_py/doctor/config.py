@@ -30,7 +30,7 @@ from sherpa_py.support.text import quoted
 # `validate` may run far from the agent, whose variables and files it then can't see.
 _AS_IF_SET = {"DD_API_KEY": "set", "DD_APP_KEY": "set"}
 # Names at the top of a file that show it to be a job or a policy.
-_NAMES_IN_POLICIES = {"job", "taskgroups", "scaling", "max", "min", "check"}
+_NAMES_IN_POLICIES = {"job", "taskgroups", "scaling", "defaults", "max", "min", "check"}
 
 
 def is_agent_config(data: bytes, file: str) -> bool:
@@ -85,9 +85,11 @@ def check_config(config: AgentConfig) -> Iterator[Result]:
 
 
 async def check_policy_dir(settings: Settings) -> tuple[list[Result], list[PolicySource]]:
-    """Loads the policy folder. Returns its faults, and the sources of nomad-autoscaler's policies."""
+    """Loads the policy folder. Returns its faults, and the sources of policies that come with it."""
     policies = settings.policies
-    folder = PolicyDir(policies.folder, settings.config.dialect, policies.from_scaling_blocks, Inbox())
+    reads_own_keys = policies.from_meta or settings.config.as_agent
+    dialect = settings.config.dialect
+    folder = PolicyDir(policies.folder, dialect, policies.from_scaling_blocks, Inbox(), reads_own_keys)
     await folder.load()
     fix = "Correct it and save the file."
     return [Result(FAULT, "Policy files", problem, fix) for problem in folder.files.problems], folder.sources

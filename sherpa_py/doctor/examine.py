@@ -51,7 +51,9 @@ async def examine(settings: Settings, job: str | None = None, namespace: str | N
     of_nomad, policies = await check_nomad(nomad, resolver, scaling.interval, scaling.stats_rate, stored)
     nomad_answers = not any(result.fix == CHECK_THE_WAY for result in of_nomad)
     if nomad_answers:
-        of_nomad += await check_unwatched(nomad, resolver)
+        # A `defaults` block is only for the namespaces that are watched.
+        by_name = [source for source in block_sources if source is not resolver.defaults]
+        of_nomad += await check_unwatched(nomad, Resolver([*own_sources, *by_name]))
         of_nomad += await check_is_watched(nomad, job, namespace)
 
     async with AsyncExitStack() as stack:

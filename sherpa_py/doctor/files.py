@@ -1,7 +1,7 @@
 """Reads the policies in any kind of file, for `sherpa policy validate` and the simulator."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,8 +21,11 @@ from sherpa_py.nomad.calls import read_job
 from sherpa_py.policy import parse
 from sherpa_py.policy.autoscaler.documents import Placed, by_target, told_apart
 from sherpa_py.policy.autoscaler.model import NO_CONFIG, Dialect
-from sherpa_py.policy.autoscaler.sources import Blocks, read_policies
+from sherpa_py.policy.autoscaler.sources import Blocks
 from sherpa_py.policy.confinement import confined
+from sherpa_py.policy.defaults.merging import disagreements, merged
+from sherpa_py.policy.defaults.selector import Selector
+from sherpa_py.policy.files import PolicyFile, read_policy_file
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.resizing import never_resized
 from sherpa_py.policy.resolver import MetaPolicies, Resolver, overflow_target, targets_of
@@ -35,8 +38,8 @@ from sherpa_py.support.text import quoted
 
 _JSON_OPENING = re.compile(r"\{(?!\{)|\[")  # two braces open a template
 _JOB = re.compile(r'^[ \t]*job[ \t]+["\w]', re.MULTILINE)
-_POLICY_FILE = re.compile(r"^[ \t]*(scaling|policy)\b", re.MULTILINE)
-_BLOCK_POLICY = re.compile(r'\bstrategy[ \t]+"|\bsherpa[ \t]*\{|"strategy"\s*:|"sherpa"\s*:\s*\[')
+_POLICY_FILE = re.compile(r"^[ \t]*(scaling|policy|defaults)\b", re.MULTILINE)
+_BLOCK_POLICY = re.compile(r'\bstrategy[ \t]+"|\bsherpa[ \t]*\{|"strategy"\s*:|"sherpa"\s*:\s*[\[{]')
 _BOUNDS_ALONE = (
     "it has bounds alone, so only requests move the count; add a target, a threshold or a schedule"
 )
@@ -61,6 +64,7 @@ class Found:
     namespace: str | None = None  # of the job that holds them, if one does
     placed: Sequence[Placed] = ()  # as a policy folder would hold them
     job: str = ""  # that holds them, if one does
+    whole: PolicyFile | None = None  # as a policy folder would hold it
 
     def group_of(self, name: str) -> "_Group":
         """Which group a policy is for, as far as the file says."""
@@ -92,14 +96,21 @@ class CheckedFile:
     file: str
     faults: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # worth knowing, though nothing is wrong with the file
     placed: Sequence[Placed] = ()
+    whole: PolicyFile | None = None  # as a policy folder would hold it
     claims: list[tuple[str, str]] = field(default_factory=list)  # each host, with the group that claims it
     never_woken: dict[str, _Group] = field(default_factory=dict)  # by the warning that says so
     overflows: list[tuple[_Group, _Group]] = field(default_factory=list)  # from one group to another
 
+    @property
+    def selectors(self) -> list[Selector]:
+        return self.whole.selectors if self.whole else []
+
     def add(self, found: Found, strict: bool = False) -> None:
         """Takes over the faults and warnings of the file's policies."""
         self.placed = found.placed
+        self.whole = found.whole
         for name, parsed in found.policies.items():
             where = f"{found.noun} {quoted(name)}: " if name and found.noun else ""
             for fault in dict.fromkeys((*parsed.faults, *parsed.resize_faults)):
@@ -119,7 +130,7 @@ class CheckedFile:
             if strict and _has_bounds_alone(parsed):
                 self.warn(where + _BOUNDS_ALONE)
         has_a_policy = any(parsed.present or parsed.resize_is_set for parsed in found.policies.values())
-        if not has_a_policy and not self.warnings:
+        if not has_a_policy and not self.selectors and not self.warnings:
             self.warnings.append(f"no {found.noun or 'block'} has a policy")
 
     @contextmanager
@@ -148,7 +159,8 @@ class CheckedFile:
 
 
 def _title(found: Found, name: str) -> str:
-    return f"scaling {quoted(name)}: " if found.placed else ""
+    is_a_scaling_block = any(name in (one.name, one.where) for one in found.placed)
+    return f"scaling {quoted(name)}: " if is_a_scaling_block else ""
 
 
 def _is_enabled(parsed: Parsed) -> bool:
@@ -203,6 +215,21 @@ def refuse_clashes(files: Sequence[CheckedFile]) -> None:
             clash = checked.without_file_name(held[policy.key].problem)
             if clash and clash not in checked.faults:
                 checked.refuse(clash)
+        _refuse_disagreements(list(folder.values()))
+
+
+def _refuse_disagreements(folder: Sequence[CheckedFile]) -> None:
+    """Blocks with the same conditions are for the same groups, which needs no cluster to tell."""
+    alike: dict[Hashable, dict[Selector, CheckedFile]] = {}
+    for checked in folder:
+        for selector in checked.selectors:
+            alike.setdefault((selector.matches, selector.exceptions), {})[selector] = checked
+    for owners in alike.values():
+        for name, fault in disagreements(list(owners)):
+            concerned = (checked for selector, checked in owners.items() if name in selector.keys)
+            for checked in concerned:
+                if fault.message not in checked.faults:
+                    checked.refuse(fault.message)
 
 
 def excuse_overflow_groups(files: Sequence[CheckedFile]) -> None:
@@ -242,10 +269,11 @@ def policies_in(
 
 def _of_json(data: bytes, file: str, dialect: Dialect) -> Found:
     document = values.json_document(data)
-    scaling = document.get("scaling") if isinstance(document, dict) else None
-    # A group may be called "scaling" too, but its policy holds more than blocks.
-    if isinstance(scaling, list) or parse.holds_groups(scaling):
-        return _of_policy_file(data, file, dialect)
+    for kind in ("scaling", "defaults"):
+        blocks = document.get(kind) if isinstance(document, dict) else None
+        # A group may have that name too, but its policy holds more than blocks.
+        if isinstance(blocks, list) or parse.holds_groups(blocks):
+            return _of_policy_file(data, file, dialect)
     return policies_of(document, dialect)
 
 
@@ -273,8 +301,9 @@ def policies_of(document: object, dialect: Dialect = NO_CONFIG) -> Found:
 
 
 def _of_policy_file(data: bytes, file: str, dialect: Dialect) -> Found:
-    """Reads a file of `scaling` blocks. Valid policies that are for the same target get that as a fault."""
-    placed = told_apart(read_policies(data, file, dialect))
+    """Reads a policy folder's file. Valid policies that are for the same target get that as a fault."""
+    whole = read_policy_file(data, file, dialect)
+    placed = told_apart(whole.policies)
     held = by_target(placed)
     policies: dict[str, Parsed] = {}
     for one in placed:
@@ -282,7 +311,19 @@ def _of_policy_file(data: bytes, file: str, dialect: Dialect) -> Found:
         for_its_target = held[one.key] if one.key else one.parsed
         clashes = one.parsed.spec and not for_its_target.spec
         policies[name] = for_its_target if clashes else one.parsed
-    return Found(policies, noun="", placed=placed)
+    for selector in whole.selectors:
+        name = selector.title if selector.mark.name in policies else selector.mark.name
+        policies[name] = _by_itself(selector)
+    return Found(policies, noun="", placed=placed, whole=whole)
+
+
+def _by_itself(selector: Selector) -> Parsed:
+    """What a `defaults` block gives a group that has no other key. Others may add what it lacks."""
+    if "enabled" not in selector.keys:
+        return Parsed(warnings=selector.warnings)
+    parsed = merged([selector], {}, None)
+    lacks = [f"unless a group or another block adds to it, {fault.message}" for fault in parsed.faults]
+    return replace(parsed, faults=(), warnings=(*selector.warnings, *lacks, *parsed.warnings))
 
 
 def _of_job(job: Job, dialect: Dialect) -> Found:

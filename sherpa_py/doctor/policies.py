@@ -1,6 +1,7 @@
 """Checks of the task groups' policies against the jobs that were read. They make no call."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 
 from sherpa_py.cluster.budget import over_budget
 from sherpa_py.doctor.result import FAULT, OK, WARNING, Result
@@ -8,6 +9,7 @@ from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.policy import Resolved
 from sherpa_py.model.remedies import for_what_cannot_be_scaled
+from sherpa_py.policy.defaults.source import Defaults
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.resolver import MetaPolicies, overflow_target
 from sherpa_py.policy.waking import cannot_wake
@@ -29,6 +31,19 @@ def check_policies(
     elif not has_other_work:
         fix = 'Add sherpa_enabled = "true" to a task group\'s meta, or check NOMAD_NAMESPACE.'
         yield Result(WARNING, "Policies", "no group has a valid, enabled policy", fix)
+
+
+def check_defaults(defaults: Defaults, jobs: Collection[Job]) -> Iterator[Result]:
+    """Says how many groups each `defaults` block matches."""
+    matched = Counter(one for job in jobs for name in job.groups for one in defaults.matching(job, name))
+    for selector in defaults.selectors:
+        for warning in selector.warnings:
+            yield Result(WARNING, "Policy files", warning, "Correct it and save the file.")
+        if matched[selector]:
+            yield Result(OK, "Policy files", f"{selector.title} matches {plural(matched[selector], 'group')}")
+        elif selector.keys:
+            fix = "Unless its jobs are yet to come, correct its match, or check NOMAD_NAMESPACE."
+            yield Result(WARNING, "Policy files", f"{selector.title} matches no group", fix)
 
 
 def check_warnings(subject: str, policy: Resolved) -> Iterator[Result]:

@@ -44,6 +44,17 @@ FROM_META = Origin(
 )
 
 
+SAVE_THE_FILE = "save the file, which restarts nothing"
+
+
+class BlockMark(Struct, frozen=True, rename="pascal"):
+    """Where a `defaults` block stands in the policy folder."""
+
+    file: str  # its name, since servers may have the folder at different paths
+    name: str
+    position: int  # among the file's blocks, from 0
+
+
 class Fault(Struct, frozen=True):
     key: str
     message: str
@@ -78,6 +89,10 @@ class Parsed(Struct, frozen=True):
     resize_is_set: bool = False  # it has the key `resize`, even if that is off or can't be read
     resize_faults: tuple[Fault, ...] = ()  # of a meta with no policy, which they must not make present
     draft: Spec | None = None  # what could be read of an invalid policy, only to look for further faults in
+    origin: Origin | None = None  # in place of its source's, where that differs from policy to policy
+    blocks: tuple[BlockMark, ...] = ()  # the `defaults` blocks that give it keys
+    own_keys: tuple[str, ...] = ()  # that the group's meta adds to those, as messages spell them
+    trusted_queries: tuple[str, ...] = ()  # those that the operator wrote, where the job's owner wrote others
 
     def spec_as(self, shape: type[SpecT]) -> SpecT | None:
         """The policy, if it is valid and is for that kind of target."""
@@ -92,7 +107,8 @@ class Parsed(Struct, frozen=True):
         """Adds these faults to any that it has."""
         every_fault = (*self.faults, *faults)
         draft = self.spec or self.draft
-        return Parsed(None, every_fault, self.warnings, resize_is_set=self.resize_is_set, draft=draft)
+        invalid = Parsed(None, every_fault, self.warnings, resize_is_set=self.resize_is_set, draft=draft)
+        return replace(invalid, blocks=self.blocks, trusted_queries=self.trusted_queries)
 
     def with_pitfalls(self, found: Iterable[Pitfall]) -> "Parsed":
         found = tuple(found)

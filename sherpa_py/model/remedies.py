@@ -9,7 +9,7 @@ import re
 from sherpa_py.model.commands import job_status_command, nomad_command, sherpa_command
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.logic import Remedy
-from sherpa_py.model.policy import FROM_META, Resolved
+from sherpa_py.model.policy import FROM_META, SAVE_THE_FILE, Resolved
 from sherpa_py.model.reasons import Reason
 from sherpa_py.model.report import Report
 from sherpa_py.model.rollouts import CANARY_WAITS
@@ -36,8 +36,10 @@ def for_a_failure_of_nomad(cause: str) -> str:
     return ""
 
 
-def to_change(policy: Resolved, key: TargetKey) -> str:
-    """How an edit of the policy takes effect, as in "Correct it and …"."""
+def to_change(policy: Resolved, key: TargetKey, setting: str = "") -> str:
+    """How an edit of the policy, or of that one setting, takes effect, as in "Correct it and …"."""
+    if setting and policy.parsed.own_keys:
+        return FROM_META.to_change if setting in policy.parsed.own_keys else SAVE_THE_FILE
     origin = policy.origin or FROM_META
     if not origin.is_stored or not policy.parsed.spec:
         return origin.to_change

@@ -106,6 +106,10 @@ class NomadCalls(JobReads):
         if self.settings.by_policies:
             keys = await self._pages("scaling/policies", list[wire.ScalingPolicy], wire.ScalingPolicy.job)
             return [JobSeen(key, UNTOLD) for key in set(keys)]
+        return await self.every_job()
+
+    async def every_job(self) -> list[JobSeen]:
+        """Of the watched namespaces, whether it has a scaling block or not. It needs list-jobs."""
         seen = await self._pages("jobs", list[wire.JobStub], wire.JobStub.job_seen)
         return list(filter(None, seen))
 

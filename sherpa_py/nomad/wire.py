@@ -202,6 +202,7 @@ class JobBody(JobStub):
             intern(self.Region or ""),
             periodic=self.Periodic is not None,
             parameters=self.ParameterizedJob.ours() if self.ParameterizedJob is not None else None,
+            meta=_shared_meta(tuple((self.Meta or {}).items())),
         )
 
 
@@ -250,7 +251,14 @@ def _group(group: JobGroup, job_meta: OtherMeta | None) -> jobs.Group:
         _sizes_by_task(tuple((task.Name, task.Resources.size()) for task in tasks if task.Resources)),
         promoted_by_hand=bool(update.MaxParallel and update.Canary and not update.AutoPromote),
         dynamic_ports=tuple(intern(port.Label) for port in dynamic),
+        whole_meta=_shared_meta(tuple(meta.items())),
     )
+
+
+@lru_cache(maxsize=256)
+def _shared_meta(meta: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
+    """Jobs from one template, and the versions of one job, share the result and so its memory."""
+    return {intern(key): value for key, value in meta}
 
 
 @lru_cache(maxsize=1024)

@@ -1,7 +1,7 @@
 """From Sherpa's own keys to a `GroupSpec` and a `ResizePolicy`."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import lru_cache
 
 from sherpa_py.kinds.group.decide.federation import Regions
 from sherpa_py.kinds.group.decide.spec import GroupSpec
@@ -86,7 +86,7 @@ def compile_resize(policy: Policy) -> ResizePolicy | None:
     )
 
 
-@cache
+@lru_cache(maxsize=256)
 def spelling(spell: Callable[[Key], str]) -> dict[str, str]:
     """Maps each setting that a message may name to the key that sets it, as one syntax spells that key."""
     names = {field: field for field in GroupSpec.__struct_fields__} | _NAMED_IN_MESSAGES

@@ -5,7 +5,8 @@ and the answers show in `explain` and in the job's count. A query is judged by i
 names, because an external plugin is handed that token too and may go by any label.
 
 A policy's other keys can't leave the namespace: a `target` block is held to its own job, and overflow,
-regions and supersede to the job's namespace.
+regions and supersede to the job's namespace. A query that a `defaults` block gives the group is the
+operator's, and may read anything.
 """
 
 import re
@@ -37,9 +38,11 @@ def confined(parsed: Parsed, namespace: str) -> Parsed:
     spec = parsed.to_check_as(CountSpec)
     if not spec:
         return parsed
-    faults = tuple(
-        _fault(query, read, namespace) for query, read in namespaces_read(spec).items() if read != namespace
-    )
+    faults = [
+        _fault(query, read, namespace)
+        for query, read in namespaces_read(spec).items()
+        if read != namespace and query not in parsed.trusted_queries
+    ]
     if not faults:
         return parsed
     return parsed.made_invalid(faults)

@@ -17,6 +17,7 @@ from sherpa_py.policy.autoscaler.compile import compile_block
 from sherpa_py.policy.autoscaler.model import POLICY_SETTINGS
 from sherpa_py.policy.autoscaler.settings import Reader
 from sherpa_py.policy.autoscaler.written import WrittenBlock
+from sherpa_py.policy.defaults.merging import WrittenLayers, read_layers
 from sherpa_py.policy.keys import BY_NAME, KEYS, Scope
 from sherpa_py.policy.written import WrittenKeys, bare_name, is_our_key
 from sherpa_py.support import values
@@ -33,6 +34,8 @@ def edited(written: Written, settings: Mapping[str, str]) -> Parsed:
     for typed, value in settings.items():
         if isinstance(written, WrittenBlock):
             written = _block_with(written, typed, value)
+        elif isinstance(written, WrittenLayers):
+            written = _layers_with(written, typed, value)
         elif isinstance(written, WrittenKeys):
             written = _keys_with(written, typed, value)
     parsed = _read(written)
@@ -48,6 +51,8 @@ def _read(written: Written) -> Parsed:
             fix = "lower it or raise the max"
             raise ValueError(f"min = {around.min_count} is above max = {around.max_count}; {fix}")
         return compile_block(Reader(written.dialect, strict=False), around, written.policy, written.key)
+    if isinstance(written, WrittenLayers):
+        return read_layers(written)
     assert isinstance(written, WrittenKeys)
     if written.syntax == "json":
         return parse.from_json(dict(written.settings))
@@ -74,11 +79,32 @@ def _with_our_key(settings: Mapping[str, Any], name: str, spelt: str, value: str
     return {**others, spelt: value} if value else others
 
 
-def _keys_with(written: WrittenKeys, typed: str, value: str) -> WrittenKeys:
+def _our_name(typed: str) -> str:
     name = _name_of(typed)
     if not is_our_key(name):
         hint = did_you_mean(name, [*BY_NAME, "schedule_<name>"], 0)
         raise ValueError(f"{quoted(typed)} is not a policy key{hint}")
+    return name
+
+
+def _layers_with(written: WrittenLayers, typed: str, value: str) -> WrittenLayers:
+    """A key is changed where it was written. A new one goes into the group's meta."""
+    name = _our_name(typed)
+    _check_replayable(name)
+    is_only_in_a_block = name in written.given and name not in map(bare_name, written.own)
+    if is_only_in_a_block and value:
+        try:
+            parse.value_of(name, value)
+        except ValueError as error:
+            raise ValueError(f"{name} = {quoted(value)}: {error}") from None
+        return replace(written, given={**written.given, name: replace(written.given[name], text=value)})
+    if is_only_in_a_block:
+        return replace(written, given={other: one for other, one in written.given.items() if other != name})
+    return replace(written, own=_with_our_key(written.own, name, f"sherpa_{name}", value))
+
+
+def _keys_with(written: WrittenKeys, typed: str, value: str) -> WrittenKeys:
+    name = _our_name(typed)
     if written.syntax == "meta":
         return replace(written, settings=_with_our_key(written.settings, name, f"sherpa_{name}", value))
     settings = values.folded(written.settings)

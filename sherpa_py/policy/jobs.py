@@ -31,6 +31,7 @@ class Group(Struct, frozen=True):
     sizes: Mapping[str, Size] = {}  # by task; groups that are alike share it
     promoted_by_hand: bool = False  # its deployments have canaries, and no auto_promote
     dynamic_ports: tuple[str, ...] = ()  # those of its ports whose numbers Nomad picks
+    whole_meta: Mapping[str, str] = {}  # for selectors to match
 
 
 class Parameters(Struct, frozen=True):
@@ -53,6 +54,7 @@ class Job(Struct, frozen=True, dict=True):
     region: str = ""  # Nomad sets it to the one in which the job was registered
     periodic: bool = False
     parameters: Parameters | None = None
+    meta: Mapping[str, str] = {}  # for selectors to match
 
     @property
     def can_be_dispatched(self) -> bool:
@@ -76,6 +78,11 @@ class Job(Struct, frozen=True, dict=True):
 
     @cached_property
     def _compiled(self) -> dict[Dialect, dict[TargetKey, Parsed]]:
+        return {}
+
+    @cached_property
+    def selected(self) -> dict[object, dict[str, Parsed]]:
+        """What `defaults` blocks give each group, which their source keeps here by its own version."""
         return {}
 
 
@@ -105,21 +112,29 @@ def _read_once(meta: tuple[tuple[str, str], ...]) -> Parsed:
 
 
 def _held_against_its_block(parsed: Parsed, group: Group) -> Parsed:
-    """Adds warnings of bounds in meta that don't agree with the group's `scaling` block."""
+    """Adds warnings of bounds in meta, or by default, that don't agree with the group's `scaling` block."""
     spec = parsed.spec_as(GroupSpec)
     if not spec or not spec.enabled or not group.native_bounds:
         return parsed
-    low, high = group.native_bounds
-    given = values.folded(group.meta)
-    min_key = spec.key_for("min_count")
+    _, high = group.native_bounds
     max_key = spec.key_for("max_count")
-    if max_key not in given and spec.max_count < high:
+    if max_key not in values.folded(group.meta) and spec.max_count < high:
         undercuts = (
             f"{max_key} is {spec.max_count} by default, which undercuts the max of {high} in the job's "
             f"scaling block; set {max_key}"
         )
         parsed = replace(parsed, warnings=(*parsed.warnings, undercuts))
-    for key, count in ((min_key, spec.min_count), (max_key, spec.max_count)):
+    return with_bounds_outside_its_block(parsed, group)
+
+
+def with_bounds_outside_its_block(parsed: Parsed, group: Group) -> Parsed:
+    """Adds a pitfall for each bound in the group's meta that its `scaling` block does not allow."""
+    spec = parsed.spec_as(GroupSpec)
+    if not spec or not spec.enabled or not group.native_bounds:
+        return parsed
+    low, high = group.native_bounds
+    given = values.folded(group.meta)
+    for key, count in (("sherpa_min_count", spec.min_count), ("sherpa_max_count", spec.max_count)):
         if key in given and not low <= count <= high:
             problem = f"{key} = {count} is outside the job's scaling block, which allows only {low} to {high}"
             fix = f"make {key} and the scaling block agree"

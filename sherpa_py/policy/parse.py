@@ -34,7 +34,7 @@ _SCHEDULE = "sherpa_schedule_"
 _IN_JSON = {key.in_json.lower(): key for key in KEYS}
 _JSON_FIELDS = (*(key.in_json for key in KEYS), "ScaleToZero", "Schedules")
 _ALWAYS_WRITTEN = ("enabled", "cooldown", "min_count", "max_count", "scale_out_count", "scale_in_count")
-_NEEDING_A_HOST = (
+NEEDING_A_HOST = (
     "http_ready_path",
     "http_wait",
     "http_quiet_paths",
@@ -140,7 +140,8 @@ class _Reader:
             parsed = Parsed(strays=parsed.warnings, stray_pitfalls=parsed.pitfalls)
         policy = self._with_defaults()
         self._note_conflicts(policy)
-        in_effect = {self._spelt(name) for name in (*OF_SIZES, "dry_run")}
+        keys_in_effect = [BY_NAME[name] for name in (*OF_SIZES, "dry_run")]
+        in_effect = {*map(self.spell, keys_in_effect), *map(_IN_META_AS, keys_in_effect)}
         faults = tuple(fault for fault in self.faults if fault.key in in_effect)
         return structs.replace(
             parsed,
@@ -226,7 +227,7 @@ def _conflicts(policy: Policy) -> Iterator[tuple[tuple[str, str], str]]:
         yield ("wake_above", "target_query"), "it applies to a target query; set one, or remove it"
     if bool(policy.http_host) != bool(policy.http_port):
         yield ("http_host", "http_port"), "set both or neither"
-    for name in _NEEDING_A_HOST:
+    for name in NEEDING_A_HOST:
         if not policy.http_host and getattr(policy, name) != BY_NAME[name].default:
             yield (name, "http_host"), "it applies to the requests at a gateway; set a host, or remove it"
     has_load_target = policy.target_cpu_percentage or policy.target_query or policy.target_concurrency
@@ -257,7 +258,24 @@ def sherpa_keys(meta: Mapping[str, str] | None) -> list[str]:
     return sorted(name for name in meta or () if name.strip().lower().startswith(_PREFIX))
 
 
-def from_meta(meta: Mapping[str, str], too_large: str | None = None) -> Parsed:
+def value_of(name: str, raw: object) -> Any:
+    """Reads one of our keys, by its bare name. Raises ValueError."""
+    if name in BY_NAME:
+        return BY_NAME[name].read(raw)
+    return read_schedule(name.removeprefix("schedule_"), raw)
+
+
+def contradictions(settings: Mapping[str, object]) -> list[str]:
+    """The faults between readable keys of a partial policy, which no further key could mend."""
+    reader = _Reader(_BARE)
+    reader.read_keys(settings, "")
+    reader.unreadable |= BY_NAME.keys() - reader.given.keys()  # so that no default is held against them
+    return [fault.message for fault in reader.finish().faults]
+
+
+def from_meta(
+    meta: Mapping[str, str], too_large: str | None = None, spell: Callable[[Key], str] = _IN_META_AS
+) -> Parsed:
     """Reads a group's meta. `too_large` is the limit that the group's job is over, if any."""
     ours = {typed: meta[typed] for typed in sherpa_keys(meta)}
     has_policy = "sherpa_enabled" in values.folded(ours)
@@ -266,7 +284,7 @@ def from_meta(meta: Mapping[str, str], too_large: str | None = None) -> Parsed:
         return refused(problem)
     if problem:
         return Parsed(warnings=(problem,))
-    reader = _Reader(_IN_META_AS)
+    reader = _Reader(spell)
     reader.read_keys(ours, _PREFIX)
     if has_policy:
         return reader.finish(WrittenKeys("meta", meta))

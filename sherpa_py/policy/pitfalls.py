@@ -10,7 +10,7 @@ Spell = Callable[[str], str]  # from a key's bare name to the one that the polic
 
 OF_SIZES = {key.name for key in KEYS if key.scope is Scope.TASK_SIZES}
 # Each of these keys only adjusts what another switches on.
-_ADJUSTING = {
+ADJUSTING = {
     "target_query_source": "target_query",
     "drain_path": "drain_port",
     "overflow_after": "overflow_group",
@@ -35,7 +35,7 @@ def pitfalls_in(policy: Policy, spec: GroupSpec, given: Collection[str], spell: 
         fallback = spell("fallback_count")
         problem = f"{fallback} = {policy.fallback_count} is never reached, since the max is {highest}"
         yield Pitfall(NO_EFFECT, problem, f"lower {fallback}, or raise {spell('max_count')}")
-    for name, switch in _ADJUSTING.items():
+    for name, switch in ADJUSTING.items():
         is_set = getattr(policy, name) != BY_NAME[name].default
         if is_set and not getattr(policy, switch):
             problem = f"{spell(name)} has no effect without {spell(switch)}"

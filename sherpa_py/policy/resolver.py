@@ -11,9 +11,10 @@ from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.commands import sherpa_command
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.pitfalls import Pitfall
-from sherpa_py.model.policy import FROM_META, Fault, Origin, Parsed, Resolved
+from sherpa_py.model.policy import FROM_META, BlockMark, Fault, Origin, Parsed, Resolved
 from sherpa_py.policy.autoscaler.sources import Blocks, FileClaim, Files, passed_over
 from sherpa_py.policy.confinement import confined
+from sherpa_py.policy.defaults.source import Defaults, has_opted_out
 from sherpa_py.policy.dispatch import policy_of_job
 from sherpa_py.policy.jobs import Job, fitted, slow_to_wake
 from sherpa_py.policy.obstacles import obstacle_to_scaling
@@ -71,6 +72,7 @@ class Resolver:
         self._cross_namespace = cross_namespace
         self._sources = sources
         self._dry_run = dry_run
+        self.defaults = next((source for source in sources if isinstance(source, Defaults)), Defaults())
 
     def keys(self, jobs: Iterable[Job]) -> set[TargetKey]:
         """Every target that may have a policy."""
@@ -97,31 +99,39 @@ class Resolver:
             return Resolved(unscalable="Nomad has no parameterized batch job of that name")
         return self._as_written(key, job)
 
+    def _candidates(self, key: TargetKey, job: Job | None) -> list[tuple[Origin, Parsed]]:
+        """What the sources have for the target, in the order in which they win."""
+        found = self.find_in_each(key, job)
+        origins = [source.origin for source in self._sources]
+        if Defaults.origin in origins and FROM_META in origins:
+            _lay_over_meta(found, selected_at=origins.index(Defaults.origin), own_at=origins.index(FROM_META))
+        each = zip(origins, found, strict=True)
+        return [(parsed.origin or origin, parsed) for origin, parsed in each if parsed]
+
     def _as_written(self, key: TargetKey, job: Job | None) -> Resolved:
         origins: list[Origin] = []
         parsed = None
         strays: tuple[str, ...] = ()
         stray_pitfalls: tuple[Pitfall, ...] = ()
-        for source, found in zip(self._sources, self.find_in_each(key, job), strict=True):
-            if not found:
-                continue
+        for candidate, found in self._candidates(key, job):
             strays += found.strays
             stray_pitfalls += found.stray_pitfalls
             is_first_policy = found.present and not origins
             if is_first_policy or not parsed:
                 parsed = found
             if found.present:
-                origins.append(source.origin)
+                origins.append(candidate)
         parsed = parsed or Parsed()
         if job and key.group in job.groups:
             parsed = fitted(parsed, job.groups[key.group])
         if self._dry_run and parsed.spec:
             parsed = replace(parsed, spec=replace(parsed.spec, dry_run=True))
         origin = origins[0] if origins else None
-        if origin in (MetaPolicies.origin, Blocks.origin) and not self._cross_namespace:
+        has_keys_of_the_job = origin in (MetaPolicies.origin, Blocks.origin) or bool(parsed.blocks)
+        if has_keys_of_the_job and not self._cross_namespace:
             parsed = confined(parsed, key.namespace)
         obstacle = obstacle_to_scaling(job, key, in_block=origin in (Blocks.origin, Files.origin))
-        warnings = (*parsed.warnings, *strays, *slow_to_wake(parsed, job))
+        warnings = (*parsed.warnings, *dict.fromkeys(strays), *slow_to_wake(parsed, job))
         resolved = Resolved(parsed, origin, tuple(origins[1:]), warnings)
         if obstacle:
             resolved = replace(resolved, unscalable=obstacle.cause, to_be_scalable=obstacle.fix)
@@ -157,9 +167,9 @@ class Resolver:
     def _resize_keys(self, key: TargetKey, job: Job, resolved: Resolved) -> tuple[Parsed, Origin | None]:
         if resolved.origin and resolved.parsed.resize_is_set:
             return resolved.parsed, resolved.origin
-        for source, found in zip(self._sources, self.find_in_each(key, job), strict=True):
-            if found and not found.present:
-                return found, source.origin
+        for origin, found in self._candidates(key, job):
+            if not found.present:
+                return found, origin
         return Parsed(), None
 
     def file_of(self, key: TargetKey, job: Job, before: str | None) -> FileClaim:
@@ -168,9 +178,22 @@ class Resolver:
             if isinstance(source, Files):
                 return source.claim_on(key, before)
             found = source.find(key, job)
-            if found and found.present:
-                break  # it wins over any file
+            if not found or not found.present:
+                continue
+            # It wins over any file, though a meta's policy takes keys from the files' `defaults` blocks.
+            if source.origin is FROM_META and self.defaults.unread_file:
+                return FileClaim(None, f"{self.defaults.unread_file} can't be read, and may give it keys")
+            break
         return FileClaim()
+
+    def unless_cut_off(
+        self, policy: Resolved, key: TargetKey, job: Job, marks: Sequence[BlockMark]
+    ) -> Resolved:
+        """`marks` are the `defaults` blocks that last gave the group keys. See `Defaults.unless_cut_off`."""
+        takes_no_keys = policy.origin in (ApiPolicies.origin, Files.origin, Blocks.origin)
+        if takes_no_keys or policy.unscalable or has_opted_out(job, job.groups[key.group]):
+            return policy
+        return self.defaults.unless_cut_off(policy, marks)
 
     def problems(self) -> list[str]:
         """Faults in policy files that belong to no target."""
@@ -187,6 +210,25 @@ class Resolver:
                 if has_live_block and not self._as_written(job.key.group(name), job).origin:
                     idle.append(job.key.group(name))
         return [passed_over(idle)] if idle else []
+
+
+def _lay_over_meta(found: list[Parsed | None], selected_at: int, own_at: int) -> None:
+    """What `defaults` blocks give a group has its own keys in it, and so stands for its meta.
+
+    It wins as the meta would if that has a policy, and otherwise only where no other source has one.
+    """
+    selected = found[selected_at]
+    own = found[own_at]
+    if not selected or not own:
+        return
+    is_shadowed = selected.present and any(
+        other.present for other in found if other and other is not selected
+    )
+    if own.present:
+        found[own_at] = selected
+        found[selected_at] = None
+    elif not is_shadowed:
+        found[own_at] = None
 
 
 def _awaiting_its_job(policy: Resolved, key: TargetKey) -> Resolved:

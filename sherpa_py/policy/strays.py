@@ -56,7 +56,7 @@ def other_meta(meta: Meta | None, place: str) -> OtherMeta | None:
     ours = [typed for typed in meant if meant[typed] or typed in prefixed]
     found = {typed: _misplaced(typed, meant[typed], place) for typed in ours[: sizes.MOST_MESSAGES + 1]}
     warnings = tuple(sizes.first_few(warnings_of(found.values())))
-    if _is_switched_off(meta):
+    if is_switched_off(meta):
         return OtherMeta(warnings, {})
     return OtherMeta(warnings, {meant[typed]: found[typed] for typed in found if meant[typed]})
 
@@ -93,7 +93,7 @@ def _misplaced(typed: str, key: str, place: str) -> Pitfall:
     return Pitfall(MISPLACED_KEY, problem, fix, f"; move it to the group's meta{renamed}")
 
 
-def _is_switched_off(meta: Meta) -> bool:
+def is_switched_off(meta: Meta) -> bool:
     try:
         return not values.boolean(values.folded(meta).get("sherpa_enabled", True))
     except ValueError:

@@ -31,6 +31,7 @@ _OF_SERVER = {
     "evaluation_interval_seconds": "The interval that was asked for.",
     "lease_renewals_missed_total": "Failed lease renewals.",
     "notifications_dropped_total": "Undelivered notifications.",
+    "policy_file_faults": "Faults in the policy folder that belong to no one target, such as a broken file.",
     "evaluation_period_seconds": "The interval that is achieved.",
     "stats_rate_needed": "The stats calls a second that would read every group in full.",
     "stats_rate_budget": "Those that are allowed. Absent with no budget.",

@@ -76,9 +76,10 @@ def _raise_ceiling(report: Report, choice: Choice, bounds: Bounds, spec: CountSp
 
 def _in_the_policy(report: Report, bounds: Bounds, spec: CountSpec) -> str:
     """Names the policy's setting that gives the ceiling, and says how a change of it takes effect."""
-    is_the_max = bounds.ceiling_rank is Rank.POLICY
-    setting = spec.key_for("max_count") if is_the_max else f"the max of {bounds.ceiling_by}"
-    return f"{setting} and {to_change(report.policy, report.key)}"
+    if bounds.ceiling_rank is not Rank.POLICY:
+        return f"the max of {bounds.ceiling_by} and {to_change(report.policy, report.key)}"
+    setting = spec.key_for("max_count")
+    return f"{setting} and {to_change(report.policy, report.key, setting)}"
 
 
 def _lowest_platform_limit(report: Report) -> Limit | None:
@@ -149,7 +150,7 @@ def _for_a_query(report: Report, key: str, signal: Signal, unknown: Unknown) -> 
         return f"Give the server {source}, as the decision says. {DOCTOR}, to test it."
     if _SOURCE_IS_DOWN.search(unknown.cause):
         return f"Bring {source} back, or correct the server's address or token for it. {DOCTOR}, to test it."
-    correct = f"Correct the query in {key} and {to_change(report.policy, report.key)}."
+    correct = f"Correct the query in {key} and {to_change(report.policy, report.key, key)}."
     if unknown.empty:
         correct += " If the query is right, bring back what it measures."
     return f"{correct} {DOCTOR}, to try the query."

@@ -34,6 +34,7 @@ class Info(Struct):
     Namespace: str
     DryRun: bool
     Version: str
+    MetaOverridesDefaults: bool
 
 
 class Leader(Struct):
@@ -80,6 +81,7 @@ async def info(request: web.Request) -> web.Response:
         Namespace=watched,
         DryRun=settings.dry_run,
         Version=__version__,
+        MetaOverridesDefaults=engine.policies.defaults.reads_own_keys,
     )
     return json_reply(reply)
 

@@ -20,7 +20,8 @@ from sherpa_py.model.pool_keys import pool_key
 from sherpa_py.model.readings import Unknown
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.policy.autoscaler.model import Dialect
-from sherpa_py.policy.autoscaler.sources import Files, read_policies
+from sherpa_py.policy.autoscaler.sources import Files
+from sherpa_py.policy.files import read_policy_file
 
 WORKERS = pool_key("workers")
 SIZE = Resources(4000, 8192, 100_000)
@@ -126,7 +127,9 @@ class FakePool:
         return not most or sum(a.node == name for a in self.allocations.values()) < most
 
     def set_policy(self, text):
-        self.files.hold({"pool.hcl": read_policies(text.encode(), "pool.hcl", Dialect())} if text else {})
+        self.files.hold(
+            {"pool.hcl": read_policy_file(text.encode(), "pool.hcl", Dialect()).policies} if text else {}
+        )
 
     def add(self, *loads, **more):
         """A running instance, with an allocation of each of these."""

@@ -16,7 +16,6 @@ from sherpa_py.policy.autoscaler.model import LABELLED, NOMAD_TARGET, Dialect, S
 from sherpa_py.policy.autoscaler.pool_names import instances_named
 from sherpa_py.policy.autoscaler.settings import Reader
 from sherpa_py.support import values
-from sherpa_py.support.faults import one_error
 from sherpa_py.support.hcl import Block, from_document
 from sherpa_py.support.text import did_you_mean, quoted
 
@@ -133,20 +132,12 @@ def _group(reader: Reader, target: Block, otherwise: TargetKey) -> TargetKey:
 
 
 def from_file(file: Block, dialect: Dialect) -> list[Placed]:
-    """Returns the policies in a file. Raises ValueError, with their faults too, if it holds anything else."""
+    """Returns the policies of a file's `scaling` blocks."""
     policies = []
     for block in file.all("scaling"):
         key, parsed = _of_file(block, dialect)
         policies.append(Placed(block.label, f"{quoted(block.label)} at {block.place}", key, parsed))
-    strays = [(file.place_of(name), name) for name in file.settings]
-    strays += ((block.place or file.place, block.kind) for block in file.blocks if block.kind != "scaling")
-    if not strays:
-        return policies
-    fix = 'a policy file holds only scaling "NAME" { … } blocks; put the policy inside one'
-    # With no such block, all that it holds is one mistake.
-    named = strays if policies else strays[:1]
-    misplaced = [f"{place}: {quoted(name)} is out of place: {fix}" for place, name in named]
-    raise one_error([*misplaced, *faults_of(policies)])
+    return policies
 
 
 def faults_of(policies: Iterable[Placed]) -> list[str]:

@@ -1,17 +1,14 @@
 """The two places that nomad-autoscaler's policies come from, as policy sources."""
 
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 from typing import NamedTuple
 
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.policy import Origin, Parsed
-from sherpa_py.policy.autoscaler.documents import Placed, by_target, faults_of, from_file
-from sherpa_py.policy.autoscaler.model import LABELLED, Dialect
+from sherpa_py.policy.autoscaler.documents import Placed, by_target
+from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.jobs import Job
-from sherpa_py.support.faults import Faults
-from sherpa_py.support.hcl import UnreadSettingsError, read_blocks
 from sherpa_py.support.text import plural, quoted
 
 BLOCKS_FLAG = "--policy-engine-nomad-scaling-enabled"
@@ -112,20 +109,3 @@ class Files:
         for key, parsed in self._policies.items():
             if parsed.spec and not parsed.spec.enabled:
                 self._file_of.pop(key, None)
-
-
-def read_policies(data: bytes, name: str, dialect: Dialect) -> list[Placed]:
-    """Raises ValueError with the place and the fix."""
-    if not data.strip():  # as a failed copy leaves it
-        raise ValueError(f"{name}: it is empty; fill it or delete it")
-    try:
-        policies = from_file(read_blocks(data, name, LABELLED), dialect)
-    except UnreadSettingsError as error:
-        of_the_rest = Faults()
-        with of_the_rest.noted():
-            of_the_rest.messages += faults_of(from_file(error.rest, dialect))
-        raise error.with_those_of_the_rest(of_the_rest.messages) from None
-    commented_out = re.search(rb'scaling\s+"', data)
-    if not policies and not commented_out:  # as a copy leaves it that stopped in the heading
-        raise ValueError(f"{name}: it holds no policy; fill it or delete it")
-    return policies

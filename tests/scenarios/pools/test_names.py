@@ -15,7 +15,7 @@ from sherpa_py.model.nodes import Machines
 from sherpa_py.model.pool_keys import pool_key
 from sherpa_py.model.reasons import Reason
 from sherpa_py.policy.autoscaler.model import NO_CONFIG
-from sherpa_py.policy.autoscaler.sources import read_policies
+from sherpa_py.policy.files import read_policy_file
 from sherpa_py.store.checkpoints import read_checkpoint
 from tests.support.fake_pool import FIT, FakePool, pool_policy, without_threads, work
 
@@ -30,7 +30,9 @@ class TwoGroups(FakePool):
     gpus = 0
 
     def save(self, **files):
-        self.files.hold({name: read_policies(text.encode(), name, NO_CONFIG) for name, text in files.items()})
+        self.files.hold(
+            {name: read_policy_file(text.encode(), name, NO_CONFIG).policies for name, text in files.items()}
+        )
 
     async def status(self, config):
         if config["node_pool"] == "gpu":

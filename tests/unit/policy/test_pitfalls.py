@@ -8,7 +8,8 @@ from devcluster.jobs import group, job, policy, task
 from sherpa_py.nomad.calls import read_job
 from sherpa_py.policy import parse
 from sherpa_py.policy.autoscaler.model import NO_CONFIG
-from sherpa_py.policy.autoscaler.sources import Blocks, read_policies
+from sherpa_py.policy.autoscaler.sources import Blocks
+from sherpa_py.policy.files import read_policy_file
 from sherpa_py.policy.resolver import ApiPolicies, MetaPolicies, Resolver
 from sherpa_py.policy.waking import cannot_wake
 from tests.support.blocks import compiled, scaling, target_value, threshold
@@ -167,5 +168,5 @@ def test_a_min_of_0_is_named_as_each_syntax_spells_it():
         }
       }
     }"""
-    policies = (as_json, block, read_policies(pool, "p.hcl", NO_CONFIG)[0].parsed)
+    policies = (as_json, block, read_policy_file(pool, "p.hcl", NO_CONFIG).policies[0].parsed)
     assert [next(cannot_wake(one)).fix.split()[1] for one in policies] == ["MinCount", "min", "min"]

@@ -10,8 +10,8 @@ from sherpa_py.kinds.pool.decide.spec import PoolSpec
 from sherpa_py.model.nodes import Constraint, Demands
 from sherpa_py.policy.autoscaler.documents import by_target
 from sherpa_py.policy.autoscaler.model import Dialect
-from sherpa_py.policy.autoscaler.sources import read_policies
 from sherpa_py.policy.edits import edited
+from sherpa_py.policy.files import read_policy_file
 from sherpa_py.policy.fit import FIT_KEYS
 from sherpa_py.policy.keys import KEYS
 from sherpa_py.policy.pools import POOL_LABEL, command_arguments
@@ -23,7 +23,7 @@ UNJUDGED = [("rack", "regexp", "^r", None), ("beta", "semver", ">= 1.0.0", None)
 
 
 def read(text):
-    (policy,) = read_policies(text.encode(), "pool.hcl", Dialect())
+    (policy,) = read_policy_file(text.encode(), "pool.hcl", Dialect()).policies
     assert policy.key == WORKERS
     return policy.parsed
 
@@ -84,7 +84,7 @@ def test_a_mistake_is_refused_with_its_place_and_fix(text, fix):
 def aws_policy(label, settings):
     block = f'target "{label}" {{\n node_pool = "workers"\n {settings}\n}}'
     text = f'scaling "workers" {{\n max = 5\n policy {{\n{FIT % ""}\n{block}\n}}\n}}\n'
-    (policy,) = read_policies(text.encode(), "pool.hcl", Dialect(targets={"europe": "aws-asg"}))
+    (policy,) = read_policy_file(text.encode(), "pool.hcl", Dialect(targets={"europe": "aws-asg"})).policies
     return policy.parsed
 
 
@@ -143,7 +143,7 @@ def test_pools_with_one_program_are_told_apart_and_each_has_its_label(labels):
     text = ""
     for label, zone in zip(labels, "ab", strict=True):
         text += pool_policy(target=f'node_class = "{zone}"\n args = ["{zone}"]', name=label)
-    policies = by_target(read_policies(text.encode(), "pool.hcl", Dialect()))
+    policies = by_target(read_policy_file(text.encode(), "pool.hcl", Dialect()).policies)
     configs = [parsed.spec.pool.config for parsed in policies.values()]
     assert tuple(config[POOL_LABEL] for config in configs) == labels
     assert [command_arguments(config) for config in configs] == [["a"], ["b"]]

@@ -31,8 +31,8 @@ from sherpa_py.model.readings import AtLeast, Series, Unknown
 from sherpa_py.model.report import first_report
 from sherpa_py.model.sizes import Kill, Size
 from sherpa_py.policy.autoscaler.model import Dialect
-from sherpa_py.policy.autoscaler.sources import read_policies
 from sherpa_py.policy.dispatch import for_dispatch
+from sherpa_py.policy.files import read_policy_file
 from sherpa_py.policy.parse import from_meta
 from sherpa_py.record.values import alike
 from sherpa_py.replay.again import replay
@@ -126,7 +126,7 @@ def random_work(dice, name):
 
 def pools_history(dice):
     checks = dice.choice([FIT % 'unneeded_for = "10s"', FIT % "allow_disruption = true", at_percent(70)])
-    parsed = read_policies(pool_policy(checks).encode(), "pool.hcl", Dialect())[0].parsed
+    parsed = read_policy_file(pool_policy(checks).encode(), "pool.hcl", Dialect()).policies[0].parsed
     nodes = {name: random_node(dice, name) for name in "klmno"[: dice.randint(1, 5)]}
     loads = [random_work(dice, name) for name in "abc"]
     placed = {name: [] for name in nodes}

@@ -127,6 +127,7 @@ def _waits_for_nothing(state: GroupState) -> bool:
         submitted_at=state.stored.submitted_at,
         job_created=state.stored.job_created,
         policy_file=state.stored.policy_file,
+        highest_count=state.stored.highest_count,
     )
     idle = GroupState(
         lowest=state.lowest, rules=state.rules, estimating=estimating, forecast=state.forecast, stored=stored

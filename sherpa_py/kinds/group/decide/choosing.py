@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from sherpa_py.kinds.group.decide import traffic
+from sherpa_py.kinds.group.decide import traffic, unwritten_bounds
 from sherpa_py.kinds.group.decide.direction import GroupCase, GroupChoice, upward, why_still
 from sherpa_py.kinds.group.decide.federation import Counts
 from sherpa_py.kinds.group.decide.forecast import having_seen, looking_ahead
@@ -33,6 +33,7 @@ from sherpa_py.scaling.votes import asks_for_more, blindness, cast_votes, lowest
 from sherpa_py.support.text import duration, plural, quoted
 
 REQUEST_OUTLASTS_DRAIN_BY = 600  # seconds, for a deployment or a change of leader to pass
+_INCOMPLETE_FILE = "a policy file that may be incomplete"
 
 
 def choose(
@@ -53,7 +54,7 @@ def choose(
     if heap := state.stored.fixed_heap:
         votes = tuple(discounted(vote, heap, seen.count) for vote in votes)
 
-    limits = constraints.limits(spec, seen)
+    limits = unwritten_bounds.fitted(constraints.limits(spec, seen), spec, seen.count, state.stored)
     if spec.forecast:
         forecast = looking_ahead(spec, state.forecast, seen.past, now)
         limits.append(forecast.outlook.limit)
@@ -66,6 +67,8 @@ def choose(
     blind = blindness(seen.count, votes if seen.count else _without_requests(votes))
     unknown_since = since(state.unknown_since, blind, now)
     if unknown_since is None or now - unknown_since < spec.fallback_after:
+        blind = None
+    if unwritten_bounds.is_left_at_zero(spec, seen.count, state.stored):
         blind = None
     stored = _without_stale_restore(spec, constraints, state.stored, now)
     if not seen.count or stored.blind_at_zero:
@@ -179,7 +182,9 @@ def _floors(
     if spec.restores and stored.lowered_from:
         yield Limit(Rank.NEED, "the count from before the redeploy", stored.lowered_from)
     if seen.policy_doubt:
-        yield Limit(Rank.NEED, "a policy file that may be incomplete", seen.count)
+        yield Limit(Rank.NEED, _INCOMPLETE_FILE, seen.count)
+    if seen.policy_doubt and seen.count > spec.max_count:  # No floor is above the ceiling.
+        yield Limit(Rank.POLICY, _INCOMPLETE_FILE, ceiling=seen.count)
     extra = sum(seen.overflow or ())
     if extra and stored.overflow_base is not None:
         yield Limit(

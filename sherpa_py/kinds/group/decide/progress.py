@@ -15,6 +15,7 @@ from sherpa_py.kinds.group.decide.observation import GroupObservation
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.decide.state import GroupState, MemoryStep
 from sherpa_py.kinds.group.decide.stored import FixedHeap, StoredGroup
+from sherpa_py.kinds.group.decide.unwritten_bounds import highest_count
 from sherpa_py.model.allocations import STARTING_LIMIT, Phase
 from sherpa_py.model.readings import Answer, Unknown, Usage
 from sherpa_py.scaling.choice import Constraints
@@ -181,6 +182,7 @@ def _to_store(
         job_created=seen.job_created,
         policy_file=seen.policy_file,
         parked=stored.parked and not count,
+        highest_count=highest_count(spec, count, stored),
     )
 
 

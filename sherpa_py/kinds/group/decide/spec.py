@@ -28,6 +28,10 @@ class GroupSpec(CountSpec, frozen=True, kw_only=True):
 
     requests_only: bool = False  # the autoscaler is off, so the policy only drains for a request
 
+    # Under a `defaults` block, a bound that nobody wrote moves no group. See `unwritten_bounds.py`.
+    min_is_unwritten: bool = False
+    max_is_unwritten: bool = False
+
     @property
     def measured_part(self) -> str | None:
         return self.task

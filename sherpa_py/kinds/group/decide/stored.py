@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from sherpa_py.kinds.group.decide.federation import Ledger
 from sherpa_py.model.gateways import HttpSettings
+from sherpa_py.model.policy import BlockMark
 from sherpa_py.scaling.ceiling import KnownCeiling
 
 
@@ -57,6 +58,7 @@ class StoredGroup(Struct, frozen=True, rename="pascal", omit_defaults=True):
     fixed_heap: FixedHeap | None = None
     policy_file: str | None = None  # the name of the file that has its policy, or had it and is in doubt
     ceiling: KnownCeiling | None = None
+    highest_count: int = 0  # that it has had under a policy with a bound that nobody wrote
 
 
 class GroupCheckpoint(Struct, frozen=True, rename="pascal", omit_defaults=True):
@@ -64,6 +66,7 @@ class GroupCheckpoint(Struct, frozen=True, rename="pascal", omit_defaults=True):
     kept: StoredGroup = StoredGroup()
     drain_at: tuple[str, str] | None = None  # the port label and path of drains under way
     drains_at_gateways: bool = False  # the gateways send no request to the allocations that wait
+    blocks: tuple[BlockMark, ...] = ()  # the `defaults` blocks that give it keys
 
 
 class StoredRoute(Struct, frozen=True, rename="pascal"):

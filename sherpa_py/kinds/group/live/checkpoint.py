@@ -5,16 +5,22 @@ from msgspec.structs import replace
 
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.decide.stored import GroupCheckpoint, StoredGroup
-from sherpa_py.model.policy import FROM_META, Resolved
+from sherpa_py.model.policy import FROM_META, BlockMark, Resolved
 from sherpa_py.store.room import ROOM, size_of
 
 
 def checkpoint_of(stored: StoredGroup, policy: Resolved) -> GroupCheckpoint:
     document = policy.parsed.document if policy.origin is FROM_META else None
     spec = policy.parsed.spec_as(GroupSpec)
+    checkpoint = GroupCheckpoint(document, stored, blocks=blocks_of(policy))
     if stored.waiting and spec and not spec.dry_run:
-        return GroupCheckpoint(document, stored, spec.drain_at, drains_at_gateways=spec.http is not None)
-    return GroupCheckpoint(document, stored)
+        return replace(checkpoint, drain_at=spec.drain_at, drains_at_gateways=spec.http is not None)
+    return checkpoint
+
+
+def blocks_of(policy: Resolved) -> tuple[BlockMark, ...]:
+    """The `defaults` blocks that give keys to the policy for the group's count."""
+    return policy.parsed.blocks if policy.origin else ()
 
 
 def encode_checkpoint(checkpoint: GroupCheckpoint) -> bytes:
@@ -71,4 +77,5 @@ def without_policy(stored: StoredGroup, policy: Resolved) -> StoredGroup:
         lowered_at=stored.lowered_at,
         policy_file=stored.policy_file,
         ceiling=stored.ceiling,
+        highest_count=stored.highest_count,
     )

@@ -75,6 +75,7 @@ class Groups(KindOfTarget):
     def problems(self) -> list[str]:
         jobs = (view.job for view in self._cache.jobs.values())
         of_policies = self._resolver.problems() + self._resolver.hints(jobs)
+        of_policies += filter(None, [self._cache.list_refused])
         of_gateways = list(self.gateways.problems())
         if self._cache.failure:
             return [self._cache.failure, *of_policies, *of_gateways]

@@ -27,7 +27,13 @@ from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.decide.state import GroupState
 from sherpa_py.kinds.group.decide.stored import GroupCheckpoint, ScaleInRequest, StoredGroup
 from sherpa_py.kinds.group.live import scale_call
-from sherpa_py.kinds.group.live.checkpoint import LatestCheckpoint, checkpoint_of, not_after, without_policy
+from sherpa_py.kinds.group.live.checkpoint import (
+    LatestCheckpoint,
+    blocks_of,
+    checkpoint_of,
+    not_after,
+    without_policy,
+)
 from sherpa_py.kinds.group.live.drain import Drainer, Drains
 from sherpa_py.kinds.group.live.forecasts import ForecastKeeper
 from sherpa_py.kinds.group.live.gateways import Gateways
@@ -78,6 +84,7 @@ class GroupServices:
 
 class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
     __slots__ = (
+        "_blocks",
         "_boots",
         "_cache",
         "_checkpoint",
@@ -107,6 +114,7 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         self._policy = LatestPolicy(groups.resolver, key)
         self._checkpoint = LatestCheckpoint()
         checkpoint = self._stored_checkpoint()
+        self._blocks = checkpoint.blocks  # the `defaults` blocks that last gave it keys
         self._drains = Drains(key, groups.drainer, checkpoint)
         # The allocations whose wait is stored, and has not been called off since.
         self._stored_waits = tuple(checkpoint.kept.waiting)
@@ -124,7 +132,12 @@ class GroupTarget(CountTarget[GroupSpec, GroupInputs, GroupState]):
         self._has_glanced = False  # and so has this tick's samples already
 
     def policy(self) -> Resolved:
-        policy = self._policy.of(self._cache.job(self._job))
+        job = self._cache.job(self._job)
+        policy = self._policy.of(job)
+        if job and self._blocks:
+            policy = self._groups.resolver.unless_cut_off(policy, self.key, job, self._blocks)
+        if job:
+            self._blocks = blocks_of(policy)
         if not self._groups.overflow.may_wake(self.key):
             policy = policy.with_pitfalls(cannot_wake(policy.parsed))
         holders = self._groups.routes.holders

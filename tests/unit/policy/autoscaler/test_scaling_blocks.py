@@ -13,8 +13,8 @@ from sherpa_py.cluster.inbox import Inbox
 from sherpa_py.control.policy_dir import PolicyDir
 from sherpa_py.doctor.files import block_to_simulate
 from sherpa_py.policy.autoscaler.model import LABELLED, NO_CONFIG, Dialect
-from sherpa_py.policy.autoscaler.sources import read_policies
 from sherpa_py.policy.autoscaler.strategies import BUILT_IN
+from sherpa_py.policy.files import read_policy_file
 from sherpa_py.scaling.spec import CPU, Signal
 from tests.support.blocks import check, compiled, scaling, shop, target_value, threshold
 from tests.support.fake_pool import FIT, pool_policy
@@ -74,7 +74,7 @@ def validate(tmp_path, content, *flags, name="policy.hcl"):
     ],
 )
 def test_a_file_and_both_shapes_of_a_block_give_one_policy(name, data):
-    (found,) = read_policies(data, name, NO_CONFIG)
+    (found,) = read_policy_file(data, name, NO_CONFIG).policies
     from_hcl = compiled(scaling(target_value(target=20.0, **LOAD), high=9, cooldown="2m"))
     from_json = compiled({"Min": 1, "Max": 9, "Policy": IN_JSON})
     assert (found.key, found.parsed.warnings) == (WEB, ())
@@ -222,7 +222,7 @@ def test_a_pools_sherpa_block_takes_bounds_timing_and_queries(tmp_path):
 def test_a_pools_short_query_names_its_class_to_an_external_nomad_apm():
     gpu = 'check "gpu" {\n query = "percentage-allocated_gpu"\n strategy "pass-through" {}\n}'
     text = pool_policy(gpu, 'node_class = "ml"').encode()
-    (found,) = read_policies(text, "pool.hcl", Dialect(external_nomad_apm=True))
+    (found,) = read_policy_file(text, "pool.hcl", Dialect(external_nomad_apm=True)).policies
     assert [signal.query for signal in found.parsed.spec.queries] == [
         "node_percentage-allocated_gpu/ml/class"
     ]

@@ -15,7 +15,7 @@ from sherpa_py.kinds.pool.decide.spec import PoolSpec
 from sherpa_py.kinds.pool.decide.state import PoolState
 from sherpa_py.model.nodes import Cluster, Machines, NodeAllocation
 from sherpa_py.policy.autoscaler.model import Dialect
-from sherpa_py.policy.autoscaler.sources import read_policies
+from sherpa_py.policy.files import read_policy_file
 from tests.support.fake_pool import FIT, at_percent, node, pool_policy, work
 
 START = 1_700_000_000
@@ -24,7 +24,11 @@ CHECKS = {"fit": FIT % 'unneeded_for = "10s"', "percentage": at_percent(70)}
 
 def arguments(checks, queued):
     """A pool with busy and empty nodes, and with instances that have no node."""
-    spec = read_policies(pool_policy(checks).encode(), "pool.hcl", Dialect())[0].parsed.spec_as(PoolSpec)
+    spec = (
+        read_policy_file(pool_policy(checks).encode(), "pool.hcl", Dialect())
+        .policies[0]
+        .parsed.spec_as(PoolSpec)
+    )
     facts = {f"meta.{letter}": letter for letter in "abcdef"}
     nodes = {f"i-{number}": node(f"i-{number}", facts=facts, created=number + 1) for number in range(8)}
     groups = [replace(work(f"job-{number}", 100 + number, 500, 2), queued=queued) for number in range(6)]

@@ -13,7 +13,7 @@ from sherpa_py.kinds.pool.live.providers.command import CommandProvider
 from sherpa_py.kinds.providers import ProviderError
 from sherpa_py.model.nodes import Machines
 from sherpa_py.policy.autoscaler.model import Dialect
-from sherpa_py.policy.autoscaler.sources import read_policies
+from sherpa_py.policy.files import read_policy_file
 from tests.support.fake_pool import pool_policy
 
 GOOD = '{"desired": 2, "instances": ["i-1"], "protected": ["i-1"], "zone": "a"}'
@@ -125,7 +125,7 @@ async def test_a_policys_arguments_come_unchanged_before_the_verb_and_its_label_
     path = program('printf "%s\\n" "$SHERPA_POOL" "$@" > out')["command"]
     arguments = ["--zone", "a b", "", " $(id) ", "*", 'é"\\']
     text = pool_policy(target=f"args = {json.dumps(arguments)}", name="spot").replace("/pool", path)
-    (policy,) = read_policies(text.encode(), "pool.hcl", Dialect())
+    (policy,) = read_policy_file(text.encode(), "pool.hcl", Dialect()).policies
     await CommandProvider().resize(policy.parsed.spec.pool.config, 2, 0)
     assert (tmp_path / "out").read_text().splitlines() == ["spot", *arguments, "resize", "2"]
 

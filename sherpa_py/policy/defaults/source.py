@@ -1,0 +1,175 @@
+"""The folder's `defaults` blocks, as a source of policies."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.policy import BlockMark, Fault, Origin, Parsed, Resolved, refused
+from sherpa_py.policy import sizes
+from sherpa_py.policy.defaults.merging import SOURCE, merged, origin_of
+from sherpa_py.policy.defaults.selector import Selector, title_of
+from sherpa_py.policy.files import PolicyFile, is_cut_off
+from sherpa_py.policy.jobs import Group, Job, with_bounds_outside_its_block
+from sherpa_py.policy.pitfalls import OF_SIZES
+from sherpa_py.policy.strays import is_switched_off
+from sherpa_py.policy.written import bare_name
+from sherpa_py.support.text import printable, quoted
+
+_FOR_RESIZING = {*OF_SIZES, "dry_run"}
+
+
+class Defaults:
+    origin = Origin(
+        SOURCE, "came from a defaults block", "a defaults block", "save the file", "remove it there"
+    )
+
+    def __init__(self, reads_own_keys: bool = True, reads_blocks: bool = False) -> None:
+        """`reads_blocks` is whether the policies in jobs' `scaling` blocks are Sherpa's to run."""
+        self.selectors: tuple[Selector, ...] = ()
+        self.unread_file: str | None = None  # that has never been read, and seems to hold a defaults block
+        self.reads_own_keys = reads_own_keys
+        self._reads_blocks = reads_blocks
+        self._files: Mapping[str, PolicyFile | None] | None = None
+        self._version = object()  # of the selectors
+
+    def hold(self, files: Mapping[str, PolicyFile | None] | None, unread_file: str | None = None) -> bool:
+        """Returns whether the selectors have changed.
+
+        `files` is by name, with None for one that has never been read. It is None if no folder is read.
+        """
+        self._files = files
+        self.unread_file = unread_file
+        selectors = tuple(selector for file in (files or {}).values() if file for selector in file.selectors)
+        if selectors == self.selectors:
+            return False
+        self.selectors = selectors
+        self._version = object()
+        return True
+
+    def named(self) -> Iterable[TargetKey]:
+        return ()
+
+    def find(self, key: TargetKey, job: Job | None) -> Parsed | None:
+        if not job or not self.selectors:
+            return None
+        return self.of_job(job).get(key.group)
+
+    def of_job(self, job: Job) -> Mapping[str, Parsed]:
+        """By group. It is worked out once for each version of the job and of the selectors."""
+        found = job.selected.get(self._version)
+        if found is None:
+            found = self._select(job)
+            job.selected.clear()
+            job.selected[self._version] = found
+        return found
+
+    def matching(self, job: Job, group: str) -> tuple[Selector, ...]:
+        return tuple(selector for selector in self.selectors if selector.keys and selector.covers(job, group))
+
+    def _select(self, job: Job) -> dict[str, Parsed]:
+        if job.stopped or job.type not in ("service", "system"):
+            return {}
+        metas = [group.meta for group in job.groups.values() if group.meta]
+        too_large = sizes.excess(metas, sizes.JOB) if metas and self.reads_own_keys else None
+        found = {}
+        for name in job.groups:
+            selectors = self.matching(job, name)
+            if selectors and (parsed := self._of_group(job, job.groups[name], selectors, too_large)):
+                found[name] = parsed
+        return found
+
+    def _of_group(
+        self, job: Job, group: Group, selectors: tuple[Selector, ...], too_large: str | None
+    ) -> Parsed | None:
+        if has_opted_out(job, group):
+            return None
+        own = group.meta if self.reads_own_keys else {}
+        switches_itself_on = "enabled" in map(bare_name, own)
+        has_a_policy = switches_itself_on or any("enabled" in selector.keys for selector in selectors)
+        is_for_another_autoscaler = group.block and not self._reads_blocks and not switches_itself_on
+        if not has_a_policy or is_for_another_autoscaler or job.type != "service":
+            if switches_itself_on:
+                return None
+            selectors = _for_resizing(selectors, own)
+        if not selectors:
+            return None
+        try:
+            native_max = group.native_bounds[1] if group.native_bounds else None
+            parsed = (
+                refused(too_large) if too_large else _merged_once(selectors, tuple(own.items()), native_max)
+            )
+        except Exception as error:  # a fault of ours must stay with the group whose text found it
+            parsed = refused(f"Sherpa failed to read it ({type(error).__name__}); report this")
+        if not parsed.origin:
+            parsed = replace(parsed, origin=origin_of(selectors, has_own_keys=True))
+        return _with_its_strays(parsed, group, selectors) if self.reads_own_keys else parsed
+
+    def unless_cut_off(self, policy: Resolved, marks: Sequence[BlockMark]) -> Resolved:
+        """Returns the same policy, made invalid if it lacks a block that it had, and nobody meant that.
+
+        A running server keeps a broken file's earlier blocks. One that starts has only the stored `marks`.
+        """
+        for mark in marks:
+            if doubt := self._doubt(mark):
+                fault = Fault(printable(mark.file), f"it had keys from {title_of(mark)}, but {doubt}")
+                parsed = replace(policy.parsed.made_invalid([fault]), blocks=tuple(marks))
+                return replace(policy, parsed=parsed, origin=self.origin, pitfalls=())
+        return policy
+
+    def _doubt(self, mark: BlockMark) -> str | None:
+        if self._files is None:
+            return "no policy folder can be read now; give the server a --policy-dir, if only an empty one"
+        if mark.file not in self._files:
+            return None  # The file was deleted.
+        file = self._files[mark.file]
+        if not file:
+            return "that file can't be read; mend it or delete it"
+        if is_cut_off(mark, file, filter(None, self._files.values())):
+            return (
+                "that file now ends before the block, as if it were cut short; mend it, or if the block is "
+                f"meant to go, add the comment # defaults {quoted(mark.name)}"
+            )
+        return None
+
+
+def has_opted_out(job: Job, group: Group) -> bool:
+    """In a job's meta the key makes no policy, but whoever writes it there means to be left alone."""
+    says_so_itself = "enabled" in map(bare_name, group.meta)
+    return is_switched_off(group.meta if says_so_itself else job.meta)
+
+
+def _for_resizing(selectors: Sequence[Selector], own: Mapping[str, str]) -> tuple[Selector, ...]:
+    """What the selectors give a group whose count they leave alone."""
+    narrowed = tuple(filter(None, map(_only_for_resizing, selectors)))
+    resizes = "resize" in map(bare_name, own) or any("resize" in selector.keys for selector in narrowed)
+    return narrowed if resizes else ()
+
+
+@lru_cache(maxsize=1024)
+def _only_for_resizing(selector: Selector) -> Selector | None:
+    if not selector.keys.keys() & OF_SIZES or selector.is_off:
+        return None
+    return selector.with_only(_FOR_RESIZING)
+
+
+@lru_cache(maxsize=1024)
+def _merged_once(
+    selectors: tuple[Selector, ...], own: tuple[tuple[str, str], ...], native_max: int | None
+) -> Parsed:
+    """Groups with the same selectors and the same own keys share a policy, and so its memory."""
+    return replace(merged(selectors, dict(own), native_max), origin=origin_of(selectors, bool(own)))
+
+
+def _with_its_strays(parsed: Parsed, group: Group, selectors: Sequence[Selector]) -> Parsed:
+    """Adds what is amiss in the job itself, as a policy in its meta would have it."""
+    parsed = with_bounds_outside_its_block(parsed, group)
+    if not group.strays.warnings:
+        return parsed
+    return replace(
+        parsed,
+        strays=parsed.strays + group.strays.warnings,
+        stray_pitfalls=parsed.stray_pitfalls + group.strays.pitfalls,
+        origin=origin_of(selectors, has_own_keys=True),
+    )
