@@ -196,7 +196,8 @@ class ClusterCache:
 
     def want_every_job(self, wanted: bool) -> None:
         """A `defaults` block may match any job, so Nomad's scaling policies are then no longer enough."""
-        if wanted != self._wants_every_job and self.nomad.settings.by_policies:
+        may_differ = wanted != self._wants_every_job or self.list_refused  # A reload may bring another token.
+        if may_differ and self.nomad.settings.by_policies:
             self._wants_every_job = wanted
             self._relist.set()
 

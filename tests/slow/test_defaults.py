@@ -30,7 +30,7 @@ def test_one_file_scales_ten_jobs_and_an_edit_takes_effect_within_an_interval(
 ):
     jobs = [nomad.run(service(f"api-{number}", count=0), namespace) for number in range(10)]
     other = nomad.run(service("mail", count=0), namespace)
-    server = serve("--policy-dir", str(folder), SHERPA_AUTOSCALER_EVALUATION_INTERVAL=LONG_INTERVAL)
+    server = serve("--ui", "--policy-dir", str(folder), SHERPA_AUTOSCALER_EVALUATION_INTERVAL=LONG_INTERVAL)
     wait_until(lambda: "read the fleet" in server.log, "the server has read the jobs")
 
     (folder / "web.hcl").write_text(defaults(match=API, **TRACKING, min_count=1))
@@ -63,7 +63,7 @@ def test_the_server_does_what_validate_said(nomad, namespace, deploy, serve, fol
         "api-written": deploy(service("api-written")),
         "api-paused": deploy(service("api-paused")),
     }
-    nomad.run(job("api-logs", group(Update=None), Type="system"), namespace)
+    nomad.run(job("api-logs", group() | {"Update": None}, Type="system"), namespace)
     server = serve("--policy-dir", str(folder))
     server.call("POST", "/v1/policy/api-written/web", {"Enabled": True, "MinCount": 1})
     assert server.cli("pause", "api-paused").returncode == 0
@@ -137,6 +137,6 @@ def test_the_agent_finds_jobs_with_no_scaling_block_once_its_token_may_list_them
 
     agent.configure(config('namespace "default" {\n policy = "scale"\n capabilities = ["list-jobs"]\n}'))
     agent.call("POST", "/v1/agent/reload")
-    plain.wait_for_count(1, timeout=150)
+    plain.wait_for_count(1)
     own.wait_for_count(2)
     assert agent.get("/v1/status")["Problems"] == []
