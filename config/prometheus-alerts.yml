@@ -25,7 +25,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No Sherpa server leads, so nothing is being scaled.
-          description: Run `sherpa doctor` to check Consul and its ACL rights.
+          description: Run `sherpa doctor` to check the store and its ACL rights.
 
       - alert: SherpaCannotReachNomad
         expr: sherpa_nomad_up{job="sherpa"} == 0 and sherpa_leader == 1
@@ -58,7 +58,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The Sherpa server {{ $labels.instance }} often fails to renew its lease.
-          description: Check Consul's health, and the network between them.
+          description: Check the health of its store, Consul or Nomad, and the network between them.
 
       - alert: SherpaScaleCallUnsettled
         expr: sherpa_open_intents{job="sherpa"} > 0
@@ -104,7 +104,8 @@ groups:
             {{ $labels.job_id }}:{{ $labels.group }} in {{ $labels.namespace }} is stuck:
             {{ with printf "sherpa_group_reason{job=%q, namespace=%q, job_id=%q, group=%q}"
             $labels.job $labels.namespace $labels.job_id $labels.group | query }}{{ . | first | label "reason" }}{{ end }}.
-          description: Run `sherpa explain` on the job.
+          description: >-
+            Run `sherpa explain --namespace {{ $labels.namespace }} -- '{{ reReplaceAll "'" "'\\''" $labels.job_id }}'`.
 
       - alert: SherpaInvalidPolicy
         expr: max without (instance) (sherpa_group_policy_fault{job="sherpa"})
@@ -121,7 +122,8 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job_id }}:{{ $labels.group }} in {{ $labels.namespace }} reports: {{ $labels.kind }}."
-          description: Run `sherpa explain` on the job.
+          description: >-
+            Run `sherpa explain --namespace {{ $labels.namespace }} -- '{{ reReplaceAll "'" "'\\''" $labels.job_id }}'`.
 
       # Not by group: a group's series of failures begins at 1, so its first would not be an increase.
       - alert: SherpaScalingFails
@@ -137,4 +139,7 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.job_id }}:{{ $labels.group }} in {{ $labels.namespace }} has been paused for 12 hours."
-          description: Run `sherpa resume` if the pause has been forgotten.
+          description: >-
+            If the pause has been forgotten, run
+            `sherpa unpause --namespace {{ $labels.namespace }} -- '{{ reReplaceAll "'" "'\\''" $labels.job_id }}'`.
+            It ends the pauses of the job and its groups, and says if a wider one remains.

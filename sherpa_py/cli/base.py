@@ -1,5 +1,6 @@
 """What every command shares: the global options, value types and exit codes."""
 
+import time
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, ClassVar
@@ -7,6 +8,7 @@ from typing import Any, ClassVar
 import click
 
 from sherpa_py.support import values
+from sherpa_py.support.since import seconds_back
 from sherpa_py.support.text import quoted
 
 EXIT_FAULTS = 1  # a check ran, and found something wrong
@@ -50,6 +52,7 @@ class Typed(click.ParamType[Any]):
 BOOLEAN = Typed("true|false", values.boolean)
 COUNT = Typed("number", values.count)
 DURATION = Typed("duration", values.seconds)
+SINCE = Typed("duration|time", lambda raw: seconds_back(raw, time.time()))
 
 format_option = click.option(
     "--format",

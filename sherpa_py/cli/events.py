@@ -3,7 +3,7 @@
 import click
 import msgspec
 
-from sherpa_py.cli.base import COUNT, DURATION, Command, format_option
+from sherpa_py.cli.base import COUNT, SINCE, Command, format_option
 from sherpa_py.cli.client import call, group_option, route
 from sherpa_py.cli.output import columns, print_json, say, say_wrapped
 from sherpa_py.model.events import ListedEvent
@@ -21,7 +21,9 @@ _INDENT = "    "
 @group_option
 @click.option("--namespace", help="One namespace; by default, all that the server watches.")
 @click.option(
-    "--since", type=DURATION, help="How far to look back, such as 7d; by default, all that is kept."
+    "--since",
+    type=SINCE,
+    help="How far back, such as 7d, or from what time in UTC; by default, all that is kept.",
 )
 @click.option("--limit", type=COUNT, help="The most events to list; by default 1000, and 0 for all.")
 @format_option

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from sherpa_py.cli.base import DURATION, Command, format_option
+from sherpa_py.cli.base import SINCE, Command, format_option
 from sherpa_py.cli.client import call, group_option, route
 from sherpa_py.cli.output import print_columns, print_json, say, say_wrapped
 from sherpa_py.support.text import duration, moment
@@ -18,9 +18,18 @@ _TITLES = ("Covered", "Peak", "Used", "Fixed", "Saved", "At max", "Outs", "Ins")
     cls=Command, examples=["sherpa report --since 7d", "sherpa report shop --since 24h --format json"]
 )
 @click.argument("job", required=False)
-@click.option("--since", type=DURATION, default="7d", show_default=True, help="How far back, up to 14d.")
+@click.option(
+    "--since",
+    type=SINCE,
+    default="7d",
+    show_default=True,
+    help="How far back, up to 14d, or from what time in UTC.",
+)
 @group_option
-@click.option("--namespace", help="One namespace; by default, all that the server watches.")
+@click.option(
+    "--namespace",
+    help="One namespace; by default, all that the server watches, or with JOB, the server's own.",
+)
 @format_option
 def report(job: str | None, since: float, group_name: str | None, namespace: str | None, form: str) -> None:
     """Add up what each group and pool has used, against a fixed count at its peak."""
@@ -30,6 +39,8 @@ def report(job: str | None, since: float, group_name: str | None, namespace: str
     if form == "json":
         print_json(reply)
         return
+    for note in reply["Notes"]:
+        say(note, err=True)
     if not reply["Groups"]:
         say("There is no history of that time. It is kept of each group and pool that has a policy.")
         return

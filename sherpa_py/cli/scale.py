@@ -63,12 +63,14 @@ def _add_command(direction: str) -> None:
         force: bool = False,
     ) -> None:
         path = route("scale", direction, job, group_name)
+        notes = {name: value for pairs in meta for name, value in pairs.items()}
+        if reason:
+            notes["reason"] = reason
         reply = call(
             "POST",
             path,
-            {"Meta": {name: value for pairs in meta for name, value in pairs.items()}},
+            {"Meta": notes},
             count=count,
-            reason=reason,
             force="true" if force else None,
             namespace=namespace,
         )

@@ -11,7 +11,7 @@ import click
 from rich.console import Console
 from rich.progress import Progress
 
-from sherpa_py.cli.base import DURATION, Failure, GroupOption, Typed
+from sherpa_py.cli.base import DURATION, SINCE, Failure, GroupOption, Typed
 from sherpa_py.cli.files import read_file
 from sherpa_py.cli.job_history import GroupHistory, fetch_history, fetch_policy
 from sherpa_py.cli.output import say
@@ -93,8 +93,8 @@ REPLAY_PARAMS = (
         ["--prometheus", "address"], metavar="URL", help="Ask this Prometheus; TRACE is then a query."
     ),
     click.Option(
-        ["--last"],
-        type=DURATION,
+        ["--last", "--since"],
+        type=SINCE,
         default="7d",
         show_default=True,
         help="How far back to ask it, or the server.",

@@ -102,6 +102,8 @@ class CountLogic(Logic[CountSpecT, CountInputsT, CountStateT]):
             return Description(summary, choice.detail, count=count, wanted=count)
         inputs: CountInputs = basis.inputs
         findings = list(self.findings(evaluation, choice, unreadable))
+        if overload := wording.overload_in_a_pause(choice):
+            findings.append(overload)
         findings += rollout_findings(inputs.seen.rollout)
         for cause in inputs.fetched.targets_left_out:
             findings.append(Finding("target_down", sentence(cause)))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from math import ceil
 
-from sherpa_py.model.commands import shell_word, sherpa_command
+from sherpa_py.model.commands import shell_word, sherpa_command, unpause_command
 from sherpa_py.model.limits import Bounds, Limit, Rank
 from sherpa_py.model.logic import Remedy
 from sherpa_py.model.readings import Unknown
@@ -29,6 +29,7 @@ COUNT_REMEDIES: dict[str, Remedy] = {
     Reason.AT_MAX: "{raise_ceiling}",
     Reason.ABOVE_MAX: "{raise_ceiling} To force the count down, run {force_down}.",
     Reason.NO_DATA: "{blind}",
+    "overloaded": "{end_pauses}",
     "reading_overdue": "If `sherpa status` says that groups are read in rotation, raise --nomad-stats-rate.",
     **FOR_CAUTIONS,
     "ceiling_unknown": "{ceiling_is_blind}",
@@ -48,6 +49,7 @@ def count_words(report: Report, choice: Choice, own_signal_remedy: str) -> dict[
         **spec.spelling,
         "force_down": _pin_command(report, bounds.ceiling),
         "raise_ceiling": _raise_ceiling(report, choice, bounds, spec),
+        "end_pauses": _end_pauses(report, choice, bounds, spec),
         "memory": " and ".join(rule.key for rule in spec.rules if not rule.signal.follows_load),
         "waking": " and ".join(rule.key for rule in spec.rules if rule.signal in spec.waking),
         "blind": " ".join(blind) or own_signal_remedy,
@@ -72,6 +74,16 @@ def _raise_ceiling(report: Report, choice: Choice, bounds: Bounds, spec: CountSp
     if bounds.ceiling_rank is Rank.QUERY:
         return f"The count grows once the query for the ceiling allows more. To pass it for now, run {pin}."
     return f"For now, run {pin}. For good, raise {_in_the_policy(report, bounds, spec)}."
+
+
+def _end_pauses(report: Report, choice: Choice, bounds: Bounds, spec: CountSpec) -> str:
+    if not report.pauses:
+        return ""
+    commands = " and ".join(unpause_command(pause.scope) for pause in report.pauses)
+    remedy = f"If it may be scaled again, run {commands}."
+    if choice.count < bounds.ceiling:
+        return remedy
+    return f"{remedy} It is at its ceiling too. {_raise_ceiling(report, choice, bounds, spec)}"
 
 
 def _in_the_policy(report: Report, bounds: Bounds, spec: CountSpec) -> str:

@@ -1,11 +1,12 @@
 """Decisions in plain sentences."""
 
+from sherpa_py.model.decision import Finding
 from sherpa_py.model.limits import Bounds
 from sherpa_py.model.readings import Unknown
 from sherpa_py.model.reasons import Reason
 from sherpa_py.scaling.choice import Choice
 from sherpa_py.scaling.spec import CountSpec, Role, Vote
-from sherpa_py.support.text import moment
+from sherpa_py.support.text import moment, sentence
 
 _BOUNDS_ALONE = "no check or target applies, so only a request or a change of its bounds will move it"
 _SENTENCES = {
@@ -72,7 +73,7 @@ def summary(choice: Choice, spec: CountSpec | None = None, noun: str = "group", 
     why = _why(choice)
     unknown = dict.fromkeys(reading(vote) for vote in choice.votes if isinstance(vote.value, Unknown))
     until = moment(choice.until) if choice.until else ""
-    return _SENTENCES[choice.reason].format(
+    text = _SENTENCES[choice.reason].format(
         previous=choice.previous,
         count=choice.count,
         staying=f"Staying at {choice.count}" if counted else "The count is not known",
@@ -92,6 +93,15 @@ def summary(choice: Choice, spec: CountSpec | None = None, noun: str = "group", 
         overload=_overload(choice) if choice.reason is Reason.WOULD_OVERLOAD else "",
         retry=f"; the next try is at {until}" if until else "",
     )
+    return sentence(text.removesuffix("."))  # The detail may end in a question.
+
+
+def overload_in_a_pause(choice: Choice) -> Finding | None:
+    """A pause takes the place of any other reason, and must not hide that the readings ask for more."""
+    is_held_back = choice.reason is Reason.PAUSED and choice.wanted > choice.previous
+    if not is_held_back or not choice.causes:
+        return None
+    return Finding("overloaded", f"It is overloaded meanwhile: {_why(choice)}.")
 
 
 def _why(choice: Choice) -> str:

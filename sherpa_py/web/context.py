@@ -16,6 +16,7 @@ from sherpa_py.kinds.listed import own_namespaces
 from sherpa_py.model.keys import EVERYTHING, JobKey, TargetKey, whole_namespace
 from sherpa_py.support import values
 from sherpa_py.support.renewal import Secret
+from sherpa_py.support.since import seconds_back
 from sherpa_py.support.text import printable, quoted
 from sherpa_py.web.callers import Caller
 
@@ -110,9 +111,9 @@ def namespace(request: web.Request) -> str:
         return name
     if CALLER in request:
         raise UnwatchedError(400, f"this server does not watch the namespace {quoted(name)}")
-    raise UnwatchedError(
-        400, f"this server watches the namespace {quoted(settings.namespace)}, not {quoted(name)}"
-    )
+    noun = "namespaces" if len(settings.namespaces) > 1 else "namespace"
+    watched = ", ".join(map(quoted, settings.namespaces))
+    raise UnwatchedError(400, f"this server watches the {noun} {watched}, not {quoted(name)}")
 
 
 def one_or_all(request: web.Request, by_default: str = "") -> str | None:
@@ -167,6 +168,12 @@ def read(name: str, raw: object, reader: Callable[[Any], T]) -> T:
         return reader(raw)
     except ValueError as error:
         raise ReplyError(400, f"{name} is {quoted(raw)}; {error}") from None
+
+
+def since(request: web.Request, now: float) -> float | None:
+    """Returns the time from which the request asks for events or history, if it names one."""
+    raw = request.query.get("since")
+    return now - read("since", raw, lambda typed: seconds_back(typed, now)) if raw else None
 
 
 async def json_body(request: web.Request, unreadable: int = 400) -> Any:

@@ -105,9 +105,7 @@ async def list_events(request: web.Request) -> web.Response:
     scope = await scope_of(request, term, context.one_or_all(request, "*"))
     limit = context.read("limit", request.query.get("limit") or USUAL_LIMIT, values.count)
     now = term.now()
-    since = 0.0
-    if request.query.get("since"):
-        since = now - context.read("since", request.query["since"], values.seconds)
+    since = context.since(request, now) or 0
     found = await term.events.select(scope.covers, since)
     if not found:
         await check_is_known(request, scope)

@@ -9,8 +9,8 @@ from sherpa_py.kinds.listed import logic_of
 from sherpa_py.model.history import DAY, KEPT_FOR, Slot
 from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.reporting.totals import Totals, totals
-from sherpa_py.support import values
 from sherpa_py.support.tasks import breathing
+from sherpa_py.support.text import duration, quoted
 from sherpa_py.web import context, rights
 from sherpa_py.web.context import GROUP, JOB, ReplyError, json_reply
 
@@ -34,6 +34,7 @@ class FleetTotals(Struct):
     Since: float
     Until: float
     Groups: list[Totals]
+    Notes: list[str]  # on what the totals lack
 
 
 @routes.get(f"/v1/history{JOB}")
@@ -64,7 +65,10 @@ async def report(request: web.Request) -> web.Response:
         totals(key, logic_of(key).name, term.reporter.history.of(key, since), since)
         async for key in breathing(keys, 1)
     ]
-    return json_reply(FleetTotals(since, now, [row for row in rows if row]))
+    notes = []
+    if (context.since(request, now) or since) < since:
+        notes.append(f"The history is kept for {duration(KEPT_FOR)}, so it starts later than asked.")
+    return json_reply(FleetTotals(since, now, [row for row in rows if row], notes))
 
 
 async def _with_whole_history(request: web.Request) -> Term:
@@ -76,10 +80,7 @@ async def _with_whole_history(request: web.Request) -> Term:
 
 
 def _since(request: web.Request, now: float) -> float:
-    span = context.read("since", request.query.get("since") or USUAL_SPAN, values.seconds)
-    if not span:
-        raise ReplyError(400, "since must be above 0; write how far to look back, such as 7d")
-    return now - min(span, KEPT_FOR)
+    return max(context.since(request, now) or now - USUAL_SPAN, now - KEPT_FOR)
 
 
 def _keys_of_route(request: web.Request, term: Term) -> list[TargetKey]:
@@ -89,7 +90,8 @@ def _keys_of_route(request: web.Request, term: Term) -> list[TargetKey]:
     if keys:
         return sorted(keys)
     commands.known_groups(term, named.job_key, named.group or None)
-    raise ReplyError(404, "it has no history, which is kept only of what has a policy for its count")
+    name = quoted(named.label if named.group else named.job)
+    raise ReplyError(404, f"{name} has no history, which is kept only of what has a policy for its count")
 
 
 def _is_within(key: TargetKey, job: JobKey, group: str) -> bool:

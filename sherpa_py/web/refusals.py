@@ -67,5 +67,5 @@ def _if_it_runs_elsewhere(request: web.Request) -> str:
     settings = request.app[ENGINE].cache.nomad.settings
     if CALLER in request or settings.watches(ALL_NAMESPACES):
         return ""
-    watches = f"this server watches only {quoted(settings.namespace)}"
+    watches = f"this server watches only {', '.join(map(quoted, settings.namespaces))}"
     return f"; {watches}, so if the job is in another namespace, {settings.to_watch('NAME')}"

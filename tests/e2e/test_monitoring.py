@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from pathlib import Path
 
 from devcluster.jobs import group, job, policy, task
@@ -10,7 +11,7 @@ from devcluster.prometheus import Prometheus
 
 ROOT = Path(__file__).parents[2]
 DASHBOARD = json.loads((ROOT / "config/grafana-dashboard.json").read_text())
-AWKWARD = 'team/"api":v2'
+AWKWARD = 'team\'s/"api":v2'
 # What Grafana puts in with "All" chosen.
 VARIABLES = {"job": "sherpa", "namespace": ".*", "job_id": ".*", "group": ".*", "__rate_interval": "1m"}
 
@@ -60,6 +61,8 @@ def test_the_dashboard_the_alerts_and_the_docs_fit_a_real_scrape(
     stuck = wait_until(lambda: alert("SherpaGroupStuck", AWKWARD), "the stuck group's alert")
     assert "sherpa_max_count" in invalid["annotations"]["description"]
     assert stuck["annotations"]["summary"] == f"{AWKWARD}:web in {namespace} is stuck: no_data."
+    _, *arguments = shlex.split(stuck["annotations"]["description"].split("`")[1])
+    assert "(no_data)" in sherpa.cli(*arguments).stdout
     assert not alert("SherpaGroupStuck", "typo")
     wait_until(lambda: all(rule["health"] == "ok" for rule in rules()), "every rule to be evaluated")
 

@@ -62,6 +62,17 @@ async def test_a_scaling_names_the_pin_behind_it_with_its_reason(world, bounds, 
     assert why_in_words(event).count("launch") == 1
 
 
+async def test_a_pin_that_only_stops_a_scale_in_is_introduced(world):
+    world.shop(4)
+    await world.start()
+    await commands.set_override(world.term, WEB, Override(world.now(), reason="launch", min=3))
+    world.nomad.usage = lambda _: use(5, 5)
+    await world.run_for(120)
+    [event] = world.term.events.of(WEB)
+    assert why_in_words(event).endswith('. A pin was in force: "launch".')
+    assert words_of(await open_page(world, "/ui/events")).lower().count("memory is 5%, below the scale-in") == 1
+
+
 async def test_a_pin_that_does_not_move_the_count_is_not_blamed(world):
     world.shop(2)
     await world.run_for(15)
@@ -197,6 +208,18 @@ async def test_the_route_filters_and_says_what_it_left_out(world):
     ]:
         with pytest.raises(RefusedError, match=said):
             await get(world, f"/v1/events?{query}")
+
+
+@pytest.mark.parametrize("route", ["events", "report"])
+async def test_events_and_the_report_read_since_alike(world, route):
+    world.shop(2)
+    await world.run_for(30)
+    for since in ("1w", "2027-01-14"):
+        assert (await get(world, f"/v1/{route}?since={since}"))["Notes"] == []
+    (note,) = (await get(world, f"/v1/{route}?since=30d"))["Notes"]
+    assert "kept for" in note
+    with pytest.raises(RefusedError, match="less than a second"):
+        await get(world, f"/v1/{route}?since=0")
 
 
 async def test_the_page_keeps_to_the_namespace_and_finds_what_it_shows(world):

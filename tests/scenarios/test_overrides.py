@@ -2,12 +2,14 @@
 
 import pytest
 
-from devcluster.jobs import group, job
+from devcluster.jobs import group, job, parameterized, policy
 from sherpa_py.control import commands
 from sherpa_py.doctor.pauses import check_pauses
-from sherpa_py.model.keys import EVERYTHING, TargetKey, whole_namespace
+from sherpa_py.kinds.dispatch.decide.spec import dispatch_key
+from sherpa_py.model.keys import EVERYTHING, JobKey, TargetKey, whole_namespace
 from sherpa_py.model.limits import Override
 from tests.support.fake_nomad import use
+from tests.support.fake_pool import WORKERS, FakePool, without_threads, work
 from tests.support.virtual import WEB, standard
 
 pytestmark = pytest.mark.looptime
@@ -63,6 +65,46 @@ async def test_ending_a_namespaces_pause_ends_those_within_unless_only_it_is_mea
         await override(world, scope)
     await commands.resume(world.term, DEFAULT, only=only)
     assert sorted(world.term.store.pauses) == [EVERYTHING, *left]
+
+
+@pytest.mark.parametrize("most", [2, 5], ids=["at its ceiling", "below it"])
+async def test_a_paused_group_shows_its_overload_for_as_long_as_that_lasts(world, most):
+    world.shop(2, standard(max_count=most))
+    await world.start()
+    await override(world, WEB)
+    world.nomad.usage = lambda allocation: use(95)
+    await world.run_for(30)
+    row = world.explain()
+    assert (row["Reason"], row["Count"], row["Trouble"]) == ("paused", 2, True)
+    (finding,) = row["Findings"]
+    assert finding.startswith("It is overloaded meanwhile: CPU is 95%")
+
+    world.nomad.usage = lambda allocation: use(5, 5)
+    await world.run_for(30)
+    assert (world.reason(), world.explain()["Trouble"]) == ("paused", False)
+
+
+async def test_a_paused_job_that_is_dispatched_shows_its_backlog(world):
+    key = dispatch_key(JobKey("default", "render"))
+    world.queries["backlog"] = 0
+    world.nomad.run(parameterized("render", policy(target_query="backlog", target_query_value=10)))
+    await world.start()
+    await override(world, key)
+    world.queries["backlog"] = 40
+    await world.run_for(30)
+    (finding,) = world.term.report(key).findings
+    assert (finding.kind, "the backlog is 40" in finding.sentence) == ("overloaded", True)
+
+
+async def test_a_paused_pool_shows_that_its_work_needs_nodes(world):
+    with without_threads():
+        pool = FakePool(world)
+        await world.start()
+        await override(world, WORKERS)
+        pool.run(work("shop", 1000, 1000))
+        await world.run_for(60)
+        report = world.term.report(WORKERS)
+    assert (report.reason, [finding.kind for finding in report.findings]) == ("paused", ["overloaded"])
 
 
 async def test_a_groups_own_pause_shows_under_a_longer_one(world):

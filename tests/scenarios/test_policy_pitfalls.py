@@ -87,3 +87,4 @@ async def test_an_api_policy_for_a_group_that_its_job_lacks_is_trouble(world):
     await write(world, {"Enabled": True})
     await world.run_for(20)
     assert (world.reason(), world.term.report(WEB).stuck) == ("not_scalable", True)
+    assert world.explain()["Summary"].endswith('did you mean "wbe"?')

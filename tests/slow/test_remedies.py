@@ -6,7 +6,6 @@ injected fault or much time, and sees to it that no reason is left out.
 
 import re
 import threading
-from urllib.parse import quote
 
 import pytest
 
@@ -84,7 +83,7 @@ class OnCall:
 
 @pytest.fixture
 def demand(stack):
-    return stack.enter_context(Demand(web=1, **{quote("vector(1)"): 1}))  # `doctor` asks for that
+    return stack.enter_context(Demand(web=1, **{"vector(1)": 1}))  # `doctor` asks for that
 
 
 @pytest.fixture
@@ -235,6 +234,9 @@ def test_a_job_that_finds_no_room_reserves_less(nomad, namespace, on_call, reaso
     nomad.run(shop(tasks=[TOO_LARGE], Update=NO_DEPLOYMENTS), namespace)
     operator = on_call()
     remedy = operator.remedy_for(reason)
+    operator.paste("sherpa pause shop")
+    assert operator.remedy_for(Reason.PAUSED) == remedy
+    operator.paste("sherpa unpause shop")
     assert '"memory" exhausted' in operator.paste(command_in(remedy, "nomad job status"))
     assert "reserve less in the job" in remedy
     nomad.run(shop(Update=NO_DEPLOYMENTS), namespace)

@@ -155,14 +155,14 @@ def test_each_kind_is_offered_what_applies_to_it(nomad, namespace, serve, visit,
 def test_an_awkward_name_reaches_its_own_group_or_none(nomad, namespace, sherpa, visit):
     name, group_name = "a/b?c#'\"<img>%2F", "веб <b>'"
     nomad.run(idle(name, group_name), namespace)
-    nomad.run(idle(".", "shop"), namespace)
+    nomad.run(idle("dots", "."), namespace)
     sherpa.wait_for_reason(name, "steady", group_name)
-    sherpa.wait_for_reason(".", "steady", "shop")
+    sherpa.wait_for_reason("dots", "steady", ".")
     page = visit(sherpa, f"/ui/group?{urlencode({'job': name})}")
     assert group_name in act(page, "Pause scaling", Reason="<img src=x> & ü")
     expect(page.locator(".override")).to_contain_text("<img src=x> & ü")
-    page.goto("/ui/group?job=.")
-    assert "Use the command line" in act(page, "Pause scaling", Reason="not the job shop")
+    page.goto("/ui/group?job=dots&group=.")
+    assert "Use the command line" in act(page, "Pause scaling", Reason="not the whole job")
     assert trail(sherpa) == [("pause", name, group_name, "<img src=x> & ü")]
 
 

@@ -122,7 +122,7 @@ def test_a_page_says_when_the_server_stops_answering_and_recovers(fleet, visit, 
     expect(page.get_by_role("alert")).to_contain_text("The server is not answering. This page is from")
     expect(names(page)).to_have_count(50)
     fleet.start() if fault == "ends" else fleet.send(signal.SIGCONT)
-    expect(page.get_by_role("alert", include_hidden=True)).to_be_empty()
+    expect(page.locator("#stale")).to_be_empty()
 
 
 def test_an_open_page_follows_the_lead_to_another_server(serve, in_consul, visit):
@@ -169,7 +169,7 @@ def test_users_text_stays_text_on_every_page(odd, visit):
     expect(page.get_by_role("heading", level=1)).to_have_text(label)
     expect(page).to_have_title(f"{label} · Sherpa")
     expect(page.locator(".notice", has_text="Pinned")).to_contain_text(MARKUP)
-    expect(page.locator(".counts .mark.out")).to_have_text(re.compile("scaled out by 1"))
+    expect(page.locator(".counts .mark.out")).to_have_text(re.compile("Scaling out from 1 to 2"))
     expect(made).to_have_count(0)
 
     page.get_by_role("link", name="This group's 1 event").click()

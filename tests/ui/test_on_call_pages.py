@@ -29,7 +29,7 @@ def test_trouble_comes_first_and_its_page_says_what_to_do(nomad, namespace, depl
     expect(names(page)).to_have_text(["full:web", "typo:web", *(f"api:g{number}" for number in range(5))])
     page.get_by_role("link", name="typo:web").click()
     expect(page.locator(".verdict")).to_contain_text('did you mean "sherpa_target_cpu_percentage"')
-    expect(page.locator(".notice", has_text="What to do")).to_contain_text("Correct the key")
+    expect(page.locator(".notice", has_text="What to do")).to_contain_text('remove "sherpa_target_cpu"')
     page.goto("/ui/group?job=full&group=web")
     expect(page.locator(".notice", has_text="What to do")).to_contain_text("raise sherpa_max_count")
 

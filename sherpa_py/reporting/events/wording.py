@@ -1,5 +1,6 @@
 """Events in plain words. The command line uses these too, so this imports none of the server."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from sherpa_py.model.account import Cause, CauseKind
@@ -48,11 +49,10 @@ def _of_the_cause(cause: Cause, summary: str) -> Iterator[str]:
     elif cause.kind is CauseKind.SCHEDULE:
         if name not in summary:
             yield f"The schedule {name} was in force."
-    elif cause.reason:
-        if reason not in summary:
-            yield f"The reason for the {cause.kind} was {reason}."
-    elif cause.kind not in summary:
-        yield f"A {cause.kind} was in force."
+    elif not re.search(rf"\b{cause.kind}", summary):
+        yield f"A {cause.kind} was in force: {reason}." if cause.reason else f"A {cause.kind} was in force."
+    elif cause.reason and reason not in summary:
+        yield f"The reason for the {cause.kind} was {reason}."
 
 
 def last_actions(events: Sequence[ListedEvent]) -> list[str]:

@@ -49,7 +49,8 @@ def _row(event: ListedEvent) -> _Row:
     change = wording.change_in_words(event).partition(",")[0]
     counts = "" if event.To is None else f"from {event.From} to {plural(event.To, logic.unit)}"
     notes = [("reason", event.Reason)] if event.Reason else []
-    notes += (("", reading) for reading in event.Readings if reading.rstrip(".") not in event.Summary)
+    told = event.Summary.lower()
+    notes += (("", reading) for reading in event.Readings if reading.lower().rstrip(".") not in told)
     notes += ((name[:100], text[:500]) for name, text in event.Meta.items())
     notes.append(("ID", event.ID))
     place = key.namespace if key.is_in_nomad else logic.title

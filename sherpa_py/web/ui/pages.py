@@ -127,7 +127,7 @@ def _tally(reports: Sequence[Report]) -> str:
     others = Counter(report.logic.name for report in reports if not report.logic.unit)
     words = plural(groups, "group")
     if pools:
-        words += f" and {plural(pools, 'node pool')}"
+        words += f"{',' if dispatched else ' and'} {plural(pools, 'node pool')}"
     if dispatched:
         words += f" and {plural(dispatched, 'parameterized job')}"
     words += " with a policy"

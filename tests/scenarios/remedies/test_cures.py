@@ -98,6 +98,19 @@ async def test_a_pin_that_holds_the_count_is_raised_or_ended(world, shell, reaso
     await assert_it_clears(world)
 
 
+@pastes
+@pytest.mark.parametrize("most", [5, 2], ids=["below its ceiling", "at its ceiling"])
+async def test_each_pause_of_an_overloaded_group_is_ended(world, shell, most):
+    world.shop(2, standard(max_count=most))
+    await world.start()
+    for scope in WEB.scopes:
+        await commands.set_override(world.term, scope, Override(world.now()))
+    spread_load(world, 180)
+    for command in commands_in(await remedy_for(world, Reason.PAUSED)):
+        await shell.paste(command)
+    await assert_it_clears(world)
+
+
 @about(Reason.AT_MAX)
 async def test_no_pin_is_offered_against_a_scaling_blocks_max(world, reason):
     world.queries["load"] = 3

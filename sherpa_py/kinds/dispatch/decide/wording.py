@@ -11,7 +11,7 @@ from sherpa_py.model.reasons import Reason
 from sherpa_py.scaling.choice import Choice
 from sherpa_py.scaling.window import TimedValue
 from sherpa_py.scaling.wording import reading
-from sherpa_py.support.text import duration, figure, moment, quoted
+from sherpa_py.support.text import duration, figure, moment, quoted, sentence
 
 IN_VAIN = 4  # dispatches that left the backlog exactly as it was
 
@@ -45,7 +45,7 @@ def summary(choice: Choice) -> str:
     backlog = " and ".join(map(reading, choice.votes)) or "the policy does not apply at this time"
     if bounds.floor > choice.previous:
         backlog += f", and {bounds.floor_by} asks for {bounds.floor}"
-    return _SENTENCES.get(choice.reason, _OTHERWISE).format(
+    text = _SENTENCES.get(choice.reason, _OTHERWISE).format(
         more=children(choice.wanted - choice.previous),
         backlog=backlog,
         active=_active(choice.previous),
@@ -54,6 +54,7 @@ def summary(choice: Choice) -> str:
         detail=choice.detail.rstrip("."),
         aside=f" ({choice.detail})" if choice.detail else "",
     )
+    return sentence(text.removesuffix("."))  # The detail may end in a question.
 
 
 def _active(count: int) -> str:

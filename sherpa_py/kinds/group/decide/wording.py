@@ -10,6 +10,7 @@ from sherpa_py.kinds.group.decide.observation import GroupObservation
 from sherpa_py.kinds.group.decide.peers import peer_details, peer_findings
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.kinds.group.decide.state import GroupState
+from sherpa_py.model.allocations import Shortage
 from sherpa_py.model.decision import Finding
 from sherpa_py.model.reasons import Reason
 from sherpa_py.scaling.choice import Choice
@@ -21,6 +22,8 @@ LISTED_ALLOCATIONS = 20
 def findings(spec: GroupSpec, seen: GroupObservation, state: GroupState, choice: Choice) -> Iterator[Finding]:
     if seen.killed and choice.reason is not Reason.OUT_OF_MEMORY:
         yield Finding("out_of_memory", sentence(str(seen.killed)))
+    if seen.shortage and choice.reason is Reason.PAUSED:
+        yield Finding("unplaced", _unplaced(seen.shortage))
     if seen.census.left_out:
         yield from _of_left_out(seen, choice)
     if state.memory_is_stuck and choice.reason is not Reason.MEMORY_NOT_FALLING and not choice.acts:
@@ -67,6 +70,10 @@ def findings(spec: GroupSpec, seen: GroupObservation, state: GroupState, choice:
             f"A new allocation used far more CPU than the others for its first {took}. "
             f"If that is its boot, set {spec.key_for('warmup')} to {took}.",
         )
+
+
+def _unplaced(shortage: Shortage) -> str:
+    return f"{plural(shortage.unplaced, 'allocation')} can't be placed: {shortage.why}."
 
 
 def _of_left_out(seen: GroupObservation, choice: Choice) -> Iterator[Finding]:
@@ -132,6 +139,6 @@ def _allocations(seen: GroupObservation, state: GroupState) -> Iterator[str]:
     if seen.killed and seen.killed.spares_none:
         yield "Every allocation gets killed for memory, so a further one would be killed too."
     if seen.shortage:
-        yield f"{plural(seen.shortage.unplaced, 'allocation')} can't be placed: {seen.shortage.why}."
+        yield _unplaced(seen.shortage)
     for name, since in state.stored.waiting.items():
         yield f"Allocation {name[:8]} has been due to stop since {moment(since)}."

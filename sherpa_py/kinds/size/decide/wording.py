@@ -71,7 +71,7 @@ def deed(resizes: Sequence[Resize], takes_back: bool) -> str:
 def without_a_decision(hold: Hold) -> str:
     if hold.reason is Reason.DISABLED:
         return "No resize is called for."
-    return f"Not resizing: {_cause(hold)}."
+    return sentence(f"not resizing: {_cause(hold)}")
 
 
 def summary(
@@ -82,7 +82,7 @@ def summary(
     if hold:
         return without_a_decision(hold)
     if choice.reason is Reason.INVALID_POLICY:
-        return f"Not resizing, as the policy is invalid: {spec.problem}."
+        return sentence(f"not resizing, as the policy is invalid: {spec.problem}")
     if choice.reason is Reason.PENDING:
         return "Not resizing yet: the stored history of its use is being read."
     if choice.reason is Reason.OUT_OF_MEMORY:
