@@ -76,7 +76,8 @@ def for_a_deployment(report: Report) -> str:
     namespace = report.key.namespace
     if not rollout or not rollout.deployment:
         return f"Let the changes to the job end. {job_status_command(report.key)} shows them."
-    fail = f"To give the release up, run {nomad_command('deployment fail', namespace, rollout.deployment)}."
+    give_up = nomad_command("deployment fail", namespace, rollout.deployment)
+    fail = f"To give the release up, run {give_up}, and then revert the job unless Nomad does."
     if rollout.awaits_promotion:
         promote = nomad_command("deployment promote", namespace, rollout.deployment)
         return f"If the release is good, run {promote}, which replaces the older allocations. {fail}"

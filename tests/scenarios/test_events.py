@@ -1,6 +1,7 @@
 """What an event says of its cause, and others' scalings as events, in virtual time."""
 
 import json
+from datetime import UTC
 
 import pytest
 
@@ -17,6 +18,7 @@ from sherpa_py.model.readings import Unknown
 from sherpa_py.reporting.events import retention
 from sherpa_py.reporting.events.wording import change_in_words, why_in_words
 from sherpa_py.store.schema import Event, EventDetails, write_event
+from sherpa_py.web.ui import event_pages
 from tests.support.fake_nomad import use
 from tests.support.pages import open_page, words_of
 from tests.support.virtual import WEB, standard
@@ -70,7 +72,9 @@ async def test_a_pin_that_only_stops_a_scale_in_is_introduced(world):
     await world.run_for(120)
     [event] = world.term.events.of(WEB)
     assert why_in_words(event).endswith('. A pin was in force: "launch".')
-    assert words_of(await open_page(world, "/ui/events")).lower().count("memory is 5%, below the scale-in") == 1
+    assert (
+        words_of(await open_page(world, "/ui/events")).lower().count("memory is 5%, below the scale-in") == 1
+    )
 
 
 async def test_a_pin_that_does_not_move_the_count_is_not_blamed(world):
@@ -244,3 +248,13 @@ async def test_the_page_keeps_to_the_namespace_and_finds_what_it_shows(world):
     page = await open_page(world, "/ui/events?namespace=staging")
     assert '<input type="hidden" name="namespace" value="staging">' in page.text
     assert "<b>quiet" not in page.text
+
+
+async def test_a_search_that_is_repeated_forgets_the_events_that_have_expired(world):
+    store_old_events(world, "gone", [10, 90])
+    await world.run_for(1, retention=100)
+    await open_page(world, "/ui/events?q=gone")
+    assert len(event_pages._verdicts(("gone",), UTC)) == 2
+    await world.run_for(30)
+    assert "gone-10" in words_of(await open_page(world, "/ui/events?q=gone"))
+    assert len(event_pages._verdicts(("gone",), UTC)) == 1

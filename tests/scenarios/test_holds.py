@@ -71,6 +71,16 @@ async def test_only_a_break_of_over_a_minute_makes_two_of_one(world, dip, number
     assert [hold.Ongoing for hold in holds(world)] == [False, True][-number:]
 
 
+async def test_at_a_short_interval_a_short_break_makes_two_of_one(world):
+    await world.start(interval=1)
+    await overload(world, 40)
+    world.queries["need"] = FINE
+    await world.run_for(20)
+    world.queries["need"] = TOO_MUCH
+    await world.run_for(10)
+    assert [(hold.Seconds, hold.Ongoing) for hold in holds(world)] == [(about(40, within=3), False)]
+
+
 @pytest.mark.long
 async def test_it_stays_one_event_through_changes_of_leader(world):
     began = await overload(world, 1800)

@@ -92,6 +92,10 @@ def test_events_are_whole_after_a_change_of_leader_and_a_restart(servers, nomad,
     text = first.cli("events", "shop", "--group=web", "--since=7d").stdout
     assert all(words in text for words in ("out by 1, from 1 to 2", "held for", "launch", "sale", "by hand"))
     own = first.cli("scale", "status", "shop").stdout
-    assert [row.split("  ")[-1] for row in own.splitlines()] == ["Reason", "request: sale", "below_floor"]
+    assert [row.split("  ")[-1].strip() for row in own.splitlines()] == [
+        "Reason",
+        "request: sale",
+        "below_floor",
+    ]
     typo = first.cli("scale", "status", "shpo")
     assert typo.returncode != 0 and 'did you mean "shop"' in typo.stderr

@@ -187,7 +187,7 @@ def test_a_call_whose_answer_is_lost_only_needs_waiting_for(nomad, deploy, on_ca
         return way.forward(request)
 
     told = threading.Event()
-    running = deploy(shop())
+    running = deploy(shop(following(max_count=2)))
     way = stack.enter_context(Proxy(nomad.url))
     way.answer = losing
     demand.needs["web"] = 2
@@ -197,7 +197,7 @@ def test_a_call_whose_answer_is_lost_only_needs_waiting_for(nomad, deploy, on_ca
     assert remedy.startswith("Wait")
     operator.paste(command_in(remedy, "sherpa doctor"))
     operator.see_it_clear()
-    assert len(running.counts_sent()) == 1
+    assert running.counts_sent() == [2]
 
 
 @about(Reason.STORE_FAILED)

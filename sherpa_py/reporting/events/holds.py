@@ -20,9 +20,10 @@ from sherpa_py.store.event_pages import NotedEvent
 from sherpa_py.support.tasks import breathing
 
 LONG_IN_INTERVALS = 30
+BREAK_IN_INTERVALS = 6
 # The rest are in seconds.
 LONG = 300  # from which a hold is an event, unless so many intervals pass sooner
-LONGEST_BREAK = 60  # after which the same reason is a new hold
+LONGEST_BREAK = 60  # after which the same reason is a new hold, unless so many intervals pass sooner
 LONGEST_UNSEEN = 900  # for which a hold is taken to have gone on while nobody could tell
 SIGN_OF_LIFE_EVERY = 180
 
@@ -53,6 +54,7 @@ class HoldWatch:
         self._noted = noted
         self._reports = reports
         self._long = min(LONG, LONG_IN_INTERVALS * interval)
+        self._longest_break = min(LONGEST_BREAK, BREAK_IN_INTERVALS * interval)
         self._spells: dict[tuple[TargetKey, str], _Spell] = {}
         for event in sorted(noted.by_id.values(), key=lambda event: event.time):
             if event.is_hold:
@@ -63,7 +65,7 @@ class HoldWatch:
         spell = _Spell(event.time, last_seen, event.ended, event.id, is_inherited=True)
         if event.goes_on and term_began - last_seen > LONGEST_UNSEEN:
             self._set_end(spell, last_seen)
-        if spell.ended is not None and term_began - spell.ended > LONGEST_BREAK:
+        if spell.ended is not None and term_began - spell.ended > self._longest_break:
             return
         earlier = self._spells.get((event.target, event.account.reason))
         if earlier and earlier.ended is None:  # Its end was on a page that had not been written.
@@ -79,7 +81,7 @@ class HoldWatch:
             key, _ = name
             if spell.ended is None and spell.seen < now:
                 self._set_end(spell, self._end_of(spell, self._reports.get(key), now))
-            if spell.ended is not None and now - spell.ended > LONGEST_BREAK:
+            if spell.ended is not None and now - spell.ended > self._longest_break:
                 del self._spells[name]
         is_sign_due = now - self._noted.written_at >= SIGN_OF_LIFE_EVERY
         if is_sign_due and any(spell.event_id for spell in self._spells.values()):

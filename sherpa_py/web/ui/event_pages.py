@@ -73,19 +73,16 @@ async def _matching(events: list[KeptEvent], words: list[str], zone: tzinfo, now
     def is_found(event: KeptEvent) -> bool:
         return matches(words, _searched(_row(event.listed(now)), zone))
 
-    verdicts = _verdicts(tuple(words), zone)
-    found = []
+    earlier = _verdicts(tuple(words), zone)
+    verdicts = {}
     async for event in breathing(events, 200):
-        if event.kind is EventKind.HOLD:  # Its length changes.
-            is_match = is_found(event)
-        else:
-            name = (event.key, event.id)
-            if name not in verdicts:
-                verdicts[name] = is_found(event)
-            is_match = verdicts[name]
-        if is_match:
-            found.append(event)
-    return found
+        name = (event.key, event.id)
+        is_known = name in earlier and event.kind is not EventKind.HOLD  # A hold's length changes.
+        verdicts[name] = earlier[name] if is_known else is_found(event)
+    # Only this search's are kept, or a page that stays open would keep those of expired events for ever.
+    earlier.clear()
+    earlier.update(verdicts)
+    return [event for event in events if verdicts[event.key, event.id]]
 
 
 @routes.get("/ui/events")

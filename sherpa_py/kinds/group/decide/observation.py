@@ -97,7 +97,7 @@ class GroupObservation(Observation, frozen=True, kw_only=True):
     def several(self, kind: str) -> str:
         """A clause on the allocations that are left out in this way, or nothing."""
         group = [left for left in self.census.left_out if left.kind == kind]
-        more = f", and so are {len(group) - 1} more" if len(group) > 1 else ""
+        more = f"; the same goes for {len(group) - 1} more" if len(group) > 1 else ""
         return f"allocation {group[0]}{more}" if group else ""
 
 

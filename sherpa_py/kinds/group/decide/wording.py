@@ -117,6 +117,8 @@ def outlook_of(spec: GroupSpec, state: GroupState) -> Outlook | None:
 
 def _serving(seen: GroupObservation) -> str:
     serving = seen.census.serving
+    if not serving and not seen.count:
+        return "None runs, since the count is 0."
     if serving <= seen.count:
         return f"{serving} of {plural(seen.count, 'allocation')} running and past warm-up."
     return (
