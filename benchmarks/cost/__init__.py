@@ -1,1 +1,1 @@
-"""What the daemon costs Nomad, Consul and its own host. docs/performance.md gives the method."""
+"""What the daemon costs Nomad, Consul and its own host. benchmarks/README.md gives the method."""

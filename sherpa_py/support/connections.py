@@ -1,6 +1,6 @@
 """Kept-alive connections for one small GET that is made a thousand times a second.
 
-httptools reads the replies. docs/performance.md has what this saves over aiohttp's client.
+httptools reads the replies. benchmarks/README.md has what this saves over aiohttp's client.
 """
 
 import asyncio
