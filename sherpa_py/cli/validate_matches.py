@@ -70,10 +70,18 @@ def _ask_the_server(settings: NomadSettings) -> tuple[Server, NomadSettings, str
         reads_blocks="Nomad Scaling Blocks" in info["PolicyEngines"],
         dry_run=info["DryRun"],
         rows={TargetKey(row["Namespace"], row["Job"], row["Group"]): row for row in status["Groups"]},
-        wide_pauses=frozenset(pause["Namespace"] for pause in status.get("Pauses", ())),
+        is_paused=_is_paused,
     )
     watched = tuple(filter(None, info["Namespace"].split(",")))
     return server, replace(settings, namespaces=watched or settings.namespaces), None
+
+
+def _is_paused(key: TargetKey) -> bool:
+    try:
+        groups = call("GET", route("explain", key.job, key.group), namespace=key.namespace)["Groups"]
+    except Failure:
+        return False  # It is then listed as moving, which is the safer mistake.
+    return any(group["Pause"] for group in groups)
 
 
 def print_matches(file: str, matched: Sequence[Matched]) -> None:

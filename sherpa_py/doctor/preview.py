@@ -7,7 +7,7 @@ running server knows of policies that were written through the API, of pauses an
 import asyncio
 import contextlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,7 +46,7 @@ class Server(NamedTuple):
     reads_blocks: bool = False
     dry_run: bool = False
     rows: Mapping[TargetKey, Mapping[str, Any]] | None = None  # of its status; None if none was asked
-    wide_pauses: frozenset[str] = frozenset()  # the namespaces that are paused; "" for all
+    is_paused: Callable[[TargetKey], bool] | None = None  # for a group that its status lacks
 
 
 class Matched(Struct, frozen=True):
@@ -155,7 +155,7 @@ class Preview:
         goes_to = None
         if spec.dry_run:
             outcomes.append("a dry run, so nothing changes")
-        elif self._is_paused(key):
+        elif not bounds.floor <= count <= bounds.ceiling and self._is_paused(key):
             outcomes.append("paused, so nothing changes yet")
         elif count < bounds.floor:
             goes_to = bounds.floor
@@ -203,7 +203,9 @@ class Preview:
         return bool(row.get("PolicySource")) and not row["Faults"] and row["Reason"] != "disabled"
 
     def _is_paused(self, key: TargetKey) -> bool:
-        return bool(self._row(key).get("Pause") or self._server.wide_pauses & {"", key.namespace})
+        if row := self._row(key):
+            return bool(row["Pause"])
+        return self._server.is_paused is not None and self._server.is_paused(key)
 
     def _note_trouble(self, checked: CheckedFile, jobs: Sequence[Job], matched: Sequence[Matched]) -> None:
         """Says each fault and warning once, with the groups that would have it."""
