@@ -1,4 +1,4 @@
-# Workers that scale from zero on a Redis list. See docs/queues.md.
+# Workers that scale from zero on a Redis list. See docs/how-to/queue-worker.md.
 
 variable "redis_url" {
   description = "The address of Redis, as the workers reach it"

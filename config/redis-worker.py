@@ -1,4 +1,4 @@
-"""A worker on the Redis list `jobs`. See docs/queues.md.
+"""A worker on the Redis list `jobs`. See docs/how-to/queue-worker.md.
 
 Its job file puts drain-worker.py beside it as drain_worker.py, which answers Sherpa's requests for a drain.
 """

@@ -1,4 +1,4 @@
-"""Runs the commands of a remedy as an operator would: pasted into a shell, at a terminal."""
+"""Runs the commands of a remedy or of the manual as an operator would: pasted into a shell, at a terminal."""
 
 import asyncio
 import os
@@ -6,9 +6,10 @@ import pty
 import re
 import select
 import shlex
+import signal
 import socket
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -51,9 +52,10 @@ class Shell:
 
     def __init__(self, folder, env, nomad=None):
         self.folder = folder
+        self._working_folder = folder
         self.env = clean_environment() | {"PYTHONPATH": str(ROOT)} | dict(env)
-        self._functions = f'sherpa() {{ {shlex.join(COMMAND)} "$@"; }}\n'
-        self._functions += f'nomad() {{ {shlex.quote(str(nomad or "false"))} "$@"; }}\n'
+        self._preamble = f'sherpa() {{ {shlex.join(COMMAND)} "$@"; }}\n'
+        self._preamble += f'nomad() {{ {shlex.quote(str(nomad or "false"))} "$@"; }}\n'
 
     @contextmanager
     def _running(self, command):
@@ -62,12 +64,13 @@ class Shell:
         try:
             with (self.folder / "output").open("w") as output:
                 process = subprocess.Popen(
-                    ["bash", "-c", self._functions + command],
-                    cwd=self.folder,
+                    ["bash", "-c", self._preamble + command],
+                    cwd=self._working_folder,
                     env=self.env,
                     stdin=terminal,
                     stdout=output,
                     stderr=output,
+                    process_group=0,
                 )
             try:
                 yield process
@@ -78,8 +81,12 @@ class Shell:
             os.close(keyboard)
             os.close(terminal)
 
+    def printed(self):
+        """What the last command has printed so far."""
+        return (self.folder / "output").read_text()
+
     def _output(self, command, process, exits):
-        output = (self.folder / "output").read_text()
+        output = self.printed()
         assert process.returncode == exits, f"{command}\n{output}"
         return output
 
@@ -88,6 +95,48 @@ class Shell:
         with self._running(command) as process:
             process.wait(PATIENCE)
         return self._output(command, process, exits)
+
+
+class Terminal(Shell):
+    """Each command has the variables and the working folder that the last one left, and programs are on the PATH.
+
+    Any line of a command that fails makes it fail. What it starts in the background runs until `close`.
+    """
+
+    def __init__(self, folder, working_folder):
+        super().__init__(folder, {"COLUMNS": "200"})
+        folder.mkdir()
+        self._working_folder = working_folder
+        self._state = folder / "state"
+        self._groups = []
+        self._preamble = "set -o allexport -o errexit -o pipefail\n"
+        self._preamble += f"trap {shlex.quote(f'env -0 > {shlex.quote(str(self._state))}')} EXIT\n"
+        # The packages that run this test are installed already.
+        self._preamble += 'make() { command make --old-file=.venv/installed "$@"; }; export -nf make\n'
+
+    def attempt(self, command):
+        """Returns the exit status, and what the command printed."""
+        with self._running(command) as process:
+            self._groups.append(process.pid)
+            process.wait(PATIENCE)
+        self.env = dict(entry.split("=", 1) for entry in self._state.read_text().split("\0") if entry)
+        self._working_folder = Path(self.env["PWD"])
+        return process.returncode, self.printed()
+
+    @contextmanager
+    def until_ctrl_c(self, command):
+        with self._running(command) as process:
+            try:
+                yield process
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGINT)
+                process.wait(PATIENCE)
+
+    def close(self):
+        for group in self._groups:
+            with suppress(ProcessLookupError):
+                os.killpg(group, signal.SIGKILL)
 
 
 class VirtualShell(Shell):
