@@ -51,7 +51,7 @@ class _Assignment(click.ParamType[tuple[str, str]]):
 @click.option(
     "--policy-dir",
     type=click.Path(exists=True, file_okay=False),
-    help="The folder in which files with defaults blocks will lie, if it is not their own.",
+    help="The server's policy folder, with whose defaults blocks to check jobs and other such files.",
 )
 @click.option(
     "--var",
@@ -88,7 +88,7 @@ def validate(
     For a file with defaults blocks, it lists the groups in that Nomad which they match, and what would
     change at once. With SHERPA_ADDR set, it also asks that server what it knows of them.
     """
-    from sherpa_py.cli.validate_matches import find_matches, print_matches
+    from sherpa_py.cli.validate_matches import defaults_in, find_matches, print_matches
     from sherpa_py.compat.nomad_autoscaler.config_files import load_config
     from sherpa_py.doctor.files import check_file, excuse_overflow_groups, refuse_clashes, refuse_shared_hosts
     from sherpa_py.doctor.job_variables import JobVariables
@@ -98,11 +98,14 @@ def validate(
     variables = JobVariables(os.environ)
     of_variables = {file: _read_variables(file, variables) for file in variable_files}
     variables.add_flags(assignments)
-    results = [check_file(file, strict, loaded, policy_allow_cross_namespace, variables) for file in files]
+    dialect = loaded.dialect if loaded else NO_CONFIG
+    defaults = defaults_in(policy_dir, dialect)
+    results = [
+        check_file(file, strict, loaded, policy_allow_cross_namespace, variables, defaults) for file in files
+    ]
     refuse_clashes(results)
     refuse_shared_hosts(results)
     excuse_overflow_groups(results)
-    dialect = loaded.dialect if loaded else NO_CONFIG
     matches = find_matches(results, policy_dir, dialect, policy_allow_cross_namespace)
     _note_undeclared(variables, of_variables)
     results += (one for one in of_variables.values() if one.faults or one.warnings)

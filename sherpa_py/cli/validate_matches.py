@@ -15,11 +15,20 @@ from sherpa_py.model.keys import TargetKey
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import NomadSettings, nomad_settings
 from sherpa_py.policy.autoscaler.model import Dialect
+from sherpa_py.policy.defaults.source import Defaults
 from sherpa_py.support.endpoint import SettingError
 from sherpa_py.support.foreground import run_in_foreground
 from sherpa_py.support.text import plural
 
 _NO_SERVER = "set SHERPA_ADDR to take the server's settings, API policies, pauses and pins into account"
+
+
+def defaults_in(policy_dir: str | None, dialect: Dialect) -> Defaults:
+    """The folder's `defaults` blocks, for checking a job that adds keys to them."""
+    defaults = Defaults(reads_blocks=True)
+    if policy_dir:
+        defaults.hold(files_in(Path(policy_dir), dialect))
+    return defaults
 
 
 def find_matches(

@@ -117,8 +117,9 @@ class PolicyDir:
 
     async def _hold_defaults(self, contents: Contents) -> set[JobKey]:
         """Puts the selectors into effect, and matches the jobs a few at a time. Returns those to wake."""
-        jobs = [view.job for view in self._cache.jobs.values()] if self._cache else []
-        before = [next(iter(job.selected.values()), {}) for job in jobs]
+        views = self._cache.jobs.values() if self._cache and self._inbox.open else ()  # A standby wakes none.
+        jobs = [view.job for view in views]
+        before = list(map(self.defaults.of_job, jobs))
         is_listed = self._path is not None and self._path not in contents
         files = {PurePath(path).name: self._held.get(path) for path in contents}
         unread = (

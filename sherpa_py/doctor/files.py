@@ -25,6 +25,7 @@ from sherpa_py.policy.autoscaler.sources import Blocks
 from sherpa_py.policy.confinement import confined
 from sherpa_py.policy.defaults.merging import disagreements, merged
 from sherpa_py.policy.defaults.selector import Selector
+from sherpa_py.policy.defaults.source import Defaults
 from sherpa_py.policy.files import PolicyFile, read_policy_file
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.resizing import never_resized
@@ -36,6 +37,7 @@ from sherpa_py.support.faults import messages_of
 from sherpa_py.support.files import decoded, read_bytes
 from sherpa_py.support.text import quoted
 
+NO_DEFAULTS = Defaults()
 _JSON_OPENING = re.compile(r"\{(?!\{)|\[")  # two braces open a template
 _JOB = re.compile(r'^[ \t]*job[ \t]+["\w]', re.MULTILINE)
 _POLICY_FILE = re.compile(r"^[ \t]*(scaling|policy|defaults)\b", re.MULTILINE)
@@ -180,6 +182,7 @@ def check_file(
     config: AgentConfig | None = None,
     cross_namespace: bool = False,
     variables: JobVariables | None = None,
+    defaults: Defaults = NO_DEFAULTS,
 ) -> CheckedFile:
     """Checks a policy, a job or an agent's config. A file that can't be read has that as its fault."""
     checked = CheckedFile(file)
@@ -189,7 +192,7 @@ def check_file(
             for warning in check_agent_config(data, file):
                 checked.warn(warning)
         else:
-            found = policies_in(data, file, config.dialect if config else NO_CONFIG, variables)
+            found = policies_in(data, file, config.dialect if config else NO_CONFIG, variables, defaults)
             if config:
                 found.check_queries(config)
             if not cross_namespace:
@@ -254,27 +257,31 @@ def refuse_shared_hosts(files: Sequence[CheckedFile]) -> None:
 
 
 def policies_in(
-    data: bytes, file: str, dialect: Dialect = NO_CONFIG, variables: JobVariables | None = None
+    data: bytes,
+    file: str,
+    dialect: Dialect = NO_CONFIG,
+    variables: JobVariables | None = None,
+    defaults: Defaults = NO_DEFAULTS,
 ) -> Found:
     """Reads the policies in a file. Raises ValueError. A job in HCL is parsed by the Nomad at NOMAD_ADDR."""
     text = decoded(data).strip()
     if not text:
         raise ValueError("the file is empty")
     if _JSON_OPENING.match(text) or file.lower().endswith(".json"):
-        return _of_json(data, file, dialect)
+        return _of_json(data, file, dialect, defaults)
     if _POLICY_FILE.search(text) and not _JOB.search(text):
         return _of_policy_file(data, file, dialect)
-    return _of_job(parse_job(decoded(data), variables), dialect)
+    return _of_job(parse_job(decoded(data), variables), dialect, defaults)
 
 
-def _of_json(data: bytes, file: str, dialect: Dialect) -> Found:
+def _of_json(data: bytes, file: str, dialect: Dialect, defaults: Defaults) -> Found:
     document = values.json_document(data)
     for kind in ("scaling", "defaults"):
         blocks = document.get(kind) if isinstance(document, dict) else None
         # A group may have that name too, but its policy holds more than blocks.
         if isinstance(blocks, list) or parse.holds_groups(blocks):
             return _of_policy_file(data, file, dialect)
-    return policies_of(document, dialect)
+    return policies_of(document, dialect, defaults)
 
 
 def block_to_simulate(data: bytes, file: str, name: str | None) -> Parsed | None:
@@ -289,12 +296,12 @@ def block_to_simulate(data: bytes, file: str, name: str | None) -> Parsed | None
     return policies.get(name or "")
 
 
-def policies_of(document: object, dialect: Dialect = NO_CONFIG) -> Found:
+def policies_of(document: object, dialect: Dialect = NO_CONFIG, defaults: Defaults = NO_DEFAULTS) -> Found:
     """Reads a job in Nomad's JSON, or one or several of Sherpa's policies."""
     fields = values.folded(document) if isinstance(document, dict) else {}
     for candidate in (fields.get("job"), document):
         if isinstance(candidate, dict) and "taskgroups" in values.folded(candidate):
-            return _of_job(read_job(candidate), dialect)
+            return _of_job(read_job(candidate), dialect, defaults)
     if isinstance(document, dict) and parse.holds_groups(document):
         return Found(parse.from_groups(document))
     return Found({"": parse.from_json(document)})
@@ -326,13 +333,14 @@ def _by_itself(selector: Selector) -> Parsed:
     return replace(parsed, faults=(), warnings=(*selector.warnings, *lacks, *parsed.warnings))
 
 
-def _of_job(job: Job, dialect: Dialect) -> Found:
-    resolver = Resolver([MetaPolicies(), Blocks(dialect)], cross_namespace=True)
+def _of_job(job: Job, dialect: Dialect, defaults: Defaults) -> Found:
+    resolver = Resolver([MetaPolicies(), Blocks(dialect), defaults], cross_namespace=True)
     policies = {}
     for key in targets_of(job):
         policy = resolver.resolve(key, job)
         faults = [Fault("policy", fault) for fault in _faults_in_its_job(key, policy, job)]
-        shadowed = [f"its meta takes the place of the policy in {other.place}" for other in policy.shadows]
+        is_shadowed = Blocks.origin in policy.shadows
+        shadowed = [f"its meta takes the place of the policy in {Blocks.origin.place}"] if is_shadowed else []
         resizing = resolver.resizing(key, job)
         policies[policy.written_for or key.group] = replace(
             policy.parsed,

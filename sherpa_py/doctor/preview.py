@@ -27,7 +27,7 @@ from sherpa_py.nomad.settings import NomadSettings
 from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.autoscaler.sources import Blocks, Files
 from sherpa_py.policy.defaults.merging import SOURCE
-from sherpa_py.policy.defaults.source import Defaults, has_opted_out
+from sherpa_py.policy.defaults.source import Defaults
 from sherpa_py.policy.files import PolicyFile, read_policy_file
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.resolver import ApiPolicies, Resolver, policy_sources
@@ -169,22 +169,14 @@ class Preview:
         return Matched(*key, blocks, count, outcome, bounds.floor, bounds.ceiling, is_new, goes_to)
 
     def _why_not(self, job: Job, name: str, policy: Resolved) -> str:
-        group = job.groups[name]
-        if job.stopped:
-            return "left alone: the job is stopped"
-        if job.type != "service":
-            return f"left alone: it is a {job.type} job"
         if self._has_an_api_policy(job.key.group(name)):
             return f"keeps the policy in {ApiPolicies.origin.place}"
-        if has_opted_out(job, group):
-            return "left alone: it opts out"
-        if policy.origin and policy.origin.name != SOURCE:
+        keeps_another = policy.origin and policy.origin.name != SOURCE and not policy.parsed.is_switched_off
+        if policy.origin and keeps_another:
             return f"keeps the policy in {policy.origin.place}"
         if policy.parsed.faults:
             return "not scaled: its policy is invalid"
-        if group.block and not policy.origin:
-            return f"keeps the policy in {Blocks.origin.place}"
-        return "not scaled: nothing sets enabled to true"
+        return f"left alone: {self._after.defaults.why_left_alone(job, name)}"
 
     def _bounds(self, spec: GroupSpec, job: Job, name: str) -> Bounds:
         group = job.groups[name]

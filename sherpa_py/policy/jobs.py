@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -81,8 +82,8 @@ class Job(Struct, frozen=True, dict=True):
         return {}
 
     @cached_property
-    def selected(self) -> dict[object, dict[str, Parsed]]:
-        """What `defaults` blocks give each group, which their source keeps here by its own version."""
+    def selected(self) -> dict[object, Any]:
+        """What `defaults` blocks make of the job, which their source keeps here by its own version."""
         return {}
 
 

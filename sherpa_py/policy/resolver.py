@@ -127,6 +127,10 @@ class Resolver:
         if self._dry_run and parsed.spec:
             parsed = replace(parsed, spec=replace(parsed.spec, dry_run=True))
         origin = origins[0] if origins else None
+        if not origin and job and key.group in job.groups:
+            parsed = replace(
+                parsed, notes=(*parsed.notes, *self.defaults.notes_without_a_policy(job, key.group))
+            )
         has_keys_of_the_job = origin in (MetaPolicies.origin, Blocks.origin) or bool(parsed.blocks)
         if has_keys_of_the_job and not self._cross_namespace:
             parsed = confined(parsed, key.namespace)

@@ -195,7 +195,7 @@ class _Merge:
                 self._leave_out(name, f"it has no use without {needed}")
 
     def _fit_unwritten_bounds(self) -> None:
-        """A default must never contradict what somebody wrote."""
+        """The default of one bound must not contradict the other, which somebody wrote."""
         if self.lacks("max_count"):
             most = self._written.native_max or BY_NAME["max_count"].default
             self._implied["max_count"] = str(max(most, self._value("min_count") or 0))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,6 +19,16 @@ from sherpa_py.policy.written import bare_name
 from sherpa_py.support.text import printable, quoted
 
 _FOR_RESIZING = {*OF_SIZES, "dry_run"}
+
+
+class _Selection(NamedTuple):
+    """What the selectors make of one job, by group."""
+
+    matching: Mapping[str, tuple[Selector, ...]]
+    policies: Mapping[str, Parsed]
+
+
+_NOTHING = _Selection({}, {})
 
 
 class Defaults:
@@ -52,58 +63,90 @@ class Defaults:
         return ()
 
     def find(self, key: TargetKey, job: Job | None) -> Parsed | None:
-        if not job or not self.selectors:
-            return None
-        return self.of_job(job).get(key.group)
+        return self.of_job(job).get(key.group) if job else None
 
     def of_job(self, job: Job) -> Mapping[str, Parsed]:
-        """By group. It is worked out once for each version of the job and of the selectors."""
-        found = job.selected.get(self._version)
-        if found is None:
-            found = self._select(job)
-            job.selected.clear()
-            job.selected[self._version] = found
-        return found
+        """By group."""
+        return self._selection(job).policies
 
     def matching(self, job: Job, group: str) -> tuple[Selector, ...]:
-        return tuple(selector for selector in self.selectors if selector.keys and selector.covers(job, group))
+        return self._selection(job).matching.get(group, ())
 
-    def _select(self, job: Job) -> dict[str, Parsed]:
+    def why_left_alone(self, job: Job, name: str) -> str:
+        """Why the blocks that match a group don't have it scaled."""
+        group = job.groups[name]
+        if job.stopped:
+            return "the job is stopped"
+        if job.type != "service":
+            return f"it is a {job.type} job"
+        if has_opted_out(job, group):
+            return "it opts out"
+        if group.block:
+            return "it has a policy in its scaling block"
+        return "nothing sets enabled to true"
+
+    def notes_without_a_policy(self, job: Job, name: str) -> tuple[str, ...]:
+        """What `explain` says of the blocks, for a group that has no policy."""
+        if not self.selectors:
+            return ()
+        if selectors := self.matching(job, name):
+            return (f"it is matched by {selectors[0].title}, but {self.why_left_alone(job, name)}",)
+        return ("no defaults block in the policy folder matches it",)
+
+    def _selection(self, job: Job) -> _Selection:
+        """It is worked out once for each version of the job and of the selectors."""
+        if not self.selectors:
+            return _NOTHING
+        selection: _Selection | None = job.selected.get(self._version)
+        if selection is None:
+            selection = self._select(job)
+            job.selected.clear()
+            job.selected[self._version] = selection
+        return selection
+
+    def _select(self, job: Job) -> _Selection:
+        matching = {}
+        for name in job.groups:
+            if selectors := tuple(one for one in self.selectors if one.keys and one.covers(job, name)):
+                matching[name] = selectors
+        if not matching:
+            return _NOTHING
         if job.stopped or job.type not in ("service", "system"):
-            return {}
+            return _Selection(matching, {})
         metas = [group.meta for group in job.groups.values() if group.meta]
         too_large = sizes.excess(metas, sizes.JOB) if metas and self.reads_own_keys else None
-        found = {}
-        for name in job.groups:
-            selectors = self.matching(job, name)
-            if selectors and (parsed := self._of_group(job, job.groups[name], selectors, too_large)):
-                found[name] = parsed
-        return found
+        policies = {}
+        for name, selectors in matching.items():
+            group = job.groups[name]
+            if in_effect := self._in_effect(job, group, selectors):
+                policies[name] = self._policy(group, in_effect, too_large)
+        return _Selection(matching, policies)
 
-    def _of_group(
-        self, job: Job, group: Group, selectors: tuple[Selector, ...], too_large: str | None
-    ) -> Parsed | None:
+    def _own_keys(self, group: Group) -> Mapping[str, str]:
+        return group.meta if self.reads_own_keys else {}
+
+    def _in_effect(self, job: Job, group: Group, selectors: tuple[Selector, ...]) -> tuple[Selector, ...]:
+        """Of the selectors that match a group, what it takes."""
         if has_opted_out(job, group):
-            return None
-        own = group.meta if self.reads_own_keys else {}
-        switches_itself_on = "enabled" in map(bare_name, own)
-        has_a_policy = switches_itself_on or any("enabled" in selector.keys for selector in selectors)
-        is_for_another_autoscaler = group.block and not self._reads_blocks and not switches_itself_on
-        if not has_a_policy or is_for_another_autoscaler or job.type != "service":
-            if switches_itself_on:
-                return None
-            selectors = _for_resizing(selectors, own)
-        if not selectors:
-            return None
+            return ()
+        own = self._own_keys(group)
+        is_a_service = job.type == "service"
+        if "enabled" in map(bare_name, own):
+            return selectors if is_a_service else ()
+        has_a_policy = any("enabled" in selector.keys for selector in selectors)
+        is_for_another_autoscaler = group.block is not None and not self._reads_blocks
+        if has_a_policy and is_a_service and not is_for_another_autoscaler:
+            return selectors
+        return _for_resizing(selectors, own)
+
+    def _policy(self, group: Group, selectors: tuple[Selector, ...], too_large: str | None) -> Parsed:
+        if too_large:
+            return _refused(too_large, selectors)
+        native_max = group.native_bounds[1] if group.native_bounds else None
         try:
-            native_max = group.native_bounds[1] if group.native_bounds else None
-            parsed = (
-                refused(too_large) if too_large else _merged_once(selectors, tuple(own.items()), native_max)
-            )
+            parsed = _merged_once(selectors, tuple(self._own_keys(group).items()), native_max)
         except Exception as error:  # a fault of ours must stay with the group whose text found it
-            parsed = refused(f"Sherpa failed to read it ({type(error).__name__}); report this")
-        if not parsed.origin:
-            parsed = replace(parsed, origin=origin_of(selectors, has_own_keys=True))
+            return _refused(f"Sherpa failed to read it ({type(error).__name__}); report this", selectors)
         return _with_its_strays(parsed, group, selectors) if self.reads_own_keys else parsed
 
     def unless_cut_off(self, policy: Resolved, marks: Sequence[BlockMark]) -> Resolved:
@@ -140,8 +183,14 @@ def has_opted_out(job: Job, group: Group) -> bool:
     return is_switched_off(group.meta if says_so_itself else job.meta)
 
 
+def _refused(problem: str, selectors: Sequence[Selector]) -> Parsed:
+    return replace(refused(problem), origin=origin_of(selectors, has_own_keys=True))
+
+
 def _for_resizing(selectors: Sequence[Selector], own: Mapping[str, str]) -> tuple[Selector, ...]:
     """What the selectors give a group whose count they leave alone."""
+    if any(selector.is_off for selector in selectors):
+        return ()
     narrowed = tuple(filter(None, map(_only_for_resizing, selectors)))
     resizes = "resize" in map(bare_name, own) or any("resize" in selector.keys for selector in narrowed)
     return narrowed if resizes else ()
@@ -149,9 +198,8 @@ def _for_resizing(selectors: Sequence[Selector], own: Mapping[str, str]) -> tupl
 
 @lru_cache(maxsize=1024)
 def _only_for_resizing(selector: Selector) -> Selector | None:
-    if not selector.keys.keys() & OF_SIZES or selector.is_off:
-        return None
-    return selector.with_only(_FOR_RESIZING)
+    narrowed = selector.with_only(_FOR_RESIZING)
+    return narrowed if narrowed.keys else None
 
 
 @lru_cache(maxsize=1024)

@@ -3,8 +3,10 @@
 import json
 
 import pytest
+from click.testing import CliRunner
 
 from devcluster.jobs import group, job, policy
+from sherpa_py.cli.main import sherpa
 from sherpa_py.doctor.files import check_file, refuse_clashes
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.nomad.calls import read_job
@@ -297,3 +299,42 @@ def test_validate_finds_without_a_cluster_what_needs_none(tmp_path):
     assert [(len(one.faults), len(one.warnings)) for one in checked] == [(1, 0), (1, 0), (0, 2), (0, 0)]
     assert "only * and ? are special" in checked[2].warnings[0]
     assert "unless a group or another block adds to it" in checked[2].warnings[1]
+
+
+def test_validate_checks_a_job_together_with_the_folders_blocks(tmp_path):
+    (tmp_path / "policies").mkdir()
+    (tmp_path / "policies" / "web.hcl").write_text(FILE)
+    (file := tmp_path / "shop.json").write_text(json.dumps(own(max_count=5)))
+    codes = [
+        CliRunner().invoke(sherpa, ["policy", "validate", "--strict", *flags, str(file)]).exit_code
+        for flags in ([], ["--policy-dir", str(tmp_path / "policies")])
+    ]
+    assert codes == [1, 0]
+
+
+def test_a_group_with_no_policy_is_told_why_no_block_gives_it_one():
+    assert resolved(defaults(match='job = "mail"', **TRACKING), shop()).parsed.notes == (
+        "no defaults block in the policy folder matches it",
+    )
+    assert resolved(defaults(max_count=3), shop()).parsed.notes == (
+        f"it is matched by {BLOCK}, but nothing sets enabled to true",
+    )
+
+
+def test_a_dry_run_or_an_off_switch_in_another_block_holds_for_resizing_too():
+    logs = read_job(shop() | {"Type": "system"})
+    resizes = defaults("a", resize="up")
+    assert resolver_of(resizes + defaults("b", dry_run=True)).resizing(WEB, logs).policy.dry_run
+    assert not resolver_of(resizes + defaults("b", enabled=False)).resizing(WEB, logs).policy
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_as_windows_saves_it_is_read_alike(encoding):
+    (selector,) = read_policy_file(
+        FILE.replace("\n", "\r\n").encode(encoding), "web.hcl", NO_CONFIG
+    ).selectors
+    assert {name: value.text for name, value in selector.keys.items()} == {
+        "enabled": "true",
+        "max_count": "20",
+        "target_cpu_percentage": "70",
+    }
