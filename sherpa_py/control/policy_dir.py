@@ -19,7 +19,13 @@ from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.autoscaler.sources import Blocks, Files
 from sherpa_py.policy.defaults.reading import MOST_BLOCKS, too_many
 from sherpa_py.policy.defaults.source import Defaults
-from sherpa_py.policy.files import PolicyFile, is_cut_off, read_policy_file, seems_to_hold_defaults
+from sherpa_py.policy.files import (
+    PolicyFile,
+    is_cut_off,
+    read_policy_file,
+    seems_to_hold_defaults,
+    to_mend_a_cut,
+)
 from sherpa_py.policy.resolver import PolicySource
 from sherpa_py.support import hcl
 from sherpa_py.support.tasks import breathing
@@ -189,7 +195,7 @@ def _check_is_whole(
     for selector in earlier.selectors if earlier else ():
         if selector.keys and is_cut_off(selector.mark, file, folder):
             block = f"defaults {quoted(selector.mark.name)}"
-            fix = f"mend it, or if the block is meant to go, add the comment # {block}"
+            fix = to_mend_a_cut(selector.mark)
             raise ValueError(f"{name}: it now ends before {block}, as if it were cut short; {fix}")
 
 

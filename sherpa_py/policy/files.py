@@ -77,6 +77,12 @@ def is_cut_off(mark: BlockMark, file: PolicyFile, folder: Iterable[PolicyFile]) 
     return file.length <= mark.position and not any(mark.name in other.names for other in (file, *folder))
 
 
+def to_mend_a_cut(mark: BlockMark) -> str:
+    is_json = mark.file.lower().endswith(".json")
+    to_confirm = "keep it with no keys" if is_json else f"add the comment # defaults {quoted(mark.name)}"
+    return f"mend it, or if the block is meant to go, {to_confirm}"
+
+
 def seems_to_hold_defaults(data: bytes) -> bool:
     """For a file that can't be read."""
     return b"defaults" in data.replace(b"\0", b"")  # UTF-16 has a zero beside each letter.

@@ -1,6 +1,7 @@
 """One file gives keys to many groups. It moves none by a bound that nobody wrote, nor when it is broken."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -263,6 +264,16 @@ async def test_a_reload_keeps_the_earlier_blocks_of_a_broken_file(world, run, tm
     await world.engine.policies.redefine(NO_CONFIG, str(tmp_path))
     await run()
     assert (world.nomad.counts(), troubled(world), len(world.problems())) == ([], [], 1)
+
+
+async def test_a_file_that_would_pass_the_folders_limit_is_refused_and_the_others_hold(world, run):
+    shop(world, 6)
+    await run(WHOLE, 10)
+    blocks = {str(number): {"match": {"job": "*"}, "sherpa": {"min_count": 9}} for number in range(499)}
+    await run(json.dumps({"defaults": blocks}), 30, file="many.json")
+    (problem,) = world.problems()
+    assert "many.json: that makes 501 defaults blocks" in problem
+    assert world.nomad.counts() == []
 
 
 async def test_a_block_with_the_keys_for_resizing_makes_its_jobs_targets_of_that(world, run):

@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 
+from msgspec.structs import replace
+
 from sherpa_py.model.policy import BlockMark
 from sherpa_py.policy import parse, sizes
 from sherpa_py.policy.autoscaler.model import NO_CONFIG
@@ -61,6 +63,7 @@ def too_many(number: int) -> str:
 
 def _selector(reader: Reader, block: Block, mark: BlockMark) -> Selector:
     reader.warnings = []
+    block = _with_its_name_in_each_place(block)
     _expect_only_blocks(reader, block)
     if not block.all("match"):
         reader.fault(block, "match", f"add a match block, {_MATCH_EXAMPLE}")
@@ -77,6 +80,13 @@ def _selector(reader: Reader, block: Block, mark: BlockMark) -> Selector:
     place = f"{block.title} at {printable(block.place)}"
     keys = {name: Given(text, title_of(mark), place) for name, text in texts.items()}
     return Selector(mark, matches, exceptions, keys, tuple(reader.warnings))
+
+
+def _with_its_name_in_each_place(block: Block) -> Block:
+    """JSON gives no line numbers, so a message about an inner block must say which block it is in."""
+    named = f"{block.place}: {block.title}"
+    inner = (replace(one, place=named) if one.place == block.place else one for one in block.blocks)
+    return replace(block, blocks=tuple(inner))
 
 
 def _expect_only_blocks(reader: Reader, block: Block) -> None:

@@ -11,12 +11,12 @@ from sherpa_py.model.policy import BlockMark, Fault, Origin, Parsed, Resolved, r
 from sherpa_py.policy import sizes
 from sherpa_py.policy.defaults.merging import SOURCE, merged, origin_of
 from sherpa_py.policy.defaults.selector import Selector, title_of
-from sherpa_py.policy.files import PolicyFile, is_cut_off
+from sherpa_py.policy.files import PolicyFile, is_cut_off, to_mend_a_cut
 from sherpa_py.policy.jobs import Group, Job, with_bounds_outside_its_block
 from sherpa_py.policy.pitfalls import OF_SIZES
 from sherpa_py.policy.strays import is_switched_off
 from sherpa_py.policy.written import bare_name
-from sherpa_py.support.text import printable, quoted
+from sherpa_py.support.text import printable
 
 _FOR_RESIZING = {*OF_SIZES, "dry_run"}
 
@@ -170,10 +170,7 @@ class Defaults:
         if not file:
             return "that file can't be read; mend it or delete it"
         if is_cut_off(mark, file, filter(None, self._files.values())):
-            return (
-                "that file now ends before the block, as if it were cut short; mend it, or if the block is "
-                f"meant to go, add the comment # defaults {quoted(mark.name)}"
-            )
+            return f"that file now ends before the block, as if it were cut short; {to_mend_a_cut(mark)}"
         return None
 
 

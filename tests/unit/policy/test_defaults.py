@@ -130,6 +130,11 @@ def test_a_fault_in_a_block_is_a_fault_of_its_file(text, said):
     assert said in faults_of(text)
 
 
+def test_a_fault_in_json_names_its_block():
+    text = json.dumps({"defaults": {"a": {"match": {"job": "*"}, "sherpa": {"max_count": "many"}}}})
+    assert faults_of(text, "web.json").startswith('web.json: defaults "a": sherpa: max_count = "many"')
+
+
 def test_too_many_blocks_are_refused():
     blocks = {str(number): {"match": {"job": "*"}, "sherpa": {}} for number in range(MOST_BLOCKS + 1)}
     assert "limit is 500" in faults_of(json.dumps({"defaults": blocks}), "web.json")
