@@ -4,7 +4,7 @@ BIN := .venv/bin
 WORKERS ?= 4
 HISTORIES := tests/slow/test_pool_histories.py
 
-.PHONY: setup lint test test-unit test-slow test-debian test-queues test-ui demo sandbox lock
+.PHONY: setup lint test test-unit test-slow test-debian test-queues test-ui demo sandbox docs lock
 
 .venv/installed: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
@@ -56,7 +56,18 @@ demo: .venv/installed
 sandbox: .venv/installed
 	@exec $(BIN)/python -m devcluster.sandbox
 
+# The site's tools have a venv of their own, so that nothing else waits for them.
+.venv-docs/installed: requirements-docs.txt
+	$(PYTHON) -m venv .venv-docs
+	.venv-docs/bin/pip install --quiet --requirement requirements-docs.txt
+	touch $@
+
+docs: .venv-docs/installed
+	.venv-docs/bin/mkdocs build
+	@echo "To read it at http://127.0.0.1:8001, run: $(PYTHON) -m http.server --bind 127.0.0.1 --directory site 8001"
+
 # Needs uv.
 lock:
 	uv pip compile --universal --python-version 3.11 --no-header --no-annotate --extra all pyproject.toml -o requirements.txt
 	uv pip compile --universal --python-version 3.11 --no-header --no-annotate --extra dev -c requirements.txt pyproject.toml -o requirements-dev.txt
+	uv pip compile --universal --python-version 3.11 --no-header --no-annotate --group docs -o requirements-docs.txt

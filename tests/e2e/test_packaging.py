@@ -1,32 +1,47 @@
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import sysconfig
-import zipfile
 from pathlib import Path
 
 from devcluster.jobs import group, job, policy
+from devcluster.process import wait_until
 
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_built_wheel_holds_every_file_and_scales_a_job(nomad, namespace, deploy, launch, tmp_path):
-    build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path]
-    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
-    (wheel,) = tmp_path.glob("*.whl")
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(tmp_path / "site")
+def install_from_git(folder):
+    """Commits the package as it is now, and returns the folder into which pip has installed it from there."""
+    repository, site = folder / "repository", folder / "site"
+    shutil.copytree(ROOT / "sherpa_py", repository / "sherpa_py")
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, repository)
+    git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message", "The package"]):
+        subprocess.run([*git, *arguments], check=True)
+    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--disable-pip-version-check"]
+    install = [sys.executable, "-m", "pip", "install", *offline, "--no-compile", "--target", site]
+    subprocess.run([*install, f"git+{repository.as_uri()}"], check=True)
+    return site
+
+
+def test_the_package_from_a_git_url_holds_every_file_and_scales_a_job(
+    nomad, namespace, deploy, launch, tmp_path
+):
+    site = install_from_git(tmp_path)
     files = (path for path in (ROOT / "sherpa_py").rglob("*") if path.is_file() and path.suffix != ".pyc")
-    assert [path for path in files if not (tmp_path / "site" / path.relative_to(ROOT)).exists()] == []
+    assert [path for path in files if not (site / path.relative_to(ROOT)).exists()] == []
 
     shop = deploy(job("shop", group("web", 1, policy(min_count=2))))
-    # Without `site`, the checkout's editable install is out of reach, and the wheel is all there is.
-    path = os.pathsep.join([str(tmp_path / "site"), sysconfig.get_path("purelib")])
+    # With -S, the checkout's editable install is out of reach, and the installed package is all there is.
+    path = os.pathsep.join([str(site), sysconfig.get_path("purelib")])
     env = nomad.client_env | {"NOMAD_NAMESPACE": namespace, "PYTHONPATH": path}
-    launch(env, command=[sys.executable, "-S", "-m", "sherpa_py"])
+    sherpa = launch(env, "--ui", command=[sys.executable, "-S", site / "bin/sherpa"])
     shop.wait_for_count(2)
+    wait_until(lambda: "shop" in sherpa.request("GET", "/ui").text, "the UI to list the job")
 
 
 def test_systemd_hears_ready_the_watchdog_and_stopping(serve, folders):

@@ -32,6 +32,8 @@ _MEASURED = re.compile(
     re.VERBOSE,
 )
 _NUMBER = re.compile(r"\d+([.,]\d+)*")
+# A word with arguments, unlike a setting such as `count = 1` or `telemetry { ... }`
+_COMMAND = re.compile(r"[a-z.][\w./-]* [^={]")
 
 
 class Step(NamedTuple):
@@ -42,6 +44,11 @@ class Step(NamedTuple):
 
 def parse(page):
     return MarkdownIt().enable("table").parse(page.read_text())
+
+
+def spans_of(page):
+    """The links, the code and the other pieces of its sentences."""
+    return [span for token in parse(page) for span in token.children or ()]
 
 
 def steps_of(page):
@@ -75,9 +82,9 @@ def _is_excerpt(text):
     return any(excerpt in file for file in files for excerpt in at_each_depth)
 
 
-def code_in_sentences(page):
-    spans = (span for token in parse(page) for span in token.children or ())
-    return [span.content for span in spans if span.type == "code_inline"]
+def commands_in_sentences(page):
+    code = (span.content for span in spans_of(page) if span.type == "code_inline")
+    return [text for text in code if _COMMAND.match(text)]
 
 
 def _shape(line, exact_numbers):

@@ -98,7 +98,7 @@ class Shell:
 
 
 class Terminal(Shell):
-    """Each command has the variables and the working folder that the last one left, and programs are on the PATH.
+    """Each command has the variables, PATH included, and the working folder that the last one left.
 
     Any line of a command that fails makes it fail. What it starts in the background runs until `close`.
     """

@@ -12,8 +12,8 @@ from tests.support.pasting import Terminal
 _STAYS = re.compile(r"make (demo|sandbox)")
 # These change nothing, so they are repeated until they print what the page shows. All others get one try.
 _ONLY_READS = re.compile(
-    r"sherpa (status|explain|events|audit|report|simulate|doctor|sizes(?! apply)|policy (list|read|validate))\b"
-    r"|nomad job status |redis-cli .* LLEN "
+    r"sherpa (status|explain|events|audit|report|simulate|doctor|sizes(?! apply)|policy validate)\b"
+    r"|redis-cli .* LLEN "
 )
 PATIENCE = 180  # seconds, for one command's output
 
@@ -59,7 +59,7 @@ class Reader:
             time.sleep(2)
         print(time.strftime("%H:%M:%S"), f"$ {step.command}\n{output}", flush=True)
         assert is_as_shown, (
-            f"`{step.command}` exited with {status}; the first line that it lacks is {missing!r}"
+            f"`{step.command}` exited with {status}, and lacks the line {missing!r}"
         )
 
     def _start(self, step):
