@@ -30,9 +30,7 @@ def group_of(reader, job):
 
 def reaches(job, *counts):
     def check(reader):
-        wait_until(
-            lambda: group_of(reader, job)["Count"] in counts, f"{job} to reach {counts}", every=1
-        )
+        wait_until(lambda: group_of(reader, job)["Count"] in counts, f"{job} to reach {counts}", every=1)
 
     return check
 

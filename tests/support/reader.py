@@ -58,9 +58,7 @@ class Reader:
                 break
             time.sleep(2)
         print(time.strftime("%H:%M:%S"), f"$ {step.command}\n{output}", flush=True)
-        assert is_as_shown, (
-            f"`{step.command}` exited with {status}, and lacks the line {missing!r}"
-        )
+        assert is_as_shown, f"`{step.command}` exited with {status}, and lacks the line {missing!r}"
 
     def _start(self, step):
         self._stack.callback(lambda: print(f"--- {step.command}\n{self._first.printed()}"))

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from functools import cache
+from itertools import pairwise
 from urllib.parse import unquote, urlsplit
 
 from tests.support.manual import ROOT, parse, spans_of
@@ -19,8 +20,7 @@ def anchors_of(page):
     """As GitHub makes them of the headings."""
     anchors = set()
     seen = Counter()
-    tokens = parse(page)
-    for opening, heading in zip(tokens, tokens[1:], strict=False):
+    for opening, heading in pairwise(parse(page)):
         if opening.type == "heading_open":
             text = "".join(span.content for span in heading.children)
             anchor = re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-")

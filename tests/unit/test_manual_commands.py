@@ -9,7 +9,9 @@ def test_a_command_in_a_sentence_is_the_beginning_of_one_that_is_run():
     run = [line for page in FOLLOWED_PAGES for step in steps_of(page) for line in step.command.splitlines()]
     named = {command for page in FOLLOWED_PAGES for command in commands_in_sentences(page)}
     assert named
-    assert [command for command in named if not any(f"{line} ".startswith(f"{command} ") for line in run)] == []
+    assert [
+        command for command in named if not any(f"{line} ".startswith(f"{command} ") for line in run)
+    ] == []
 
 
 @pytest.fixture
@@ -49,7 +51,11 @@ SHOWN = ["shop:web (steady)", "2026-12-31 20:34:39 UTC: From 1 to 4: CPU is 236%
 @pytest.mark.parametrize(
     ("output", "exact_numbers", "missing"),
     [
-        ("shop:web  (steady)\nmore\n2030-01-01 01:02:03 UTC: From 1 to 4: CPU is 6.5% for 9s; so.", True, None),
+        (
+            "shop:web  (steady)\nmore\n2030-01-01 01:02:03 UTC: From 1 to 4: CPU is 6.5% for 9s; so.",
+            True,
+            None,
+        ),
         ("shop:web (steady)\n2030-01-01 01:02:03 UTC: From 1 to 5: CPU is 6% for 9s.", True, SHOWN[1]),
         ("shop:web (steady)\n2030-01-01 01:02:03 UTC: From 1 to 5: CPU is 6% for 9s.", False, None),
         ("shop:web (steady)\n2030-01-01 01:02:03 UTC: From 1 to 4: CPU is unknown.", False, SHOWN[1]),
