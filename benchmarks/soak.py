@@ -20,6 +20,8 @@ from devcluster.sherpa import Sherpa
 NEW_JOB_EVERY, ALIVE = 10, 6
 JOBS_A_ROUND = 60  # long enough for the first jobs' events to be collected
 SLACK = 3
+# A purged job's history stays for two weeks, within a size of its own, so its keys are not counted.
+OF_HISTORY = ("ext/history/", "ext/journal/")
 
 
 def measure(sherpa: Sherpa, consul: Consul) -> dict[str, int]:
@@ -30,7 +32,7 @@ def measure(sherpa: Sherpa, consul: Consul) -> dict[str, int]:
         "sockets": len(process.net_connections("all")),
         "descriptors": process.num_fds(),
         "series": sum(not line.startswith("#") for line in sherpa.metrics().splitlines()),
-        "keys": len(consul.tree("sherpa/")),
+        "keys": sum(not key.removeprefix("sherpa/").startswith(OF_HISTORY) for key in consul.tree("sherpa/")),
     }
 
 

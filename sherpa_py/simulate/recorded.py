@@ -52,8 +52,8 @@ def _lack(rule: Rule | None, slots: Sequence[Slot]) -> str:
     if len(slots) < 2:
         return "its history is too short; try again after a few intervals"
     if rule:
-        return f"its history has no readings for {rule.key}, since its own policy had none; try a CPU target"
-    return "its history has no CPU use, since its own policy read none; try a target for its query"
+        return f"its history has no readings for {rule.key}; try a CPU target"
+    return "its history has no CPU use; try a target for its query"
 
 
 def _served_by_one(rule: Rule, slots: Sequence[Slot]) -> float:

@@ -80,7 +80,8 @@ def test_042s_store_is_served_and_its_cooldown_honoured(deploy, serve, consul, c
     made = sherpa.call("POST", "/v1/scale/out/shop/worker")
     assert shop.count("worker") == 3
     now = consul.tree(consul_path)
-    assert json.loads(now[f"state/events/{made['ID']}/shop:worker"]).keys() == latest["shop:web"].keys()
+    event = json.loads(now[f"state/events/{made['ID']}/shop:worker"])
+    assert event.keys() - {"Why"} == latest["shop:web"].keys()  # 0.4.2 ignores a field that it doesn't know.
     assert now["state/latest-events/other:web"] == b"not JSON"
     assert "other:web can't be read" in sherpa.cli("status").stdout
     assert now["cluster/info"] == stored["cluster/info"]

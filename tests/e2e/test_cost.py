@@ -17,7 +17,7 @@ RE_LIST = {"GET /v1/jobs", "GET /v1/allocations", "GET /v1/deployments"}
 RENEWAL = "PUT /v1/session/renew/*"
 
 
-def test_in_steady_state_nomad_gets_stats_and_lists_and_consul_the_session(
+def test_in_steady_state_nomad_gets_stats_and_lists_and_consul_the_session_and_the_history(
     nomad, consul, deploy, serve, in_consul, consul_path, stack, tmp_path
 ):
     meta = policy(warmup=0, scale_out_memory_percentage_threshold=90)
@@ -30,6 +30,13 @@ def test_in_steady_state_nomad_gets_stats_and_lists_and_consul_the_session(
     )
     sherpa.wait_for_reason("shop", "steady")
     sherpa.wait_for_evaluations("shop", 1)
+
+    def keys_but_the_journal():
+        return {
+            key for key in consul.tree(consul_path) if "ext/journal/" not in key and "heartbeat" not in key
+        }
+
+    stored_before = keys_but_the_journal()
     to_nomad.take(), to_consul.take()
 
     sherpa.wait_for_evaluations("shop", 3)
@@ -37,8 +44,10 @@ def test_in_steady_state_nomad_gets_stats_and_lists_and_consul_the_session(
     seen = to_nomad.take()
     assert seen.calls.keys() - RE_LIST - {"GET /v1/status/leader"} == {STATS}
     assert seen.reads.keys() == {allocation["ID"] for allocation in shop.running()}
+    assert keys_but_the_journal() == stored_before
     assert to_consul.take().calls.keys() <= {
         RENEWAL,
+        "PUT /v1/txn",
         f"GET /v1/kv/{consul_path}cluster/lock",
         f"PUT /v1/kv/{consul_path}ext/heartbeat",
     }

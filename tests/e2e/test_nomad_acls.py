@@ -43,9 +43,10 @@ TABLE = {
     **dict.fromkeys(
         [
             *(f"GET /v1/{path}" for path in ("status", "policies", "scale/status", "audit", "events")),
+            "GET /v1/report",
             *(
                 f"GET /v1/{verb}/{{job}}{to}"
-                for verb in ("policy", "explain", "record", "records")
+                for verb in ("policy", "explain", "record", "records", "history", "report")
                 for to in ("", "/{group}")
             ),
             *("GET /ui/group", "GET /ui/events", "GET /ui/sizes", "GET /ui/sizes/job"),
@@ -56,6 +57,7 @@ TABLE = {
         [
             *(f"{method} /v1/scale/{{direction}}/{{job}}/{{group}}" for method in ("POST", "PUT")),
             *(f"{method} /v1/policy/{{job}}{to}" for method in ("POST", "DELETE") for to in ("", "/{group}")),
+            *(f"POST /v1/namespace/{{namespace}}/{verb}" for verb in ("pause", "unpause", "unpin", "resume")),
             "POST /v1/pin/{job}",
             "POST /v1/pin/{job}/{group}",
             *(
@@ -145,8 +147,8 @@ def test_every_route_admits_just_those_whom_nomad_would(shared):
     query = {"job": "shop", "group": "web", "which": "latest"}
     wrong = []
     for route, admitted in TABLE.items():
-        method, path = route.format(**parts).split()
         for namespace, allowed in zip(("ours", "theirs"), admitted, strict=True):
+            method, path = route.format(**parts, namespace=namespace).split()
             for who in CALLERS:
                 reply = shared.ask(who, method, path, BODIES.get(route), namespace=namespace, **query)
                 done = {404} if "{id}" in route else {200, 201, 204, 302}
@@ -168,7 +170,7 @@ def test_lists_pages_metrics_and_hints_hold_only_what_the_caller_may_read(shared
     for path, query in [
         *(
             (f"/v1/{path}", {"namespace": "*"})
-            for path in ("status", "policies", "scale/status", "audit", "sizes", "events")
+            for path in ("status", "policies", "scale/status", "audit", "sizes", "events", "report")
         ),
         ("/v1/system/metrics", {"format": "prometheus"}),
         *((path, {}) for path in ("/v1/system/metrics", "/ui", "/ui/events", "/ui/sizes")),

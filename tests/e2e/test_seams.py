@@ -68,7 +68,7 @@ async def test_they_scale_a_real_job_and_explain_themselves(nomad, namespace, de
         await until_it_says("written in the notebook", "the crowd is unknown (the gates are not open yet)")
         for turnstile.visitors, way, count in ((30, "out", 3), (20, "in", 2)):
             await until_it_says(
-                f"scaled {way} by", f"crowd is {turnstile.visitors}, with one guide for each 10"
+                f"UTC: Scaling {way} from", f"crowd is {turnstile.visitors}, with one guide for each 10"
             )
             assert shop.count() == count
 

@@ -187,7 +187,10 @@ async def test_events_expire_but_a_groups_latest_stays(world):
 
 @pytest.mark.looptime(noop_cycles=1)
 @pytest.mark.long
-async def test_an_hour_of_jobs_coming_and_going_leaves_everything_flat(world):
+async def test_an_hour_of_jobs_coming_and_going_leaves_everything_flat(world, monkeypatch):
+    # The history of a purged job stays for two weeks. Here it is due to go within minutes, as the events are.
+    monkeypatch.setattr("sherpa_py.reporting.history.FOLD_AFTER", 120)
+    monkeypatch.setattr("sherpa_py.model.history.KEPT_FOR", 1)
     nomad, alive, figures = world.nomad, [], []
     nomad.usage = lambda allocation: use(95) if allocation["index"] else None
     await world.start(retention=300)
