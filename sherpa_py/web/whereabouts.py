@@ -51,10 +51,11 @@ async def readable(request: web.Request, namespaces: Iterable[str]) -> list[str]
 
 
 async def watched_with(request: web.Request, job: str) -> list[str]:
-    """The watched namespaces that have a job of this name."""
-    term = request.app[ENGINE].term
-    keys = term.keys(None) if term else ()
-    return await readable(request, {key.namespace for key in keys if key.job == job})
+    """The watched namespaces that have a job of this name. A policy that waits for its job is none."""
+    engine = request.app[ENGINE]
+    named = [key for key in engine.term.keys(None) if key.job == job] if engine.term else []
+    existing = [key for key in named if key.job_key in engine.cache.jobs or not key.is_in_nomad]
+    return await readable(request, {key.namespace for key in existing})
 
 
 async def unwatched_with(request: web.Request, job: str) -> str:

@@ -109,6 +109,7 @@ def test_policy_write_keeps_a_policy_for_what_is_missing_and_names_the_nearest(g
         done = sherpa.cli("policy", "write", name, file, *flags)
         assert (done.returncode, warning in done.stderr) == (0, True), done.stderr
     assert not sherpa.wait_for_reason("shpo", "no_job")["Trouble"]
+    assert 'in the namespace "finance"' in sherpa.cli("explain", "payroll", "--namespace=docs").stderr
     assert "CPU at 70%" in sherpa.cli("policy", "list").stdout
     early = guarded.run(idle("shpo"))
     wait_until(lambda: sherpa.status("shpo")["Count"] == 0, "the policy to apply")
