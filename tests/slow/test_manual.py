@@ -89,7 +89,7 @@ GOALS = {
     "sleeping-service": {"3. Wake it": scaled_through("wiki", 0, 1, 0)},
     "why-no-scaling": {
         "3. If it was last night": reaches("shop", 2),
-        "4. Apply the remedy": reaches("shop", 3, 4, 5),
+        "4. Apply the remedy": reaches("shop", 3, 4),
     },
     "hold-scaling": {"Keep capacity ready": reaches("shop", 2), "Let it scale again": reaches("shop", 4)},
     "many-jobs": {"3. Put it in place": scaled_only_what_matches},

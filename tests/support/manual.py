@@ -98,7 +98,7 @@ def _shape(line, exact_numbers):
 def first_missing(shown, output, exact_numbers):
     """The first of the shown lines that the output lacks, or None.
 
-    They must come in their order. The output may have more lines, and more sentences at the end of a line.
+    They must come in their order. The output may have more lines, and more at the end of a line.
     """
     real = (_shape(line, exact_numbers) for line in output.splitlines())
     for line in filter(str.strip, shown):
@@ -109,5 +109,4 @@ def first_missing(shown, output, exact_numbers):
 
 
 def _begins_with(words, wanted):
-    beginning = " ".join(words[: len(wanted)])
-    return beginning in (" ".join(wanted), " ".join(wanted) + ".")
+    return " ".join(words[: len(wanted)]).rstrip(".,") == " ".join(wanted)

@@ -9,9 +9,8 @@ def test_a_command_in_a_sentence_is_the_beginning_of_one_that_is_run():
     run = [line for page in FOLLOWED_PAGES for step in steps_of(page) for line in step.command.splitlines()]
     named = {command for page in FOLLOWED_PAGES for command in commands_in_sentences(page)}
     assert named
-    assert [
-        command for command in named if not any(f"{line} ".startswith(f"{command} ") for line in run)
-    ] == []
+    for command in named:
+        assert any(f"{line} ".startswith(f"{command} ") for line in run), f"no page runs `{command}`"
 
 
 @pytest.fixture
