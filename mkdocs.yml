@@ -13,7 +13,7 @@ validation:
 theme:
   name: material
   font: false  # The theme's fonts would come from another host.
-  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  features: [navigation.footer, navigation.sections, search.highlight]
   palette:
     - media: "(prefers-color-scheme: light)"
       scheme: default
@@ -25,7 +25,7 @@ theme:
 plugins:
   - search:
       # So that `max_count` finds `sherpa_max_count`
-      separator: '[\s\-_,:=()"`/]+'
+      separator: '[\s\-,:=()"`/]+|sherpa_'
 
 markdown_extensions:
   - pymdownx.highlight
