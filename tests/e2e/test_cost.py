@@ -32,9 +32,8 @@ def test_in_steady_state_nomad_gets_stats_and_lists_and_consul_the_session_and_t
     sherpa.wait_for_evaluations("shop", 1)
 
     def keys_but_the_journal():
-        return {
-            key for key in consul.tree(consul_path) if "ext/journal/" not in key and "heartbeat" not in key
-        }
+        stored = consul.tree(consul_path)
+        return {key for key in stored if not key.startswith(("ext/journal/", "ext/heartbeat"))}
 
     stored_before = keys_but_the_journal()
     to_nomad.take(), to_consul.take()
