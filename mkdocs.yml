@@ -28,6 +28,7 @@ plugins:
       separator: '[\s\-,:=()"`/]+|sherpa_'
 
 markdown_extensions:
+  - sane_lists
   - pymdownx.highlight
   - pymdownx.superfences
   - toc:
