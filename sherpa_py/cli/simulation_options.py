@@ -13,12 +13,11 @@ from rich.progress import Progress
 
 from sherpa_py.cli.base import DURATION, SINCE, Failure, GroupOption, Typed
 from sherpa_py.cli.files import read_file
-from sherpa_py.cli.job_history import GroupHistory, fetch_history, fetch_policy
+from sherpa_py.cli.job_history import GroupHistory, fetch_history, fetch_policy, fitted_to
 from sherpa_py.cli.output import say
 from sherpa_py.doctor.files import block_to_simulate
 from sherpa_py.kinds.group.decide.spec import GroupSpec
 from sherpa_py.model.policy import Parsed
-from sherpa_py.policy import parse
 from sherpa_py.settings.model import PrometheusOptions
 from sherpa_py.signals import prometheus
 from sherpa_py.signals.ranges import read_range
@@ -177,9 +176,9 @@ def _of_job(history: GroupHistory, policy_file: str | None) -> Inputs:
         parsed, from_job = _policy_in(policy_file, key.group)
         name = Path(policy_file).name
     else:
-        document, from_job = fetch_policy(key)
-        parsed = parse.from_json(document)
+        parsed, from_job = fetch_policy(key)
         name = "The present policy"
+    parsed, of_bounds = fitted_to(history, parsed)
     with reading(key.label):
         past = recorded(history.slots, run.of_a_group(parsed.spec))
         spec, notes = run.modelled(parsed.spec, past.trace)
@@ -189,7 +188,7 @@ def _of_job(history: GroupHistory, policy_file: str | None) -> Inputs:
         from_job=from_job,
         trace=past.trace,
         per_allocation=past.per_allocation,
-        notes=[*past.notes, *notes],
+        notes=[*past.notes, *of_bounds, *notes],
         title=f"{name} on the history of {key.label}",
         files=[policy_file] if policy_file else [],
         past=past.past,

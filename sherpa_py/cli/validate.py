@@ -88,7 +88,7 @@ def validate(
     For a file with defaults blocks, it lists the groups in that Nomad which they match, and what would
     change at once. With SHERPA_ADDR set, it also asks that server what it knows of them.
     """
-    from sherpa_py.cli.validate_matches import defaults_in, find_matches, print_matches
+    from sherpa_py.cli.validate_matches import defaults_in, find_matches, print_matches, refuse_cuts
     from sherpa_py.compat.nomad_autoscaler.config_files import load_config
     from sherpa_py.doctor.files import check_file, excuse_overflow_groups, refuse_clashes, refuse_shared_hosts
     from sherpa_py.doctor.job_variables import JobVariables
@@ -104,6 +104,8 @@ def validate(
         check_file(file, strict, loaded, policy_allow_cross_namespace, variables, defaults) for file in files
     ]
     refuse_clashes(results)
+    if policy_dir:
+        refuse_cuts(results, policy_dir, dialect)
     refuse_shared_hosts(results)
     excuse_overflow_groups(results)
     matches = find_matches(results, policy_dir, dialect, policy_allow_cross_namespace)

@@ -2,9 +2,12 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from sherpa_py.cli.base import Failure
 from sherpa_py.cli.client import call, global_option, route
@@ -12,10 +15,12 @@ from sherpa_py.cli.output import print_columns, say
 from sherpa_py.doctor.files import CheckedFile
 from sherpa_py.doctor.preview import Matched, Preview, Server, files_in, read_jobs
 from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.limits import Override
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.settings import NomadSettings, nomad_settings
 from sherpa_py.policy.autoscaler.model import Dialect
 from sherpa_py.policy.defaults.source import Defaults
+from sherpa_py.policy.files import check_is_whole
 from sherpa_py.support.endpoint import SettingError
 from sherpa_py.support.foreground import run_in_foreground
 from sherpa_py.support.text import plural
@@ -29,6 +34,17 @@ def defaults_in(policy_dir: str | None, dialect: Dialect) -> Defaults:
     if policy_dir:
         defaults.hold(files_in(Path(policy_dir), dialect))
     return defaults
+
+
+def refuse_cuts(files: Sequence[CheckedFile], policy_dir: str, dialect: Dialect) -> None:
+    """Adds a fault to each draft that a server would take for its saved version, cut short."""
+    saved = files_in(Path(policy_dir), dialect)
+    folder = saved | {Path(checked.file).name: checked.whole for checked in files if checked.whole}
+    for checked in files:
+        if checked.whole:
+            with checked.reading():
+                earlier = saved.get(Path(checked.file).name)
+                check_is_whole(checked.file, checked.whole, earlier, folder.values())
 
 
 def find_matches(
@@ -78,11 +94,16 @@ def _ask_the_server(settings: NomadSettings) -> tuple[Server, NomadSettings, str
         reads_own_keys=info.get("MetaOverridesDefaults", True),
         reads_blocks="Nomad Scaling Blocks" in info["PolicyEngines"],
         dry_run=info["DryRun"],
-        rows={TargetKey(row["Namespace"], row["Job"], row["Group"]): row for row in status["Groups"]},
+        rows={_key_of(row): row for row in status["Groups"]},
+        pins={_key_of(pin): msgspec.convert(pin["Override"], Override) for pin in status.get("Pins", ())},
         is_paused=_is_paused,
     )
     watched = tuple(filter(None, info["Namespace"].split(",")))
     return server, replace(settings, namespaces=watched or settings.namespaces), None
+
+
+def _key_of(row: Mapping[str, Any]) -> TargetKey:
+    return TargetKey(row["Namespace"], row["Job"], row["Group"])
 
 
 def _is_paused(key: TargetKey) -> bool:

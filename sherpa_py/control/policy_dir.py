@@ -6,7 +6,7 @@ that never could be read may be for any group, so no policy that a file could re
 """
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path, PurePath
 
 import structlog
@@ -21,15 +21,14 @@ from sherpa_py.policy.defaults.reading import MOST_BLOCKS, too_many
 from sherpa_py.policy.defaults.source import Defaults
 from sherpa_py.policy.files import (
     PolicyFile,
-    is_cut_off,
+    check_is_whole,
     read_policy_file,
     seems_to_hold_defaults,
-    to_mend_a_cut,
 )
 from sherpa_py.policy.resolver import PolicySource
 from sherpa_py.support import hcl
 from sherpa_py.support.tasks import breathing
-from sherpa_py.support.text import quoted, sentence
+from sherpa_py.support.text import sentence
 
 log = structlog.get_logger()
 
@@ -170,7 +169,7 @@ class PolicyDir:
         accepted = dict(earlier)
         for name, (data, file) in fresh.items():
             try:
-                _check_is_whole(name, file, earlier.get(name), folder.values())
+                check_is_whole(name, file, earlier.get(name), folder.values())
                 _check_fits(name, accepted | {name: file})
                 accepted[name] = file
                 self._good[name] = data
@@ -187,16 +186,6 @@ class PolicyDir:
         if name in self._good:
             problem += "; until then, its earlier policies hold"
         return problem
-
-
-def _check_is_whole(
-    name: str, file: PolicyFile, earlier: PolicyFile | None, folder: Iterable[PolicyFile]
-) -> None:
-    for selector in earlier.selectors if earlier else ():
-        if selector.keys and is_cut_off(selector.mark, file, folder):
-            block = f"defaults {quoted(selector.mark.name)}"
-            fix = to_mend_a_cut(selector.mark)
-            raise ValueError(f"{name}: it now ends before {block}, as if it were cut short; {fix}")
 
 
 def _check_fits(name: str, files: Mapping[str, PolicyFile]) -> None:

@@ -67,6 +67,7 @@ class Found:
     placed: Sequence[Placed] = ()  # as a policy folder would hold them
     job: str = ""  # that holds them, if one does
     whole: PolicyFile | None = None  # as a policy folder would hold it
+    overridden: dict[str, Parsed] = field(default_factory=dict)  # in `scaling` blocks, by the groups' metas
 
     def group_of(self, name: str) -> "_Group":
         """Which group a policy is for, as far as the file says."""
@@ -84,11 +85,15 @@ class Found:
         self.policies = {
             name: with_queries_checked(one, config, namespaces[name]) for name, one in self.policies.items()
         }
+        self.overridden = {
+            name: with_queries_checked(one, config, self.namespace) for name, one in self.overridden.items()
+        }
 
     def confine(self) -> None:
         """Refuses what a job's policies read outside its namespace, as a server does by default."""
         if self.namespace:
             self.policies = {name: confined(one, self.namespace) for name, one in self.policies.items()}
+            self.overridden = {name: confined(one, self.namespace) for name, one in self.overridden.items()}
 
 
 @dataclass
@@ -117,6 +122,8 @@ class CheckedFile:
             where = f"{found.noun} {quoted(name)}: " if name and found.noun else ""
             for fault in dict.fromkeys((*parsed.faults, *parsed.resize_faults)):
                 self.refuse(where + fault.message)
+            for fault in found.overridden.get(name, Parsed()).faults:
+                self.refuse(f"{where}in the scaling block that its meta overrides: {fault.message}")
             for warning in (*parsed.warnings, *never_resized(parsed)):
                 self.warn(where + warning)
             group = found.group_of(name)
@@ -288,11 +295,16 @@ def block_to_simulate(data: bytes, file: str, name: str | None) -> Parsed | None
     """The policy that holds for a group, or has this name. None if the file has none in a `scaling` block."""
     if not data or not _BLOCK_POLICY.search(decoded(data)):
         return None
-    policies = {label: one for label, one in policies_in(data, file).policies.items() if one.present}
-    if name is None and len(policies) == 1:
+    found = policies_in(data, file)
+    policies = {label: one for label, one in found.policies.items() if one.present}
+    is_for_any_group = any(one.blocks for one in policies.values())  # as a `defaults` block is
+    if len(policies) == 1 and (name is None or is_for_any_group):
         return next(iter(policies.values()))
     if policies and name not in policies:
-        raise ValueError(f"choose one of its policies with --group: {', '.join(map(quoted, policies))}")
+        or_alone = "; with --job, give a file that has only one" if is_for_any_group else ""
+        raise ValueError(
+            f"choose one of its policies with --group: {', '.join(map(quoted, policies))}{or_alone}"
+        )
     return policies.get(name or "")
 
 
@@ -336,20 +348,24 @@ def _by_itself(selector: Selector) -> Parsed:
 def _of_job(job: Job, dialect: Dialect, defaults: Defaults) -> Found:
     resolver = Resolver([MetaPolicies(), Blocks(dialect), defaults], cross_namespace=True)
     policies = {}
+    overridden = {}
     for key in targets_of(job):
         policy = resolver.resolve(key, job)
         faults = [Fault("policy", fault) for fault in _faults_in_its_job(key, policy, job)]
         is_shadowed = Blocks.origin in policy.shadows
         shadowed = [f"its meta takes the place of the policy in {Blocks.origin.place}"] if is_shadowed else []
         resizing = resolver.resizing(key, job)
-        policies[policy.written_for or key.group] = replace(
+        name = policy.written_for or key.group
+        if is_shadowed:
+            overridden[name] = job.block_policies(dialect)[job.key.group(name)]
+        policies[name] = replace(
             policy.parsed,
             faults=(*policy.parsed.faults, *faults),
             warnings=(*policy.warnings, *shadowed),
             resize=resizing.policy,
             resize_faults=resizing.faults,
         )
-    return Found(policies, namespace=job.key.namespace, job=job.key.job)
+    return Found(policies, namespace=job.key.namespace, job=job.key.job, overridden=overridden)
 
 
 def _faults_in_its_job(key: TargetKey, policy: Resolved, job: Job) -> Iterator[str]:

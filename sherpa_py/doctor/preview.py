@@ -46,6 +46,7 @@ class Server(NamedTuple):
     reads_blocks: bool = False
     dry_run: bool = False
     rows: Mapping[TargetKey, Mapping[str, Any]] | None = None  # of its status; None if none was asked
+    pins: Mapping[TargetKey, Override] = {}
     is_paused: Callable[[TargetKey], bool] | None = None  # for a group that its status lacks
 
 
@@ -183,9 +184,8 @@ class Preview:
         limits = unwritten_bounds.fitted(spec.limits_at(self._time_of_day), spec, group.count, StoredGroup())
         if group.native_bounds:
             limits.append(Limit(Rank.PLATFORM, Blocks.origin.place, *group.native_bounds))
-        pin = self._row(job.key.group(name)).get("Pin")
-        if pin:
-            limits.append(Override(pin["Since"], min=pin["Min"], max=pin["Max"]).limit)
+        if pin := self._server.pins.get(job.key.group(name)):
+            limits.append(pin.limit)
         return bounds_of(*limits)
 
     def _was_scaled(self, key: TargetKey, job: Job) -> bool:

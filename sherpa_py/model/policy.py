@@ -92,6 +92,7 @@ class Parsed(Struct, frozen=True):
     origin: Origin | None = None  # in place of its source's, where that differs from policy to policy
     blocks: tuple[BlockMark, ...] = ()  # the `defaults` blocks that give it keys
     own_keys: tuple[str, ...] = ()  # that the group's meta adds to those, as messages spell them
+    unwritten_bounds: tuple[str, ...] = ()  # the fields of `document` that, under a block, move no group
     trusted_queries: tuple[str, ...] = ()  # those that the operator wrote, where the job's owner wrote others
 
     def spec_as(self, shape: type[SpecT]) -> SpecT | None:

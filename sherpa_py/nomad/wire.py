@@ -19,8 +19,9 @@ from sherpa_py.model.sizes import Kill, Size
 from sherpa_py.nomad import model
 from sherpa_py.policy import jobs
 from sherpa_py.policy.autoscaler.model import ScalingBlock
+from sherpa_py.policy.kept_meta import kept
 from sherpa_py.policy.parse import sherpa_keys
-from sherpa_py.policy.strays import OtherMeta, other_meta, strays_of
+from sherpa_py.policy.strays import JOBS_META, OtherMeta, is_switched_off, other_meta, strays_of
 from sherpa_py.support.text import plural, quoted
 
 EVENT_ID = "sherpa_event_id"
@@ -188,7 +189,7 @@ class JobBody(JobStub):
 
     def ours(self) -> jobs.Job:
         groups = self.TaskGroups or []
-        job_meta = other_meta(self.Meta, "the job's meta")
+        job_meta = other_meta(self.Meta, JOBS_META)
         return jobs.Job(
             self.key,
             self.Type or "service",
@@ -202,7 +203,8 @@ class JobBody(JobStub):
             intern(self.Region or ""),
             periodic=self.Periodic is not None,
             parameters=self.ParameterizedJob.ours() if self.ParameterizedJob is not None else None,
-            meta=_shared_meta(tuple((self.Meta or {}).items())),
+            whole_meta=kept(self.Meta),
+            opts_out=is_switched_off(self.Meta or {}),
         )
 
 
@@ -251,14 +253,8 @@ def _group(group: JobGroup, job_meta: OtherMeta | None) -> jobs.Group:
         _sizes_by_task(tuple((task.Name, task.Resources.size()) for task in tasks if task.Resources)),
         promoted_by_hand=bool(update.MaxParallel and update.Canary and not update.AutoPromote),
         dynamic_ports=tuple(intern(port.Label) for port in dynamic),
-        whole_meta=_shared_meta(tuple(meta.items())),
+        whole_meta=kept(meta),
     )
-
-
-@lru_cache(maxsize=256)
-def _shared_meta(meta: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
-    """Jobs from one template, and the versions of one job, share the result and so its memory."""
-    return {intern(key): value for key, value in meta}
 
 
 @lru_cache(maxsize=1024)

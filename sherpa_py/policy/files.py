@@ -1,7 +1,7 @@
 """One file of the policy folder, which holds `scaling` blocks, `defaults` blocks or both."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
 from sherpa_py.model.policy import BlockMark
@@ -69,12 +69,31 @@ def _misplaced(file: Block) -> list[str]:
     return [f"{place}: {quoted(name)} is out of place: {fix}" for place, name in named]
 
 
-def is_cut_off(mark: BlockMark, file: PolicyFile, folder: Iterable[PolicyFile]) -> bool:
+def ends_before(mark: BlockMark, file: PolicyFile) -> bool:
     """Whether a block has gone as it would if its file were cut short, which leaves the file valid.
 
-    One that is commented out, renamed, moved to another file, or taken from the middle was meant to go.
+    One that is commented out, renamed, or taken from the middle was meant to go.
     """
-    return file.length <= mark.position and not any(mark.name in other.names for other in (file, *folder))
+    return file.length <= mark.position and mark.name not in file.names
+
+
+def check_is_whole(
+    name: str, file: PolicyFile, earlier: PolicyFile | None, folder: Collection[PolicyFile]
+) -> None:
+    """Raises ValueError if the file seems to be its earlier version, cut short."""
+    for selector in earlier.selectors if earlier else ():
+        if selector.keys and ends_before(selector.mark, file) and not _has_moved(selector, folder):
+            block = f"defaults {quoted(selector.mark.name)}"
+            fix = to_mend_a_cut(selector.mark)
+            raise ValueError(f"{name}: it now ends before {block}, as if it were cut short; {fix}")
+
+
+def _has_moved(selector: Selector, folder: Collection[PolicyFile]) -> bool:
+    """Its name alone does not tell, since another file may use that for other jobs or other keys."""
+    namesakes = (one for file in folder for one in file.selectors if one.mark.name == selector.mark.name)
+    return any(
+        one.matches == selector.matches and one.keys.keys() >= selector.keys.keys() for one in namesakes
+    )
 
 
 def to_mend_a_cut(mark: BlockMark) -> str:

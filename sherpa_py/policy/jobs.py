@@ -15,6 +15,7 @@ from sherpa_py.model.sizes import Size
 from sherpa_py.policy import sizes
 from sherpa_py.policy.autoscaler.documents import from_job
 from sherpa_py.policy.autoscaler.model import Dialect, ScalingBlock
+from sherpa_py.policy.kept_meta import NO_META, KeptMeta
 from sherpa_py.policy.parse import from_meta
 from sherpa_py.policy.strays import NONE, Strays
 from sherpa_py.support import values
@@ -32,7 +33,7 @@ class Group(Struct, frozen=True):
     sizes: Mapping[str, Size] = {}  # by task; groups that are alike share it
     promoted_by_hand: bool = False  # its deployments have canaries, and no auto_promote
     dynamic_ports: tuple[str, ...] = ()  # those of its ports whose numbers Nomad picks
-    whole_meta: Mapping[str, str] = {}  # for selectors to match
+    whole_meta: KeptMeta = NO_META  # for selectors to match
 
 
 class Parameters(Struct, frozen=True):
@@ -55,7 +56,8 @@ class Job(Struct, frozen=True, dict=True):
     region: str = ""  # Nomad sets it to the one in which the job was registered
     periodic: bool = False
     parameters: Parameters | None = None
-    meta: Mapping[str, str] = {}  # for selectors to match
+    whole_meta: KeptMeta = NO_META  # for selectors to match
+    opts_out: bool = False  # its own meta has `sherpa_enabled = "false"`
 
     @property
     def can_be_dispatched(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from sherpa_py.kinds.group.decide.spec import GroupSpec
-from sherpa_py.model.policy import Fault, Origin, Parsed
+from sherpa_py.model.policy import BlockMark, Fault, Origin, Parsed
 from sherpa_py.model.sizes import RESOURCES, ResizePolicy, Resource
 from sherpa_py.policy.schedule import read_window
 from sherpa_py.scaling.spec import Signal
@@ -24,6 +24,7 @@ class Resizing(NamedTuple):
     policy: ResizePolicy | None = None
     faults: tuple[Fault, ...] = ()
     origin: Origin | None = None  # of the keys
+    blocks: tuple[BlockMark, ...] = ()  # the `defaults` blocks that give it keys
 
 
 def read_mode(raw: object) -> str:

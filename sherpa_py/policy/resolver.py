@@ -19,6 +19,7 @@ from sherpa_py.policy.dispatch import policy_of_job
 from sherpa_py.policy.jobs import Job, fitted, slow_to_wake
 from sherpa_py.policy.obstacles import obstacle_to_scaling
 from sherpa_py.policy.resizing import Resizing
+from sherpa_py.policy.strays import without_the_opt_out
 
 
 class PolicySource(Protocol):
@@ -131,6 +132,10 @@ class Resolver:
             parsed = replace(
                 parsed, notes=(*parsed.notes, *self.defaults.notes_without_a_policy(job, key.group))
             )
+        if not origin and job and job.opts_out and not parsed.resize_is_set:
+            # It is left alone as it asks, so its own keys need no `sherpa_enabled` beside them.
+            parsed = Parsed(notes=parsed.notes)
+            strays = without_the_opt_out(strays)
         has_keys_of_the_job = origin in (MetaPolicies.origin, Blocks.origin) or bool(parsed.blocks)
         if has_keys_of_the_job and not self._cross_namespace:
             parsed = confined(parsed, key.namespace)
@@ -162,11 +167,12 @@ class Resolver:
         if winner.is_switched_off or not asks_for_it:
             return Resizing()
         faults = (*keys.resize_faults, *winner.faults, *_faults_of_the_type(job))
+        blocks = keys.blocks or winner.blocks
         if faults or not keys.resize:
-            return Resizing(None, faults, origin)
+            return Resizing(None, faults, origin, blocks)
         is_dry_run = self._dry_run or bool(winner.spec and winner.spec.dry_run)
         policy = replace(keys.resize, dry_run=True) if is_dry_run else keys.resize
-        return Resizing(policy, (), origin)
+        return Resizing(policy, (), origin, blocks)
 
     def _resize_keys(self, key: TargetKey, job: Job, resolved: Resolved) -> tuple[Parsed, Origin | None]:
         if resolved.origin and resolved.parsed.resize_is_set:
@@ -197,7 +203,7 @@ class Resolver:
         takes_no_keys = policy.origin in (ApiPolicies.origin, Files.origin, Blocks.origin)
         if takes_no_keys or policy.unscalable or has_opted_out(job, job.groups[key.group]):
             return policy
-        return self.defaults.unless_cut_off(policy, marks)
+        return self.defaults.unless_cut_off(policy, job, marks)
 
     def problems(self) -> list[str]:
         """Faults in policy files that belong to no target."""

@@ -21,6 +21,7 @@ from sherpa_py.support.text import quoted
 
 Meta = Mapping[str, str]
 
+JOBS_META = "the job's meta"
 _LONGEST_KEY = 80
 _BY_LETTERS = {name.replace("_", ""): key.in_meta for name, key in BY_NAME.items()}
 _SCHEDULE = re.compile(r"sherpa[\W_]*schedule[\W_]+(.+)")
@@ -91,6 +92,12 @@ def _misplaced(typed: str, key: str, place: str) -> Pitfall:
     problem = f"{quoted(typed)} is in {place}, where it has no effect"
     fix = f"move the policy's keys from {place} to the group's meta"
     return Pitfall(MISPLACED_KEY, problem, fix, f"; move it to the group's meta{renamed}")
+
+
+def without_the_opt_out(warnings: tuple[str, ...]) -> tuple[str, ...]:
+    """For a group that has no policy, as `sherpa_enabled = "false"` in its job's meta asks."""
+    of_the_key = _misplaced("sherpa_enabled", "sherpa_enabled", JOBS_META).warning
+    return tuple(warning for warning in warnings if warning.lower() != of_the_key)
 
 
 def is_switched_off(meta: Meta) -> bool:

@@ -69,6 +69,7 @@ class Explained(GroupStatus, frozen=True):
     Explanation: list[Section]
     Policy: dict[str, Any] | None
     Events: list[Event]
+    UnwrittenBounds: tuple[str, ...]  # the policy's fields that nobody wrote, under a `defaults` block
 
 
 def row(report: Report) -> GroupStatus:
@@ -126,7 +127,8 @@ def explanation(
     """
     told = [*decision_sections(report, time_of_day), Section("Last actions", last_actions(events))]
     plain = [event.without_account() for event in actions[:LAST_EVENTS]]
-    fields: Any = (*astuple(row(report)), told, report.policy.parsed.document, plain)
+    parsed = report.policy.parsed
+    fields: Any = (*astuple(row(report)), told, parsed.document, plain, parsed.unwritten_bounds)
     return Explained(*fields)
 
 

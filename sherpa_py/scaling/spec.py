@@ -7,7 +7,7 @@ vote. Nothing from here on knows which syntax a policy came in, or what its keys
 from collections.abc import Mapping
 from enum import StrEnum, auto
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from msgspec import Struct
 
@@ -129,6 +129,14 @@ class Strategy(Protocol):
 
     def explain(self, vote: Vote) -> str:
         """What follows the value in a sentence, as in "CPU is 95%, above the threshold"."""
+
+
+@runtime_checkable
+class SelfWorded(Protocol):
+    """A strategy whose reading means nothing under the name of its check."""
+
+    def in_words(self, reading: float) -> str:
+        """The whole clause, in place of the rule's title and its value."""
 
 
 class Rule(Struct, frozen=True, cache_hash=True):

@@ -5,7 +5,7 @@ from sherpa_py.model.limits import Bounds
 from sherpa_py.model.readings import Unknown
 from sherpa_py.model.reasons import Reason
 from sherpa_py.scaling.choice import Choice
-from sherpa_py.scaling.spec import CountSpec, Role, Vote
+from sherpa_py.scaling.spec import CountSpec, Role, SelfWorded, Vote
 from sherpa_py.support.text import moment, sentence
 
 _BOUNDS_ALONE = "no check or target applies, so only a request or a change of its bounds will move it"
@@ -158,6 +158,8 @@ def reading(vote: Vote) -> str:
     rule = vote.rule
     if isinstance(vote.value, Unknown):
         return f"{rule.title} is unknown ({vote.value.cause})"
+    if isinstance(rule.strategy, SelfWorded) and not vote.partial:
+        return rule.strategy.in_words(vote.value)
     value = rule.shown_reading(vote.value)
     value = f"at least {value} ({vote.partial})" if vote.partial else value
     return f"{rule.title} is {value}{rule.strategy.explain(vote)}"

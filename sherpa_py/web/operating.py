@@ -37,6 +37,7 @@ class FleetStatus(Struct):
     DryRun: bool
     Notes: tuple[str, ...]
     Pauses: list[status.PauseStatus]  # of everything, and of whole namespaces
+    Pins: list[commands.Held]  # also of groups that have no policy now, and so no row
 
 
 class Explanations(Struct):
@@ -108,7 +109,10 @@ async def fleet_status(request: web.Request) -> web.Response:
         for pause in overview.wide_pauses
         if _concerns(pause.scope.namespace, listed)
     ]
-    return json_reply(FleetStatus(rows, overview.problems, term.settings.dry_run, overview.notes, pauses))
+    every_pin = commands.in_force(term, TargetKey("", "", ""), ("pin",))
+    pins = [pin for pin in every_pin if listed.covers(pin.Namespace)]
+    dry_run = term.settings.dry_run
+    return json_reply(FleetStatus(rows, overview.problems, dry_run, overview.notes, pauses, pins))
 
 
 @routes.get(f"/v1/explain{JOB}")

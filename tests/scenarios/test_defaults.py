@@ -6,7 +6,9 @@ import json
 import pytest
 
 from devcluster.jobs import group, job, parameterized, policy
+from sherpa_py.control.commands import set_override
 from sherpa_py.model.keys import TargetKey
+from sherpa_py.model.limits import Override
 from sherpa_py.model.reasons import Reason
 from sherpa_py.policy.autoscaler.model import NO_CONFIG
 from sherpa_py.replay.reading import read_record
@@ -284,3 +286,54 @@ async def test_a_block_with_the_keys_for_resizing_makes_its_jobs_targets_of_that
     await run(defaults(resize="up"), 30, sizes=True)
     assert sorted(world.term.reports) == [TargetKey("default", name, "@sizes") for name in ("logs", "shop")]
     assert troubled(world) == []
+
+
+@pytest.mark.parametrize("restart", [False, True])
+async def test_a_block_of_the_same_name_in_another_file_does_not_hide_a_cut(world, run, restart):
+    shop(world, 6)
+    await run(defaults("floor", 'job = "mail"', min_count=3), 1, file="mail.hcl")
+    await run(WHOLE, 10)
+    if restart:
+        await world.stop()
+    await run(FIRST)
+    assert world.nomad.counts() == []
+    assert "cut short" in (world.sentence() if restart else world.problems()[0])
+
+
+@pytest.mark.parametrize(
+    ("count", "terms", "counts"), [(1, "max=8", []), (30, "min=3", []), (1, "min=3", [3, 2])]
+)
+async def test_a_schedule_brings_no_unwritten_bound_into_force(world, run, count, terms, counts):
+    shop(world, count)
+    world.queries["need"] = count * 0.9
+    await run(defaults(**BY_QUERY, schedule_busy=f"cron=1 8 * * *; for=2m; {terms}"), 600)
+    assert (world.nomad.counts(), troubled(world)) == (counts, [])
+
+
+@pytest.mark.parametrize(("count", "pin"), [(1, {"max": 8}), (30, {"min": 3})])
+async def test_a_pin_brings_no_unwritten_bound_into_force(world, run, count, pin):
+    shop(world, count)
+    world.queries["need"] = count * 0.9
+    await run(defaults(**BY_QUERY), 10)
+    await set_override(world.term, WEB, Override(world.now(), **pin))
+    await run()
+    assert world.nomad.counts() == []
+
+
+async def test_a_secret_in_a_meta_reaches_no_record_and_no_reply(world, run):
+    secrets = {"tier": "web-open-sesame", "sherpa_db": "open-sesame", "sherpa_min_count": "3"}
+    world.nomad.run(job("shop", group("web", 2, secrets), Meta={"db": "open-sesame"}))
+    await run(defaults(match='meta = { tier = "web-*" }', **BY_QUERY), 30)
+    assert world.nomad.counts() == [3]
+    assert b"open-sesame" not in file_of(world.term.report(WEB))
+    assert "open-sesame" not in json.dumps(world.explain())
+
+
+async def test_a_job_is_no_target_of_resizing_once_its_file_is_deleted(world, run, tmp_path):
+    FakeResizing(world.nomad)
+    shop(world, 1)
+    await run(defaults(resize="up"), 30, sizes=True)
+    assert list(world.term.reports) == [TargetKey("default", "shop", "@sizes")]
+    (tmp_path / "web.hcl").unlink()
+    await run(seconds=120, sizes=True)
+    assert not world.term.reports

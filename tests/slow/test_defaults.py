@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from devcluster.jobs import NO_DEPLOYMENTS, group, job, policy
+from devcluster.jobs import NO_DEPLOYMENTS, Load, group, job, policy
 from devcluster.process import free_port, wait_until
 from devcluster.sherpa import run_cli
 from tests.support.agents import SCALE, following, guarded, nomad_block, start_agent  # noqa: F401
@@ -13,6 +13,16 @@ from tests.support.defaults import TRACKING, defaults
 
 API = 'job = "api-*"'
 LONG_INTERVAL = "600"  # longer than all of a test's waits for one edit
+WEB_TIER = """\
+defaults "web-tier" {
+  match { job = "api-*" }
+  sherpa {
+    enabled               = true
+    max_count             = 20
+    target_cpu_percentage = 70
+  }
+}
+"""
 
 
 @pytest.fixture
@@ -52,6 +62,42 @@ def test_one_file_scales_ten_jobs_and_an_edit_takes_effect_within_an_interval(
     assert "api-later:web" in server.cli("policy", "list").stdout
     page = server.request("GET", f"/ui/group?namespace={namespace}&job=api-0&group=web").text
     assert 'From defaults "web-tier" at' in html.unescape(page)
+
+
+def test_load_scales_ten_jobs_by_one_file_and_the_next_leader_goes_on_though_the_file_is_cut(
+    nomad, namespace, serve, in_consul, folder, tmp_path
+):
+    def with_load(name, load):
+        web = group("web", 1, None, [load.task()], Update=NO_DEPLOYMENTS)
+        return nomad.run(job(name, web, Meta={"db_password": "open-sesame"}), namespace)
+
+    loads = [Load(tmp_path / f"load{number}", demand=1.2, reservation=0.03) for number in range(10)]
+    busy = [with_load(f"api-{number}", load) for number, load in enumerate(loads)]
+    later_load = Load(tmp_path / "later", demand=0, reservation=0.06)
+    idle = with_load("api-idle", later_load)
+    (folder / "web.hcl").write_text(WEB_TIER)
+    env = in_consul | {"SHERPA_LOG_LEVEL": "debug"}
+    first = serve("--policy-dir", str(folder), **env)
+    wait_until(first.leads, "the first server leads")
+    second = serve("--policy-dir", str(folder), **env)
+
+    for one, load in zip(busy, loads, strict=True):
+        wait_until(one.counts_sent, f"{one.id} is scaled out", timeout=240)
+        load.set(0)
+    assert (idle.count(), idle.counts_sent()) == (1, [])
+    assert "CPU is" in first.cli("events", "api-0").stdout
+
+    (folder / "web.hcl").write_text(WEB_TIER[:-30])
+    wait_until(lambda: "its earlier policies hold" in second.log, "the standby has seen the broken file")
+    first.stop()
+    wait_until(second.leads, "the second server leads")
+    later_load.set(1.5)
+    wait_until(idle.counts_sent, "the next leader scales by the earlier blocks", timeout=240)
+    for one in (*busy, idle):
+        assert one.get()["Version"] == len(one.counts_sent())
+        assert min(one.counts_sent()) > 1
+    assert "web.hcl" in second.get("/v1/status")["Problems"][0]
+    assert "open-sesame" not in first.log + second.log + second.cli("explain", "api-idle").stdout
 
 
 def test_the_server_does_what_validate_said(nomad, namespace, deploy, serve, folder, tmp_path):
@@ -107,6 +153,21 @@ def test_the_server_does_what_validate_said(nomad, namespace, deploy, serve, fol
     refused = validate()
     assert refused.returncode == 1
     assert 'for api-small:web: max_count is "9" in defaults "more" of more.hcl, and "3" in' in refused.stdout
+
+
+def test_validate_sees_a_pin_that_has_outlasted_its_policy(nomad, deploy, serve, folder, tmp_path):
+    pinned = deploy(service("api-pinned"))
+    server = serve("--policy-dir", str(folder))
+    server.call("POST", "/v1/policy/api-pinned/web", {"Enabled": True, "MinCount": 1})
+    server.call("POST", "/v1/pin/api-pinned/web", {"Max": 2})
+    server.call("DELETE", "/v1/policy/api-pinned/web")
+    wait_until(lambda: not server.status("api-pinned"), "the group has left the status")
+
+    (draft := tmp_path / "web.hcl").write_text(defaults(match=API, **TRACKING, min_count=4))
+    env = nomad.client_env | {"SHERPA_ADDR": server.url}
+    assert "raised to 2 at once" in run_cli("policy", "validate", draft, env=env).stdout
+    (folder / "web.hcl").write_text(draft.read_text())
+    pinned.wait_for_count(2)
 
 
 def test_validate_checks_a_file_with_no_cluster(folder):

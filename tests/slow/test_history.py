@@ -5,11 +5,13 @@ import signal
 import time
 
 import pytest
+from msgspec.structs import replace
 
 from devcluster.jobs import NO_DEPLOYMENTS, group, job, policy
 from devcluster.process import wait_until
 from devcluster.sherpa import run_cli
 from sherpa_py.model.history import HOUR
+from tests.support.defaults import defaults
 from tests.support.histories import daily_slots, import_history
 
 
@@ -92,3 +94,32 @@ def test_a_jobs_own_history_is_replayed_under_its_policy_and_under_another(
     roomier.write_text('{"TargetQuery": "jobs", "TargetQueryValue": 5}')
     assert "has no readings for TargetQuery" in server.cli("simulate", roomier, "--job", "shop").stderr
     assert "allocation-hours against" in server.cli("report", "shop", "--group", "web").stdout
+
+
+def test_a_max_that_nobody_wrote_cuts_no_simulation_of_a_jobs_history(
+    nomad, namespace, deploy, launch, tmp_path
+):
+    storage = {**nomad.client_env, "NOMAD_NAMESPACE": namespace, "SHERPA_STORAGE_PATH": str(tmp_path / "db")}
+    slots = daily_slots(time.time(), days=1)
+    tenfold = [
+        replace(
+            slot,
+            mean_count=slot.mean_count * 10,
+            peak_count=slot.peak_count * 10,
+            cpu_load=slot.cpu_load * 10,
+        )
+        for slot in slots
+    ]
+    import_history(storage, tenfold, tmp_path)
+    deploy(job("shop", group("web", 2)))
+    (folder := tmp_path / "policies").mkdir()
+    (folder / "web.hcl").write_text(defaults(enabled=True, target_cpu_percentage=70))
+    server = launch(storage, "--policy-dir", str(folder))
+    reported(server)
+    server.wait_for_evaluations("shop", 1)
+    for files in ((), (folder / "web.hcl",)):
+        done = server.cli("simulate", *files, "--job", "shop", "--format", "json")
+        assert done.returncode == 0, done.stderr
+        outcome = json.loads(done.stdout)
+        assert outcome["AllocationHours"] == pytest.approx(outcome["Real"]["AllocationHours"], rel=0.25)
+        assert "nobody wrote a MaxCount" in done.stderr

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sherpa_py.policy.jobs import Job
+from sherpa_py.policy.kept_meta import Missing
 
 Globs = re.Pattern[str]
 
@@ -24,16 +25,25 @@ class Match:
     group: Globs | None = None
     meta: tuple[tuple[str, Globs], ...] = ()  # by key
 
-    def holds_for(self, job: Job, group: str) -> bool:
+    def holds_for(self, job: Job, group: str) -> bool | None:
+        """None if that depends on a part of the meta that is not kept."""
         if self.job and not self.job.match(job.key.job):
             return False
         if self.namespace and not self.namespace.match(job.key.namespace):
             return False
         if self.group and not self.group.match(group):
             return False
+        holds: bool | None = True
         for key, wanted in self.meta:
-            # As in Nomad, a group's key takes the place of its job's.
-            value = job.groups[group].whole_meta.get(key, job.meta.get(key))
-            if value is None or not wanted.match(value):
+            value = _value_in_meta(job, group, key)
+            if value is Missing.NOT_KEPT:
+                holds = None
+            elif value is Missing.ABSENT or not wanted.match(value):
                 return False
-        return True
+        return holds
+
+
+def _value_in_meta(job: Job, group: str, key: str) -> str | Missing:
+    """As in Nomad, a group's key takes the place of its job's."""
+    value = job.groups[group].whole_meta.get(key)
+    return job.whole_meta.get(key) if value is Missing.ABSENT else value

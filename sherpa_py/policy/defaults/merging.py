@@ -105,7 +105,9 @@ def read_layers(written: WrittenLayers) -> Parsed:
     spec = parsed.spec_as(GroupSpec)
     if spec:
         spec = replace(spec, min_is_unwritten=merge.lacks("min_count"), max_is_unwritten=merge.has_no_max)
-        parsed = replace(parsed, spec=spec, written=written)
+        bounds = {"MinCount": spec.min_is_unwritten, "MaxCount": spec.max_is_unwritten}
+        unwritten = tuple(name for name in bounds if bounds[name])
+        parsed = replace(parsed, spec=spec, written=written, unwritten_bounds=unwritten)
     own_keys = tuple(spelling.of(bare_name(typed)) for typed in written.own if is_our_key(typed))
     trusted = tuple(merge.given_queries())
     return replace(parsed, notes=tuple(merge.notes()), own_keys=own_keys, trusted_queries=trusted)
@@ -229,7 +231,8 @@ class _Merge:
             if name in self._given:
                 yield self._value(name) or ""
         if "external_checks" in self._given:
-            yield from (check.query.strip() for check in self._value("external_checks") or ())
+            checks = self._value("external_checks") or ()
+            yield from (check.query.strip() for check in checks if check.enabled)
 
     def notes(self) -> Iterator[str]:
         """Where each value came from."""

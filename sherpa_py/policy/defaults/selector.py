@@ -43,10 +43,15 @@ class Selector:
         return replace(self, keys={name: value for name, value in self.keys.items() if name in names})
 
     def covers(self, job: Job, group: str) -> bool:
+        """It is also true where the meta is too large to tell."""
         for match in self.matches:
-            if match.holds_for(job, group):
+            if match.holds_for(job, group) is not False:
                 return not any(exception.holds_for(job, group) for exception in self.exceptions)
         return False
+
+    def surely_covers(self, job: Job, group: str) -> bool:
+        is_matched = any(match.holds_for(job, group) for match in self.matches)
+        return is_matched and all(exception.holds_for(job, group) is False for exception in self.exceptions)
 
 
 def title_of(mark: BlockMark) -> str:

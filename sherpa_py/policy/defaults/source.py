@@ -11,14 +11,16 @@ from sherpa_py.model.policy import BlockMark, Fault, Origin, Parsed, Resolved, r
 from sherpa_py.policy import sizes
 from sherpa_py.policy.defaults.merging import SOURCE, merged, origin_of
 from sherpa_py.policy.defaults.selector import Selector, title_of
-from sherpa_py.policy.files import PolicyFile, is_cut_off, to_mend_a_cut
+from sherpa_py.policy.files import PolicyFile, ends_before, to_mend_a_cut
 from sherpa_py.policy.jobs import Group, Job, with_bounds_outside_its_block
+from sherpa_py.policy.kept_meta import LONGEST_VALUE, MOST_CHARACTERS
 from sherpa_py.policy.pitfalls import OF_SIZES
 from sherpa_py.policy.strays import is_switched_off
 from sherpa_py.policy.written import bare_name
 from sherpa_py.support.text import printable
 
 _FOR_RESIZING = {*OF_SIZES, "dry_run"}
+_LARGEST_SHARED = 4096  # characters of own keys; the cache outlasts a job, and must not hold large ones
 
 
 class _Selection(NamedTuple):
@@ -118,21 +120,25 @@ class Defaults:
         policies = {}
         for name, selectors in matching.items():
             group = job.groups[name]
-            if in_effect := self._in_effect(job, group, selectors):
-                policies[name] = self._policy(group, in_effect, too_large)
+            if in_effect := self._in_effect(job, name, selectors):
+                problem = too_large or _too_large_to_match(job, name, selectors)
+                policies[name] = self._policy(group, in_effect, problem)
         return _Selection(matching, policies)
 
     def _own_keys(self, group: Group) -> Mapping[str, str]:
         return group.meta if self.reads_own_keys else {}
 
-    def _in_effect(self, job: Job, group: Group, selectors: tuple[Selector, ...]) -> tuple[Selector, ...]:
+    def _in_effect(self, job: Job, name: str, selectors: tuple[Selector, ...]) -> tuple[Selector, ...]:
         """Of the selectors that match a group, what it takes."""
-        if has_opted_out(job, group):
-            return ()
+        group = job.groups[name]
         own = self._own_keys(group)
         is_a_service = job.type == "service"
         if "enabled" in map(bare_name, own):
-            return selectors if is_a_service else ()
+            # One that opts out may keep keys that are valid only together with the selectors'.
+            needs_them = not has_opted_out(job, group) or job.meta_policies[name].faults
+            return selectors if is_a_service and needs_them else ()
+        if has_opted_out(job, group):
+            return ()
         has_a_policy = any("enabled" in selector.keys for selector in selectors)
         is_for_another_autoscaler = group.block is not None and not self._reads_blocks
         if has_a_policy and is_a_service and not is_for_another_autoscaler:
@@ -143,25 +149,28 @@ class Defaults:
         if too_large:
             return _refused(too_large, selectors)
         native_max = group.native_bounds[1] if group.native_bounds else None
+        own = tuple(self._own_keys(group).items())
+        is_small = sum(len(typed) + len(raw) for typed, raw in own) <= _LARGEST_SHARED
+        merge = _merged_once if is_small else _merged
         try:
-            parsed = _merged_once(selectors, tuple(self._own_keys(group).items()), native_max)
+            parsed = merge(selectors, own, native_max)
         except Exception as error:  # a fault of ours must stay with the group whose text found it
             return _refused(f"Sherpa failed to read it ({type(error).__name__}); report this", selectors)
         return _with_its_strays(parsed, group, selectors) if self.reads_own_keys else parsed
 
-    def unless_cut_off(self, policy: Resolved, marks: Sequence[BlockMark]) -> Resolved:
+    def unless_cut_off(self, policy: Resolved, job: Job, marks: Sequence[BlockMark]) -> Resolved:
         """Returns the same policy, made invalid if it lacks a block that it had, and nobody meant that.
 
         A running server keeps a broken file's earlier blocks. One that starts has only the stored `marks`.
         """
         for mark in marks:
-            if doubt := self._doubt(mark):
+            if doubt := self._doubt(mark, job):
                 fault = Fault(printable(mark.file), f"it had keys from {title_of(mark)}, but {doubt}")
                 parsed = replace(policy.parsed.made_invalid([fault]), blocks=tuple(marks))
                 return replace(policy, parsed=parsed, origin=self.origin, pitfalls=())
         return policy
 
-    def _doubt(self, mark: BlockMark) -> str | None:
+    def _doubt(self, mark: BlockMark, job: Job) -> str | None:
         if self._files is None:
             return "no policy folder can be read now; give the server a --policy-dir, if only an empty one"
         if mark.file not in self._files:
@@ -169,19 +178,34 @@ class Defaults:
         file = self._files[mark.file]
         if not file:
             return "that file can't be read; mend it or delete it"
-        if is_cut_off(mark, file, filter(None, self._files.values())):
+        if ends_before(mark, file) and not self._has_moved(mark, job):
             return f"that file now ends before the block, as if it were cut short; {to_mend_a_cut(mark)}"
         return None
+
+    def _has_moved(self, mark: BlockMark, job: Job) -> bool:
+        """Another file may use the same name for other jobs."""
+        return any(one.mark.name == mark.name for name in job.groups for one in self.matching(job, name))
 
 
 def has_opted_out(job: Job, group: Group) -> bool:
     """In a job's meta the key makes no policy, but whoever writes it there means to be left alone."""
     says_so_itself = "enabled" in map(bare_name, group.meta)
-    return is_switched_off(group.meta if says_so_itself else job.meta)
+    return is_switched_off(group.meta) if says_so_itself else job.opts_out
+
+
+def _too_large_to_match(job: Job, group: str, selectors: Sequence[Selector]) -> str | None:
+    for selector in selectors:
+        if not selector.surely_covers(job, group):
+            return (
+                f"Sherpa can't tell whether {selector.title} is for it, since it matches only values of up "
+                f"to {LONGEST_VALUE} characters, in the first {MOST_CHARACTERS:,} of a meta; shorten the meta"
+            )
+    return None
 
 
 def _refused(problem: str, selectors: Sequence[Selector]) -> Parsed:
-    return replace(refused(problem), origin=origin_of(selectors, has_own_keys=True))
+    marks = tuple(selector.mark for selector in selectors)
+    return replace(refused(problem), origin=origin_of(selectors, has_own_keys=True), blocks=marks)
 
 
 def _for_resizing(selectors: Sequence[Selector], own: Mapping[str, str]) -> tuple[Selector, ...]:
@@ -199,12 +223,14 @@ def _only_for_resizing(selector: Selector) -> Selector | None:
     return narrowed if narrowed.keys else None
 
 
-@lru_cache(maxsize=1024)
-def _merged_once(
+def _merged(
     selectors: tuple[Selector, ...], own: tuple[tuple[str, str], ...], native_max: int | None
 ) -> Parsed:
-    """Groups with the same selectors and the same own keys share a policy, and so its memory."""
     return replace(merged(selectors, dict(own), native_max), origin=origin_of(selectors, bool(own)))
+
+
+# Groups with the same selectors and the same own keys share a policy, and so its memory.
+_merged_once = lru_cache(maxsize=1024)(_merged)
 
 
 def _with_its_strays(parsed: Parsed, group: Group, selectors: Sequence[Selector]) -> Parsed:

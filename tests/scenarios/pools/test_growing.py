@@ -196,3 +196,10 @@ async def test_a_pool_has_metrics_and_notifications(world, pool):
     assert value("actions_total", direction="out", status="Completed") == [1]
     told = {(kind, reason) for kind, reason, _ in world.notes.sent}
     assert told >= {("scaling", "scale_out"), ("stuck", "at_max")}
+
+
+async def test_an_order_says_how_many_nodes_the_work_needs(world, pool):
+    pool.run(work("a", 100, 5000))
+    await world.run_for(55)
+    (event,) = world.explain(WORKERS)["Explanation"][-1]["Sentences"]
+    assert "Scaling out from 0 to 1: the pool's work needs 1 node;" in event

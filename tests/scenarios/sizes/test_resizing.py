@@ -1,5 +1,7 @@
 """`sherpa_resize` applies the advice by itself."""
 
+import asyncio
+
 import pytest
 
 from devcluster.jobs import group, job, policy, task
@@ -9,6 +11,7 @@ from sherpa_py.model.limits import Override
 from sherpa_py.model.sizes import Size
 from sherpa_py.nomad.model import NomadError
 from sherpa_py.nomad.whole_job import NotRegisteredError
+from tests.support.defaults import defaults
 from tests.support.fake_nomad import using
 from tests.support.replays import replaying_everything, written_at_once
 from tests.support.sizing import DAY, HOUR, INTERVAL, SHOP, SHOP_SIZES, resize
@@ -336,3 +339,28 @@ async def test_one_groups_dry_run_does_not_stop_another(sizing, world):
         world.nomad.kill(allocation)
     await sizing.run_for(2 * HOUR)
     assert {each.group for resizes in sizing.registrations for each in resizes} == {"web"}
+
+
+async def test_a_server_that_starts_on_a_cut_file_resizes_nothing_until_it_is_mended(
+    sizing, world, tmp_path, monkeypatch
+):
+    async def at_once(call, *arguments):  # virtual time would run on while a thread works
+        return call(*arguments)
+
+    async def restart_with(text, seconds):
+        (tmp_path / "sizes.hcl").write_text(text)
+        await sizing.run_for(seconds, policy_dir=str(tmp_path))
+        report = world.term.report(SHOP_SIZES)
+        await world.stop()
+        return report
+
+    monkeypatch.setattr(asyncio, "to_thread", at_once)
+    first = defaults("all", resize="both")
+    await sizing.run_watched()
+    await restart_with(first + defaults("floor", resize_min_cpu=1000, resize_min_memory=1000), HOUR)
+    for _ in range(2):
+        report = await restart_with(first, HOUR)
+        assert (sizing.registrations, report.troubled) == ([], True)
+        assert "as if it were cut short" in report.policy.parsed.problem
+    await restart_with(first + '# defaults "floor"\n', HOUR)
+    assert sizing.size().memory < ORIGINAL.memory

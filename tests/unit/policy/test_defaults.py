@@ -1,6 +1,8 @@
 """Which groups a `defaults` block matches, and what becomes of its keys beside others."""
 
+import gc
 import json
+import tracemalloc
 
 import pytest
 from click.testing import CliRunner
@@ -13,6 +15,7 @@ from sherpa_py.nomad.calls import read_job
 from sherpa_py.policy.autoscaler.model import NO_CONFIG
 from sherpa_py.policy.defaults.reading import MOST_BLOCKS
 from sherpa_py.policy.files import read_policy_file
+from sherpa_py.policy.kept_meta import LONGEST_VALUE
 from sherpa_py.policy.parse import from_json
 from tests.support.blocks import check, scaling
 from tests.support.defaults import TRACKING, defaults, resolved, resolver_of
@@ -87,7 +90,7 @@ def test_any_match_block_will_do_and_an_except_block_leaves_a_group_out():
 
 def test_many_stars_against_a_long_name_come_to_an_end():
     file = defaults(match=f'meta = {{ note = "{"*a" * 100}b" }}', **TRACKING)
-    assert not resolved(file, shop({"note": "a" * 60_000})).is_listed
+    assert not resolved(file, shop({"note": "a" * LONGEST_VALUE})).is_listed
 
 
 def test_json_and_a_file_with_both_kinds_of_block_give_the_same_policy():
@@ -343,3 +346,90 @@ def test_a_file_as_windows_saves_it_is_read_alike(encoding):
         "max_count": "20",
         "target_cpu_percentage": "70",
     }
+
+
+@pytest.mark.parametrize("meta", [None, {"sherpa_max_count": "5"}])
+def test_a_job_that_opts_out_draws_no_warning(meta):
+    found = resolved(FILE, shop(meta) | {"Meta": {"sherpa_enabled": "false"}})
+    assert (found.running, found.warnings, found.pitfalls) == (None, (), ())
+    assert "it opts out" in found.parsed.notes[0]
+
+
+def test_a_jobs_opt_out_is_still_a_warning_where_it_stops_nothing():
+    found = resolved(FILE, shop(policy()) | {"Meta": {"sherpa_enabled": "false"}})
+    assert found.running
+    assert "where it has no effect" in found.warnings[0]
+
+
+@pytest.mark.parametrize("keys", [{"max_count": 1}, {"min_count": 15}])
+def test_a_group_that_opts_out_may_keep_keys_that_need_the_blocks(keys):
+    assert resolved(FILE, own(**keys)).running
+    found = resolved(FILE, own(enabled="false", **keys))
+    assert (found.running, found.parsed.faults) == (None, ())
+
+
+def test_a_query_that_the_file_has_switched_off_is_not_the_groups_to_use():
+    unused = {"Provider": "prometheus", "Query": OF_ANOTHER, "Enabled": False, "Action": "scale-out"}
+    unused |= {"ComparisonOperator": "greater-than", "ComparisonValue": 1}
+    file = defaults(**TRACKING, external_checks=json.dumps({"unused": unused}))
+    assert resolved(file, shop()).running
+    assert "may read only" in resolved(file, own(max_count_query=OF_ANOTHER)).parsed.problem
+
+
+HUGE_METAS = {
+    "long value": {"tier": "x" * 100_000},
+    "many keys": {f"key-{number}": "value" for number in range(2000)} | {"tier": "db"},
+}
+
+
+@pytest.mark.parametrize("meta", HUGE_METAS.values(), ids=HUGE_METAS)
+def test_a_meta_that_is_too_large_to_match_is_a_fault_only_where_a_block_asks_about_it(meta):
+    spec = shop() | {"Meta": meta}
+    assert resolved(FILE, spec).running
+    assert not resolved(defaults(match='job = "mail"\nmeta = { tier = "db" }', **TRACKING), spec).origin
+    found = resolved(defaults(more='except { meta = { tier = "db" } }', **TRACKING), spec)
+    assert f"can't tell whether {BLOCK} is for it" in found.parsed.problem
+
+
+def test_a_long_value_leaves_the_other_keys_to_be_matched():
+    spec = shop() | {"Meta": {"certificate": "x" * 100_000, "tier": "web"}}
+    assert resolved(defaults(match='meta = { tier = "web" }', **TRACKING), spec).running
+
+
+def test_large_metas_are_not_held_in_memory():
+    resolver = resolver_of(FILE)
+    tracemalloc.start()
+    try:
+        jobs = [read_job(shop() | {"Meta": {"blob": f"{number}" * 500_000}}) for number in range(10)]
+        for number in range(10):
+            resolver.defaults.of_job(read_job(own(note=f"{number}" * 200_000)))
+        gc.collect()
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert all(resolver.resolve(WEB, one).running for one in jobs)
+    assert held < 500_000
+
+
+def test_validate_refuses_a_draft_that_the_server_would_take_for_cut_short(tmp_path):
+    (folder := tmp_path / "policies").mkdir()
+    (folder / "web.hcl").write_text(SCALING + FILE)
+
+    def validate(text):
+        (tmp_path / "web.hcl").write_text(text)
+        return CliRunner().invoke(
+            sherpa, ["policy", "validate", f"--policy-dir={folder}", str(tmp_path / "web.hcl")]
+        )
+
+    refused = validate(SCALING)
+    assert (refused.exit_code, "as if it were cut short" in refused.output) == (1, True)
+    assert validate(SCALING + '# defaults "web-tier"\n').exit_code == 0
+
+
+def test_validate_reports_the_faults_of_a_scaling_block_that_the_meta_overrides(tmp_path):
+    block = scaling(check("load", "target-value", {"target": "high"}))
+    (file := tmp_path / "shop.json").write_text(json.dumps(shop(policy(max_count="many"), Scaling=block)))
+    of_the_meta, of_the_block = check_file(str(file)).faults
+    assert '"many"' in of_the_meta
+    assert "in the scaling block that its meta overrides" in of_the_block
+    assert '"high"' in of_the_block

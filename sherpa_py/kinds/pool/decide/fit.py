@@ -9,6 +9,7 @@ from sherpa_py.kinds.pool.decide.spec import PoolSpec
 from sherpa_py.model.limits import Schedule
 from sherpa_py.model.nodes import Devices
 from sherpa_py.scaling.spec import POOL, Role, Rule, Signal, Situation, Vote
+from sherpa_py.support.text import plural
 
 NODES_NEEDED = Signal(POOL, "nodes")
 RESERVED = {"cpu": Signal(POOL, "cpu"), "memory": Signal(POOL, "memory")}  # as percentages
@@ -65,7 +66,10 @@ class Fit(Struct, frozen=True):
         return Vote(rule, needed, True, int(needed)), None
 
     def explain(self, vote: Vote) -> str:
-        return ", the number of nodes that the pool's work needs"
+        return ""
+
+    def in_words(self, reading: float) -> str:
+        return f"the pool's work needs {plural(int(reading), 'node')}"
 
 
 def fit_of(spec: PoolSpec) -> Fit | None:

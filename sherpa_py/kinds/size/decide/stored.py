@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import DecodeError, Struct, json
 
+from sherpa_py.model.policy import BlockMark
 from sherpa_py.model.sizes import Resize, Resource, Size
 
 ORDER = "sherpa_resize"  # the entry in the meta of an intent and its event
@@ -102,3 +103,7 @@ class SizeState(Struct, frozen=True, rename="pascal", omit_defaults=True):
     def setbacks(self, group: str, task: str) -> tuple[Setback, ...]:
         resized = self.of_task(group, task)
         return resized.setbacks if resized else ()
+
+
+class SizeCheckpoint(SizeState, frozen=True, rename="pascal", omit_defaults=True):
+    blocks: tuple[BlockMark, ...] = ()  # the `defaults` blocks that give the job's groups keys for resizing

@@ -4,15 +4,18 @@ Besides the jobs that ask to be resized, they are those with a resize to watch, 
 just been killed for memory, unless its group's own report says so.
 """
 
+from msgspec.structs import replace
+
 from sherpa_py.kinds.services import Services
 from sherpa_py.kinds.size.decide.decision import is_fresh
 from sherpa_py.kinds.size.decide.spec import SizeSpec, sizes_key
+from sherpa_py.kinds.size.decide.stored import SizeCheckpoint
 from sherpa_py.kinds.size.decide.trials import TRIAL_LASTS
 from sherpa_py.kinds.size.live.recommender import is_sized
 from sherpa_py.model.policy import FROM_META, Origin, Parsed, Resolved
 from sherpa_py.policy.jobs import Job
 from sherpa_py.policy.resolver import Resolver
-from sherpa_py.store.checkpoints import holds_anything
+from sherpa_py.store.checkpoints import holds_anything, read_checkpoint
 from sherpa_py.store.schema import NO_CHECKPOINT
 
 SIZES_OFF = "the server runs with --sizes-enabled=false"
@@ -28,6 +31,21 @@ _ONLY_WATCHED = Origin(
 def policy_of(job: Job | None, resolver: Resolver, services: Services) -> Resolved:
     if not job or job.stopped:
         return Resolved()
+    policy = _as_written(job, resolver, services)
+    key = sizes_key(job.key)
+    if key not in services.store.checkpoints:
+        return policy
+    marks = read_checkpoint(services.store, key, SizeCheckpoint).blocks
+    checked = resolver.defaults.unless_cut_off(policy, job, marks)
+    if checked is policy:
+        return policy
+    # No group is resized, but a resize that fails is still taken back.
+    parsed = checked.parsed
+    spec = SizeSpec(problem=parsed.problem, dry_run=services.settings.dry_run)
+    return Resolved(replace(parsed, spec=spec), checked.origin)
+
+
+def _as_written(job: Job, resolver: Resolver, services: Services) -> Resolved:
     settings = services.settings
     found = {name: resolver.resizing(job.key.group(name), job) for name in job.groups}
     groups = {name: each.policy for name, each in found.items() if each.policy}
@@ -41,7 +59,8 @@ def policy_of(job: Job | None, resolver: Resolver, services: Services) -> Resolv
     all_are_dry_runs = bool(groups) and all(policy.dry_run for policy in groups.values())
     dry_run = settings.dry_run or all_are_dry_runs
     problem = "; ".join(fault.message for fault in faults)
-    parsed = Parsed(SizeSpec(groups=groups, problem=problem, dry_run=dry_run), faults)
+    blocks = tuple(dict.fromkeys(mark for each in found.values() for mark in each.blocks))
+    parsed = Parsed(SizeSpec(groups=groups, problem=problem, dry_run=dry_run), faults, blocks=blocks)
     is_switched_off = bool(groups) and not settings.sizes
     return Resolved(parsed, origin, unscalable=SIZES_OFF if is_switched_off else None)
 

@@ -5,14 +5,14 @@ release, and of two calls that were decided on one version, at most one lands.
 """
 
 from msgspec import json
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from sherpa_py.cluster.jobs import JobView
 from sherpa_py.core.target import BlockedError, ConflictError, Guard, Lapse, Outcome, Revision, Target
 from sherpa_py.kinds.services import Services, asking_nomad
 from sherpa_py.kinds.size.decide.observation import LatestResize, Refusal, SizeInputs
 from sherpa_py.kinds.size.decide.spec import SizeSpec
-from sherpa_py.kinds.size.decide.stored import ResizeOrder, SizeState, order_in
+from sherpa_py.kinds.size.decide.stored import ResizeOrder, SizeCheckpoint, SizeState, order_in
 from sherpa_py.kinds.size.decide.trials import TRIAL_LASTS
 from sherpa_py.kinds.size.live.adviser import Adviser
 from sherpa_py.kinds.size.live.policies import policy_of
@@ -173,7 +173,7 @@ class SizeTarget(Target[SizeSpec, SizeInputs, SizeState]):
         return any(resized.setbacks for resized in state.tasks)
 
     def checkpoint(self, evaluation: Evaluation) -> bytes:
-        return json.encode(evaluation.state)
+        return json.encode(SizeCheckpoint(**asdict(evaluation.state), blocks=self.policy().parsed.blocks))
 
     async def conclude(self, evaluation: Evaluation) -> None:
         self.close()
