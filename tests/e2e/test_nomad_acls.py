@@ -200,6 +200,22 @@ def test_lists_pages_metrics_and_hints_hold_only_what_the_caller_may_read(shared
     assert "secret-plan" not in ask("scaler", "GET", "/ui").text
 
 
+def test_the_status_has_only_the_pins_that_the_caller_may_read(shared):
+    pin = shared.sherpa.request(
+        "POST",
+        "/v1/pin/only-theirs/web",
+        headers={"X-Nomad-Token": shared.tokens["manager"]},
+        params={"namespace": "theirs"},
+        json={"Max": 9},
+    )
+    assert pin.ok
+    narrow, wide = (
+        shared.ask(who, "GET", "/v1/status", namespace="*").json() for who in ("scaler", "manager")
+    )
+    shared.ask("manager", "POST", "/v1/unpin/only-theirs/web", namespace="theirs")
+    assert ("theirs" in str(narrow["Pins"]), "only-theirs" in str(wide["Pins"])) == (False, True)
+
+
 def test_pausing_everything_needs_the_right_in_namespaces_to_come_too(shared):
     each = shared.nomad.create_token(rules("ours", "scale-job") + rules("theirs", "scale-job"))
     but_one = shared.nomad.create_token(rules("*", "scale-job") + rules("theirs", "deny"))

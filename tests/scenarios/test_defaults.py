@@ -337,3 +337,10 @@ async def test_a_job_is_no_target_of_resizing_once_its_file_is_deleted(world, ru
     (tmp_path / "web.hcl").unlink()
     await run(seconds=120, sizes=True)
     assert not world.term.reports
+
+
+async def test_a_groups_own_scale_in_threshold_leaves_it_the_blocks_way_to_scale_out(world, run):
+    shop(world, 4, {"sherpa_scale_in_cpu_percentage_threshold": "20"})
+    world.nomad.usage = lambda allocation: use(cpu=560 / world.nomad.count())
+    await run(defaults(**TRACKING), 1800)
+    assert world.nomad.count() in (8, 9)

@@ -6,7 +6,6 @@ together with its place, so every fault and remedy says where to look.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
 from typing import Any
 
 from msgspec import Struct
@@ -36,6 +35,7 @@ _NEEDS = {
     "overflow_job": "overflow_group",
     "region_share_query": "regions",
 }
+_FORECAST_TARGETS = ("target_cpu_percentage", "target_query", "target_concurrency")
 _RESOURCES = ("cpu", "memory")
 # In each pair, the first must not be above the second.
 _RANGES = (("min_count", "max_count"), *((f"resize_min_{r}", f"resize_max_{r}") for r in _RESOURCES))
@@ -167,11 +167,15 @@ class _Merge:
         self._remarks.append(f"{name} in {self._given.pop(name).block} is left out, since {why}")
 
     def _give_way_to_own_rules(self) -> None:
-        """A target and thresholds are two ways to scale on one resource, and the group's way wins."""
+        """A target and thresholds are two ways to scale on one resource, and the group's way wins.
+
+        A threshold for scaling in is no such way by itself, since nothing would be left to scale out.
+        """
         for resource in _RESOURCES:
-            target = [f"target_{resource}_percentage"]
-            thresholds = [f"scale_{way}_{resource}_percentage_threshold" for way in ("out", "in")]
-            for own, given in (*product(target, thresholds), *product(thresholds, target)):
+            target = f"target_{resource}_percentage"
+            high = f"scale_out_{resource}_percentage_threshold"
+            low = f"scale_in_{resource}_percentage_threshold"
+            for own, given in ((target, high), (target, low), (high, target)):
                 if own in self._own and self._value(own) and given in self._given:
                     self._leave_out(given, f"the group has sherpa_{own}")
 
@@ -195,6 +199,8 @@ class _Merge:
             needed = _NEEDS.get(name)
             if needed and not self._value(needed):
                 self._leave_out(name, f"it has no use without {needed}")
+        if "forecast" in self._given and not any(map(self._value, _FORECAST_TARGETS)):
+            self._leave_out("forecast", "it has no use without a CPU target or a target query")
 
     def _fit_unwritten_bounds(self) -> None:
         """The default of one bound must not contradict the other, which somebody wrote."""

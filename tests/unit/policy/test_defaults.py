@@ -433,3 +433,9 @@ def test_validate_reports_the_faults_of_a_scaling_block_that_the_meta_overrides(
     assert '"many"' in of_the_meta
     assert "in the scaling block that its meta overrides" in of_the_block
     assert '"high"' in of_the_block
+
+
+def test_the_blocks_forecast_goes_with_the_target_that_a_groups_threshold_replaces():
+    file = defaults(**TRACKING, forecast=True)
+    assert resolved(file, shop()).running.forecast
+    assert resolved(file, own(scale_out_cpu_percentage_threshold=80)).running.forecast == ()
