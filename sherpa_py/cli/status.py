@@ -104,6 +104,8 @@ def _first_steps(groups: list[dict[str, Any]]) -> list[_Line]:
     """What to try on a cluster with no policy. A job's sizes have a row without one."""
     if any(group["Kind"] != "size" for group in groups):
         return []
+    if groups:
+        return [_Line("A row with @sizes is about a job's reservations. No group's count is being scaled.")]
     return [
         _Line('No group has a policy. Add sherpa_enabled = "true" to a task group\'s meta.'),
         _Line("`sherpa sizes` needs none: it says what each task should reserve."),

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from sherpa_py.control import audit
 from sherpa_py.control.audit import Actor
 from sherpa_py.core.term import Term
+from sherpa_py.model.commands import shell_word
 from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.limits import Override
 from sherpa_py.model.policy import Parsed
@@ -221,5 +222,13 @@ def _no_such_job(term: Term, job: JobKey) -> RefusedError:
     if isinstance(revision, Unknown):
         cause = revision.cause or "try again in a moment"
         return RefusedError(503, f"Nomad's jobs have not been read yet: {cause}")
-    hint = did_you_mean(job.job, (key.job for key in term.keys(None) if key.namespace == job.namespace))
-    return RefusedError(404, f"there is no job {quoted(job.job)}{hint}")
+    neighbours = [key for key in term.keys(None) if key.namespace == job.namespace]
+    return RefusedError(404, f"there is no job {quoted(job.job)}{_job_meant(job.job, neighbours)}")
+
+
+def _job_meant(name: str, known: Sequence[TargetKey]) -> str:
+    """A group is shown as JOB:GROUP, but can't be asked for so, since a job's ID may hold a colon."""
+    for key in known:
+        if name == f"{key.job}:{key.group}":
+            return f"; did you mean `{shell_word(key.job)} --group {shell_word(key.group)}`?"
+    return did_you_mean(name, (key.job for key in known))

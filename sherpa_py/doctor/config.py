@@ -76,8 +76,11 @@ def check_config(config: AgentConfig) -> Iterator[Result]:
     """Says for which command the config is checked, and what in it has no effect."""
     if config.paths:
         role = "`sherpa agent`" if config.as_agent else "`sherpa server`"
-        other = f"--agent={str(not config.as_agent).lower()}"
-        yield Result(OK, "Config", f"it can be read, and is checked as {role} would run it (or say {other})")
+        other = (
+            "`sherpa server`, add --agent=false" if config.as_agent else "`sherpa agent`, add --agent=true"
+        )
+        checked = f"it can be read, and is checked as {role} would run it"
+        yield Result(OK, "Config", f"{checked}; to check it for {other}")
     for warning in (*config.warnings, *unread_keys(config)):
         yield Result(WARNING, "Config", warning, "Remove it, unless nomad-autoscaler reads this file too.")
     for warning in _missing_plugins(config):

@@ -148,7 +148,7 @@ def _of_query(
     group = key.label
     query = quoted(signal.query, 200)
     if isinstance(answer, Unknown):
-        fix = "Correct the check's source or its query."
+        fix = "Correct the source or the query that the policy names."
         if isinstance(service, Service) and service.terms.namespaces.admit(key.namespace):
             fix = service.advice
         yield Result(FAULT, group, f"{query}: {answer.cause}", fix)

@@ -144,6 +144,7 @@ class Resolved(Struct, frozen=True):
     pitfalls: tuple[Pitfall, ...] = ()  # those of the warnings that are trouble
     to_be_scalable: str = ""  # a sentence on what would mend `unscalable`, if anything would
     awaits_job: bool = False  # it is kept for a job that Nomad doesn't have, which is no trouble
+    unread_block: str = ""  # a sentence on its `scaling` block, if it has only that and those are not read
 
     def with_pitfalls(self, found: Iterable[Pitfall]) -> "Resolved":
         """Adds pitfalls of the running policy. One that does not run has none."""

@@ -12,7 +12,7 @@ from sherpa_py.model.commands import sherpa_command
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.pitfalls import Pitfall
 from sherpa_py.model.policy import FROM_META, BlockMark, Fault, Origin, Parsed, Resolved
-from sherpa_py.policy.autoscaler.sources import Blocks, FileClaim, Files, passed_over
+from sherpa_py.policy.autoscaler.sources import UNREAD_BLOCK, Blocks, FileClaim, Files, passed_over
 from sherpa_py.policy.confinement import confined
 from sherpa_py.policy.defaults.source import Defaults, has_opted_out
 from sherpa_py.policy.dispatch import policy_of_job
@@ -73,6 +73,7 @@ class Resolver:
         self._cross_namespace = cross_namespace
         self._sources = sources
         self._dry_run = dry_run
+        self._reads_blocks = any(isinstance(source, Blocks) for source in sources)
         self.defaults = next((source for source in sources if isinstance(source, Defaults)), Defaults())
 
     def keys(self, jobs: Iterable[Job]) -> set[TargetKey]:
@@ -142,6 +143,8 @@ class Resolver:
         obstacle = obstacle_to_scaling(job, key, in_block=origin in (Blocks.origin, Files.origin))
         warnings = (*parsed.warnings, *dict.fromkeys(strays), *slow_to_wake(parsed, job))
         resolved = Resolved(parsed, origin, tuple(origins[1:]), warnings)
+        if not origin and job and self._passes_over_a_block(job, key.group):
+            resolved = replace(resolved, unread_block=UNREAD_BLOCK)
         if obstacle:
             resolved = replace(resolved, unscalable=obstacle.cause, to_be_scalable=obstacle.fix)
         if origin is ApiPolicies.origin and not job:
@@ -211,15 +214,22 @@ class Resolver:
 
     def hints(self, jobs: Iterable[Job]) -> list[str]:
         """Names the flag for policies in `scaling` blocks, if there are some and it is off."""
-        if any(isinstance(source, Blocks) for source in self._sources):
+        if self._reads_blocks:
             return []
         idle = []
         for job in jobs:
-            for name, group in job.groups.items():
-                has_live_block = group.block and group.block.enabled and not job.stopped
-                if has_live_block and not self._as_written(job.key.group(name), job).origin:
-                    idle.append(job.key.group(name))
+            for name in job.groups:
+                key = job.key.group(name)
+                if self._passes_over_a_block(job, name) and not self._as_written(key, job).origin:
+                    idle.append(key)
         return [passed_over(idle)] if idle else []
+
+    def _passes_over_a_block(self, job: Job, name: str) -> bool:
+        """Whether the group has a `scaling` block that would apply, if blocks were read."""
+        group = job.groups.get(name)
+        if self._reads_blocks or job.stopped or not group or not group.block:
+            return False
+        return group.block.enabled
 
 
 def _lay_over_meta(found: list[Parsed | None], selected_at: int, own_at: int) -> None:

@@ -153,6 +153,8 @@ def _policy(report: Report) -> Iterator[str]:
         yield f"The policy {policy.origin.came}."
     elif policy.unscalable:
         yield f"No policy in the job applies while {policy.unscalable}."
+    elif policy.unread_block:
+        yield policy.unread_block
     elif not policy.pitfalls:
         yield _NO_POLICY
     yield from (f"It takes the place of the policy in {other.place}." for other in policy.shadows)

@@ -6,12 +6,13 @@ from sherpa_py.model.readings import Unknown
 from sherpa_py.model.reasons import Reason
 from sherpa_py.scaling.choice import Choice
 from sherpa_py.scaling.spec import CountSpec, Role, SelfWorded, Vote
+from sherpa_py.scaling.votes import lowest_count
 from sherpa_py.support.text import moment, sentence
 
 _BOUNDS_ALONE = "no check or target applies, so only a request or a change of its bounds will move it"
 _SENTENCES = {
     Reason.SCALE_OUT: "Scaling out from {previous} to {count}: {causes}{arithmetic}.",
-    Reason.SCALE_IN: "Scaling in from {previous} to {count}: {causes}.",
+    Reason.SCALE_IN: "Scaling in from {previous} to {count}: {causes}{arithmetic}.",
     Reason.BELOW_FLOOR: "Raising the count from {previous} to {count}, the floor set by {floor_by}.",
     Reason.ABOVE_CEILING: (
         "Lowering the count from {previous} to {count}: the ceiling is {ceiling}, set by {ceiling_by}."
@@ -23,8 +24,10 @@ _SENTENCES = {
     Reason.NO_JOB: "Nothing to scale: {detail}. The policy applies once the job is run.",
     Reason.PENDING: "Not evaluated yet.",
     Reason.COOLDOWN: "Waiting to go from {previous} to {wanted}: the {noun} is in cooldown until {until}.",
-    Reason.SCALE_IN_DELAY: "Waiting to go from {previous} to {wanted}: load must stay low until {until}.",
-    Reason.STARTING: "Staying at {count} until the allocations on the way have started and warmed up.",
+    Reason.SCALE_IN_DELAY: (
+        "Waiting to go from {previous} to {wanted}{in_steps}: load must stay low until {until}."
+    ),
+    Reason.STARTING: "Staying at {count}{starting}.",
     Reason.WOULD_OVERLOAD: "Staying at {count}: {overload}.",
     Reason.DEPLOYING: (
         "Waiting to go from {previous} to {wanted}: a deployment of the job is under way{aside}."
@@ -87,7 +90,9 @@ def summary(choice: Choice, spec: CountSpec | None = None, noun: str = "group", 
         ceiling=bounds.ceiling,
         ceiling_by=bounds.ceiling_by,
         causes="; ".join(filter(None, (why, choice.detail))),
-        arithmetic=_arithmetic(choice) if choice.reason is Reason.SCALE_OUT else "",
+        arithmetic=_arithmetic(choice, spec),
+        in_steps=", perhaps in steps" if choice.previous - choice.wanted > 1 else "",
+        starting=_starting(choice, spec) if choice.reason is Reason.STARTING else "",
         because=f", because {why}" if why else "",
         unknown="; ".join(unknown) or choice.detail,
         overload=_overload(choice) if choice.reason is Reason.WOULD_OVERLOAD else "",
@@ -141,8 +146,45 @@ def _overload(choice: Choice) -> str:
     return f"{calls}, but with fewer allocations {too_high}"
 
 
-def _arithmetic(choice: Choice) -> str:
+def _starting(choice: Choice, spec: CountSpec | None) -> str:
+    """What the group waits for, if anything, while it has allocations that are not past their warm-up."""
+    if not choice.count:
+        return " while Nomad stops the allocations that are left"
+    reads_no_use = spec is not None and not any(rule.signal.own for rule in spec.rules)
+    if reads_no_use and choice.wanted == choice.count:
+        return ": it has new allocations, and nothing asks for a change"
+    return " until the allocations on the way have started and warmed up"
+
+
+def _arithmetic(choice: Choice, spec: CountSpec | None) -> str:
     """How a target's need became the new count."""
+    if choice.reason is Reason.SCALE_OUT:
+        return _on_the_way_out(choice)
+    if choice.reason is Reason.SCALE_IN and spec:
+        return _on_the_way_in(choice, spec)
+    return ""
+
+
+def _on_the_way_in(choice: Choice, spec: CountSpec) -> str:
+    """Why a scale-in stops above what its targets need."""
+    count = choice.count
+    bounds = choice.bounds
+    targets = [vote for vote in choice.causes if vote.role is Role.TARGET and vote.rule.group is None]
+    if not targets or not bounds or choice.detail or count <= max(vote.least for vote in targets):
+        return ""
+    if count > choice.wanted:
+        return "; no more allocations can be stopped gracefully yet"
+    if count == bounds.floor:
+        return f"; the floor is {count}, set by {bounds.floor_by}"
+    if choice.previous - count == spec.max_step_in:
+        return f"; the limit on a step allows {count}"
+    if count > lowest_count(spec, choice.previous, choice.votes, bounds):
+        return f"; it stops at {count}, the most that was needed during the scale-in delay"
+    return f"; the policy's other rules allow no fewer than {count}"
+
+
+def _on_the_way_out(choice: Choice) -> str:
+    """The headroom that a scale-out adds to a target's need, and what cuts it short."""
     top = max(choice.causes, key=lambda vote: vote.wants or 0, default=None)
     if not top or top.role is not Role.TARGET or top.rule.group is not None or not top.wants:
         return ""

@@ -153,8 +153,9 @@ class RedisReader:
     def _never_seen(self, queues: Sequence[RedisQueue]) -> str:
         keys = " or ".join(quoted(queue.key) for queue in queues[:3])
         return (
-            f"no key {keys} has been seen in database {self._service.database} of {self._name}, which "
-            "counts as an empty queue; if it isn't one, check the key's name and the database's number"
+            f"the queue is empty, or its name is wrong: no key {keys} has been seen in database "
+            f"{self._service.database} of {self._name}; this ends with the first message, and if one has "
+            "come, check the key's name and the database's number"
         )
 
     async def _states(self, queues: Sequence[RedisQueue]) -> list[_KeyState]:

@@ -13,7 +13,7 @@ from msgspec import structs
 
 from sherpa_py.compat.nomad_autoscaler.config import AgentConfig, Plugin
 from sherpa_py.model.readings import NEVER_SEEN, Answer, Qualified, Unknown
-from sherpa_py.policy.autoscaler.model import NOMAD_APM
+from sherpa_py.policy.autoscaler.model import ADD_A_SOURCE, NOMAD_APM
 from sherpa_py.policy.compile import PROMETHEUS
 from sherpa_py.scaling.spec import Signal
 from sherpa_py.settings.model import PrometheusOptions
@@ -26,8 +26,9 @@ from sherpa_py.support.endpoint import SettingError
 from sherpa_py.support.text import did_you_mean, quoted
 
 NOT_CONFIGURED = Unknown(
-    "no Prometheus is configured; set --metric-provider-prometheus-addr, or add an apm block to --config. "
-    "To ask another source, name its label in the policy, as with sherpa_target_query_source"
+    "no Prometheus is configured; set --metric-provider-prometheus-addr, or add an apm block to --config, "
+    "and restart the server. To ask another source, name its label in the policy, "
+    "as with sherpa_target_query_source"
 )
 CHECK_THE_SERVICE = "Check its address, credentials and CA."
 
@@ -178,7 +179,7 @@ def only_queue(described: MetricServices) -> str | None:
 
 
 def no_such_source(label: str, known: Iterable[str]) -> str:
-    fix = did_you_mean(label, known, 0.7) or "; add an apm block with that label to the config"
+    fix = did_you_mean(label, known, 0.7) or f"; {ADD_A_SOURCE}"
     return f"there is no source {quoted(label)}{fix}"
 
 

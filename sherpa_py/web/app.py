@@ -89,7 +89,9 @@ async def _answer(request: web.Request, handler: Handler) -> web.StreamResponse:
     except StoreError as error:
         return ReplyError(503, f"the change can't be stored: {error}").response()
     except web.HTTPNotFound:
-        return ReplyError(404, NOT_FOUND).response()
+        lacks_the_ui = request.path.rstrip("/") == "/ui" and not request.app[SETTINGS].ui
+        hint = "; this server was started without --ui" if lacks_the_ui else ""
+        return ReplyError(404, NOT_FOUND + hint).response()
     except web.HTTPMethodNotAllowed as error:
         return ReplyError(405, "method not allowed", {"Allow": error.headers["Allow"]}).response()
     except Exception:

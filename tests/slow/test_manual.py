@@ -59,7 +59,7 @@ def test_the_tutorial(reader):
 
 def worked_off_the_queue(reader):
     assert reader.ask('redis-cli -u "$REDIS_URL" --raw KEYS "*"').split() == ["jobs:done"]
-    assert group_of(reader, "redis-worker")["Count"] == 0
+    reaches("redis-worker", 0)(reader)
 
 
 def scaled_only_what_matches(reader):

@@ -8,7 +8,7 @@ from sherpa_py.kinds.pool.decide.fit import NODES_NEEDED, Fit
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.model.pitfalls import NO_EFFECT, Pitfall
 from sherpa_py.model.pool_keys import is_pool
-from sherpa_py.policy.autoscaler.model import EXTERNAL, NOMAD_APM
+from sherpa_py.policy.autoscaler.model import ADD_A_SOURCE, EXTERNAL, NOMAD_APM
 from sherpa_py.policy.autoscaler.queries import expanded, group_signal, spelt_out
 from sherpa_py.policy.autoscaler.settings import Reader, duration
 from sherpa_py.policy.autoscaler.strategies import BUILT_IN, KEYS
@@ -142,7 +142,7 @@ def _source_driver(reader: Reader, check: Block, source: str) -> str | None:
     """Returns the driver that is configured for a source. Reports a label that is unknown."""
     sources = {NOMAD_APM: NOMAD_APM, **(reader.dialect.sources or {})}
     if reader.dialect.sources is not None and source not in sources:
-        hint = did_you_mean(source, sources, 0.8) or "; add an apm block with that label to the configuration"
+        hint = did_you_mean(source, sources, 0.8) or f"; {ADD_A_SOURCE}"
         reader.fault(check, "source", f"there is no source {quoted(source)}{hint}")
     elif source not in (*sources, *_USUAL_SOURCES):
         reader.warn(check, "source", f"the source {quoted(source)} needs an apm block with that label")

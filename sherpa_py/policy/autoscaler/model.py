@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 NOMAD_APM = "nomad-apm"
+ADD_A_SOURCE = "add an apm block with that label to --config, and restart the server or send it SIGHUP"
 NOMAD_TARGET = "nomad-target"
 EXTERNAL = "external "  # before a label of nomad-apm, it names the plugin among the sources
 # The kinds of block, and how many labels each has.

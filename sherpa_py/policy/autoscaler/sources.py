@@ -12,6 +12,8 @@ from sherpa_py.policy.jobs import Job
 from sherpa_py.support.text import plural, quoted
 
 BLOCKS_FLAG = "--policy-engine-nomad-scaling-enabled"
+_TO_READ_BLOCKS = f"stop any nomad-autoscaler, and then run the server with {BLOCKS_FLAG}"
+UNREAD_BLOCK = f"The group has a scaling block, but this server reads none. To use it, {_TO_READ_BLOCKS}."
 
 
 class Blocks:
@@ -35,10 +37,10 @@ class Blocks:
 
 def passed_over(groups: list[TargetKey]) -> str:
     """What to say of groups whose only policy is in a block, while blocks are not read."""
-    return (
-        f"Sherpa leaves {plural(len(groups), 'group')} with a policy in a scaling block alone, such as "
-        f"{min(groups).label}; stop any nomad-autoscaler, and then run the server with {BLOCKS_FLAG}"
-    )
+    named = min(groups).label
+    if len(groups) > 1:
+        named += f" and {plural(len(groups) - 1, 'other group')}"
+    return f"Sherpa does not scale {named}, since it is not set to read scaling blocks; {_TO_READ_BLOCKS}"
 
 
 class FileClaim(NamedTuple):

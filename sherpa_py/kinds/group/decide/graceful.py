@@ -67,7 +67,8 @@ def _held_up_by(busy: Allocation, since: float, spec: GroupSpec, choice: GroupCh
     # A request ends in one event, so it is not carried out in parts.
     if choice.count < choice.previous and not choice.request:
         return choice
-    detail = f"allocation {busy.id[:8]} (index {busy.index}) has been busy since {moment(since)}"
+    name = f"allocation {busy.id[:8]} (index {busy.index})"
+    detail = f"{name} is not yet known to be idle, has been waited for since {moment(since)}"
     if choice.request:
         detail = f"it was requested, but {detail}"
     until = since + spec.drain_timeout

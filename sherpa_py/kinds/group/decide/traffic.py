@@ -59,7 +59,7 @@ def floor_of(spec: GroupSpec, traffic: Traffic, count: int, started_ago: float) 
     elif traffic.last_request_ago < spec.idle_after:
         yield Limit(Rank.NEED, f"a request within {spec.key_for('idle_after')}", 1)
     elif count and not traffic.is_complete:
-        yield Limit(Rank.NEED, "requests that no gateway has told of", 1)
+        yield Limit(Rank.NEED, "the need to stay awake until every gateway has reported", 1)
     elif count and quiet_for(traffic, started_ago) < spec.idle_after:
         yield Limit(Rank.NEED, spec.key_for("idle_after"), 1)
 
