@@ -91,7 +91,7 @@ CROSS_NAMESPACE_FLAG = _flag(
 
 # What `doctor` needs in order to see the same services and policies as the server.
 SERVICE_FLAGS = [
-    _repeated("config", "A config file of nomad-autoscaler's, or a folder, for its sources and targets."),
+    _repeated("config", "A file or folder that describes metric sources and pools' providers."),
     _flag(
         "autoscaler-evaluation-interval",
         "10",

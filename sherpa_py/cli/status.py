@@ -105,7 +105,10 @@ def _first_steps(groups: list[dict[str, Any]]) -> list[_Line]:
     if any(group["Kind"] != "size" for group in groups):
         return []
     if groups:
-        return [_Line("A row with @sizes is about a job's reservations. No group's count is being scaled.")]
+        return [
+            _Line("A row with @sizes is about what a job's tasks reserve, which `sherpa sizes` shows."),
+            _Line('No count is being scaled. For that, add sherpa_enabled = "true" to a task group\'s meta.'),
+        ]
     return [
         _Line('No group has a policy. Add sherpa_enabled = "true" to a task group\'s meta.'),
         _Line("`sherpa sizes` needs none: it says what each task should reserve."),

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from sherpa_py.control import audit
 from sherpa_py.control.audit import Actor
 from sherpa_py.core.term import Term
-from sherpa_py.model.commands import shell_word
+from sherpa_py.model.commands import job_meant
 from sherpa_py.model.keys import JobKey, TargetKey
 from sherpa_py.model.limits import Override
 from sherpa_py.model.policy import Parsed
@@ -203,11 +203,11 @@ async def _change(term: Term, job: JobKey, edits: list[Edit], entries: list[Audi
             term.reconsider(None, [])
 
 
-def known_groups(term: Term, job: JobKey, group: str | None) -> list[str]:
+def known_groups(term: Term, job: JobKey, group: str | None, takes_a_group: bool = True) -> list[str]:
     """Returns the job's groups, or the one named. An unknown name is refused with the nearest known one."""
     names = {key.group for key in term.keys(job)}
     if not names:
-        raise _no_such_job(term, job)
+        raise _no_such_job(term, job, takes_a_group)
     if group is None:
         return sorted(names)
     group = term.meant_by(job.group(group)).group
@@ -217,18 +217,14 @@ def known_groups(term: Term, job: JobKey, group: str | None) -> list[str]:
     return [group]
 
 
-def _no_such_job(term: Term, job: JobKey) -> RefusedError:
+def _no_such_job(term: Term, job: JobKey, takes_a_group: bool) -> RefusedError:
     revision = term.target(job.group("")).revision()
     if isinstance(revision, Unknown):
         cause = revision.cause or "try again in a moment"
         return RefusedError(503, f"Nomad's jobs have not been read yet: {cause}")
     neighbours = [key for key in term.keys(None) if key.namespace == job.namespace]
-    return RefusedError(404, f"there is no job {quoted(job.job)}{_job_meant(job.job, neighbours)}")
-
-
-def _job_meant(name: str, known: Sequence[TargetKey]) -> str:
-    """A group is shown as JOB:GROUP, but can't be asked for so, since a job's ID may hold a colon."""
-    for key in known:
-        if name == f"{key.job}:{key.group}":
-            return f"; did you mean `{shell_word(key.job)} --group {shell_word(key.group)}`?"
-    return did_you_mean(name, (key.job for key in known))
+    if takes_a_group:
+        hint = job_meant(job.job, neighbours)
+    else:
+        hint = did_you_mean(job.job, (key.job for key in neighbours))
+    return RefusedError(404, f"there is no job {quoted(job.job)}{hint}")

@@ -56,7 +56,7 @@ def sized_job(term: Term, key: JobKey) -> Job:
     """Raises RefusedError for a job that gets no advice."""
     if not key.group("").is_in_nomad:
         raise RefusedError(409, f"it is a {term.kind(key.group('')).logic.title}, and only jobs have sizes")
-    known_groups(term, key, None)
+    known_groups(term, key, None, takes_a_group=False)
     job = sizes_of(term).services.cache.job(key)
     if not job:
         raise RefusedError(404, "Nomad has no such job")

@@ -1,8 +1,10 @@
 """Commands for a reader to paste. Each comes in backticks, with its values quoted for a shell."""
 
+from collections.abc import Collection
 from shlex import quote
 
 from sherpa_py.model.keys import TargetKey
+from sherpa_py.support.text import did_you_mean
 
 _SUBCOMMAND_OF_SIZES = "apply"
 
@@ -18,6 +20,17 @@ def _escaped(character: str) -> str:
     if character.isprintable() and character not in "`'\\":
         return character
     return "".join(f"\\x{byte:02x}" for byte in character.encode(errors="replace"))
+
+
+def job_meant(name: str, known: Collection[TargetKey]) -> str:
+    """What ends the refusal of a job that there isn't.
+
+    A group is shown as JOB:GROUP, but can't be asked for in that form, since a job's ID may hold a colon.
+    """
+    for key in known:
+        if name == f"{key.job}:{key.group}":
+            return f"; did you mean `{shell_word(key.job)} --group {shell_word(key.group)}`?"
+    return did_you_mean(name, (key.job for key in known))
 
 
 def sherpa_command(verb: str, key: TargetKey, *options: str, file: str = "", to_file: str = "") -> str:

@@ -154,8 +154,7 @@ class RedisReader:
         keys = " or ".join(quoted(queue.key) for queue in queues[:3])
         return (
             f"the queue is empty, or its name is wrong: no key {keys} has been seen in database "
-            f"{self._service.database} of {self._name}; this ends with the first message, and if one has "
-            "come, check the key's name and the database's number"
+            f"{self._service.database} of {self._name}; the first message ends this warning"
         )
 
     async def _states(self, queues: Sequence[RedisQueue]) -> list[_KeyState]:

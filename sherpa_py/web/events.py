@@ -1,12 +1,13 @@
 """The list of events, and what the route and the page share in reading a request for it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from aiohttp import web
 from msgspec import Struct
 
 from sherpa_py.core.term import Term
+from sherpa_py.model.commands import job_meant
 from sherpa_py.model.events import ListedEvent
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.support import values
@@ -70,14 +71,13 @@ async def check_is_known(request: web.Request, scope: Scope) -> None:
         return
     of_the_job = [key for key in visible if scope.job in (None, key.job)]
     if scope.group and (of_the_job or not scope.job):
-        raise _unknown("group", scope.group, (key.group for key in of_the_job))
-    raise _unknown("job", scope.job or "", (key.job for key in visible))
+        raise _unknown("group", scope.group, did_you_mean(scope.group, (key.group for key in of_the_job)))
+    job = scope.job or ""
+    raise _unknown("job", job, job_meant(job, visible))
 
 
-def _unknown(noun: str, name: str, known: Iterable[str]) -> ReplyError:
-    return ReplyError(
-        404, f"there is no {noun} {quoted(name)} and no event of one{did_you_mean(name, known)}"
-    )
+def _unknown(noun: str, name: str, hint: str) -> ReplyError:
+    return ReplyError(404, f"there is no {noun} {quoted(name)} and no event of one{hint}")
 
 
 def what_may_lack(term: Term, is_wanted: Callable[[TargetKey], bool], since: float) -> list[str]:

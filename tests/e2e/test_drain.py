@@ -61,7 +61,7 @@ def test_scale_in_goes_from_the_top_down_as_far_as_allocations_are_idle(deploy, 
     shop.wait_for_count(3)
     shop.wait_until_settled()
     waiting = sherpa.wait_for_reason("shop", "draining")
-    assert f"allocation {ids[2][:8]} (index 2) has been busy since" in waiting["Summary"]
+    assert f"allocation {ids[2][:8]} (index 2) is not yet known to be idle" in waiting["Summary"]
     sherpa.wait_for_evaluations("shop", 2)
     assert by_index(shop) == ids[:3]
 

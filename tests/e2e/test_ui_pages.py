@@ -10,6 +10,7 @@ def test_there_is_no_ui_unless_it_is_asked_for(serve):
     sherpa = serve()
     for path in ("/", "/ui", "/ui/events", "/ui/static/style.css"):
         assert sherpa.request("GET", path, allow_redirects=False).status_code == 404
+    assert "without --ui" in sherpa.request("GET", "/ui").text
 
 
 def test_pages_escape_users_text_and_take_any_query(nomad, namespace, serve):

@@ -206,6 +206,7 @@ async def test_the_route_filters_and_says_what_it_left_out(world):
     assert await get(world, "/v1/scale/status?job=shop") == {}
     for query, said in [
         ("job=shpo", 'no job "shpo".*did you mean "shop"'),
+        ("job=shop:web", 'no job "shop:web".*did you mean `shop --group web`'),
         ("job=shop&group=wbe", 'no group "wbe"'),
         ("since=soon", 'since is "soon"'),
         ("limit=-1", 'limit is "-1"'),

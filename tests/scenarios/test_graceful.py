@@ -39,7 +39,7 @@ def test_it_removes_only_as_many_as_are_idle_from_the_top_down():
     assert group.step(5, need=1) == (5, "draining")
     assert group.draining == {"a1", "a2", "a3", "a4"}
     assert group.step(5, need=1, drained={"a1", "a2", "a3"}) == (5, "draining")
-    assert "a4 (index 4) has been busy since" in group.summary
+    assert "a4 (index 4) is not yet known to be idle" in group.summary
     assert group.step(5, need=1, drained={"a1", "a3", "a4"}) == (3, "scale_in")
     assert not group.decision.timed_out
 

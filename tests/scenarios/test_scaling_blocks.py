@@ -33,6 +33,9 @@ async def test_blocks_are_left_alone_until_the_flag_that_status_names_is_given(w
     await world.run_for(30)
     assert world.nomad.counts() == []
     assert [p for p in world.problems() if BLOCKS_FLAG in p and "shop:web" in p]
+    (of_the_policy,) = told(world, "Policy")
+    assert "has a scaling block" in of_the_policy
+    assert BLOCKS_FLAG in of_the_policy
     await world.stop()
     await world.run_for(30, **ON)
     assert (world.nomad.counts(), world.problems()) == ([5], [])
