@@ -147,6 +147,16 @@ async def test_the_simulator_replays_the_load_that_the_policy_followed(world):
     assert (set(on_query.trace.values), on_query.per_allocation) == ({40}, pytest.approx(20))
 
 
+async def test_allocations_that_are_warming_up_do_not_multiply_the_load(world):
+    world.shop(1, policy(min_count=1, max_count=9, target_cpu_percentage=70))
+    world.nomad.usage = lambda allocation: use(260)
+    await world.run_for(60, **QUIETLY)
+    slots = world.term.reporter.history.of(WEB)
+    warming = [slot for slot in slots if slot.reason == "starting" and slot.peak_count > 1]
+    assert warming and {slot.cpu_load for slot in warming} == {None}
+    assert 260 in {slot.cpu_load for slot in slots}
+
+
 async def test_a_purged_job_stays_in_the_report_and_its_journal_is_cleared(world):
     world.shop(2)
     await world.run_for(900, **QUIETLY)

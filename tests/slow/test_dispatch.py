@@ -119,7 +119,7 @@ def test_the_commands_the_pages_and_the_metrics_know_a_dispatched_job(
 
     explained = " ".join(sherpa.cli("explain", "render", "--group-name", "work").stdout.split())
     assert "The backlog is 25, which at 10 for each child needs 3." in explained
-    assert "from 0 to 2 dispatched jobs" in explained
+    assert "UTC: Dispatching 2 children" in explained
     record = tmp_path / "record.json"
     record.write_text(sherpa.cli("explain", "render", "--record").stdout)
     assert "Dispatching 2 children" in run_cli("replay", record).stdout

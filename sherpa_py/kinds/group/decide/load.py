@@ -8,6 +8,8 @@ from sherpa_py.model.readings import Unknown, Usage
 from sherpa_py.scaling.spec import NOTHING, Role, Rule, Vote
 from sherpa_py.scaling.strategies.pass_through import PassThrough
 
+MOST_WARMING = 0.1  # for each allocation that answered
+
 
 def load_of(seen: GroupObservation, votes: Sequence[Vote]) -> Load:
     return Load(_cpu_load(seen), _query_load(seen, votes))
@@ -31,11 +33,17 @@ def follows_a_query(rule: Rule) -> bool:
 
 
 def _cpu_load(seen: GroupObservation) -> float | None:
-    """Silent and warming allocations are taken to work as hard as those that answered."""
+    """Silent and warming allocations are taken to work as hard as those that answered.
+
+    Just after a scale-out, those that answered may still carry the share of the warming ones, which would
+    then count twice. So while many are warming, the load is unknown.
+    """
     if seen.count == 0:
         return 0
     cpu = seen.census.cpu
     if not isinstance(cpu, Usage):
+        return None
+    if seen.census.warming > MOST_WARMING * cpu.answering:
         return None
     return cpu.percent * (cpu.answering + cpu.silent + seen.census.warming)
 
