@@ -26,8 +26,9 @@ def test_five_redeployed_as_two_returns_to_five_when_the_deployment_ends(nomad, 
 
     # A canary holds the deployment open until it is promoted.
     nomad.run(release(2, 1, {"Canary": 1}), namespace)
+    wait_until(lambda: "wait to be promoted" in str(sherpa.status("shop")["Findings"]), "healthy canaries")
     row = sherpa.wait_for_reason("shop", "deploying")
-    assert row["Findings"] == ["A redeploy lowered the count from 5 to 2; it will be put back."]
+    assert "A redeploy lowered the count from 5 to 2; it will be put back." in row["Findings"]
     sherpa.stop()
     sherpa.start()
     assert sherpa.wait_for_reason("shop", "deploying")["Wanted"] == 5
