@@ -77,6 +77,7 @@ def _break_log(how: str, cluster: Cluster, traffic: Traffic, harsh: bool) -> Non
 
 def _jump(sign: int, cluster: Cluster, traffic: Traffic, harsh: bool) -> None:
     """The way back to the right time is a jump as well."""
+    traffic.wait_for_steps(*QUICK, timeout=PATIENCE)  # A leader takes no pin before it has read the jobs.
     leader = cluster.leader()
     by = sign * (30 * 24 if harsh else 3) * HOUR
     # It changes no bound, and is there only to outlast the jumps.
