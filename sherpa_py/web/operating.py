@@ -18,7 +18,7 @@ from sherpa_py.store.schema import AuditEntry
 from sherpa_py.support import values
 from sherpa_py.support.tasks import breathing
 from sherpa_py.support.text import did_you_mean, plural, quoted, sentence
-from sherpa_py.web import context, discretion, rights
+from sherpa_py.web import context, discretion, rights, whereabouts
 from sherpa_py.web.access import actor
 from sherpa_py.web.context import ENGINE, GROUP, JOB, NAMESPACE, ReplyError, json_reply
 
@@ -161,6 +161,15 @@ async def _override(request: web.Request, now: float, known: tuple[str, ...]) ->
     return Override(now, lasts and now + lasts, actor(request).hide(reason), low, high)
 
 
+async def _read_job_if_new(request: web.Request) -> None:
+    """A script may pause or pin a job that it has just run, before Nomad's event about it has arrived."""
+    key = context.group_key(request)
+    cache = request.app[ENGINE].cache
+    names_a_job = bool(key.job) and key.is_in_nomad
+    if names_a_job and cache.loaded and key.job_key not in cache.jobs:
+        await whereabouts.ask_nomad(request, lambda _: cache.refresh(key.job_key), None)
+
+
 @routes.post("/v1/pause")
 @routes.post(f"{NAMESPACE}/pause")
 @routes.post(f"/v1/pause{JOB}")
@@ -168,6 +177,7 @@ async def _override(request: web.Request, now: float, known: tuple[str, ...]) ->
 async def pause(request: web.Request) -> web.Response:
     term = await context.leading(request)
     override = await _override(request, term.now(), ("For", "Reason"))
+    await _read_job_if_new(request)
     await commands.set_override(term, context.group_key(request), override, actor(request))
     return json_reply(Paused(**asdict(override)), 201)
 
@@ -201,6 +211,7 @@ async def pin(request: web.Request) -> web.Response:
     override = await _override(request, term.now(), ("For", "Reason", "Min", "Max"))
     if override.min is None and override.max is None:
         raise ReplyError(400, "a pin needs Min, Max or both")
+    await _read_job_if_new(request)
     key = _group_to_pin(request, term)
     await rights.require(request, rights.to_act_on(key), ", which this pin uses")
     await commands.set_override(term, key, override, actor(request))

@@ -7,6 +7,7 @@ import pytest
 from devcluster.jobs import NO_DEPLOYMENTS, group, job, policy
 from devcluster.nomad import Nomad
 from devcluster.process import wait_until
+from devcluster.proxy import Proxy, Reply
 from devcluster.sherpa import run_cli
 
 SCALING = ["list-jobs", "read-job", "scale-job"]
@@ -115,3 +116,27 @@ def test_policy_write_keeps_a_policy_for_what_is_missing_and_names_the_nearest(g
     wait_until(lambda: sherpa.status("shpo")["Count"] == 0, "the policy to apply")
     early.stop(purge=True)
     sherpa.wait_for_reason("shpo", "no_job")
+
+
+@pytest.mark.parametrize(("verb", "body"), [("pause", {}), ("pin", {"Max": 3})])
+def test_a_job_that_was_just_run_can_be_paused_or_pinned(guarded, watch, stack, verb, body):
+    def without_news(request):
+        if request.path == "/v1/event/stream":
+            return Reply(500)
+        if has_started and request.path == "/v1/jobs":
+            return listings[-1]
+        reply = proxy.forward(request)
+        if request.path == "/v1/jobs":
+            listings.append(reply)
+        return reply
+
+    has_started, listings = False, []
+    proxy = stack.enter_context(Proxy(guarded.url))
+    proxy.answer = without_news
+    sherpa = watch(NOMAD_ADDR=proxy.url)
+    has_started = True
+
+    new = guarded.run(idle(f"new-{verb}", policy(min_count=0)))
+    stack.callback(new.stop, purge=True)
+    assert sherpa.request("POST", f"/v1/{verb}/{new.id}", json=body).status_code == 201
+    assert sherpa.request("POST", f"/v1/{verb}/never-run", json=body).status_code == 404
