@@ -104,14 +104,20 @@ def thinned(slots: Iterable[Slot], now: float, coarseness: int = 1) -> list[Slot
     """Drops the slots that are too old, and merges the rest to `coarseness` times the width for their age."""
 
     def place(slot: Slot) -> tuple[int, float]:
-        age = now - slot.end
-        width = next(width for up_to, width in WIDTHS if age <= up_to)
+        width = _width_at(now - slot.end)
         return width, slot.start // (width * coarseness)
 
     # One from the future was written by a clock that was wrong.
     kept = [slot for slot in slots if -DAY <= now - slot.end <= KEPT_FOR]
     kept.sort(key=lambda slot: slot.start)
     return [merged(list(together)) for _, together in groupby(kept, place)]
+
+
+def _width_at(age: float) -> int:
+    for up_to, width in WIDTHS:
+        if age <= up_to:
+            return width
+    raise ValueError("no slot of that age is kept")
 
 
 def in_parts(slots: Sequence[Slot], most: int) -> list[Slot]:

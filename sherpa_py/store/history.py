@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from msgspec import DecodeError, Raw, Struct, json
 from msgspec.structs import astuple
@@ -64,9 +65,10 @@ def _row(slot: Slot) -> tuple[object, ...]:
 
 
 def _seconds(seconds: float) -> float:
-    return round(seconds, 1)
+    return round(seconds * 10) / 10  # `round(seconds, 1)` is several times slower.
 
 
+@lru_cache(maxsize=4096)  # Most figures were rounded when they were last stored, and so they repeat.
 def _digits(figure: float | None, digits: int) -> float | None:
     return None if figure is None else float(f"{figure:.{digits}g}")
 
