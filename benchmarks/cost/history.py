@@ -4,7 +4,6 @@ Every group starts with two weeks of history and two hours of journal in the sto
 the daemon folds and thins full histories at the pace that it keeps for ever.
 """
 
-import json
 import math
 import random
 import time
@@ -13,9 +12,8 @@ from pathlib import Path
 
 import msgspec
 
-from benchmarks.cost import measure
+from benchmarks.cost import measure, upkeep
 from benchmarks.cost.measure import Subject
-from devcluster.sherpa import run_cli
 from sherpa_py.model.history import DAY, KEPT_FOR, Slot
 from sherpa_py.model.keys import TargetKey
 from sherpa_py.reporting.history import FOLD_ALL_WITHIN, TARGETS_ON_A_PAGE
@@ -26,7 +24,6 @@ from sherpa_py.store.schema import Layout
 
 SETTLING = 150  # seconds, after which folding has begun
 WINDOW = 300
-_WRITE = "PUT /v1/txn"
 
 
 def _slots(start: float, end: float, width: int) -> list[Slot]:
@@ -60,27 +57,13 @@ def store_history(jobs: Sequence[str], settings: Mapping[str, str], folder: Path
     """Fills an empty store."""
     keys = [TargetKey("default", job, "web") for job in jobs]
     values = {key: msgspec.json.encode(value).decode() for key, value in _values(keys, time.time())}
-    values |= {"ext/format": "1", "cluster/info": '{"ID": "benchmark", "Name": "benchmark"}'}
-    file = folder / "history.json"
-    file.write_text(json.dumps({"SherpaExport": 1, "Values": values}))
-    run_cli("store", "import", file, env=settings).check_returncode()
+    upkeep.fill_store(values, settings, folder)
 
 
 def run(subject: Subject, has_history: bool) -> None:
     daemon = subject.daemon
-    daemon.start()
-    time.sleep(SETTLING)
-    subject.nomad.take()
-    subject.consul.take()
-    cpu_before = measure.cpu_seconds(daemon.pid)
-    time.sleep(WINDOW)
-    subject.figures |= {
-        "CPU, % of a core": f"{100 * (measure.cpu_seconds(daemon.pid) - cpu_before) / WINDOW:.2f}",
-        "peak memory, MiB": measure.peak_memory(daemon.pid),
-        "Nomad calls a second": f"{sum(subject.nomad.take().calls.values()) / WINDOW:.0f}",
-        "writes to the store a second": f"{subject.consul.take().calls.get(_WRITE, 0) / WINDOW:.2f}",
-    }
-    measure.note_the_lease(subject)
+    calls = upkeep.start_and_measure(subject, SETTLING, WINDOW)
+    subject.figures["Nomad calls a second"] = f"{calls.total() / WINDOW:.0f}"
     if has_history:
         began = time.monotonic()
         rows = daemon.get("/v1/report?since=14d")["Groups"]

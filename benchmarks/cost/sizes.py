@@ -3,7 +3,6 @@
 Every task starts with two weeks of history in the store, so that its model has its full size.
 """
 
-import json
 import random
 import time
 from collections.abc import Iterable, Mapping
@@ -14,13 +13,13 @@ from statistics import median
 
 import msgspec
 
-from benchmarks.cost import measure
+from benchmarks.cost import measure, upkeep
 from benchmarks.cost.measure import INTERVAL, Subject
 from benchmarks.cost.recording import job_id, measured_job
 from benchmarks.cost.tally import STATS
 from devcluster.nomad import Nomad
 from devcluster.process import wait_until
-from devcluster.sherpa import Sherpa, run_cli
+from devcluster.sherpa import Sherpa
 from sherpa_py.kinds.size.decide.days import DAY, DAYS_KEPT
 from sherpa_py.kinds.size.decide.usage import UsageModel
 from sherpa_py.kinds.size.live.models import GroupUse
@@ -28,7 +27,6 @@ from sherpa_py.kinds.size.live.recommender import STORES_EVERY
 
 ROUND = STORES_EVERY * INTERVAL  # The first round of writes begins about then, and so does each summing up.
 TAKEOVERS = 5
-_WRITE = "PUT /v1/txn"
 
 
 def store_history(jobs: Iterable[str], settings: Mapping[str, str], folder: Path) -> None:
@@ -39,27 +37,13 @@ def store_history(jobs: Iterable[str], settings: Mapping[str, str], folder: Path
         model.add(time.time() - age, chance.uniform(20, 90), chance.uniform(25, 40))
     stored = msgspec.json.encode(GroupUse({"app": model})).decode()
     values = {f"ext/sizes/default/{job}/web": stored for job in jobs}
-    values |= {"ext/format": "1", "cluster/info": '{"ID": "benchmark", "Name": "benchmark"}'}
-    file = folder / "history.json"
-    file.write_text(json.dumps({"SherpaExport": 1, "Values": values}))
-    run_cli("store", "import", file, env=settings).check_returncode()
+    upkeep.fill_store(values, settings, folder)
 
 
 def run(subject: Subject, has_sizes: bool) -> None:
     daemon = subject.daemon
-    daemon.start()
-    time.sleep(1.3 * ROUND)
-    subject.nomad.take()
-    subject.consul.take()
-    cpu_before = measure.cpu_seconds(daemon.pid)
-    time.sleep(ROUND)
-    subject.figures |= {
-        "CPU, % of a core": f"{100 * (measure.cpu_seconds(daemon.pid) - cpu_before) / ROUND:.2f}",
-        "peak memory, MiB": measure.peak_memory(daemon.pid),
-        "stats calls a second": f"{subject.nomad.take().calls.get(STATS, 0) / ROUND:.0f}",
-        "writes to the store a second": f"{subject.consul.take().calls.get(_WRITE, 0) / ROUND:.2f}",
-    }
-    measure.note_the_lease(subject)
+    calls = upkeep.start_and_measure(subject, 1.3 * ROUND, ROUND)
+    subject.figures["stats calls a second"] = f"{calls[STATS] / ROUND:.0f}"
     if has_sizes:
         began = time.monotonic()
         rows = daemon.get("/v1/sizes")["Tasks"]
