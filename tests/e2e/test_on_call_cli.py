@@ -5,24 +5,9 @@ import json
 from devcluster.jobs import NO_DEPLOYMENTS, SECOND, group, job, policy
 from devcluster.process import wait_until
 from devcluster.sherpa import run_cli
+from tests.support.empty_pool import FIXED_AT_ZERO, folder_with_a_pool
 
 TOKEN = {"SHERPA_API_TOKEN": "short"}
-POOL = """
-scaling "workers" {
-  enabled = true
-  max     = 3
-  policy {
-    evaluation_interval = "1s"
-    check "idle" {
-      strategy "fixed-value" { value = 0 }
-    }
-    target "command" {
-      command    = "%s"
-      node_class = "none-of-ours"
-    }
-  }
-}
-"""
 
 
 def test_an_incident_leaves_the_launch_pin_and_a_trail_that_outlasts_the_server(nomad, namespace, serve):
@@ -80,12 +65,7 @@ def test_a_pin_needs_a_groups_name_only_where_several_groups_have_a_policy(nomad
     nomad.run(job("shop", stopped("cache"), stopped("web", enabled)), namespace)
     nomad.run(job("search", stopped("api", enabled), stopped("cache"), stopped("index", disabled)), namespace)
     nomad.run(job("plain", stopped("web")), namespace)
-    provider = tmp_path / "provider"
-    provider.write_text("""#!/bin/sh\necho '{"desired": 0, "instances": []}'\n""")
-    provider.chmod(0o755)
-    folder = tmp_path / "policies"
-    folder.mkdir()
-    (folder / "workers.hcl").write_text(POOL % provider)
+    folder = folder_with_a_pool(tmp_path, FIXED_AT_ZERO)
     sherpa = serve("--policy-dir", str(folder))
     wait_until(lambda: sherpa.status("shop") and sherpa.status("search", "api"), "the jobs")
     sherpa.wait_for_evaluations("workers", 1, "nodes")

@@ -15,3 +15,13 @@ async def world():
         await made.stop()
     assert asyncio.all_tasks() == {asyncio.current_task()}
     assert not [line for line in logs if line.get("exc_info")]
+
+
+@pytest.fixture
+def no_threads(monkeypatch):
+    """Work for a thread is done at once, since virtual time would run on while a thread works."""
+
+    async def at_once(call, *arguments):
+        return call(*arguments)
+
+    monkeypatch.setattr(asyncio, "to_thread", at_once)

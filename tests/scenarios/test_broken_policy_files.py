@@ -1,6 +1,5 @@
 """A policy file that is broken or half written never removes capacity."""
 
-import asyncio
 import textwrap
 
 import pytest
@@ -37,13 +36,9 @@ JOB = shop(scaling(check("need", "pass-through"), cooldown="1s"), count=3)
 
 
 @pytest.fixture
-async def agent(world, tmp_path, monkeypatch):
+async def agent(world, tmp_path, no_threads):
     """The job's own block would take the group from 3 to 1."""
 
-    async def at_once(call, *arguments):  # virtual time would run on while a thread works
-        return call(*arguments)
-
-    monkeypatch.setattr(asyncio, "to_thread", at_once)
     world.queries["need"] = 1
 
     async def run(text, folder=tmp_path):

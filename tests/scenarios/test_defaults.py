@@ -1,6 +1,5 @@
 """One file gives keys to many groups. It moves none by a bound that nobody wrote, nor when it is broken."""
 
-import asyncio
 import json
 
 import pytest
@@ -25,13 +24,9 @@ BY_QUERY = {"enabled": True, "target_query": "need", "target_query_value": 1}
 
 
 @pytest.fixture
-async def run(world, tmp_path, monkeypatch):
+async def run(world, tmp_path, no_threads):
     """Saves the file, if a text is given, and lets time pass."""
 
-    async def at_once(call, *arguments):  # virtual time would run on while a thread works
-        return call(*arguments)
-
-    monkeypatch.setattr(asyncio, "to_thread", at_once)
     world.queries["need"] = 1
 
     async def run(text=None, seconds=240, folder=tmp_path, file="web.hcl", **settings):

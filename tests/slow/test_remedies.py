@@ -26,28 +26,12 @@ from devcluster.stats import CpuReadings
 from devcluster.workers import Demand, following
 from sherpa_py.model.reasons import Reason
 from tests.support import blocks
+from tests.support.empty_pool import FIXED_AT_ZERO, folder_with_a_pool
 from tests.support.pasting import Shell, about, command_in, commands_in, named
 
 RESTARTS = "and run the job again, which restarts the group's allocations"
 CRASH = task("/bin/sh", "-c", "exit 3")
 TOO_LARGE = task(memory=900_000)
-POOL = """
-scaling "workers" {
-  enabled = true
-  min     = 0
-  max     = 3
-  policy {
-    evaluation_interval = "1s"
-    check "idle" {
-      strategy "fixed-value" { value = 0 }
-    }
-    target "command" {
-      command    = "%s"
-      node_class = "none-of-ours"
-    }
-  }
-}
-"""
 
 
 class OnCall:
@@ -309,16 +293,9 @@ def test_a_parameterized_job_is_mended(nomad, namespace, on_call, reason):
 
 @about(Reason.PROVIDER_FAILED)
 def test_a_pools_provider_is_mended(on_call, tmp_path, reason):
-    provider = tmp_path / "provider"
     credentials = tmp_path / "credentials"
-    status = """echo '{"desired": 0, "instances": []}'"""
-    provider.write_text(
-        f"#!/bin/sh\ntest -e {credentials} || {{ echo no credentials >&2; exit 1; }}\n{status}\n"
-    )
-    provider.chmod(0o755)
-    folder = tmp_path / "policies"
-    folder.mkdir()
-    (folder / "workers.hcl").write_text(POOL % provider)
+    check = f"test -e {credentials} || {{ echo no credentials >&2; exit 1; }}"
+    folder = folder_with_a_pool(tmp_path, FIXED_AT_ZERO, first=check)
     operator = on_call(job_id="workers", group_name="nodes", SHERPA_POLICY_DIR=str(folder))
     assert "no credentials" in operator.paste(
         command_in(operator.remedy_for(reason), "sherpa doctor"), exits=1

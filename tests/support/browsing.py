@@ -5,23 +5,6 @@ import re
 from playwright.sync_api import expect
 
 PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
-POOL = """
-scaling "workers" {
-  enabled = true
-  min     = 0
-  max     = 3
-  policy {
-    evaluation_interval = "1s"
-    check "room" {
-      strategy "fit" {}
-    }
-    target "command" {
-      command    = "%s"
-      node_class = "workers"
-    }
-  }
-}
-"""
 # For each piece of text, the contrast between its colour and the nearest background behind it.
 LOWEST_CONTRAST = """() => {
   const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((part) => part / 255)
@@ -39,17 +22,6 @@ LOWEST_CONTRAST = """() => {
       return Math.max(ratio, 1 / ratio);
     }));
 }"""
-
-
-def folder_with_a_pool(parent):
-    """Returns a policy folder that has the pool `workers`, which is empty."""
-    program = parent / "pool"
-    program.write_text("""#!/bin/sh\necho '{"desired": 0, "instances": []}'\n""")
-    program.chmod(0o755)
-    folder = parent / "policies"
-    folder.mkdir()
-    (folder / "pool.hcl").write_text(POOL % program)
-    return folder
 
 
 def fill_in(page, button, **fields):

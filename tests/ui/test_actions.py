@@ -10,7 +10,8 @@ from playwright.sync_api import expect
 
 from devcluster.jobs import NO_DEPLOYMENTS, group, job, parameterized, policy
 from devcluster.process import wait_until
-from tests.support.browsing import LOWEST_CONTRAST, PHONE, act, fill_in, folder_with_a_pool, refreshed, submit
+from tests.support.browsing import LOWEST_CONTRAST, PHONE, act, fill_in, refreshed, submit
+from tests.support.empty_pool import folder_with_a_pool
 
 WEB = "/ui/group?job=shop&group=web"
 BOUNDS_ALONE = policy(min_count=0, max_count=2, cooldown=0)

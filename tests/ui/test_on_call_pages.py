@@ -7,7 +7,8 @@ from playwright.sync_api import expect
 from devcluster.jobs import NO_DEPLOYMENTS, group, job, policy
 from devcluster.nomad import Nomad
 from devcluster.process import wait_until
-from tests.support.browsing import PHONE, folder_with_a_pool
+from tests.support.browsing import PHONE
+from tests.support.empty_pool import folder_with_a_pool
 
 IDLE = policy(min_count=0)
 OVERLOADED = policy(min_count=1, max_count=1, warmup=0, target_memory_percentage=0.001)

@@ -1,7 +1,5 @@
 """`sherpa_resize` applies the advice by itself."""
 
-import asyncio
-
 import pytest
 
 from devcluster.jobs import group, job, policy, task
@@ -342,11 +340,8 @@ async def test_one_groups_dry_run_does_not_stop_another(sizing, world):
 
 
 async def test_a_server_that_starts_on_a_cut_file_resizes_nothing_until_it_is_mended(
-    sizing, world, tmp_path, monkeypatch
+    sizing, world, tmp_path, no_threads
 ):
-    async def at_once(call, *arguments):  # virtual time would run on while a thread works
-        return call(*arguments)
-
     async def restart_with(text, seconds):
         (tmp_path / "sizes.hcl").write_text(text)
         await sizing.run_for(seconds, policy_dir=str(tmp_path))
@@ -354,7 +349,6 @@ async def test_a_server_that_starts_on_a_cut_file_resizes_nothing_until_it_is_me
         await world.stop()
         return report
 
-    monkeypatch.setattr(asyncio, "to_thread", at_once)
     first = defaults("all", resize="both")
     await sizing.run_watched()
     await restart_with(first + defaults("floor", resize_min_cpu=1000, resize_min_memory=1000), HOUR)
